@@ -1,0 +1,3 @@
+from gputree.cli.app import main
+
+main()

@@ -1,0 +1,1 @@
+"""Back ends count, search and move rows. They decide nothing."""

@@ -1,0 +1,38 @@
+"""Bin a table: cut on a sample, then make sure that no few-valued column has lost a rare value."""
+
+from functools import partial
+
+import numpy as np
+
+from gputree.backends.protocol import Backend
+from gputree.core.hashing import largest_sampled_key, mix
+from gputree.core.types import KEY, Array
+from gputree.data.cuts import Bins, ColumnCuts, cut_again, cut_column
+from gputree.data.table import Table
+
+
+def bin_table(backend: Backend, table: Table, max_bins: int) -> Bins:
+    """Leave the binned table in the back end, and return its bins."""
+    sampled_rows = backend.start_binning(table.n_rows, table.n_features)
+    sample = table if len(sampled_rows) == table.n_rows else table.take_rows(sampled_rows)
+    columns = backend.cut_columns(sample, lambda _, values: cut_column(values, max_bins))
+
+    def with_missed_values(features: Array, index: int, values: Array) -> ColumnCuts:
+        return cut_again(columns[features[index]], values, max_bins)
+
+    features = np.arange(table.n_features)
+    while True:
+        bins = Bins.of(columns)
+        misses = backend.bin_columns(table.take_features(features), bins[features], features)
+        features = features[misses.features]
+        if not len(features):
+            return bins
+        missed = table.take_rows(_capped(np.flatnonzero(misses.rows))).take_features(features)
+        new_cuts = backend.cut_columns(missed, partial(with_missed_values, features))
+        for feature, column in zip(features, new_cuts, strict=True):
+            columns[feature] = column
+
+
+def _capped(rows: Array) -> Array:
+    # Hashed twice, because these are rows whose first hash kept them out of the sample.
+    return rows[mix(mix(rows.astype(KEY))) <= largest_sampled_key(len(rows))]

@@ -1,0 +1,1 @@
+"""Serial Numba kernels on a thread pool."""

@@ -1,0 +1,83 @@
+"""How kernels are compiled and cached."""
+
+import hashlib
+import logging
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numba
+from numba.core import event
+from numba.extending import overload, register_jitable
+
+from gputree.core import criteria, hashing, targets
+
+# Kernels never allocate, so they need no reference counts. Without a check for division by zero,
+# loops that divide can be vectorised.
+_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def _source_digest() -> str:
+    package = Path(__file__).parents[2]
+    patterns = ("core/*.py", "backends/*.py", "backends/cpu/*.py", "model/tree.py")
+    sources = sorted(path for pattern in patterns for path in package.glob(pattern))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
+_SOURCE_DIGEST = _source_digest()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A function that Python calls, on any thread."""
+    # Numba names its cache files after this, and by itself misses a change to a callee in another file.
+    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # no folder is writable: compile in each process
+        dispatcher.enable_caching()
+    return dispatcher
+
+
+def inline(function: Callable[..., Any]) -> Any:
+    """A part of a kernel."""
+    return register_jitable(forceinline=True, **_OPTIONS)(function)
+
+
+class _CompileNotice(event.Listener):
+    """Explains the wait, once. Numba sends this event only when its cache has missed."""
+
+    given = False
+
+    def on_start(self, compilation: Any) -> None:
+        if not self.given and compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
+            self.given = True
+            logging.getLogger("gputree").warning("gputree is compiling its CPU kernels; later runs reuse them.")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
+
+
+@overload(criteria.mantissa_and_exponent, jit_options=_OPTIONS)
+def _scalar_frexp(value):  # type: ignore[no-untyped-def]  # Numba wants the lambda's exact signature
+    return lambda value: math.frexp(value)
+
+
+for _shared_formula in (
+    criteria.log2,
+    criteria.xlog2x,
+    criteria.gini_term,
+    criteria.gini_gain,
+    criteria.entropy_term,
+    criteria.entropy_gain,
+    criteria.squared_error_gain,
+    hashing.mix,
+    hashing.scale_below,
+    hashing.wrap_below,
+    hashing.drawn_feature,
+    targets.weighted_units,
+):
+    register_jitable(**_OPTIONS)(_shared_formula)

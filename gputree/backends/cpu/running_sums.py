@@ -1,0 +1,171 @@
+"""One feature of one node as running sums over its occupied bins, the form that the search scores.
+
+A large node's come from its stored histogram. A small node's are counted from its rows in scratch
+space, at a cost that does not depend on the empty bins. Both leave out absent classes.
+"""
+
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from gputree.backends.cpu.intrinsics import (
+    LINE_BYTES,
+    Pointer,
+    at,
+    lowest_bit,
+    mark_differences,
+    prefetch,
+    take_marks,
+)
+from gputree.backends.cpu.jit import inline
+from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData
+from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
+from gputree.core.types import BYTE_VALUES, SUM, Array
+
+
+class Scratch(NamedTuple):
+    """One thread's working space."""
+
+    channels: Array  # the node's channels that are in use
+    channel_start: Array  # per class: where its bins begin in `histogram`
+    varies: Array  # per feature: nonzero if the small node's rows differ in it
+    row_start: Array  # per row of the small node: its place in the binned table,
+    row_channel: Array  # its class's place in `histogram`,
+    row_weight: Array  # its weight
+    row_value: Array  # and its value
+    histogram: Array  # (channels in use, 256); all zero between features
+    marks: Array  # per bin: nonzero if occupied; all zero between features
+    occupied: Array  # the occupied bins, in order
+    running: Array  # (channels in use + 1, occupied bins)
+    floats: Array  # (3, 256), for the search
+
+    @classmethod
+    def allocate(cls, data: TrainingData, small_rows: int, histogram_type: np.dtype) -> Self:
+        return cls(
+            np.empty(data.width, np.int64),
+            np.empty(data.width, np.int64),
+            np.empty(data.n_features + LINE_BYTES, np.uint8),
+            *np.empty((4, small_rows), np.int64),
+            np.zeros(data.width * BYTE_VALUES, histogram_type),
+            np.zeros(BYTE_VALUES, np.uint8),
+            np.empty(BYTE_VALUES, np.int64),
+            np.empty((data.width + 1) * BYTE_VALUES, SUM),
+            np.empty(3 * BYTE_VALUES),
+        )
+
+
+@inline
+def list_channels(data: TrainingData, totals: Pointer, scratch: Scratch) -> int:
+    channels, channel_start = at(scratch.channels, 0), at(scratch.channel_start, 0)
+    n_used = 0
+    for channel in range(data.width):
+        if totals[channel] or not data.n_classes:
+            channels[n_used] = channel
+            channel_start[channel] = n_used * BYTE_VALUES
+            n_used += 1
+    return n_used
+
+
+@inline
+def gather_rows(data: TrainingData, rows: Pointer, n_rows: int, scratch: Scratch) -> None:
+    """Fetch what a small node's rows add, and find the features that are not constant in it."""
+    binned, varies, row_bytes = at(data.binned, 0), at(scratch.varies, 0), data.n_features
+    for feature in range(row_bytes):
+        varies[feature] = 0
+    first_cells = at(binned, np.int64(rows[0]) * row_bytes)
+    for position in range(n_rows):
+        row, coming = np.int64(rows[position]), np.int64(rows[position + PREFETCH_ROWS])
+        prefetch(at(binned, coming * row_bytes))
+        prefetch(at(binned, coming * row_bytes + LINE_BYTES - 1))
+        at(scratch.row_start, position)[0] = row * row_bytes
+        for line in range(0, row_bytes, LINE_BYTES):
+            mark_differences(at(varies, line), at(first_cells, line), at(binned, row * row_bytes + line))
+    # A second loop, with nothing to wait for but its own loads.
+    for position in range(n_rows):
+        row = np.int64(rows[position])
+        at(scratch.row_weight, position)[0] = at(data.weights, row)[0] if data.weighted else 1
+        if data.n_classes:
+            at(scratch.row_channel, position)[0] = at(scratch.channel_start, at(data.labels, row)[0])[0]
+        else:
+            at(scratch.row_value, position)[0] = at(data.values, row)[0]
+
+
+@inline
+def sums_from_rows(data: TrainingData, feature: int, n_rows: int, n_used: int, scratch: Scratch) -> int:
+    """Fill `occupied` and `running`, and return the number of occupied bins."""
+    cells, row_start = at(data.binned, feature), at(scratch.row_start, 0)
+    row_channel, row_weight, row_value = at(scratch.row_channel, 0), at(scratch.row_weight, 0), at(scratch.row_value, 0)
+    histogram, marks, occupied = at(scratch.histogram, 0), at(scratch.marks, 0), at(scratch.occupied, 0)
+    counts = at(histogram, (n_used - 1) * BYTE_VALUES)
+    if data.n_classes and not data.weighted:
+        for position in range(n_rows):
+            bin_ = cells[row_start[position]]
+            marks[bin_] = 1
+            histogram[row_channel[position] + bin_] += 1
+    else:
+        for position in range(n_rows):
+            bin_ = cells[row_start[position]]
+            marks[bin_] = 1
+            if data.n_classes:
+                histogram[row_channel[position] + bin_] += row_weight[position]
+            else:
+                histogram[WEIGHT_CHANNEL * BYTE_VALUES + bin_] += row_weight[position]
+                histogram[VALUE_CHANNEL * BYTE_VALUES + bin_] += row_value[position]
+            if data.weighted:
+                counts[bin_] += 1
+
+    n_occupied = 0
+    for first in range(0, at(data.offsets, feature)[1] - at(data.offsets, feature)[0], LINE_BYTES):
+        bits = take_marks(at(marks, first))
+        while bits:
+            occupied[n_occupied] = first + lowest_bit(bits)
+            n_occupied += 1
+            bits &= bits - np.uint64(1)
+
+    for used in range(n_used):
+        sums, running = at(histogram, used * BYTE_VALUES), at(scratch.running, used * n_occupied)
+        total = 0
+        for index in range(n_occupied):
+            bin_ = occupied[index]
+            total += sums[bin_]
+            sums[bin_] = 0
+            running[index] = total
+    return n_occupied
+
+
+@inline
+def sums_from_histogram(
+    data: TrainingData,
+    slots: Pointer,
+    n_slots: int,
+    slot_step: int,
+    channel_step: int,
+    n_used: int,
+    scratch: Scratch,
+) -> int:
+    """Fill `occupied` and `running` from a feature's slots, and return the number of occupied bins."""
+    channels, occupied, counts = at(scratch.channels, 0), at(scratch.occupied, 0), at(scratch.running, 0)
+    if data.n_classes and not data.weighted:
+        for bin_ in range(n_slots):
+            counts[bin_] = 0
+        for used in range(n_used):
+            sums = at(slots, channels[used] * channel_step)
+            for bin_ in range(n_slots):
+                counts[bin_] += sums[bin_]
+    else:
+        sums = at(slots, (data.width - 1 if data.weighted else WEIGHT_CHANNEL) * channel_step)
+        for bin_ in range(n_slots):
+            counts[bin_] = sums[bin_ * slot_step]
+
+    n_occupied = 0
+    for bin_ in range(n_slots):
+        occupied[n_occupied] = bin_
+        n_occupied += counts[bin_] != 0
+
+    for used in range(n_used):
+        sums, running = at(slots, channels[used] * channel_step), at(scratch.running, used * n_occupied)
+        total = 0
+        for index in range(n_occupied):
+            total += sums[occupied[index] * slot_step]
+            running[index] = total
+    return n_occupied

@@ -1,0 +1,24 @@
+"""The sizes that trade time against memory on a CPU. None of them changes the model."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Tuning:
+    # Stored histograms may take this much, or this share of the binned table if that is more.
+    histogram_budget_bytes: int = 16 << 20
+    histogram_budget_share: float = 0.25
+    # A node is small when it has fewer cells than this many times a histogram's entries.
+    small_cells_per_entry: float = 1.0
+    # Features are counted in tiles whose slots fit the second-level cache.
+    tile_bytes: int = 256 << 10
+    min_tile_features: int = 16
+    # A task does at least enough to pay for waking a thread, and at most what Ctrl-C may wait for.
+    min_task_cells: int = 1 << 17
+    max_task_cells: int = 1 << 26
+    tasks_per_thread: int = 4
+    # A piece's rows are sorted in the first-level cache.
+    partition_piece_rows: int = 4096
+
+
+TUNING = Tuning()

@@ -1,0 +1,1 @@
+"""The reference: the algorithm in plain NumPy."""

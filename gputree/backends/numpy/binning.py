@@ -1,0 +1,47 @@
+"""Values to bytes."""
+
+import numpy as np
+
+from gputree.backends.protocol import CutRule, Misses
+from gputree.core.hashing import largest_sampled_key, mix
+from gputree.core.threads import map_on_threads
+from gputree.core.types import KEY, Array
+from gputree.data.cuts import Bins, ColumnCuts
+from gputree.data.table import CHUNK_CELLS, Table, spans
+
+# Columns are sorted a few at a time, so that the sample is never copied whole.
+SORT_GROUP_FEATURES = 8
+
+
+def sampled_rows(n_rows: int) -> Array:
+    largest = largest_sampled_key(n_rows)
+    chunks = (np.arange(span.start, span.stop) for span in spans(n_rows, CHUNK_CELLS))
+    return np.concatenate([rows[mix(rows.astype(KEY)) <= largest] for rows in chunks])
+
+
+def cut_columns(sample: Table, rule: CutRule, n_threads: int = 1) -> list[ColumnCuts]:
+    def cut_group(group: slice) -> list[ColumnCuts]:
+        part = sample.take_features(np.arange(group.start, group.stop))
+        columns = np.empty((part.n_features, part.n_rows), part.float_type)
+        for span in spans(part.n_rows, 8192):  # short enough to transpose in cache
+            columns[:, span] = part.read(span).T
+        columns.sort()
+        return [rule(index, column) for index, column in enumerate(columns, group.start)]
+
+    groups = spans(sample.n_features, max(SORT_GROUP_FEATURES, CHUNK_CELLS // sample.n_rows))
+    return [column for group in map_on_threads(cut_group, groups, n_threads) for column in group]
+
+
+def bin_columns(table: Table, bins: Bins, features: Array, binned: Array) -> Misses:
+    misses = Misses(np.zeros(table.n_rows, bool), np.zeros(table.n_features, bool))
+    for span in table.chunks():
+        for index, values in enumerate(table.read(span).astype(np.float64).T):
+            edges, missing_bin = bins.edges[index], bins.n_bins[index]
+            # NaN sorts last, so it finds the padding, which begins at the missing bin.
+            found = np.searchsorted(edges[:missing_bin], values)
+            binned[span, features[index]] = found
+            if bins.lossless[index]:
+                missed = (edges[found] != values) & ~np.isnan(values)
+                misses.rows[span] |= missed
+                misses.features[index] |= missed.any()
+    return misses

@@ -1,0 +1,63 @@
+"""Which back end does a job, and its opening and closing."""
+
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+from gputree.backends.cuda import device as cuda_device
+from gputree.backends.protocol import Backend
+from gputree.core.threads import thread_count
+from gputree.data.inputs import is_device_array
+from gputree.data.table import Table
+
+BACKEND_NAMES = ("cuda", "cpu", "numpy")
+
+# Below this a CPU is done in about the time that CUDA takes to start. An estimate, not a measured crossover.
+MIN_CELLS_FOR_GPU = 20_000_000
+
+
+def backend_for_fit(requested: str, table: Table) -> str:
+    if requested != "auto":
+        return requested
+    gains = table.on_device or table.n_rows * table.n_features >= MIN_CELLS_FOR_GPU
+    return "cuda" if gains and cuda_device.why_unusable() is None else "cpu"
+
+
+def backend_for_prediction(requested: str, table: Table) -> str:
+    """A model predicts on any machine, whatever trained it."""
+    if table.on_device:
+        return "cuda"
+    if requested == "cuda" and table.n_rows > 1 and cuda_device.why_unusable() is None:
+        return "cuda"
+    return "numpy" if requested == "numpy" else "cpu"
+
+
+@contextmanager
+def open_backend(name: str, n_jobs: int | None) -> Iterator[Backend]:
+    # Imported here, so that a back end's libraries load only when it is used.
+    if name == "cuda":
+        from gputree.backends.cuda.backend import CudaBackend
+
+        with closing(cuda_device.open_device()) as device:
+            yield CudaBackend(device, thread_count(n_jobs))
+    elif name == "cpu":
+        from gputree.backends.cpu.backend import CpuBackend
+
+        yield CpuBackend(thread_count(n_jobs))
+    else:
+        from gputree.backends.numpy.backend import NumpyBackend
+
+        yield NumpyBackend()
+
+
+def on_host(data: Any) -> Any:
+    """A host copy of a device array; anything else as it is."""
+    if not is_device_array(data):
+        return data
+    with closing(cuda_device.open_device()) as device:
+        return device.download_foreign(data)
+
+
+def readable_by(name: str, table: Table) -> Table:
+    return table if name == "cuda" else replace(table, source=on_host(table.source))

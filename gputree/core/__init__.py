@@ -1,0 +1,1 @@
+"""What growth and the back ends both need: records, formulas, hashes and threads."""

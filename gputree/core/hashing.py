@@ -1,0 +1,62 @@
+"""Random choices as hashes of counters, so that they do not depend on the order of work.
+
+The functions take uint64 arrays under NumPy and uint64 scalars under Numba. `kernels/hashing.cuh`
+is their CUDA twin.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.core.types import KEY, Array
+
+MAX_SAMPLE_ROWS = 200_000
+# A round leaves a position in place half the time, so 12 rounds leave one in 4,096 unshuffled.
+SHUFFLE_ROUNDS = 12
+
+
+def mix(key: Any) -> Any:
+    """One step of SplitMix64 (Steele, Lea and Flood, 2014)."""
+    key = key + KEY(0x9E3779B97F4A7C15)
+    key = (key ^ (key >> KEY(30))) * KEY(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> KEY(27))) * KEY(0x94D049BB133111EB)
+    return key ^ (key >> KEY(31))
+
+
+def child_keys(parent_keys: Array, branches: Array) -> Array:
+    return mix(parent_keys ^ mix(branches.astype(KEY)))
+
+
+def sample_halvings(n_rows: int) -> int:
+    """How often `n_rows` must be halved to fit a sample."""
+    return ((n_rows - 1) // MAX_SAMPLE_ROWS).bit_length()
+
+
+def largest_sampled_key(n_rows: int) -> np.uint64:
+    """Row i is in the sample if `mix(i)` is at most this. Large tables keep 100,000 to 200,000 rows."""
+    return KEY((2**64 - 1) >> sample_halvings(n_rows))
+
+
+def scale_below(key: Any, limit: Any) -> Any:
+    """A key as a number in [0, limit), without a division."""
+    return ((key >> KEY(32)) * limit) >> KEY(32)
+
+
+def wrap_below(value: Any, limit: Any) -> Any:
+    """`value % limit` for an unsigned value under twice the limit."""
+    return np.minimum(value, value - limit)
+
+
+def drawn_feature(node_key: Any, position: Any, n_features: Any) -> Any:
+    """The feature at a position of a node's own random order.
+
+    A swap-or-not shuffle (Hoang, Morris and Rogaway, 2012) gives any position without storing
+    the permutation.
+    """
+    feature = wrap_below(position + scale_below(node_key, n_features), n_features)
+    for _ in range(SHUFFLE_ROUNDS):
+        node_key = mix(node_key)
+        partner = wrap_below(scale_below(node_key, n_features) + n_features - feature, n_features)
+        swap = mix(node_key ^ np.maximum(feature, partner)) >> KEY(63)
+        feature = feature + swap * (partner - feature)
+    return feature

@@ -1,0 +1,123 @@
+"""The records that the scheduler and the back ends exchange. Each holds many nodes, as arrays."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gputree.core.types import SUM, Array
+
+# Channels of a regression sum.
+WEIGHT_CHANNEL, VALUE_CHANNEL = range(2)
+
+
+@dataclass(frozen=True)
+class Channels:
+    """What a histogram slot, or a node's totals, sums up.
+
+    Classification has a channel per class. Regression has the weight and the weighted target.
+    With weights, a last channel counts rows; without, the weight is the count.
+    """
+
+    n_classes: int  # 0 for regression
+    weighted: bool
+
+    @property
+    def width(self) -> int:
+        return (self.n_classes or 2) + self.weighted
+
+    @property
+    def histogram_type(self) -> np.dtype:
+        """Plain class counts fit 32 bits, which halves the histograms."""
+        return np.dtype(np.int32 if self.n_classes and not self.weighted else SUM)
+
+    def weight(self, sums: Array) -> Array:
+        if self.n_classes:
+            return sums[..., : self.n_classes].sum(axis=-1)
+        return sums[..., WEIGHT_CHANNEL]
+
+    def count(self, sums: Array) -> Array:
+        return sums[..., -1] if self.weighted else self.weight(sums)
+
+
+class SearchRules(NamedTuple):
+    """What makes a split a candidate, and how it scores."""
+
+    criterion: int
+    min_rows: int  # in each child
+    min_weight: int  # in each child, in fixed point
+    max_features: int
+
+
+@dataclass(frozen=True)
+class Frontier:
+    """Nodes of one level. Below the root, siblings are neighbours."""
+
+    depth: int
+    node: Array  # index in the growing tree
+    key: Array  # seeds the node's random choices
+    totals: Array  # (nodes, channels)
+
+    def __len__(self) -> int:
+        return len(self.node)
+
+    def __getitem__(self, which: Array) -> "Frontier":
+        return Frontier(self.depth, self.node[which], self.key[which], self.totals[which])
+
+
+class HistogramJobs(NamedTuple):
+    """Count each node's rows into a buffer, then take that from its parent's to get its sibling's."""
+
+    node: Array
+    buffer: Array
+    parent_buffer: Array  # NO_BUFFER: nothing to subtract from
+
+
+NO_BUFFER = -1
+NO_FEATURE = -1
+# Where a split sends the node's missing values. Of two equal splits, the lower code wins.
+NONE_MISSING, MISSING_RIGHT, MISSING_LEFT = range(3)
+# Columns of a split record.
+SPLIT_GAIN, SPLIT_FEATURE, SPLIT_BIN, SPLIT_NEXT_BIN, SPLIT_MISSING, SPLIT_LEFT = range(6)
+
+
+class Splits:
+    """Each node's best split, as rows of one int64 matrix that a device returns in one transfer."""
+
+    def __init__(self, records: Array) -> None:
+        self.records = records
+        self.gain = records[:, SPLIT_GAIN].view(np.float64)
+        self.feature = records[:, SPLIT_FEATURE]  # NO_FEATURE: the node has no split
+        self.bin = records[:, SPLIT_BIN]  # the last occupied bin on the left
+        self.next_bin = records[:, SPLIT_NEXT_BIN]  # the next occupied one, maybe the missing bin
+        self.missing = records[:, SPLIT_MISSING]
+        self.left = records[:, SPLIT_LEFT:]  # the left child's totals
+
+    @classmethod
+    def none(cls, n_nodes: int, channels: Channels) -> Self:
+        splits = cls(np.zeros((n_nodes, SPLIT_LEFT + channels.width), SUM))
+        splits.feature[:] = NO_FEATURE
+        return splits
+
+    def __getitem__(self, which: Any) -> "Splits":
+        return Splits(self.records[which])
+
+
+class Moves(NamedTuple):
+    """Accepted splits, as a back end needs them to hand each node's rows to its children."""
+
+    node: Array
+    feature: Array
+    last_left_bin: Array
+    missing_left: Array
+    first_child: Array  # the right child is the next node
+    left_count: Array
+
+
+class LeafScales(NamedTuple):
+    """Per leaf, `(target * shrink - origin) * stretch` lies in [0, 1], and `unit` stands for 1."""
+
+    shrink: Array
+    origin: Array
+    stretch: Array
+    unit: Array

@@ -1,0 +1,115 @@
+"""Labels, targets and weights as integers, whose sums do not depend on the order of addition."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gputree.core.hashing import sample_halvings
+from gputree.core.records import Channels
+from gputree.core.types import LABEL, SUM, Array
+
+# Magnitudes add up to under 2^61, which leaves room in an int64 for rounding every row up.
+SUM_BITS = 61
+# Whole weights that add up to more would leave a regression target under 29 bits.
+MAX_WHOLE_WEIGHT_SUM = 2**32
+
+
+@dataclass(frozen=True)
+class Targets:
+    """What each row adds to a histogram. Arrays that the task does not use are empty."""
+
+    channels: Channels
+    totals: Array  # the root's
+    labels: Array
+    weights: Array  # the given weights times 2^weight_exponent
+    values: Array  # the centred target times the weight above, times 2^value_exponent
+    exact: Array  # the target as given, float64
+    whole_weights: bool
+    weight_exponent: int
+    value_exponent: int = 0
+
+
+def class_targets(labels: Array, n_classes: int, sample_weight: Array | None) -> Targets:
+    weights, exponent, whole = _fixed_weights(sample_weight)
+    channels = Channels(n_classes, weighted=len(weights) > 0)
+    totals = np.zeros(channels.width, SUM)
+    np.add.at(totals, labels, weights if channels.weighted else 1)
+    if channels.weighted:
+        totals[-1] = len(labels)
+    return Targets(channels, totals, labels, weights, np.empty(0, SUM), np.empty(0), whole, exponent)
+
+
+def regression_targets(exact: Array, sample_weight: Array | None) -> Targets:
+    weights, weight_exponent, whole = _fixed_weights(sample_weight)
+    channels = Channels(0, weighted=len(weights) > 0)
+    # Scaling into [-1, 1] first keeps the differences of huge targets finite.
+    magnitude = int(np.frexp(max(-exact.min(), exact.max()))[1])
+    centred = np.ldexp(exact, -magnitude)
+    centred -= _middle_value(centred, weights)
+    if whole:
+        exponent = _exponent_to_fit(centred, weights if channels.weighted else None)
+    else:
+        exponent = _exponent_to_fit(centred * weights)
+    values = weighted_units(np.ldexp(centred, exponent, out=centred), weights if len(weights) else 1, whole)
+    totals = [weights.sum(), values.sum(), len(exact)] if channels.weighted else [len(exact), values.sum()]
+    return Targets(
+        channels,
+        np.array(totals, SUM),
+        np.empty(0, LABEL),
+        weights,
+        values,
+        exact,
+        whole,
+        weight_exponent,
+        exponent - magnitude,
+    )
+
+
+def weighted_units(value: Any, weight: Any, whole_weights: bool) -> Any:
+    """`value * weight` as an integer. A whole weight multiplies after rounding, so 3 equals three copies.
+
+    Serves NumPy and Numba; `kernels/leaves.cu` holds the CUDA twin.
+    """
+    if whole_weights:
+        return np.int64(np.rint(value)) * weight
+    return np.int64(np.rint(value * weight))
+
+
+def _fixed_weights(sample_weight: Array | None) -> tuple[Array, int, bool]:
+    """Positive weights as integers, the power of two that scaled them, and whether they were whole."""
+    if sample_weight is None or (sample_weight == 1.0).all():
+        return np.empty(0, SUM), 0, True
+    if sample_weight.max() <= MAX_WHOLE_WEIGHT_SUM:
+        weights = sample_weight.astype(SUM)
+        if (weights == sample_weight).all() and weights.sum() <= MAX_WHOLE_WEIGHT_SUM:
+            return weights, 0, True
+    exponent = _exponent_to_fit(sample_weight)
+    return np.maximum(np.rint(np.ldexp(sample_weight, exponent)).astype(SUM), 1), exponent, False
+
+
+def _middle_value(values: Array, weights: Array) -> float:
+    """The weighted median of evenly spaced rows. Centring on it keeps the sum of magnitudes small."""
+    step = 1 << sample_halvings(len(values))
+    values = values[::step]
+    if not len(weights):
+        middle = (len(values) - 1) // 2
+        return np.partition(values, middle)[middle]
+    order = np.argsort(values)
+    running = np.cumsum(weights[::step][order])
+    return values[order[np.searchsorted(running, (running[-1] + 1) // 2)]]
+
+
+def _exponent_to_fit(values: Array, copies: Array | None = None) -> int:
+    """The power of two that brings the sum of the values' magnitudes to between 2^59 and 2^61.
+
+    The sum is bounded through counts of binary exponents, since a float sum depends on order.
+    """
+    nonzero = values != 0.0
+    exponents = np.frexp(values[nonzero])[1]
+    if not len(exponents):
+        return 0
+    lowest = int(exponents.min())
+    counts = np.bincount(exponents - lowest, None if copies is None else copies[nonzero])
+    bound = sum(int(count) << shift for shift, count in enumerate(counts))
+    return SUM_BITS - bound.bit_length() - lowest

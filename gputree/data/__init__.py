@@ -1,0 +1,1 @@
+"""From arrays, frames and files to tables, labels and cut points."""

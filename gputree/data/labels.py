@@ -1,0 +1,131 @@
+"""Targets and weights as users hold them, checked and turned into plain arrays."""
+
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from sklearn.utils.validation import column_or_1d
+
+from gputree.core.types import LABEL, MAX_CLASSES, Array
+from gputree.data.table import CHUNK_CELLS, spans
+
+# Integer labels within this range are encoded through a table, which is ten times faster than sorting.
+MAX_LOOKUP_RANGE = 1 << 16
+
+
+def as_vector(values: Any, name: str, n_rows: int) -> Array:
+    """One value for each row, in a host array."""
+    if np.ma.is_masked(values):
+        _refuse_missing(name, np.ravel(values.mask))
+    series = nw.from_native(values, allow_series=True, pass_through=True)
+    if isinstance(series, nw.Series):
+        if series.null_count():
+            _refuse_missing(name, series.is_null().to_numpy())
+        values = (series.cast(nw.Float64) if series.dtype == nw.Decimal else series).to_numpy()
+    vector = np.asarray(values)
+    if vector.dtype.kind == "U" and isinstance(values, list | tuple):
+        # NumPy has turned any number or NaN among the text into text.
+        _check_text(np.array(values, object).ravel(), name)
+    if name == "y" and vector.ndim == 2 and vector.shape[1] == 1:
+        vector = column_or_1d(vector, warn=True)
+    if vector.ndim != 1:
+        raise ValueError(f"{name} should be a 1d array with one value per row, but has shape {vector.shape}.")
+    if len(vector) != n_rows:
+        raise ValueError(f"X has {n_rows:,} rows, but {name} has {len(vector):,} values.")
+    if vector.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} must not hold complex numbers.")
+    if vector.dtype.kind == "T":
+        vector = vector.astype(object)
+    if vector.dtype == object:
+        if all(issubclass(kind, Real | np.bool_) for kind in set(map(type, vector))):
+            vector = np.array(vector.tolist())
+        if vector.dtype == object:
+            _check_text(vector, name)
+    if vector.dtype.kind in "fmM":
+        _refuse_missing(name, np.isnan(vector))
+    return vector
+
+
+def finite_numbers(vector: Array, name: str) -> Array:
+    if vector.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must hold numbers, but has values such as {str(vector[0])[:40]!r}.")
+    with np.errstate(over="ignore"):
+        numbers = np.require(vector, np.float64, ["C", "ALIGNED"])
+    if np.isinf(numbers).any():
+        raise ValueError(f"{name} contains infinity, first at position {np.isinf(numbers).argmax():,}.")
+    return numbers
+
+
+def as_weights(sample_weight: Any, n_rows: int) -> Array:
+    if isinstance(sample_weight, Real):
+        sample_weight = np.full(n_rows, sample_weight)
+    weights = finite_numbers(as_vector(sample_weight, "sample_weight", n_rows), "sample_weight")
+    if weights.min() < 0:
+        first = (weights < 0).argmax()
+        raise ValueError(f"Negative values in sample_weight are not allowed: {weights[first]} at position {first:,}.")
+    return weights
+
+
+def encode_classes(y: Array) -> tuple[Array, Array]:
+    """The sorted classes, and each row's index among them."""
+    if y.dtype == object:
+        classes = _within_limit(np.array(sorted(set(y)), object))
+        index_of = {label: index for index, label in enumerate(classes)}
+        return classes, np.fromiter(map(index_of.__getitem__, y), LABEL, len(y))
+    if y.dtype.kind in "biu":
+        lowest, highest = int(y.min()), int(y.max())
+        if highest - lowest < MAX_LOOKUP_RANGE and highest < 2**63:
+            return _encode_by_lookup(y, lowest, highest)
+    classes = np.unique(y)
+    if y.dtype.kind == "f":
+        finite_numbers(y, "y")
+        if (fractions := classes[classes != np.rint(classes)]).size:
+            raise ValueError(
+                f"Unknown label type: continuous. y holds values such as {fractions[0]}, but classes must be "
+                "whole numbers, booleans or text. To predict a quantity, use a regressor."
+            )
+        classes = classes + y.dtype.type(0)  # no -0.0
+    labels = np.empty(len(y), LABEL)
+    for span in spans(len(y), CHUNK_CELLS):
+        labels[span] = np.searchsorted(_within_limit(classes), y[span])
+    return classes, labels
+
+
+def _encode_by_lookup(y: Array, lowest: int, highest: int) -> tuple[Array, Array]:
+    labels = np.subtract(y, lowest, out=np.empty(len(y), LABEL), dtype=np.int64, casting="unsafe")
+    present = np.ones(highest - lowest + 1, bool)
+    if len(present) > 2:
+        present[:] = False
+        present[labels] = True
+    classes = _within_limit((np.flatnonzero(present) + lowest).astype(y.dtype))
+    return classes, labels if present.all() else (np.cumsum(present) - 1).astype(LABEL)[labels]
+
+
+def _within_limit(classes: Array) -> Array:
+    if len(classes) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. "
+            "To predict a quantity, use a regressor."
+        )
+    return classes
+
+
+def _check_text(objects: Array, name: str) -> None:
+    kinds = set(map(type, objects))
+    if not all(issubclass(kind, str) for kind in kinds):
+        _refuse_missing(name, np.array([_is_missing(value) for value in objects]))
+        found = ", ".join(sorted(kind.__name__ for kind in kinds))
+        raise ValueError(f"Unknown label type: {name} must be all numbers or all text, but holds: {found}.")
+
+
+def _is_missing(value: object) -> bool:
+    return value is None or (isinstance(value, float) and value != value)
+
+
+def _refuse_missing(name: str, missing: Array) -> None:
+    if missing.any():
+        raise ValueError(
+            f"{name} contains NaN or another missing value in {np.count_nonzero(missing):,} of its rows, "
+            f"first at position {missing.argmax():,}. Leave those rows out."
+        )

@@ -1,0 +1,81 @@
+"""Which histograms are built, derived and kept, within a fixed number of buffers."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gputree.backends.protocol import HistogramRoom
+from gputree.core.records import NO_BUFFER, HistogramJobs
+from gputree.core.types import Array
+
+
+class Batch(NamedTuple):
+    jobs: HistogramJobs
+    members: Array  # positions in the frontier to search once the jobs are done
+    buffers: Array  # each member's histogram, or NO_BUFFER for a small node
+
+
+class HistogramPlan:
+    """Of two siblings the smaller is counted, and the larger gets the rest of their parent's histogram.
+
+    When buffers run short, a level is searched in batches and only its largest nodes keep their
+    histograms. Both children of the others are counted.
+    """
+
+    def __init__(self, room: HistogramRoom) -> None:
+        self._small_rows = room.small_rows
+        self._in_use = np.zeros(room.n_buffers, bool)
+        # Always left free, so that batches never shrink to a few nodes.
+        self._n_reserved = -(-room.n_buffers // 4)
+        self._parent_buffers = np.empty(0, np.int64)  # one for each pair of siblings
+        self._buffers = np.empty(0, np.int64)  # one for each node of the frontier
+
+    def batches(self, nodes: Array, n_rows: Array, is_open: Array) -> Iterator[Batch]:
+        """Cover the open nodes of a level. A batch must be searched before the next one is taken."""
+        is_large = is_open & (n_rows > self._small_rows)
+        counted, heirs, inherited = self._jobs(n_rows, is_large)
+        self._buffers = np.full(len(nodes), NO_BUFFER)
+        small = np.flatnonzero(is_open & ~is_large)
+        while len(counted) or len(small):
+            buffers = np.flatnonzero(~self._in_use)[: len(counted)]
+            now, later = slice(len(buffers)), slice(len(buffers), None)
+            derived, kept = inherited[now] != NO_BUFFER, is_large[counted[now]]
+            self._buffers[heirs[now][derived]] = inherited[now][derived]
+            self._buffers[counted[now][kept]] = buffers[kept]
+            self._in_use[buffers[kept]] = True
+            members = np.concatenate([heirs[now][derived], counted[now][kept], small])
+            jobs = HistogramJobs(nodes[counted[now]], buffers, inherited[now])
+            yield Batch(jobs, members, self._buffers[members])
+            self._restore_reserve(n_rows)
+            counted, heirs, inherited, small = counted[later], heirs[later], inherited[later], small[:0]
+
+    def descend(self, accepted: Array) -> None:
+        """Pass the histograms of the nodes that split on to their children."""
+        self._release(self._buffers[~accepted])
+        self._parent_buffers = self._buffers[accepted]
+
+    def _jobs(self, n_rows: Array, is_large: Array) -> tuple[Array, Array, Array]:
+        """The nodes to count, each with its sibling and with their parent's buffer if that is used."""
+        left = 2 * np.arange(len(self._parent_buffers))
+        larger = left + (n_rows[left + 1] > n_rows[left])
+        derivable = is_large[larger] & (self._parent_buffers != NO_BUFFER)
+        self._release(self._parent_buffers[~derivable])
+        smaller = larger[derivable] ^ 1
+        inherited = np.full(len(n_rows), NO_BUFFER)
+        inherited[smaller] = self._parent_buffers[derivable]
+        is_counted = is_large.copy()
+        is_counted[smaller], is_counted[smaller ^ 1] = True, False
+        counted = np.flatnonzero(is_counted)
+        return counted, counted ^ 1, inherited[counted]
+
+    def _restore_reserve(self, n_rows: Array) -> None:
+        shortfall = self._n_reserved - np.count_nonzero(~self._in_use)
+        if shortfall > 0:
+            holders = np.flatnonzero(self._buffers != NO_BUFFER)
+            smallest = holders[np.argsort(n_rows[holders])[:shortfall]]
+            self._release(self._buffers[smallest])
+            self._buffers[smallest] = NO_BUFFER
+
+    def _release(self, buffers: Array) -> None:
+        self._in_use[buffers[buffers != NO_BUFFER]] = False

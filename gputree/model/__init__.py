@@ -1,0 +1,1 @@
+"""The fitted tree and its file."""

@@ -1,0 +1,131 @@
+"""The model file. `docs/model-file.md` specifies the format."""
+
+import hashlib
+import json
+import math
+import os
+import struct
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputree.core.atomic_file import replacing
+from gputree.core.types import Array
+from gputree.model.fitted import FittedModel, little_endian
+from gputree.model.tree import FIELD_TYPES, Tree, arrays_of, check_structure
+
+MAGIC = b"\x89GTREE\r\n"
+FORMAT_VERSION = 1
+PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the header
+DIGEST_BYTES = hashlib.sha256().digest_size
+ARRAY_KINDS = "biufSUMm"  # never objects: they would be pointers
+
+
+class SavedModel(NamedTuple):
+    kind: str
+    parameters: dict[str, Any]
+    model: FittedModel
+
+
+def write_model(path: str | os.PathLike[str], kind: str, parameters: dict[str, Any], model: FittedModel) -> None:
+    arrays, text_classes = arrays_of(model.tree), None
+    if model.classes is not None and model.classes.dtype == object:
+        text_classes = model.classes.tolist()
+    elif model.classes is not None:
+        arrays["classes"] = model.classes
+    arrays = {name: little_endian(array) for name, array in arrays.items()}
+    header = {
+        "kind": kind,
+        "parameters": {name: _to_json(value) for name, value in parameters.items()},
+        "backend": model.backend,
+        "n_features": model.n_features,
+        "feature_names": model.feature_names,
+        "text_classes": text_classes,
+        "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
+    }
+    encoded = json.dumps(header, default=str).encode()
+    payload = zlib.compress(b"".join(array.tobytes() for array in arrays.values()), level=1)
+    content = PREFIX.pack(MAGIC, FORMAT_VERSION, len(encoded)) + encoded + payload
+    with replacing(path) as stream:
+        stream.write(content)
+        stream.write(hashlib.sha256(content).digest())
+
+
+def read_model(path: str | os.PathLike[str]) -> SavedModel:
+    with open(path, "rb") as stream:
+        content = stream.read(len(MAGIC))
+        if not content or not MAGIC.startswith(content):
+            raise ValueError(f"{os.fspath(path)!r} is not a gputree model file.")
+        content += stream.read()
+    body, digest = content[:-DIGEST_BYTES], content[-DIGEST_BYTES:]
+    if len(body) < PREFIX.size or hashlib.sha256(body).digest() != digest:
+        raise damaged(path, "it was cut short or altered, so its checksum does not match")
+    _, version, header_bytes = PREFIX.unpack_from(body)
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{os.fspath(path)!r} has format version {version}, and this gputree reads versions up to "
+            f"{FORMAT_VERSION}. Upgrade gputree to open it."
+        )
+    header_end = PREFIX.size + header_bytes
+    try:
+        return _decode(json.loads(body[PREFIX.size : header_end]), body[header_end:])
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, zlib.error) as error:
+        raise damaged(path, str(error)) from error
+
+
+def damaged(path: str | os.PathLike[str], reason: str) -> ValueError:
+    return ValueError(f"The model file {os.fspath(path)!r} is damaged: {reason}.")
+
+
+def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
+    arrays = _decode_arrays(header["arrays"], payload)
+    classes = arrays.pop("classes", None)
+    if header["text_classes"] is not None:
+        classes = np.array(_text_list(header["text_classes"]), object)
+    if {name: array.dtype for name, array in arrays.items()} != FIELD_TYPES:
+        raise ValueError("it does not hold the arrays of a tree")
+    n_features, names = header["n_features"], header["feature_names"]
+    if type(n_features) is not int or n_features < 1 or (names is not None and len(_text_list(names)) != n_features):
+        raise ValueError("its features are not described properly")
+    if classes is not None and (classes.ndim != 1 or not len(classes)):
+        raise ValueError("its classes are not a list")
+    tree = Tree(**arrays)
+    check_structure(tree, n_features, 1 if classes is None else len(classes))
+    parameters = {name: _from_json(value) for name, value in header["parameters"].items()}
+    model = FittedModel(tree, n_features, names, classes, str(header["backend"]))
+    return SavedModel(str(header["kind"]), parameters, model)
+
+
+def _decode_arrays(listed: list[Any], payload: bytes) -> dict[str, Array]:
+    layout = [(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in listed]
+    if any(dtype.kind not in ARRAY_KINDS or min(shape) < 1 for _, dtype, shape in layout):
+        raise ValueError("an array has an impossible type or shape")
+    n_bytes = sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in layout)
+    raw = zlib.decompressobj().decompress(payload, n_bytes + 1)
+    if len(raw) != n_bytes:
+        raise ValueError("its arrays do not have the stated size")
+    arrays, offset = {}, 0
+    for name, dtype, shape in layout:
+        array = np.frombuffer(raw, dtype, math.prod(shape), offset)
+        arrays[name] = array.reshape(shape).astype(dtype.newbyteorder("="))
+        offset += array.nbytes
+    return arrays
+
+
+def _text_list(values: Any) -> list[str]:
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise ValueError("a list of names holds something other than text")
+    return values
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, dict):  # JSON would turn its keys into text
+        return {"items": [[_to_json(key), _to_json(item)] for key, item in value.items()]}
+    if isinstance(value, np.random.RandomState):  # it has moved on since the fit
+        return None
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _from_json(value: Any) -> Any:
+    return dict(value["items"]) if isinstance(value, dict) else value

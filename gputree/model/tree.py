@@ -1,0 +1,138 @@
+"""A fitted tree as flat arrays."""
+
+from dataclasses import dataclass, fields
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from gputree.core.types import NODE, Array
+
+# scikit-learn's markers for a leaf's children, and for its feature and threshold.
+NO_CHILD = -1
+UNDEFINED = -2
+
+# What prediction reads of a node, in one 16-byte load. `child` is twice the left child's index,
+# plus one if missing values go right.
+ROUTE = np.dtype([("threshold", np.float64), ("feature", np.int32), ("child", np.uint32)])
+
+FIELD_TYPES: dict[str, Any] = {
+    "children_left": NODE,
+    "children_right": NODE,
+    "missing_child": NODE,
+    "feature": np.int32,
+    "threshold": np.float64,
+    "value": np.float64,
+    "impurity": np.float64,
+    "n_node_samples": np.int64,
+    "weighted_n_node_samples": np.float64,
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tree:
+    """Read-only arrays with an entry per node, numbered level by level from the root, node 0.
+
+    A node's children are the consecutive nodes `children_left` to `children_right`. A row goes to
+    `missing_child` if its value of `feature` is missing, else left if that is at most `threshold`.
+    """
+
+    children_left: Array
+    children_right: Array
+    missing_child: Array
+    feature: Array
+    threshold: Array
+    value: Array  # (nodes, 1, classes) of class shares, or (nodes, 1, 1) of means
+    impurity: Array
+    n_node_samples: Array
+    weighted_n_node_samples: Array
+
+    def __post_init__(self) -> None:
+        for name, dtype in FIELD_TYPES.items():
+            array = np.ascontiguousarray(getattr(self, name), dtype)
+            array.flags.writeable = False
+            object.__setattr__(self, name, array)
+
+    def __reduce__(self) -> tuple[type, tuple[Array, ...]]:
+        return Tree, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __repr__(self) -> str:
+        return f"Tree(node_count={self.node_count}, n_leaves={self.n_leaves}, max_depth={self.max_depth})"
+
+    @property
+    def node_count(self) -> int:
+        return len(self.feature)
+
+    @property
+    def n_leaves(self) -> int:
+        return int(np.count_nonzero(self.children_left == NO_CHILD))
+
+    @property
+    def max_depth(self) -> int:
+        return len(levels(self.children_right)) - 1
+
+    @cached_property
+    def _routes(self) -> Array:
+        packed = np.empty(self.node_count, ROUTE)
+        packed["threshold"], packed["feature"] = self.threshold, self.feature
+        packed["child"] = 2 * self.children_left.astype(np.int64) + (self.missing_child != self.children_left)
+        return packed
+
+
+def routes(tree: Tree) -> Array:
+    """The nodes in the `ROUTE` form, built once per tree."""
+    return tree._routes
+
+
+def arrays_of(tree: Tree) -> dict[str, Array]:
+    return {name: getattr(tree, name) for name in FIELD_TYPES}
+
+
+def levels(children_right: Array) -> list[slice]:
+    """The nodes of each depth."""
+    last_child_so_far = np.maximum.accumulate(children_right)
+    bounds = [0, 1]
+    while bounds[-1] < len(children_right):
+        bounds.append(int(last_child_so_far[bounds[-1] - 1]) + 1)
+    return [slice(start, stop) for start, stop in pairwise(bounds)]
+
+
+def parents(tree: Tree) -> Array:
+    """The parent of every node after the root."""
+    inner = np.flatnonzero(tree.children_left != NO_CHILD)
+    return np.repeat(inner, tree.children_right[inner] - tree.children_left[inner] + 1)
+
+
+def keep_splits(tree: Tree, splits: Array) -> Tree:
+    """The subtree with only the splits in a mask, which must hold each split's ancestors."""
+    kept = np.concatenate([[True], splits[parents(tree)]])
+    new_index = np.cumsum(kept) - 1
+    arrays = arrays_of(tree)
+    for name in ("children_left", "children_right", "missing_child"):
+        arrays[name] = np.where(splits, new_index[arrays[name]], NO_CHILD)
+    for name in ("feature", "threshold"):
+        arrays[name] = np.where(splits, arrays[name], UNDEFINED)
+    return Tree(**{name: array[kept] for name, array in arrays.items()})
+
+
+def check_structure(tree: Tree, n_features: int, n_values: int) -> None:
+    """Raise unless prediction on this tree stays in bounds and ends."""
+    n_nodes = tree.node_count
+    for name, array in arrays_of(tree).items():
+        if n_nodes == 0 or array.shape != ((n_nodes, 1, n_values) if name == "value" else (n_nodes,)):
+            raise ValueError(f"its array '{name}' has the wrong shape")
+    inner = tree.children_left != NO_CHILD
+    left, right, missing = tree.children_left[inner], tree.children_right[inner], tree.missing_child[inner]
+    if not (
+        np.array_equal(np.column_stack([left, right]).ravel(), np.arange(1, n_nodes))
+        and (left > np.flatnonzero(inner)).all()
+        and ((missing == left) | (missing == right)).all()
+        and (tree.children_right[~inner] == NO_CHILD).all()
+    ):
+        raise ValueError("its nodes do not form a tree")
+    feature = tree.feature[inner]
+    if ((feature < 0) | (feature >= n_features)).any() or (tree.feature[~inner] != UNDEFINED).any():
+        raise ValueError("a node names a feature that the model lacks")
+    if np.isnan(tree.threshold).any() or not np.isfinite(tree.value).all():
+        raise ValueError("a threshold or a value is not a number")

@@ -1,0 +1,1 @@
+"""CUDA C++ sources, installed as `gputree.kernels` and compiled at first use."""
