@@ -9,8 +9,8 @@ from gputree.core.types import Array
 
 # Pieces this small stay in cache between conversion and use.
 CHUNK_CELLS = 1 << 19
-# Reading a frame costs a call per column and piece, so its pieces must not be too short.
-MIN_FRAME_CHUNK_ROWS = 4096
+# A table stored by column costs a call and a seek per column and piece, so its pieces must not be short.
+MIN_COLUMN_RUN = 2048
 
 
 class Column(NamedTuple):
@@ -34,6 +34,15 @@ class Table:
     def on_device(self) -> bool:
         return not isinstance(self.source, np.ndarray | list)
 
+    @property
+    def by_column(self) -> bool:
+        """Whether a host table's columns, rather than its rows, are runs in memory."""
+        return isinstance(self.source, list) or abs(self.source.strides[0]) < abs(self.source.strides[1])
+
+    @property
+    def chunk_rows(self) -> int:
+        return max(CHUNK_CELLS // self.n_features, MIN_COLUMN_RUN if self.by_column else 1)
+
     def take_rows(self, rows: Array) -> "Table":
         return replace(self, n_rows=len(rows), rows=rows if self.rows is None else self.rows[rows])
 
@@ -44,16 +53,14 @@ class Table:
         return replace(self, n_features=len(features), features=chosen, names=None)
 
     def chunks(self) -> list[slice]:
-        shortest = MIN_FRAME_CHUNK_ROWS if isinstance(self.source, list) else 1
-        return spans(self.n_rows, max(CHUNK_CELLS // self.n_features, shortest))
+        return spans(self.n_rows, self.chunk_rows)
 
     def read(self, span: slice) -> Array:
         """Rows of a host table as an aligned, C- or F-contiguous array of `float_type`."""
         rows = span if self.rows is None else self.rows[span]
         with np.errstate(over="ignore"):  # long doubles beyond float64 become infinite
             cells = self._read_columns(rows) if isinstance(self.source, list) else self._read_array(rows)
-            by_column = abs(cells.strides[0]) < abs(cells.strides[1])
-            return np.require(cells, self.float_type, ["ALIGNED", "F" if by_column else "C"])
+            return np.require(cells, self.float_type, ["ALIGNED", "F" if self.by_column else "C"])
 
     def _read_array(self, rows: slice | Array) -> Array:
         if self.features is None:

@@ -1,7 +1,6 @@
 """How kernels are compiled and cached."""
 
 import hashlib
-import logging
 import math
 from collections.abc import Callable
 from contextlib import suppress
@@ -13,6 +12,7 @@ from numba.core import event
 from numba.extending import overload, register_jitable
 
 from gputree.core import criteria, hashing, targets
+from gputree.core.notices import announce_compilation
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,
 # loops that divide can be vectorised.
@@ -45,14 +45,11 @@ def inline(function: Callable[..., Any]) -> Any:
 
 
 class _CompileNotice(event.Listener):
-    """Explains the wait, once. Numba sends this event only when its cache has missed."""
-
-    given = False
+    """Numba sends this event only when its cache has missed."""
 
     def on_start(self, compilation: Any) -> None:
-        if not self.given and compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
-            self.given = True
-            logging.getLogger("gputree").warning("gputree is compiling its CPU kernels; later runs reuse them.")
+        if compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
+            announce_compilation("gputree is compiling its CPU kernels; later runs reuse them.")
 
     def on_end(self, compilation: Any) -> None:
         pass

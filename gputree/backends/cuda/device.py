@@ -1,7 +1,6 @@
 """The seam between the launchers and a GPU. The tests put an emulator behind it."""
 
 from dataclasses import dataclass
-from math import prod
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -17,9 +16,6 @@ class DeviceArray:
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    @property
-    def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
 
 
 class Cells(NamedTuple):
@@ -48,8 +44,7 @@ class Device(Protocol):
 
     def free_bytes(self) -> int: ...
 
-    def empty(self, shape: tuple[int, ...], dtype: Any, for_user: bool = False) -> DeviceArray:
-        """An array `for_user` outlives the device's closing, through `hand_over`."""
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray: ...
 
     def zeros(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray: ...
 
@@ -64,8 +59,8 @@ class Device(Protocol):
 
     def download_foreign(self, foreign: Any) -> Array: ...
 
-    def hand_over(self, array: DeviceArray) -> Any:
-        """The array in the form that users get."""
+    def result(self, shape: tuple[int, ...], dtype: Any) -> tuple[Any, DeviceArray]:
+        """A new array for the user, which outlives the device's closing, and its bytes for a kernel."""
 
     def sort_rows(self, array: DeviceArray) -> None:
         """Sort each row of a float64 matrix in place, NaN last."""

@@ -1,0 +1,38 @@
+"""Launches `kernels/predict.cu`."""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.cuda.device import Device
+from gputree.backends.cuda.program import Launcher, table_program
+from gputree.backends.cuda.tables import TableFeed
+from gputree.core.types import NODE, Array
+from gputree.data.inputs import NUMERIC_KINDS
+from gputree.data.table import Table
+from gputree.model.tree import Tree, routes
+
+
+def predict(device: Device, feed: TableFeed, tree: Tree, table: Table, answers: Array | None) -> Any:
+    leaves = device.empty((table.n_rows,), NODE)
+    launch = Launcher(device, table_program(), leaves=leaves, routes=device.upload(routes(tree).view(np.uint8)))
+    for chunk in feed.chunks(table):
+        launch.per_thread("find_leaves", chunk["n_rows"], **chunk)
+    if answers is None:
+        return device.download(leaves)
+    if not table.on_device or answers.dtype.kind not in NUMERIC_KINDS:
+        return answers[device.download(leaves)]
+
+    result, output = device.result((table.n_rows, *answers.shape[1:]), answers.dtype)
+    answer_bytes = answers[:1].nbytes
+    unit_bytes = 1 if answer_bytes % 8 else 8
+    launch.per_thread(
+        "look_up_answers",
+        table.n_rows * answer_bytes // unit_bytes,
+        n_rows=table.n_rows,
+        answers=device.upload(answers.ravel().view(np.uint8)),
+        unit_bytes=unit_bytes,
+        answer_units=answer_bytes // unit_bytes,
+        output=output,
+    )
+    return result

@@ -1,0 +1,41 @@
+// Reading a raw table of any numeric type and layout where it lies.
+
+// Decoded by hand, because CuPy's -ftz=true would turn subnormal numbers into zero.
+template <int EXPONENT_BITS, int MANTISSA_BITS> DEVICE f64 widen_float(u32 bits) {
+  constexpr int TOP_EXPONENT = (1 << EXPONENT_BITS) - 1, BIAS = TOP_EXPONENT / 2;
+  u64 sign = (u64)(bits >> (EXPONENT_BITS + MANTISSA_BITS)) << 63;
+  u32 exponent = (bits >> MANTISSA_BITS) & TOP_EXPONENT, mantissa = bits & ((1u << MANTISSA_BITS) - 1);
+  if (exponent == 0 && mantissa != 0)
+    return (f64)mantissa * __longlong_as_double((i64)(sign | (u64)(1024 - BIAS - MANTISSA_BITS) << 52));
+  u64 wide_exponent = exponent == TOP_EXPONENT ? 2047 : exponent == 0 ? 0 : exponent + (1023 - BIAS);
+  return __longlong_as_double((i64)(sign | wide_exponent << 52 | (u64)mantissa << (52 - MANTISSA_BITS)));
+}
+
+struct CellTable {
+  In<u8> cells;
+  int cell_type;
+  i64 row_step;            // in bytes
+  In<i64> column_starts;   // in bytes, for each feature
+  In<i32> chosen_rows;     // read only if `has_chosen_rows`
+  int has_chosen_rows;
+
+  DEVICE i64 row_start(i64 row) const { return (has_chosen_rows ? chosen_rows[row] : row) * row_step; }
+
+  DEVICE f64 value_at(i64 byte) const {
+    In<u8> cell = cells + byte;
+    if (cell_type == CELL_F4) return widen_float<8, 23>(view_as<u32>(cell)[0]);
+    if (cell_type == CELL_F8) return view_as<f64>(cell)[0];
+    switch (cell_type) {
+      case CELL_F2: return widen_float<5, 10>(view_as<u16>(cell)[0]);
+      case CELL_I1: return (signed char)cell[0];
+      case CELL_I2: return (short)view_as<u16>(cell)[0];
+      case CELL_I4: return view_as<i32>(cell)[0];
+      case CELL_I8: return (f64)view_as<i64>(cell)[0];
+      case CELL_U2: return view_as<u16>(cell)[0];
+      case CELL_U4: return view_as<u32>(cell)[0];
+      case CELL_U8: return (f64)view_as<u64>(cell)[0];
+      case CELL_B1: return cell[0] != 0;
+      default: return cell[0];
+    }
+  }
+};

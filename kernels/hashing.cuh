@@ -1,0 +1,21 @@
+// The twin of gputree/core/hashing.py.
+
+DEVICE u64 mix(u64 key) {
+  key += 0x9e3779b97f4a7c15ull;
+  key = (key ^ (key >> 30)) * 0xbf58476d1ce4e5b9ull;
+  key = (key ^ (key >> 27)) * 0x94d049bb133111ebull;
+  return key ^ (key >> 31);
+}
+
+DEVICE u64 scale_below(u64 key, u64 limit) { return ((key >> 32) * limit) >> 32; }
+DEVICE u64 wrap_below(u64 value, u64 limit) { return value < limit ? value : value - limit; }
+
+DEVICE int drawn_feature(u64 node_key, u64 position, u64 n_features) {
+  u64 feature = wrap_below(position + scale_below(node_key, n_features), n_features);
+  for (int round = 0; round < SHUFFLE_ROUNDS; ++round) {
+    node_key = mix(node_key);
+    u64 partner = wrap_below(scale_below(node_key, n_features) + n_features - feature, n_features);
+    if (mix(node_key ^ (feature < partner ? partner : feature)) >> 63) feature = partner;
+  }
+  return (int)feature;
+}

@@ -1,0 +1,29 @@
+// What a row adds to a histogram: the twin of `Channels` in gputree/core/records.py.
+//
+// The growth kernels are compiled once for each setting of CLASSES and WEIGHTED. A stored histogram
+// has the shape (channels, slots) and the entry type Sum.
+
+struct Amounts {
+  int label;
+  i64 weight, value;
+
+  // Calls `add(channel, amount)` and `count(channel)`. A count is cheaper: its high word never changes.
+  template <class Add, class Count> DEVICE void visit(int width, Add add, Count count) const {
+    int weight_channel = CLASSES ? label : WEIGHT_CHANNEL;
+    if (WEIGHTED) add(weight_channel, weight);
+    count(WEIGHTED ? width - 1 : weight_channel);
+    if (!CLASSES) add(VALUE_CHANNEL, value);
+  }
+};
+
+DEVICE Amounts amounts_of(i64 row, In<u16> labels, In<i64> weights, In<i64> values) {
+  return {CLASSES ? labels[row] : 0, WEIGHTED ? weights[row] : 1, CLASSES ? 0 : values[row]};
+}
+
+// Sends a node's rows left up to a bin, and its missing values too if their bin is given.
+struct Cut {
+  int last_left_bin;
+  int left_missing_bin;  // -1: missing values go right
+
+  DEVICE bool goes_left(int bin) const { return bin <= last_left_bin || bin == left_missing_bin; }
+};
