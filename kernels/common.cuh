@@ -13,7 +13,8 @@ typedef double f64;
 
 // The emulator defines these itself, with bounds checks.
 #ifndef EMULATED
-#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads) void
+// Without the 1, the compiler spills a few registers to fit one more block on a multiprocessor.
+#define KERNEL(threads) extern "C" __global__ __launch_bounds__(threads, 1) void
 #define DEVICE __device__ __forceinline__
 #define SHARED(type, name, count) __shared__ type name[count]
 #define DYNAMIC_SHARED(type, name) extern __shared__ type name[]

@@ -1,5 +1,6 @@
 """Bin a table: cut on a sample, then make sure that no few-valued column has lost a rare value."""
 
+import itertools
 from functools import partial
 
 import numpy as np
@@ -21,18 +22,19 @@ def bin_table(backend: Backend, table: Table, max_bins: int) -> Bins:
         return cut_again(columns[features[index]], values, max_bins)
 
     features = np.arange(table.n_features)
-    while True:
+    for attempt in itertools.count():
         bins = Bins.of(columns)
         misses = backend.bin_columns(table.take_features(features), bins[features], features)
         features = features[misses.features]
         if not len(features):
-            return bins
-        missed = table.take_rows(_capped(np.flatnonzero(misses.rows))).take_features(features)
+            break
+        missed = table.take_rows(_capped(np.flatnonzero(misses.rows), attempt)).take_features(features)
         new_cuts = backend.cut_columns(missed, partial(with_missed_values, features))
         for feature, column in zip(features, new_cuts, strict=True):
             columns[feature] = column
+    return bins
 
 
-def _capped(rows: Array) -> Array:
-    # Hashed twice, because these are rows whose first hash kept them out of the sample.
-    return rows[mix(mix(rows.astype(KEY))) <= largest_sampled_key(len(rows))]
+def _capped(rows: Array, attempt: int) -> Array:
+    """A sample of the rows, by fresh keys: their earlier ones are what kept them out so far."""
+    return rows[mix(mix(rows.astype(KEY)) + KEY(attempt)) <= largest_sampled_key(len(rows))]

@@ -2,13 +2,14 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 
-from gputree.core.types import Array
 from gputree.data.table import Column, Table, exact_float_type
 
 NUMERIC_KINDS = "biuf"
@@ -97,14 +98,12 @@ def _numeric_column(series: nw.Series[Any]) -> Column:
 
 
 def _object_column(series: nw.Series[Any]) -> Column:
-    """pandas keeps numbers as objects when, for one, booleans have gaps."""
+    """pandas keeps numbers as objects when they are decimals, or booleans with gaps."""
     missing = series.is_null().to_numpy()
-    present: Array = np.array(series.to_numpy()[~missing].tolist())
-    if present.dtype.kind not in NUMERIC_KINDS or present.ndim != 1:
+    objects = np.where(missing, 0, series.to_numpy())
+    if not all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, objects))):
         raise _not_numeric(series)
-    values = np.zeros(len(series), present.dtype)
-    values[~missing] = present
-    return Column(values, missing)
+    return Column(objects.astype(np.float64), missing)
 
 
 def _not_numeric(series: nw.Series[Any]) -> ValueError:

@@ -63,7 +63,9 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array:
     weights = finite_numbers(as_vector(sample_weight, "sample_weight", n_rows), "sample_weight")
     if weights.min() < 0:
         first = (weights < 0).argmax()
-        raise ValueError(f"Negative values in sample_weight are not allowed: {weights[first]} at position {first:,}.")
+        raise ValueError(
+            f"Negative values in sample_weight are not allowed: {weights[first]} at position {first:,}."
+        )
     return weights
 
 

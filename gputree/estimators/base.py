@@ -12,7 +12,13 @@ from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from gputree.backends.binning import bin_table
-from gputree.backends.selection import backend_for_fit, backend_for_prediction, on_host, open_backend, readable_by
+from gputree.backends.selection import (
+    backend_for_fit,
+    backend_for_prediction,
+    on_host,
+    open_backend,
+    readable_by,
+)
 from gputree.core.targets import Targets
 from gputree.core.types import MAX_ROWS, Array
 from gputree.data.inputs import as_table
@@ -141,7 +147,9 @@ class BaseDecisionTree(BaseEstimator, metaclass=ABCMeta):
     def _fitted(self) -> FittedModel:
         check_is_fitted(self)
         names = self.feature_names_in_.tolist() if hasattr(self, "feature_names_in_") else None
-        return FittedModel(self.tree_, self.n_features_in_, names, getattr(self, "classes_", None), self.backend_)
+        return FittedModel(
+            self.tree_, self.n_features_in_, names, getattr(self, "classes_", None), self.backend_
+        )
 
     def _adopt(self, model: FittedModel) -> Self:
         self.tree_, self.n_features_in_, self.backend_ = model.tree, model.n_features, model.backend
@@ -174,7 +182,9 @@ class BaseDecisionTree(BaseEstimator, metaclass=ABCMeta):
             return backend.predict(model.tree, table, answers_at(np.arange(model.tree.node_count)))
 
 
-def without_weightless_rows(table: Table, y: Array, weights: Array | None) -> tuple[Table, Array, Array | None]:
+def without_weightless_rows(
+    table: Table, y: Array, weights: Array | None
+) -> tuple[Table, Array, Array | None]:
     if weights is None or weights.all():
         return table, y, weights
     kept = np.flatnonzero(weights)

@@ -128,5 +128,7 @@ def _class_weights(class_weight: dict[Any, float] | str, classes: Array, labels:
         raise ValueError(f"class_weight names {listing(unknown)}, but the classes are {listing(names)}.")
     for key, weight in class_weight.items():
         if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
-            raise ValueError(f"class_weight gives {key!r} the weight {weight!r}; it must be finite and not negative.")
+            raise ValueError(
+                f"class_weight gives {key!r} the weight {weight!r}; it must be finite and not negative."
+            )
     return np.array([class_weight.get(name, 1.0) for name in names], np.float64)

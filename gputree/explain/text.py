@@ -11,21 +11,27 @@ from gputree.model.tree import NO_CHILD, Tree
 INDENT, BRANCH = "|   ", "|--- "
 
 
-def export_text(model: Any, *, feature_names: Sequence[str] | None = None, max_depth: int | None = None) -> str:
+def export_text(
+    model: Any, *, feature_names: Sequence[str] | None = None, max_depth: int | None = None
+) -> str:
     """The tree with one line for each branch and leaf.
 
     Thresholds are exact, so the text routes every row as `predict` does. `feature_names` replaces the
     names of the training table. `max_depth` shows only that many levels of splits.
     """
     if not hasattr(model, "_fitted"):
-        raise TypeError(f"export_text takes a gputree model, not {type(model).__module__}.{type(model).__name__}.")
+        raise TypeError(
+            f"export_text takes a gputree model, not {type(model).__module__}.{type(model).__name__}."
+        )
     fitted: FittedModel = model._fitted()
     if max_depth is not None and max_depth < 0:
         raise ValueError(f"max_depth must not be negative; got {max_depth}.")
     if feature_names is None:
         feature_names = fitted.feature_names or [f"feature_{index}" for index in range(fitted.n_features)]
     if len(feature_names) != fitted.n_features:
-        raise ValueError(f"The model has {fitted.n_features} features, but {len(feature_names)} names were given.")
+        raise ValueError(
+            f"The model has {fitted.n_features} features, but {len(feature_names)} names were given."
+        )
 
     tree, names, lines = fitted.tree, [printable(name) for name in feature_names], []
     waiting = [(0, 0, "")]  # a stack, since trees can be deeper than Python's recursion limit
@@ -39,7 +45,10 @@ def export_text(model: Any, *, feature_names: Sequence[str] | None = None, max_d
             lines.append(INDENT * depth + BRANCH + "... splits further, " + _outcome(fitted, node))
         else:
             left, right = _conditions(tree, node, names[tree.feature[node]])
-            waiting += [(tree.children_right[node], depth + 1, right), (tree.children_left[node], depth + 1, left)]
+            waiting += [
+                (tree.children_right[node], depth + 1, right),
+                (tree.children_left[node], depth + 1, left),
+            ]
     return "\n".join(lines) + "\n"
 
 

@@ -40,7 +40,9 @@ def grow_tree(
         for batch in plan.batches(frontier.node, n_rows, is_open):
             if len(batch.jobs.node):
                 backend.build_histograms(batch.jobs)
-            splits.records[batch.members] = backend.find_splits(frontier[batch.members], batch.buffers).records
+            splits.records[batch.members] = backend.find_splits(
+                frontier[batch.members], batch.buffers
+            ).records
 
         accepted = gains_enough(splits, targets, limits)
         if leaf_budget:
@@ -81,4 +83,6 @@ def _moves(
         splits.missing == NONE_MISSING, weight[::2] > weight[1::2], splits.missing == MISSING_LEFT
     )
     feature, left_count = splits.feature.copy(), channels.count(splits.left).copy()
-    return Moves(parents.node, feature, last_left_bin, missing_left, children.node[::2], left_count), threshold
+    return Moves(
+        parents.node, feature, last_left_bin, missing_left, children.node[::2], left_count
+    ), threshold

@@ -28,7 +28,9 @@ class SavedModel(NamedTuple):
     model: FittedModel
 
 
-def write_model(path: str | os.PathLike[str], kind: str, parameters: dict[str, Any], model: FittedModel) -> None:
+def write_model(
+    path: str | os.PathLike[str], kind: str, parameters: dict[str, Any], model: FittedModel
+) -> None:
     arrays, text_classes = arrays_of(model.tree), None
     if model.classes is not None and model.classes.dtype == object:
         text_classes = model.classes.tolist()
@@ -70,7 +72,15 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
     header_end = PREFIX.size + header_bytes
     try:
         return _decode(json.loads(body[PREFIX.size : header_end]), body[header_end:])
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError, zlib.error) as error:
+    except (
+        ValueError,
+        TypeError,
+        LookupError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        zlib.error,
+    ) as error:
         raise damaged(path, str(error)) from error
 
 
@@ -86,7 +96,11 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
     if {name: array.dtype for name, array in arrays.items()} != FIELD_TYPES:
         raise ValueError("it does not hold the arrays of a tree")
     n_features, names = header["n_features"], header["feature_names"]
-    if type(n_features) is not int or n_features < 1 or (names is not None and len(_text_list(names)) != n_features):
+    if (
+        type(n_features) is not int
+        or n_features < 1
+        or (names is not None and len(_text_list(names)) != n_features)
+    ):
         raise ValueError("its features are not described properly")
     if classes is not None and (classes.ndim != 1 or not len(classes)):
         raise ValueError("its classes are not a list")

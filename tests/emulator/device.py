@@ -27,7 +27,9 @@ class Argument(ctypes.Structure):
 
 
 class Launch(ctypes.Structure):
-    _fields_ = [(name, ctypes.c_uint) for name in ("blocks", "threads", "shared_bytes", "seed", "n_arguments")]
+    _fields_ = [
+        (name, ctypes.c_uint) for name in ("blocks", "threads", "shared_bytes", "seed", "n_arguments")
+    ]
     _fields_ += [("arguments", ctypes.POINTER(Argument))]
 
 
@@ -82,7 +84,11 @@ class EmulatedDevice:
     multiprocessors = 2
 
     def __init__(self, memory_bytes=8 << 30, max_shared_bytes=64 << 10, edit_source=lambda source: source):
-        self.memory_bytes, self.max_shared_bytes, self._edit_source = memory_bytes, max_shared_bytes, edit_source
+        self.memory_bytes, self.max_shared_bytes, self._edit_source = (
+            memory_bytes,
+            max_shared_bytes,
+            edit_source,
+        )
         self.launches, self.n_downloads, self.pending_uploads = Counter(), 0, []
         self._arrays = weakref.WeakSet()
 
@@ -144,7 +150,9 @@ class EmulatedDevice:
         packed = (Argument * len(arguments))(*map(_packed, arguments))
         function = getattr(library_of(self._edit_source(source)), f"launch_{kernel}")
         function.restype = ctypes.c_char_p
-        if fault := function(ctypes.byref(Launch(blocks, threads, shared_bytes, next(_seeds), len(packed), packed))):
+        if fault := function(
+            ctypes.byref(Launch(blocks, threads, shared_bytes, next(_seeds), len(packed), packed))
+        ):
             raise KernelFault(f"{kernel}: {fault.decode()}")
 
     def close(self):
@@ -162,5 +170,9 @@ def _packed(value):
         begin, end = byte_bounds(contents)
         return Argument(contents.ctypes.data, begin, end, True, ord(value.dtype.kind), value.dtype.itemsize)
     if not isinstance(value, np.generic):
-        raise KernelFault(f"wrong type of argument: {type(value).__name__} is neither a device array nor a NumPy scalar")
-    return Argument(int.from_bytes(value.tobytes(), "little"), 0, 0, False, ord(value.dtype.kind), value.dtype.itemsize)
+        raise KernelFault(
+            f"wrong type of argument: {type(value).__name__} is neither a device array nor a NumPy scalar"
+        )
+    return Argument(
+        int.from_bytes(value.tobytes(), "little"), 0, 0, False, ord(value.dtype.kind), value.dtype.itemsize
+    )

@@ -106,7 +106,9 @@ class CpuBackend:
 
         def search(span: slice) -> None:
             records = splits.records[span]
-            split.search_nodes(self._data, self._rules, table, nodes[span], self._histograms, self._scratch(), records)
+            split.search_nodes(
+                self._data, self._rules, table, nodes[span], self._histograms, self._scratch(), records
+            )
 
         small_cells = 8 * (nodes[:, NODE_COUNT] + 8) * self._rules.max_features
         self._run(search, np.where(buffers == NO_BUFFER, small_cells, 3 * self._histograms.shape[1]))
@@ -119,7 +121,9 @@ class CpuBackend:
         table = self._ranges.move_table(moves, self._bins.n_bins)
 
         def move(span: slice) -> None:
-            partition.move_rows(self._binned, self._data.rows, pieces[span], table, np.empty((2, piece_rows), ROW))
+            partition.move_rows(
+                self._binned, self._data.rows, pieces[span], table, np.empty((2, piece_rows), ROW)
+            )
 
         self._run(move, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS)
 
@@ -152,7 +156,9 @@ class CpuBackend:
 
     def _scratch(self) -> Scratch:
         if not hasattr(self._per_thread, "scratch"):
-            self._per_thread.scratch = Scratch.allocate(self._data, self._room.small_rows, self._histograms.dtype)
+            self._per_thread.scratch = Scratch.allocate(
+                self._data, self._room.small_rows, self._histograms.dtype
+            )
         return self._per_thread.scratch
 
     def _task_cells(self, total_cells: int) -> int:

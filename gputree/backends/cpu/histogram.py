@@ -49,7 +49,9 @@ def count_items(
             for index in range(run_length):
                 sums[index] = 0
         rows, n_rows = at(data.rows, items[item, PIECE_START]), items[item, PIECE_COUNT]
-        _add_rows(data, rows, n_rows, first_feature, end_feature, at(tile, -first_slot * slot_step), tile_step)
+        _add_rows(
+            data, rows, n_rows, first_feature, end_feature, at(tile, -first_slot * slot_step), tile_step
+        )
         if is_divided[job]:
             for run in range(n_runs):
                 for index in range(run_length):

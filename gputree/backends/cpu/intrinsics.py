@@ -26,6 +26,8 @@ def _load(builder: Any, pointer: Any, vector_type: Any) -> Any:
 @intrinsic
 def at(typing_context: Any, source: Any, index: Any) -> Any:
     """A pointer to element `index` of a contiguous array, or `index` elements past a pointer."""
+    if isinstance(source, types.Array) and source.layout != "C":
+        return None  # no signature: a typing error
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         base = arguments[0]
@@ -42,7 +44,9 @@ def prefetch(typing_context: Any, pointer: Any) -> Any:
         function_type = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, function_type, "llvm.prefetch.p0")
         for_reading, keep_close, is_data = _INT32(0), _INT32(3), _INT32(1)
-        builder.call(function, [builder.bitcast(arguments[0], cgutils.voidptr_t), for_reading, keep_close, is_data])
+        builder.call(
+            function, [builder.bitcast(arguments[0], cgutils.voidptr_t), for_reading, keep_close, is_data]
+        )
 
     return types.void(pointer), generate
 
@@ -64,7 +68,9 @@ def count_below(typing_context: Any, pointer: Any, value: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector_type = ir.VectorType(arguments[1].type, COMPARE_LANES)
         first_lane = builder.insert_element(vector_type(ir.Undefined), arguments[1], _INT32(0))
-        every_lane = builder.shuffle_vector(first_lane, first_lane, ir.VectorType(_INT32, COMPARE_LANES)(None))
+        every_lane = builder.shuffle_vector(
+            first_lane, first_lane, ir.VectorType(_INT32, COMPARE_LANES)(None)
+        )
         below = builder.fcmp_ordered("<", _load(builder, arguments[0], vector_type), every_lane)
         return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(COMPARE_LANES)), _INT64))
 

@@ -3,7 +3,6 @@
 import hashlib
 import math
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,10 +32,10 @@ def kernel(function: Callable[..., Any]) -> Any:
     """A function that Python calls, on any thread."""
     # Numba names its cache files after this, and by itself misses a change to a callee in another file.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
-    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # no folder is writable: compile in each process
-        dispatcher.enable_caching()
-    return dispatcher
+    try:
+        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    except RuntimeError:  # no folder is writable: compile in each process
+        return numba.njit(nogil=True, **_OPTIONS)(function)
 
 
 def inline(function: Callable[..., Any]) -> Any:

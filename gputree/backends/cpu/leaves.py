@@ -24,7 +24,9 @@ def piece_ranges(data: TrainingData, pieces: Array, ranges: Array) -> None:
 
 
 @kernel
-def piece_moments(data: TrainingData, whole_weights: bool, scales: LeafScales, pieces: Array, moments: Array) -> None:
+def piece_moments(
+    data: TrainingData, whole_weights: bool, scales: LeafScales, pieces: Array, moments: Array
+) -> None:
     exact, weights = at(data.exact, 0), at(data.weights, 0)
     for piece in range(len(pieces)):
         rows, leaf = at(data.rows, pieces[piece, PIECE_START]), pieces[piece, PIECE_OWNER]

@@ -19,7 +19,9 @@ def find_leaves(tree: Tree, chunk: Array) -> Array:
 
 
 @kernel
-def _walk(nodes: Array, all_cells: Array, row_step: int, feature_step: int, leaves: Array, scratch: Array) -> None:
+def _walk(
+    nodes: Array, all_cells: Array, row_step: int, feature_step: int, leaves: Array, scratch: Array
+) -> None:
     cells, node_of_row, walking = at(all_cells, 0), at(leaves, 0), at(scratch, 0)
     for first in range(0, len(leaves), BLOCK_ROWS):
         n_walking = min(BLOCK_ROWS, len(leaves) - first)
@@ -30,10 +32,10 @@ def _walk(nodes: Array, all_cells: Array, row_step: int, feature_step: int, leav
             for index in range(n_walking):
                 row = walking[index]
                 node = nodes[np.uint32(node_of_row[row])]
-                value = cells[row * row_step + node.feature * feature_step]
-                goes_right = (value > node.threshold) | ((value != value) & (node.child & 1))
-                child = (node.child >> 1) + goes_right
+                value = cells[row * row_step + node["feature"] * feature_step]
+                goes_right = (value > node["threshold"]) | ((value != value) & (node["child"] & 1))
+                child = (node["child"] >> 1) + goes_right
                 node_of_row[row] = child
                 walking[n_left_over] = row
-                n_left_over += nodes[np.uint32(child)].feature >= 0
+                n_left_over += nodes[np.uint32(child)]["feature"] >= 0
             n_walking = n_left_over

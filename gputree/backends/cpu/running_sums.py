@@ -94,7 +94,11 @@ def gather_rows(data: TrainingData, rows: Pointer, n_rows: int, scratch: Scratch
 def sums_from_rows(data: TrainingData, feature: int, n_rows: int, n_used: int, scratch: Scratch) -> int:
     """Fill `occupied` and `running`, and return the number of occupied bins."""
     cells, row_start = at(data.binned, feature), at(scratch.row_start, 0)
-    row_channel, row_weight, row_value = at(scratch.row_channel, 0), at(scratch.row_weight, 0), at(scratch.row_value, 0)
+    row_channel, row_weight, row_value = (
+        at(scratch.row_channel, 0),
+        at(scratch.row_weight, 0),
+        at(scratch.row_value, 0),
+    )
     histogram, marks, occupied = at(scratch.histogram, 0), at(scratch.marks, 0), at(scratch.occupied, 0)
     counts = at(histogram, (n_used - 1) * BYTE_VALUES)
     if data.n_classes and not data.weighted:

@@ -64,18 +64,24 @@ def search_nodes(
             if rules.max_features < n_features:
                 if position >= rules.max_features and any_varied:
                     break
-                feature = np.int64(drawn_feature(KEY(node[NODE_KEY]), KEY(position), KEY(n_features)))
+                feature = np.int64(
+                    drawn_feature(KEY(np.int64(node[NODE_KEY])), KEY(position), KEY(n_features))
+                )
             n_slots = offsets[feature + 1] - offsets[feature]
             if not is_small:
                 slots = at(histograms, node[NODE_BUFFER] * histograms.shape[1] + offsets[feature] * slot_step)
-                n_occupied = sums_from_histogram(data, slots, n_slots, slot_step, channel_step, n_used, scratch)
+                n_occupied = sums_from_histogram(
+                    data, slots, n_slots, slot_step, channel_step, n_used, scratch
+                )
             elif at(scratch.varies, feature)[0]:
                 n_occupied = sums_from_rows(data, feature, n_rows, n_used, scratch)
             else:
                 continue
             if n_occupied > 1:
                 any_varied = True
-                _search_feature(data, rules, xlog2x_table, feature, n_slots - 1, n_occupied, n_used, scratch, record)
+                _search_feature(
+                    data, rules, xlog2x_table, feature, n_slots - 1, n_occupied, n_used, scratch, record
+                )
 
 
 @inline
@@ -121,7 +127,8 @@ def _search_feature(
         while first < end and (counts[first] < rules.min_rows or weights[first] < rules.min_weight):
             first += 1
         while first < end and (
-            counts[last] - counts[end - 1] < rules.min_rows or weights[last] - weights[end - 1] < rules.min_weight
+            counts[last] - counts[end - 1] < rules.min_rows
+            or weights[last] - weights[end - 1] < rules.min_weight
         ):
             end -= 1
         if first == end:
@@ -141,7 +148,9 @@ def _search_feature(
         if best > record[SPLIT_GAIN] or record[SPLIT_FEATURE] == NO_FEATURE or is_earlier:
             record[SPLIT_GAIN], record[SPLIT_FEATURE] = best, feature
             record[SPLIT_BIN], record[SPLIT_NEXT_BIN] = occupied[first], occupied[first + 1]
-            record[SPLIT_MISSING] = MISSING_LEFT if missing_left else MISSING_RIGHT if has_missing else NONE_MISSING
+            record[SPLIT_MISSING] = (
+                MISSING_LEFT if missing_left else MISSING_RIGHT if has_missing else NONE_MISSING
+            )
             for used in range(n_used):
                 record[SPLIT_LEFT + at(scratch.channels, used)[0]] = running[used * n_occupied + first]
 

@@ -13,7 +13,16 @@ from gputree.backends.protocol import CutRule, HistogramRoom, Misses
 from gputree.backends.row_ranges import RowRanges
 from gputree.backends.sizing import histogram_room, tile_bounds
 from gputree.core.criteria import ENTROPY, xlog2x_table
-from gputree.core.records import NO_BUFFER, SPLIT_LEFT, Frontier, HistogramJobs, LeafScales, Moves, SearchRules, Splits
+from gputree.core.records import (
+    NO_BUFFER,
+    SPLIT_LEFT,
+    Frontier,
+    HistogramJobs,
+    LeafScales,
+    Moves,
+    SearchRules,
+    Splits,
+)
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, ROW, SUM, Array
 from gputree.data.cuts import Bins, ColumnCuts
@@ -42,7 +51,9 @@ class CudaBackend:
         device, tune, binned, channels = self._device, self._tuning, self._binned, targets.channels
         self._bins, self._channels, self._rules = bins, channels, rules
         self._ranges = RowRanges(binned.n_rows)
-        per_row = {name: device.upload(getattr(targets, name)) for name in ("labels", "weights", "values", "exact")}
+        per_row = {
+            name: device.upload(getattr(targets, name)) for name in ("labels", "weights", "values", "exact")
+        }
         per_row["rows"] = device.empty((2 * binned.n_rows,), ROW)
 
         n_slots, entry_bytes = int(bins.offsets[-1]), channels.histogram_type.itemsize
@@ -86,7 +97,9 @@ class CudaBackend:
         pieces = self._pieces(jobs.node, max(even_share, tune.min_count_piece_rows))
         job_table = {"buffers": device.upload(jobs.buffer), "n_jobs": n_jobs}
         self._launch.per_thread("clear_histograms", n_jobs * self._n_entries, **job_table)
-        self._launch.per_block("count_rows", pieces["n_pieces"] * self._n_tiles, self._shared_bytes, **pieces, **job_table)
+        self._launch.per_block(
+            "count_rows", pieces["n_pieces"] * self._n_tiles, self._shared_bytes, **pieces, **job_table
+        )
         self._launch.per_warp(
             "accumulate_and_subtract",
             n_jobs * self._channels.width * self._binned.n_features,
@@ -101,13 +114,19 @@ class CudaBackend:
         max_nodes = max(self._tuning.candidate_budget_bytes // (8 * CANDIDATE_WORDS * n_features), 1)
         arguments = {
             "nodes": device.upload(self._ranges.search_table(frontier, buffers)[large_first]),
-            "ranges": self._range_keys(frontier.node[:0] if self._channels.n_classes else frontier.node[large_first]),
-            "candidates": device.empty((min(len(frontier), max_nodes), n_features, CANDIDATE_WORDS), np.int64),
+            "ranges": self._range_keys(
+                frontier.node[:0] if self._channels.n_classes else frontier.node[large_first]
+            ),
+            "candidates": device.empty(
+                (min(len(frontier), max_nodes), n_features, CANDIDATE_WORDS), np.int64
+            ),
             "records": device.zeros((len(frontier), SPLIT_LEFT + self._channels.width), SUM),
         }
         for first, n_nodes, is_large in ((0, n_large, True), (n_large, len(frontier) - n_large, False)):
             for span in spans(n_nodes, max_nodes):
-                self._search(is_large, first_node=first + span.start, n_nodes=span.stop - span.start, **arguments)
+                self._search(
+                    is_large, first_node=first + span.start, n_nodes=span.stop - span.start, **arguments
+                )
         return Splits(device.download(arguments["records"])[np.argsort(large_first)])
 
     def partition(self, moves: Moves) -> None:
@@ -122,7 +141,10 @@ class CudaBackend:
 
     def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
         pieces = self._pieces(leaves, self._tuning.leaf_piece_rows)
-        table, moments = self._device.upload(np.column_stack(scales)), self._device.zeros((len(leaves), 2), SUM)
+        table, moments = (
+            self._device.upload(np.column_stack(scales)),
+            self._device.zeros((len(leaves), 2), SUM),
+        )
         self._launch.per_warp("target_moments", pieces["n_pieces"], scales=table, moments=moments, **pieces)
         return self._device.download(moments)
 
@@ -136,7 +158,9 @@ class CudaBackend:
             if is_large:
                 self._launch.per_warp("search_histograms", n_nodes * n_positions, **positions)
             else:
-                self._launch.per_block("search_rows", n_nodes * -(-n_positions // tuning.WARP_LANES), **positions)
+                self._launch.per_block(
+                    "search_rows", n_nodes * -(-n_positions // tuning.WARP_LANES), **positions
+                )
         self._launch.per_warp("choose_splits", n_nodes, **arguments)
 
     def _range_keys(self, nodes: Array) -> DeviceArray:

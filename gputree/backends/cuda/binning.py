@@ -34,7 +34,11 @@ class BinnedTable:
         expected = self.n_rows >> halvings
         capacity = expected + 10 * math.isqrt(expected) + 10  # ten standard deviations
         found = self._device.zeros((1 + capacity,), ROW)
-        arguments = {"n_rows": self.n_rows, "largest_key": largest_sampled_key(self.n_rows), "capacity": capacity}
+        arguments = {
+            "n_rows": self.n_rows,
+            "largest_key": largest_sampled_key(self.n_rows),
+            "capacity": capacity,
+        }
         self._launch.per_thread("list_sampled_rows", self.n_rows, found=found, **arguments)
         listed = self._device.download(found)
         return np.sort(listed[1 : 1 + listed[0]])
@@ -43,12 +47,17 @@ class BinnedTable:
         cuts: list[ColumnCuts] = []
         for group in spans(sample.n_features, max(tuning.TUNING.sort_group_bytes // (8 * sample.n_rows), 1)):
             columns = self._sorted_columns(sample.take_features(np.arange(group.start, group.stop)))
-            cuts += map_on_threads(lambda pair: rule(*pair), list(enumerate(columns, group.start)), self._n_threads)
+            cuts += map_on_threads(
+                lambda pair: rule(*pair), list(enumerate(columns, group.start)), self._n_threads
+            )
         return cuts
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         device, block_rows = self._device, tuning.TUNING.bin_block_rows
-        missed_rows, missed_features = device.zeros((table.n_rows,), np.uint8), device.zeros(features.shape, np.uint8)
+        missed_rows, missed_features = (
+            device.zeros((table.n_rows,), np.uint8),
+            device.zeros(features.shape, np.uint8),
+        )
         arguments = {
             "n_features": table.n_features,
             "block_rows": block_rows,
@@ -63,14 +72,20 @@ class BinnedTable:
         }
         n_tiles = -(-table.n_features // tuning.BIN_TILE_FEATURES)
         for chunk in self._feed.chunks(table):
-            self._launch.per_block("bin_cells", -(-chunk["n_rows"] // block_rows) * n_tiles, **chunk, **arguments)
+            self._launch.per_block(
+                "bin_cells", -(-chunk["n_rows"] // block_rows) * n_tiles, **chunk, **arguments
+            )
         missed = device.download(missed_features).view(bool)
-        return Misses(device.download(missed_rows).view(bool) if missed.any() else np.zeros(table.n_rows, bool), missed)
+        return Misses(
+            device.download(missed_rows).view(bool) if missed.any() else np.zeros(table.n_rows, bool), missed
+        )
 
     def _sorted_columns(self, sample: Table) -> Array:
         columns = self._device.empty((sample.n_features, sample.n_rows), np.float64)
         sizes = {"n_features": sample.n_features, "column_length": sample.n_rows}
         for chunk in self._feed.chunks(sample):
-            self._launch.per_thread("gather_columns", chunk["n_rows"] * sample.n_features, columns=columns, **chunk, **sizes)
+            self._launch.per_thread(
+                "gather_columns", chunk["n_rows"] * sample.n_features, columns=columns, **chunk, **sizes
+            )
         self._device.sort_rows(columns)
         return self._device.download(columns)

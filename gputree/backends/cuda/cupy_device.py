@@ -28,7 +28,9 @@ def why_no_gpu() -> str | None:
 
 @cache
 def _module(source: str, device_id: int) -> Any:
-    announce_compilation("gputree is loading its CUDA kernels, and compiling them if this is their first use.")
+    announce_compilation(
+        "gputree is loading its CUDA kernels, and compiling them if this is their first use."
+    )
     return cupy.RawModule(code=source, options=COMPILE_OPTIONS)
 
 
@@ -114,7 +116,9 @@ class CupyDevice:
         with cupy.cuda.using_allocator(self._pool.malloc):
             array.memory.sort(axis=-1)
 
-    def launch(self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]) -> None:
+    def launch(
+        self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]
+    ) -> None:
         shared_limit = self.max_shared_bytes if shared_bytes > DEFAULT_SHARED_BYTES else 0
         raw = tuple(value.memory if isinstance(value, DeviceArray) else value for value in arguments)
         _function(source, kernel, self._id, shared_limit)((blocks,), (threads,), raw, shared_mem=shared_bytes)

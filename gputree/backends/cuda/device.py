@@ -17,7 +17,6 @@ class DeviceArray:
     dtype: np.dtype
 
 
-
 class Cells(NamedTuple):
     """A table in device memory, of any numeric type and layout."""
 
@@ -65,7 +64,9 @@ class Device(Protocol):
     def sort_rows(self, array: DeviceArray) -> None:
         """Sort each row of a float64 matrix in place, NaN last."""
 
-    def launch(self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]) -> None:
+    def launch(
+        self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]
+    ) -> None:
         """Arguments are device arrays and NumPy scalars. The source is compiled at its first use."""
 
     def close(self) -> None:

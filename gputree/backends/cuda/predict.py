@@ -15,7 +15,9 @@ from gputree.model.tree import Tree, routes
 
 def predict(device: Device, feed: TableFeed, tree: Tree, table: Table, answers: Array | None) -> Any:
     leaves = device.empty((table.n_rows,), NODE)
-    launch = Launcher(device, table_program(), leaves=leaves, routes=device.upload(routes(tree).view(np.uint8)))
+    launch = Launcher(
+        device, table_program(), leaves=leaves, routes=device.upload(routes(tree).view(np.uint8))
+    )
     for chunk in feed.chunks(table):
         launch.per_thread("find_leaves", chunk["n_rows"], **chunk)
     if answers is None:

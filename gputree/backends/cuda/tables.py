@@ -42,7 +42,9 @@ class TableFeed:
             n_rows = span.stop - span.start
             steps = self._fill(self._stagings[0], table, span)
             self._stagings[0].send(on_device, n_rows * row_bytes)
-            arguments = self._arguments(Cells(on_device, table.float_type, steps), np.arange(table.n_features), None)
+            arguments = self._arguments(
+                Cells(on_device, table.float_type, steps), np.arange(table.n_features), None
+            )
             yield arguments | {"first_row": span.start, "n_rows": n_rows}
 
     def _reserve(self, n_bytes: int) -> None:
@@ -53,7 +55,9 @@ class TableFeed:
     def _fill(self, staging: Staging, table: Table, span: slice) -> tuple[int, ...]:
         """Copy rows into pinned memory in the table's own layout, and return the steps of that layout."""
         shape = (span.stop - span.start, table.n_features)
-        pinned = np.ndarray(shape, table.float_type, staging.wait().data, order="F" if table.by_column else "C")
+        pinned = np.ndarray(
+            shape, table.float_type, staging.wait().data, order="F" if table.by_column else "C"
+        )
 
         def copy(part: slice) -> None:
             pinned[part] = table.read(slice(span.start + part.start, span.start + part.stop))

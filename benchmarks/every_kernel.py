@@ -1,0 +1,43 @@
+"""Small fits that launch every CUDA kernel, for compute-sanitizer to watch."""
+
+import sys
+from importlib import import_module
+
+import numpy as np
+
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree.data.generated import two_classes
+
+
+def run_fits(to_device) -> int:
+    """Compare each fit with the reference, and return their number."""
+    X, y = two_classes(3000, n_features=9)
+    X[:, 8] = X[:, 8].round()
+    quantity, weights = y + X[:, 0], np.abs(X[:, 7]) + 0.1
+    X[::7, 4] = np.nan
+    beyond_the_sample = np.zeros((200_001, 1), np.uint8)
+    beyond_the_sample[:20, 0] = np.arange(20)
+    fits = [
+        (DecisionTreeClassifier(max_depth=7), X, y, None),
+        (DecisionTreeClassifier(max_depth=6, criterion="entropy"), X, (quantity * 5).astype(int), weights),
+        (DecisionTreeRegressor(max_depth=7, max_features=2, random_state=0), X, quantity, None),
+        (DecisionTreeRegressor(max_depth=6), X, quantity, weights),
+        (DecisionTreeClassifier(max_depth=1), beyond_the_sample, beyond_the_sample[:, 0] > 9, None),
+    ]
+    for model, table, target, weight in fits:
+        expected = (
+            model.set_params(backend="numpy").fit(table, target, weight).fingerprint(),
+            model.predict(table),
+        )
+        assert model.set_params(backend="cuda").fit(table, target, weight).fingerprint() == expected[0]
+        assert np.array_equal(model.predict(to_device(table)).get(), expected[1])
+    return len(fits)
+
+
+if __name__ == "__main__":
+    if "--emulate" in sys.argv:
+        emulator = import_module("tests.emulator")
+        with emulator.emulated_gpu():
+            print(run_fits(emulator.to_device), "fits equal the reference")
+    else:
+        print(run_fits(import_module("cupy").asarray), "fits equal the reference")

@@ -1,0 +1,177 @@
+"""Check and time the CUDA back end on a GPU server, within 8 minutes: `python -m benchmarks.gpu_report`.
+
+`--emulate` runs the same steps at a tiny size on the emulated GPU, to test this code.
+"""
+
+import argparse
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import closing, nullcontext
+from dataclasses import replace
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contenders import CONTENDERS
+from benchmarks.report import TABLE_HEAD, stage_line, table_row
+from benchmarks.trial import ROOT, Trial, run_trial
+from benchmarks.workloads import write_workload
+from gputree.backends.cuda import device
+from gputree.core.threads import thread_count
+
+TOTAL_SECONDS = 465
+TESTS_SECONDS, SANITIZER_SECONDS, TRIAL_SECONDS = 150, 50, 60
+MEMORY_CAP_BYTES = 48e9
+SCALES = {"tall": 5.0, "deep": 1.0, "wide": 1.0}  # tall has 10M rows on a GPU
+EMULATED_SCALES = {"tall": 0.0003, "deep": 0.001}
+GPU_PEERS = ("XGBoost", "bonsai")
+
+
+class Report:
+    def __init__(self, folder: Path, emulated: bool) -> None:
+        self._folder, self._emulated = folder, emulated
+        self._deadline = time.monotonic() + TOTAL_SECONDS
+        self.problems: list[str] = []
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "report.md").write_text("")
+
+    def say(self, text: str) -> None:
+        """Written at once, so that a run that is cut off still leaves its findings."""
+        print(text, flush=True)
+        with (self._folder / "report.md").open("a") as report:
+            print(text, file=report)
+
+    def run_checks(self) -> None:
+        self.say("\n## Checks\n")
+        if self._emulated:
+            selection = ["-k", "cuda and xor"]
+        else:
+            # The compile tests need no card, and CUDA does not survive a fork.
+            selection = [
+                "-k",
+                "cuda and not cuda_compile and not fork",
+                "-n",
+                str(min(thread_count(None), 8)),
+            ]
+        self._check(
+            "tests",
+            [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *selection],
+            TESTS_SECONDS,
+        )
+        fits = [sys.executable, "-m", "benchmarks.every_kernel"]
+        if self._emulated:
+            self._check("every-kernel", [*fits, "--emulate"], TESTS_SECONDS)
+            return
+        for tool in ("memcheck", "racecheck"):
+            self._check(
+                tool, ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *fits], SANITIZER_SECONDS
+            )
+
+    def time_workload(self, name: str, scale: float) -> None:
+        self.say(f"\n## {name}\n")
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                write_workload(name, scale, Path(folder))
+            except FileNotFoundError as error:
+                self.say(f"Skipped: {error}.")
+                return
+            on_gpu = Trial("gputree", name, folder, thread_count(None), "cuda", emulated=self._emulated)
+            trials = {
+                "gputree CUDA, host input": on_gpu,
+                "gputree CUDA, device input": replace(on_gpu, input_on_device=True),
+                "gputree CPU": replace(on_gpu, device="cpu"),
+            }
+            n_ours = len(trials)
+            for peer in GPU_PEERS:
+                if name == "tall" and CONTENDERS[peer].is_installed and not self._emulated:
+                    trials[f"{peer} CUDA, host input"] = replace(on_gpu, contender=peer)
+                    trials[f"{peer} CUDA, device input"] = replace(
+                        on_gpu, contender=peer, input_on_device=True
+                    )
+            self.say(TABLE_HEAD)
+            results = {label: self._trial(label, trial) for label, trial in trials.items()}
+        ours = dict(list(results.items())[:n_ours])
+        self.say("")
+        for label, result in ours.items():
+            if "stages" in result:
+                self.say(f"- {stage_line(label, result)}")
+        fingerprints = {result.get("fingerprint") for result in ours.values()}
+        self._verdict(
+            f"{name} fingerprints", len(fingerprints) == 1 and None not in fingerprints, str(fingerprints)
+        )
+
+    def _trial(self, label: str, trial: Trial) -> dict[str, Any]:
+        result = run_trial(trial, MEMORY_CAP_BYTES, self._allowed(TRIAL_SECONDS))
+        self.say(table_row(label, result))
+        return result
+
+    def _check(self, name: str, command: list[str], seconds: float) -> None:
+        if not shutil.which(command[0]):
+            self._verdict(name, False, f"{command[0]} is not on the PATH")
+            return
+        environment = os.environ | {"GPUTREE_TEST_DEVICE": "emulator" if self._emulated else "gpu"}
+        log_path = self._folder / f"{name}.log"
+        with log_path.open("w") as log:
+            process = subprocess.Popen(
+                command, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True
+            )
+            try:
+                process.wait(self._allowed(seconds))
+            except subprocess.TimeoutExpired:
+                self._verdict(name, False, "ran out of time")
+                return
+            finally:
+                if process.poll() is None:
+                    os.killpg(process.pid, signal.SIGKILL)
+        self._verdict(name, process.returncode == 0, " ".join(log_path.read_text().splitlines()[-1:]))
+
+    def _verdict(self, name: str, passed: bool, detail: str) -> None:
+        self.say(f"- {name}: {'passed' if passed else 'FAILED'} ({detail})")
+        if not passed:
+            self.problems.append(name)
+
+    def _allowed(self, seconds: float) -> float:
+        return max(min(seconds, self._deadline - time.monotonic()), 0)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--out", type=Path, default=Path("gpu-report"), help="the folder for the report and its logs"
+    )
+    parser.add_argument("--only", nargs="+", choices=["checks", *SCALES], default=["checks", *SCALES])
+    parser.add_argument("--emulate", action="store_true")
+    options = parser.parse_args()
+    with import_module("tests.emulator").emulated_gpu() if options.emulate else nullcontext():
+        if reason := device.why_unusable():
+            sys.exit(f"The GPU report needs a GPU: {reason}")
+        with closing(device.open_device()) as gpu:
+            card = gpu.name
+
+    report = Report(options.out, options.emulate)
+    report.say(f"# GPU report\n\n{card}, {thread_count(None)} CPU threads, commit {_commit()}")
+    if "checks" in options.only:
+        report.run_checks()
+    for name, scale in (EMULATED_SCALES if options.emulate else SCALES).items():
+        if name in options.only:
+            report.time_workload(name, scale)
+    report.say(f"\nFailed: {', '.join(report.problems)}." if report.problems else "\nEverything passed.")
+    sys.exit(bool(report.problems))
+
+
+def _commit() -> str:
+    if not shutil.which("git"):
+        return "unknown"
+    described = subprocess.run(
+        ["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True
+    )
+    return described.stdout.strip() or "unknown"
+
+
+if __name__ == "__main__":
+    main()

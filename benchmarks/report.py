@@ -1,0 +1,22 @@
+"""Trials' figures as Markdown."""
+
+from typing import Any
+
+TABLE_HEAD = (
+    "| Contender | Version | Seconds | Fits | Held-out accuracy | Peak host memory beyond the input |\n"
+    "|---|---|--:|--:|--:|--:|"
+)
+
+
+def table_row(label: str, result: dict[str, Any]) -> str:
+    if "failure" in result:
+        return f"| {label} | | {result['failure']} | | | |"
+    return (
+        f"| {label} | {result['version']} | {result['seconds']:.3f} | {result['fits']} | "
+        f"{result['accuracy']:.4f} | {result['peak_bytes'] / 1e6:,.0f} MB |"
+    )
+
+
+def stage_line(label: str, result: dict[str, Any]) -> str:
+    stages = ", ".join(f"{stage} {1000 * seconds:.1f}" for stage, seconds in result["stages"].items())
+    return f"{label}, milliseconds by stage: {stages}."

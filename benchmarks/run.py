@@ -1,0 +1,55 @@
+"""Time gputree beside the installed peers on this machine's CPU: `python -m benchmarks.run`."""
+
+import argparse
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from benchmarks.contenders import CONTENDERS
+from benchmarks.report import TABLE_HEAD, stage_line, table_row
+from benchmarks.trial import Trial, run_trial
+from benchmarks.workloads import WORKLOADS, write_workload
+from gputree.core.threads import thread_count
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--threads", type=int, default=thread_count(None))
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
+    parser.add_argument("--memory-cap-gb", type=float, default=12.0, help="for each contender")
+    parser.add_argument("--max-seconds", type=float, default=300.0, help="for each contender")
+    options = parser.parse_args()
+    for name in options.workloads:
+        with tempfile.TemporaryDirectory() as folder:
+            _run_workload(name, Path(folder), options)
+
+
+def _run_workload(name: str, folder: Path, options: argparse.Namespace) -> None:
+    try:
+        write_workload(name, options.scale, folder)
+    except FileNotFoundError as error:
+        print(f"\n## {name}\n\nSkipped: {error}.")
+        return
+    input_bytes = (folder / "X_train.npy").stat().st_size
+    print(f"\n## {name}: {input_bytes / 1e6:,.0f} MB of input, {options.threads} threads\n\n{TABLE_HEAD}")
+    finished: dict[str, Any] = {}
+    for contender in options.contenders:
+        result: dict[str, Any] = {"failure": "not installed"}
+        if CONTENDERS[contender].is_installed:
+            trial = Trial(contender, name, str(folder), options.threads)
+            result = run_trial(trial, options.memory_cap_gb * 1e9, options.max_seconds)
+        print(table_row(contender, result), flush=True)
+        if "failure" not in result:
+            finished[contender] = result
+    if ours := finished.pop("gputree", None):
+        print("\n" + stage_line("gputree", ours))
+        if finished:
+            peer = min(finished, key=lambda contender: finished[contender]["seconds"])
+            ratio, target = finished[peer]["seconds"] / ours["seconds"], WORKLOADS[name].target_ratio
+            print(f"gputree is {ratio:.1f}x as fast as the fastest peer, {peer} (target {target:g}x).")
+
+
+if __name__ == "__main__":
+    main()

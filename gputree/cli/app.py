@@ -1,0 +1,185 @@
+"""Commands and flags. Each command imports its work when it runs, which keeps `--help` quick."""
+
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gputree import __version__
+from gputree.cli.console import notice
+
+app = typer.Typer(
+    help="Train decision trees on large tables, on a GPU or CPU.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+class Task(StrEnum):
+    auto = "auto"
+    classification = "classification"
+    regression = "regression"
+
+
+def _count_or_share(text: str) -> int | float:
+    return int(text) if text.lstrip("+-").isdigit() else float(text)
+
+
+def _count_share_or_rule(text: str) -> int | float | str:
+    return text if text[:1].isalpha() else _count_or_share(text)
+
+
+Data = Annotated[Path, Argument(metavar="DATA", help="A Parquet or CSV file.")]
+Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by 'gputree train'.")]
+Backend = Annotated[str, Option(metavar="NAME", help="auto, cuda, cpu or numpy.")]
+AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"gputree {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    backend: Backend = "auto",
+    rows: Annotated[int, Option(min=100, help="Training rows of the generated table.")] = 2_000_000,
+) -> None:
+    """Train on a real table and on a large generated one. Downloads nothing."""
+    from gputree.cli.demo import run_demo
+
+    run_demo(backend, rows)
+
+
+@app.command()
+def train(
+    data: Data,
+    target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
+    ] = None,
+    task: Annotated[
+        Task, Option(help="auto: text, booleans and up to 20 whole numbers are classes.")
+    ] = Task.auto,
+    drop: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
+    ] = None,
+    holdout: Annotated[float, Option(metavar="FRACTION", help="Score on this share of rows, unseen.")] = 0.0,
+    backend: Backend = "auto",
+    criterion: Annotated[str | None, Option(metavar="NAME", help="gini or entropy; squared_error.")] = None,
+    max_depth: Annotated[int | None, Option(help="Levels of splits.")] = None,
+    max_leaf_nodes: Annotated[int | None, Option(help="Leaves, grown best first.")] = None,
+    min_samples_split: Annotated[
+        Any, Option(parser=_count_or_share, metavar="N", help="Rows, or share of rows, to split a node.")
+    ] = None,
+    min_samples_leaf: Annotated[
+        Any, Option(parser=_count_or_share, metavar="N", help="Rows, or share of rows, in each leaf.")
+    ] = None,
+    min_weight_fraction_leaf: Annotated[
+        float | None, Option(help="Share of the weight in each leaf.")
+    ] = None,
+    min_impurity_decrease: Annotated[float | None, Option(help="The least that a split must gain.")] = None,
+    max_features: Annotated[
+        Any,
+        Option(
+            parser=_count_share_or_rule, metavar="N", help="Drawn per node: a count, a share, sqrt or log2."
+        ),
+    ] = None,
+    class_weight: Annotated[str | None, Option(metavar="balanced", help="Weigh all classes alike.")] = None,
+    max_bins: Annotated[int | None, Option(help="Bins per column, 2 to 255.")] = None,
+    n_jobs: Annotated[int | None, Option(help="Threads. The default is every core.")] = None,
+    random_state: Annotated[int, Option(min=0, help="Seeds --holdout and --max-features.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Train a tree on the numeric columns of a file."""
+    from gputree.cli.train import run_train
+
+    parameters = {
+        "backend": backend,
+        "criterion": criterion,
+        "max_depth": max_depth,
+        "max_leaf_nodes": max_leaf_nodes,
+        "min_samples_split": min_samples_split,
+        "min_samples_leaf": min_samples_leaf,
+        "min_weight_fraction_leaf": min_weight_fraction_leaf,
+        "min_impurity_decrease": min_impurity_decrease,
+        "max_features": max_features,
+        "class_weight": class_weight,
+        "max_bins": max_bins,
+        "n_jobs": n_jobs,
+        "random_state": random_state,
+    }
+    given = {name: value for name, value in parameters.items() if value is not None}
+    run_train(data, target, output, task.value, drop or [], holdout, given, as_json)
+
+
+@app.command()
+def predict(
+    model: Model,
+    data: Data,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="CSV or .parquet. The default is standard output."),
+    ] = None,
+    proba: Annotated[bool, Option("--proba", help="Add each class's probability.")] = False,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Copy a column of DATA. Repeatable.")
+    ] = None,
+) -> None:
+    """Write a prediction for each row of a file."""
+    from gputree.cli.predict import run_predict
+
+    run_predict(model, data, output, proba, keep or [])
+
+
+@app.command()
+def show(
+    model: Model,
+    max_depth: Annotated[int | None, Option(min=0, help="Show only this many levels of splits.")] = None,
+) -> None:
+    """Print a model's tree."""
+    from gputree import export_text, load
+
+    print(export_text(load(model), max_depth=max_depth), end="")
+
+
+@app.command()
+def doctor(as_json: AsJson = False) -> None:
+    """Check which back ends work here, each on small fits against NumPy."""
+    from gputree.cli.doctor import run_doctor
+
+    if not run_doctor(as_json):
+        raise typer.Exit(1)
+
+
+def main() -> None:
+    try:
+        try:
+            app(prog_name="gputree")
+        finally:
+            sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+    except OSError as error:
+        notice(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
+        sys.exit(2)
+    except (ValueError, RuntimeError, MemoryError) as error:
+        notice(f"Error: {str(error) or 'out of memory.'}")
+        sys.exit(2)

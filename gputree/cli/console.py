@@ -1,0 +1,22 @@
+"""What the commands share in talking to the user."""
+
+import errno
+import os
+import sys
+from pathlib import Path
+
+
+def notice(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def check_output(output: Path | None, *inputs: Path) -> None:
+    """Refuse, before any long work, an output that would be lost or would destroy an input."""
+    if output is None:
+        return
+    if output.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(output))
+    if not output.parent.is_dir():
+        raise ValueError(f"The folder {output.parent} does not exist.")
+    if output.exists() and any(output.samefile(path) for path in inputs):
+        raise ValueError(f"The output {output} would overwrite an input. Choose another name.")

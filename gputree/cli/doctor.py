@@ -1,0 +1,58 @@
+"""`gputree doctor`."""
+
+import json
+import platform
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor, __version__
+from gputree.backends.cuda import device
+from gputree.backends.selection import BACKEND_NAMES
+from gputree.core.threads import thread_count
+from gputree.data.generated import two_classes
+
+
+def run_doctor(as_json: bool) -> bool:
+    """Print the findings, and return whether every available back end is sound."""
+    reference = _small_fits("numpy")
+    findings = {name: _examine(name, reference) for name in BACKEND_NAMES}
+    versions = {"gputree": __version__, "python": platform.python_version(), "numpy": np.__version__}
+    if as_json:
+        print(json.dumps({"versions": versions, "backends": findings}, indent=2))
+    else:
+        print(", ".join(f"{name} {version}" for name, version in versions.items()))
+        for name, finding in findings.items():
+            print(f"{name:<6} {finding['status']}: {finding['detail']}")
+    return all(finding["status"] != "broken" for finding in findings.values())
+
+
+def _examine(backend: str, reference: list[Any]) -> dict[str, str]:
+    if backend == "cuda" and (reason := device.why_unusable()):
+        return {"status": "unavailable", "detail": reason}
+    try:
+        agrees = _small_fits(backend) == reference
+    except Exception as error:  # whatever went wrong is the finding
+        return {"status": "broken", "detail": f"{type(error).__name__}: {error}"}
+    if not agrees:
+        return {"status": "broken", "detail": "its models or predictions differ from NumPy's."}
+    if backend == "numpy":
+        return {"status": "works", "detail": "the reference; its fits repeat."}
+    if backend == "cpu":
+        hardware = f"{thread_count(None)} threads"
+    else:
+        with closing(device.open_device()) as gpu:
+            hardware = gpu.name
+    return {"status": "works", "detail": f"{hardware}; same models and predictions as NumPy."}
+
+
+def _small_fits(backend: str) -> list[Any]:
+    X, y = two_classes(3000, n_features=8)
+    quantity, weights = y + X[:, 0], np.abs(X[:, 7]) + 0.1
+    X[::7, 4] = np.nan
+    models = [
+        DecisionTreeClassifier(criterion="entropy", max_depth=8, backend=backend).fit(X, y),
+        DecisionTreeRegressor(max_depth=8, backend=backend).fit(X, quantity, weights),
+    ]
+    return [(model.fingerprint(), model.predict(X).tolist()) for model in models]

@@ -1,0 +1,144 @@
+"""`gputree train`."""
+
+import json
+import math
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree.cli.console import check_output, notice
+from gputree.core.types import Array
+from gputree.data.files import FileTable, read_file
+from gputree.data.inputs import as_table
+from gputree.data.labels import as_vector
+from gputree.explain.text import printable
+
+# With `--task auto`, a target of more distinct whole numbers is a quantity.
+MAX_WHOLE_NUMBER_CLASSES = 20
+
+
+def run_train(
+    data: Path,
+    target: str,
+    output: Path | None,
+    task: str,
+    drop: list[str],
+    holdout: float,
+    parameters: dict[str, Any],
+    as_json: bool,
+) -> None:
+    if not 0 <= holdout < 1:
+        raise ValueError(
+            f"--holdout is a share of the rows, at least 0 and under 1, such as 0.2; got {holdout}."
+        )
+    check_output(output, data)
+    file = read_file(data)
+    [target] = file.find([target])
+    X, y = _rows_with_target(_features(file, {target, *file.find(drop)}), file, target, task)
+    if task == "auto":
+        task = _task_for(y)
+    if task == "regression" and "class_weight" in parameters:
+        raise ValueError(f"--class-weight needs classes, but {target!r} is read as a quantity. See --task.")
+    estimator = DecisionTreeClassifier if task == "classification" else DecisionTreeRegressor
+    model = estimator(**parameters, verbose=sys.stderr.isatty())
+
+    held_out = _held_out_rows(len(y), holdout, parameters["random_state"])
+    X_train, y_train = (X.filter(~held_out), y[~held_out]) if holdout else (X, y)
+    start = time.perf_counter()
+    model.fit(X_train, y_train)
+    seconds = time.perf_counter() - start
+    if output:
+        model.save(output)
+    else:
+        notice("The model is not saved. Pass -o MODEL to keep it.")
+    summary = {
+        "task": task,
+        "target": target,
+        "backend": model.backend_,
+        "train_rows": len(y_train),
+        "holdout_rows": len(y) - len(y_train),
+        "features": model.n_features_in_,
+        "leaves": model.get_n_leaves(),
+        "depth": model.get_depth(),
+        "seconds": seconds,
+        "metric": "accuracy" if task == "classification" else "r2",
+        "train_score": _score(model, X_train, y_train),
+        "holdout_score": _score(model, X.filter(held_out), y[held_out]),
+        "fingerprint": model.fingerprint(),
+        "model": str(output) if output else None,
+    }
+    print(json.dumps(summary, indent=2) if as_json else _in_words(summary))
+
+
+def _features(file: FileTable, left_out: set[str]) -> pa.Table:
+    columns = {}
+    for name in file.names:
+        if name not in left_out:
+            try:
+                columns[name] = file.numbers(name)
+                as_table(pa.table({name: columns[name]}))
+            except ValueError as error:
+                raise ValueError(f"{error} To train without it, pass --drop {name!r}.") from error
+    if not columns:
+        raise ValueError(f"{file.path} has no column left to learn from.")
+    return pa.table(columns)
+
+
+def _rows_with_target(X: pa.Table, file: FileTable, target: str, task: str) -> tuple[pa.Table, Array]:
+    y = file.numbers(target) if task == "regression" else file.labels(target, task == "classification")
+    has_target = pc.invert(pc.is_null(y, nan_is_null=True))
+    if n_missing := len(y) - pc.sum(has_target).as_py():
+        if n_missing == len(y):
+            raise ValueError(f"Column {target!r} has no values.")
+        notice(f"Leaving out {n_missing:,} of {len(y):,} rows, which have no {target!r}.")
+        X, y = X.filter(has_target), y.filter(has_target)
+    return X, as_vector(y, f"Column {target!r}", len(X))
+
+
+def _task_for(y: Array) -> str:
+    if y.dtype.kind not in "iuf":
+        return "classification"
+    values = np.unique(y)
+    return (
+        "classification"
+        if len(values) <= MAX_WHOLE_NUMBER_CLASSES and (values == np.rint(values)).all()
+        else "regression"
+    )
+
+
+def _held_out_rows(n_rows: int, share: float, seed: int) -> Array:
+    n_train = n_rows - math.ceil(round(share * n_rows, 6))
+    if not n_train:
+        raise ValueError(f"--holdout {share} leaves none of the {n_rows:,} rows to train on.")
+    held_out = np.zeros(n_rows, bool)
+    held_out[np.random.default_rng(seed).permutation(n_rows)[n_train:]] = True
+    return held_out
+
+
+def _score(model: Any, X: pa.Table, y: Array) -> float | None:
+    if len(y) < (1 if hasattr(model, "classes_") else 2):
+        return None
+    score = model.score(X, y)
+    return score if math.isfinite(score) else None
+
+
+def _in_words(summary: dict[str, Any]) -> str:
+    metric = "accuracy" if summary["metric"] == "accuracy" else "R2"
+    lines = [
+        f"Task: {summary['task']} of {printable(summary['target'])} from {summary['features']:,} features",
+        f"Trained on {summary['train_rows']:,} rows in {summary['seconds']:.2f} s ({summary['backend']} back end)",
+        f"Tree: {summary['leaves']:,} leaves, depth {summary['depth']}",
+    ]
+    if summary["train_score"] is not None:
+        lines.append(f"Training {metric}: {summary['train_score']:.4f}")
+    if summary["holdout_score"] is not None:
+        lines.append(f"Held-out {metric}: {summary['holdout_score']:.4f} on {summary['holdout_rows']:,} rows")
+    if summary["model"]:
+        lines.append(f"Saved to {summary['model']}")
+    return "\n".join(lines)

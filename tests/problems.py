@@ -1,0 +1,84 @@
+"""Random training problems for the property-based tests."""
+
+from typing import NamedTuple
+
+import numpy as np
+from hypothesis import strategies as st
+
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+
+AWKWARD_VALUES = [-np.inf, -1.7e308, -1.0, -1e-42, -0.0, 0.0, 5e-324, 1e-45, 1.0, 1 + 2**-52, 2.0**53, np.inf]
+FEW_VALUED = {
+    "constant": lambda rng, n: np.full(n, 3.0),
+    "indicator": lambda rng, n: (rng.random(n) < 0.1) * 1.0,
+    "levels": lambda rng, n: rng.integers(-3, 4, n) / 2,
+    "awkward": lambda rng, n: rng.choice(AWKWARD_VALUES, n),
+}
+COLUMNS = FEW_VALUED | {
+    "normal": lambda rng, n: rng.normal(size=n),
+    "rare values": lambda rng, n: rng.geometric(0.2, n) * 1.0,
+    "mostly zero": lambda rng, n: rng.normal(size=n) * (rng.random(n) < 0.3),
+}
+WEIGHTS = {
+    "none": lambda rng, n: None,
+    "whole": lambda rng, n: np.append(rng.integers(0, 4, n - 1), 2) * 1.0,
+    "fractional": lambda rng, n: rng.random(n) + 0.01,
+    "extreme": lambda rng, n: 10.0 ** rng.uniform(-20, 20, n),
+}
+
+
+class Problem(NamedTuple):
+    estimator: type
+    parameters: dict
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None
+
+    def fit(self, **more):
+        return self.estimator(**self.parameters | more).fit(self.X, self.y, self.weights)
+
+
+def random_problem(seed, criterion, weight_kind, sizes, columns=COLUMNS):
+    """Everything else follows from the seed, evenly; Hypothesis by itself favours trivial tables."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    n_rows, n_features = pick(*sizes)
+    X = np.column_stack([columns[pick(*columns)](rng, n_rows) for _ in range(n_features)])
+    signal = (
+        np.tanh(X[:, 0]) + np.sign(X[:, -1]) * np.tanh(X[:, n_features // 2]) + rng.normal(size=n_rows) / 2
+    )
+    X[rng.random(X.shape) < rng.choice([0, 0, 0.05, 0.5, 1], n_features, p=[0.3, 0.3, 0.2, 0.15, 0.05])] = (
+        np.nan
+    )
+    options = {
+        "max_depth": pick(1, 3, 8),
+        "min_samples_split": pick(5, 0.1),
+        "min_samples_leaf": pick(2, 7, 0.05),
+        "min_weight_fraction_leaf": pick(0.01, 0.2),
+        "min_impurity_decrease": pick(1e-4, 1e-2),
+    }
+    if columns is COLUMNS:
+        options |= {
+            "max_features": pick(1, 2, "sqrt", 0.9),
+            "max_leaf_nodes": pick(2, 9, 40),
+            "max_bins": pick(2, 5, 40),
+        }
+    if criterion == "squared_error":
+        estimator, y = DecisionTreeRegressor, pick(signal, signal.round(), 1e9 + signal, np.exp(3 * signal))
+    else:
+        n_classes = pick(2, 2, 3, 7, 40)
+        estimator, y = DecisionTreeClassifier, signal.argsort().argsort() * n_classes // n_rows
+        if columns is COLUMNS:
+            options["class_weight"] = pick("balanced", {0: 2.5})
+    parameters = {name: value for name, value in options.items() if rng.random() < 0.25}
+    if "class_weight" in parameters and weight_kind == "whole":
+        parameters["class_weight"] = "balanced"  # class 0 may have no row of positive weight
+    parameters |= {"criterion": criterion, "random_state": seed}
+    return Problem(estimator, parameters, X, y, WEIGHTS[weight_kind](rng, n_rows))
+
+
+seeds = st.integers(0, 2**32 - 1)
+CRITERIA = ["gini", "entropy", "squared_error"]

@@ -1,0 +1,67 @@
+"""The benchmark commands run, at a tiny size. Nothing here judges a time."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.every_kernel import run_fits
+from benchmarks.gpu_report import Report
+from benchmarks.trial import ROOT, Trial, run_trial
+from benchmarks.workloads import write_workload
+from gputree.backends.cuda.program import growth_program, table_program
+from gputree.core.records import Channels
+from tests.emulator import to_device
+from tests.support import emulated_gpu
+
+
+def run(*arguments):
+    result = subprocess.run(
+        [sys.executable, "-m", *map(str, arguments)], cwd=ROOT, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def test_the_benchmark_prints_times_scores_memory_and_stages():
+    output = run(
+        "benchmarks.run", "--scale", 0.005, "--workloads", "wide", "--contenders", "gputree", "scikit-learn"
+    )
+    assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ MB \|", output)) == 2
+    assert re.search(r"by stage: cuts \d.*split \d.*\n.*as the fastest peer, scikit-learn", output)
+
+
+def test_a_contender_over_its_memory_cap_is_stopped(tmp_path):
+    write_workload("tall", 0.001, tmp_path)
+    assert "of memory" in run_trial(Trial("gputree", "tall", str(tmp_path), 1), 1e6, 600)["failure"]
+
+
+def test_the_gpu_report_runs_under_the_emulator(tmp_path):
+    with emulated_gpu():
+        output = run("benchmarks.gpu_report", "--emulate", "--out", tmp_path, "--only", "checks", "tall")
+    assert output == (tmp_path / "report.md").read_text()
+    assert re.findall(r"- (.*): passed", output) == ["tests", "every-kernel", "tall fingerprints"]
+
+
+@pytest.mark.parametrize(
+    ("command", "seconds"),
+    [
+        ([sys.executable, "-c", "raise SystemExit(1)"], 60),
+        ([sys.executable, "-c", "while True: pass"], 0.1),
+        (["no-such-tool"], 60),
+    ],
+)
+def test_a_check_that_fails_hangs_or_is_missing_fails_the_report(tmp_path, command, seconds):
+    report = Report(tmp_path, emulated=True)
+    report._check("memcheck", command, seconds)
+    assert report.problems == ["memcheck"]
+
+
+def test_the_sanitizer_gets_to_see_every_kernel():
+    with emulated_gpu() as devices:
+        run_fits(to_device)
+    programs = table_program(), growth_program(Channels(0, False)), growth_program(Channels(2, False))
+    assert {name for device in devices for name in device.launches} == {
+        name for p in programs for name in p.kernels
+    }

@@ -1,0 +1,156 @@
+"""The CPU back end as part of a process: bounds, threads, forks, Ctrl-C and the compile cache."""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from gputree import DecisionTreeRegressor
+from gputree.core.threads import map_on_threads, thread_count
+from tests.support import noisy_table
+
+
+def run_python(code, **environment):
+    command = [sys.executable, "-c", textwrap.dedent(code)]
+    run = subprocess.run(
+        command, env=os.environ | environment, cwd=Path(__file__).parents[1], capture_output=True, text=True
+    )
+    assert run.returncode == 0, run.stderr
+    return run
+
+
+def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
+    code = """
+        import itertools, sys
+        from tests import checked_intrinsics
+        sys.modules["gputree.backends.cpu.intrinsics"] = checked_intrinsics
+        from tests.problems import CRITERIA, random_problem
+        from tests.test_identical_models import BUDGETS, assert_same_as_reference
+
+        for seed, (criterion, weights, budget) in enumerate(itertools.product(CRITERIA, ["none", "fractional"], BUDGETS)):
+            problem = random_problem(seed, criterion, weights, [(12, 70), (90, 5), (330, 2)])
+            assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 1}])
+        print(seed + 1, "fits")
+    """
+    # One thread does the work, but the tasks are cut as for several.
+    prelude = "from unittest import mock; mock.patch('gputree.backends.selection.thread_count', lambda _: 3).start()\n"
+    prelude += "mock.patch('gputree.core.threads.map_on_threads', lambda work, tasks, _: list(map(work, tasks))).start()\n"
+    assert run_python(prelude + textwrap.dedent(code), NUMBA_DISABLE_JIT="1").stdout == "30 fits\n"
+
+
+def test_the_first_process_says_that_it_compiles_and_the_next_uses_the_cache(tmp_path):
+    code = "import gputree; print(gputree.DecisionTreeClassifier().fit([[0], [1]], [0, 1]).predict([[1]]))"
+    first, second = (run_python(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    assert (first.stdout, first.stderr.count("compiling")) == ("[1]\n", 1)
+    assert (second.stdout, second.stderr) == ("[1]\n", "")
+
+
+def test_no_writable_cache_folder_is_needed():
+    code = """
+        import tempfile
+        def refuse(*args, **kwargs): raise PermissionError
+        tempfile.TemporaryFile = refuse  # how Numba tries a folder
+        import gputree
+        model = gputree.DecisionTreeClassifier(backend="numpy").fit([[0], [1]], [0, 1])
+        print(model.set_params(backend="cpu").predict([[1]]))
+    """
+    run = run_python(code)
+    assert (run.stdout, run.stderr.count("compiling")) == ("[1]\n", 1)
+
+
+def test_the_numpy_back_end_loads_no_heavy_library():
+    code = """
+        import sys, gputree
+        assert "sklearn" not in sys.modules
+        gputree.DecisionTreeRegressor(backend="numpy").fit([[0], [1]], [0, 1]).predict([[1]])
+        print(sorted({"numba", "cupy", "duckdb", "matplotlib"} & set(sys.modules)))
+    """
+    assert run_python(code).stdout == "[]\n"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this platform cannot fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_predicts_and_fits(backend):
+    X, y = noisy_table(150_000, 8)
+    model = DecisionTreeRegressor(max_depth=2, n_jobs=3, backend=backend).fit(X, y)
+    expected = model.predict(X), model.fingerprint()
+
+    def child():
+        assert np.array_equal(model.predict(X), expected[0])
+        assert model.set_params(backend="cpu").fit(X, y).fingerprint() == expected[1]
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(120)
+    assert process.exitcode == 0
+
+
+def test_fits_may_run_side_by_side():
+    X, y = noisy_table(50_000, 8)
+    with ThreadPoolExecutor(4) as pool:
+        models = pool.map(lambda _: DecisionTreeRegressor(max_depth=9, n_jobs=3).fit(X, y), range(8))
+        assert len({model.fingerprint() for model in models}) == 1
+
+
+def test_ctrl_c_ends_a_fit_in_the_stage_it_arrives_in(monkeypatch):
+    from gputree.backends.cpu import split
+
+    X, y = noisy_table(200_000, 8)
+    model = DecisionTreeRegressor(max_depth=10, n_jobs=2)
+    expected, search, calls = model.fit(X, y).fingerprint(), split.search_nodes, []
+
+    def interrupted_search(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            os.kill(os.getpid(), signal.SIGINT)
+        search(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(split, "search_nodes", interrupted_search)
+        with pytest.raises(KeyboardInterrupt):
+            model.fit(X, y)
+    assert len(calls) <= 4
+    assert model.fit(X, y).fingerprint() == expected
+
+
+@pytest.mark.parametrize("in_caller", [True, False])
+def test_an_error_on_any_thread_drops_the_remaining_tasks(in_caller):
+    caller, started, both_running, failed = (
+        threading.current_thread(),
+        [],
+        threading.Barrier(2),
+        threading.Event(),
+    )
+
+    def work(task):
+        started.append(task)
+        if len(started) <= 2:
+            both_running.wait(60)
+        if (threading.current_thread() is caller) == in_caller:
+            failed.set()
+            raise ZeroDivisionError
+        failed.wait(60)
+        threading.Event().wait(0.01)
+
+    with pytest.raises(ZeroDivisionError):
+        map_on_threads(work, range(1000), 2)
+    assert len(started) < 500
+
+
+def test_n_jobs_counts_back_from_all_cores():
+    cores = thread_count(None)
+    assert [thread_count(n_jobs) for n_jobs in (-1, -2, -999, 5)] == [cores, max(cores - 1, 1), 1, 5]
+
+
+def test_verbose_shows_progress_on_standard_error(capsys):
+    DecisionTreeRegressor(max_depth=3, verbose=True).fit(*noisy_table())
+    output = capsys.readouterr()
+    assert (output.out, "Growing level 3" in output.err) == ("", True)

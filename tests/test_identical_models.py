@@ -1,0 +1,137 @@
+"""The same data, parameters and seed give the same model on every back end."""
+
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree.backends.cpu import tuning as cpu
+from gputree.backends.cuda import tuning as cuda
+from tests.problems import CRITERIA, WEIGHTS, random_problem, seeds
+from tests.support import gpu, noisy_table
+
+SIZES = [(1, 1), (2, 3), (40, 70), (150, 35), (300, 1), (700, 6), (1500, 9), (2500, 3)]
+
+# Budgets that make small tables take the paths of large ones.
+CPU_IN_PIECES = {"min_task_cells": 40, "tile_bytes": 600, "min_tile_features": 2, "partition_piece_rows": 33}
+CUDA_IN_PIECES = {
+    "upload_chunk_bytes": 3000,
+    "sort_group_bytes": 9000,
+    "bin_block_rows": 50,
+    "candidate_budget_bytes": 2000,
+    "min_count_piece_rows": 300,
+    "max_tile_words": 3,
+    "leaf_piece_rows": 70,
+}
+BUDGETS = {
+    "default": (cpu.Tuning(), cuda.Tuning(), 32 << 20),
+    "in pieces": (
+        cpu.Tuning(small_cells_per_entry=0.1, **CPU_IN_PIECES),
+        cuda.Tuning(**CUDA_IN_PIECES),
+        32 << 20,
+    ),
+    "few buffers": (
+        cpu.Tuning(histogram_budget_bytes=30_000, small_cells_per_entry=0.02, **CPU_IN_PIECES),
+        cuda.Tuning(histogram_budget_bytes=50_000, small_rows_per_channel=8, tile_bytes=5000),
+        70_000,
+    ),
+    "one buffer": (
+        cpu.Tuning(histogram_budget_bytes=0, histogram_budget_share=0, small_cells_per_entry=0),
+        cuda.Tuning(histogram_budget_bytes=0, small_rows_per_channel=16, tile_bytes=0),
+        200_000,
+    ),
+    "no histograms": (
+        cpu.Tuning(small_cells_per_entry=1e9),
+        cuda.Tuning(small_rows_per_channel=512),
+        32 << 20,
+    ),
+}
+
+
+@contextmanager
+def budgets(name):
+    for_cpu, for_cuda, for_numpy = BUDGETS[name]
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(cpu, "TUNING", for_cpu))
+        patches.enter_context(mock.patch.object(cuda, "TUNING", for_cuda))
+        patches.enter_context(mock.patch("gputree.backends.numpy.backend.HISTOGRAM_BUDGET_BYTES", for_numpy))
+        if name != "default":
+            patches.enter_context(
+                mock.patch.multiple("gputree.data.table", CHUNK_CELLS=900, MIN_COLUMN_RUN=50)
+            )
+        yield
+
+
+def assert_same_as_reference(problem, budget, sample_rows, variants):
+    with mock.patch("gputree.core.hashing.MAX_SAMPLE_ROWS", sample_rows):
+        reference = problem.fit(backend="numpy")
+        with budgets(budget):
+            for variant in variants:
+                model = problem.fit(**variant)
+                assert model.backend_ == variant["backend"]
+                assert model.fingerprint() == reference.fingerprint(), variant
+                assert np.array_equal(model.tree_.n_node_samples, reference.tree_.n_node_samples)
+                assert np.array_equal(model.apply(problem.X), reference.apply(problem.X))
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize("criterion", CRITERIA)
+@settings(max_examples=30)
+@given(seed=seeds, budget=st.sampled_from(list(BUDGETS)), sample_rows=st.sampled_from([200_000, 100]))
+def test_threads_and_budgets_do_not_change_the_model(criterion, weights, seed, budget, sample_rows):
+    variants = [{"backend": "numpy"}] + [{"backend": "cpu", "n_jobs": n_jobs} for n_jobs in (1, 2, 5)]
+    assert_same_as_reference(random_problem(seed, criterion, weights, SIZES), budget, sample_rows, variants)
+
+
+@pytest.mark.parametrize("weights", WEIGHTS)
+@pytest.mark.parametrize("criterion", CRITERIA)
+@settings(max_examples=20)
+@given(seed=seeds, budget=st.sampled_from(list(BUDGETS)), sample_rows=st.sampled_from([200_000, 100]))
+def test_cuda_gives_the_reference_model(criterion, weights, seed, budget, sample_rows):
+    with gpu():
+        assert_same_as_reference(
+            random_problem(seed, criterion, weights, SIZES), budget, sample_rows, [{"backend": "cuda"}]
+        )
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("criterion", CRITERIA)
+def test_a_table_larger_than_the_sample(backend, criterion, weighted):
+    """With default budgets: shared-memory tiles, carries, counts beyond the logarithm table, a second binning."""
+    X, signal = noisy_table(230_000, n_features=5)
+    X[[17, 100_001, 200_003], 3] = 40, 41, 42
+    weights = np.random.default_rng(0).random(len(X)) if weighted else None
+    estimator, y = (
+        (DecisionTreeRegressor, signal)
+        if criterion == "squared_error"
+        else (DecisionTreeClassifier, signal > 0)
+    )
+    models = [
+        estimator(criterion=criterion, max_depth=4, backend=name).fit(X, y, weights)
+        for name in ("numpy", backend)
+    ]
+    assert models[0].fingerprint() == models[1].fingerprint()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("class_weight", [None, "balanced"])
+def test_a_thousand_classes(backend, class_weight):
+    X, signal = noisy_table(3100, n_features=2)
+    y = signal.argsort().argsort() % 1000
+    models = [
+        DecisionTreeClassifier(max_depth=5, class_weight=class_weight, backend=name).fit(X, y)
+        for name in ("numpy", backend)
+    ]
+    assert models[1].predict_proba(X).shape == (3100, 1000)
+    assert models[0].fingerprint() == models[1].fingerprint()
+
+
+def test_the_fingerprint_tells_models_apart():
+    X, y = np.arange(8.0).reshape(-1, 1), np.arange(8) >= 3
+    others = [(X, y), (X + 1, y), (X, ~y), (X, np.where(y, "b", "a")), (np.hstack([X, X]), y), (X[1:], y[1:])]
+    assert len({DecisionTreeClassifier().fit(*data).fingerprint() for data in others}) == len(others)

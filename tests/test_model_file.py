@@ -1,0 +1,150 @@
+"""Saved models open whole, and no damaged file gets past `load`."""
+
+import hashlib
+import json
+import pickle
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.exceptions import NotFittedError
+
+import gputree
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree.model.file import FORMAT_VERSION, MAGIC, PREFIX
+from tests.support import noisy_table
+
+SAMPLES = Path(__file__).with_name("model_files")
+X, SIGNAL = noisy_table(300, 3)
+FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
+
+
+@pytest.fixture
+def saved(tmp_path):
+    DecisionTreeClassifier(max_depth=2).fit(FRAME, SIGNAL > 0).save(tmp_path / "model.gtree")
+    return tmp_path / "model.gtree"
+
+
+def rewrite(path, version=FORMAT_VERSION, edit_payload=lambda payload: payload, **header_changes):
+    """Change a file and mend its checksum."""
+    content = path.read_bytes()[:-32]
+    header_end = PREFIX.size + PREFIX.unpack_from(content)[2]
+    header = json.dumps(json.loads(content[PREFIX.size : header_end]) | header_changes).encode()
+    content = PREFIX.pack(MAGIC, version, len(header)) + header + edit_payload(content[header_end:])
+    path.write_bytes(content + hashlib.sha256(content).digest())
+
+
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (DecisionTreeRegressor(max_leaf_nodes=np.int64(9), max_features=0.7, random_state=3), SIGNAL),
+        (
+            DecisionTreeClassifier(criterion="entropy", class_weight={np.int64(1): 2.5, 0: 1}),
+            (SIGNAL > 0) * 1,
+        ),
+        (DecisionTreeClassifier(class_weight={"é": 2}), np.where(SIGNAL > 0, "é", "no")),
+    ],
+)
+def test_save_and_pickle_keep_everything(model, y, tmp_path):
+    model.fit(FRAME, y).save(str(tmp_path / "model"))
+    for copy in (gputree.load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
+        assert (type(copy), copy.get_params(), copy.fingerprint()) == (
+            type(model),
+            model.get_params(),
+            model.fingerprint(),
+        )
+        assert np.array_equal(copy.predict(FRAME[["c", "b", "a"]]), model.predict(FRAME))
+        assert np.array_equal(copy.feature_importances_, model.feature_importances_)
+        assert gputree.export_text(copy) == gputree.export_text(model)
+
+
+@pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.gtree")), ids=lambda path: path.stem)
+def test_files_of_every_format_version_open(sample):
+    expected = json.loads(sample.with_suffix(".json").read_text())
+    model = gputree.load(sample)
+    assert model.fingerprint() == expected["fingerprint"]
+    assert model.predict(pd.DataFrame(expected["X"])).tolist() == expected["prediction"]
+    assert model.tree_.n_node_samples.tolist() == expected["n_node_samples"]
+
+
+def test_there_is_a_sample_of_every_format_version():
+    versions = {PREFIX.unpack_from(path.read_bytes())[1] for path in SAMPLES.glob("*.gtree")}
+    assert versions == set(range(1, FORMAT_VERSION + 1))
+
+
+def test_every_truncation_and_every_changed_byte_is_refused(saved):
+    content = saved.read_bytes()
+    for position in range(len(content)):
+        changed = content[:position] + bytes([content[position] ^ 1]) + content[position + 1 :]
+        for damaged in (content[:position], changed):
+            saved.write_bytes(damaged)
+            with pytest.raises(ValueError, match=r"is damaged|not a gputree model"):
+                gputree.load(saved)
+
+
+def test_a_newer_file_asks_for_an_upgrade(saved):
+    rewrite(saved, version=FORMAT_VERSION + 1)
+    with pytest.raises(ValueError, match="Upgrade gputree"):
+        gputree.load(saved)
+
+
+def test_a_pickle_is_not_opened(saved):
+    saved.write_bytes(pickle.dumps(gputree.load(saved)))
+    with pytest.raises(ValueError, match="not a gputree model"):
+        gputree.load(saved)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"kind": "forest"},
+        {"kind": "tree_regressor"},
+        {"n_features": 0},
+        {"n_features": 1, "feature_names": None},
+        {"feature_names": ["a", "b"]},
+        {"feature_names": [1, 2, 3]},
+        {"parameters": {"n_jobs": "many"}},
+        {"parameters": {"colour": 1}},
+        {"parameters": None},
+        {"arrays": []},
+        {"arrays": [["feature", "O", [1]]]},
+        {"arrays": [["feature", "<i4", [10**18]]]},
+        {"arrays": [["feature", "<i4", [-1]]]},
+        {"text_classes": ["only one"]},
+        {"edit_payload": lambda payload: payload[:20]},
+        {"edit_payload": lambda payload: zlib.compress(bytes(10**7))},
+    ],
+)
+def test_a_wrong_header_is_refused_despite_its_checksum(saved, changes):
+    rewrite(saved, **changes)
+    with pytest.raises(ValueError, match="is damaged"):
+        gputree.load(saved)
+
+
+@pytest.mark.parametrize("field", ["children_left", "children_right", "missing_child", "feature"])
+@pytest.mark.parametrize("value", [-7, -1, 7, 2**31 - 1])
+def test_a_wrong_index_is_refused_despite_its_checksum(saved, field, value):
+    model = gputree.load(saved)
+    indices = getattr(model.tree_, field).copy()
+    indices[1] = value
+    model.tree_ = replace(model.tree_, **{field: indices})
+    model.save(saved)
+    with pytest.raises(ValueError, match="is damaged"):
+        gputree.load(saved)
+
+
+def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved):
+    content = saved.read_bytes()
+    model = DecisionTreeRegressor().fit(X, SIGNAL)
+    with (
+        mock.patch("os.fsync", side_effect=OSError(28, "No space left")),
+        pytest.raises(OSError, match=r"model\.gtree"),
+    ):
+        model.save(saved)
+    with pytest.raises(NotFittedError):
+        DecisionTreeRegressor().save(saved)
+    assert (saved.read_bytes(), list(saved.parent.iterdir())) == (content, [saved])
