@@ -178,6 +178,11 @@ def test_labels_stay_text_and_never_become_formulas(gputree_command, tmp_path):
     assert rows == [["id", "prediction"], ["007", "'=1+1"], ["-5", "'@home"], ["'-x", "NA"]]
 
 
+def test_labels_that_look_alike_get_a_warning(gputree_command, tmp_path):
+    (tmp_path / "d.csv").write_text("x,y\n1,yes\n2,no\n3,Yes.\n")
+    assert "'Yes.', 'yes' in column 'y' look alike" in gputree_command("train d.csv --target y").err
+
+
 def test_a_model_without_names_takes_columns_in_order(gputree_command, tmp_path):
     gputree.DecisionTreeRegressor().fit([[0, 0], [0, 1]], [5, -7]).save("m.gtree")
     (tmp_path / "named.csv").write_text("p,q\n0,1\n0,0\n")

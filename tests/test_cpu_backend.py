@@ -32,18 +32,19 @@ def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
         import itertools, sys
         from tests import checked_intrinsics
         sys.modules["gputree.backends.cpu.intrinsics"] = checked_intrinsics
+        # Tasks are cut as for three threads but run on one, since `fetch_add` is not atomic here.
+        import gputree.core.threads
+        gputree.core.threads.map_on_threads = lambda work, tasks, n_threads: list(map(work, tasks))
         from tests.problems import CRITERIA, random_problem
         from tests.test_identical_models import BUDGETS, assert_same_as_reference
 
-        for seed, (criterion, weights, budget) in enumerate(itertools.product(CRITERIA, ["none", "fractional"], BUDGETS)):
+        cases = itertools.product(CRITERIA, ["none", "fractional"], BUDGETS)
+        for seed, (criterion, weights, budget) in enumerate(cases):
             problem = random_problem(seed, criterion, weights, [(12, 70), (90, 5), (330, 2)])
-            assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 1}])
-        print(seed + 1, "fits")
+            assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 3}])
+        print("done")
     """
-    # One thread does the work, but the tasks are cut as for several.
-    prelude = "from unittest import mock; mock.patch('gputree.backends.selection.thread_count', lambda _: 3).start()\n"
-    prelude += "mock.patch('gputree.core.threads.map_on_threads', lambda work, tasks, _: list(map(work, tasks))).start()\n"
-    assert run_python(prelude + textwrap.dedent(code), NUMBA_DISABLE_JIT="1").stdout == "30 fits\n"
+    assert run_python(code, NUMBA_DISABLE_JIT="1").stdout == "done\n"
 
 
 def test_the_first_process_says_that_it_compiles_and_the_next_uses_the_cache(tmp_path):

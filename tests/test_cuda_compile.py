@@ -30,10 +30,10 @@ def compiled(source, architecture, output="CUBIN", options=COMPILE_OPTIONS):
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"gputree.cu", 0, [], [])
     flags = [flag.encode() for flag in (*options, *OPTIONS_THAT_CUPY_ADDS, f"-arch={architecture}")]
     (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-    log = b" " * nvrtc.nvrtcGetProgramLogSize(program)[1]
+    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    code = b" " * getattr(nvrtc, f"nvrtcGet{output}Size")(program)[1]
+    code = bytearray(getattr(nvrtc, f"nvrtcGet{output}Size")(program)[1])
     getattr(nvrtc, f"nvrtcGet{output}")(program, code)
     return code
 

@@ -102,7 +102,7 @@ def test_cuda_gives_the_reference_model(criterion, weights, seed, budget, sample
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("criterion", CRITERIA)
 def test_a_table_larger_than_the_sample(backend, criterion, weighted):
-    """With default budgets: shared-memory tiles, carries, counts beyond the logarithm table, a second binning."""
+    """Reaches shared-memory tiles, carries, counts beyond the logarithm table and a second binning."""
     X, signal = noisy_table(230_000, n_features=5)
     X[[17, 100_001, 200_003], 3] = 40, 41, 42
     weights = np.random.default_rng(0).random(len(X)) if weighted else None

@@ -1,5 +1,6 @@
 """Commands and flags. Each command imports its work when it runs, which keeps `--help` quick."""
 
+import io
 import os
 import sys
 from enum import StrEnum
@@ -169,6 +170,8 @@ def doctor(as_json: AsJson = False) -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
     try:
         try:
             app(prog_name="gputree")

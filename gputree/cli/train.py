@@ -4,6 +4,8 @@ import json
 import math
 import sys
 import time
+import unicodedata
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +17,7 @@ from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.cli.console import check_output, notice
 from gputree.core.types import Array
 from gputree.data.files import FileTable, read_file
-from gputree.data.inputs import as_table
+from gputree.data.inputs import as_table, listing
 from gputree.data.labels import as_vector
 from gputree.explain.text import printable
 
@@ -53,6 +55,8 @@ def run_train(
     start = time.perf_counter()
     model.fit(X_train, y_train)
     seconds = time.perf_counter() - start
+    if task == "classification":
+        _warn_of_lookalikes(target, model.classes_)
     if output:
         model.save(output)
     else:
@@ -110,6 +114,15 @@ def _task_for(y: Array) -> str:
         if len(values) <= MAX_WHOLE_NUMBER_CLASSES and (values == np.rint(values)).all()
         else "regression"
     )
+
+
+def _warn_of_lookalikes(column: str, values: Array) -> None:
+    spellings = defaultdict(list)
+    for value in values.tolist():
+        if isinstance(value, str):
+            spellings[unicodedata.normalize("NFKC", value).casefold().strip(" .")].append(value)
+    if alike := next((group for group in spellings.values() if len(group) > 1), None):
+        notice(f"Warning: {listing(alike)} in column {column!r} look alike, but count as different values.")
 
 
 def _held_out_rows(n_rows: int, share: float, seed: int) -> Array:

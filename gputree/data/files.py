@@ -14,6 +14,10 @@ from gputree.data.inputs import listing
 from gputree.data.text_cells import parse_labels, parse_numbers
 
 PARQUET_MAGIC = b"PAR1"
+CSV_RULES = (
+    "It must be UTF-8 with one kind of line end, and every line that is not wholly empty "
+    "must have as many cells as the header."
+)
 UNSUPPORTED_SUFFIXES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".arrow", ".feather", ".zip", ".gtree")
 
 
@@ -100,9 +104,9 @@ def _read_csv(path: Path) -> tuple[pa.Table, str]:
             )
     except duckdb.Error as error:
         cause = " ".join(str(error).split("\nPossible")[0].split("\nThe search space")[0].split())[:300]
-        raise ValueError(
-            f"{path} cannot be read as CSV. It must be UTF-8, with as many cells in each row as in the header. {cause}"
-        ) from error
+        raise ValueError(f"{path} cannot be read as CSV. {CSV_RULES} {cause}") from error
+    if cells.num_columns == 1 and pc.any(pc.match_substring_regex(cells[0][:100], "[,;\t]")).as_py():
+        raise ValueError(f"{path} cannot be split into columns. {CSV_RULES}")
     return _under_header(cells, path), separator
 
 

@@ -1,5 +1,7 @@
 """Find each node's best split. A feature's cuts are scored together, in loops that vectorise."""
 
+from typing import Any
+
 import numpy as np
 
 from gputree.backends.cpu.histogram import histogram_steps
@@ -60,7 +62,7 @@ def search_nodes(
 
         any_varied = False
         for position in range(n_features):
-            feature = position
+            feature: Any = position
             if rules.max_features < n_features:
                 if position >= rules.max_features and any_varied:
                     break

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Tuning:
     # Stored histograms may take this much, or this share of the binned table if that is more.
-    histogram_budget_bytes: int = 16 << 20
-    histogram_budget_share: float = 0.25
+    histogram_budget_bytes: int = 12 << 20
+    histogram_budget_share: float = 0.2
     # A node is small when it has fewer cells than this many times a histogram's entries.
     small_cells_per_entry: float = 1.0
     # Features are counted in tiles whose slots fit the second-level cache.

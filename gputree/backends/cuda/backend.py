@@ -110,7 +110,7 @@ class CudaBackend:
     def find_splits(self, frontier: Frontier, buffers: Array) -> Splits:
         device, n_features = self._device, self._binned.n_features
         large_first = np.argsort(buffers == NO_BUFFER, kind="stable")
-        n_large = np.count_nonzero(buffers != NO_BUFFER)
+        n_large = int(np.count_nonzero(buffers != NO_BUFFER))
         max_nodes = max(self._tuning.candidate_budget_bytes // (8 * CANDIDATE_WORDS * n_features), 1)
         arguments = {
             "nodes": device.upload(self._ranges.search_table(frontier, buffers)[large_first]),

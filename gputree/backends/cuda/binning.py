@@ -1,6 +1,7 @@
 """Launches `kernels/binning.cu`."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class BinnedTable:
             device.zeros((table.n_rows,), np.uint8),
             device.zeros(features.shape, np.uint8),
         )
-        arguments = {
+        arguments: dict[str, Any] = {
             "n_features": table.n_features,
             "block_rows": block_rows,
             "edges": device.upload(bins.edges),
