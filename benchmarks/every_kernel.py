@@ -40,4 +40,5 @@ if __name__ == "__main__":
         with emulator.emulated_gpu():
             print(run_fits(emulator.to_device), "fits equal the reference")
     else:
+        import_module("gputree.backends.cuda.cupy_device").CupyDevice.pools_memory = False
         print(run_fits(import_module("cupy").asarray), "fits equal the reference")

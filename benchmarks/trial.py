@@ -5,7 +5,7 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from dataclasses import asdict, dataclass
 from importlib import import_module
 from importlib.metadata import packages_distributions, version
@@ -70,7 +70,8 @@ def measure(trial: Trial) -> dict[str, Any]:
     n_warm_up = min(WARM_UP_ROWS, len(y_test) // 2)
     model.fit(X_test[:n_warm_up], y_test[:n_warm_up])
 
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    with suppress(OSError):  # some sandboxes cannot reset the peak, which then includes the warm-up
+        Path("/proc/self/clear_refs").write_text("5")
     resident_before = _status_bytes("self", "VmRSS")
     times: list[float] = []
     while len(times) < (1 if trial.emulated else MAX_REPEATS) and sum(times) < REPEAT_SECONDS:

@@ -199,7 +199,7 @@ def test_doctor_says_why_a_back_end_is_unavailable(gputree_command):
 
 
 @pytest.mark.usefixtures("cuda")
-def test_doctor_notices_a_back_end_that_disagrees(gputree_command):
+def test_doctor_checks_cuda_and_notices_a_back_end_that_disagrees(gputree_command):
     def statuses(run):
         return run.status, [finding["status"] for finding in json.loads(run.out)["backends"].values()]
 

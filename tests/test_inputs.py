@@ -248,6 +248,6 @@ def test_a_failed_fit_keeps_the_previous_model():
     with pytest.raises(ValueError, match="NaN"):
         model.fit(X[:, :1], y * np.nan)
     assert (model.fingerprint(), model.feature_names_in_.tolist()) == (before, ["a", "b"])
-    with pytest.warns(UserWarning, match="in the order of the training table"):
+    with pytest.warns(UserWarning, match="in the order of training"):
         model.predict(X)
     assert not hasattr(model.fit(X, y), "feature_names_in_")

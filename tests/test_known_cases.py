@@ -11,6 +11,7 @@ from gputree import DecisionTreeClassifier, DecisionTreeRegressor, export_text
 from tests.support import ON_REAL_GPU, column, noisy_table
 
 ESTIMATORS = [DecisionTreeClassifier, DecisionTreeRegressor]
+CUDA_SLOW_IF_EMULATED = pytest.param("cuda", marks=[] if ON_REAL_GPU else pytest.mark.slow)
 
 
 def fits(model, X, y):
@@ -229,7 +230,7 @@ def test_the_scale_of_weights_does_not_matter(backend, weight):
 
 @pytest.mark.parametrize(
     "backend",
-    ["numpy", "cpu", pytest.param("cuda", marks=[] if ON_REAL_GPU else pytest.mark.slow)],
+    ["numpy", "cpu", CUDA_SLOW_IF_EMULATED],
     indirect=True,
 )
 def test_a_tree_deeper_than_the_recursion_limit(backend, tmp_path):
@@ -241,8 +242,11 @@ def test_a_tree_deeper_than_the_recursion_limit(backend, tmp_path):
     assert export_text(model).count("value: ") == 1200
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("backend", ["numpy", "cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize(
+    "backend",
+    [*(pytest.param(name, marks=pytest.mark.slow) for name in ("numpy", "cpu")), CUDA_SLOW_IF_EMULATED],
+    indirect=True,
+)
 def test_more_than_two_billion_cells(backend):
     X = np.zeros((2**31 // 256 + 5000, 256), np.uint8)
     X[-3000:, 255], X[-1000:, 7] = 1, 1  # only rows beyond cell 2^31 differ

@@ -31,9 +31,7 @@ def _show(
         model.fit(X[:n_train], y[:n_train])
         seconds.append(time.perf_counter() - start)
     print(title)
-    print(
-        f"  {n_train:,} rows x {X.shape[1]} columns, depth {model.get_depth()}, {model.get_n_leaves():,} leaves"
-    )
+    print(f"  {n_train:,} rows x {X.shape[1]} columns, depth {max_depth}, {model.get_n_leaves():,} leaves")
     print(f"  Back end: {model.backend_}")
     print(f"  Fit: {seconds[1]:.3f} s (the first, with any loading and compiling: {seconds[0]:.3f} s)")
     print(f"  Held-out accuracy: {model.score(X[n_train:], y[n_train:]):.4f} on {len(y) - n_train:,} rows\n")

@@ -53,7 +53,7 @@ def _feature_columns(model: Any, file: FileTable, kept: list[str]) -> dict[str, 
     )
     if len(names) != model.n_features_in_:
         raise ValueError(
-            f"The model has no column names, so it needs exactly its {model.n_features_in_} features, in order, "
+            f"The model has no column names, so it needs its {model.n_features_in_} features in order, "
             f"but {file.path} has {len(names)} columns."
         )
     is_numbered = names == [str(position) for position in range(len(names))]

@@ -145,7 +145,7 @@ def _in_words(summary: dict[str, Any]) -> str:
     metric = "accuracy" if summary["metric"] == "accuracy" else "R2"
     lines = [
         f"Task: {summary['task']} of {printable(summary['target'])} from {summary['features']:,} features",
-        f"Trained on {summary['train_rows']:,} rows in {summary['seconds']:.2f} s ({summary['backend']} back end)",
+        f"Trained on {summary['train_rows']:,} rows in {summary['seconds']:.2f} s ({summary['backend']})",
         f"Tree: {summary['leaves']:,} leaves, depth {summary['depth']}",
     ]
     if summary["train_score"] is not None:

@@ -34,7 +34,7 @@ class FileTable:
         return self.table.column_names
 
     def find(self, wanted: Sequence[str]) -> list[str]:
-        """The file's names for some columns. Case and outer spaces count only where they tell columns apart."""
+        """The file's names for some columns. Case and outer spaces count only to tell columns apart."""
         exact, loose = set(self.names), {_folded(name): name for name in self.names}
         for key, count in Counter(map(_folded, self.names)).items():
             if count > 1:

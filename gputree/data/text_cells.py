@@ -31,8 +31,8 @@ def parse_numbers(column: pa.ChunkedArray, name: str, separator: str) -> pa.Chun
         row = pc.index(pc.match_substring(cells, "."), True).as_py()
         if row >= 0:
             raise ValueError(
-                f"Column {name!r} is ambiguous: in {cells[row].as_py()!r}, row {row + 1:,}, the point may mark "
-                "decimals or thousands. Save the file with commas between cells and no thousands separators."
+                f"Column {name!r} is ambiguous: in {cells[row].as_py()!r}, row {row + 1:,}, the point may "
+                "mark decimals or thousands. Save it with commas between cells and no thousands separators."
             )
     return cells.cast(pa.float64())
 

@@ -172,7 +172,7 @@ class BaseDecisionTree(BaseEstimator, metaclass=ABCMeta):
             )
         if model.feature_names and not table.names and not table.on_device:
             warnings.warn(
-                "X does not have valid feature names, so its columns are taken in the order of the training table.",
+                "X does not have valid feature names, so columns are taken in the order of training.",
                 stacklevel=3,
             )
         with open_backend(backend_for_prediction(self.backend, table), self.n_jobs) as backend:

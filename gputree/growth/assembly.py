@@ -54,7 +54,7 @@ def assemble_tree(
 
 
 def _leaf_statistics(backend: Backend, leaves: Array, weight: Array) -> tuple[Array, Array]:
-    """Means and variances from integer sums at each leaf's own scale, which outliers elsewhere cannot blur."""
+    """Means and variances from integer sums at each leaf's own scale, which no other leaf can blur."""
     lowest, highest = (bound + 0.0 for bound in backend.target_ranges(leaves))  # no -0.0
     shrink = _power_of_two_to_fit(np.maximum(-lowest, highest))
     origin = lowest * shrink

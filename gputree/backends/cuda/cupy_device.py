@@ -20,10 +20,16 @@ def why_no_gpu() -> str | None:
         if not cupy.cuda.runtime.getDeviceCount():
             return "no CUDA device was found."
         cupy.cuda.runtime.memGetInfo()  # fails in a forked child, or on a card that another process holds
-        cupy.cuda.nvrtc.getVersion()
+        _check_compiler()
     except Exception as error:  # CuPy's errors for a missing driver or library share no other base
         return f"CuPy cannot use a GPU: {error}"
     return None
+
+
+@cache
+def _check_compiler() -> None:
+    """Compiling needs NVRTC and the toolkit's headers, which a runtime image may lack."""
+    cupy.RawModule(code='extern "C" __global__ void probe() {}').get_function("probe")
 
 
 @cache
@@ -62,6 +68,9 @@ class PinnedStaging:
 
 
 class CupyDevice:
+    # compute-sanitizer sees an overrun only if each array is an allocation of its own.
+    pools_memory = True
+
     def __init__(self) -> None:
         self._id = cupy.cuda.runtime.getDevice()
         properties = _properties(self._id)
@@ -74,10 +83,12 @@ class CupyDevice:
         self._stagings: list[PinnedStaging] = []  # kept until their uploads are surely done
 
     def free_bytes(self) -> int:
-        return cupy.cuda.runtime.memGetInfo()[0] + self._pool.free_bytes()
+        free = cupy.cuda.runtime.memGetInfo()[0] + self._pool.free_bytes()
+        limit = self._pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT
+        return min(free, limit - self._pool.used_bytes()) if limit else free
 
     def empty(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
-        with cupy.cuda.using_allocator(self._pool.malloc):
+        with cupy.cuda.using_allocator(self._allocate):
             array = DeviceArray(cupy.empty(shape, dtype), shape, np.dtype(dtype))
         self._arrays.add(array)
         return array
@@ -103,6 +114,8 @@ class CupyDevice:
 
     def adopt(self, foreign: Any) -> Cells:
         array = cupy.asarray(foreign)
+        if any(step % array.itemsize for step in (array.data.ptr, *array.strides)):
+            raise ValueError("X is a device array whose cells are not aligned. Pass a contiguous copy.")
         return Cells(_bytes_of(array), array.dtype, array.strides)
 
     def download_foreign(self, foreign: Any) -> Array:
@@ -113,15 +126,21 @@ class CupyDevice:
         return array, _bytes_of(array)
 
     def sort_rows(self, array: DeviceArray) -> None:
-        with cupy.cuda.using_allocator(self._pool.malloc):
+        with cupy.cuda.using_allocator(self._allocate):
             array.memory.sort(axis=-1)
 
     def launch(
         self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]
     ) -> None:
         shared_limit = self.max_shared_bytes if shared_bytes > DEFAULT_SHARED_BYTES else 0
-        raw = tuple(value.memory if isinstance(value, DeviceArray) else value for value in arguments)
-        _function(source, kernel, self._id, shared_limit)((blocks,), (threads,), raw, shared_mem=shared_bytes)
+        function = _function(source, kernel, self._id, shared_limit)
+        # The CuPy arrays get no name here, or a traceback would keep them alive past `close`.
+        function(
+            (blocks,),
+            (threads,),
+            tuple(value.memory if isinstance(value, DeviceArray) else value for value in arguments),
+            shared_mem=shared_bytes,
+        )
 
     def close(self) -> None:
         try:
@@ -131,6 +150,15 @@ class CupyDevice:
                 array.memory = None
             self._stagings.clear()
             self._pool.free_all_blocks()
+
+    def _allocate(self, n_bytes: int) -> Any:
+        if not self.pools_memory:
+            return cupy.cuda.MemoryPointer(cupy.cuda.Memory(n_bytes), 0)
+        try:
+            return self._pool.malloc(n_bytes)
+        except MemoryError:
+            cupy.get_default_memory_pool().free_all_blocks()  # what CuPy keeps of the user's dropped arrays
+            return self._pool.malloc(n_bytes)
 
 
 def _bytes_of(array: Any) -> DeviceArray:

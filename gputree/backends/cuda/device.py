@@ -86,6 +86,6 @@ def why_unusable() -> str | None:
         from gputree.backends.cuda.cupy_device import why_no_gpu
     except ImportError as error:
         if error.name == "cupy":
-            return "CuPy is not installed. Install gputree with the extra 'cuda13', or 'cuda12' for a driver before 580."
+            return "CuPy is not installed. Add gputree's extra 'cuda13', or 'cuda12' for a driver before 580."
         return f"CuPy cannot be loaded: {error}"
     return why_no_gpu()

@@ -5,10 +5,9 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.cuda.device import Device
-from gputree.backends.cuda.program import Launcher, table_program
+from gputree.backends.cuda.program import CELL_TYPES, Launcher, table_program
 from gputree.backends.cuda.tables import TableFeed
 from gputree.core.types import NODE, Array
-from gputree.data.inputs import NUMERIC_KINDS
 from gputree.data.table import Table
 from gputree.model.tree import Tree, routes
 
@@ -22,7 +21,7 @@ def predict(device: Device, feed: TableFeed, tree: Tree, table: Table, answers: 
         launch.per_thread("find_leaves", chunk["n_rows"], **chunk)
     if answers is None:
         return device.download(leaves)
-    if not table.on_device or answers.dtype.kind not in NUMERIC_KINDS:
+    if not table.on_device or not (answers.dtype.isnative and answers.dtype.str[1:] in CELL_TYPES):
         return answers[device.download(leaves)]
 
     result, output = device.result((table.n_rows, *answers.shape[1:]), answers.dtype)
