@@ -11,28 +11,56 @@ class Contender(NamedTuple):
     module: str
     # Takes the workload, the number of threads and "cpu" or "cuda"; None if the library has no such model.
     make: Callable[[Workload, int, str], Any]
+    text_as: str | None  # how it needs text columns: "categories" or "codes"
 
     @property
     def is_installed(self) -> bool:
         return find_spec(self.module) is not None
 
 
-def _gputree(workload: Workload, n_threads: int, device: str) -> Any:
-    from gputree import DecisionTreeClassifier
+class TextEncoded:
+    """A peer with the encoding of text columns that it needs, which counts as part of its fit."""
 
-    return DecisionTreeClassifier(max_depth=workload.max_depth, n_jobs=n_threads, backend=device)
+    def __init__(self, model: Any, text_as: str) -> None:
+        self._model, self._text_as = model, text_as
+
+    def fit(self, frame: Any, y: Any) -> None:
+        encoded = frame.astype(dict.fromkeys(frame.select_dtypes(exclude=["number", "datetime"]), "category"))
+        self._levels = {name: encoded[name].cat.categories for name in encoded.select_dtypes("category")}
+        self._model.fit(self._final(encoded), y)
+
+    def predict(self, frame: Any) -> Any:
+        known = {
+            name: frame[name].astype("category").cat.set_categories(levels)
+            for name, levels in self._levels.items()
+        }
+        return self._model.predict(self._final(frame.assign(**known)))
+
+    def _final(self, frame: Any) -> Any:
+        if self._text_as == "categories":
+            return frame
+        return frame.assign(**{name: frame[name].cat.codes for name in self._levels}).to_numpy("float32")
+
+
+def _gputree(workload: Workload, n_threads: int, device: str) -> Any:
+    import gputree
+
+    model = gputree.DecisionTreeClassifier if workload.n_classes else gputree.DecisionTreeRegressor
+    return model(max_depth=workload.max_depth, n_jobs=n_threads, backend=device)
 
 
 def _scikit_learn(workload: Workload, n_threads: int, device: str) -> Any:
-    from sklearn.tree import DecisionTreeClassifier
+    from sklearn import tree
 
-    return DecisionTreeClassifier(max_depth=workload.max_depth, random_state=0)
+    model = tree.DecisionTreeClassifier if workload.n_classes else tree.DecisionTreeRegressor
+    return model(max_depth=workload.max_depth, random_state=0)
 
 
 def _onedal(workload: Workload, n_threads: int, device: str) -> Any:
-    from sklearnex.ensemble import RandomForestClassifier
+    from sklearnex import ensemble
 
-    return RandomForestClassifier(
+    model = ensemble.RandomForestClassifier if workload.n_classes else ensemble.RandomForestRegressor
+    return model(
         1, max_depth=workload.max_depth, max_features=None, bootstrap=False, n_jobs=n_threads, random_state=0
     )
 
@@ -43,8 +71,8 @@ def _xgboost(workload: Workload, n_threads: int, device: str) -> Any:
     if workload.max_depth is None:
         return None
     settings = {"max_depth": workload.max_depth, "n_jobs": n_threads, "device": device, "tree_method": "hist"}
-    model = xgboost.XGBRegressor if workload.n_classes == 2 else xgboost.XGBClassifier
-    return model(n_estimators=1, learning_rate=1, reg_lambda=0, **settings)
+    model = xgboost.XGBRegressor if workload.n_classes <= 2 else xgboost.XGBClassifier
+    return model(n_estimators=1, learning_rate=1, reg_lambda=0, enable_categorical=True, **settings)
 
 
 def _lightgbm(workload: Workload, n_threads: int, device: str) -> Any:
@@ -53,7 +81,7 @@ def _lightgbm(workload: Workload, n_threads: int, device: str) -> Any:
     if workload.max_depth is None:
         return None
     settings = {"max_depth": workload.max_depth, "num_leaves": 2**workload.max_depth, "n_jobs": n_threads}
-    model = lightgbm.LGBMRegressor if workload.n_classes == 2 else lightgbm.LGBMClassifier
+    model = lightgbm.LGBMRegressor if workload.n_classes <= 2 else lightgbm.LGBMClassifier
     return model(
         n_estimators=1, learning_rate=1, min_child_samples=1, force_col_wise=True, verbose=-1, **settings
     )
@@ -65,15 +93,15 @@ def _bonsai(workload: Workload, n_threads: int, device: str) -> Any:
     if workload.max_depth is None:
         return None
     settings = {"max_depth": workload.max_depth, "max_leaves": 2**workload.max_depth, "n_threads": n_threads}
-    model = bonsai.BonsaiRegressor if workload.n_classes == 2 else bonsai.BonsaiClassifier
+    model = bonsai.BonsaiRegressor if workload.n_classes <= 2 else bonsai.BonsaiClassifier
     return model(n_iters=1, learning_rate=1, grower="depthwise", device=device, **settings)
 
 
 CONTENDERS = {
-    "gputree": Contender("gputree", _gputree),
-    "bonsai": Contender("bonsai", _bonsai),
-    "LightGBM": Contender("lightgbm", _lightgbm),
-    "XGBoost": Contender("xgboost", _xgboost),
-    "oneDAL": Contender("sklearnex", _onedal),
-    "scikit-learn": Contender("sklearn", _scikit_learn),
+    "gputree": Contender("gputree", _gputree, None),
+    "bonsai": Contender("bonsai", _bonsai, "codes"),
+    "LightGBM": Contender("lightgbm", _lightgbm, "categories"),
+    "XGBoost": Contender("xgboost", _xgboost, "categories"),
+    "oneDAL": Contender("sklearnex", _onedal, "codes"),
+    "scikit-learn": Contender("sklearn", _scikit_learn, "codes"),
 }

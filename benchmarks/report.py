@@ -3,7 +3,7 @@
 from typing import Any
 
 TABLE_HEAD = (
-    "| Contender | Version | Seconds | Fits | Held-out accuracy | Peak host memory beyond the input |\n"
+    "| Contender | Version | Seconds | Fits | Held-out score | Peak host memory beyond the input |\n"
     "|---|---|--:|--:|--:|--:|"
 )
 
@@ -13,7 +13,7 @@ def table_row(label: str, result: dict[str, Any]) -> str:
         return f"| {label} | | {result['failure']} | | | |"
     return (
         f"| {label} | {result['version']} | {result['seconds']:.3f} | {result['fits']} | "
-        f"{result['accuracy']:.4f} | {result['peak_bytes'] / 1e6:,.0f} MB |"
+        f"{result['score']:.4f} | {result['peak_bytes'] / 1e6:,.0f} MB |"
     )
 
 

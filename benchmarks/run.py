@@ -28,11 +28,10 @@ def main() -> None:
 
 def _run_workload(name: str, folder: Path, options: argparse.Namespace) -> None:
     try:
-        write_workload(name, options.scale, folder)
+        input_bytes = write_workload(name, options.scale, folder)
     except FileNotFoundError as error:
         print(f"\n## {name}\n\nSkipped: {error}.")
         return
-    input_bytes = (folder / "X_train.npy").stat().st_size
     print(f"\n## {name}: {input_bytes / 1e6:,.0f} MB of input, {options.threads} threads\n\n{TABLE_HEAD}")
     finished: dict[str, Any] = {}
     for contender in options.contenders:

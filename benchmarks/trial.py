@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
 
-from benchmarks.contenders import CONTENDERS
+from benchmarks.contenders import CONTENDERS, TextEncoded
 from benchmarks.stages import seconds_by_stage
 from benchmarks.workloads import WORKLOADS, read_workload
 
@@ -57,11 +58,13 @@ def run_trial(trial: Trial, memory_cap_bytes: float, max_seconds: float) -> dict
 
 
 def measure(trial: Trial) -> dict[str, Any]:
-    contender = CONTENDERS[trial.contender]
-    model = contender.make(WORKLOADS[trial.workload], trial.n_threads, trial.device)
+    contender, workload = CONTENDERS[trial.contender], WORKLOADS[trial.workload]
+    model = contender.make(workload, trial.n_threads, trial.device)
     if model is None:
         return {"failure": "has no such model"}
     X, y, X_test, y_test = read_workload(Path(trial.folder))
+    if contender.text_as and not isinstance(X, np.ndarray):
+        model = TextEncoded(model, contender.text_as)
     if trial.input_on_device:
         to_device = (
             import_module("tests.emulator").to_device if trial.emulated else import_module("cupy").asarray
@@ -81,13 +84,13 @@ def measure(trial: Trial) -> dict[str, Any]:
         if len(times) == 1:
             peak_bytes = _status_bytes("self", "VmHWM") - resident_before
     predicted = np.asarray(model.predict(X_test))
-    if WORKLOADS[trial.workload].n_classes == 2:
+    if workload.n_classes == 2:
         predicted = predicted > 0.5
     result = {
         "version": version(packages_distributions()[contender.module][0]),
         "seconds": statistics.median(times),
         "fits": len(times),
-        "accuracy": float(np.mean(predicted == y_test)),
+        "score": float((accuracy_score if workload.n_classes else r2_score)(y_test, predicted)),
         "peak_bytes": peak_bytes,
     }
     if trial.contender == "gputree":

@@ -1,9 +1,10 @@
 """The tables that are timed."""
 
 import os
+import pickle
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,20 +15,31 @@ from gputree.data.generated import two_classes
 class Workload(NamedTuple):
     """`make` takes the number of rows wanted, training rows first."""
 
-    make: Callable[[int], tuple[Array, Array]]
+    make: Callable[[int], tuple[Any, Array]]
     train_rows: int
     test_rows: int
-    n_classes: int
+    n_classes: int  # 0 for regression
     max_depth: int | None
     target_ratio: float  # how many times faster than the fastest peer gputree aims to be on a CPU
 
 
-def covertype(n_rows: int) -> tuple[Array, Array]:
+def _real_table(name: str) -> Any:
     import pyarrow.parquet
 
     if "GPUTREE_DATA" not in os.environ:
-        raise FileNotFoundError("GPUTREE_DATA does not name a folder with covertype.parquet")
-    table = pyarrow.parquet.read_table(Path(os.environ["GPUTREE_DATA"]) / "covertype.parquet")
+        raise FileNotFoundError(f"GPUTREE_DATA does not name a folder with {name}.parquet")
+    return pyarrow.parquet.read_table(Path(os.environ["GPUTREE_DATA"]) / f"{name}.parquet")
+
+
+def flights(n_rows: int) -> tuple[Any, Array]:
+    """A pandas frame with text columns, without the two columns that give the delay away."""
+    frame = _real_table("flights").to_pandas().dropna(subset="arr_delay")
+    frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:n_rows]].reset_index(drop=True)
+    return frame.drop(columns=["arr_delay", "arr_time", "air_time"]), frame["arr_delay"].to_numpy(np.float64)
+
+
+def covertype(n_rows: int) -> tuple[Array, Array]:
+    table = _real_table("covertype")
     order = np.random.default_rng(0).permutation(len(table))[:n_rows]
     X = np.column_stack([column.to_numpy() for column in table.drop_columns("Cover_Type").columns])
     return X[order].astype(np.float32), table["Cover_Type"].to_numpy()[order].astype(np.int64) - 1
@@ -45,18 +57,21 @@ WORKLOADS = {
     "tall": Workload(two_classes, 2_000_000, 200_000, n_classes=2, max_depth=12, target_ratio=4),
     "deep": Workload(covertype, 464_809, 116_203, n_classes=7, max_depth=None, target_ratio=3),
     "wide": Workload(ten_classes, 60_000, 10_000, n_classes=10, max_depth=12, target_ratio=3),
+    "mixed": Workload(flights, 261_876, 65_470, n_classes=0, max_depth=10, target_ratio=3),
 }
-PARTS = ("X_train", "y_train", "X_test", "y_test")
 
 
-def write_workload(name: str, scale: float, folder: Path) -> None:
-    """Save a workload's arrays, so that each contender's process loads them and allocates nothing else."""
+def write_workload(name: str, scale: float, folder: Path) -> int:
+    """Save a workload's tables for the contenders' processes, and return the training table's bytes."""
     workload = WORKLOADS[name]
     n_train, n_test = int(workload.train_rows * scale), max(int(workload.test_rows * min(scale, 1)), 10)
     X, y = workload.make(n_train + n_test)
-    for part, array in zip(PARTS, (X[:n_train], y[:n_train], X[n_train:], y[n_train:]), strict=True):
-        np.save(folder / f"{part}.npy", array)
+    with (folder / "workload.pickle").open("wb") as stream:
+        pickle.dump([X[:n_train], y[:n_train], X[n_train:], y[n_train:]], stream, protocol=5)
+    return X[:n_train].nbytes if isinstance(X, np.ndarray) else X[:n_train].memory_usage(deep=True).sum()
 
 
-def read_workload(folder: Path) -> list[Array]:
-    return [np.load(folder / f"{part}.npy") for part in PARTS]
+def read_workload(folder: Path) -> list[Any]:
+    """Training rows and targets, then test rows and targets."""
+    with (folder / "workload.pickle").open("rb") as stream:
+        return pickle.load(stream)

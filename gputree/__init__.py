@@ -4,19 +4,42 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gputree.estimators.ranking import rank_splits
     from gputree.estimators.saving import load
     from gputree.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-    from gputree.explain.text import export_text
+    from gputree.explain.graphviz import export_graphviz
+    from gputree.explain.plots import plot_importances, plot_regions
+    from gputree.explain.text import explain_rows, export_rules, export_text
+    from gputree.explain.tree_picture import plot_tree
 
 __version__ = "0.1.0"
-__all__ = ["DecisionTreeClassifier", "DecisionTreeRegressor", "export_text", "load"]
+__all__ = [
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "explain_rows",
+    "export_graphviz",
+    "export_rules",
+    "export_text",
+    "load",
+    "plot_importances",
+    "plot_regions",
+    "plot_tree",
+    "rank_splits",
+]
 
 # Imported on first use: scikit-learn takes a second, which `gputree --help` should not pay.
 _HOMES = {
     "DecisionTreeClassifier": "gputree.estimators.tree",
     "DecisionTreeRegressor": "gputree.estimators.tree",
+    "explain_rows": "gputree.explain.text",
+    "export_graphviz": "gputree.explain.graphviz",
+    "export_rules": "gputree.explain.text",
     "export_text": "gputree.explain.text",
     "load": "gputree.estimators.saving",
+    "plot_importances": "gputree.explain.plots",
+    "plot_regions": "gputree.explain.plots",
+    "plot_tree": "gputree.explain.tree_picture",
+    "rank_splits": "gputree.estimators.ranking",
 }
 
 

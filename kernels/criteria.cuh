@@ -38,3 +38,5 @@ DEVICE f64 squared_error_gain(f64 left_sum, f64 right_sum, f64 left_weight, f64 
   f64 step = left_sum / left_weight - right_sum / right_weight;
   return (left_weight * right_weight) / (left_weight + right_weight) * (step * step);
 }
+
+DEVICE f64 gain_ratio(f64 gain, f64 branch_entropy) { return gain / (branch_entropy > 1.0 ? branch_entropy : 1.0); }

@@ -34,6 +34,30 @@ struct GlobalTile {
   DEVICE void add(int channel, int slot, i64 amount) const { add_atomically(sums[channel * n_slots + slot], amount); }
 };
 
+constexpr int SUM_WORDS = sizeof(Sum) / sizeof(u32);
+
+// Has the whole block call `add_rows(tile)`: on a tile in `words` that is then added to `stored` or, if
+// that would have more than `max_entries`, on `stored` itself.
+template <class AddRows>
+DEVICE void count_into(GlobalTile stored, int n_slots, int width, Out<u32> words, i64 max_entries, AddRows add_rows) {
+  i64 n_entries = (i64)n_slots * width;
+  if (n_entries > max_entries) return add_rows(stored);
+  SharedTile tile{words, words + n_entries, n_slots};
+  for (int word = threadIdx.x; word < n_entries * SUM_WORDS; word += blockDim.x) words[word] = 0;
+  __syncthreads();
+  add_rows(tile);
+  __syncthreads();  // every row is counted
+  for (int entry = threadIdx.x; entry < n_entries; entry += blockDim.x) {
+    u64 sum = tile.low[entry] | (SUM_WORDS == 2 ? (u64)tile.high[entry] << 32 : 0);
+    if (sum) stored.add(entry / n_slots, entry % n_slots, (i64)sum);
+  }
+}
+
+template <class Tile> DEVICE void add_row(Tile tile, int slot, int width, Amounts amounts) {
+  amounts.visit(width, [&](int channel, i64 amount) { tile.add(channel, slot, amount); },
+                [&](int channel) { tile.count(channel, slot); });
+}
+
 // A block owns a piece of a node's rows and a tile of features. A thread owns one 4-byte word of the
 // tile in some of the rows, so neighbours read neighbouring bytes and add to different features.
 KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> buffers, In<i64> tile_words, i64 n_tiles,
@@ -73,29 +97,13 @@ KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> buffers, In<i64> tile_w
 #pragma unroll
         for (int byte = 0; byte < WORD_FEATURES; ++byte) {
           if (first + ahead * n_row_lanes >= n_rows || feature_slot[byte] < 0) continue;
-          int slot = feature_slot[byte] + ((bins[ahead] >> 8 * byte) & 0xff);
-          amounts[ahead].visit(width, [&](int channel, i64 amount) { tile.add(channel, slot, amount); },
-                               [&](int channel) { tile.count(channel, slot); });
+          add_row(tile, feature_slot[byte] + ((bins[ahead] >> 8 * byte) & 0xff), width, amounts[ahead]);
         }
     }
   };
 
   // Shared memory pays only if the tile fits, and has fewer entries to flush than cells to count.
-  i64 n_entries = (i64)tile_slots * width;
-  if (n_entries > shared_entries || n_entries > (i64)n_rows * n_words * WORD_FEATURES) {
-    add_rows(stored);
-    return;
-  }
-  constexpr int SUM_WORDS = sizeof(Sum) / sizeof(u32);
-  SharedTile tile{words, words + n_entries, tile_slots};
-  for (int word = threadIdx.x; word < n_entries * SUM_WORDS; word += COUNT_THREADS) words[word] = 0;
-  __syncthreads();
-  add_rows(tile);
-  __syncthreads();  // every row is counted
-  for (int entry = threadIdx.x; entry < n_entries; entry += COUNT_THREADS) {
-    u64 sum = tile.low[entry] | (SUM_WORDS == 2 ? (u64)tile.high[entry] << 32 : 0);
-    if (sum) stored.add(entry / tile_slots, entry % tile_slots, (i64)sum);
-  }
+  count_into(stored, tile_slots, width, words, min(shared_entries, (i64)n_rows * n_words * WORD_FEATURES), add_rows);
 }
 
 // A warp owns one channel of one feature of a job. Value bins become running sums, from which any

@@ -7,41 +7,69 @@ KERNEL(BLOCK_THREADS) list_all_rows(i64 n_rows, Out<i32> rows) {
 
 // A warp owns a piece of a node, holds it in registers, and claims room in each child once.
 // Warps claim in any order. That is harmless, since only sums are ever taken over a node's rows.
-KERNEL(BLOCK_THREADS) move_rows(In<i64> pieces, i64 n_pieces, In<u8> binned, i64 row_bytes, Out<i64> moves,
-                                Out<i32> rows) {
-  constexpr int ROUNDS = PARTITION_PIECE_ROWS / WARP_LANES;
+KERNEL(BLOCK_THREADS) move_rows(In<i64> pieces, i64 n_pieces, In<u8> binned, i64 row_bytes, In<i64> moves,
+                                In<u8> tables, Out<i64> cursors, Out<i32> rows) {
+  constexpr int ROUNDS = PARTITION_PIECE_ROWS / WARP_LANES, PLACED = BYTE_VALUES;
   if (warp_in_grid() >= n_pieces) return;
-  In<i64> piece = pieces + warp_in_grid() * PIECE_WIDTH;
-  Out<i64> move = moves + piece[PIECE_OWNER] * MOVE_WIDTH;
+  In<i64> piece = pieces + warp_in_grid() * PIECE_WIDTH, move = moves + piece[PIECE_OWNER] * MOVE_WIDTH;
   Cut cut{(int)move[MOVE_LAST_LEFT_BIN], (int)move[MOVE_LEFT_MISSING_BIN]};
   In<u8> cells = binned + move[MOVE_FEATURE];
+  i64 table = CATEGORIES ? move[MOVE_TABLE] : NO_TABLE;
   int n_rows = (int)piece[PIECE_COUNT];
 
   i32 row[ROUNDS];
-  int bin[ROUNDS];
+  int branch[ROUNDS];
 #pragma unroll
   for (int round = 0; round < ROUNDS; ++round) {
-    row[round] = rows[piece[PIECE_START] + min(round * WARP_LANES + lane(), n_rows - 1)];
-    bin[round] = cells[row[round] * row_bytes];
-  }
-  u32 lefts[ROUNDS];
-  int n_left = 0;
-#pragma unroll
-  for (int round = 0; round < ROUNDS; ++round) {
-    if (round * WARP_LANES >= n_rows) break;
-    lefts[round] = __ballot_sync(ALL_LANES, round * WARP_LANES + lane() < n_rows && cut.goes_left(bin[round]));
-    n_left += __popc(lefts[round]);
+    int position = round * WARP_LANES + lane();
+    row[round] = rows[piece[PIECE_START] + min(position, n_rows - 1)];
+    int bin = cells[row[round] * row_bytes];
+    branch[round] = table == NO_TABLE ? !cut.goes_left(bin) : tables[table * BYTE_VALUES + bin];
+    if (position >= n_rows) branch[round] = PLACED;
   }
 
-  i64 claimed = 0;
-  if (lane() < 2) claimed = add_atomically(move[lane() ? MOVE_RIGHT : MOVE_LEFT], lane() ? n_rows - n_left : n_left);
-  i64 left = __shfl_sync(ALL_LANES, claimed, 0), right = __shfl_sync(ALL_LANES, claimed, 1);
+  for (;;) {
+    int current = PLACED;
 #pragma unroll
-  for (int round = 0; round < ROUNDS; ++round) {
-    if (round * WARP_LANES + lane() >= n_rows) break;
-    int lefts_before = set_before_lane(lefts[round]);
-    rows[lefts[round] >> lane() & 1 ? left + lefts_before : right + lane() - lefts_before] = row[round];
-    left += __popc(lefts[round]);
-    right += WARP_LANES - __popc(lefts[round]);
+    for (int round = 0; round < ROUNDS; ++round) current = min(current, branch[round]);
+    current = warp_min(current);
+    if (current == PLACED) return;
+
+    u32 movers[ROUNDS];
+    int n_moving = 0;
+#pragma unroll
+    for (int round = 0; round < ROUNDS; ++round) {
+      movers[round] = round * WARP_LANES < n_rows ? __ballot_sync(ALL_LANES, branch[round] == current) : 0;
+      n_moving += __popc(movers[round]);
+    }
+    i64 next = lane() ? 0 : add_atomically(cursors[move[MOVE_FIRST_CHILD] + current], n_moving);
+    next = __shfl_sync(ALL_LANES, next, 0);
+#pragma unroll
+    for (int round = 0; round < ROUNDS; ++round) {
+      if (branch[round] == current) {
+        rows[next + set_before_lane(movers[round])] = row[round];
+        branch[round] = PLACED;
+      }
+      next += __popc(movers[round]);
+    }
   }
+}
+
+// What the children of multiway moves hold. A block owns a piece of a node, and a thread some of its
+// rows. `totals`, zero beforehand, has the shape (channels, children).
+KERNEL(BLOCK_THREADS) sum_branches(In<i64> pieces, In<i32> rows, In<u8> binned, i64 row_bytes, In<i64> moves,
+                                   In<u8> tables, i32 width, In<u16> labels, In<i64> weights, In<i64> values,
+                                   i64 n_children, Out<Sum> totals) {
+  constexpr int MAX_ENTRIES = 2048;
+  SHARED(u32, words, MAX_ENTRIES * SUM_WORDS);
+  In<i64> piece = pieces + (i64)blockIdx.x * PIECE_WIDTH, move = moves + piece[PIECE_OWNER] * MOVE_WIDTH;
+  In<u8> branch_of_bin = tables + move[MOVE_TABLE] * BYTE_VALUES;
+  GlobalTile stored{totals + move[MOVE_FIRST_CHILD], n_children};
+  count_into(stored, (int)move[MOVE_N_CHILDREN], width, words, MAX_ENTRIES, [&](auto tile) {
+    for (i64 position = threadIdx.x; position < piece[PIECE_COUNT]; position += BLOCK_THREADS) {
+      i64 row = rows[piece[PIECE_START] + position];
+      int branch = branch_of_bin[binned[row * row_bytes + move[MOVE_FEATURE]]];
+      add_row(tile, branch, width, amounts_of(row, labels, weights, values));
+    }
+  });
 }

@@ -2,23 +2,25 @@
 
 // ROUTE in gputree/model/tree.py.
 struct alignas(16) Route {
-  f64 threshold;
-  i32 feature;  // negative in a leaf
-  u32 child;    // twice the left child, plus one if missing values go right
+  f64 threshold;  // for categories, where the node's branches begin in `category_branch`
+  i32 feature;    // negative in a leaf; with BY_CATEGORY added for categories
+  u32 child;      // twice the first child, plus one if a missing number goes right
 };
 
 // A thread owns a row.
 KERNEL(BLOCK_THREADS) find_leaves(In<u8> cells, i32 cell_type, i64 row_step, In<i64> column_starts,
                                   In<i32> chosen_rows, i32 has_chosen_rows, i64 n_rows, i64 first_row,
-                                  In<u8> routes, Out<i32> leaves) {
+                                  In<u8> routes, In<u8> category_branch, Out<i32> leaves) {
   CellTable table{cells, cell_type, row_step, column_starts, chosen_rows, has_chosen_rows};
   i64 row = thread_in_grid();
   if (row >= n_rows) return;
   i64 row_start = table.row_start(row);
   u32 node = 0;
   for (Route route = view_as<Route>(routes)[0]; route.feature >= 0; route = view_as<Route>(routes)[node]) {
-    f64 value = table.value_at(row_start + column_starts[route.feature]);
-    node = (route.child >> 1) + (value == value ? value > route.threshold : route.child & 1);
+    f64 value = table.value_at(row_start + column_starts[route.feature & ~BY_CATEGORY]);
+    node = route.child >> 1;
+    if (route.feature & BY_CATEGORY) node += category_branch[(i64)(route.threshold + (value == value ? value + 1.0 : 0.0))];
+    else node += value == value ? value > route.threshold : route.child & 1;
   }
   leaves[first_row + row] = (i32)node;
 }

@@ -2,53 +2,100 @@
 //
 // `candidates` has the shape (nodes, features), in each node's own order of features. With
 // `max_features`, a second launch covers the later positions, for nodes whose drawn features were
-// all constant.
+// all constant. `masks` holds two masks of bins for each candidate of a categorical feature.
+
+constexpr int N_WARPS = BLOCK_THREADS / WARP_LANES;
+constexpr int ROOM_ENTRIES = CATEGORIES ? N_WARPS * BYTE_VALUES : 1;
 
 // A feature's running sums in a stored histogram.
 struct StoredSums {
   In<Sum> sums;
   i64 n_slots;
+  int missing_bin;
   Node node;
+
+  DEVICE i64 left_of(int channel, Whole) const { return node.total(channel); }
 
   DEVICE i64 left_of(int channel, Cut cut) const {
     In<Sum> run = sums + channel * n_slots;
     return (i64)run[cut.last_left_bin] + (cut.left_missing_bin < 0 ? 0 : run[cut.left_missing_bin]);
   }
 
-  template <class Visit> DEVICE void each_class(Cut cut, Visit visit) const {
-    for (int label = 0; label < node.n_classes(); ++label)
-      if (i64 total = node.total(label)) visit(left_of(label, cut), total);
+  DEVICE i64 left_of(int channel, OneBin cut) const {
+    In<Sum> run = sums + channel * n_slots;
+    return (i64)run[cut.only] - (cut.only == 0 || cut.only == missing_bin ? 0 : run[cut.only - 1]);
   }
 
-  DEVICE Side left_side(Cut cut) const {
+  template <class Group> DEVICE i64 left_of(int channel, Group cut) const {
+    i64 sum = 0;
+    for (int bin = 0; bin <= missing_bin; ++bin)
+      if (cut.goes_left(bin)) sum += left_of(channel, OneBin{bin});
+    return sum;
+  }
+
+  template <class AnyCut, class Scope, class Visit> DEVICE void each_class(AnyCut cut, Scope scope, Visit visit) const {
+    for (int label = 0; label < node.n_classes(); ++label)
+      if (node.total(label)) visit(left_of(label, cut), left_of(label, scope));
+  }
+
+  template <class AnyCut> DEVICE Side left_side(AnyCut cut) const {
     i64 weight = CLASSES ? 0 : left_of(WEIGHT_CHANNEL, cut);
-    if (CLASSES) each_class(cut, [&](i64 part, i64) { weight += part; });
+    if (CLASSES) each_class(cut, Whole{}, [&](i64 part, i64) { weight += part; });
     return {WEIGHTED ? left_of(node.width - 1, cut) : weight, weight, CLASSES ? 0 : left_of(VALUE_CHANNEL, cut)};
   }
 };
 
-DEVICE StoredSums stored_sums(In<Sum> histograms, i64 n_slots, i64 first_slot, Node node) {
-  return {histograms + (node[NODE_BUFFER] * node.width * n_slots + first_slot), n_slots, node};
+DEVICE int missing_bin_of(In<i64> offsets, int feature) { return (int)(offsets[feature + 1] - offsets[feature]) - 1; }
+
+DEVICE StoredSums stored_sums(In<Sum> histograms, i64 n_slots, In<i64> offsets, int feature, Node node) {
+  i64 start = node[NODE_BUFFER] * node.width * n_slots + offsets[feature];
+  return {histograms + start, n_slots, missing_bin_of(offsets, feature), node};
+}
+
+// Lists the bins for which `mask_at(first_bin)` has a bit, and returns their number. Call with the whole warp.
+template <class MaskAt> DEVICE int list_bins(int missing_bin, MaskAt mask_at, Out<u8> listed) {
+  int n_listed = 0;
+  for (int first = 0; first <= missing_bin; first += WARP_LANES) {
+    u32 mask = mask_at(first);
+    if (mask >> lane() & 1) listed[n_listed + set_before_lane(mask)] = (u8)(first + lane());
+    n_listed += __popc(mask);
+  }
+  __syncwarp();
+  return n_listed;
 }
 
 // A warp owns a feature of a large node, and a lane some of its cuts. A cut after an empty bin ties
 // with the one before it, and loses.
 KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nodes, i64 first_position,
                                         i64 n_positions, i64 max_features, i64 n_features, In<i64> offsets,
-                                        i64 n_slots, i32 width, In<Sum> histograms, i32 criterion, i64 min_rows,
-                                        i64 min_weight, In<f64> xlog2x_table, Out<i64> candidates) {
+                                        i64 n_slots, i32 width, In<Sum> histograms, In<i64> roles, i32 criterion,
+                                        i64 min_rows, i64 min_weight, i32 multiway, i32 bounded, i32 restricted,
+                                        In<f64> xlog2x_table, Out<i64> candidates, Out<i64> masks) {
+  SHARED(u8, all_occupied, ROOM_ENTRIES);
+  SHARED(u8, all_ranks, ROOM_ENTRIES);
+  SHARED(f64, all_keys, ROOM_ENTRIES);
   i64 index = warp_in_grid() / n_positions, position = first_position + warp_in_grid() % n_positions;
   if (index >= n_nodes) return;
   Out<Candidate> found = view_as<Candidate>(candidates) + index * n_features;
   if (first_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
 
+  Rules rules{criterion, min_rows, min_weight, multiway, bounded, restricted, xlog2x_table};
   Node node = node_at(nodes, first_node + index, width);
   int feature = node.feature_at(position, max_features, n_features);
-  int missing_bin = (int)(offsets[feature + 1] - offsets[feature]) - 1;
-  StoredSums sums = stored_sums(histograms, n_slots, offsets[feature], node);
-  bool has_missing = sums.left_side({missing_bin, -1}).count > 0;
-  Candidate best = best_cut(sums, feature, missing_bin, [](int cut) { return cut; }, missing_bin, has_missing,
-                            node, {criterion, min_rows, min_weight, xlog2x_table});
+  StoredSums sums = stored_sums(histograms, n_slots, offsets, feature, node);
+  auto count_in = [&](int bin) { return bin <= sums.missing_bin ? sums.left_side(OneBin{bin}).count : 0; };
+  Candidate best{CONSTANT_FEATURE, 0, 0};
+  if (CATEGORIES && roles[feature] == CATEGORICAL) {
+    int start = threadIdx.x / WARP_LANES * BYTE_VALUES;
+    CategoryRoom room{all_occupied + start, all_ranks + start, all_keys + start};
+    auto mask_at = [&](int first) { return __ballot_sync(ALL_LANES, count_in(first + lane()) > 0); };
+    int n_occupied = list_bins(sums.missing_bin, mask_at, room.occupied);
+    Out<u32> own_masks = view_as<u32>(masks) + (index * n_features + position) * 2 * MASK_HALVES;
+    if (n_occupied > 1) best = best_grouping(sums, feature, n_occupied, room, node, rules, own_masks);
+  } else {
+    best = best_cut(sums, feature, (int)roles[feature], sums.missing_bin, [](int cut) { return cut; },
+                    sums.missing_bin, count_in(sums.missing_bin), node, rules);
+  }
   if (lane() == 0) found[position] = best;
 }
 
@@ -56,21 +103,23 @@ KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nod
 // each cut needs no room per class, and all lanes read the same row at once.
 struct RowSums {
   Out<u8> bins;
-  Out<u16> labels, class_ends;
+  Out<u16> class_ends;
   Out<i64> weights, values;
   int n_rows;
-  Node node;
 
-  template <class Visit> DEVICE void each_class(Cut cut, Visit visit) const {
+  template <class AnyCut, class Scope, class Visit> DEVICE void each_class(AnyCut cut, Scope scope, Visit visit) const {
     for (int row = 0; row < n_rows;) {
-      i64 part = 0, total = node.total(labels[row]);
-      for (int end = class_ends[row]; row < end; ++row)
-        if (cut.goes_left(bins[row])) part += WEIGHTED ? weights[row] : 1;
+      Sum part = 0, total = 0;
+      for (int end = class_ends[row]; row < end; ++row) {
+        Sum weight = WEIGHTED ? weights[row] : 1;
+        if (cut.goes_left(bins[row])) part += weight;
+        if (scope.goes_left(bins[row])) total += weight;
+      }
       visit(part, total);
     }
   }
 
-  DEVICE Side left_side(Cut cut) const {
+  template <class AnyCut> DEVICE Side left_side(AnyCut cut) const {
     int count = 0;
     i64 weight = 0, value = 0;
     for (int row = 0; row < n_rows; ++row)
@@ -85,38 +134,32 @@ struct RowSums {
 
 // Lists the distinct bins in order, and returns their number. Call with the whole warp.
 DEVICE int list_occupied(Out<u8> bins, int n_rows, int missing_bin, Out<u32> marks, Out<u8> occupied) {
-  if (lane() < BYTE_VALUES / WARP_LANES) marks[lane()] = 0;
+  if (lane() < MASK_HALVES) marks[lane()] = 0;
   __syncwarp();
   for (int row = lane(); row < n_rows; row += WARP_LANES)
     atomicOr(&marks[bins[row] / WARP_LANES], 1u << bins[row] % WARP_LANES);
   __syncwarp();  // every bin is marked
-  int n_occupied = 0;
-  for (int first = 0; first <= missing_bin; first += WARP_LANES) {
-    u32 mask = marks[first / WARP_LANES];
-    if (mask >> lane() & 1) occupied[n_occupied + set_before_lane(mask)] = (u8)(first + lane());
-    n_occupied += __popc(mask);
-  }
-  __syncwarp();
-  return n_occupied;
+  return list_bins(missing_bin, [&](int first) { return marks[first / WARP_LANES]; }, occupied);
 }
 
 // A block owns a tile of a small node's features, a warp some of these, and a lane some occupied bins.
 KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_position, i64 n_positions,
                                   i64 max_features, In<i32> rows, In<u8> binned, i64 row_bytes, i64 n_features,
                                   In<i64> offsets, i32 width, In<u16> labels, In<i64> weights, In<i64> values,
-                                  i32 criterion, i64 min_rows, i64 min_weight, In<f64> xlog2x_table,
-                                  Out<i64> candidates) {
-  constexpr int N_WARPS = BLOCK_THREADS / WARP_LANES, MARK_WORDS = BYTE_VALUES / WARP_LANES;
+                                  In<i64> roles, i32 criterion, i64 min_rows, i64 min_weight, i32 multiway,
+                                  i32 bounded, i32 restricted, In<f64> xlog2x_table, Out<i64> candidates,
+                                  Out<i64> masks) {
   constexpr int COLUMN_BYTES = MAX_SMALL_ROWS + 4;  // the extra word spreads a row's bytes over the banks
   SHARED(u8, tile_bins, WARP_LANES * COLUMN_BYTES);
   SHARED(u16, unsorted_labels, CLASSES ? MAX_SMALL_ROWS : 1);
-  SHARED(u16, row_labels, CLASSES ? MAX_SMALL_ROWS : 1);
   SHARED(u16, class_ends, CLASSES ? MAX_SMALL_ROWS : 1);
   SHARED(i64, row_weights, WEIGHTED ? MAX_SMALL_ROWS : 1);
   SHARED(i64, row_values, CLASSES ? 1 : MAX_SMALL_ROWS);
   SHARED(i32, sorted_rows, MAX_SMALL_ROWS);
-  SHARED(u32, marks, N_WARPS * MARK_WORDS);
+  SHARED(u32, marks, N_WARPS * MASK_HALVES);
   SHARED(u8, all_occupied, N_WARPS * BYTE_VALUES);
+  SHARED(u8, all_ranks, ROOM_ENTRIES);
+  SHARED(f64, all_keys, ROOM_ENTRIES);
 
   i64 n_tiles = (n_positions + WARP_LANES - 1) / WARP_LANES, index = blockIdx.x / n_tiles;
   i64 tile_start = first_position + blockIdx.x % n_tiles * WARP_LANES;
@@ -140,7 +183,6 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
         rank += label < amounts.label || (label == amounts.label && other < row);
         class_end += label <= amounts.label;
       }
-      row_labels[rank] = (u16)amounts.label;
       class_ends[rank] = (u16)class_end;
     }
     if (WEIGHTED) row_weights[rank] = amounts.weight;
@@ -155,63 +197,88 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
       tile_bins[lane() * COLUMN_BYTES + row] = binned[sorted_rows[row] * row_bytes + lane_feature];
   __syncthreads();
 
-  Out<u8> occupied = all_occupied + warp * BYTE_VALUES;
+  Rules rules{criterion, min_rows, min_weight, multiway, bounded, restricted, xlog2x_table};
+  CategoryRoom room{all_occupied + warp * BYTE_VALUES, all_ranks + warp * BYTE_VALUES, all_keys + warp * BYTE_VALUES};
   for (int column = warp; column < n_columns; column += N_WARPS) {
-    int feature = __shfl_sync(ALL_LANES, lane_feature, column);
-    int missing_bin = (int)(offsets[feature + 1] - offsets[feature]) - 1;
-    RowSums sums{tile_bins + column * COLUMN_BYTES, row_labels, class_ends, row_weights, row_values, n_rows, node};
-    int n_cuts = list_occupied(sums.bins, n_rows, missing_bin, marks + warp * MARK_WORDS, occupied) - 1;
-    Candidate best{CONSTANT_FEATURE, 0};
-    if (n_cuts)
-      best = best_cut(sums, feature, n_cuts, [&](int cut) { return (int)occupied[cut]; }, missing_bin,
-                      occupied[n_cuts] == missing_bin, node, {criterion, min_rows, min_weight, xlog2x_table});
+    int feature = __shfl_sync(ALL_LANES, lane_feature, column), missing_bin = missing_bin_of(offsets, feature);
+    RowSums sums{tile_bins + column * COLUMN_BYTES, class_ends, row_weights, row_values, n_rows};
+    int n_cuts = list_occupied(sums.bins, n_rows, missing_bin, marks + warp * MASK_HALVES, room.occupied) - 1;
+    Candidate best{CONSTANT_FEATURE, 0, 0};
+    if (n_cuts && CATEGORIES && roles[feature] == CATEGORICAL) {
+      Out<u32> own_masks = view_as<u32>(masks) + (index * n_features + tile_start + column) * 2 * MASK_HALVES;
+      best = best_grouping(sums, feature, n_cuts + 1, room, node, rules, own_masks);
+    } else if (n_cuts) {
+      i64 n_missing = room.occupied[n_cuts] == missing_bin ? sums.left_side(OneBin{missing_bin}).count : 0;
+      best = best_cut(sums, feature, (int)roles[feature], n_cuts, [&](int cut) { return (int)room.occupied[cut]; },
+                      missing_bin, n_missing, node, rules);
+    }
     if (lane() == 0) found[tile_start + column] = best;
   }
+}
+
+// The winning position in a node's order of features, or -1. Call with the whole warp.
+DEVICE i64 winning_position(In<Candidate> found, i64 max_features, i64 n_features, int criterion) {
+  Candidate best = best_drawn(found, max_features);
+  if (best.score == NO_ALLOWED_CUT) return -1;
+  bool draws_on = best.score == CONSTANT_FEATURE;
+  if (!draws_on && criterion == GAIN_RATIO)
+    best.place = place_of_best_ratio(found, max_features, __longlong_as_double(best.score));
+  i64 end = draws_on ? n_features : max_features;
+  for (i64 first = draws_on ? max_features : 0; first < end; first += WARP_LANES) {
+    i64 position = first + lane();
+    bool wins = position < end && found[position].score != CONSTANT_FEATURE &&
+                (draws_on || found[position].place == best.place);
+    if (u32 winners = __ballot_sync(ALL_LANES, wins)) return first + __ffs(winners) - 1;
+  }
+  return -1;
 }
 
 // A warp owns a node. It picks the winner and completes its record, which must be zero beforehand.
 KERNEL(BLOCK_THREADS) choose_splits(In<i64> nodes, i64 first_node, i64 n_nodes, i64 max_features, In<i32> rows,
                                     In<u8> binned, i64 row_bytes, i64 n_features, In<i64> offsets, i64 n_slots,
                                     i32 width, In<u16> labels, In<i64> weights, In<i64> values,
-                                    In<Sum> histograms, In<u64> ranges, In<i64> candidates, Out<i64> records) {
+                                    In<Sum> histograms, In<i64> roles, i32 criterion, i32 multiway, In<u64> ranges,
+                                    In<i64> candidates, In<i64> masks, Out<i64> records) {
   if (warp_in_grid() >= n_nodes) return;
   i64 index = first_node + warp_in_grid();
   In<Candidate> found = view_as<Candidate>(candidates) + warp_in_grid() * n_features;
-  Candidate best = best_drawn(found, max_features);
-  for (i64 first = max_features; best.score == CONSTANT_FEATURE && first < n_features; first += WARP_LANES) {
-    bool varies = first + lane() < n_features && found[first + lane()].score != CONSTANT_FEATURE;
-    if (u32 varying = __ballot_sync(ALL_LANES, varies)) best = found[first + __ffs(varying) - 1];
-  }
+  i64 winner = winning_position(found, max_features, n_features, criterion);
   Out<i64> record = records + index * (SPLIT_LEFT + width);
-  if (best.score < 0 || (!CLASSES && ~ranges[2 * index] == ranges[2 * index + 1])) {
+  if (winner < 0 || found[winner].score < 0 || (!CLASSES && ~ranges[2 * index] == ranges[2 * index + 1])) {
     if (lane() == 0) record[SPLIT_FEATURE] = NO_FEATURE;
     return;
   }
 
+  Candidate best = found[winner];
   Node node = node_at(nodes, index, width);
-  int feature = best.feature(), missing_bin = (int)(offsets[feature + 1] - offsets[feature]) - 1;
-  Cut cut{best.bin(), best.missing_side() == MISSING_LEFT ? missing_bin : -1};
-  int next_bin = missing_bin;
-  if (node[NODE_BUFFER] == NO_BUFFER) {
+  int feature = best.feature(), missing_bin = missing_bin_of(offsets, feature), next_bin = missing_bin;
+  bool is_small = node[NODE_BUFFER] == NO_BUFFER;
+  StoredSums sums = stored_sums(histograms, n_slots, offsets, feature, node);  // not read for a small node
+  auto write_left = [&](auto cut) {
+    for (int channel = lane(); !is_small && channel < width; channel += WARP_LANES)
+      record[SPLIT_LEFT + channel] = sums.left_of(channel, cut);
     auto add = [&](int channel, i64 amount) { add_atomically(record[SPLIT_LEFT + channel], amount); };
-    for (i64 position = lane(); position < node[NODE_COUNT]; position += WARP_LANES) {
+    for (i64 position = lane(); is_small && position < node[NODE_COUNT]; position += WARP_LANES) {
       i64 row = rows[node[NODE_START] + position];
       int bin = binned[row * row_bytes + feature];
       if (bin > best.bin()) next_bin = min(next_bin, bin);
       if (cut.goes_left(bin))
         amounts_of(row, labels, weights, values).visit(width, add, [&](int channel) { add(channel, 1); });
     }
+  };
+  if (CATEGORIES && roles[feature] == CATEGORICAL) {
+    In<i64> own_masks = masks + (warp_in_grid() * n_features + winner) * 2 * MASK_WORDS;
+    if (lane() < (multiway ? 1 : 2) * MASK_WORDS) record[SPLIT_MASKS + lane()] = own_masks[lane()];
+    if (!multiway) write_left(MaskCut{view_as<u32>(own_masks + MASK_WORDS)});
   } else {
-    StoredSums sums = stored_sums(histograms, n_slots, offsets[feature], node);
-    for (int channel = lane(); channel < width; channel += WARP_LANES)
-      record[SPLIT_LEFT + channel] = sums.left_of(channel, cut);
-    i64 count = sums.left_side({best.bin(), -1}).count;
-    for (int bin = best.bin() + 1 + lane(); bin < next_bin; bin += WARP_LANES)
-      if (sums.left_side({bin, -1}).count > count) next_bin = bin;
+    write_left(Cut{best.bin(), best.missing_side() == MISSING_LEFT ? missing_bin : -1});
+    for (int bin = best.bin() + 1 + lane(); !is_small && bin < next_bin; bin += WARP_LANES)
+      if (sums.left_side(OneBin{bin}).count) next_bin = bin;
   }
   next_bin = warp_min(next_bin);
   if (lane() == 0) {
-    record[SPLIT_GAIN] = best.score;
+    record[SPLIT_SCORE] = best.score;
+    record[SPLIT_TIE] = best.tie;
     record[SPLIT_FEATURE] = feature;
     record[SPLIT_BIN] = best.bin();
     record[SPLIT_NEXT_BIN] = next_bin;

@@ -1,7 +1,7 @@
 // What a row adds to a histogram: the twin of `Channels` in gputree/core/records.py.
 //
-// The growth kernels are compiled once for each setting of CLASSES and WEIGHTED. A stored histogram
-// has the shape (channels, slots) and the entry type Sum.
+// The growth kernels are compiled once for each setting of CLASSES, WEIGHTED and CATEGORIES. A stored
+// histogram has the shape (channels, slots) and the entry type Sum.
 
 struct Amounts {
   int label;
@@ -26,4 +26,14 @@ struct Cut {
   int left_missing_bin;  // -1: missing values go right
 
   DEVICE bool goes_left(int bin) const { return bin <= last_left_bin || bin == left_missing_bin; }
+};
+
+struct Whole {
+  DEVICE bool goes_left(int) const { return true; }
+};
+
+struct OneBin {
+  int only;
+
+  DEVICE bool goes_left(int bin) const { return bin == only; }
 };

@@ -61,3 +61,7 @@ def lowest_bit(bits):
 
 def float_bits(value):
     return int(np.float64(value).view(np.int64))
+
+
+def bits_float(bits):
+    return float(np.int64(bits).view(np.float64))

@@ -14,7 +14,7 @@ from tests.support import column
 
 
 def rows_per_bin(sample, max_bins):
-    return np.bincount(np.searchsorted(cut_column(np.sort(sample), max_bins).edges, sample))
+    return np.bincount(np.searchsorted(cut_column(np.sort(sample), max_bins).highest, sample))
 
 
 @settings(max_examples=300)

@@ -49,7 +49,10 @@ class Backend(Protocol):
         A regression node whose targets are all equal has none.
         """
 
-    def partition(self, moves: Moves) -> None: ...
+    def branch_totals(self, moves: Moves) -> Array:
+        """(children, channels): what the children of some multiway moves would hold."""
+
+    def partition(self, moves: Moves, children: Frontier) -> None: ...
 
     def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
         """The smallest and the largest exact target of each leaf."""

@@ -28,6 +28,11 @@ class Task(StrEnum):
     regression = "regression"
 
 
+class Style(StrEnum):
+    boxes = "boxes"
+    classic = "classic"
+
+
 def _count_or_share(text: str) -> int | float:
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
@@ -39,6 +44,12 @@ def _count_share_or_rule(text: str) -> int | float | str:
 Data = Annotated[Path, Argument(metavar="DATA", help="A Parquet or CSV file.")]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by 'gputree train'.")]
 Backend = Annotated[str, Option(metavar="NAME", help="auto, cuda, cpu or numpy.")]
+Picture = Annotated[
+    Path | None,
+    Option("--output", "-o", metavar="FILE", help="Draw to .svg, .png or .pdf; show also writes .dot."),
+]
+PictureStyle = Annotated[Style, Option(help="The picture's style.")]
+MaxDepth = Annotated[int | None, Option(min=0, help="Levels of splits to show. Pictures default to 4.")]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 
@@ -81,9 +92,15 @@ def train(
     drop: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")
     ] = None,
+    categorical: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read its numbers as codes. Repeatable.")
+    ] = None,
     holdout: Annotated[float, Option(metavar="FRACTION", help="Score on this share of rows, unseen.")] = 0.0,
     backend: Backend = "auto",
-    criterion: Annotated[str | None, Option(metavar="NAME", help="gini or entropy; squared_error.")] = None,
+    criterion: Annotated[
+        str | None,
+        Option(metavar="NAME", help="gini, entropy, gain_ratio, misclassification, ks, half_sum_squares."),
+    ] = None,
     max_depth: Annotated[int | None, Option(help="Levels of splits.")] = None,
     max_leaf_nodes: Annotated[int | None, Option(help="Leaves, grown best first.")] = None,
     min_samples_split: Annotated[
@@ -103,12 +120,26 @@ def train(
         ),
     ] = None,
     class_weight: Annotated[str | None, Option(metavar="balanced", help="Weigh all classes alike.")] = None,
+    multiway: Annotated[bool, Option("--multiway", help="One branch per category.")] = False,
+    handle_unknown: Annotated[
+        str | None, Option(metavar="RULE", help="For unseen categories: missing or error.")
+    ] = None,
+    increasing: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Predictions rise with it. Repeatable.")
+    ] = None,
+    decreasing: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Predictions fall with it. Repeatable.")
+    ] = None,
+    pruning: Annotated[str | None, Option(metavar="METHOD", help="cv, significance or pessimistic.")] = None,
+    ccp_alpha: Annotated[float | None, Option(help="The price of a leaf, in impurity.")] = None,
+    significance_level: Annotated[float | None, Option(help="For --pruning significance.")] = None,
+    confidence: Annotated[float | None, Option(help="For --pruning pessimistic.")] = None,
     max_bins: Annotated[int | None, Option(help="Bins per column, 2 to 255.")] = None,
     n_jobs: Annotated[int | None, Option(help="Threads. The default is every core.")] = None,
-    random_state: Annotated[int, Option(min=0, help="Seeds --holdout and --max-features.")] = 0,
+    random_state: Annotated[int, Option(min=0, help="Seeds --holdout, --max-features and --pruning cv.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Train a tree on the numeric columns of a file."""
+    """Train a tree on a file."""
     from gputree.cli.train import run_train
 
     parameters = {
@@ -122,12 +153,23 @@ def train(
         "min_impurity_decrease": min_impurity_decrease,
         "max_features": max_features,
         "class_weight": class_weight,
+        "multiway": multiway,
+        "handle_unknown": handle_unknown,
+        "pruning": pruning,
+        "ccp_alpha": ccp_alpha,
+        "significance_level": significance_level,
+        "confidence": confidence,
         "max_bins": max_bins,
         "n_jobs": n_jobs,
         "random_state": random_state,
     }
     given = {name: value for name, value in parameters.items() if value is not None}
-    run_train(data, target, output, task.value, drop or [], holdout, given, as_json)
+    if both := set(increasing or []) & set(decreasing or []):
+        raise ValueError(f"{both.pop()!r} cannot be both --increasing and --decreasing.")
+    directions = dict.fromkeys(increasing or [], 1) | dict.fromkeys(decreasing or [], -1)
+    run_train(
+        data, target, output, task.value, drop or [], categorical or [], directions, holdout, given, as_json
+    )
 
 
 @app.command()
@@ -152,12 +194,31 @@ def predict(
 @app.command()
 def show(
     model: Model,
-    max_depth: Annotated[int | None, Option(min=0, help="Show only this many levels of splits.")] = None,
+    rules: Annotated[bool, Option("--rules", help="Print a rule for each leaf.")] = False,
+    importances: Annotated[bool, Option("--importances", help="Show the features' importances.")] = False,
+    output: Picture = None,
+    max_depth: MaxDepth = None,
+    style: PictureStyle = Style.boxes,
 ) -> None:
-    """Print a model's tree."""
-    from gputree import export_text, load
+    """Print a model's tree, or draw it."""
+    from gputree.cli.show import run_show
 
-    print(export_text(load(model), max_depth=max_depth), end="")
+    run_show(model, rules, importances, output, max_depth, style.value)
+
+
+@app.command()
+def explain(
+    model: Model,
+    data: Data,
+    row: Annotated[int, Option(min=0, metavar="N", help="The row to explain. The first is 0.")],
+    output: Picture = None,
+    max_depth: MaxDepth = None,
+    style: PictureStyle = Style.boxes,
+) -> None:
+    """Say why a row gets its prediction, or draw its path."""
+    from gputree.cli.show import run_explain
+
+    run_explain(model, data, row, output, max_depth, style.value)
 
 
 @app.command()

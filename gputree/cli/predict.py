@@ -1,6 +1,7 @@
 """`gputree predict`."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -14,6 +15,7 @@ from gputree.cli.console import check_output
 from gputree.core.atomic_file import replacing
 from gputree.data.files import FileTable, read_file
 from gputree.data.inputs import listing
+from gputree.data.schema import Kind
 from gputree.data.text_cells import NUMBER
 
 FORMULA_START = "^[=+\\-@\t\r]"
@@ -26,7 +28,7 @@ def run_predict(model_path: Path, data: Path, output: Path | None, proba: bool, 
         raise ValueError(f"--proba needs a classifier, but {model_path} holds a regression tree.")
     file = read_file(data)
     kept = file.find(keep)
-    X = pa.table({name: file.numbers(found) for name, found in _feature_columns(model, file, kept).items()})
+    X = features_for(model, file, kept)
 
     results = {"prediction": model.predict(X)}
     if proba:
@@ -43,7 +45,16 @@ def run_predict(model_path: Path, data: Path, output: Path | None, proba: bool, 
         (pyarrow.parquet.write_table if output.suffix.lower() == ".parquet" else _write_csv)(table, stream)
 
 
-def _feature_columns(model: Any, file: FileTable, kept: list[str]) -> dict[str, str]:
+def features_for(model: Any, file: FileTable, kept: Sequence[str] = ()) -> pa.Table:
+    """The file's columns, read as the model's schema says, so that a code like 007 stays text."""
+    columns, features = {}, model._fitted().schema.features
+    for (name, found), feature in zip(_feature_columns(model, file, kept).items(), features, strict=True):
+        are_numbers = feature.levels is not None and len(feature.levels) and feature.levels.dtype != object
+        columns[name] = file.read(found, Kind.NUMBER if are_numbers else feature.kind)
+    return pa.table(columns)
+
+
+def _feature_columns(model: Any, file: FileTable, kept: Sequence[str]) -> dict[str, str]:
     """The file's column for each feature. A model trained without names takes them in order."""
     if hasattr(model, "feature_names_in_"):
         names = model.feature_names_in_.tolist()

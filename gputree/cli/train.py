@@ -17,12 +17,14 @@ from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.cli.console import check_output, notice
 from gputree.core.types import Array
 from gputree.data.files import FileTable, read_file
-from gputree.data.inputs import as_table, listing
+from gputree.data.inputs import learn_table, listing
 from gputree.data.labels import as_vector
-from gputree.explain.text import printable
+from gputree.data.schema import Kind
+from gputree.explain.conditions import printable
 
 # With `--task auto`, a target of more distinct whole numbers is a quantity.
 MAX_WHOLE_NUMBER_CLASSES = 20
+MAX_LEVELS_COMPARED = 10_000
 
 
 def run_train(
@@ -31,6 +33,8 @@ def run_train(
     output: Path | None,
     task: str,
     drop: list[str],
+    categorical: list[str],
+    directions: dict[str, int],
     holdout: float,
     parameters: dict[str, Any],
     as_json: bool,
@@ -42,7 +46,12 @@ def run_train(
     check_output(output, data)
     file = read_file(data)
     [target] = file.find([target])
-    X, y = _rows_with_target(_features(file, {target, *file.find(drop)}), file, target, task)
+    X, categories = _features(file, {target, *file.find(drop)}, file.find(categorical))
+    X, y = _rows_with_target(X, file, target, task)
+    if categorical:
+        parameters["categorical_features"] = categories
+    if directions:
+        parameters["monotonic_cst"] = dict(zip(file.find(list(directions)), directions.values(), strict=True))
     if task == "auto":
         task = _task_for(y)
     if task == "regression" and "class_weight" in parameters:
@@ -73,29 +82,42 @@ def run_train(
         "seconds": seconds,
         "metric": "accuracy" if task == "classification" else "r2",
         "train_score": _score(model, X_train, y_train),
-        "holdout_score": _score(model, X.filter(held_out), y[held_out]),
+        "holdout_score": _score(model.set_params(handle_unknown="missing"), X.filter(held_out), y[held_out]),
         "fingerprint": model.fingerprint(),
         "model": str(output) if output else None,
     }
     print(json.dumps(summary, indent=2) if as_json else _in_words(summary))
 
 
-def _features(file: FileTable, left_out: set[str]) -> pa.Table:
-    columns = {}
-    for name in file.names:
-        if name not in left_out:
-            try:
-                columns[name] = file.numbers(name)
-                as_table(pa.table({name: columns[name]}))
-            except ValueError as error:
-                raise ValueError(f"{error} To train without it, pass --drop {name!r}.") from error
+def _features(file: FileTable, left_out: set[str], categorical: list[str]) -> tuple[pa.Table, list[str]]:
+    """The features, and which of them are categories."""
+    columns, categories = {}, []
+    for name in (name for name in file.names if name not in left_out):
+        try:
+            columns[name] = (
+                file.read_classes(name) if name in categorical else file.read(name, file.kind_of(name))
+            )
+            _, schema = learn_table(
+                pa.table({name: columns[name]}), [name] if name in categorical else "from_dtype", 1
+            )
+        except ValueError as error:
+            remedy = f"Pass --drop {name!r} to train without it, or --categorical {name!r} if it holds codes."
+            raise ValueError(f"{error} {remedy}") from error
+        if (levels := schema.features[0].levels) is not None:
+            categories.append(name)
+            _warn_of_lookalikes(name, levels[:MAX_LEVELS_COMPARED])
     if not columns:
         raise ValueError(f"{file.path} has no column left to learn from.")
-    return pa.table(columns)
+    if categories:
+        notice(f"Reading as categories: {listing(categories)}.")
+    return pa.table(columns), categories
 
 
 def _rows_with_target(X: pa.Table, file: FileTable, target: str, task: str) -> tuple[pa.Table, Array]:
-    y = file.numbers(target) if task == "regression" else file.labels(target, task == "classification")
+    if task == "regression" or (task == "auto" and file.kind_of(target) == Kind.NUMBER):
+        y = file.read(target, Kind.NUMBER)
+    else:
+        y = file.read_classes(target)
     has_target = pc.invert(pc.is_null(y, nan_is_null=True))
     if n_missing := len(y) - pc.sum(has_target).as_py():
         if n_missing == len(y):

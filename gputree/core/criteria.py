@@ -4,7 +4,8 @@ The functions take float64 arrays under NumPy and float64 scalars under Numba. T
 + - * / in a fixed order, so their CUDA twin, `kernels/criteria.cuh`, gives the same bits.
 
 A gain is the fall in impurity times the node's weight. Class terms are added in class order, and
-an absent class's term is exactly zero, so a back end may skip it.
+an absent class's term is exactly zero, so a back end may skip it. A split into several branches
+scores the sum of the two-way splits that peel its branches off one by one, added in branch order.
 """
 
 from functools import cache
@@ -14,7 +15,11 @@ import numpy as np
 
 from gputree.core.types import Array
 
+# Each gives a split a score and a tie score. The first three have no tie score.
 GINI, ENTROPY, SQUARED_ERROR = range(3)
+GAIN_RATIO = 3  # the entropy gain, and the entropy of the branch sizes
+MISCLASSIFICATION = 4  # the fall in the weight of errors, and the Gini gain
+KOLMOGOROV_SMIRNOV = 5  # the spread of the classes' shares on the left, and the Gini gain
 
 SQRT_HALF = 0.7071067811865476
 TWO_LOG2_E = 2.8853900817779268
@@ -72,6 +77,11 @@ def squared_error_gain(left_sum: Any, right_sum: Any, left_weight: Any, right_we
     return (left_weight * right_weight) / (left_weight + right_weight) * (step * step)
 
 
+def gain_ratio(gain: Any, branch_entropy: Any) -> Any:
+    # Two rows already give an entropy of 2; less can only be rounding.
+    return gain / np.maximum(branch_entropy, 1.0)
+
+
 def sum_in_order(terms: Array) -> Array:
     """Add along the last axis from first to last; `np.sum` regroups."""
     return np.cumsum(terms, axis=-1)[..., -1]
@@ -79,6 +89,8 @@ def sum_in_order(terms: Array) -> Array:
 
 def class_impurity(shares: Array, criterion: int) -> Array:
     """The impurity of each row of class shares."""
-    if criterion == GINI:
+    if criterion in (GINI, KOLMOGOROV_SMIRNOV):
         return sum_in_order(shares * (1.0 - shares))
+    if criterion == MISCLASSIFICATION:
+        return 1.0 - shares.max(axis=-1)
     return 0.0 - sum_in_order(shares * log2(np.where(shares > 0.0, shares, 1.0)))

@@ -4,6 +4,7 @@ The functions take uint64 arrays under NumPy and uint64 scalars under Numba. `ke
 is their CUDA twin.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,12 @@ def sample_halvings(n_rows: int) -> int:
 def largest_sampled_key(n_rows: int) -> np.uint64:
     """Row i is in the sample if `mix(i)` is at most this. Large tables keep 100,000 to 200,000 rows."""
     return KEY((2**64 - 1) >> sample_halvings(n_rows))
+
+
+def sample_capacity(n_rows: int) -> int:
+    """Room for the sampled rows: ten standard deviations more than expected."""
+    expected = n_rows >> sample_halvings(n_rows)
+    return expected + 10 * math.isqrt(expected) + 10
 
 
 def scale_below(key: Any, limit: Any) -> Any:

@@ -39,6 +39,16 @@ class Channels:
     def count(self, sums: Array) -> Array:
         return sums[..., -1] if self.weighted else self.weight(sums)
 
+    def mean(self, sums: Array) -> Array:
+        """The mean target in fixed point or, for two classes, the second one's share."""
+        return sums[..., VALUE_CHANNEL] / self.weight(sums)
+
+
+# A feature's role. A number's is the direction in which the prediction must follow it.
+FALLING, FREE, RISING, CATEGORICAL = range(-1, 3)
+# Up to this many categories in a node, every subset is tried where an ordering could miss the best one.
+MAX_EXHAUSTIVE_CATEGORIES = 10
+
 
 class SearchRules(NamedTuple):
     """What makes a split a candidate, and how it scores."""
@@ -47,6 +57,10 @@ class SearchRules(NamedTuple):
     min_rows: int  # in each child
     min_weight: int  # in each child, in fixed point
     max_features: int
+    multiway: bool
+    bounded: bool  # some feature rises or falls, so children's means must keep within their node's bounds
+    restricted: bool  # some limit can rule a cut out
+    roles: Array
 
 
 @dataclass(frozen=True)
@@ -57,12 +71,13 @@ class Frontier:
     node: Array  # index in the growing tree
     key: Array  # seeds the node's random choices
     totals: Array  # (nodes, channels)
+    bounds: Array  # (nodes, 2), on `Channels.mean`
 
     def __len__(self) -> int:
         return len(self.node)
 
     def __getitem__(self, which: Array) -> "Frontier":
-        return Frontier(self.depth, self.node[which], self.key[which], self.totals[which])
+        return Frontier(self.depth, self.node[which], self.key[which], self.totals[which], self.bounds[which])
 
 
 class HistogramJobs(NamedTuple):
@@ -78,7 +93,9 @@ NO_FEATURE = -1
 # Where a split sends the node's missing values. Of two equal splits, the lower code wins.
 NONE_MISSING, MISSING_RIGHT, MISSING_LEFT = range(3)
 # Columns of a split record.
-SPLIT_GAIN, SPLIT_FEATURE, SPLIT_BIN, SPLIT_NEXT_BIN, SPLIT_MISSING, SPLIT_LEFT = range(6)
+SPLIT_SCORE, SPLIT_TIE, SPLIT_FEATURE, SPLIT_BIN, SPLIT_NEXT_BIN, SPLIT_MISSING, SPLIT_MASKS = range(7)
+MASK_WORDS = 4  # a bit for each bin
+SPLIT_LEFT = SPLIT_MASKS + 2 * MASK_WORDS
 
 
 class Splits:
@@ -86,12 +103,16 @@ class Splits:
 
     def __init__(self, records: Array) -> None:
         self.records = records
-        self.gain = records[:, SPLIT_GAIN].view(np.float64)
+        self.score = records[:, SPLIT_SCORE].view(np.float64)
+        self.tie = records[:, SPLIT_TIE].view(np.float64)
         self.feature = records[:, SPLIT_FEATURE]  # NO_FEATURE: the node has no split
-        self.bin = records[:, SPLIT_BIN]  # the last occupied bin on the left
+        # The last occupied bin on the left. For categories, the cut's number among the feature's.
+        self.bin = records[:, SPLIT_BIN]
         self.next_bin = records[:, SPLIT_NEXT_BIN]  # the next occupied one, maybe the missing bin
         self.missing = records[:, SPLIT_MISSING]
-        self.left = records[:, SPLIT_LEFT:]  # the left child's totals
+        # For categories: the occupied bins, then those of them that go left.
+        self.masks = records[:, SPLIT_MASKS:SPLIT_LEFT].view(np.uint8)
+        self.left = records[:, SPLIT_LEFT:]  # the left child's totals, unless the split is multiway
 
     @classmethod
     def none(cls, n_nodes: int, channels: Channels) -> Self:
@@ -103,15 +124,29 @@ class Splits:
         return Splits(self.records[which])
 
 
+NO_TABLE = -1
+
+
 class Moves(NamedTuple):
     """Accepted splits, as a back end needs them to hand each node's rows to its children."""
 
     node: Array
     feature: Array
-    last_left_bin: Array
-    missing_left: Array
-    first_child: Array  # the right child is the next node
-    left_count: Array
+    last_left_bin: Array  # of a number
+    missing_branch: Array
+    table: Array  # for categories a row of `tables`, else NO_TABLE
+    n_children: Array
+    tables: Array  # (tables, 256): each bin's branch
+
+    @property
+    def first_children(self) -> Array:
+        """Each node's first child, in a list of the children of all."""
+        return np.cumsum(self.n_children) - self.n_children
+
+    def select(self, which: Array) -> "Moves":
+        return self._replace(
+            **{name: getattr(self, name)[which] for name in self._fields if name != "tables"}
+        )
 
 
 class LeafScales(NamedTuple):

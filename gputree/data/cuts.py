@@ -8,18 +8,24 @@ import numpy as np
 
 from gputree.core.types import BYTE_VALUES, Array
 
+MAX_DECIMALS = 22  # 1e22 is the largest exact power of ten
+POWERS_OF_TEN = np.array([float(f"1e{exponent}") for exponent in range(-MAX_DECIMALS, MAX_DECIMALS + 1)])
+
 
 class ColumnCuts(NamedTuple):
-    """Bin i holds the values above `edges[i - 1]`, up to and including `edges[i]`."""
+    """A column's bins, by the values that its sample has in them."""
 
-    edges: Array
-    # Set when every value has a bin of its own: the edges are then the values, seen this often.
-    counts: Array | None = None
+    highest: Array
+    lowest: Array
+    counts: Array | None = None  # set when every value has a bin of its own
 
 
 @dataclass(frozen=True)
 class Bins:
-    """The bins of every column. A column's missing values take the byte after its last bin."""
+    """The bins of every column. Bin i holds the values above edge i - 1, up to and including edge i.
+
+    A lossless column's edges are its values. Missing values take the byte after a column's last bin.
+    """
 
     edges: Array  # (features, 256) float64, padded with NaN
     n_bins: Array
@@ -27,10 +33,16 @@ class Bins:
 
     @classmethod
     def of(cls, columns: list[ColumnCuts]) -> Self:
-        edges = np.full((len(columns), BYTE_VALUES), np.nan)
-        for padded, column in zip(edges, columns, strict=True):
-            padded[: len(column.edges)] = column.edges
-        n_bins = np.array([len(column.edges) for column in columns], np.int64)
+        edges, next_lowest = np.full((2, len(columns), BYTE_VALUES), np.nan)
+        n_bins = np.array([len(column.highest) for column in columns], np.int64)
+        for index, column in enumerate(columns):
+            edges[index, : n_bins[index]] = column.highest
+            if column.counts is None:
+                next_lowest[index, : n_bins[index] - 1] = column.lowest[1:]
+                edges[index, n_bins[index] - 1] = np.inf
+        is_cut = ~np.isnan(next_lowest)
+        low, high = edges[is_cut], next_lowest[is_cut]
+        edges[is_cut] = between(low, high, leeway=high / 4 - low / 4)
         return cls(edges, n_bins, np.array([column.counts is not None for column in columns]))
 
     def __getitem__(self, features: Array) -> "Bins":
@@ -46,9 +58,10 @@ class Bins:
 
         The bin follows from the threshold, so bytes and raw values route every row alike.
         """
+        low, high = self.edges[feature, left_bin], self.edges[feature, right_bin]
         threshold = np.where(
             self.lossless[feature],
-            between(self.edges[feature, left_bin], self.edges[feature, right_bin]),
+            between(low, high, _rounding_noise(low, high)),
             self.edges[feature, (left_bin + right_bin - 1) // 2],
         )
         threshold[right_bin == self.n_bins[feature]] = np.inf  # only missing values go right
@@ -58,11 +71,30 @@ class Bins:
         return threshold, last_left_bin
 
 
-def between(low: Array, high: Array) -> Array:
-    """The midpoint if it lies in [low, high), else low."""
-    with np.errstate(invalid="ignore"):
+def between(low: Array, high: Array, leeway: Array | float) -> Array:
+    """A short decimal within `leeway` of the midpoint, or the midpoint. It lies in [low, high), or is low."""
+    with np.errstate(invalid="ignore", over="ignore"):
         middle = low / 2 + high / 2
-    return np.where((low <= middle) & (middle < high), middle, low) + 0.0  # the sum turns -0.0 into 0.0
+        # Whole powers of ten are exact, so a product or quotient with one rounds to the nearest decimal.
+        exponent = np.searchsorted(POWERS_OF_TEN, leeway).clip(1, len(POWERS_OF_TEN) - 1) - MAX_DECIMALS
+        chosen = middle
+        for places in (1 - exponent, -exponent):
+            power = POWERS_OF_TEN[MAX_DECIMALS + np.abs(places)]
+            decimal = np.where(places > 0, np.rint(middle * power) / power, np.rint(middle / power) * power)
+            chosen = np.where(np.abs(decimal - middle) <= leeway, decimal, chosen)
+    return np.where((low <= chosen) & (chosen < high), chosen, low) + 0.0  # the sum turns -0.0 into 0.0
+
+
+def _rounding_noise(low: Array, high: Array) -> Array:
+    """How far the midpoint of two decimals may stray, as 0.15000000000000002 does between 0.1 and 0.2."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        both = np.stack([low, high])
+        was_float32 = (both.astype(np.float32) == both).all(axis=0) & (np.rint(both * 64) != both * 64).any(
+            axis=0
+        )
+        return np.minimum(
+            np.abs(both).max(axis=0) * np.where(was_float32, 2.0**-23, 2.0**-52), (high - low) / 100
+        )
 
 
 def cut_column(sample: Array, max_bins: int) -> ColumnCuts:
@@ -72,17 +104,16 @@ def cut_column(sample: Array, max_bins: int) -> ColumnCuts:
     np.not_equal(sample[1:], sample[:-1], out=is_first[1:])
     if np.count_nonzero(is_first) <= max_bins:
         starts = np.flatnonzero(is_first)
-        return ColumnCuts(sample[starts].astype(np.float64), np.diff(starts, append=len(sample)))
+        return ColumnCuts(sample[starts], sample[starts], np.diff(starts, append=len(sample)))
     starts = _bin_starts(sample, max_bins)
-    cuts = between(sample[starts - 1].astype(np.float64), sample[starts].astype(np.float64))
-    return ColumnCuts(np.append(cuts, np.inf))
+    return ColumnCuts(sample[np.append(starts, 0) - 1], sample[np.append(0, starts)])
 
 
 def cut_again(column: ColumnCuts, more_values: Array, max_bins: int) -> ColumnCuts:
     """Cut a lossless column anew, after adding to its sample those values that it lacks."""
     assert column.counts is not None
-    lacking = more_values[~np.isin(more_values, column.edges)]
-    return cut_column(np.sort(np.concatenate([np.repeat(column.edges, column.counts), lacking])), max_bins)
+    lacking = more_values[~np.isin(more_values, column.highest)]
+    return cut_column(np.sort(np.concatenate([np.repeat(column.highest, column.counts), lacking])), max_bins)
 
 
 def _bin_starts(sample: Array, max_bins: int) -> Array:

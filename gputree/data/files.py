@@ -11,7 +11,15 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 
 from gputree.data.inputs import listing
-from gputree.data.text_cells import parse_labels, parse_numbers
+from gputree.data.schema import Kind
+from gputree.data.text_cells import (
+    MOMENTS,
+    guess_kind,
+    is_all_numbers,
+    parse_moments,
+    parse_numbers,
+    parse_text,
+)
 
 PARQUET_MAGIC = b"PAR1"
 CSV_RULES = (
@@ -23,7 +31,7 @@ UNSUPPORTED_SUFFIXES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".arrow", ".
 
 @dataclass(frozen=True)
 class FileTable:
-    """A CSV file's cells stay text until they are asked for as numbers or labels."""
+    """A CSV file's cells stay text until they are asked for as some kind."""
 
     path: Path
     table: pa.Table
@@ -53,14 +61,28 @@ class FileTable:
             )
         return found
 
-    def numbers(self, name: str) -> pa.ChunkedArray:
-        column = self.table[name]
-        return parse_numbers(column, name, self.separator) if self.separator else column
+    def kind_of(self, name: str) -> Kind | None:
+        """None if the file's own types tell."""
+        return guess_kind(self.table[name]) if self.separator else None
 
-    def labels(self, name: str, are_classes: bool) -> pa.ChunkedArray:
-        """A target: numbers if that is what the cells hold, else text."""
+    def read(self, name: str, kind: Kind | None) -> pa.ChunkedArray:
         column = self.table[name]
-        return parse_labels(column, name, self.separator, are_classes) if self.separator else column
+        if not self.separator or kind is None:
+            return column
+        if kind == Kind.DURATION:
+            raise ValueError(f"Column {name!r} is a duration, which CSV has no form for. Use a Parquet file.")
+        if kind == Kind.CATEGORY:
+            return parse_text(column)
+        return (
+            parse_moments(column, name, kind)
+            if kind in MOMENTS
+            else parse_numbers(column, name, self.separator)
+        )
+
+    def read_classes(self, name: str) -> pa.ChunkedArray:
+        """A column known to hold categories: numbers if all are, else text, as for 1, 2 and 3+."""
+        as_numbers = self.kind_of(name) == Kind.NUMBER and is_all_numbers(self.table[name])
+        return self.read(name, Kind.NUMBER if as_numbers else Kind.CATEGORY)
 
 
 def read_file(path: Path) -> FileTable:

@@ -2,46 +2,90 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from decimal import Decimal
-from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy.sparse import issparse
 
+from gputree.core.threads import map_on_threads
+from gputree.data.columns import learn_column, read_column
+from gputree.data.schema import NUMBER, Schema
 from gputree.data.table import Column, Table, exact_float_type
 
 NUMERIC_KINDS = "biuf"
 MAX_NAMES_SHOWN = 5
+# Below this, waking threads costs more than encoding a column does.
+MIN_ROWS_FOR_THREADS = 20_000
+
+
+class _Input(NamedTuple):
+    source: Any  # a narwhals frame, a host array or a device array
+    shape: tuple[int, ...]
+    keys: Sequence[Any]  # the columns to read
+    names: list[str] | None
+    numeric_type: np.dtype | None  # of an array that can be read as it is
+
+    def as_table(self) -> Table:
+        assert self.numeric_type is not None
+        return Table(self.source, self.shape[0], self.shape[1], exact_float_type(self.numeric_type))
+
+    def columns(self) -> list[Any]:
+        if is_device_array(self.source):
+            raise ValueError(
+                "A device array cannot hold categories or dates. Pass a data frame or a host array."
+            )
+        if isinstance(self.source, np.ndarray):
+            return list(self.source.T)
+        return [self.source.get_column(key) for key in self.keys]
 
 
 def is_device_array(data: Any) -> bool:
     return hasattr(data, "__cuda_array_interface__")
 
 
-def as_table(X: Any, names: Sequence[str] | None = None) -> Table:
-    """If `X` has column names and `names` are given, take those columns in that order."""
-    if issparse(X):
-        raise TypeError("Sparse input is not supported. Pass a dense array, such as X.toarray().")
-    if is_device_array(X):
-        interface = X.__cuda_array_interface__
-        return _array_table(X, tuple(interface["shape"]), np.dtype(interface["typestr"]))
-    if not isinstance(X, np.ndarray):
-        _check_unique(list(getattr(X, "column_names", getattr(X, "columns", []))))
-        frame = nw.from_native(X, pass_through=True)
-        if isinstance(frame, nw.LazyFrame):
-            raise TypeError("X is a lazy frame. Collect it into memory first.")
-        if isinstance(frame, nw.DataFrame):
-            return _frame_table(frame, names)
-    array = np.asarray(X)
-    if array.dtype == object:
-        array = array.astype(np.float64)
-    table = _array_table(array, array.shape, array.dtype)
-    if np.ma.is_masked(X):
-        columns = [Column(values, mask) for values, mask in zip(array.T, X.mask.T, strict=True)]
-        return Table(columns, table.n_rows, table.n_features, table.float_type)
-    return table
+def learn_table(X: Any, categorical_features: Any, n_threads: int) -> tuple[Table, Schema]:
+    """A training table and what its columns are. Categories still hold codes, and have no bins yet."""
+    given = _open(X, None)
+    categorical = _categorical_mask(categorical_features, given)
+    if given.numeric_type is not None and not any(categorical):
+        return given.as_table(), Schema([NUMBER] * given.shape[1], None)
+    tasks = list(zip(given.columns(), given.keys, categorical, strict=True))
+    learned = map_on_threads(lambda task: learn_column(*task), tasks, _threads_for(given, n_threads))
+    return _table_of([column for column, _ in learned]), Schema(
+        [feature for _, feature in learned], given.names
+    )
+
+
+def read_table(
+    X: Any, schema: Schema, refuse_unknown: bool, n_threads: int, reader: str
+) -> tuple[Table, bool]:
+    """A table in a model's terms, and whether its columns were matched by name. `reader` names the model."""
+    given = _open(X, schema.names)
+    if len(given.keys) != len(schema.features):
+        raise ValueError(
+            f"X has {len(given.keys)} features, but {reader} is expecting "
+            f"{len(schema.features)} features as input."
+        )
+    if given.numeric_type is not None and schema.is_numeric:
+        return given.as_table(), False
+    tasks = list(zip(given.columns(), given.keys, schema.features, strict=True))
+    columns = map_on_threads(
+        lambda task: read_column(*task, refuse_unknown), tasks, _threads_for(given, n_threads)
+    )
+    return _table_of(columns), given.names is not None
+
+
+def find_features(
+    wanted: Sequence[Any], names: list[str] | None, n_features: int, parameter: str
+) -> list[int]:
+    """The positions of features given by name or position."""
+    position_of: dict[Any, int] = {name: position for position, name in enumerate(names or [])}
+    position_of |= {position: position for position in range(n_features)}
+    if unknown := [key for key in wanted if key not in position_of]:
+        has = listing(names) if names else f"{n_features} columns without names"
+        raise ValueError(f"{parameter} names {listing(unknown)}, but the table has {has}.")
+    return [position_of[key] for key in wanted]
 
 
 def listing(names: Sequence[object]) -> str:
@@ -50,73 +94,81 @@ def listing(names: Sequence[object]) -> str:
     return shown if len(names) <= MAX_NAMES_SHOWN else f"{shown} and {len(names) - MAX_NAMES_SHOWN:,} more"
 
 
-def _array_table(source: Any, shape: tuple[int, ...], dtype: np.dtype) -> Table:
+def _open(X: Any, wanted: list[str] | None) -> _Input:
+    """If `X` has column names and some are `wanted`, take those in that order."""
+    if issparse(X):
+        raise TypeError("Sparse input is not supported. Pass a dense array, such as X.toarray().")
+    if is_device_array(X):
+        interface = X.__cuda_array_interface__
+        return _open_array(X, tuple(interface["shape"]), np.dtype(interface["typestr"]))
+    if np.ma.is_masked(X):
+        return _open_array(X, X.shape, X.dtype)._replace(numeric_type=None)
+    if not isinstance(X, np.ndarray):
+        frame = _as_frame(X)
+        if frame is not None:
+            return _open_frame(frame, wanted)
+    array = np.asarray(X)
+    if array.dtype.kind == "U" and isinstance(X, list | tuple):  # NumPy has turned any numbers into text
+        array = np.array(X, object)
+    return _open_array(array, array.shape, array.dtype)
+
+
+def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
+    names = list(getattr(X, "column_names", getattr(X, "columns", [])))
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(f"Column names must be unique, but these occur more than once: {listing(repeated)}.")
+    frame = nw.from_native(X, pass_through=True)
+    if isinstance(frame, nw.LazyFrame):
+        raise TypeError("X is a lazy frame. Collect it into memory first.")
+    return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _open_array(source: Any, shape: tuple[int, ...], dtype: np.dtype) -> _Input:
     if dtype.kind == "c":
         raise ValueError("Complex data not supported: X must hold real numbers.")
-    if dtype.kind not in NUMERIC_KINDS:
-        raise ValueError(f"X must hold numbers, but its type is {dtype}.")
     if len(shape) != 2:
         raise ValueError(
             f"X must have 2 dimensions, rows and features, but has shape {shape}. Reshape your data with "
             "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
         )
     _check_not_empty(shape)
-    return Table(source, shape[0], shape[1], exact_float_type(dtype))
+    return _Input(source, shape, range(shape[1]), None, dtype if dtype.kind in NUMERIC_KINDS else None)
 
 
-def _frame_table(frame: nw.DataFrame[Any], wanted: Sequence[str] | None) -> Table:
-    names = frame.columns
-    is_named = all(isinstance(name, str) for name in names)
+def _open_frame(frame: nw.DataFrame[Any], wanted: list[str] | None) -> _Input:
+    keys = frame.columns
+    is_named = all(isinstance(key, str) for key in keys)
     if is_named and wanted is not None:
-        present = set(names)
+        present = set(keys)
         if absent := [name for name in wanted if name not in present]:
             raise ValueError(f"The model needs columns that the table lacks: {listing(absent)}.")
-        names = list(wanted)
-    _check_not_empty((len(frame), len(names)))
-    columns = [_numeric_column(frame.get_column(name)) for name in names]
-    float_type = exact_float_type(*{column.values.dtype for column in columns})
-    return Table(columns, len(frame), len(columns), float_type, names if is_named else None)
+        keys = wanted
+    _check_not_empty((len(frame), len(keys)))
+    return _Input(frame, (len(frame), len(keys)), keys, keys if is_named else None, None)
 
 
-def _numeric_column(series: nw.Series[Any]) -> Column:
-    dtype = series.dtype
-    if dtype.is_float():
-        return Column(series.to_numpy())
-    if dtype == nw.Decimal or dtype == nw.Int128 or dtype == nw.UInt128:
-        return Column(series.cast(nw.Float64).to_numpy())
-    n_missing = series.null_count()
-    if dtype.is_integer() or dtype == nw.Boolean:
-        if not n_missing:
-            return Column(series.to_numpy())
-        filler = False if dtype == nw.Boolean else 0
-        return Column(series.fill_null(filler).to_numpy(), series.is_null().to_numpy())
-    if n_missing == len(series):
-        return Column(np.broadcast_to(np.float32(np.nan), len(series)))
-    if dtype == nw.Object or dtype == nw.Unknown:
-        return _object_column(series)
-    raise _not_numeric(series)
+def _categorical_mask(categorical_features: Any, given: _Input) -> list[bool | None]:
+    n_features = given.shape[1]
+    if isinstance(categorical_features, str):
+        return [None] * n_features
+    wanted = [] if categorical_features is None else list(categorical_features)
+    if wanted and all(isinstance(entry, bool | np.bool_) for entry in wanted):
+        if len(wanted) != n_features:
+            raise ValueError(
+                f"categorical_features is a mask of {len(wanted)}, but X has {n_features} features."
+            )
+        return [bool(entry) for entry in wanted]
+    chosen = set(find_features(wanted, given.names, n_features, "categorical_features"))
+    return [position in chosen for position in range(n_features)]
 
 
-def _object_column(series: nw.Series[Any]) -> Column:
-    """pandas keeps numbers as objects when they are decimals, or booleans with gaps."""
-    missing = series.is_null().to_numpy()
-    objects = np.where(missing, 0, series.to_numpy())
-    if not all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, objects))):
-        raise _not_numeric(series)
-    return Column(objects.astype(np.float64), missing)
+def _table_of(columns: list[Column]) -> Table:
+    types = {(column.values if column.lookup is None else column.lookup).dtype for column in columns}
+    return Table(columns, len(columns[0].values), len(columns), exact_float_type(*types))
 
 
-def _not_numeric(series: nw.Series[Any]) -> ValueError:
-    example = str(series.drop_nulls()[0])[:40]
-    return ValueError(
-        f"Column {series.name!r} is of type {series.dtype.base_type()}, with values such as {example!r}, "
-        "and only numeric columns are supported. Leave it out, or encode it as numbers."
-    )
-
-
-def _check_unique(names: list[Any]) -> None:
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ValueError(f"Column names must be unique, but these occur more than once: {listing(repeated)}.")
+def _threads_for(given: _Input, n_threads: int) -> int:
+    return n_threads if given.shape[0] >= MIN_ROWS_FOR_THREADS else 1
 
 
 def _check_not_empty(shape: tuple[int, ...]) -> None:

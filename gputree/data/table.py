@@ -16,6 +16,7 @@ MIN_COLUMN_RUN = 2048
 class Column(NamedTuple):
     values: Array
     missing: Array | None = None  # a mask, for types that have no NaN
+    lookup: Array | None = None  # if given, the values are indices into this
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,6 @@ class Table:
     n_rows: int
     n_features: int
     float_type: np.dtype  # float32 if that holds every value exactly, else float64
-    names: list[str] | None = None
     rows: Array | None = None  # None: all of the source's
     features: Array | None = None
 
@@ -50,7 +50,7 @@ class Table:
         if np.array_equal(features, np.arange(self.n_features)):
             return self
         chosen = features if self.features is None else self.features[features]
-        return replace(self, n_features=len(features), features=chosen, names=None)
+        return replace(self, n_features=len(features), features=chosen)
 
     def chunks(self) -> list[slice]:
         return spans(self.n_rows, self.chunk_rows)
@@ -73,7 +73,8 @@ class Table:
         columns = self.source if self.features is None else [self.source[f] for f in self.features]
         cells = np.empty((len(columns), len(columns[0].values[rows])), self.float_type)
         for destination, column in zip(cells, columns, strict=True):
-            destination[:] = column.values[rows]
+            values = column.values[rows]
+            destination[:] = values if column.lookup is None else column.lookup.take(values)
             if column.missing is not None:
                 destination[column.missing[rows]] = np.nan
         return cells.T

@@ -1,14 +1,39 @@
-"""A tree as indented text."""
+"""A tree as indented text, as rules, and as each row's path."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from gputree.model.fitted import FittedModel
-from gputree.model.tree import NO_CHILD, Tree
+from gputree.explain.conditions import Condition, Describer, merged, outcome_words
+from gputree.model.tree import paths_to
 
 INDENT, BRANCH = "|   ", "|--- "
+
+
+@dataclass(frozen=True)
+class Rule:
+    """One leaf. A row reaches it exactly if it meets all the conditions, one per feature."""
+
+    leaf: int
+    conditions: tuple[Condition, ...]
+    prediction: Any
+    support: int  # training rows
+    confidence: float | None  # the predicted class's share of their weight; None for regression
+
+    def __str__(self) -> str:
+        outcome = outcome_words(self.prediction, self.support, self.confidence)
+        return f"IF {_all_of(self.conditions, ' AND ') or 'TRUE'} THEN {outcome}"
+
+
+class Rules(list[Rule]):
+    """A list that prints a rule on each line."""
+
+    def __repr__(self) -> str:
+        return "\n".join(map(str, self))
 
 
 def export_text(
@@ -19,57 +44,74 @@ def export_text(
     Thresholds are exact, so the text routes every row as `predict` does. `feature_names` replaces the
     names of the training table. `max_depth` shows only that many levels of splits.
     """
-    if not hasattr(model, "_fitted"):
-        raise TypeError(
-            f"export_text takes a gputree model, not {type(model).__module__}.{type(model).__name__}."
-        )
-    fitted: FittedModel = model._fitted()
-    if max_depth is not None and max_depth < 0:
-        raise ValueError(f"max_depth must not be negative; got {max_depth}.")
-    if feature_names is None:
-        feature_names = fitted.feature_names or [f"feature_{index}" for index in range(fitted.n_features)]
-    if len(feature_names) != fitted.n_features:
-        raise ValueError(
-            f"The model has {fitted.n_features} features, but {len(feature_names)} names were given."
-        )
-
-    tree, names, lines = fitted.tree, [printable(name) for name in feature_names], []
+    describer, lines = Describer(model, feature_names), []
+    check_max_depth(max_depth)
     waiting = [(0, 0, "")]  # a stack, since trees can be deeper than Python's recursion limit
     while waiting:
         node, depth, condition = waiting.pop()
         if depth:
             lines.append(INDENT * (depth - 1) + BRANCH + condition)
-        if tree.children_left[node] == NO_CHILD:
-            lines.append(INDENT * depth + BRANCH + _outcome(fitted, node))
-        elif depth == max_depth:
-            lines.append(INDENT * depth + BRANCH + "... splits further, " + _outcome(fitted, node))
+        children = describer.children(node)
+        if not children or depth == max_depth:
+            lines.append(
+                INDENT * depth + BRANCH + "... splits further, " * bool(children) + describer.outcome(node)
+            )
         else:
-            left, right = _conditions(tree, node, names[tree.feature[node]])
-            waiting += [
-                (tree.children_right[node], depth + 1, right),
-                (tree.children_left[node], depth + 1, left),
-            ]
+            branches = zip(children, describer.branches(node), strict=True)
+            waiting += reversed([(child, depth + 1, str(condition)) for child, condition in branches])
     return "\n".join(lines) + "\n"
 
 
-def printable(value: object) -> str:
-    """Text with line breaks and terminal codes escaped, so that a name cannot pose as something else."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(value))
+def export_rules(model: Any, *, feature_names: Sequence[str] | None = None) -> Rules:
+    """A rule for each leaf, with repeated conditions on a feature merged. They print as IF ... THEN."""
+    describer, rules = Describer(model, feature_names), Rules()
+    waiting: list[tuple[int, dict[int, Condition]]] = [(0, {})]
+    while waiting:
+        node, so_far = waiting.pop()
+        if not (children := describer.children(node)):
+            support = int(describer.tree.n_node_samples[node])
+            rules.append(
+                Rule(
+                    node,
+                    tuple(so_far.values()),
+                    describer.prediction(node),
+                    support,
+                    describer.confidence(node),
+                )
+            )
+        feature = int(describer.tree.feature[node])
+        for child, condition in zip(reversed(children), reversed(describer.branches(node)), strict=True):
+            waiting.append(
+                (
+                    child,
+                    so_far
+                    | {feature: merged(so_far[feature], condition) if feature in so_far else condition},
+                )
+            )
+    return rules
 
 
-def _conditions(tree: Tree, node: int, name: str) -> tuple[str, str]:
-    if tree.threshold[node] == np.inf:
-        return f"{name} is not missing", f"{name} is missing"
-    threshold = repr(float(tree.threshold[node])).removesuffix(".0")
-    left, right = f"{name} <= {threshold}", f"{name} >  {threshold}"
-    if tree.missing_child[node] == tree.children_left[node]:
-        return f"{left} or missing", right
-    return left, f"{right} or missing"
+def explain_rows(model: Any, X: Any, *, feature_names: Sequence[str] | None = None) -> list[str]:
+    """For each row, its outcome and the branches that lead to it, from the root down."""
+    describer = Describer(model, feature_names)
+    branches_of, first_child = cache(describer.branches), describer.tree.children_left
+    leaves, leaf_of_row = np.unique(model._leaves(model._table(X)), return_inverse=True)
+    nodes, lengths = paths_to(describer.tree, leaves)
+    texts = []
+    for path in np.split(nodes, np.cumsum(lengths)[:-1]):
+        steps = [branches_of(node)[child - first_child[node]] for node, child in pairwise(path)]
+        reason = f"because {_all_of(steps, ' and ')}" if steps else "as for every row"
+        texts.append(f"{describer.outcome(path[-1])}, {reason}")
+    return np.array(texts, object)[leaf_of_row].tolist()
 
 
-def _outcome(fitted: FittedModel, node: int) -> str:
-    value, n_rows = fitted.tree.value[node, 0], fitted.tree.n_node_samples[node]
-    rows = f"{n_rows:,} row" + "s" * int(n_rows != 1)
-    if fitted.classes is None:
-        return f"value: {repr(float(value[0])).removesuffix('.0')} ({rows})"
-    return f"class: {printable(fitted.classes[value.argmax()])} ({value.max():.1%} of {rows})"
+def check_max_depth(max_depth: int | None) -> None:
+    if max_depth is not None and max_depth < 0:
+        raise ValueError(f"max_depth must not be negative; got {max_depth}.")
+
+
+def _all_of(conditions: Sequence[Condition], conjunction: str) -> str:
+    bracket = len(conditions) > 1
+    return conjunction.join(
+        f"({condition})" if bracket and condition.missing else str(condition) for condition in conditions
+    )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputree.backends.protocol import HistogramRoom
-from gputree.core.records import NO_BUFFER, HistogramJobs
+from gputree.core.records import NO_BUFFER, HistogramJobs, Moves
 from gputree.core.types import Array
 
 
@@ -20,7 +20,7 @@ class HistogramPlan:
     """Of two siblings the smaller is counted, and the larger gets the rest of their parent's histogram.
 
     When buffers run short, a level is searched in batches and only its largest nodes keep their
-    histograms. Both children of the others are counted.
+    histograms. The children of the others are all counted, as are those of a multiway split.
     """
 
     def __init__(self, room: HistogramRoom) -> None:
@@ -28,7 +28,8 @@ class HistogramPlan:
         self._in_use = np.zeros(room.n_buffers, bool)
         # Always left free, so that batches never shrink to a few nodes.
         self._n_reserved = -(-room.n_buffers // 4)
-        self._parent_buffers = np.empty(0, np.int64)  # one for each pair of siblings
+        # For each pair of siblings: the first one's position in the frontier, and their parent's buffer.
+        self._pairs = self._parent_buffers = np.empty(0, np.int64)
         self._buffers = np.empty(0, np.int64)  # one for each node of the frontier
 
     def batches(self, nodes: Array, n_rows: Array, is_open: Array) -> Iterator[Batch]:
@@ -50,24 +51,25 @@ class HistogramPlan:
             self._restore_reserve(n_rows)
             counted, heirs, inherited, small = counted[later], heirs[later], inherited[later], small[:0]
 
-    def descend(self, accepted: Array) -> None:
-        """Pass the histograms of the nodes that split on to their children."""
-        self._release(self._buffers[~accepted])
-        self._parent_buffers = self._buffers[accepted]
+    def descend(self, accepted: Array, moves: Moves) -> None:
+        """Pass the histograms of the nodes that split in two on to their children."""
+        is_pair = moves.n_children == 2
+        self._release(np.concatenate([self._buffers[~accepted], self._buffers[accepted][~is_pair]]))
+        self._pairs, self._parent_buffers = moves.first_children[is_pair], self._buffers[accepted][is_pair]
 
     def _jobs(self, n_rows: Array, is_large: Array) -> tuple[Array, Array, Array]:
         """The nodes to count, each with its sibling and with their parent's buffer if that is used."""
-        left = 2 * np.arange(len(self._parent_buffers))
-        larger = left + (n_rows[left + 1] > n_rows[left])
+        right_is_larger = n_rows[self._pairs + 1] > n_rows[self._pairs]
+        larger, smaller = self._pairs + right_is_larger, self._pairs + ~right_is_larger
         derivable = is_large[larger] & (self._parent_buffers != NO_BUFFER)
         self._release(self._parent_buffers[~derivable])
-        smaller = larger[derivable] ^ 1
-        inherited = np.full(len(n_rows), NO_BUFFER)
-        inherited[smaller] = self._parent_buffers[derivable]
+        larger, smaller = larger[derivable], smaller[derivable]
+        heir, inherited = np.full((2, len(n_rows)), NO_BUFFER)
+        heir[smaller], inherited[smaller] = larger, self._parent_buffers[derivable]
         is_counted = is_large.copy()
-        is_counted[smaller], is_counted[smaller ^ 1] = True, False
+        is_counted[smaller], is_counted[larger] = True, False
         counted = np.flatnonzero(is_counted)
-        return counted, counted ^ 1, inherited[counted]
+        return counted, heir[counted], inherited[counted]
 
     def _restore_reserve(self, n_rows: Array) -> None:
         shortfall = self._n_reserved - np.count_nonzero(~self._in_use)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gputree.core.criteria import KOLMOGOROV_SMIRNOV
 from gputree.core.records import NO_FEATURE, Frontier, SearchRules, Splits
 from gputree.core.targets import Targets
 from gputree.core.types import Array
@@ -33,11 +34,16 @@ def may_split(frontier: Frontier, targets: Targets, limits: Limits) -> Array:
     return allowed
 
 
+def impurity_gain(splits: Splits, limits: Limits) -> Array:
+    """The fall in impurity times the node's weight."""
+    return splits.tie if limits.search.criterion == KOLMOGOROV_SMIRNOV else splits.score
+
+
 def gains_enough(splits: Splits, targets: Targets, limits: Limits) -> Array:
     found = splits.feature != NO_FEATURE
     if not limits.min_impurity_decrease:
         return found
     with np.errstate(over="ignore"):
-        per_weight = splits.gain / targets.channels.weight(targets.totals)
+        per_weight = impurity_gain(splits, limits) / targets.channels.weight(targets.totals)
         decrease = np.ldexp(per_weight * GAIN_SLACK, -2 * targets.value_exponent)
     return found & (decrease >= limits.min_impurity_decrease)

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.core.atomic_file import replacing
-from gputree.core.types import Array
-from gputree.model.fitted import FittedModel, little_endian
+from gputree.core.types import BIN, MAX_BINS, Array
+from gputree.data.schema import Feature, Kind, Schema
+from gputree.model.fitted import FittedModel, described, little_endian
 from gputree.model.tree import FIELD_TYPES, Tree, arrays_of, check_structure
 
 MAGIC = b"\x89GTREE\r\n"
@@ -41,8 +42,8 @@ def write_model(
         "kind": kind,
         "parameters": {name: _to_json(value) for name, value in parameters.items()},
         "backend": model.backend,
-        "n_features": model.n_features,
-        "feature_names": model.feature_names,
+        "features": [described(feature) for feature in model.schema.features],
+        "feature_names": model.schema.names,
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
     }
@@ -95,25 +96,40 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
         classes = np.array(_text_list(header["text_classes"]), object)
     if {name: array.dtype for name, array in arrays.items()} != FIELD_TYPES:
         raise ValueError("it does not hold the arrays of a tree")
-    n_features, names = header["n_features"], header["feature_names"]
-    if (
-        type(n_features) is not int
-        or n_features < 1
-        or (names is not None and len(_text_list(names)) != n_features)
-    ):
+    features, names = [_decode_feature(*feature) for feature in header["features"]], header["feature_names"]
+    if not features or (names is not None and len(_text_list(names)) != len(features)):
         raise ValueError("its features are not described properly")
     if classes is not None and (classes.ndim != 1 or not len(classes)):
         raise ValueError("its classes are not a list")
     tree = Tree(**arrays)
-    check_structure(tree, n_features, 1 if classes is None else len(classes))
+    category_counts = np.array(
+        [(feature.n_bins + 1) * (feature.kind == Kind.CATEGORY) for feature in features]
+    )
+    check_structure(tree, category_counts, 1 if classes is None else len(classes))
     parameters = {name: _from_json(value) for name, value in header["parameters"].items()}
-    model = FittedModel(tree, n_features, names, classes, str(header["backend"]))
+    model = FittedModel(tree, Schema(features, names), classes, str(header["backend"]))
     return SavedModel(str(header["kind"]), parameters, model)
+
+
+def _decode_feature(kind: str, levels: Any = None, bins: Any = None) -> Feature:
+    if Kind(kind) != Kind.CATEGORY:
+        return Feature(Kind(kind))
+    is_text = not levels or isinstance(levels[0], str)
+    levels = np.array(_text_list(levels), object) if is_text else np.array(levels)
+    feature = Feature(Kind.CATEGORY, levels, np.array(bins, BIN))
+    if (
+        np.shape(bins) != (len(levels),)
+        or levels.ndim != 1
+        or feature.n_bins > MAX_BINS
+        or not (is_text or levels.dtype.kind in "if")
+    ):
+        raise ValueError("a feature's categories are not described properly")
+    return feature
 
 
 def _decode_arrays(listed: list[Any], payload: bytes) -> dict[str, Array]:
     layout = [(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in listed]
-    if any(dtype.kind not in ARRAY_KINDS or min(shape) < 1 for _, dtype, shape in layout):
+    if any(dtype.kind not in ARRAY_KINDS or min(shape) < 0 for _, dtype, shape in layout):
         raise ValueError("an array has an impossible type or shape")
     n_bytes = sum(dtype.itemsize * math.prod(shape) for _, dtype, shape in layout)
     raw = zlib.decompressobj().decompress(payload, n_bytes + 1)
@@ -136,6 +152,8 @@ def _text_list(values: Any) -> list[str]:
 def _to_json(value: Any) -> Any:
     if isinstance(value, dict):  # JSON would turn its keys into text
         return {"items": [[_to_json(key), _to_json(item)] for key, item in value.items()]}
+    if np.ndim(value) == 1:
+        return [_to_json(item) for item in value]
     if isinstance(value, np.random.RandomState):  # it has moved on since the fit
         return None
     return value.item() if isinstance(value, np.generic) else value

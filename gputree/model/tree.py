@@ -7,14 +7,17 @@ from typing import Any
 
 import numpy as np
 
+from gputree.core.segments import ranks_within
 from gputree.core.types import NODE, Array
 
 # scikit-learn's markers for a leaf's children, and for its feature and threshold.
 NO_CHILD = -1
 UNDEFINED = -2
 
-# What prediction reads of a node, in one 16-byte load. `child` is twice the left child's index,
-# plus one if missing values go right.
+# What prediction reads of a node, in one 16-byte load. `child` is twice the first child's index, plus one
+# if missing values go to another. A split on categories has BY_CATEGORY added to its feature, and in
+# place of a threshold the start of its entries in `category_branch`.
+BY_CATEGORY = 1 << 30
 ROUTE = np.dtype([("threshold", np.float64), ("feature", np.int32), ("child", np.uint32)])
 
 FIELD_TYPES: dict[str, Any] = {
@@ -27,6 +30,8 @@ FIELD_TYPES: dict[str, Any] = {
     "impurity": np.float64,
     "n_node_samples": np.int64,
     "weighted_n_node_samples": np.float64,
+    "category_count": np.int16,
+    "category_branch": np.uint8,
 }
 
 
@@ -47,6 +52,10 @@ class Tree:
     impurity: Array
     n_node_samples: Array
     weighted_n_node_samples: Array
+    # A split on categories has this many entries in `category_branch`, the one array that is not per
+    # node: the branch of missing values, then that of each of the feature's bins.
+    category_count: Array
+    category_branch: Array
 
     def __post_init__(self) -> None:
         for name, dtype in FIELD_TYPES.items():
@@ -70,12 +79,14 @@ class Tree:
 
     @property
     def max_depth(self) -> int:
-        return len(levels(self.children_right)) - 1
+        return len(levels_of(self.children_right)) - 1
 
     @cached_property
     def _routes(self) -> Array:
         packed = np.empty(self.node_count, ROUTE)
-        packed["threshold"], packed["feature"] = self.threshold, self.feature
+        by_category = self.category_count > 0
+        packed["threshold"] = np.where(by_category, category_starts(self), self.threshold)
+        packed["feature"] = self.feature + BY_CATEGORY * by_category
         packed["child"] = 2 * self.children_left.astype(np.int64) + (self.missing_child != self.children_left)
         return packed
 
@@ -85,11 +96,15 @@ def routes(tree: Tree) -> Array:
     return tree._routes
 
 
+def category_starts(tree: Tree) -> Array:
+    return np.cumsum(tree.category_count, dtype=np.int64) - tree.category_count
+
+
 def arrays_of(tree: Tree) -> dict[str, Array]:
     return {name: getattr(tree, name) for name in FIELD_TYPES}
 
 
-def levels(children_right: Array) -> list[slice]:
+def levels_of(children_right: Array) -> list[slice]:
     """The nodes of each depth."""
     last_child_so_far = np.maximum.accumulate(children_right)
     bounds = [0, 1]
@@ -104,6 +119,25 @@ def parents(tree: Tree) -> Array:
     return np.repeat(inner, tree.children_right[inner] - tree.children_left[inner] + 1)
 
 
+def sum_over_children(tree: Tree, per_node: Array) -> Array:
+    return np.bincount(parents(tree), per_node[1:], tree.node_count)
+
+
+def paths_to(tree: Tree, nodes: Array) -> tuple[Array, Array]:
+    """The paths from the root to some nodes, one after another, and their lengths."""
+    level_starts = [level.start for level in levels_of(tree.children_right)]
+    lengths = np.searchsorted(level_starts, nodes, "right")
+    parent, paths, place = (
+        np.append(NO_CHILD, parents(tree)),
+        np.empty(lengths.sum(), NODE),
+        np.cumsum(lengths) - 1,
+    )
+    while len(nodes):
+        paths[place] = nodes
+        nodes, place = parent[nodes[nodes > 0]], place[nodes > 0] - 1
+    return paths, lengths
+
+
 def keep_splits(tree: Tree, splits: Array) -> Tree:
     """The subtree with only the splits in a mask, which must hold each split's ancestors."""
     kept = np.concatenate([[True], splits[parents(tree)]])
@@ -113,26 +147,45 @@ def keep_splits(tree: Tree, splits: Array) -> Tree:
         arrays[name] = np.where(splits, new_index[arrays[name]], NO_CHILD)
     for name in ("feature", "threshold"):
         arrays[name] = np.where(splits, arrays[name], UNDEFINED)
-    return Tree(**{name: array[kept] for name, array in arrays.items()})
+    arrays["category_count"] = tree.category_count * splits
+    branches = arrays.pop("category_branch")[np.repeat(splits, tree.category_count)]
+    return Tree(**{name: array[kept] for name, array in arrays.items()}, category_branch=branches)
 
 
-def check_structure(tree: Tree, n_features: int, n_values: int) -> None:
-    """Raise unless prediction on this tree stays in bounds and ends."""
+def check_structure(tree: Tree, category_counts: Array, n_values: int) -> None:
+    """Raise unless prediction on this tree stays in bounds and ends.
+
+    `category_counts` holds the `category_count` that a split on each feature must have.
+    """
     n_nodes = tree.node_count
+    shapes = {"value": (n_nodes, 1, n_values), "category_branch": (tree.category_count.sum(),)}
     for name, array in arrays_of(tree).items():
-        if n_nodes == 0 or array.shape != ((n_nodes, 1, n_values) if name == "value" else (n_nodes,)):
+        if n_nodes == 0 or array.shape != shapes.get(name, (n_nodes,)):
             raise ValueError(f"its array '{name}' has the wrong shape")
     inner = tree.children_left != NO_CHILD
     left, right, missing = tree.children_left[inner], tree.children_right[inner], tree.missing_child[inner]
+    n_children = right.astype(np.int64) - left + 1
     if not (
-        np.array_equal(np.column_stack([left, right]).ravel(), np.arange(1, n_nodes))
+        (n_children >= 2).all()
+        and n_children.sum() == n_nodes - 1
+        and np.array_equal(np.repeat(left, n_children) + ranks_within(n_children), np.arange(1, n_nodes))
         and (left > np.flatnonzero(inner)).all()
-        and ((missing == left) | (missing == right)).all()
+        and ((left <= missing) & (missing <= right)).all()
         and (tree.children_right[~inner] == NO_CHILD).all()
     ):
         raise ValueError("its nodes do not form a tree")
-    feature = tree.feature[inner]
-    if ((feature < 0) | (feature >= n_features)).any() or (tree.feature[~inner] != UNDEFINED).any():
+    feature, count = tree.feature[inner], tree.category_count[inner]
+    if ((feature < 0) | (feature >= len(category_counts))).any() or (tree.feature[~inner] != UNDEFINED).any():
         raise ValueError("a node names a feature that the model lacks")
+    if not (
+        np.array_equal(count, category_counts[feature])
+        and not tree.category_count[~inner].any()
+        and (n_children[count == 0] == 2).all()
+        and (tree.category_branch < np.repeat(n_children, count)).all()
+        and np.array_equal(
+            tree.category_branch[category_starts(tree)[inner][count > 0]], (missing - left)[count > 0]
+        )
+    ):
+        raise ValueError("a node's branches do not match its feature's categories")
     if np.isnan(tree.threshold).any() or not np.isfinite(tree.value).all():
         raise ValueError("a threshold or a value is not a number")

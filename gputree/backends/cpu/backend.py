@@ -13,13 +13,21 @@ from gputree.backends.cpu.running_sums import Scratch
 from gputree.backends.cpu.state import TrainingData
 from gputree.backends.numpy.binning import cut_columns
 from gputree.backends.protocol import CutRule, HistogramRoom, Misses
-from gputree.backends.row_ranges import NODE_COUNT, PIECE_COUNT, PIECE_OWNER, RowRanges
+from gputree.backends.row_ranges import (
+    MOVE_FIRST_CHILD,
+    MOVE_N_CHILDREN,
+    NODE_COUNT,
+    PIECE_COUNT,
+    PIECE_OWNER,
+    RowRanges,
+    move_table,
+)
 from gputree.backends.sizing import histogram_room, tile_bounds
 from gputree.core.criteria import xlog2x_table
 from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs, LeafScales, Moves, SearchRules, Splits
 from gputree.core.targets import Targets
 from gputree.core.threads import map_on_threads
-from gputree.core.types import BIN, ROW, SUM, Array
+from gputree.core.types import BIN, BYTE_VALUES, ROW, SUM, Array
 from gputree.data.cuts import Bins, ColumnCuts
 from gputree.data.table import Table
 from gputree.model.tree import Tree
@@ -39,7 +47,7 @@ class CpuBackend:
         return binning.sampled_rows(n_rows)
 
     def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
-        return cut_columns(sample, rule, self._n_threads)
+        return cut_columns(sample, rule, binning.gather_columns, self._n_threads)
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         return binning.bin_columns(table, bins, features, self._binned, self._n_threads)
@@ -114,16 +122,30 @@ class CpuBackend:
         self._run(search, np.where(buffers == NO_BUFFER, small_cells, 3 * self._histograms.shape[1]))
         return splits
 
-    def partition(self, moves: Moves) -> None:
-        self._ranges.divide(moves)
+    def branch_totals(self, moves: Moves) -> Array:
+        pieces = self._ranges.pieces(moves.node, self._tuning.partition_piece_rows)
+        table = move_table(moves, self._bins.n_bins)
+        totals, lock = np.zeros((moves.n_children.sum(), self._data.width), SUM), threading.Lock()
+
+        def add_up(span: slice) -> None:
+            first, last = table[pieces[span][[0, -1], PIECE_OWNER]]
+            children = slice(first[MOVE_FIRST_CHILD], last[MOVE_FIRST_CHILD] + last[MOVE_N_CHILDREN])
+            partial = np.zeros_like(totals[children])
+            partition.sum_branches(self._data, pieces[span], table, moves.tables, children.start, partial)
+            with lock:
+                totals[children] += partial
+
+        self._run(add_up, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS)
+        return totals
+
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        cursors = self._ranges.divide(moves, children.node, self._targets.channels.count(children.totals))
         piece_rows = self._tuning.partition_piece_rows
-        pieces = self._ranges.pieces(moves.node, piece_rows)
-        table = self._ranges.move_table(moves, self._bins.n_bins)
+        pieces, table = self._ranges.pieces(moves.node, piece_rows), move_table(moves, self._bins.n_bins)
 
         def move(span: slice) -> None:
-            partition.move_rows(
-                self._binned, self._data.rows, pieces[span], table, np.empty((2, piece_rows), ROW)
-            )
+            scratch = np.empty((2, piece_rows), ROW), np.empty(BYTE_VALUES, np.int64)
+            partition.move_rows(self._data, pieces[span], table, moves.tables, cursors, *scratch)
 
         self._run(move, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS)
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from gputree.backends.cpu.intrinsics import COMPARE_LANES, at, count_below
+from gputree.backends.cpu.intrinsics import COMPARE_LANES, at, count_below, prefetch
 from gputree.backends.cpu.jit import kernel
+from gputree.backends.cpu.state import PREFETCH_ROWS
+from gputree.backends.numpy import binning as reference
 from gputree.backends.protocol import Misses
-from gputree.core.hashing import largest_sampled_key, mix, sample_halvings
+from gputree.core.hashing import largest_sampled_key, mix, sample_capacity, sample_halvings
 from gputree.core.threads import map_on_threads
 from gputree.core.types import BYTE_VALUES, KEY, Array
 from gputree.data.cuts import Bins
@@ -18,10 +20,24 @@ BLOCK_ROWS = 128
 def sampled_rows(n_rows: int) -> Array:
     if not sample_halvings(n_rows):
         return np.arange(n_rows)
-    largest = largest_sampled_key(n_rows)
-    rows = np.empty(_list_sampled_rows(n_rows, largest, np.empty(0, np.int64)), np.int64)
-    _list_sampled_rows(n_rows, largest, rows)
-    return rows
+    rows = np.empty(sample_capacity(n_rows), np.int64)
+    return rows[: _list_sampled_rows(n_rows, largest_sampled_key(n_rows), rows)]
+
+
+def gather_columns(part: Table) -> Array:
+    """A copy of shape (features, rows). The rows of a float array lie far apart, and are prefetched."""
+    source = part.source
+    if (
+        part.by_column
+        or source.dtype != part.float_type
+        or not (source.flags.c_contiguous and source.flags.aligned)
+    ):
+        return reference.gather_columns(part)
+    rows = np.arange(part.n_rows) if part.rows is None else part.rows
+    features = np.arange(part.n_features) if part.features is None else part.features
+    columns = np.empty((part.n_features, part.n_rows), part.float_type)
+    _gather(flat_cells(source)[0], source.shape[1], rows, features, columns)
+    return columns
 
 
 def bin_columns(table: Table, bins: Bins, features: Array, binned: Array, n_threads: int) -> Misses:
@@ -64,14 +80,23 @@ def _rounded_down(edges: Array, float_type: np.dtype) -> Array:
 
 @kernel
 def _list_sampled_rows(n_rows: int, largest_key: np.uint64, rows: Array) -> int:
-    """Count the sampled rows, and list as many as there is room for."""
-    n_found = 0
+    n_found, listed = 0, at(rows, 0)
     for row in range(n_rows):
-        if mix(KEY(row)) <= largest_key:
-            if n_found < len(rows):
-                rows[n_found] = row
-            n_found += 1
+        listed[min(n_found, len(rows) - 1)] = row
+        n_found += mix(KEY(row)) <= largest_key
     return n_found
+
+
+@kernel
+def _gather(cells: Array, row_step: int, rows: Array, features: Array, columns: Array) -> None:
+    n_features, n_rows = columns.shape
+    for position in range(n_rows):
+        coming = at(cells, rows[min(position + PREFETCH_ROWS, n_rows - 1)] * row_step)
+        prefetch(at(coming, features[0]))
+        prefetch(at(coming, features[n_features - 1]))
+        values, output = at(cells, rows[position] * row_step), at(columns, position)
+        for index in range(n_features):
+            output[index * n_rows] = values[at(features, index)[0]]
 
 
 @kernel
@@ -96,7 +121,7 @@ def _bin_cells(
             missing_bin, check = n_bins[index], lossless[index]
             for row in range(first, min(first + BLOCK_ROWS, n_rows)):
                 value = values[row * row_step]
-                found = count_below(pivots, value) * COMPARE_LANES
+                found = count_below(pivots, value) * COMPARE_LANES if missing_bin >= COMPARE_LANES else 0
                 found += count_below(at(edges, found), value)
                 output[row * row_bytes] = found if value == value else missing_bin
                 if check and (edges[found] != value) & (value == value):

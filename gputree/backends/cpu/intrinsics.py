@@ -119,3 +119,13 @@ def float_bits(typing_context: Any, value: Any) -> Any:
         return builder.bitcast(arguments[0], _INT64)
 
     return types.int64(types.float64), generate
+
+
+@intrinsic
+def bits_float(typing_context: Any, bits: Any) -> Any:
+    """The inverse of `float_bits`."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.DoubleType())
+
+    return types.float64(types.int64), generate

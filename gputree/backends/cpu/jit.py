@@ -43,6 +43,11 @@ def inline(function: Callable[..., Any]) -> Any:
     return register_jitable(forceinline=True, **_OPTIONS)(function)
 
 
+def subroutine(function: Callable[..., Any]) -> Any:
+    """A part of a kernel that is too long to repeat at each call. Pass it pointers, not arrays."""
+    return register_jitable(**_OPTIONS)(function)
+
+
 class _CompileNotice(event.Listener):
     """Numba sends this event only when its cache has missed."""
 
@@ -70,6 +75,7 @@ for _shared_formula in (
     criteria.entropy_term,
     criteria.entropy_gain,
     criteria.squared_error_gain,
+    criteria.gain_ratio,
     hashing.mix,
     hashing.scale_below,
     hashing.wrap_below,

@@ -2,47 +2,115 @@
 
 import numpy as np
 
-from gputree.backends.cpu.intrinsics import at, fetch_add, prefetch
-from gputree.backends.cpu.jit import kernel
-from gputree.backends.cpu.state import PREFETCH_ROWS
+from gputree.backends.cpu.intrinsics import Pointer, at, fetch_add, prefetch
+from gputree.backends.cpu.jit import inline, kernel
+from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData
 from gputree.backends.row_ranges import (
     MOVE_FEATURE,
+    MOVE_FIRST_CHILD,
     MOVE_LAST_LEFT_BIN,
-    MOVE_LEFT,
     MOVE_LEFT_MISSING_BIN,
-    MOVE_RIGHT,
+    MOVE_N_CHILDREN,
+    MOVE_TABLE,
     MOVE_WIDTH,
     PIECE_COUNT,
     PIECE_OWNER,
     PIECE_START,
 )
-from gputree.core.types import Array
+from gputree.core.records import NO_TABLE, VALUE_CHANNEL, WEIGHT_CHANNEL
+from gputree.core.types import BYTE_VALUES, Array
 
 # Moving a row takes so little time that its byte must be asked for long before.
 LOOK_AHEAD_ROWS = 4 * PREFETCH_ROWS
 
 
+@inline
+def _bin_at(cells: Pointer, row_bytes: int, rows: Pointer, position: int) -> int:
+    prefetch(at(cells, np.int64(rows[position + LOOK_AHEAD_ROWS]) * row_bytes))
+    return cells[np.int64(rows[position]) * row_bytes]
+
+
 @kernel
-def move_rows(binned: Array, row_list: Array, pieces: Array, moves: Array, scratch: Array) -> None:
-    """A piece sorts its rows into `scratch`, of shape (2, rows), then claims room in each child.
+def move_rows(
+    data: TrainingData,
+    pieces: Array,
+    moves: Array,
+    tables: Array,
+    all_cursors: Array,
+    scratch: Array,
+    places: Array,
+) -> None:
+    """A piece sorts its rows in `scratch`, of shape (2, rows), then claims room in each child.
 
     Threads claim in any order. That is harmless, since only sums are ever taken over a node's rows.
     """
-    lefts, rights, row_bytes = at(scratch, 0), at(scratch, scratch.shape[1]), binned.shape[1]
+    lefts, rights, row_bytes = at(scratch, 0), at(scratch, scratch.shape[1]), data.n_features
     for piece in range(len(pieces)):
-        rows, n_rows = at(row_list, pieces[piece, PIECE_START]), pieces[piece, PIECE_COUNT]
+        rows, n_rows = at(data.rows, pieces[piece, PIECE_START]), pieces[piece, PIECE_COUNT]
         move = at(moves, pieces[piece, PIECE_OWNER] * MOVE_WIDTH)
-        cells = at(binned, move[MOVE_FEATURE])
+        cells, cursors = at(data.binned, move[MOVE_FEATURE]), at(all_cursors, move[MOVE_FIRST_CHILD])
+        has_table, branch_of_bin = move[MOVE_TABLE] != NO_TABLE, at(tables, move[MOVE_TABLE] * BYTE_VALUES)
+        if move[MOVE_N_CHILDREN] > 2:
+            for position in range(n_rows):
+                lefts[position] = branch_of_bin[_bin_at(cells, row_bytes, rows, position)]
+            _scatter(rows, n_rows, lefts, move[MOVE_N_CHILDREN], cursors, at(places, 0), at(data.rows, 0))
+            continue
+
         last_left_bin, left_missing_bin = move[MOVE_LAST_LEFT_BIN], move[MOVE_LEFT_MISSING_BIN]
         n_left = 0
         for position in range(n_rows):
-            prefetch(at(cells, np.int64(rows[position + LOOK_AHEAD_ROWS]) * row_bytes))
-            row = rows[position]
-            bin_ = cells[np.int64(row) * row_bytes]
+            bin_ = _bin_at(cells, row_bytes, rows, position)
             # Writing to both sides avoids a branch that no processor could predict.
-            lefts[n_left] = rights[position - n_left] = row
-            n_left += (bin_ <= last_left_bin) | (bin_ == left_missing_bin)
-        for side, count, cursor in ((lefts, n_left, MOVE_LEFT), (rights, n_rows - n_left, MOVE_RIGHT)):
-            destination = at(row_list, fetch_add(at(move, cursor), count))
+            lefts[n_left] = rights[position - n_left] = rows[position]
+            n_left += (
+                branch_of_bin[bin_] == 0
+                if has_table
+                else (bin_ <= last_left_bin) | (bin_ == left_missing_bin)
+            )
+        for branch, (side, count) in enumerate(((lefts, n_left), (rights, n_rows - n_left))):
+            destination = at(data.rows, fetch_add(at(cursors, branch), count))
             for position in range(count):
                 destination[position] = side[position]
+
+
+@inline
+def _scatter(
+    rows: Pointer,
+    n_rows: int,
+    branches: Pointer,
+    n_children: int,
+    cursors: Pointer,
+    places: Pointer,
+    row_list: Pointer,
+) -> None:
+    for branch in range(n_children):
+        places[branch] = 0
+    for position in range(n_rows):
+        places[branches[position]] += 1
+    for branch in range(n_children):
+        places[branch] = fetch_add(at(cursors, branch), places[branch])
+    for position in range(n_rows):
+        row_list[places[branches[position]]] = rows[position]
+        places[branches[position]] += 1
+
+
+@kernel
+def sum_branches(
+    data: TrainingData, pieces: Array, moves: Array, tables: Array, first_child: int, totals: Array
+) -> None:
+    """Add up what the children of multiway moves hold. `totals` begins at `first_child`."""
+    for piece in range(len(pieces)):
+        rows = at(data.rows, pieces[piece, PIECE_START])
+        move = at(moves, pieces[piece, PIECE_OWNER] * MOVE_WIDTH)
+        cells, branch_of_bin = at(data.binned, move[MOVE_FEATURE]), at(tables, move[MOVE_TABLE] * BYTE_VALUES)
+        for position in range(pieces[piece, PIECE_COUNT]):
+            row, branch = rows[position], branch_of_bin[_bin_at(cells, data.n_features, rows, position)]
+            sums = at(totals, (move[MOVE_FIRST_CHILD] - first_child + branch) * data.width)
+            weight = at(data.weights, row)[0] if data.weighted else 1
+            if data.n_classes:
+                sums[at(data.labels, row)[0]] += weight
+            else:
+                sums[WEIGHT_CHANNEL] += weight
+                sums[VALUE_CHANNEL] += at(data.values, row)[0]
+            if data.weighted:
+                sums[data.width - 1] += 1

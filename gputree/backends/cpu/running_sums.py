@@ -19,8 +19,10 @@ from gputree.backends.cpu.intrinsics import (
 )
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData
-from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
+from gputree.core.records import MAX_EXHAUSTIVE_CATEGORIES, VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.types import BYTE_VALUES, SUM, Array
+
+MAX_CUTS = max(BYTE_VALUES, 1 << (MAX_EXHAUSTIVE_CATEGORIES - 1))
 
 
 class Scratch(NamedTuple):
@@ -36,24 +38,32 @@ class Scratch(NamedTuple):
     histogram: Array  # (channels in use, 256); all zero between features
     marks: Array  # per bin: nonzero if occupied; all zero between features
     occupied: Array  # the occupied bins, in order
-    running: Array  # (channels in use + 1, occupied bins)
-    floats: Array  # (3, 256), for the search
+    running: Array  # (channels in use + 1, cuts + 1): what each cut sends left, and last the totals
+    floats: Array  # (4, MAX_CUTS): scores, tie scores, and room to compute them
+    per_bin: Array  # of a categorical feature: (channels in use, occupied bins), not running,
+    ranks: Array  # and each occupied bin's place in the order that is cut
+    feature_scores: Array  # (features, 2): each feature's best score and tie score,
+    scored_features: Array  # and which feature that is
 
     @classmethod
     def allocate(cls, data: TrainingData, small_rows: int, histogram_type: np.dtype) -> Self:
         return cls(
-            np.empty(data.width, np.int64),
-            np.empty(data.width, np.int64),
-            np.empty(data.n_features + LINE_BYTES, np.uint8),
-            np.empty(small_rows, np.int64),
-            np.empty(small_rows, np.int64),
-            np.empty(small_rows, np.int64),
-            np.empty(small_rows, np.int64),
-            np.zeros(data.width * BYTE_VALUES, histogram_type),
-            np.zeros(BYTE_VALUES, np.uint8),
-            np.empty(BYTE_VALUES, np.int64),
-            np.empty((data.width + 1) * BYTE_VALUES, SUM),
-            np.empty(3 * BYTE_VALUES),
+            channels=np.empty(data.width, np.int64),
+            channel_start=np.empty(data.width, np.int64),
+            varies=np.empty(data.n_features + LINE_BYTES, np.uint8),
+            row_start=np.empty(small_rows, np.int64),
+            row_channel=np.empty(small_rows, np.int64),
+            row_weight=np.empty(small_rows, SUM),
+            row_value=np.empty(small_rows, SUM),
+            histogram=np.zeros(data.width * BYTE_VALUES, histogram_type),
+            marks=np.zeros(BYTE_VALUES, np.uint8),
+            occupied=np.empty(BYTE_VALUES, np.int64),
+            running=np.empty((data.width + 1) * MAX_CUTS, SUM),
+            floats=np.zeros(4 * MAX_CUTS),
+            per_bin=np.empty(data.width * BYTE_VALUES, SUM),
+            ranks=np.empty(BYTE_VALUES, np.int64),
+            feature_scores=np.empty(2 * data.n_features),
+            scored_features=np.empty(data.n_features, np.int64),
         )
 
 

@@ -1,24 +1,38 @@
-"""Find each node's best split. A feature's cuts are scored together, in loops that vectorise."""
+"""Find each node's best split, feature by feature."""
 
 from typing import Any
 
 import numpy as np
 
+from gputree.backends.cpu.categories import separate_bins, sum_in_order_of_mean, sum_subsets, write_masks
 from gputree.backends.cpu.histogram import histogram_steps
-from gputree.backends.cpu.intrinsics import Pointer, at, float_bits
+from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.running_sums import (
+    MAX_CUTS,
     Scratch,
     gather_rows,
     list_channels,
     sums_from_histogram,
     sums_from_rows,
 )
+from gputree.backends.cpu.scoring import score_cuts, weight_row
 from gputree.backends.cpu.state import TrainingData
-from gputree.backends.row_ranges import NODE_BUFFER, NODE_COUNT, NODE_KEY, NODE_START, NODE_TOTALS
-from gputree.core import criteria
+from gputree.backends.row_ranges import (
+    NODE_BUFFER,
+    NODE_COUNT,
+    NODE_HIGHEST,
+    NODE_KEY,
+    NODE_LOWEST,
+    NODE_START,
+    NODE_TOTALS,
+)
+from gputree.core.criteria import GAIN_RATIO, gain_ratio
 from gputree.core.hashing import drawn_feature
 from gputree.core.records import (
+    CATEGORICAL,
+    FREE,
+    MAX_EXHAUSTIVE_CATEGORIES,
     MISSING_LEFT,
     MISSING_RIGHT,
     NO_BUFFER,
@@ -26,15 +40,18 @@ from gputree.core.records import (
     NONE_MISSING,
     SPLIT_BIN,
     SPLIT_FEATURE,
-    SPLIT_GAIN,
     SPLIT_LEFT,
+    SPLIT_MASKS,
     SPLIT_MISSING,
     SPLIT_NEXT_BIN,
+    SPLIT_SCORE,
+    SPLIT_TIE,
     VALUE_CHANNEL,
-    WEIGHT_CHANNEL,
     SearchRules,
 )
-from gputree.core.types import BYTE_VALUES, KEY, Array
+from gputree.core.types import KEY, Array
+
+RULED_OUT = -1.0
 
 
 @kernel
@@ -48,7 +65,7 @@ def search_nodes(
     records: Array,
 ) -> None:
     """`records` must hold no splits beforehand."""
-    offsets, n_features = at(data.offsets, 0), data.n_features
+    offsets, n_features, table = at(data.offsets, 0), data.n_features, at(xlog2x_table, 0)
     slot_step, channel_step = histogram_steps(data, offsets[n_features])
     for index in range(len(nodes)):
         node, record = at(nodes, index * nodes.shape[1]), at(records, index * records.shape[1])
@@ -60,15 +77,21 @@ def search_nodes(
         if is_small:
             gather_rows(data, rows, n_rows, scratch)
 
-        any_varied = False
-        for position in range(n_features):
+        # The gain ratio compares features only once all are scored. Its winner is then searched again.
+        position = n_scored = 0
+        any_varied = is_winner = False
+        while not is_winner:
             feature: Any = position
-            if rules.max_features < n_features:
-                if position >= rules.max_features and any_varied:
-                    break
-                feature = np.int64(
-                    drawn_feature(KEY(np.int64(node[NODE_KEY])), KEY(position), KEY(n_features))
-                )
+            if position < n_features and (position < rules.max_features or not any_varied):
+                if rules.max_features < n_features:
+                    feature = np.int64(
+                        drawn_feature(KEY(np.int64(node[NODE_KEY])), KEY(position), KEY(n_features))
+                    )
+                position += 1
+            elif n_scored:
+                feature, is_winner = _best_ratio(scratch, n_scored), True
+            else:
+                break
             n_slots = offsets[feature + 1] - offsets[feature]
             if not is_small:
                 slots = at(histograms, node[NODE_BUFFER] * histograms.shape[1] + offsets[feature] * slot_step)
@@ -79,11 +102,19 @@ def search_nodes(
                 n_occupied = sums_from_rows(data, feature, n_rows, n_used, scratch)
             else:
                 continue
-            if n_occupied > 1:
-                any_varied = True
-                _search_feature(
-                    data, rules, xlog2x_table, feature, n_slots - 1, n_occupied, n_used, scratch, record
-                )
+            if n_occupied < 2:
+                continue
+            any_varied = True
+            if rules.multiway and at(rules.roles, feature)[0] == CATEGORICAL:
+                _try_multiway(data, rules, table, feature, n_occupied, n_used, scratch, record)
+            else:
+                _try_cuts(data, rules, table, node, feature, n_slots - 1, n_occupied, n_used, scratch, record)
+            if rules.criterion == GAIN_RATIO and not is_winner and record[SPLIT_FEATURE] != NO_FEATURE:
+                scored = at(scratch.feature_scores, 2 * n_scored)
+                scored[0], scored[1] = bits_float(record[SPLIT_SCORE]), bits_float(record[SPLIT_TIE])
+                at(scratch.scored_features, n_scored)[0] = feature
+                n_scored += 1
+                record[SPLIT_SCORE], record[SPLIT_FEATURE] = 0, NO_FEATURE
 
 
 @inline
@@ -95,10 +126,42 @@ def _all_equal(exact: Pointer, rows: Pointer, n_rows: int) -> bool:
 
 
 @inline
-def _search_feature(
+def _best_ratio(scratch: Scratch, n_scored: int) -> int:
+    """C4.5's choice: the best gain ratio among the features of at least average gain."""
+    scored, features = at(scratch.feature_scores, 0), at(scratch.scored_features, 0)
+    total = highest = 0.0
+    for index in range(n_scored):
+        total, highest = total + scored[2 * index], max(highest, scored[2 * index])
+    least_gain, best, winner = min(total / n_scored, highest), RULED_OUT, 0
+    for index in range(n_scored):
+        ratio = gain_ratio(scored[2 * index], scored[2 * index + 1])
+        if scored[2 * index] >= least_gain and (ratio > best or (ratio == best and features[index] < winner)):
+            best, winner = ratio, features[index]
+    return winner
+
+
+@inline
+def _improve(record: Pointer, score: int, tie: int, feature: int, bin_: int) -> bool:
+    """Enter a split in the record if it beats the one there."""
+    if record[SPLIT_FEATURE] != NO_FEATURE:
+        standing = (record[SPLIT_SCORE], record[SPLIT_TIE], -record[SPLIT_FEATURE], -record[SPLIT_BIN])
+        if (score, tie, -feature, -bin_) <= standing:
+            return False
+    record[SPLIT_SCORE], record[SPLIT_TIE], record[SPLIT_FEATURE], record[SPLIT_BIN] = (
+        score,
+        tie,
+        feature,
+        bin_,
+    )
+    return True
+
+
+@inline
+def _try_cuts(
     data: TrainingData,
     rules: SearchRules,
-    xlog2x_table: Array,
+    table: Pointer,
+    node: Pointer,
     feature: int,
     missing_bin: int,
     n_occupied: int,
@@ -106,118 +169,131 @@ def _search_feature(
     scratch: Scratch,
     record: Pointer,
 ) -> None:
-    """Improve the record with this feature's cuts. Cut i sends the occupied bins up to i left."""
-    occupied, running, gains = at(scratch.occupied, 0), at(scratch.running, 0), at(scratch.floats, 0)
-    n_classes = n_used - data.weighted if data.n_classes else 0
-    weights = at(running, (n_used if n_classes else WEIGHT_CHANNEL) * n_occupied)
-    counts = at(running, (n_used - 1) * n_occupied) if data.weighted else weights
-    if n_classes:
-        for cut in range(n_occupied):
-            weights[cut] = running[cut]
-        for used in range(1, n_classes):
-            sums = at(running, used * n_occupied)
-            for cut in range(n_occupied):
-                weights[cut] += sums[cut]
+    """Improve the record with a feature's two-way cuts. A number's cut i ends at occupied bin i."""
+    occupied, running, ranks = at(scratch.occupied, 0), at(scratch.running, 0), at(scratch.ranks, 0)
+    scores, ties = at(scratch.floats, 0), at(scratch.floats, MAX_CUTS)
+    n_classes, role = n_used - data.weighted if data.n_classes else 0, at(rules.roles, feature)[0]
+    n_points, is_ranked = (
+        n_occupied,
+        not ((n_classes > 2 or rules.restricted) and n_occupied <= MAX_EXHAUSTIVE_CATEGORIES),
+    )
+    if role == CATEGORICAL:
+        per_bin = at(scratch.per_bin, 0)
+        separate_bins(running, n_used, n_occupied, per_bin)
+        if is_ranked:
+            sum_in_order_of_mean(per_bin, n_classes, n_used, n_occupied, scores, ranks, running)
+        else:
+            n_points = sum_subsets(per_bin, n_used, n_occupied, running)
+    weights = weight_row(running, n_classes, n_used, n_points)
+    counts = at(running, (n_used - 1) * n_points) if data.weighted else weights
 
-    last = n_occupied - 1
-    has_missing = occupied[last] == missing_bin
+    has_missing = role != CATEGORICAL and occupied[n_occupied - 1] == missing_bin
     for missing_left in range(1 + has_missing):
         if missing_left:
-            _move_missing_left(running, n_used + (n_classes > 0), n_occupied)
-        # Sums only grow from cut to cut, so the cuts that leave both children enough form a range.
-        first, end = 0, last - missing_left
-        while first < end and (counts[first] < rules.min_rows or weights[first] < rules.min_weight):
-            first += 1
-        while first < end and (
-            counts[last] - counts[end - 1] < rules.min_rows
-            or weights[last] - weights[end - 1] < rules.min_weight
-        ):
-            end -= 1
-        if first == end:
+            _move_missing_left(running, n_used + (n_classes > 0), n_points)
+        score_cuts(rules.criterion, table, running, weights, n_classes, n_points, scores)
+        n_cuts = n_points - 1 - missing_left
+        if rules.restricted:
+            # Missing values have no place in the feature's order, so splitting them off needs no direction.
+            n_directed = 0 if role == CATEGORICAL else n_points - 1 - has_missing
+            _rule_out(
+                rules,
+                node,
+                counts,
+                weights,
+                at(running, VALUE_CHANNEL * n_points),
+                n_points,
+                role,
+                n_directed,
+                scores,
+            )
+        score = -1
+        for cut in range(n_cuts):
+            score = max(score, float_bits(scores[cut]))
+        if score < record[SPLIT_SCORE]:
             continue
-
-        _score_cuts(rules.criterion, xlog2x_table, running, weights, n_classes, n_occupied, end, gains)
-        best = 0
-        for cut in range(first, end):
-            best = max(best, float_bits(gains[cut]))
-        if best < record[SPLIT_GAIN]:
+        best, tie = 0, -1
+        for cut in range(n_cuts):
+            if float_bits(scores[cut]) == score and float_bits(ties[cut]) > tie:
+                best, tie = cut, float_bits(ties[cut])
+        if not _improve(record, score, tie, feature, best if role == CATEGORICAL else occupied[best]):
             continue
-        while float_bits(gains[first]) != best:
-            first += 1
-        is_earlier = feature < record[SPLIT_FEATURE] or (
-            feature == record[SPLIT_FEATURE] and occupied[first] < record[SPLIT_BIN]
-        )
-        if best > record[SPLIT_GAIN] or record[SPLIT_FEATURE] == NO_FEATURE or is_earlier:
-            record[SPLIT_GAIN], record[SPLIT_FEATURE] = best, feature
-            record[SPLIT_BIN], record[SPLIT_NEXT_BIN] = occupied[first], occupied[first + 1]
+        if role == CATEGORICAL:
+            write_masks(occupied, n_occupied, ranks, is_ranked, best, at(record, SPLIT_MASKS))
+        else:
+            record[SPLIT_NEXT_BIN] = occupied[best + 1]
             record[SPLIT_MISSING] = (
                 MISSING_LEFT if missing_left else MISSING_RIGHT if has_missing else NONE_MISSING
             )
-            for used in range(n_used):
-                record[SPLIT_LEFT + at(scratch.channels, used)[0]] = running[used * n_occupied + first]
+        for used in range(n_used):
+            record[SPLIT_LEFT + at(scratch.channels, used)[0]] = running[used * n_points + best]
 
 
 @inline
-def _move_missing_left(running: Pointer, n_sums: int, n_occupied: int) -> None:
+def _move_missing_left(running: Pointer, n_sums: int, n_points: int) -> None:
     for index in range(n_sums):
-        sums = at(running, index * n_occupied)
-        missing = sums[n_occupied - 1] - sums[n_occupied - 2]
-        for cut in range(n_occupied - 2):
+        sums = at(running, index * n_points)
+        missing = sums[n_points - 1] - sums[n_points - 2]
+        for cut in range(n_points - 2):
             sums[cut] += missing
 
 
 @inline
-def _score_cuts(
-    criterion: int,
-    xlog2x_table: Array,
-    running: Pointer,
+def _rule_out(
+    rules: SearchRules,
+    node: Pointer,
+    counts: Pointer,
     weights: Pointer,
-    n_classes: int,
-    n_occupied: int,
-    n_cuts: int,
-    gains: Pointer,
+    values: Pointer,
+    n_points: int,
+    direction: int,
+    n_directed: int,
+    scores: Pointer,
 ) -> None:
-    weight = weights[n_occupied - 1]
-    if criterion == criteria.SQUARED_ERROR:
-        sums = at(running, VALUE_CHANNEL * n_occupied)
-        total = sums[n_occupied - 1]
-        for cut in range(n_cuts):
-            gains[cut] = criteria.squared_error_gain(
-                float(sums[cut]), float(total - sums[cut]), float(weights[cut]), float(weight - weights[cut])
-            )
-        return
-
-    left_weights, right_weights = at(gains, BYTE_VALUES), at(gains, 2 * BYTE_VALUES)
-    for cut in range(n_cuts):
-        gains[cut] = 0.0
-        left_weights[cut], right_weights[cut] = weights[cut], weight - weights[cut]
-    for used in range(n_classes):
-        sums = at(running, used * n_occupied)
-        total = sums[n_occupied - 1]
-        if criterion == criteria.GINI:
-            for cut in range(n_cuts):
-                gains[cut] += criteria.gini_term(
-                    float(sums[cut]), float(total - sums[cut]), left_weights[cut], right_weights[cut]
-                )
-        else:
-            total_xlog2x = _xlog2x(xlog2x_table, total)
-            for cut in range(n_cuts):
-                gains[cut] += _entropy_term(xlog2x_table, sums[cut], total, total_xlog2x)
-    if criterion == criteria.GINI:
-        for cut in range(n_cuts):
-            gains[cut] = criteria.gini_gain(gains[cut], left_weights[cut], right_weights[cut])
-    else:
-        weight_xlog2x = _xlog2x(xlog2x_table, weight)
-        for cut in range(n_cuts):
-            weight_term = _entropy_term(xlog2x_table, weights[cut], weight, weight_xlog2x)
-            gains[cut] = criteria.entropy_gain(gains[cut], weight_term)
+    last = n_points - 1
+    count, weight = counts[last], weights[last]
+    for cut in range(last):
+        few_rows = min(counts[cut], count - counts[cut]) < rules.min_rows
+        if few_rows | (min(weights[cut], weight - weights[cut]) < rules.min_weight):
+            scores[cut] = RULED_OUT
+    if rules.bounded:
+        lowest, highest = bits_float(node[NODE_LOWEST]), bits_float(node[NODE_HIGHEST])
+        for cut in range(last):
+            left = float(values[cut]) / float(weights[cut])
+            right = float(values[last] - values[cut]) / float(weight - weights[cut])
+            wrong_way = (direction if cut < n_directed else FREE) * (right - left) < 0
+            if wrong_way or min(left, right) < lowest or max(left, right) > highest:
+                scores[cut] = RULED_OUT
 
 
 @inline
-def _entropy_term(table: Array, left: int, total: int, total_xlog2x: float) -> float:
-    return criteria.entropy_term(_xlog2x(table, left), _xlog2x(table, total - left), total_xlog2x)
-
-
-@inline
-def _xlog2x(table: Array, number: int) -> float:
-    return at(table, number)[0] if number < len(table) else criteria.xlog2x(float(number))
+def _try_multiway(
+    data: TrainingData,
+    rules: SearchRules,
+    table: Pointer,
+    feature: int,
+    n_occupied: int,
+    n_used: int,
+    scratch: Scratch,
+    record: Pointer,
+) -> None:
+    """Improve the record with a branch for each occupied bin, if two of them are large enough."""
+    running, link, floats = at(scratch.running, 0), at(scratch.per_bin, 0), at(scratch.floats, 0)
+    n_classes = n_used - data.weighted if data.n_classes else 0
+    score = tie = 0.0
+    n_enough = 0
+    for index in range(n_occupied):
+        # The cut of the bins before this one off those up to it.
+        for used in range(n_used):
+            link[2 * used] = running[used * n_occupied + index - 1] if index else 0
+            link[2 * used + 1] = running[used * n_occupied + index]
+        weights = weight_row(link, n_classes, n_used, 2)
+        counts = at(link, 2 * (n_used - 1)) if data.weighted else weights
+        n_enough += counts[1] - counts[0] >= rules.min_rows and weights[1] - weights[0] >= rules.min_weight
+        if index:
+            score_cuts(rules.criterion, table, link, weights, n_classes, 2, floats)
+            score, tie = score + floats[0], tie + floats[MAX_CUTS]
+    if n_enough >= 2 and _improve(record, float_bits(score), float_bits(tie), feature, 0):
+        write_masks(
+            at(scratch.occupied, 0), n_occupied, at(scratch.ranks, 0), False, 0, at(record, SPLIT_MASKS)
+        )

@@ -10,10 +10,12 @@ from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.program import Launcher, growth_program
 from gputree.backends.cuda.tables import TableFeed
 from gputree.backends.protocol import CutRule, HistogramRoom, Misses
-from gputree.backends.row_ranges import RowRanges
+from gputree.backends.row_ranges import RowRanges, move_table
 from gputree.backends.sizing import histogram_room, tile_bounds
-from gputree.core.criteria import ENTROPY, xlog2x_table
+from gputree.core.criteria import ENTROPY, GAIN_RATIO, xlog2x_table
 from gputree.core.records import (
+    CATEGORICAL,
+    MASK_WORDS,
     NO_BUFFER,
     SPLIT_LEFT,
     Frontier,
@@ -29,7 +31,7 @@ from gputree.data.cuts import Bins, ColumnCuts
 from gputree.data.table import Table, spans
 from gputree.model.tree import Tree
 
-CANDIDATE_WORDS = 2  # `Candidate` in scoring.cuh
+CANDIDATE_WORDS = 3  # `Candidate` in scoring.cuh
 
 
 class CudaBackend:
@@ -69,11 +71,13 @@ class CudaBackend:
         shared_entries = int(tile_slots[tile_slots <= max_slots].max(initial=0)) * channels.width
         self._n_tiles, self._shared_bytes = len(tile_slots), shared_entries * entry_bytes
 
+        has_categories = CATEGORICAL in rules.roles
+        self._mask_words = 2 * MASK_WORDS * has_categories
         self._launch = Launcher(
             device,
-            growth_program(channels),
+            growth_program(channels.n_classes > 0, channels.weighted, has_categories),
             **per_row,
-            **rules._asdict(),
+            **rules._asdict() | {"roles": device.upload(rules.roles)},
             whole_weights=targets.whole_weights,
             binned=binned.cells,
             row_bytes=binned.row_bytes,
@@ -85,7 +89,9 @@ class CudaBackend:
             tile_words=device.upload(tile_words),
             n_tiles=self._n_tiles,
             shared_entries=shared_entries,
-            xlog2x_table=device.upload(xlog2x_table() if rules.criterion == ENTROPY else np.empty(0)),
+            xlog2x_table=device.upload(
+                xlog2x_table() if rules.criterion in (ENTROPY, GAIN_RATIO) else np.empty(0)
+            ),
         )
         self._launch.per_thread("list_all_rows", binned.n_rows, n_rows=binned.n_rows)
         return room
@@ -111,15 +117,14 @@ class CudaBackend:
         device, n_features = self._device, self._binned.n_features
         large_first = np.argsort(buffers == NO_BUFFER, kind="stable")
         n_large = int(np.count_nonzero(buffers != NO_BUFFER))
-        max_nodes = max(self._tuning.candidate_budget_bytes // (8 * CANDIDATE_WORDS * n_features), 1)
+        node_bytes = 8 * (CANDIDATE_WORDS + self._mask_words) * n_features
+        max_nodes = min(max(self._tuning.candidate_budget_bytes // node_bytes, 1), len(frontier))
+        maybe_pure = frontier.node[:0] if self._channels.n_classes else frontier.node[large_first]
         arguments = {
             "nodes": device.upload(self._ranges.search_table(frontier, buffers)[large_first]),
-            "ranges": self._range_keys(
-                frontier.node[:0] if self._channels.n_classes else frontier.node[large_first]
-            ),
-            "candidates": device.empty(
-                (min(len(frontier), max_nodes), n_features, CANDIDATE_WORDS), np.int64
-            ),
+            "ranges": self._range_keys(maybe_pure),
+            "candidates": device.empty((max_nodes, n_features, CANDIDATE_WORDS), np.int64),
+            "masks": device.empty((max_nodes, n_features, self._mask_words), np.int64),
             "records": device.zeros((len(frontier), SPLIT_LEFT + self._channels.width), SUM),
         }
         for first, n_nodes, is_large in ((0, n_large, True), (n_large, len(frontier) - n_large, False)):
@@ -129,11 +134,17 @@ class CudaBackend:
                 )
         return Splits(device.download(arguments["records"])[np.argsort(large_first)])
 
-    def partition(self, moves: Moves) -> None:
-        self._ranges.divide(moves)
-        pieces = self._pieces(moves.node, tuning.PARTITION_PIECE_ROWS)
-        table = self._device.upload(self._ranges.move_table(moves, self._bins.n_bins))
-        self._launch.per_warp("move_rows", pieces["n_pieces"], moves=table, **pieces)
+    def branch_totals(self, moves: Moves) -> Array:
+        n_children = int(moves.n_children.sum())
+        totals = self._device.zeros((self._channels.width, n_children), self._channels.histogram_type)
+        work = self._pieces(moves.node, self._tuning.min_count_piece_rows) | self._moves(moves)
+        self._launch.per_block("sum_branches", work["n_pieces"], n_children=n_children, totals=totals, **work)
+        return np.ascontiguousarray(self._device.download(totals).T, SUM)
+
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        cursors = self._ranges.divide(moves, children.node, self._channels.count(children.totals))
+        work = self._pieces(moves.node, tuning.PARTITION_PIECE_ROWS) | self._moves(moves)
+        self._launch.per_warp("move_rows", work["n_pieces"], cursors=self._device.upload(cursors), **work)
 
     def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
         keys = self._device.download(self._range_keys(leaves))
@@ -169,6 +180,10 @@ class CudaBackend:
             pieces = self._pieces(nodes, self._tuning.leaf_piece_rows)
             self._launch.per_warp("target_ranges", pieces["n_pieces"], ranges=ranges, **pieces)
         return ranges
+
+    def _moves(self, moves: Moves) -> dict[str, Any]:
+        table = move_table(moves, self._bins.n_bins)
+        return {"moves": self._device.upload(table), "tables": self._device.upload(moves.tables)}
 
     def _pieces(self, nodes: Array, max_rows: int) -> dict[str, Any]:
         pieces = self._ranges.pieces(nodes, max_rows)

@@ -1,6 +1,5 @@
 """Launches `kernels/binning.cu`."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from gputree.backends.cuda.device import Device
 from gputree.backends.cuda.program import Launcher, table_program
 from gputree.backends.cuda.tables import TableFeed
 from gputree.backends.protocol import CutRule, Misses
-from gputree.core.hashing import largest_sampled_key, sample_halvings
+from gputree.core.hashing import largest_sampled_key, sample_capacity, sample_halvings
 from gputree.core.threads import map_on_threads
 from gputree.core.types import BIN, ROW, Array
 from gputree.data.cuts import Bins, ColumnCuts
@@ -30,10 +29,9 @@ class BinnedTable:
         self.cells = device.empty((n_rows, self.row_bytes), BIN)
 
     def sampled_rows(self) -> Array:
-        if not (halvings := sample_halvings(self.n_rows)):
+        if not sample_halvings(self.n_rows):
             return np.arange(self.n_rows)
-        expected = self.n_rows >> halvings
-        capacity = expected + 10 * math.isqrt(expected) + 10  # ten standard deviations
+        capacity = sample_capacity(self.n_rows)
         found = self._device.zeros((1 + capacity,), ROW)
         arguments = {
             "n_rows": self.n_rows,

@@ -14,11 +14,12 @@ from gputree.model.tree import Tree, routes
 
 def predict(device: Device, feed: TableFeed, tree: Tree, table: Table, answers: Array | None) -> Any:
     leaves = device.empty((table.n_rows,), NODE)
+    category_branch = device.upload(tree.category_branch)
     launch = Launcher(
         device, table_program(), leaves=leaves, routes=device.upload(routes(tree).view(np.uint8))
     )
     for chunk in feed.chunks(table):
-        launch.per_thread("find_leaves", chunk["n_rows"], **chunk)
+        launch.per_thread("find_leaves", chunk["n_rows"], category_branch=category_branch, **chunk)
     if answers is None:
         return device.download(leaves)
     if not table.on_device or not (answers.dtype.isnative and answers.dtype.str[1:] in CELL_TYPES):

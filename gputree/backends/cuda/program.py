@@ -13,6 +13,7 @@ from gputree.backends.cuda import tuning
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.core import criteria, hashing, records, types
 from gputree.core.records import Channels
+from gputree.model import tree
 
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 CELL_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1")
@@ -44,16 +45,13 @@ def table_program() -> Program:
     return _program(("common.cuh", "hashing.cuh", "cells.cuh", "binning.cu", "predict.cu"), {}, {})
 
 
-def growth_program(channels: Channels) -> Program:
-    return _growth_program(Channels(min(channels.n_classes, 1), channels.weighted))
-
-
 @cache
-def _growth_program(kind: Channels) -> Program:
-    headers = ("common.cuh", "hashing.cuh", "criteria.cuh", "sums.cuh", "scoring.cuh")
-    stages = ("histogram.cu", "split.cu", "partition.cu", *(() if kind.n_classes else ("leaves.cu",)))
-    settings = {"CLASSES": kind.n_classes, "WEIGHTED": int(kind.weighted)}
-    return _program(headers + stages, settings, {"Sum": f"i{8 * kind.histogram_type.itemsize}"})
+def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
+    headers = ("common.cuh", "hashing.cuh", "criteria.cuh", "sums.cuh", "scoring.cuh", "categories.cuh")
+    stages = ("histogram.cu", "split.cu", "partition.cu", *(() if classes else ("leaves.cu",)))
+    settings = {"CLASSES": int(classes), "WEIGHTED": int(weighted), "CATEGORIES": int(categories)}
+    sum_bits = 8 * Channels(int(classes), weighted).histogram_type.itemsize
+    return _program(headers + stages, settings, {"Sum": f"i{sum_bits}"})
 
 
 def _program(file_names: tuple[str, ...], settings: dict[str, int], aliases: dict[str, str]) -> Program:
@@ -62,7 +60,7 @@ def _program(file_names: tuple[str, ...], settings: dict[str, int], aliases: dic
         f'#line 1 "{name}"\n{files("gputree.kernels").joinpath(name).read_text()}' for name in file_names
     )
     constants: dict[str, Any] = {f"CELL_{code.upper()}": index for index, code in enumerate(CELL_TYPES)}
-    for module in (types, hashing, criteria, records, row_ranges, tuning):
+    for module in (types, hashing, criteria, records, row_ranges, tree, tuning):
         constants |= {name: value for name, value in vars(module).items() if type(value) in (int, float)}
     used = set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", body))
     definitions = {name: f"({value!r})" for name, value in (constants | settings).items() if name in used}

@@ -8,6 +8,7 @@ from gputree.backends.sizing import histogram_room
 from gputree.core.records import (
     NO_BUFFER,
     NO_FEATURE,
+    NO_TABLE,
     Frontier,
     HistogramJobs,
     LeafScales,
@@ -61,14 +62,17 @@ class NumpyBackend:
             splits.feature[lowest == highest] = NO_FEATURE
         return splits
 
-    def partition(self, moves: Moves) -> None:
-        rows, move = self._rows_of(moves.node)
-        feature = moves.feature[move]
-        bin_ = self._binned[rows, feature]
-        is_missing = bin_ == self._bins.n_bins[feature]
-        goes_left = np.where(is_missing, moves.missing_left[move], bin_ <= moves.last_left_bin[move])
-        self._node_of_row[rows] = moves.first_child[move] + ~goes_left
-        self._n_nodes = moves.first_child[-1] + 2
+    def branch_totals(self, moves: Moves) -> Array:
+        rows, child = self._route(moves)
+        totals = np.zeros((moves.n_children.sum(), self._targets.channels.width), SUM)
+        for channel, amount in histogram.amounts(self._targets, rows):
+            np.add.at(totals.reshape(-1), child * totals.shape[1] + channel, amount)
+        return totals
+
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        rows, child = self._route(moves)
+        self._node_of_row[rows] = children.node[child]
+        self._n_nodes = children.node[-1] + 1
 
     def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
         rows, leaf = self._rows_of(leaves)
@@ -90,6 +94,17 @@ class NumpyBackend:
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:
         leaves = np.concatenate([predict.find_leaves(tree, table.read(span)) for span in table.chunks()])
         return leaves if answers is None else answers[leaves]
+
+    def _route(self, moves: Moves) -> tuple[Array, Array]:
+        """The rows that move, and for each its position among the moves' children."""
+        rows, move = self._rows_of(moves.node)
+        feature, table = moves.feature[move], moves.table[move]
+        bin_ = self._binned[rows, feature]
+        is_missing = bin_ == self._bins.n_bins[feature]
+        branch = np.where(is_missing, moves.missing_branch[move], bin_ > moves.last_left_bin[move])
+        by_table = table != NO_TABLE
+        branch[by_table] = moves.tables[table[by_table], bin_[by_table]]
+        return rows, moves.first_children[move] + branch
 
     def _rows_of(self, nodes: Array) -> tuple[Array, Array]:
         """The rows in these nodes, and for each its node's position in `nodes`."""

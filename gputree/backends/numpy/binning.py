@@ -1,5 +1,7 @@
 """Values to bytes."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gputree.backends.protocol import CutRule, Misses
@@ -19,12 +21,19 @@ def sampled_rows(n_rows: int) -> Array:
     return np.concatenate([rows[mix(rows.astype(KEY)) <= largest] for rows in chunks])
 
 
-def cut_columns(sample: Table, rule: CutRule, n_threads: int = 1) -> list[ColumnCuts]:
+def gather_columns(part: Table) -> Array:
+    """A copy of shape (features, rows)."""
+    columns = np.empty((part.n_features, part.n_rows), part.float_type)
+    for span in spans(part.n_rows, 8192):  # short enough to transpose in cache
+        columns[:, span] = part.read(span).T
+    return columns
+
+
+def cut_columns(
+    sample: Table, rule: CutRule, gather: Callable[[Table], Array] = gather_columns, n_threads: int = 1
+) -> list[ColumnCuts]:
     def cut_group(group: slice) -> list[ColumnCuts]:
-        part = sample.take_features(np.arange(group.start, group.stop))
-        columns = np.empty((part.n_features, part.n_rows), part.float_type)
-        for span in spans(part.n_rows, 8192):  # short enough to transpose in cache
-            columns[:, span] = part.read(span).T
+        columns = gather(sample.take_features(np.arange(group.start, group.stop)))
         columns.sort()
         return [rule(index, column) for index, column in enumerate(columns, group.start)]
 

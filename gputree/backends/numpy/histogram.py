@@ -15,21 +15,21 @@ def add_rows(
     _, n_slots, width = histograms.shape
     for span in spans(len(rows), max(CHUNK_CELLS // binned.shape[1], 1)):
         slots = buffer_of_row[span, None] * n_slots + offsets[:-1] + binned[rows[span]]
-        for channel, amount in _amounts(targets, rows[span, None]):
+        for channel, amount in amounts(targets, rows[span, None]):
             cells = slots * width + channel
             np.add.at(histograms.reshape(-1), cells.ravel(), np.broadcast_to(amount, cells.shape).ravel())
 
 
-def _amounts(targets: Targets, rows: Array) -> list[tuple[Array | int, Array]]:
+def amounts(targets: Targets, rows: Array) -> list[tuple[Array | int, Array]]:
     """What the rows add, and to which channels."""
     channels = targets.channels
     one = np.ones(rows.shape, SUM)
     weight = targets.weights[rows] if channels.weighted else one
-    amounts: list[tuple[Array | int, Array]]
+    added: list[tuple[Array | int, Array]]
     if channels.n_classes:
-        amounts = [(targets.labels[rows], weight)]
+        added = [(targets.labels[rows], weight)]
     else:
-        amounts = [(WEIGHT_CHANNEL, weight), (VALUE_CHANNEL, targets.values[rows])]
+        added = [(WEIGHT_CHANNEL, weight), (VALUE_CHANNEL, targets.values[rows])]
     if channels.weighted:
-        amounts.append((channels.width - 1, one))
-    return amounts
+        added.append((channels.width - 1, one))
+    return added

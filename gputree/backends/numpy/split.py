@@ -2,18 +2,19 @@
 
 import numpy as np
 
-from gputree.core import criteria
-from gputree.core.hashing import drawn_feature
-from gputree.core.records import (
-    MISSING_LEFT,
-    MISSING_RIGHT,
-    NONE_MISSING,
-    VALUE_CHANNEL,
-    Channels,
-    Frontier,
-    SearchRules,
-    Splits,
+from gputree.backends.numpy.cuts import (
+    Candidates,
+    Groups,
+    category_cuts,
+    joined,
+    multiway_splits,
+    number_cuts,
 )
+from gputree.backends.numpy.scoring import is_enough, score_cuts
+from gputree.core.criteria import GAIN_RATIO, gain_ratio
+from gputree.core.hashing import drawn_feature
+from gputree.core.records import CATEGORICAL, FREE, Channels, Frontier, SearchRules, Splits
+from gputree.core.segments import first_by
 from gputree.core.types import KEY, Array
 from gputree.data.cuts import Bins
 
@@ -22,69 +23,79 @@ def find_splits(
     histograms: Array, frontier: Frontier, bins: Bins, channels: Channels, rules: SearchRules
 ) -> Splits:
     """`histograms` has the shape (nodes, slots, channels)."""
-    node, candidates = _candidates(histograms, bins, channels)
-    allowed = _is_drawn(node, candidates.feature, frontier.key, len(bins.n_bins), rules.max_features)
-    for child in (candidates.left, frontier.totals[node] - candidates.left):
-        allowed &= (channels.count(child) >= rules.min_rows) & (channels.weight(child) >= rules.min_weight)
-    node, candidates = node[allowed], candidates[allowed]
-    candidates.gain[:] = _gains(candidates.left, frontier.totals[node], channels, rules.criterion)
+    n_features = len(bins.n_bins)
+    position = _positions(frontier.key, n_features, rules.max_features)
+    groups = _varying_groups(histograms, bins, channels)
+    groups = groups.select(_is_drawn(groups.node, position[groups.node, groups.feature], rules.max_features))
+    is_category = rules.roles[groups.feature] == CATEGORICAL
+    parts = [
+        _allowed_and_scored(
+            number_cuts(groups.select(~is_category), bins.n_bins, channels), frontier, bins, channels, rules
+        )
+    ]
+    if is_category.any() and rules.multiway:
+        parts.append(multiway_splits(groups.select(is_category), channels, rules))
+    elif is_category.any():
+        subsets = category_cuts(groups.select(is_category), frontier.totals, channels, rules)
+        parts.append(_allowed_and_scored(subsets, frontier, bins, channels, rules))
+    node, cuts = joined(parts)
 
-    order = np.lexsort((candidates.missing, candidates.bin, candidates.feature, -candidates.gain, node))
-    split_nodes, first = np.unique(node[order], return_index=True)
-    best = Splits.none(len(frontier), channels)
-    best.records[split_nodes] = candidates.records[order[first]]
-    return best
+    # First each feature's best, in the order in which its node drew them, then the best of those.
+    place = node * n_features + position[node, cuts.feature]
+    best = first_by(place, -cuts.score, -cuts.tie, cuts.bin, cuts.missing)
+    node, cuts = node[best], cuts[best]
+    merits = [_qualified_ratio(node, cuts)] if rules.criterion == GAIN_RATIO else [cuts.score, cuts.tie]
+    best = first_by(node, *(-merit for merit in merits), cuts.feature)
+    splits = Splits.none(len(frontier), channels)
+    splits.records[node[best]] = cuts.records[best]
+    return splits
 
 
-def _candidates(histograms: Array, bins: Bins, channels: Channels) -> tuple[Array, Splits]:
-    """A cut after each occupied bin but a feature's last, for each side that missing values can take."""
+def _varying_groups(histograms: Array, bins: Bins, channels: Channels) -> Groups:
     node, slot = np.nonzero(channels.count(histograms))
     feature = np.searchsorted(bins.offsets, slot, "right") - 1
-    bin_ = slot - bins.offsets[feature]
-
-    # Running sums that restart with each feature. They may wrap around on the way, which cancels.
-    sums = histograms[node, slot]
-    running = np.cumsum(sums, axis=0)
-    restarts = np.diff(node * len(bins.n_bins) + feature, prepend=-1) != 0
-    running -= (running - sums)[restarts][np.cumsum(restarts) - 1]
-
-    cut = np.flatnonzero(~restarts[1:])
-    node, feature = node[cut], feature[cut]
-    missing_sums = histograms[node, bins.offsets[feature + 1] - 1]
-    has_missing = channels.count(missing_sums) > 0
-    cuts = Splits.none(len(cut), channels)
-    cuts.feature[:], cuts.bin[:], cuts.next_bin[:] = feature, bin_[cut], bin_[cut + 1]
-    cuts.left[:] = running[cut]
-    cuts.missing[:] = np.where(has_missing, MISSING_RIGHT, NONE_MISSING)
-
-    either_side = has_missing & (cuts.next_bin != bins.n_bins[feature])
-    flipped = cuts[either_side]
-    flipped.left += missing_sums[either_side]
-    flipped.missing[:] = MISSING_LEFT
-    return np.concatenate([node, node[either_side]]), Splits(np.vstack([cuts.records, flipped.records]))
+    _, first, length = np.unique(node * len(bins.n_bins) + feature, return_index=True, return_counts=True)
+    groups = Groups(node[first], feature[first], length, slot - bins.offsets[feature], histograms[node, slot])
+    return groups.select(length > 1)
 
 
-def _is_drawn(node: Array, feature: Array, keys: Array, n_features: int, max_features: int) -> Array:
-    """A node looks at its first `max_features` features, and goes on until one is not constant."""
+def _positions(keys: Array, n_features: int, max_features: int) -> Array:
+    """(nodes, features): each feature's position in its node's order."""
     if max_features == n_features:
-        return np.ones(len(node), bool)
-    order = drawn_feature(keys[:, None], np.arange(n_features, dtype=KEY), KEY(n_features))
-    position = np.argsort(order, axis=1)[node, feature]
-    first_varying = np.full(len(keys), n_features)
-    np.minimum.at(first_varying, node, position)
-    return position <= np.maximum(max_features - 1, first_varying[node])
+        return np.broadcast_to(np.arange(n_features), (len(keys), n_features))
+    return np.argsort(drawn_feature(keys[:, None], np.arange(n_features, dtype=KEY), KEY(n_features)), axis=1)
 
 
-def _gains(left_sums: Array, totals: Array, channels: Channels, criterion: int) -> Array:
-    sums = (left_sums, totals - left_sums, totals)
-    left_weight, right_weight, weight = (channels.weight(side).astype(np.float64) for side in sums)
-    if criterion == criteria.SQUARED_ERROR:
-        left, right, _ = (side[:, VALUE_CHANNEL].astype(np.float64) for side in sums)
-        return criteria.squared_error_gain(left, right, left_weight, right_weight)
-    left, right, total = (side[:, : channels.n_classes].astype(np.float64) for side in sums)
-    if criterion == criteria.GINI:
-        terms = criteria.gini_term(left, right, left_weight[:, None], right_weight[:, None])
-        return criteria.gini_gain(criteria.sum_in_order(terms), left_weight, right_weight)
-    terms = criteria.entropy_term(*map(criteria.xlog2x, (left, right, total)))
-    weight_term = criteria.entropy_term(*map(criteria.xlog2x, (left_weight, right_weight, weight)))
-    return criteria.entropy_gain(criteria.sum_in_order(terms), weight_term)
+def _is_drawn(node: Array, position: Array, max_features: int) -> Array:
+    """A node looks at its first `max_features` features, and goes on until one is not constant."""
+    drawn = position < max_features
+    drawn[first_by(node, position)] = True
+    return drawn
+
+
+def _allowed_and_scored(
+    candidates: Candidates, frontier: Frontier, bins: Bins, channels: Channels, rules: SearchRules
+) -> Candidates:
+    node, cuts = candidates
+    right = frontier.totals[node] - cuts.left
+    allowed = is_enough(cuts.left, channels, rules) & is_enough(right, channels, rules)
+    if rules.bounded:
+        means, role = np.stack([channels.mean(cuts.left), channels.mean(right)]), rules.roles[cuts.feature]
+        direction = np.where((role == CATEGORICAL) | (cuts.next_bin == bins.n_bins[cuts.feature]), FREE, role)
+        allowed &= (means.min(axis=0) >= frontier.bounds[node, 0]) & (
+            means.max(axis=0) <= frontier.bounds[node, 1]
+        )
+        allowed &= direction * (means[1] - means[0]) >= 0
+    node, cuts = node[allowed], cuts[allowed]
+    cuts.score[:], cuts.tie[:] = score_cuts(cuts.left, frontier.totals[node], channels, rules.criterion)
+    return node, cuts
+
+
+def _qualified_ratio(node: Array, cuts: Splits) -> Array:
+    """The gain ratio of the features whose gain is at least their node's average, and -1 for the others."""
+    average = np.bincount(node, cuts.score)[node] / np.bincount(node)[node]
+    qualifies = cuts.score >= average
+    highest = np.zeros(node.max(initial=0) + 1)
+    np.maximum.at(highest, node, cuts.score)
+    qualifies |= cuts.score == highest[node]  # the average of equal gains can round upwards
+    return np.where(qualifies, gain_ratio(cuts.score, cuts.tie), -1.0)

@@ -1,0 +1,134 @@
+"""Score all of a feature's cuts together, in loops that vectorise.
+
+`running` has a row of `n_points` for each channel in use: what each cut sends left, and last the totals.
+"""
+
+from gputree.backends.cpu.intrinsics import Pointer, at
+from gputree.backends.cpu.jit import inline
+from gputree.backends.cpu.running_sums import MAX_CUTS
+from gputree.core import criteria
+from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
+
+
+@inline
+def weight_row(running: Pointer, n_classes: int, n_used: int, n_points: int) -> Pointer:
+    """The running weights. For classes they are summed into the row after the channels."""
+    if not n_classes:
+        return at(running, WEIGHT_CHANNEL * n_points)
+    weights = at(running, n_used * n_points)
+    for cut in range(n_points):
+        weights[cut] = running[cut]
+    for used in range(1, n_classes):
+        sums = at(running, used * n_points)
+        for cut in range(n_points):
+            weights[cut] += sums[cut]
+    return weights
+
+
+@inline
+def score_cuts(
+    criterion: int,
+    xlog2x_table: Pointer,
+    running: Pointer,
+    weights: Pointer,
+    n_classes: int,
+    n_points: int,
+    floats: Pointer,
+) -> None:
+    """Put the scores in the first row of `floats`, and any tie scores in the second."""
+    scores, ties, weight, n_cuts = floats, at(floats, MAX_CUTS), weights[n_points - 1], n_points - 1
+    if criterion == criteria.SQUARED_ERROR:
+        sums = at(running, VALUE_CHANNEL * n_points)
+        total = sums[n_cuts]
+        for cut in range(n_cuts):
+            scores[cut] = criteria.squared_error_gain(
+                float(sums[cut]), float(total - sums[cut]), float(weights[cut]), float(weight - weights[cut])
+            )
+    elif criterion in (criteria.ENTROPY, criteria.GAIN_RATIO):
+        _entropy(
+            criterion == criteria.GAIN_RATIO,
+            xlog2x_table,
+            running,
+            weights,
+            n_classes,
+            n_points,
+            scores,
+            ties,
+        )
+    else:
+        _gini(running, weights, n_classes, n_points, scores if criterion == criteria.GINI else ties, floats)
+    if criterion == criteria.MISCLASSIFICATION:
+        for cut in range(n_cuts):
+            most_left = most_right = most = 0
+            for used in range(n_classes):
+                part, total = running[used * n_points + cut], running[used * n_points + n_cuts]
+                most_left, most_right, most = (
+                    max(most_left, part),
+                    max(most_right, total - part),
+                    max(most, total),
+                )
+            scores[cut] = most_left + most_right - most
+    elif criterion == criteria.KOLMOGOROV_SMIRNOV:
+        for cut in range(n_cuts):
+            lowest, highest = 1.0, 0.0
+            for used in range(n_classes):
+                share = float(running[used * n_points + cut]) / float(running[used * n_points + n_cuts])
+                lowest, highest = min(lowest, share), max(highest, share)
+            scores[cut] = highest - lowest
+
+
+@inline
+def _gini(
+    running: Pointer, weights: Pointer, n_classes: int, n_points: int, gains: Pointer, floats: Pointer
+) -> None:
+    left_weights, right_weights, n_cuts = at(floats, 2 * MAX_CUTS), at(floats, 3 * MAX_CUTS), n_points - 1
+    weight = weights[n_cuts]
+    for cut in range(n_cuts):
+        gains[cut] = 0.0
+        left_weights[cut], right_weights[cut] = weights[cut], weight - weights[cut]
+    for used in range(n_classes):
+        sums = at(running, used * n_points)
+        total = sums[n_cuts]
+        for cut in range(n_cuts):
+            gains[cut] += criteria.gini_term(
+                float(sums[cut]), float(total - sums[cut]), left_weights[cut], right_weights[cut]
+            )
+    for cut in range(n_cuts):
+        gains[cut] = criteria.gini_gain(gains[cut], left_weights[cut], right_weights[cut])
+
+
+@inline
+def _entropy(
+    with_ties: bool,
+    table: Pointer,
+    running: Pointer,
+    weights: Pointer,
+    n_classes: int,
+    n_points: int,
+    gains: Pointer,
+    ties: Pointer,
+) -> None:
+    n_cuts = n_points - 1
+    for cut in range(n_cuts):
+        gains[cut] = 0.0
+    for used in range(n_classes):
+        sums = at(running, used * n_points)
+        total, total_xlog2x = sums[n_cuts], _xlog2x(table, sums[n_cuts])
+        for cut in range(n_cuts):
+            gains[cut] += _entropy_term(table, sums[cut], total, total_xlog2x)
+    weight, weight_xlog2x = weights[n_cuts], _xlog2x(table, weights[n_cuts])
+    for cut in range(n_cuts):
+        weight_term = _entropy_term(table, weights[cut], weight, weight_xlog2x)
+        gains[cut] = criteria.entropy_gain(gains[cut], weight_term)
+        if with_ties:
+            ties[cut] = criteria.entropy_gain(0.0, weight_term)
+
+
+@inline
+def _entropy_term(table: Pointer, left: int, total: int, total_xlog2x: float) -> float:
+    return criteria.entropy_term(_xlog2x(table, left), _xlog2x(table, total - left), total_xlog2x)
+
+
+@inline
+def _xlog2x(table: Pointer, number: int) -> float:
+    return table[number] if number < criteria.XLOG2X_TABLE_SIZE else criteria.xlog2x(float(number))

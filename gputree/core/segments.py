@@ -1,0 +1,27 @@
+"""Arrays that hold runs of different lengths, one after another."""
+
+import numpy as np
+
+from gputree.core.types import Array
+
+
+def owners(lengths: Array) -> Array:
+    """Each element's run."""
+    return np.repeat(np.arange(len(lengths)), lengths)
+
+
+def ranks_within(lengths: Array) -> Array:
+    """Each element's position in its run."""
+    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+
+
+def running_sums(values: Array, lengths: Array) -> Array:
+    """Cumulative sums of integers that restart with each run. They may wrap on the way, which cancels."""
+    running = np.cumsum(values, axis=0)
+    return running - np.repeat((running - values)[np.cumsum(lengths) - lengths], lengths, axis=0)
+
+
+def first_by(owner: Array, *keys: Array) -> Array:
+    """For each owner, the index of its element with the lowest keys; of equal ones, the earliest."""
+    order = np.lexsort((*reversed(keys), owner))
+    return order[np.unique(owner[order], return_index=True)[1]]

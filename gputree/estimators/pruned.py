@@ -1,0 +1,58 @@
+"""Grow a tree and prune it as the parameters ask."""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.core.hashing import mix
+from gputree.core.types import KEY, Array
+from gputree.estimators.parameters import resolve_seed
+from gputree.estimators.training import Examples, grow
+from gputree.growth.cost_complexity import pruned_at, pruning_path, totals_along_path
+from gputree.growth.pruning import losses_by_node, prune_insignificant, prune_pessimistically
+from gputree.model.fitted import FittedModel
+
+N_FOLDS = 10
+
+
+def grow_and_prune(examples: Examples, parameters: dict[str, Any], criterion: int) -> FittedModel:
+    grown = grow(examples, parameters, criterion)
+    tree, method = grown.model.tree, parameters["pruning"]
+    if parameters["ccp_alpha"]:
+        tree = pruned_at(tree, pruning_path(tree), parameters["ccp_alpha"])
+    if method == "significance":
+        search = grown.n_bins, grown.n_drawn_features, parameters["multiway"]
+        tree = prune_insignificant(tree, parameters["significance_level"], examples.classes is None, *search)
+    elif method == "pessimistic":
+        tree = prune_pessimistically(tree, parameters["confidence"])
+    elif method == "cv" and tree.node_count > 1:
+        path = pruning_path(tree)
+        steps = np.unique(np.maximum(path.alphas, parameters["ccp_alpha"]))
+        # Each pruned tree is tried at the geometric middle of its range of alphas.
+        typical = np.append(np.sqrt(steps[:-1]) * np.sqrt(steps[1:]), np.inf)
+        tree = pruned_at(tree, path, steps[_cross_validate(examples, parameters, criterion, typical)])
+    return grown.model._replace(tree=tree)
+
+
+def _cross_validate(examples: Examples, parameters: dict[str, Any], criterion: int, alphas: Array) -> int:
+    """The index of the largest alpha whose loss is within one standard error of the least."""
+    n_rows, is_regression = len(examples.y), examples.classes is None
+    seed = resolve_seed(parameters["random_state"] or 0)
+    fold_of_row = np.empty(n_rows, np.int8)
+    fold_of_row[np.argsort(mix(np.arange(n_rows, dtype=KEY) ^ mix(np.array([seed], KEY))))] = (
+        np.arange(n_rows) % N_FOLDS
+    )
+    weights = np.ones(n_rows) if examples.weights is None else examples.weights / examples.weights.max()
+    totals = np.zeros((2, len(alphas)))
+    for fold in range(min(N_FOLDS, n_rows)):
+        # Categories are binned anew for each fold, since that reads the labels.
+        grown = grow(examples.take_rows(np.flatnonzero(fold_of_row != fold)), parameters, criterion)
+        held_out = examples.take_rows(np.flatnonzero(fold_of_row == fold))
+        tree, leaves = grown.model.tree, grown.leaves_of(held_out, parameters["n_jobs"])
+        path = pruning_path(tree)
+        by_node = losses_by_node(tree, leaves, held_out.y, weights[fold_of_row == fold], is_regression)
+        totals += [totals_along_path(tree, path, sums, alphas) for sums in by_node]
+    loss, square = totals / np.cumsum(weights)[-1]
+    best = loss.argmin()
+    standard_error = np.sqrt(max(square[best] - loss[best] * loss[best], 0.0) / n_rows)
+    return int(np.flatnonzero(loss <= loss[best] + standard_error)[-1])

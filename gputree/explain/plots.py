@@ -1,0 +1,187 @@
+"""A model's regions over two features, and its features' importances."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis, XAxis
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.patches import Patch
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from gputree.backends.selection import on_host
+from gputree.core.types import Array
+from gputree.data.inputs import find_features
+from gputree.data.labels import as_vector
+from gputree.data.schema import Feature, Kind
+from gputree.data.table import Table
+from gputree.explain.conditions import Describer, decoded, spelled
+from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, class_colours, few_levels, percent, short
+
+MAX_POINTS = 5000
+MAX_CATEGORY_TICKS = 30
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def plot_importances(
+    model: Any, *, max_features: int = 20, feature_names: Sequence[str] | None = None, ax: Axes | None = None
+) -> Axes:
+    """Bars for the `max_features` most important features, the largest on top."""
+    names, importances = Describer(model, feature_names).names, model.feature_importances_
+    order = np.argsort(-importances, kind="stable")[:max_features]
+    ax = ax or plt.subplots(figsize=(6.4, 0.9 + 0.27 * len(order)), layout="constrained")[1]
+    bars = ax.barh(np.arange(len(order)), importances[order], color=CLASS_COLOURS[0])
+    ax.bar_label(bars, [percent(share) for share in importances[order]], padding=3)
+    ax.set_yticks(np.arange(len(order)), [short(names[feature]) for feature in order], **AS_TEXT)
+    ax.set(
+        xlabel="Share of the fall in impurity",
+        xticks=[],
+        xlim=(0, 1.12 * (importances.max() or 1)),
+        ylim=(len(order) - 0.4, -0.6),
+    )
+    ax.spines[["top", "right", "bottom"]].set_visible(False)
+    return ax
+
+
+def plot_regions(
+    model: Any,
+    X: Any,
+    y: Any = None,
+    *,
+    features: Sequence[str | int] | None = None,
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The prediction over two features, with exact borders, and up to 5,000 rows of `X` on top.
+
+    `features` defaults to the two most important. Any others are held at their median or commonest value.
+    """
+    describer = Describer(model, feature_names)
+    tree, described = describer.tree, describer.model.schema.features
+    if features is None:
+        features = np.sort(np.argsort(-model.feature_importances_, kind="stable")[:2]).tolist()
+    pair = find_features(features, describer.names, len(described), "features")
+    if len(pair) != 2 or pair[0] == pair[1]:
+        raise ValueError(f"plot_regions needs two different features; got {list(features)}.")
+    table = model._table(on_host(X))
+    rows = np.sort(np.random.default_rng(0).permutation(table.n_rows)[:MAX_POINTS])
+    cells = table.take_rows(rows).read(slice(None)).astype(np.float64)
+
+    edges = [
+        _edges(cells[:, index], tree.threshold[tree.feature == index], described[index]) for index in pair
+    ]
+    grid = np.tile(
+        [_typical(column, feature) for column, feature in zip(cells.T, described, strict=True)],
+        (len(edges[0]) - 1, 1),
+    )
+    grid[:, pair[0]], leaves = _inside(edges[0], described[pair[0]]), []
+    for value in _inside(edges[1], described[pair[1]]):
+        grid[:, pair[1]] = value
+        leaves.append(model._leaves(Table(grid, len(grid), len(described), grid.dtype)))
+    values = (
+        tree.value[np.array(leaves), 0]
+        if describer.model.classes is None
+        else tree.value[:, 0].argmax(axis=1)[np.array(leaves)]
+    )
+
+    ax = ax or plt.subplots(figsize=(7, 5), layout="constrained")[1]
+    truth = None if y is None else model._known_target(as_vector(on_host(y), "y", table.n_rows))[rows]
+    colouring = _paint(ax, describer, edges, values.reshape(len(leaves), -1))
+    jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (2, len(rows)))
+    points = [
+        cells[:, index] + _is_discrete(described[index]) * shift
+        for index, shift in zip(pair, jitter, strict=True)
+    ]
+    colours = {"color": "black"} if truth is None else {"c": truth, **colouring}
+    ax.scatter(
+        points[0], points[1], s=18 if len(rows) < 1000 else 7, edgecolors="#333333", linewidths=0.3, **colours
+    )
+    ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
+    for axis, index in zip((ax.xaxis, ax.yaxis), pair, strict=True):
+        _label(axis, describer.names[index], described[index])
+    if len(described) > 2:
+        ax.set_title("Other features held at their median or commonest value", size="small")
+    return ax
+
+
+def _paint(ax: Axes, describer: Describer, edges: list[Array], values: Array) -> dict[str, Any]:
+    """Draw the regions and their key, and return how points are to be coloured alike."""
+    classes = describer.model.classes
+    if classes is None:
+        colouring: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(values.min(), values.max())}
+        ax.figure.colorbar(
+            ax.pcolormesh(*edges, values, alpha=0.6, rasterized=True, **colouring), ax=ax, label="Prediction"
+        )
+        return colouring
+    colours = class_colours(describer)
+    colouring = {
+        "cmap": ListedColormap([OTHER_COLOUR, *colours]),
+        "norm": Normalize(-1.5, len(colours) - 0.5),
+    }
+    ax.pcolormesh(*edges, values, alpha=0.25, rasterized=True, **colouring)
+    named = [index for index, colour in enumerate(colours) if colour != OTHER_COLOUR]
+    handles, labels = (
+        [Patch(color=colours[index]) for index in named],
+        [short(classes[index]) for index in named],
+    )
+    legend = ax.legend(handles, [""] * len(named), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text, label in zip(legend.get_texts(), labels, strict=True):  # a legend would drop a label like "_a"
+        text.set(text=label, **AS_TEXT)
+    return colouring
+
+
+def _is_discrete(feature: Feature) -> bool:
+    return feature.kind in (Kind.CATEGORY, Kind.BOOLEAN)
+
+
+def _edges(column: Array, thresholds: Array, feature: Feature) -> Array:
+    if _is_discrete(feature):
+        return np.arange(3 if feature.kind == Kind.BOOLEAN else max(feature.n_bins, 1) + 1) - 0.5
+    finite = column[np.isfinite(column)]
+    lowest, highest = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
+    margin = 0.04 * (highest - lowest) or max(abs(lowest), 1.0) / 2
+    return np.unique(
+        [
+            lowest - margin,
+            *thresholds[(thresholds >= lowest - margin) & (thresholds <= highest + margin)],
+            highest + margin,
+        ]
+    )
+
+
+def _inside(edges: Array, feature: Feature) -> Array:
+    """A value in each cell. A cell includes its upper edge."""
+    if feature.kind == Kind.CATEGORY and not feature.n_bins:
+        return np.array([np.nan])
+    return edges[1:] - 0.5 * _is_discrete(feature)
+
+
+def _typical(column: Array, feature: Feature) -> float:
+    present = np.sort(column[~np.isnan(column)])
+    if not len(present):
+        return np.nan
+    return float(
+        np.bincount(present.astype(int)).argmax()
+        if feature.kind == Kind.CATEGORY
+        else present[len(present) // 2]
+    )
+
+
+def _label(axis: Axis, name: str, feature: Feature) -> None:
+    axis.set_label_text(short(name), **AS_TEXT)
+    slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if isinstance(axis, XAxis) else {}
+    if feature.kind == Kind.BOOLEAN:
+        axis.set_ticks([0, 1], ["false", "true"])
+    elif feature.levels is not None:
+        bins = range(0, feature.n_bins, feature.n_bins // MAX_CATEGORY_TICKS + 1)
+        labels = [short(few_levels(feature.levels[feature.bins == bin_].tolist())) for bin_ in bins]
+        axis.set_ticks(list(bins), labels, **AS_TEXT, **slanted)
+    elif feature.kind != Kind.NUMBER:
+        axis.set_major_locator(MaxNLocator(4, integer=True))
+        axis.set_major_formatter(
+            FuncFormatter(
+                lambda value, _: str(spelled(decoded(value, feature.kind), feature.kind)).split(".")[0]
+            )
+        )

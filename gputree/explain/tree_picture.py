@@ -1,0 +1,65 @@
+"""A tree as a picture, on Matplotlib axes or in a notebook."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from gputree.explain.conditions import Describer
+from gputree.explain.outline import (
+    outline,
+)
+from gputree.explain.tree_styles import STYLES, Boxes
+from gputree.model.fitted import FittedModel
+from gputree.model.tree import paths_to
+
+MAX_NODES = 1000
+PREVIEW_DEPTH, PREVIEW_NODES = 3, 120
+
+
+def plot_tree(
+    model: Any,
+    *,
+    max_depth: int | None = 4,
+    style: str = "boxes",
+    highlight: Any = None,
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the tree down to `max_depth`, with a mark where it goes on.
+
+    `style="classic"` uses rectangles for decisions, circles for chance and triangles for outcomes.
+    `highlight` is a table of one row, whose path is marked and shown to its end. Without `ax`, a new
+    figure takes the size that the tree needs.
+    """
+    if style not in STYLES:
+        raise ValueError(f"style must be 'boxes' or 'classic'; got {style!r}.")
+    describer, path = Describer(model, feature_names), []
+    if highlight is not None:
+        table = model._table(highlight)
+        if table.n_rows != 1:
+            raise ValueError(f"highlight takes a table of one row, such as X[:1]; got {table.n_rows:,} rows.")
+        path = paths_to(describer.tree, model._leaves(table))[0].tolist()
+    canvas = STYLES[style](describer, outline(describer, max_depth, path, MAX_NODES), path).draw()
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        ax = plt.figure(figsize=canvas.inches).add_axes((0, 0, 1, 1))
+    return canvas.draw_on(ax)
+
+
+def preview_svg(model: FittedModel) -> str:
+    describer = Describer(model)
+    outlines = (outline(describer, depth) for depth in range(1, PREVIEW_DEPTH + 1))
+    shown = next(outlines)
+    for deeper in outlines:
+        if len(deeper) > PREVIEW_NODES:
+            break
+        shown = deeper
+    canvas, svg = Boxes(describer, shown, []).draw(), io.StringIO()
+    figure = Figure(figsize=canvas.inches)
+    canvas.draw_on(figure.add_axes((0, 0, 1, 1)))
+    figure.savefig(svg, format="svg")
+    return svg.getvalue()[svg.getvalue().index("<svg") :]

@@ -1,0 +1,106 @@
+"""From a level's accepted splits to its branches: how rows move, and what the children hold."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gputree.backends.protocol import Backend
+from gputree.core.records import (
+    CATEGORICAL,
+    MISSING_LEFT,
+    NO_TABLE,
+    NONE_MISSING,
+    Channels,
+    Moves,
+    SearchRules,
+    Splits,
+)
+from gputree.core.segments import first_by, owners, ranks_within
+from gputree.core.types import BIN, BYTE_VALUES, Array
+from gputree.data.cuts import Bins
+from gputree.model.tree import UNDEFINED
+
+
+class Level(NamedTuple):
+    moves: Moves  # the splits, for routing bytes
+    threshold: Array  # and, with the next two as in `Tree`, for routing raw values
+    category_count: Array
+    category_branch: Array
+    totals: Array  # the children's
+
+
+def branch_out(
+    backend: Backend,
+    nodes: Array,
+    totals: Array,
+    splits: Splits,
+    bins: Bins,
+    channels: Channels,
+    rules: SearchRules,
+) -> Level:
+    n_nodes, feature = len(nodes), splits.feature.copy()
+    by_category = rules.roles[feature] == CATEGORICAL
+    by_number = ~by_category
+    threshold, last_left_bin = np.full(n_nodes, float(UNDEFINED)), np.zeros(n_nodes, np.int64)
+    threshold[by_number], last_left_bin[by_number] = bins.thresholds(
+        feature[by_number], splits.bin[by_number], splits.next_bin[by_number]
+    )
+    pairs = np.stack([splits.left, totals - splits.left], axis=1)
+    # With no missing value to learn from, later ones follow the heavier child.
+    left_weight, right_weight = channels.weight(pairs).T
+    missing_left = np.where(
+        splits.missing == NONE_MISSING, left_weight > right_weight, splits.missing == MISSING_LEFT
+    )
+    table = np.where(by_category, np.cumsum(by_category) - 1, NO_TABLE)
+    tables = np.empty((np.count_nonzero(by_category), BYTE_VALUES), BIN)
+    moves = Moves(nodes, feature, last_left_bin, 1 - missing_left, table, np.full(n_nodes, 2), tables)
+    if not len(tables):
+        return Level(
+            moves, threshold, np.zeros(n_nodes, np.int64), tables.ravel(), pairs.reshape(2 * n_nodes, -1)
+        )
+
+    masks = np.unpackbits(splits.masks[by_category], axis=1, bitorder="little").view(bool)
+    occupied, goes_left = masks[:, :BYTE_VALUES], masks[:, BYTE_VALUES:]
+    n_bins = bins.n_bins[feature[by_category]]
+    missing_entry = np.arange(len(tables)), n_bins
+    if rules.multiway:
+        children = _branch_by_category(backend, moves, occupied, n_bins, pairs, channels)
+    else:
+        # Categories without rows here follow the missing values.
+        default_left = np.where(
+            occupied[missing_entry], goes_left[missing_entry], (left_weight > right_weight)[by_category]
+        )
+        tables[:] = ~np.where(occupied, goes_left, default_left[:, None])
+        children = pairs.reshape(2 * n_nodes, -1)
+    moves.missing_branch[by_category] = tables[missing_entry]
+
+    category_count = np.where(by_category, bins.n_bins[feature] + 1, 0)
+    missing_first = np.column_stack([tables[missing_entry], tables[:, :-1]])
+    return Level(
+        moves, threshold, category_count, missing_first[np.arange(BYTE_VALUES) <= n_bins[:, None]], children
+    )
+
+
+def _branch_by_category(
+    backend: Backend, moves: Moves, occupied: Array, n_bins: Array, pairs: Array, channels: Channels
+) -> Array:
+    """Give each occupied bin a branch in `moves`, and return the totals of all the level's children.
+
+    Categories without rows share a last branch. Missing values without rows take that one or, if
+    there is none, the heaviest.
+    """
+    by_category, tables = moves.table != NO_TABLE, moves.tables
+    n_occupied, has_missing = occupied.sum(axis=1), occupied[np.arange(len(tables)), n_bins]
+    has_default = n_occupied - has_missing < n_bins
+    tables[:] = np.where(occupied, np.cumsum(occupied, axis=1) - 1, n_occupied[:, None])
+    moves.n_children[by_category] = n_branches = n_occupied + has_default
+    branch_totals = backend.branch_totals(moves.select(by_category))
+
+    heaviest = ranks_within(n_branches)[first_by(owners(n_branches), -channels.weight(branch_totals))]
+    homeless = np.flatnonzero(~has_missing & ~has_default)
+    tables[homeless, n_bins[homeless]] = heaviest[homeless]
+
+    totals = np.empty((moves.n_children.sum(), channels.width), pairs.dtype)
+    is_branch = np.repeat(by_category, moves.n_children)
+    totals[is_branch], totals[~is_branch] = branch_totals, pairs[~by_category].reshape(-1, channels.width)
+    return totals
