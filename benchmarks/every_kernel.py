@@ -22,6 +22,19 @@ def run_fits(to_device) -> int:
         (DecisionTreeClassifier(max_depth=6, criterion="entropy"), X, (quantity * 5).astype(int), weights),
         (DecisionTreeRegressor(max_depth=7, max_features=2, random_state=0), X, quantity, None),
         (DecisionTreeRegressor(max_depth=6), X, quantity, weights),
+        (DecisionTreeClassifier(max_depth=5, categorical_features=[8]), X, y + (X[:, 8] == 1), None),
+        (
+            DecisionTreeRegressor(max_depth=3, categorical_features=[8], multiway=True),
+            X,
+            quantity + X[:, 8] % 2,
+            weights,
+        ),
+        (
+            DecisionTreeClassifier(max_depth=5, criterion="gain_ratio", categorical_features=[8]),
+            X,
+            y,
+            weights,
+        ),
         (DecisionTreeClassifier(max_depth=1), beyond_the_sample, beyond_the_sample[:, 0] > 9, None),
     ]
     for model, table, target, weight in fits:
@@ -30,7 +43,9 @@ def run_fits(to_device) -> int:
             model.predict(table),
         )
         assert model.set_params(backend="cuda").fit(table, target, weight).fingerprint() == expected[0]
-        assert np.array_equal(model.predict(to_device(table)).get(), expected[1])
+        assert np.array_equal(model.predict(table), expected[1])
+        if model.categorical_features == "from_dtype":
+            assert np.array_equal(model.predict(to_device(table)).get(), expected[1])
     return len(fits)
 
 

@@ -39,4 +39,6 @@ DEVICE f64 squared_error_gain(f64 left_sum, f64 right_sum, f64 left_weight, f64 
   return (left_weight * right_weight) / (left_weight + right_weight) * (step * step);
 }
 
+DEVICE f64 leaning(f64 left, f64 right, f64 total) { return 0.5 * ((left - right) / total); }
+
 DEVICE f64 gain_ratio(f64 gain, f64 branch_entropy) { return gain / (branch_entropy > 1.0 ? branch_entropy : 1.0); }

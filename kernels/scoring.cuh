@@ -29,7 +29,7 @@ DEVICE Candidate warp_best(Candidate own) {
 struct Rules {
   int criterion;
   i64 min_rows, min_weight;
-  int multiway, bounded, restricted;
+  int multiway, restricted;
   In<f64> xlog2x_table;
 };
 
@@ -87,7 +87,7 @@ DEVICE Scores score_cut(const Sums& sums, AnyCut cut, Side left, Scope scope, Si
     return {entropy_gain(terms, weight_term), rules.criterion == GAIN_RATIO ? entropy_gain(0.0, weight_term) : 0.0};
   }
   i64 most_left = 0, most_right = 0, most = 0;
-  f64 lowest_share = 1.0, highest_share = 0.0;
+  f64 lowest = 1.0, highest = -1.0;
   sums.each_class(cut, scope, [&](i64 part, i64 total) {
     terms += gini_term((f64)part, (f64)(total - part), on_left, on_right);
     if (rules.criterion == MISCLASSIFICATION) {
@@ -95,13 +95,14 @@ DEVICE Scores score_cut(const Sums& sums, AnyCut cut, Side left, Scope scope, Si
       most_right = max(most_right, total - part);
       most = max(most, total);
     } else if (rules.criterion == KOLMOGOROV_SMIRNOV) {
-      lowest_share = min(lowest_share, (f64)part / (f64)total);
-      highest_share = max(highest_share, (f64)part / (f64)total);
+      f64 own = leaning((f64)part, (f64)(total - part), (f64)total);
+      lowest = min(lowest, own);
+      highest = max(highest, own);
     }
   });
   f64 gini = gini_gain(terms, on_left, on_right);
   if (rules.criterion == GINI) return {gini, 0.0};
-  return {rules.criterion == MISCLASSIFICATION ? (f64)(most_left + most_right - most) : highest_share - lowest_share, gini};
+  return {rules.criterion == MISCLASSIFICATION ? (f64)(most_left + most_right - most) : highest - lowest, gini};
 }
 
 // A two-way cut as a candidate. `direction` is the one in which the means must go from left to right.
@@ -109,7 +110,7 @@ template <class Sums, class AnyCut>
 DEVICE Candidate candidate_of(const Sums& sums, AnyCut cut, Side left, Side whole, int direction, i64 place,
                               Node node, Rules rules) {
   if (!left.is_enough(rules) || !whole.less(left).is_enough(rules)) return {NO_ALLOWED_CUT, 0, place};
-  if (rules.bounded) {
+  if (direction != FREE) {
     i64 value = left.value;
     if (CLASSES) sums.each_class(cut, Whole{}, [&](i64 part, i64) { value = part; });  // the second of two
     f64 on_left = (f64)value / (f64)left.weight;

@@ -69,7 +69,7 @@ template <class MaskAt> DEVICE int list_bins(int missing_bin, MaskAt mask_at, Ou
 KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nodes, i64 first_position,
                                         i64 n_positions, i64 max_features, i64 n_features, In<i64> offsets,
                                         i64 n_slots, i32 width, In<Sum> histograms, In<i64> roles, i32 criterion,
-                                        i64 min_rows, i64 min_weight, i32 multiway, i32 bounded, i32 restricted,
+                                        i64 min_rows, i64 min_weight, i32 multiway, i32 restricted,
                                         In<f64> xlog2x_table, Out<i64> candidates, Out<i64> masks) {
   SHARED(u8, all_occupied, ROOM_ENTRIES);
   SHARED(u8, all_ranks, ROOM_ENTRIES);
@@ -79,7 +79,7 @@ KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nod
   Out<Candidate> found = view_as<Candidate>(candidates) + index * n_features;
   if (first_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
 
-  Rules rules{criterion, min_rows, min_weight, multiway, bounded, restricted, xlog2x_table};
+  Rules rules{criterion, min_rows, min_weight, multiway, restricted, xlog2x_table};
   Node node = node_at(nodes, first_node + index, width);
   int feature = node.feature_at(position, max_features, n_features);
   StoredSums sums = stored_sums(histograms, n_slots, offsets, feature, node);
@@ -147,7 +147,7 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
                                   i64 max_features, In<i32> rows, In<u8> binned, i64 row_bytes, i64 n_features,
                                   In<i64> offsets, i32 width, In<u16> labels, In<i64> weights, In<i64> values,
                                   In<i64> roles, i32 criterion, i64 min_rows, i64 min_weight, i32 multiway,
-                                  i32 bounded, i32 restricted, In<f64> xlog2x_table, Out<i64> candidates,
+                                  i32 restricted, In<f64> xlog2x_table, Out<i64> candidates,
                                   Out<i64> masks) {
   constexpr int COLUMN_BYTES = MAX_SMALL_ROWS + 4;  // the extra word spreads a row's bytes over the banks
   SHARED(u8, tile_bins, WARP_LANES * COLUMN_BYTES);
@@ -197,7 +197,7 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
       tile_bins[lane() * COLUMN_BYTES + row] = binned[sorted_rows[row] * row_bytes + lane_feature];
   __syncthreads();
 
-  Rules rules{criterion, min_rows, min_weight, multiway, bounded, restricted, xlog2x_table};
+  Rules rules{criterion, min_rows, min_weight, multiway, restricted, xlog2x_table};
   CategoryRoom room{all_occupied + warp * BYTE_VALUES, all_ranks + warp * BYTE_VALUES, all_keys + warp * BYTE_VALUES};
   for (int column = warp; column < n_columns; column += N_WARPS) {
     int feature = __shfl_sync(ALL_LANES, lane_feature, column), missing_bin = missing_bin_of(offsets, feature);

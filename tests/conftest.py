@@ -1,10 +1,12 @@
 from contextlib import nullcontext
 
+import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support import BACKENDS, gpu
 
+matplotlib.use("agg")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

@@ -18,7 +18,9 @@ COLUMNS = FEW_VALUED | {
     "normal": lambda rng, n: rng.normal(size=n),
     "rare values": lambda rng, n: rng.geometric(0.2, n) * 1.0,
     "mostly zero": lambda rng, n: rng.normal(size=n) * (rng.random(n) < 0.3),
+    "many levels": lambda rng, n: rng.integers(0, rng.choice([11, 70, 255, 400]), n) * 1.0,
 }
+CATEGORICAL_KINDS = ["constant", "indicator", "levels", "rare values", "many levels"]
 WEIGHTS = {
     "none": lambda rng, n: None,
     "whole": lambda rng, n: np.append(rng.integers(0, 4, n - 1), 2) * 1.0,
@@ -38,7 +40,7 @@ class Problem(NamedTuple):
         return self.estimator(**self.parameters | more).fit(self.X, self.y, self.weights)
 
 
-def random_problem(seed, criterion, weight_kind, sizes, columns=COLUMNS):
+def random_problem(seed, criterion, weight_kind, sizes, columns=COLUMNS, categories=True):
     """Everything else follows from the seed, evenly; Hypothesis by itself favours trivial tables."""
     rng = np.random.default_rng(seed)
 
@@ -46,7 +48,8 @@ def random_problem(seed, criterion, weight_kind, sizes, columns=COLUMNS):
         return options[rng.integers(len(options))]
 
     n_rows, n_features = pick(*sizes)
-    X = np.column_stack([columns[pick(*columns)](rng, n_rows) for _ in range(n_features)])
+    kinds = [pick(*columns) for _ in range(n_features)]
+    X = np.column_stack([columns[kind](rng, n_rows) for kind in kinds])
     signal = (
         np.tanh(X[:, 0]) + np.sign(X[:, -1]) * np.tanh(X[:, n_features // 2]) + rng.normal(size=n_rows) / 2
     )
@@ -65,6 +68,7 @@ def random_problem(seed, criterion, weight_kind, sizes, columns=COLUMNS):
             "max_features": pick(1, 2, "sqrt", 0.9),
             "max_leaf_nodes": pick(2, 9, 40),
             "max_bins": pick(2, 5, 40),
+            "ccp_alpha": 1e-3,
         }
     if criterion == "squared_error":
         estimator, y = DecisionTreeRegressor, pick(signal, signal.round(), 1e9 + signal, np.exp(3 * signal))
@@ -77,8 +81,17 @@ def random_problem(seed, criterion, weight_kind, sizes, columns=COLUMNS):
     if "class_weight" in parameters and weight_kind == "whole":
         parameters["class_weight"] = "balanced"  # class 0 may have no row of positive weight
     parameters |= {"criterion": criterion, "random_state": seed}
+    is_categorical = np.zeros(n_features, bool)
+    if categories and rng.random() < 0.6:
+        is_categorical = np.isin(kinds, CATEGORICAL_KINDS) & (rng.random(n_features) < 0.8)
+        parameters |= {
+            "categorical_features": is_categorical,
+            "multiway": criterion != "ks" and rng.random() < 0.35,
+        }
+    if columns is COLUMNS and (criterion == "squared_error" or n_classes == 2) and rng.random() < 0.25:
+        parameters["monotonic_cst"] = rng.integers(-1, 2, n_features) * ~is_categorical
     return Problem(estimator, parameters, X, y, WEIGHTS[weight_kind](rng, n_rows))
 
 
 seeds = st.integers(0, 2**32 - 1)
-CRITERIA = ["gini", "entropy", "squared_error"]
+CRITERIA = ["gini", "entropy", "gain_ratio", "misclassification", "ks", "squared_error"]

@@ -11,7 +11,6 @@ from benchmarks.gpu_report import Report
 from benchmarks.trial import ROOT, Trial, run_trial
 from benchmarks.workloads import write_workload
 from gputree.backends.cuda.program import growth_program, table_program
-from gputree.core.records import Channels
 from tests.emulator import to_device
 from tests.support import emulated_gpu
 
@@ -61,7 +60,7 @@ def test_a_check_that_fails_hangs_or_is_missing_fails_the_report(tmp_path, comma
 def test_the_sanitizer_gets_to_see_every_kernel():
     with emulated_gpu() as devices:
         run_fits(to_device)
-    programs = table_program(), growth_program(Channels(0, False)), growth_program(Channels(2, False))
+    programs = table_program(), growth_program(classes=False, weighted=False, categories=True)
     assert {name for device in devices for name in device.launches} == {
         name for p in programs for name in p.kernels
     }

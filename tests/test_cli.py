@@ -132,6 +132,12 @@ def test_a_file_saved_another_way_gives_the_same_model(gputree_command, frame, t
         (b"x,z,y\n1,1,0\n2,1\n3,1,1\n", "as many cells"),
         (b"x,y\n1,gr\xfcn\n2,rot\n", "UTF-8"),
         (b"x,y\n1,\n2,\n", "has no values"),
+        (b"x,y\n01/02/2024,0\n03/02/2024,1\n", "must be written like 2024-12-31"),
+        (b"x,y\n31.12.2024,0\n1.1.2025,1\n", "must be written like 2024-12-31"),
+        (b"x,y\n1 Feb 2024,0\n3 Feb 2024,1\n", "must be written like 2024-12-31"),
+        (b"x,y\n2024-02-30,0\n2024-02-03,1\n", "impossible"),
+        (b"x,y\n$5,0\n$7.50,1\n", "without units"),
+        (b"x,y\n5%,0\n7%,1\n", "without units"),
         (b"PAR1 and no more", "not a readable Parquet file"),
     ],
 )
@@ -159,6 +165,10 @@ def test_a_file_that_could_be_misread_is_refused(gputree_command, tmp_path, cont
         ("predict m.gtree data.csv -o m.gtree", "would overwrite"),
         ("predict data.csv m.gtree", "not a gputree model"),
         ("show .", "Is a directory"),
+        ("show m.gtree -o tree.gif", "must end in .svg"),
+        ("show m.gtree --rules -o tree.png", "goes with no other option"),
+        ("explain m.gtree data.csv --row 200", "rows 0 to 199"),
+        ("train data.csv --target size --increasing label", "categories have no order"),
     ],
 )
 def test_a_mistake_gets_one_message_and_status_2(gputree_command, frame, tmp_path, command, message):
@@ -176,6 +186,55 @@ def test_labels_stay_text_and_never_become_formulas(gputree_command, tmp_path):
     gputree_command("train d.csv --target y --drop id -o m.gtree")
     rows = list(csv.reader(io.StringIO(gputree_command("predict m.gtree d.csv --keep id").out)))
     assert rows == [["id", "prediction"], ["007", "'=1+1"], ["-5", "'@home"], ["'-x", "NA"]]
+
+
+def test_text_codes_and_dates_in_a_csv_file_train_as_in_a_frame(gputree_command, tmp_path):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "country": rng.choice(["NA", "DE", "FR", None], 300),
+            "code": rng.choice(["007", "7", "12"], 300),
+            "shop": rng.integers(0, 9, 300),
+            "day": pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 99, 300), "D"),
+            "seen": pd.Timestamp("2024-01-01", tz="CET") + pd.to_timedelta(rng.integers(0, 999, 300), "h"),
+            "price": rng.integers(0, 9, 300),
+        }
+    )
+    y = rng.normal(size=300)
+    frame.assign(y=y).to_csv(tmp_path / "d.csv", index=False)
+    summary = json.loads(
+        gputree_command("train d.csv --target y --categorical shop --decreasing price -o m.gtree --json").out
+    )
+    parameters = {"categorical_features": ["country", "code", "shop"], "monotonic_cst": {"price": -1}}
+    expected = gputree.DecisionTreeRegressor(**parameters).fit(frame, y)
+    assert summary["fingerprint"] == expected.fingerprint()
+    rows = frame[frame["code"] == "7"]  # by themselves, these codes would be read as numbers
+    rows.to_csv(tmp_path / "some.csv", index=False)
+    assert (
+        list(map(float, gputree_command("predict m.gtree some.csv").out.split()[1:]))
+        == expected.predict(rows).tolist()
+    )
+
+
+def test_show_and_explain_offer_words_and_pictures(gputree_command, frame, tmp_path):
+    gputree_command("train data.csv --target label --max-depth 2 -o m.gtree")
+    model = gputree.load("m.gtree")
+    assert gputree_command("show m.gtree --rules").out == f"{gputree.export_rules(model)}\n"
+    assert f"{model.feature_importances_[0]:.1%}  age" in gputree_command("show m.gtree --importances").out
+    explained = gputree_command("explain m.gtree data.csv --row 3 -o row.svg --style classic").out
+    assert explained.splitlines()[0] == gputree.explain_rows(model, frame)[3]
+    assert f"  age: {frame['age'][3]}" in explained
+    for flags in ("-o tree.png", "-o tree.dot", "--importances -o bars.pdf"):
+        gputree_command("show m.gtree", flags)
+    starts = [(tmp_path / name).read_bytes()[:4] for name in ("row.svg", "tree.png", "tree.dot", "bars.pdf")]
+    assert starts == [b"<?xm", b"\x89PNG", b"digr", b"%PDF"]
+
+
+def test_adult_needs_no_preprocessing(gputree_command):
+    run = gputree_command("train", real_table("adult"), "--target income --pruning cv --holdout 0.3 --json")
+    summary = json.loads(run.out)
+    assert summary["holdout_score"] >= 0.85
+    assert summary["leaves"] < 150
 
 
 def test_labels_that_look_alike_get_a_warning(gputree_command, tmp_path):

@@ -4,19 +4,18 @@ import re
 import subprocess
 from functools import cache
 from importlib.metadata import PackageNotFoundError, files
+from itertools import product
 
 import pytest
 
 from gputree.backends.cuda.program import COMPILE_OPTIONS, growth_program, table_program
-from gputree.core.records import Channels
 from tests.support import unavailable
 
-PROGRAMS = {
-    "table": table_program(),
-    "classes": growth_program(Channels(2, weighted=False)),
-    "weighted classes": growth_program(Channels(2, weighted=True)),
-    "regression": growth_program(Channels(0, weighted=False)),
-    "weighted regression": growth_program(Channels(0, weighted=True)),
+PROGRAMS = {"table": table_program()} | {
+    "weighted " * weighted + task + " with categories" * categories: growth_program(
+        task == "classes", weighted, categories
+    )
+    for task, weighted, categories in product(["classes", "regression"], [False, True], [False, True])
 }
 OPTIONS_THAT_CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
 

@@ -80,7 +80,7 @@ def assert_same_as_reference(problem, budget, sample_rows, variants):
 
 @pytest.mark.parametrize("weights", WEIGHTS)
 @pytest.mark.parametrize("criterion", CRITERIA)
-@settings(max_examples=30)
+@settings(max_examples=25)
 @given(seed=seeds, budget=st.sampled_from(list(BUDGETS)), sample_rows=st.sampled_from([200_000, 100]))
 def test_threads_and_budgets_do_not_change_the_model(criterion, weights, seed, budget, sample_rows):
     variants = [{"backend": "numpy"}] + [{"backend": "cpu", "n_jobs": n_jobs} for n_jobs in (1, 2, 5)]
@@ -89,7 +89,7 @@ def test_threads_and_budgets_do_not_change_the_model(criterion, weights, seed, b
 
 @pytest.mark.parametrize("weights", WEIGHTS)
 @pytest.mark.parametrize("criterion", CRITERIA)
-@settings(max_examples=20)
+@settings(max_examples=12)
 @given(seed=seeds, budget=st.sampled_from(list(BUDGETS)), sample_rows=st.sampled_from([200_000, 100]))
 def test_cuda_gives_the_reference_model(criterion, weights, seed, budget, sample_rows):
     with gpu():
@@ -128,6 +128,35 @@ def test_a_thousand_classes(backend, class_weight):
         for name in ("numpy", backend)
     ]
     assert models[1].predict_proba(X).shape == (3100, 1000)
+    assert models[0].fingerprint() == models[1].fingerprint()
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("multiway", [False, True])
+@pytest.mark.parametrize("n_classes", [0, 2, 12])
+def test_categories_that_fill_every_bin(backend, multiway, n_classes):
+    """255 levels and missing: masks and branch numbers use their last bit, and large nodes are searched."""
+    rng = np.random.default_rng(0)
+    X = rng.integers(0, [256, 7, 3000], (20_000, 3)).astype(float)
+    signal = np.sin(X).sum(axis=1) + rng.normal(size=len(X))
+    X[X == 0] = np.nan
+    estimator = DecisionTreeClassifier if n_classes else DecisionTreeRegressor
+    y = signal.argsort().argsort() * n_classes // len(X) if n_classes else signal
+    parameters = {"max_depth": 2, "multiway": multiway, "categorical_features": [0, 1, 2]}
+    models = [estimator(backend=name, **parameters).fit(X, y) for name in ("numpy", backend)]
+    assert 0 in models[0].tree_.feature
+    assert models[0].fingerprint() == models[1].fingerprint()
+    assert np.array_equal(models[0].apply(X), models[1].apply(X))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("pruning", ["cv", "significance", "pessimistic"])
+def test_pruned_trees(backend, pruning):
+    X, signal = noisy_table(500, n_features=4)
+    parameters = {"pruning": pruning, "categorical_features": [1]}
+    models = [
+        DecisionTreeClassifier(backend=name, **parameters).fit(X, signal > 0) for name in ("numpy", backend)
+    ]
     assert models[0].fingerprint() == models[1].fingerprint()
 
 

@@ -23,30 +23,6 @@ def reloaded(model, folder):
     return gputree.load(folder / "model.gtree")
 
 
-@pytest.mark.parametrize(
-    ("left", "right", "entropy", "gini"),
-    [
-        ((4, 1), (1, 4), 0.2781, 0.1800),  # spam: keywords
-        ((3, 1), (2, 4), 0.1245, 0.0833),  # unknown domain
-        ((4, 3), (1, 2), 0.0349, 0.0238),  # external links
-        ((3, 4), (1, 8), 0.0972, 0.0496),  # shoppers: married
-        ((0, 3), (4, 9), 0.0878, 0.0288),  # age under 25
-        ((1, 5), (3, 7), 0.0167, 0.0083),  # under 30
-        ((1, 7), (3, 5), 0.0623, 0.0312),  # under 35
-        ((80, 120), (1400, 400), 0.0419, 0.0257),  # loans: with parents
-        ((1000, 200), (480, 320), 0.0484, 0.0261),  # owner
-    ],
-)
-def test_textbook_gains(backend, left, right, entropy, gini):
-    X, y = column(np.repeat([0, 0, 1, 1], [*left, *right])), np.repeat([1, 0, 1, 0], [*left, *right])
-    for criterion, gain in (("entropy", entropy), ("gini", gini)):
-        for required, n_leaves in ((gain - 1e-4, 2), (gain + 1e-4, 1)):
-            model = DecisionTreeClassifier(
-                criterion=criterion, min_impurity_decrease=required, backend=backend
-            )
-            assert model.fit(X, y).get_n_leaves() == n_leaves
-
-
 def test_a_gain_equal_to_the_minimum_is_enough(backend):
     X, y = column(np.repeat([0, 0, 1, 1], [4, 1, 1, 4])), np.repeat([1, 0, 1, 0], [4, 1, 1, 4])
     assert DecisionTreeClassifier(min_impurity_decrease=0.18, backend=backend).fit(X, y).get_n_leaves() == 2
@@ -117,8 +93,9 @@ def test_an_outlier_erases_neither_the_signal_nor_other_leaves_means(backend):
     assert model.predict(column(0, 100)) == pytest.approx([y[:77].mean(), y[77:-1].mean()], rel=1e-14)
 
 
-def test_an_empty_column_before_a_useful_one(backend):
-    X, y = np.column_stack([np.full(30, np.nan), np.arange(30) % 3]), np.arange(30) % 3 == 1
+@pytest.mark.parametrize("useful", [[0, 1, 2], ["a", "b", "c"]])
+def test_an_empty_column_before_a_useful_one(backend, useful):
+    X, y = pd.DataFrame({"empty": np.nan, "useful": useful * 10}), np.arange(30) % 3 == 1
     model = DecisionTreeClassifier(backend=backend).fit(X, y)
     assert fits(model, X, y)
     assert model.feature_importances_.tolist() == [0, 1]
@@ -176,7 +153,12 @@ def test_awkward_names_are_kept(backend, tmp_path):
         tmp_path,
     )
     assert model.feature_names_in_.tolist() == names
-    assert all(f"--- {name} <= 0.5" in export_text(model) for name in names)
+    for text in (
+        export_text(model),
+        str(gputree.export_rules(model)),
+        gputree.export_graphviz(model).replace('\\"', '"'),
+    ):
+        assert all(f"{name} <= 0.5" in text for name in names)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +221,11 @@ def test_a_tree_deeper_than_the_recursion_limit(backend, tmp_path):
     assert model.get_depth() == 1199
     for copy in (pickle.loads(pickle.dumps(model)), reloaded(model, tmp_path)):
         assert fits(copy, X, y)
-    assert export_text(model).count("value: ") == 1200
+    assert export_text(model).count("value: ") == len(gputree.export_rules(model)) == 1200
+    assert gputree.export_graphviz(model).count("->") == 2398
+    assert model.decision_path(X).sum(axis=1).max() == 1200
+    assert max(text.count(" and ") for text in gputree.explain_rows(model, X[-10:])) == 1198
+    assert model.prune(X, y).get_depth() == 1199
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,12 @@ def rewrite(path, version=FORMAT_VERSION, edit_payload=lambda payload: payload, 
             (SIGNAL > 0) * 1,
         ),
         (DecisionTreeClassifier(class_weight={"é": 2}), np.where(SIGNAL > 0, "é", "no")),
+        (
+            DecisionTreeRegressor(
+                categorical_features=["b"], multiway=True, monotonic_cst={"a": 1}, pruning="cv"
+            ),
+            SIGNAL,
+        ),
     ],
 )
 def test_save_and_pickle_keep_everything(model, y, tmp_path):
@@ -103,8 +109,12 @@ def test_a_pickle_is_not_opened(saved):
     [
         {"kind": "forest"},
         {"kind": "tree_regressor"},
-        {"n_features": 0},
-        {"n_features": 1, "feature_names": None},
+        {"features": []},
+        {"features": [["number"]], "feature_names": None},
+        {"features": [["colour"]] * 3},
+        {"features": [["category", ["a"], [0]]] * 3},
+        {"features": [["category", ["a"], [0, 1]]] * 3},
+        {"features": [["category", ["a"], [255]]] * 3},
         {"feature_names": ["a", "b"]},
         {"feature_names": [1, 2, 3]},
         {"parameters": {"n_jobs": "many"}},
@@ -135,6 +145,19 @@ def test_a_wrong_index_is_refused_despite_its_checksum(saved, field, value):
     model.save(saved)
     with pytest.raises(ValueError, match="is damaged"):
         gputree.load(saved)
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("category_branch", 9), ("category_count", 2), ("category_count", -4)]
+)
+def test_a_wrong_table_of_branches_is_refused(tmp_path, field, value):
+    model = DecisionTreeClassifier(multiway=True).fit(pd.DataFrame({"x": list("abc")}), [0, 1, 2])
+    entries = getattr(model.tree_, field).copy()
+    entries[0] = value
+    model.tree_ = replace(model.tree_, **{field: entries})
+    model.save(tmp_path / "model.gtree")
+    with pytest.raises(ValueError, match="is damaged"):
+        gputree.load(tmp_path / "model.gtree")
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved):

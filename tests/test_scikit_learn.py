@@ -87,6 +87,52 @@ def test_held_out_scores_match_exact_trees(load, estimator):
     assert scores[0] == pytest.approx(scores[1], abs=0.015)
 
 
+@pytest.mark.parametrize("criterion", ["gini", "entropy", "squared_error"])
+def test_cost_complexity_pruning_equals_scikit_learns(criterion):
+    X, signal, weights = few_valued_table()
+    weights = (1000 * weights).round()  # with fractions, rounding makes scikit-learn split pure nodes
+    ours = DecisionTreeRegressor if criterion == "squared_error" else DecisionTreeClassifier
+    y = signal if criterion == "squared_error" else np.digitize(signal, [-1, 1])
+    models = [
+        make(criterion=criterion, min_samples_leaf=12, random_state=0)
+        for make in (ours, getattr(sklearn.tree, ours.__name__))
+    ]
+    path, expected = (model.cost_complexity_pruning_path(X, y, weights) for model in models)
+    assert len(path.ccp_alphas) > 50
+    assert path.ccp_alphas == pytest.approx(expected.ccp_alphas)
+    assert path.impurities == pytest.approx(expected.impurities)
+    for alpha in (path.ccp_alphas[:-1] + path.ccp_alphas[1:])[::6] / 2:
+        pruned = [model.set_params(ccp_alpha=alpha).fit(X, y, weights) for model in models]
+        assert pruned[0].get_n_leaves() == pruned[1].get_n_leaves()
+        assert pruned[0].predict(X) == pytest.approx(pruned[1].predict(X))
+    assert models[0].set_params(ccp_alpha=path.ccp_alphas[-1]).fit(X, y, weights).get_n_leaves() == 1
+
+
+@pytest.mark.parametrize("estimator", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_monotonic_trees_and_decision_paths_equal_scikit_learns(estimator):
+    X, signal, weights = few_valued_table()
+    y = signal + X[:, 3] / 4 if estimator is DecisionTreeRegressor else signal + X[:, 3] / 4 > 1
+    parameters = {
+        "monotonic_cst": [0, 0, -1, 1, 0],
+        "min_samples_leaf": 20,
+        "max_depth": 6,
+        "random_state": 0,
+    }
+    models = [
+        make(**parameters).fit(X, y, weights)
+        for make in (estimator, getattr(sklearn.tree, estimator.__name__))
+    ]
+    paths = [model.decision_path(X) for model in models]
+    for ours, theirs in zip(
+        *(
+            (path @ model.tree_.value[:, 0, -1], path.sum(axis=1))
+            for path, model in zip(paths, models, strict=True)
+        ),
+        strict=True,
+    ):
+        assert np.ravel(ours) == pytest.approx(np.ravel(theirs))
+
+
 def test_grid_search_in_two_processes():
     X, signal, _ = few_valued_table()
     search = GridSearchCV(DecisionTreeRegressor(backend="numpy"), {"max_depth": [1, 4]}, cv=2, n_jobs=2).fit(

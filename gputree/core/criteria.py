@@ -77,6 +77,11 @@ def squared_error_gain(left_sum: Any, right_sum: Any, left_weight: Any, right_we
     return (left_weight * right_weight) / (left_weight + right_weight) * (step * step)
 
 
+def leaning(left: Any, right: Any, total: Any) -> Any:
+    """A class's share on the left, less a half. Swapping the sides changes only its sign."""
+    return 0.5 * ((left - right) / total)
+
+
 def gain_ratio(gain: Any, branch_entropy: Any) -> Any:
     # Two rows already give an entropy of 2; less can only be rounding.
     return gain / np.maximum(branch_entropy, 1.0)

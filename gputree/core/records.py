@@ -58,8 +58,8 @@ class SearchRules(NamedTuple):
     min_weight: int  # in each child, in fixed point
     max_features: int
     multiway: bool
-    bounded: bool  # some feature rises or falls, so children's means must keep within their node's bounds
-    restricted: bool  # some limit can rule a cut out
+    bounded: bool  # some feature must rise or fall
+    restricted: bool  # a limit on the children's size can rule a cut out
     roles: Array
 
 

@@ -108,7 +108,7 @@ def resolve_limits(parameters: dict[str, Any], criterion: int, targets: Targets,
         _features(parameters["max_features"], len(roles)),
         multiway=bool(parameters["multiway"] and schema.is_categorical.any()),
         bounded=bounded,
-        restricted=bounded or min_rows > 1 or min_weight > 0,
+        restricted=min_rows > 1 or min_weight > 0,
         roles=roles,
     )
     return Limits(

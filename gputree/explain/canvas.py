@@ -13,7 +13,7 @@ FONT_SIZE, LINE_HEIGHT = 9.0, 12.0
 MARGIN = 10.0
 INK, MUTED = "#202124", "#5f6368"
 # Screen fonts are hinted, and come out a little wider than they measure.
-WIDTH_ALLOWANCE = 1.06
+WIDTH_ALLOWANCE = 1.1
 
 
 def text_width(text: str, bold: bool = False) -> float:

@@ -1,8 +1,9 @@
 """Monotonic constraints.
 
 A split on a constrained feature puts a bound midway between its children's means: everything below
-the one child stays under it, and everything below the other over it. That holds for any values of
-the other features.
+the one child stays under it, and everything below the other over it. Later splits on constrained
+features must keep within it, and other values are clipped to it. That holds for any values of the
+other features.
 """
 
 from dataclasses import replace
@@ -27,7 +28,7 @@ def divide_bounds(bounds: Array, left: Array, direction: Array, left_mean: Array
 
 
 def clip_values(tree: Tree, roles: Array) -> Tree:
-    """Make the bounds hold for the final values, which round differently from the search's means."""
+    """Clip the final values to bounds derived from those values, so that no rounding can break the order."""
     value, parent = tree.value[:, 0, -1].copy(), parents(tree)
     bounds = np.tile([-np.inf, np.inf], (tree.node_count, 1))
     for nodes in levels_of(tree.children_right)[1:]:

@@ -75,6 +75,7 @@ for _shared_formula in (
     criteria.entropy_term,
     criteria.entropy_gain,
     criteria.squared_error_gain,
+    criteria.leaning,
     criteria.gain_ratio,
     hashing.mix,
     hashing.scale_below,

@@ -70,10 +70,11 @@ def score_cuts(
             scores[cut] = most_left + most_right - most
     elif criterion == criteria.KOLMOGOROV_SMIRNOV:
         for cut in range(n_cuts):
-            lowest, highest = 1.0, 0.0
+            lowest, highest = 1.0, -1.0
             for used in range(n_classes):
-                share = float(running[used * n_points + cut]) / float(running[used * n_points + n_cuts])
-                lowest, highest = min(lowest, share), max(highest, share)
+                part, total = running[used * n_points + cut], running[used * n_points + n_cuts]
+                leaning = criteria.leaning(float(part), float(total - part), float(total))
+                lowest, highest = min(lowest, leaning), max(highest, leaning)
             scores[cut] = highest - lowest
 
 

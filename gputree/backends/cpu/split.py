@@ -193,9 +193,9 @@ def _try_cuts(
             _move_missing_left(running, n_used + (n_classes > 0), n_points)
         score_cuts(rules.criterion, table, running, weights, n_classes, n_points, scores)
         n_cuts = n_points - 1 - missing_left
-        if rules.restricted:
+        if rules.restricted or rules.bounded:
             # Missing values have no place in the feature's order, so splitting them off needs no direction.
-            n_directed = 0 if role == CATEGORICAL else n_points - 1 - has_missing
+            n_directed = 0 if role in (FREE, CATEGORICAL) else n_points - 1 - has_missing
             _rule_out(
                 rules,
                 node,
@@ -256,14 +256,12 @@ def _rule_out(
         few_rows = min(counts[cut], count - counts[cut]) < rules.min_rows
         if few_rows | (min(weights[cut], weight - weights[cut]) < rules.min_weight):
             scores[cut] = RULED_OUT
-    if rules.bounded:
-        lowest, highest = bits_float(node[NODE_LOWEST]), bits_float(node[NODE_HIGHEST])
-        for cut in range(last):
-            left = float(values[cut]) / float(weights[cut])
-            right = float(values[last] - values[cut]) / float(weight - weights[cut])
-            wrong_way = (direction if cut < n_directed else FREE) * (right - left) < 0
-            if wrong_way or min(left, right) < lowest or max(left, right) > highest:
-                scores[cut] = RULED_OUT
+    lowest, highest = bits_float(node[NODE_LOWEST]), bits_float(node[NODE_HIGHEST])
+    for cut in range(n_directed):
+        left = float(values[cut]) / float(weights[cut])
+        right = float(values[last] - values[cut]) / float(weight - weights[cut])
+        if direction * (right - left) < 0 or min(left, right) < lowest or max(left, right) > highest:
+            scores[cut] = RULED_OUT
 
 
 @inline

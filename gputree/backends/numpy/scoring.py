@@ -33,6 +33,7 @@ def score_cuts(left_sums: Array, totals: Array, channels: Channels, criterion: i
         most_left, most_right, most = (side[:, : channels.n_classes].max(axis=1) for side in sums)
         return (most_left + most_right - most).astype(np.float64), gini
     if criterion == criteria.KOLMOGOROV_SMIRNOV:
-        shares = left / np.maximum(total, 1.0)
-        return shares.max(axis=1) - shares.min(axis=1, where=total > 0, initial=1.0), gini
+        leaning, present = criteria.leaning(left, right, np.maximum(total, 1.0)), total > 0
+        highest = leaning.max(axis=1, where=present, initial=-1.0)
+        return highest - leaning.min(axis=1, where=present, initial=1.0), gini
     return gini, no_tie

@@ -82,10 +82,9 @@ def _allowed_and_scored(
     if rules.bounded:
         means, role = np.stack([channels.mean(cuts.left), channels.mean(right)]), rules.roles[cuts.feature]
         direction = np.where((role == CATEGORICAL) | (cuts.next_bin == bins.n_bins[cuts.feature]), FREE, role)
-        allowed &= (means.min(axis=0) >= frontier.bounds[node, 0]) & (
-            means.max(axis=0) <= frontier.bounds[node, 1]
-        )
-        allowed &= direction * (means[1] - means[0]) >= 0
+        lowest, highest = frontier.bounds[node].T
+        within_bounds = (means.min(axis=0) >= lowest) & (means.max(axis=0) <= highest)
+        allowed &= (direction == FREE) | (within_bounds & (direction * (means[1] - means[0]) >= 0))
     node, cuts = node[allowed], cuts[allowed]
     cuts.score[:], cuts.tie[:] = score_cuts(cuts.left, frontier.totals[node], channels, rules.criterion)
     return node, cuts
