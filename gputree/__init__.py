@@ -4,6 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from gputree.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
+    from gputree.estimators.forest import (
+        ExtraTreesClassifier,
+        ExtraTreesRegressor,
+        RandomForestClassifier,
+        RandomForestRegressor,
+    )
     from gputree.estimators.ranking import rank_splits
     from gputree.estimators.saving import load
     from gputree.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -16,6 +23,12 @@ __version__ = "0.1.0"
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
     "explain_rows",
     "export_graphviz",
     "export_rules",
@@ -31,6 +44,12 @@ __all__ = [
 _HOMES = {
     "DecisionTreeClassifier": "gputree.estimators.tree",
     "DecisionTreeRegressor": "gputree.estimators.tree",
+    "ExtraTreesClassifier": "gputree.estimators.forest",
+    "ExtraTreesRegressor": "gputree.estimators.forest",
+    "GradientBoostingClassifier": "gputree.estimators.boosting",
+    "GradientBoostingRegressor": "gputree.estimators.boosting",
+    "RandomForestClassifier": "gputree.estimators.forest",
+    "RandomForestRegressor": "gputree.estimators.forest",
     "explain_rows": "gputree.explain.text",
     "export_graphviz": "gputree.explain.graphviz",
     "export_rules": "gputree.explain.text",

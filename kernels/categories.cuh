@@ -27,7 +27,7 @@ struct CategoryRoom {
 };
 
 // Ranks the occupied bins by their mean target, or by their share of the node's heaviest class.
-template <class Sums> DEVICE void rank_by_mean(const Sums& sums, int n_occupied, CategoryRoom room) {
+template <class Sums> DEVICE void rank_by_mean(const Sums& sums, int n_occupied, CategoryRoom room, f64 l2) {
   for (int index = lane(); index < n_occupied; index += WARP_LANES) {
     OneBin cut{room.occupied[index]};
     Side side = sums.left_side(cut);
@@ -37,7 +37,7 @@ template <class Sums> DEVICE void rank_by_mean(const Sums& sums, int n_occupied,
         if (total > heaviest) side.value = part;
         heaviest = max(heaviest, total);
       });
-    room.keys[index] = (f64)side.value / (f64)side.weight;
+    room.keys[index] = (f64)side.value / ((f64)side.weight + l2);
   }
   __syncwarp();
   for (int index = lane(); index < n_occupied; index += WARP_LANES) {
@@ -95,12 +95,14 @@ DEVICE Candidate best_grouping(const Sums& sums, int feature, int n_occupied, Ca
   int n_present = 0;
   for (int label = lane(); CLASSES && label < node.n_classes(); label += WARP_LANES) n_present += node.total(label) > 0;
   bool exhaustive = (warp_sum(n_present) > 2 || rules.restricted) && n_occupied <= MAX_EXHAUSTIVE_CATEGORIES;
-  if (!exhaustive) rank_by_mean(sums, n_occupied, room);
+  if (!exhaustive) rank_by_mean(sums, n_occupied, room, rules.l2);
   auto cut_at = [&](int index) { return RankCut{room.ranks, 0, index, exhaustive ? index + 1u : 0u}; };
 
   Candidate best{CONSTANT_FEATURE, 0, 0};
   Side whole = whole_side(node);
-  for (int index = lane(); index < (exhaustive ? 1 << (n_occupied - 1) : n_occupied) - 1; index += WARP_LANES)
+  int first = 0, end = (exhaustive ? 1 << (n_occupied - 1) : n_occupied) - 1;
+  if (rules.random_cuts) end = (first = drawn_cut(node[NODE_KEY], feature, end)) + 1;
+  for (int index = first + lane(); index < end; index += WARP_LANES)
     best = better_of(best, candidate_of(sums, cut_at(index), sums.left_side(cut_at(index)), whole, FREE,
                                         place_of(feature, index, 0), node, rules));
   best = warp_best(best);

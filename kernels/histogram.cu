@@ -2,12 +2,28 @@
 
 // Rows of a deep node lie far apart, so each thread keeps several loads in flight.
 constexpr int ROWS_IN_FLIGHT = 4;
+// What kernels that add up totals keep in shared memory.
+constexpr int MAX_TOTALS_ENTRIES = 2048;
+enum { JOB_KEY, JOB_BUFFER, JOB_PARENT_BUFFER, JOB_WIDTH };
+
+// Which feature each column of a job's histogram counts; see `histogram_layout` in gputree/backends/sizing.py.
+struct Columns {
+  int counts_drawn;
+  i64 first_counted, n_counted, n_features;
+
+  // -1 past the last.
+  DEVICE int feature(In<i64> job, i64 column) const {
+    if (column >= n_counted || first_counted + column >= n_features) return -1;
+    return counts_drawn ? drawn_feature(job[JOB_KEY], first_counted + column, n_features) : (int)column;
+  }
+};
+
+DEVICE int missing_bin_of(In<i64> offsets, int feature) { return (int)(offsets[feature + 1] - offsets[feature]) - 1; }
 
 // A thread owns an entry of one buffer.
-KERNEL(BLOCK_THREADS) clear_histograms(In<i64> buffers, i64 n_jobs, i64 n_slots, i32 width,
-                                       Out<Sum> histograms) {
+KERNEL(BLOCK_THREADS) clear_histograms(In<i64> jobs, i64 n_jobs, i64 n_slots, i32 width, Out<Sum> histograms) {
   i64 size = n_slots * width, job = thread_in_grid() / size;
-  if (job < n_jobs) histograms[buffers[job] * size + thread_in_grid() % size] = 0;
+  if (job < n_jobs) histograms[jobs[job * JOB_WIDTH + JOB_BUFFER] * size + thread_in_grid() % size] = 0;
 }
 
 // A tile's sums in shared memory. There a 64-bit atomic would be a compare-and-swap loop, so low and
@@ -58,28 +74,40 @@ template <class Tile> DEVICE void add_row(Tile tile, int slot, int width, Amount
                 [&](int channel) { tile.count(channel, slot); });
 }
 
-// A block owns a piece of a node's rows and a tile of features. A thread owns one 4-byte word of the
-// tile in some of the rows, so neighbours read neighbouring bytes and add to different features.
-KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> buffers, In<i64> tile_words, i64 n_tiles,
+// A block owns a piece of a node's rows and a tile of columns. A thread owns four columns in some of
+// the rows. Unless they are drawn they are one word, and neighbours read neighbouring words.
+KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> jobs, In<i64> tile_words, i64 n_tiles,
                                  i64 shared_entries, In<i32> rows, In<u8> binned, i64 row_bytes, i64 n_features,
-                                 In<i64> offsets, i64 n_slots, i32 width, In<u16> labels, In<i64> weights,
-                                 In<i64> values, Out<Sum> histograms) {
+                                 i32 counts_drawn, i64 first_counted, i64 n_counted, In<i64> slot_starts, i64 n_slots,
+                                 i32 width, In<u16> labels, In<i64> weights, In<i64> values, i64 table_rows,
+                                 i64 tree_step, Out<Sum> histograms) {
   DYNAMIC_SHARED(u32, words);
-  In<i64> piece = pieces + blockIdx.x / n_tiles * PIECE_WIDTH;
+  In<i64> piece = pieces + blockIdx.x / n_tiles * PIECE_WIDTH, job = jobs + piece[PIECE_OWNER] * JOB_WIDTH;
+  TreeRows own = rows_from(tree_start(piece[PIECE_START], table_rows, tree_step), labels, weights, values);
   In<i32> piece_rows = rows + piece[PIECE_START];
   int n_rows = (int)piece[PIECE_COUNT];
   i64 first_word = tile_words[blockIdx.x % n_tiles];
   int n_words = (int)(tile_words[blockIdx.x % n_tiles + 1] - first_word);
-  i64 first_slot = offsets[first_word * WORD_FEATURES];
-  int tile_slots = (int)(offsets[min((first_word + n_words) * WORD_FEATURES, n_features)] - first_slot);
-  GlobalTile stored{histograms + (buffers[piece[PIECE_OWNER]] * width * n_slots + first_slot), n_slots};
+  i64 first_slot = slot_starts[first_word * WORD_FEATURES];
+  int tile_slots = (int)(slot_starts[min((first_word + n_words) * WORD_FEATURES, n_counted)] - first_slot);
+  GlobalTile stored{histograms + (job[JOB_BUFFER] * width * n_slots + first_slot), n_slots};
 
-  i64 first_feature = (first_word + threadIdx.x % n_words) * WORD_FEATURES;
+  i64 first_column = (first_word + threadIdx.x % n_words) * WORD_FEATURES;
   int row_lane = threadIdx.x / n_words, n_row_lanes = COUNT_THREADS / n_words;
-  int feature_slot[WORD_FEATURES];
+  int feature[WORD_FEATURES], feature_slot[WORD_FEATURES];
 #pragma unroll
-  for (int byte = 0; byte < WORD_FEATURES; ++byte)
-    feature_slot[byte] = first_feature + byte < n_features ? (int)(offsets[first_feature + byte] - first_slot) : -1;
+  for (int byte = 0; byte < WORD_FEATURES; ++byte) {
+    feature[byte] = Columns{counts_drawn, first_counted, n_counted, n_features}.feature(job, first_column + byte);
+    feature_slot[byte] = feature[byte] < 0 ? -1 : (int)(slot_starts[first_column + byte] - first_slot);
+  }
+  auto word_of = [&](In<u8> cells) {
+    if (!counts_drawn) return view_as<u32>(cells + first_column)[0];
+    u32 word = 0;
+#pragma unroll
+    for (int byte = 0; byte < WORD_FEATURES; ++byte)
+      if (feature[byte] >= 0) word |= (u32)cells[feature[byte]] << 8 * byte;
+    return word;
+  };
 
   auto add_rows = [&](auto tile) {
     if (row_lane >= n_row_lanes) return;
@@ -89,8 +117,8 @@ KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> buffers, In<i64> tile_w
 #pragma unroll
       for (int ahead = 0; ahead < ROWS_IN_FLIGHT; ++ahead) {
         i64 row = piece_rows[min(first + ahead * n_row_lanes, n_rows - 1)];
-        bins[ahead] = view_as<u32>(binned + (row * row_bytes + first_feature))[0];
-        amounts[ahead] = amounts_of(row, labels, weights, values);
+        bins[ahead] = word_of(binned + row * row_bytes);
+        amounts[ahead] = own[row];
       }
 #pragma unroll
       for (int ahead = 0; ahead < ROWS_IN_FLIGHT; ++ahead)
@@ -106,17 +134,20 @@ KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> buffers, In<i64> tile_w
   count_into(stored, tile_slots, width, words, min(shared_entries, (i64)n_rows * n_words * WORD_FEATURES), add_rows);
 }
 
-// A warp owns one channel of one feature of a job. Value bins become running sums, from which any
+// A warp owns one channel of one column of a job. Value bins become running sums, from which any
 // thread can score any cut; the missing bin stays as it is. Running sums subtract as counts do.
-KERNEL(BLOCK_THREADS) accumulate_and_subtract(In<i64> buffers, In<i64> parent_buffers, i64 n_jobs,
-                                              i64 n_features, In<i64> offsets, i64 n_slots, i32 width,
-                                              Out<Sum> histograms) {
-  i64 feature = warp_in_grid() % n_features, channel = warp_in_grid() / n_features % width;
-  i64 job = warp_in_grid() / n_features / width;
-  if (job >= n_jobs) return;
-  i64 start = channel * n_slots + offsets[feature], parent = parent_buffers[job];
-  int missing_bin = (int)(offsets[feature + 1] - offsets[feature]) - 1;
-  Out<Sum> sums = histograms + (buffers[job] * width * n_slots + start);
+KERNEL(BLOCK_THREADS) accumulate_and_subtract(In<i64> jobs, i64 n_jobs, i32 counts_drawn, i64 first_counted,
+                                              i64 n_counted, i64 n_features, In<i64> offsets, In<i64> slot_starts,
+                                              i64 n_slots, i32 width, Out<Sum> histograms) {
+  i64 column = warp_in_grid() % n_counted, channel = warp_in_grid() / n_counted % width;
+  i64 index = warp_in_grid() / n_counted / width;
+  if (index >= n_jobs) return;
+  In<i64> job = jobs + index * JOB_WIDTH;
+  int feature = Columns{counts_drawn, first_counted, n_counted, n_features}.feature(job, column);
+  if (feature < 0) return;
+  i64 start = channel * n_slots + slot_starts[column], parent = job[JOB_PARENT_BUFFER];
+  int missing_bin = missing_bin_of(offsets, feature);
+  Out<Sum> sums = histograms + (job[JOB_BUFFER] * width * n_slots + start);
 
   Sum carry = 0;
   for (int first = 0; first <= missing_bin; first += WARP_LANES) {

@@ -22,14 +22,15 @@ DEVICE i64 weighted_units(f64 value, i64 weight, bool whole_weights) {
 
 // `scales` holds each leaf's `LeafScales`. `moments`, zero beforehand, gets its two sums.
 KERNEL(BLOCK_THREADS) target_moments(In<i64> pieces, i64 n_pieces, In<i32> rows, In<f64> exact, In<i64> weights,
-                                     i32 whole_weights, In<f64> scales, Out<i64> moments) {
+                                     i64 table_rows, i64 tree_step, i32 whole_weights, In<f64> scales,
+                                     Out<i64> moments) {
   if (warp_in_grid() >= n_pieces) return;
   In<i64> piece = pieces + warp_in_grid() * PIECE_WIDTH;
   In<f64> scale = scales + 4 * piece[PIECE_OWNER];
   f64 shrink = scale[0], origin = scale[1], stretch = scale[2], unit = scale[3];
-  i64 total = 0, total_square = 0;
+  i64 total = 0, total_square = 0, own = tree_start(piece[PIECE_START], table_rows, tree_step);
   for (i64 position = lane(); position < piece[PIECE_COUNT]; position += WARP_LANES) {
-    i64 row = rows[piece[PIECE_START] + position], weight = WEIGHTED ? weights[row] : 1;
+    i64 row = rows[piece[PIECE_START] + position], weight = WEIGHTED ? weights[own + row] : 1;
     f64 scaled = (exact[row] * shrink - origin) * stretch;
     total += weighted_units(scaled * unit, weight, whole_weights);
     total_square += weighted_units(scaled * scaled * unit, weight, whole_weights);

@@ -1,10 +1,5 @@
 // Move each split node's rows to its children's ranges; see gputree/backends/row_ranges.py.
 
-// A thread owns a row, and puts it in the root.
-KERNEL(BLOCK_THREADS) list_all_rows(i64 n_rows, Out<i32> rows) {
-  if (thread_in_grid() < n_rows) rows[thread_in_grid()] = (i32)thread_in_grid();
-}
-
 // A warp owns a piece of a node, holds it in registers, and claims room in each child once.
 // Warps claim in any order. That is harmless, since only sums are ever taken over a node's rows.
 KERNEL(BLOCK_THREADS) move_rows(In<i64> pieces, i64 n_pieces, In<u8> binned, i64 row_bytes, In<i64> moves,
@@ -59,17 +54,17 @@ KERNEL(BLOCK_THREADS) move_rows(In<i64> pieces, i64 n_pieces, In<u8> binned, i64
 // rows. `totals`, zero beforehand, has the shape (channels, children).
 KERNEL(BLOCK_THREADS) sum_branches(In<i64> pieces, In<i32> rows, In<u8> binned, i64 row_bytes, In<i64> moves,
                                    In<u8> tables, i32 width, In<u16> labels, In<i64> weights, In<i64> values,
-                                   i64 n_children, Out<Sum> totals) {
-  constexpr int MAX_ENTRIES = 2048;
-  SHARED(u32, words, MAX_ENTRIES * SUM_WORDS);
+                                   i64 table_rows, i64 tree_step, i64 n_children, Out<Sum> totals) {
+  SHARED(u32, words, MAX_TOTALS_ENTRIES * SUM_WORDS);
   In<i64> piece = pieces + (i64)blockIdx.x * PIECE_WIDTH, move = moves + piece[PIECE_OWNER] * MOVE_WIDTH;
   In<u8> branch_of_bin = tables + move[MOVE_TABLE] * BYTE_VALUES;
+  TreeRows own = rows_from(tree_start(piece[PIECE_START], table_rows, tree_step), labels, weights, values);
   GlobalTile stored{totals + move[MOVE_FIRST_CHILD], n_children};
-  count_into(stored, (int)move[MOVE_N_CHILDREN], width, words, MAX_ENTRIES, [&](auto tile) {
+  count_into(stored, (int)move[MOVE_N_CHILDREN], width, words, MAX_TOTALS_ENTRIES, [&](auto tile) {
     for (i64 position = threadIdx.x; position < piece[PIECE_COUNT]; position += BLOCK_THREADS) {
       i64 row = rows[piece[PIECE_START] + position];
       int branch = branch_of_bin[binned[row * row_bytes + move[MOVE_FEATURE]]];
-      add_row(tile, branch, width, amounts_of(row, labels, weights, values));
+      add_row(tile, branch, width, own[row]);
     }
   });
 }

@@ -29,7 +29,8 @@ DEVICE Candidate warp_best(Candidate own) {
 struct Rules {
   int criterion;
   i64 min_rows, min_weight;
-  int multiway, restricted;
+  int multiway, restricted, random_cuts;
+  f64 l2;
   In<f64> xlog2x_table;
 };
 
@@ -79,7 +80,8 @@ template <class Sums, class AnyCut, class Scope>
 DEVICE Scores score_cut(const Sums& sums, AnyCut cut, Side left, Scope scope, Side whole, Rules rules) {
   Side right = whole.less(left);
   f64 on_left = (f64)left.weight, on_right = (f64)right.weight, terms = 0.0;
-  if (!CLASSES) return {squared_error_gain((f64)left.value, (f64)right.value, on_left, on_right), 0.0};
+  if (!CLASSES)
+    return {squared_error_gain((f64)left.value, (f64)right.value, on_left + rules.l2, on_right + rules.l2), 0.0};
 
   if (rules.criterion == ENTROPY || rules.criterion == GAIN_RATIO) {
     sums.each_class(cut, scope, [&](i64 part, i64 total) { terms += entropy_term(rules.xlog2x_table, part, total); });
@@ -113,8 +115,8 @@ DEVICE Candidate candidate_of(const Sums& sums, AnyCut cut, Side left, Side whol
   if (direction != FREE) {
     i64 value = left.value;
     if (CLASSES) sums.each_class(cut, Whole{}, [&](i64 part, i64) { value = part; });  // the second of two
-    f64 on_left = (f64)value / (f64)left.weight;
-    f64 on_right = (f64)(node.total(VALUE_CHANNEL) - value) / (f64)(whole.weight - left.weight);
+    f64 on_left = (f64)value / ((f64)left.weight + rules.l2);
+    f64 on_right = (f64)(node.total(VALUE_CHANNEL) - value) / ((f64)(whole.weight - left.weight) + rules.l2);
     if (min(on_left, on_right) < __longlong_as_double(node[NODE_LOWEST]) ||
         max(on_left, on_right) > __longlong_as_double(node[NODE_HIGHEST]) || direction * (on_right - on_left) < 0.0)
       return {NO_ALLOWED_CUT, 0, place};
@@ -124,14 +126,17 @@ DEVICE Candidate candidate_of(const Sums& sums, AnyCut cut, Side left, Side whol
 }
 
 // The best of a number's cuts, which the lanes of a warp share out. `bin_of(i)` is cut i's last left bin.
+// `lowest` and `highest` are its occupied value bins' extremes, which only random cuts need.
 template <class Sums, class BinOf>
 DEVICE Candidate best_cut(const Sums& sums, int feature, int direction, int n_cuts, BinOf bin_of, int missing_bin,
-                          i64 n_missing, Node node, Rules rules) {
+                          i64 n_missing, int lowest, int highest, Node node, Rules rules) {
   Candidate best{CONSTANT_FEATURE, 0, 0};
   Side whole = whole_side(node);
   int first_side = n_missing ? MISSING_RIGHT : NONE_MISSING, last_side = n_missing ? MISSING_LEFT : NONE_MISSING;
+  if (rules.random_cuts) n_cuts = lowest <= highest;
   for (int index = lane(); index < n_cuts; index += WARP_LANES) {
-    int bin = bin_of(index);
+    int bin = rules.random_cuts ? lowest + drawn_cut(node[NODE_KEY], feature, highest - lowest + (n_missing > 0))
+                                : bin_of(index);
     for (int side = first_side; side <= last_side; ++side) {
       Cut cut{bin, side == MISSING_LEFT ? missing_bin : -1};
       Side left = sums.left_side(cut);

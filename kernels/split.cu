@@ -2,7 +2,8 @@
 //
 // `candidates` has the shape (nodes, features), in each node's own order of features. With
 // `max_features`, a second launch covers the later positions, for nodes whose drawn features were
-// all constant. `masks` holds two masks of bins for each candidate of a categorical feature.
+// all constant. If only drawn features are counted, large nodes leave those to later calls, which
+// begin at `first_counted`. `masks` holds two masks of bins for each candidate of a categorical feature.
 
 constexpr int N_WARPS = BLOCK_THREADS / WARP_LANES;
 constexpr int ROOM_ENTRIES = CATEGORIES ? N_WARPS * BYTE_VALUES : 1;
@@ -45,12 +46,19 @@ struct StoredSums {
   }
 };
 
-DEVICE int missing_bin_of(In<i64> offsets, int feature) { return (int)(offsets[feature + 1] - offsets[feature]) - 1; }
+// The stored histograms. With `counts_drawn`, their columns are a node's positions from `first_counted` on.
+struct Stored {
+  In<Sum> histograms;
+  i64 n_slots;
+  In<i64> offsets, slot_starts;
+  int counts_drawn;
+  i64 first_counted;
 
-DEVICE StoredSums stored_sums(In<Sum> histograms, i64 n_slots, In<i64> offsets, int feature, Node node) {
-  i64 start = node[NODE_BUFFER] * node.width * n_slots + offsets[feature];
-  return {histograms + start, n_slots, missing_bin_of(offsets, feature), node};
-}
+  DEVICE StoredSums sums(Node node, int feature, i64 position) const {
+    i64 start = node[NODE_BUFFER] * node.width * n_slots + slot_starts[counts_drawn ? position - first_counted : feature];
+    return {histograms + start, n_slots, missing_bin_of(offsets, feature), node};
+  }
+};
 
 // Lists the bins for which `mask_at(first_bin)` has a bit, and returns their number. Call with the whole warp.
 template <class MaskAt> DEVICE int list_bins(int missing_bin, MaskAt mask_at, Out<u8> listed) {
@@ -68,8 +76,9 @@ template <class MaskAt> DEVICE int list_bins(int missing_bin, MaskAt mask_at, Ou
 // with the one before it, and loses.
 KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nodes, i64 first_position,
                                         i64 n_positions, i64 max_features, i64 n_features, In<i64> offsets,
-                                        i64 n_slots, i32 width, In<Sum> histograms, In<i64> roles, i32 criterion,
-                                        i64 min_rows, i64 min_weight, i32 multiway, i32 restricted,
+                                        In<i64> slot_starts, i32 counts_drawn, i64 first_counted, i64 n_slots,
+                                        i32 width, In<Sum> histograms, In<i64> roles, i32 criterion, i64 min_rows,
+                                        i64 min_weight, i32 multiway, i32 restricted, i32 random_cuts, f64 l2,
                                         In<f64> xlog2x_table, Out<i64> candidates, Out<i64> masks) {
   SHARED(u8, all_occupied, ROOM_ENTRIES);
   SHARED(u8, all_ranks, ROOM_ENTRIES);
@@ -77,12 +86,13 @@ KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nod
   i64 index = warp_in_grid() / n_positions, position = first_position + warp_in_grid() % n_positions;
   if (index >= n_nodes) return;
   Out<Candidate> found = view_as<Candidate>(candidates) + index * n_features;
-  if (first_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
+  if (first_position > first_counted && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
 
-  Rules rules{criterion, min_rows, min_weight, multiway, restricted, xlog2x_table};
+  Rules rules{criterion, min_rows, min_weight, multiway, restricted, random_cuts, l2, xlog2x_table};
   Node node = node_at(nodes, first_node + index, width);
   int feature = node.feature_at(position, max_features, n_features);
-  StoredSums sums = stored_sums(histograms, n_slots, offsets, feature, node);
+  Stored stored{histograms, n_slots, offsets, slot_starts, counts_drawn, first_counted};
+  StoredSums sums = stored.sums(node, feature, position);
   auto count_in = [&](int bin) { return bin <= sums.missing_bin ? sums.left_side(OneBin{bin}).count : 0; };
   Candidate best{CONSTANT_FEATURE, 0, 0};
   if (CATEGORIES && roles[feature] == CATEGORICAL) {
@@ -93,8 +103,15 @@ KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nod
     Out<u32> own_masks = view_as<u32>(masks) + (index * n_features + position) * 2 * MASK_HALVES;
     if (n_occupied > 1) best = best_grouping(sums, feature, n_occupied, room, node, rules, own_masks);
   } else {
+    int lowest = BYTE_VALUES, highest = -1;
+    if (random_cuts) {
+      for (int bin = lane(); bin < sums.missing_bin; bin += WARP_LANES)
+        if (count_in(bin)) lowest = min(lowest, highest = bin);
+      lowest = warp_min(lowest);
+      highest = warp_max(highest);
+    }
     best = best_cut(sums, feature, (int)roles[feature], sums.missing_bin, [](int cut) { return cut; },
-                    sums.missing_bin, count_in(sums.missing_bin), node, rules);
+                    sums.missing_bin, count_in(sums.missing_bin), lowest, highest, node, rules);
   }
   if (lane() == 0) found[position] = best;
 }
@@ -146,9 +163,9 @@ DEVICE int list_occupied(Out<u8> bins, int n_rows, int missing_bin, Out<u32> mar
 KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_position, i64 n_positions,
                                   i64 max_features, In<i32> rows, In<u8> binned, i64 row_bytes, i64 n_features,
                                   In<i64> offsets, i32 width, In<u16> labels, In<i64> weights, In<i64> values,
-                                  In<i64> roles, i32 criterion, i64 min_rows, i64 min_weight, i32 multiway,
-                                  i32 restricted, In<f64> xlog2x_table, Out<i64> candidates,
-                                  Out<i64> masks) {
+                                  i64 table_rows, i64 tree_step, In<i64> roles, i32 criterion, i64 min_rows,
+                                  i64 min_weight, i32 multiway, i32 restricted, i32 random_cuts, f64 l2,
+                                  In<f64> xlog2x_table, Out<i64> candidates, Out<i64> masks) {
   constexpr int COLUMN_BYTES = MAX_SMALL_ROWS + 4;  // the extra word spreads a row's bytes over the banks
   SHARED(u8, tile_bins, WARP_LANES * COLUMN_BYTES);
   SHARED(u16, unsorted_labels, CLASSES ? MAX_SMALL_ROWS : 1);
@@ -168,6 +185,7 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
   if (first_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
   Node node = node_at(nodes, first_node + index, width);
   In<i32> node_rows = rows + node[NODE_START];
+  TreeRows own = rows_from(tree_start(node[NODE_START], table_rows, tree_step), labels, weights, values);
   int n_rows = (int)node[NODE_COUNT], warp = threadIdx.x / WARP_LANES;
 
   if (CLASSES) {
@@ -175,7 +193,7 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
     __syncthreads();
   }
   for (int row = threadIdx.x; row < n_rows; row += BLOCK_THREADS) {
-    Amounts amounts = amounts_of(node_rows[row], labels, weights, values);
+    Amounts amounts = own[node_rows[row]];
     int rank = CLASSES ? 0 : row, class_end = 0;
     if (CLASSES) {
       for (int other = 0; other < n_rows; ++other) {
@@ -197,7 +215,7 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
       tile_bins[lane() * COLUMN_BYTES + row] = binned[sorted_rows[row] * row_bytes + lane_feature];
   __syncthreads();
 
-  Rules rules{criterion, min_rows, min_weight, multiway, restricted, xlog2x_table};
+  Rules rules{criterion, min_rows, min_weight, multiway, restricted, random_cuts, l2, xlog2x_table};
   CategoryRoom room{all_occupied + warp * BYTE_VALUES, all_ranks + warp * BYTE_VALUES, all_keys + warp * BYTE_VALUES};
   for (int column = warp; column < n_columns; column += N_WARPS) {
     int feature = __shfl_sync(ALL_LANES, lane_feature, column), missing_bin = missing_bin_of(offsets, feature);
@@ -210,21 +228,21 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
     } else if (n_cuts) {
       i64 n_missing = room.occupied[n_cuts] == missing_bin ? sums.left_side(OneBin{missing_bin}).count : 0;
       best = best_cut(sums, feature, (int)roles[feature], n_cuts, [&](int cut) { return (int)room.occupied[cut]; },
-                      missing_bin, n_missing, node, rules);
+                      missing_bin, n_missing, room.occupied[0], room.occupied[n_cuts - (n_missing > 0)], node, rules);
     }
     if (lane() == 0) found[tile_start + column] = best;
   }
 }
 
-// The winning position in a node's order of features, or -1. Call with the whole warp.
-DEVICE i64 winning_position(In<Candidate> found, i64 max_features, i64 n_features, int criterion) {
-  Candidate best = best_drawn(found, max_features);
-  if (best.score == NO_ALLOWED_CUT) return -1;
+// The winner among some positions of a node's order of features, or -1 if all are constant. Call with the
+// whole warp.
+DEVICE i64 winning_position(In<Candidate> found, i64 max_features, i64 begin, i64 end, int criterion) {
+  Candidate best = best_drawn(found, begin ? 0 : max_features);
   bool draws_on = best.score == CONSTANT_FEATURE;
-  if (!draws_on && criterion == GAIN_RATIO)
+  if (best.score >= 0 && criterion == GAIN_RATIO)
     best.place = place_of_best_ratio(found, max_features, __longlong_as_double(best.score));
-  i64 end = draws_on ? n_features : max_features;
-  for (i64 first = draws_on ? max_features : 0; first < end; first += WARP_LANES) {
+  if (!draws_on) end = max_features;
+  for (i64 first = draws_on ? max(begin, max_features) : 0; first < end; first += WARP_LANES) {
     i64 position = first + lane();
     bool wins = position < end && found[position].score != CONSTANT_FEATURE &&
                 (draws_on || found[position].place == best.place);
@@ -236,16 +254,20 @@ DEVICE i64 winning_position(In<Candidate> found, i64 max_features, i64 n_feature
 // A warp owns a node. It picks the winner and completes its record, which must be zero beforehand.
 KERNEL(BLOCK_THREADS) choose_splits(In<i64> nodes, i64 first_node, i64 n_nodes, i64 max_features, In<i32> rows,
                                     In<u8> binned, i64 row_bytes, i64 n_features, In<i64> offsets, i64 n_slots,
-                                    i32 width, In<u16> labels, In<i64> weights, In<i64> values,
-                                    In<Sum> histograms, In<i64> roles, i32 criterion, i32 multiway, In<u64> ranges,
-                                    In<i64> candidates, In<i64> masks, Out<i64> records) {
+                                    In<i64> slot_starts, i32 counts_drawn, i64 first_counted, i64 end_position,
+                                    i32 width, In<u16> labels, In<i64> weights, In<i64> values, i64 table_rows,
+                                    i64 tree_step, In<Sum> histograms, In<i64> roles, i32 criterion, i32 multiway,
+                                    i32 has_exact, In<u64> ranges, In<i64> candidates, In<i64> masks,
+                                    Out<i64> records) {
   if (warp_in_grid() >= n_nodes) return;
   i64 index = first_node + warp_in_grid();
   In<Candidate> found = view_as<Candidate>(candidates) + warp_in_grid() * n_features;
-  i64 winner = winning_position(found, max_features, n_features, criterion);
+  i64 winner = winning_position(found, max_features, first_counted, end_position, criterion);
   Out<i64> record = records + index * (SPLIT_LEFT + width);
-  if (winner < 0 || found[winner].score < 0 || (!CLASSES && ~ranges[2 * index] == ranges[2 * index + 1])) {
-    if (lane() == 0) record[SPLIT_FEATURE] = NO_FEATURE;
+  bool is_pure = has_exact && ~ranges[2 * index] == ranges[2 * index + 1];
+  if (is_pure || winner < 0 || found[winner].score < 0) {
+    bool draws_again = !is_pure && winner < 0 && end_position < n_features;
+    if (lane() == 0) record[SPLIT_FEATURE] = draws_again ? DRAW_AGAIN : NO_FEATURE;
     return;
   }
 
@@ -253,7 +275,9 @@ KERNEL(BLOCK_THREADS) choose_splits(In<i64> nodes, i64 first_node, i64 n_nodes, 
   Node node = node_at(nodes, index, width);
   int feature = best.feature(), missing_bin = missing_bin_of(offsets, feature), next_bin = missing_bin;
   bool is_small = node[NODE_BUFFER] == NO_BUFFER;
-  StoredSums sums = stored_sums(histograms, n_slots, offsets, feature, node);  // not read for a small node
+  Stored stored{histograms, n_slots, offsets, slot_starts, counts_drawn, first_counted};
+  StoredSums sums = stored.sums(node, feature, is_small ? first_counted : winner);  // not read for a small node
+  TreeRows own = rows_from(tree_start(node[NODE_START], table_rows, tree_step), labels, weights, values);
   auto write_left = [&](auto cut) {
     for (int channel = lane(); !is_small && channel < width; channel += WARP_LANES)
       record[SPLIT_LEFT + channel] = sums.left_of(channel, cut);
@@ -262,8 +286,7 @@ KERNEL(BLOCK_THREADS) choose_splits(In<i64> nodes, i64 first_node, i64 n_nodes, 
       i64 row = rows[node[NODE_START] + position];
       int bin = binned[row * row_bytes + feature];
       if (bin > best.bin()) next_bin = min(next_bin, bin);
-      if (cut.goes_left(bin))
-        amounts_of(row, labels, weights, values).visit(width, add, [&](int channel) { add(channel, 1); });
+      if (cut.goes_left(bin)) own[row].visit(width, add, [&](int channel) { add(channel, 1); });
     }
   };
   if (CATEGORIES && roles[feature] == CATEGORICAL) {

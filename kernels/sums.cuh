@@ -16,8 +16,23 @@ struct Amounts {
   }
 };
 
-DEVICE Amounts amounts_of(i64 row, In<u16> labels, In<i64> weights, In<i64> values) {
-  return {CLASSES ? labels[row] : 0, WEIGHTED ? weights[row] : 1, CLASSES ? 0 : values[row]};
+// The labels, weights and values of one tree's rows.
+struct TreeRows {
+  In<u16> labels;
+  In<i64> weights, values;
+
+  DEVICE Amounts operator[](i64 row) const {
+    return {CLASSES ? labels[row] : 0, WEIGHTED ? weights[row] : 1, CLASSES ? 0 : values[row]};
+  }
+};
+
+// Where the weights and values begin of the tree that owns a place in the row list.
+DEVICE i64 tree_start(i64 place, i64 table_rows, i64 tree_step) {
+  return tree_step ? place / (2 * table_rows) * tree_step : 0;
+}
+
+DEVICE TreeRows rows_from(i64 start, In<u16> labels, In<i64> weights, In<i64> values) {
+  return {labels, weights + start, values + start};
 }
 
 // Sends a node's rows left up to a bin, and its missing values too if their bin is given.

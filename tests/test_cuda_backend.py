@@ -48,7 +48,7 @@ def test_launches_and_waits_grow_with_levels_and_not_with_nodes():
         model = DecisionTreeClassifier(max_depth=9, backend="cuda").fit(X, SIGNAL > 0)
     assert model.get_n_leaves() > 100
     assert max(devices[0].launches.values()) <= 2 * 9
-    assert devices[0].n_downloads == 9 + 2  # the sorted sample, the binning's misses, and each level's splits
+    assert devices[0].n_downloads == 9 + 3  # the sample, the binning's misses, the root, each level's splits
 
 
 def test_the_raw_table_need_not_fit_on_the_card():
@@ -77,7 +77,7 @@ def test_device_memory_is_released_while_a_traceback_still_holds_the_fit(error):
 
     with (
         mock.patch.object(seam, "open_device", lambda: opened.append(open_device()) or opened[0]),
-        mock.patch("gputree.backends.cuda.backend.CudaBackend.partition", fail),
+        mock.patch("gputree.backends.cuda.grower.CudaGrower.partition", fail),
         pytest.raises(error) as caught,
     ):
         DecisionTreeRegressor(backend="cuda").fit(X, SIGNAL)

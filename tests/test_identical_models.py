@@ -58,7 +58,7 @@ def budgets(name):
     with ExitStack() as patches:
         patches.enter_context(mock.patch.object(cpu, "TUNING", for_cpu))
         patches.enter_context(mock.patch.object(cuda, "TUNING", for_cuda))
-        patches.enter_context(mock.patch("gputree.backends.numpy.backend.HISTOGRAM_BUDGET_BYTES", for_numpy))
+        patches.enter_context(mock.patch("gputree.backends.numpy.grower.HISTOGRAM_BUDGET_BYTES", for_numpy))
         if name != "default":
             patches.enter_context(
                 mock.patch.multiple("gputree.data.table", CHUNK_CELLS=900, MIN_COLUMN_RUN=50)

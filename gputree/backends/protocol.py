@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
-from gputree.core.records import Frontier, HistogramJobs, LeafScales, Moves, SearchRules, Splits
+from gputree.core.bags import Bags
+from gputree.core.losses import Objective
+from gputree.core.records import Channels, Frontier, HistogramJobs, LeafScales, Moves, SearchRules, Splits
 from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.data.cuts import Bins, ColumnCuts
 from gputree.data.table import Table
+from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
 
 # Takes a column's index and its sorted values, NaN last.
@@ -21,32 +24,49 @@ class Misses(NamedTuple):
     features: Array
 
 
+class Query(NamedTuple):
+    """What is wanted of an ensemble."""
+
+    link: int
+    answers: Array | None = None  # if given, each row gets the one of its highest column
+    bags: Bags | None = None  # if given, a tree passes over the rows that it learned from
+    to_host: bool = False  # even for a device table
+
+
 class HistogramRoom(NamedTuple):
     n_buffers: int  # histograms that fit the budget
     small_rows: int  # a node with at most this many rows is searched without a stored histogram
+    counts_drawn: bool  # a histogram holds `max_features` of its node's features, not all
 
 
-class Backend(Protocol):
-    """One fit's or one prediction's work. Which rows belong to a node is the back end's secret."""
+class Scores(Protocol):
+    """Boosting's running scores: one for each row and each tree of a round."""
 
-    def start_binning(self, n_rows: int, n_features: int) -> Array:
-        """Make room for the binned table, and return the rows of the cut-point sample."""
+    def differentiate(self) -> Array:
+        """Find the hessians and negative gradients, and return their (2, EXPONENT_STATISTICS)."""
 
-    def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
-        """Sort each column and apply the rule to it."""
+    def round_derivatives(self, hessian_scale: float, gradient_scale: float) -> None:
+        """Make them the trees' weights and values. A hessian is at least one unit."""
 
-    def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
-        """Bin the table's columns into the given columns of the binned table."""
+    def add(self, step: Ensemble) -> None:
+        """Add a round's leaves, also for rows that were out of its bags."""
 
-    def start_tree(self, bins: Bins, targets: Targets, rules: SearchRules) -> HistogramRoom:
-        """Put every row in node 0."""
 
-    def build_histograms(self, jobs: HistogramJobs) -> None: ...
+class Grower(Protocol):
+    """Work on a fixed number of trees at once. Which rows belong to a node is its secret."""
 
-    def find_splits(self, frontier: Frontier, buffers: Array) -> Splits:
+    room: HistogramRoom
+
+    def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
+        """Put the rows of bag i in node i, and return those nodes' totals."""
+
+    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
+        """If only drawn features are counted, they are those from this position of each node's order."""
+
+    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
         """Each node's best split, from its histogram or, given NO_BUFFER, from its rows.
 
-        A regression node whose targets are all equal has none.
+        A regression node whose exact targets are all equal has none.
         """
 
     def branch_totals(self, moves: Moves) -> Array:
@@ -60,5 +80,32 @@ class Backend(Protocol):
     def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
         """(leaves, 2): the weighted sums of the scaled targets and of their squares, in units."""
 
+    def keep_scores(self, objective: Objective) -> Scores:
+        """For derived targets."""
+
+
+class Backend(Protocol):
+    """One fit's or one prediction's work."""
+
+    def start_binning(self, n_rows: int, n_features: int) -> Array:
+        """Make room for the binned table, and return the rows of the cut-point sample."""
+
+    def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
+        """Sort each column and apply the rule to it."""
+
+    def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
+        """Bin the table's columns into the given columns of the binned table."""
+
+    def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
+        """How many of a forest's trees a grower should take, and how many growers should run at once."""
+
+    def grower(
+        self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
+    ) -> Grower:
+        """Later rules may differ from these only in their limits of weight and in `l2`."""
+
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
         """Each row's leaf, or `answers[leaf]`. A device table gives a device array, unless that is text."""
+
+    def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
+        """(rows, columns) of predictions, or an answer for each row. They lie where `predict` puts them."""

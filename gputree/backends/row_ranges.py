@@ -1,7 +1,8 @@
 """Where each node's rows lie in a local back end's row list.
 
-The list has two halves of n entries. A node owns a range in one half, and partitioning writes its
-children to the same range of the other half. Nothing is copied back, and leaves stay where they are:
+Each tree has a part of the list, with two halves of n entries. A node owns a range in one half, and
+partitioning writes its children to the same range of the other. Nothing is copied back, and leaves stay
+where they are:
 
     first half           second half
     [0 1 2 3 4 5]        [. . . . . .]     node 0
@@ -25,10 +26,9 @@ MOVE_FIRST_CHILD, MOVE_N_CHILDREN, MOVE_WIDTH = range(4, 7)
 
 
 class RowRanges:
-    def __init__(self, n_rows: int) -> None:
+    def __init__(self, n_rows: int, root_counts: Array) -> None:
         self._n_rows = n_rows
-        self.start = np.zeros(1, np.int64)
-        self.count = np.full(1, n_rows, np.int64)
+        self.start, self.count = 2 * n_rows * np.arange(len(root_counts)), root_counts.copy()
 
     def divide(self, moves: Moves, children: Array, counts: Array) -> Array:
         """Give the children their ranges, and return a cursor at the start of each."""
@@ -36,7 +36,8 @@ class RowRanges:
             self.start, self.count = (
                 np.resize(array, 2 * children[-1]) for array in (self.start, self.count)
             )
-        other_half = (self.start[moves.node] + self._n_rows) % (2 * self._n_rows)
+        start = self.start[moves.node]
+        other_half = start + np.where(start // self._n_rows & 1, -self._n_rows, self._n_rows)
         cursors = np.repeat(other_half, moves.n_children) + running_sums(counts, moves.n_children) - counts
         self.start[children], self.count[children] = cursors, counts
         return cursors
@@ -69,3 +70,10 @@ def move_table(moves: Moves, n_bins: Array) -> Array:
             moves.n_children,
         ]
     )
+
+
+def table_pieces(n_rows: int, n_trees: int, max_rows: int) -> Array:
+    """The rows of the table itself in pieces, once for each tree."""
+    pieces = RowRanges(n_rows, np.full(n_trees, n_rows)).pieces(np.arange(n_trees), max_rows)
+    pieces[:, PIECE_START] %= n_rows
+    return pieces

@@ -15,20 +15,25 @@ BACKEND_NAMES = ("cuda", "cpu", "numpy")
 
 # Below this a CPU is done in about the time that CUDA takes to start. An estimate, not a measured crossover.
 MIN_CELLS_FOR_GPU = 20_000_000
+# More trees do not make up for a smaller table, since each level has a price in launches.
+MAX_TREES_COUNTED = 10
 
 
-def backend_for_fit(requested: str, table: Table) -> str:
+def backend_for_fit(requested: str, table: Table, n_trees: int) -> str:
     if requested != "auto":
         return requested
-    gains = table.on_device or table.n_rows * table.n_features >= MIN_CELLS_FOR_GPU
+    n_cells = table.n_rows * table.n_features * min(n_trees, MAX_TREES_COUNTED)
+    gains = table.on_device or n_cells >= MIN_CELLS_FOR_GPU
     return "cuda" if gains and cuda_device.why_unusable() is None else "cpu"
 
 
-def backend_for_prediction(requested: str, table: Table) -> str:
+def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> str:
     """A model predicts on any machine, whatever trained it."""
     if table.on_device:
         return "cuda"
-    if requested == "cuda" and table.n_rows > 1 and cuda_device.why_unusable() is None:
+    # Walking one tree takes less than sending its rows.
+    gains = requested == "auto" and table.n_rows * (n_trees - 1) >= MIN_CELLS_FOR_GPU
+    if (gains or requested == "cuda") and table.n_rows > 1 and cuda_device.why_unusable() is None:
         return "cuda"
     return "numpy" if requested == "numpy" else "cpu"
 

@@ -1,16 +1,38 @@
-"""How many histograms a local back end stores, and which features it counts together."""
+"""How many trees and histograms a local back end holds at once, and which features it counts together."""
 
 import numpy as np
 
 from gputree.backends.protocol import HistogramRoom
+from gputree.core.records import Channels
 from gputree.core.types import Array
+from gputree.data.cuts import Bins
+
+# Subtraction spares about two thirds of the rows, but needs every feature counted.
+MAX_DRAWN_SHARE = 1 / 3
 
 
-def histogram_room(budget_bytes: int, histogram_bytes: int, n_rows: int, small_rows: int) -> HistogramRoom:
+def histogram_layout(bins: Bins, max_features: int) -> tuple[Array, bool]:
+    """Where each counted feature's slots begin, with their number last; and whether only drawn ones are."""
+    if max_features > MAX_DRAWN_SHARE * len(bins.n_bins):
+        return bins.offsets, False
+    return np.arange(max_features + 1) * (bins.n_bins.max() + 1), True
+
+
+def histogram_room(
+    budget_bytes: int, histogram_bytes: int, n_rows: int, small_rows: int, counts_drawn: bool
+) -> HistogramRoom:
     """As many buffers as fit the budget and can be used. A large root gets one whatever it costs."""
     most_large_nodes = n_rows // (small_rows + 1)
     # A large node may need a second buffer for its small sibling.
-    return HistogramRoom(min(max(budget_bytes // histogram_bytes, 1), 2 * most_large_nodes), small_rows)
+    n_buffers = min(max(budget_bytes // histogram_bytes, 1), 2 * most_large_nodes)
+    return HistogramRoom(n_buffers, small_rows, counts_drawn)
+
+
+def batch_trees(budget_bytes: int, n_rows: int, channels: Channels, n_trees: int, n_at_once: int) -> int:
+    """Batches of even size within the budget. A row costs four words, and at worst a node's totals."""
+    fitting = max(budget_bytes // (8 * n_rows * (4 + channels.width)), 1)
+    n_batches = -(-n_trees // (fitting * n_at_once)) * n_at_once
+    return -(-n_trees // n_batches)
 
 
 def tile_bounds(offsets: Array, max_slots: int, min_length: int, max_length: int) -> Array:

@@ -14,11 +14,12 @@ from gputree.core.types import KEY, Array
 MAX_SAMPLE_ROWS = 200_000
 # A round leaves a position in place half the time, so 12 rounds leave one in 4,096 unshuffled.
 SHUFFLE_ROUNDS = 12
+GOLDEN_STEP = 0x9E3779B97F4A7C15
 
 
 def mix(key: Any) -> Any:
     """One step of SplitMix64 (Steele, Lea and Flood, 2014)."""
-    key = key + KEY(0x9E3779B97F4A7C15)
+    key = key + KEY(GOLDEN_STEP)
     key = (key ^ (key >> KEY(30))) * KEY(0xBF58476D1CE4E5B9)
     key = (key ^ (key >> KEY(27))) * KEY(0x94D049BB133111EB)
     return key ^ (key >> KEY(31))
@@ -47,6 +48,16 @@ def sample_capacity(n_rows: int) -> int:
 def scale_below(key: Any, limit: Any) -> Any:
     """A key as a number in [0, limit), without a division."""
     return ((key >> KEY(32)) * limit) >> KEY(32)
+
+
+def draw(key: Any, index: Any) -> Any:
+    """Number `index` of a key's own random sequence."""
+    return mix(~key + index * KEY(GOLDEN_STEP))
+
+
+def drawn_cut(node_key: Any, feature: Any, n_cuts: Any) -> Any:
+    """The one cut of a feature that an extra tree tries."""
+    return scale_below(draw(node_key, feature), n_cuts)
 
 
 def wrap_below(value: Any, limit: Any) -> Any:

@@ -15,8 +15,9 @@ WEIGHT_CHANNEL, VALUE_CHANNEL = range(2)
 class Channels:
     """What a histogram slot, or a node's totals, sums up.
 
-    Classification has a channel per class. Regression has the weight and the weighted target.
-    With weights, a last channel counts rows; without, the weight is the count.
+    Classification has a channel per class. Regression has the weight and the weighted target, which in
+    boosting are the hessian and the negative gradient. With weights, a last channel counts rows; without,
+    the weight is the count.
     """
 
     n_classes: int  # 0 for regression
@@ -39,9 +40,9 @@ class Channels:
     def count(self, sums: Array) -> Array:
         return sums[..., -1] if self.weighted else self.weight(sums)
 
-    def mean(self, sums: Array) -> Array:
+    def mean(self, sums: Array, l2: float) -> Array:
         """The mean target in fixed point or, for two classes, the second one's share."""
-        return sums[..., VALUE_CHANNEL] / self.weight(sums)
+        return sums[..., VALUE_CHANNEL] / (self.weight(sums) + l2)
 
 
 # A feature's role. A number's is the direction in which the prediction must follow it.
@@ -61,14 +62,17 @@ class SearchRules(NamedTuple):
     bounded: bool  # some feature must rise or fall
     restricted: bool  # a limit on the children's size can rule a cut out
     roles: Array
+    random_cuts: bool = False  # try one cut of each feature
+    l2: float = 0.0  # joins the weight in every mean, in fixed point
 
 
 @dataclass(frozen=True)
 class Frontier:
-    """Nodes of one level. Below the root, siblings are neighbours."""
+    """Nodes of one level of some trees, in order of tree. Below the roots, siblings are neighbours."""
 
     depth: int
-    node: Array  # index in the growing tree
+    tree: Array
+    node: Array  # index among the nodes of all these trees
     key: Array  # seeds the node's random choices
     totals: Array  # (nodes, channels)
     bounds: Array  # (nodes, 2), on `Channels.mean`
@@ -77,19 +81,22 @@ class Frontier:
         return len(self.node)
 
     def __getitem__(self, which: Array) -> "Frontier":
-        return Frontier(self.depth, self.node[which], self.key[which], self.totals[which], self.bounds[which])
+        arrays = self.tree, self.node, self.key, self.totals, self.bounds
+        return Frontier(self.depth, *(array[which] for array in arrays))
 
 
 class HistogramJobs(NamedTuple):
     """Count each node's rows into a buffer, then take that from its parent's to get its sibling's."""
 
     node: Array
+    key: Array
     buffer: Array
     parent_buffer: Array  # NO_BUFFER: nothing to subtract from
 
 
 NO_BUFFER = -1
 NO_FEATURE = -1
+DRAW_AGAIN = -2  # in place of a feature: those that were counted are constant, and others are left
 # Where a split sends the node's missing values. Of two equal splits, the lower code wins.
 NONE_MISSING, MISSING_RIGHT, MISSING_LEFT = range(3)
 # Columns of a split record.

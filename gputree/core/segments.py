@@ -25,3 +25,15 @@ def first_by(owner: Array, *keys: Array) -> Array:
     """For each owner, the index of its element with the lowest keys; of equal ones, the earliest."""
     order = np.lexsort((*reversed(keys), owner))
     return order[np.unique(owner[order], return_index=True)[1]]
+
+
+def starts(lengths: Array) -> Array:
+    """Where each run begins."""
+    return np.cumsum(lengths, dtype=np.int64) - lengths
+
+
+def members(owner: Array, n_owners: int) -> list[Array]:
+    """For each owner, the indices of its elements, in order."""
+    if n_owners == 1:
+        return [np.arange(len(owner))]
+    return np.split(np.argsort(owner, kind="stable"), np.cumsum(np.bincount(owner, minlength=n_owners))[:-1])

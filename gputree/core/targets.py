@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from gputree.core.bags import COPY_BITS
 from gputree.core.hashing import sample_halvings
 from gputree.core.records import Channels
 from gputree.core.types import LABEL, SUM, Array
@@ -28,29 +29,47 @@ class Targets:
     whole_weights: bool
     weight_exponent: int
     value_exponent: int = 0
+    centre: float = 0.0
+    resampled: bool = False  # each tree multiplies the weights and values by its own copies of the rows
+    derived: bool = False  # the back end derives each tree's weights and values from its running scores
+
+    @property
+    def has_exact(self) -> bool:
+        return len(self.exact) > 0
+
+    @property
+    def per_tree(self) -> bool:
+        return self.resampled or self.derived
 
 
-def class_targets(labels: Array, n_classes: int, sample_weight: Array | None) -> Targets:
-    weights, exponent, whole = _fixed_weights(sample_weight)
+def class_targets(
+    labels: Array, n_classes: int, sample_weight: Array | None, resampled: bool = False, fine: bool = False
+) -> Targets:
+    """`fine` gives even whole weights all the bits there are, so that they can be scaled later."""
+    weights, exponent, whole = _fixed_weights(sample_weight, len(labels), resampled, fine)
     channels = Channels(n_classes, weighted=len(weights) > 0)
     totals = np.zeros(channels.width, SUM)
     np.add.at(totals, labels, weights if channels.weighted else 1)
     if channels.weighted:
         totals[-1] = len(labels)
-    return Targets(channels, totals, labels, weights, np.empty(0, SUM), np.empty(0), whole, exponent)
+    return Targets(
+        channels, totals, labels, weights, np.empty(0, SUM), np.empty(0), whole, exponent, resampled=resampled
+    )
 
 
-def regression_targets(exact: Array, sample_weight: Array | None) -> Targets:
-    weights, weight_exponent, whole = _fixed_weights(sample_weight)
+def regression_targets(exact: Array, sample_weight: Array | None, resampled: bool = False) -> Targets:
+    weights, weight_exponent, whole = _fixed_weights(sample_weight, len(exact), resampled, fine=False)
     channels = Channels(0, weighted=len(weights) > 0)
     # Scaling into [-1, 1] first keeps the differences of huge targets finite.
     magnitude = int(np.frexp(max(-exact.min(), exact.max()))[1])
     centred = np.ldexp(exact, -magnitude)
-    centred -= _middle_value(centred, weights)
+    middle = _middle_value(centred, weights)
+    centred -= middle
     if whole:
         exponent = _exponent_to_fit(centred, weights if channels.weighted else None)
     else:
         exponent = _exponent_to_fit(centred * weights)
+    exponent -= COPY_BITS * resampled
     values = weighted_units(np.ldexp(centred, exponent, out=centred), weights if len(weights) else 1, whole)
     totals = [weights.sum(), values.sum(), len(exact)] if channels.weighted else [len(exact), values.sum()]
     return Targets(
@@ -63,7 +82,16 @@ def regression_targets(exact: Array, sample_weight: Array | None) -> Targets:
         whole,
         weight_exponent,
         exponent - magnitude,
+        float(np.ldexp(middle, magnitude)),
+        resampled,
     )
+
+
+def derived_targets(weighted: bool, weight_exponent: int = 0, value_exponent: int = 0) -> Targets:
+    """Hessians and negative gradients, which only the back end holds."""
+    none = np.empty(0, SUM)
+    arrays = none, np.empty(0, LABEL), none, none, np.empty(0)
+    return Targets(Channels(0, weighted), *arrays, False, weight_exponent, value_exponent, derived=True)
 
 
 def weighted_units(value: Any, weight: Any, whole_weights: bool) -> Any:
@@ -76,15 +104,19 @@ def weighted_units(value: Any, weight: Any, whole_weights: bool) -> Any:
     return np.int64(np.rint(value * weight))
 
 
-def _fixed_weights(sample_weight: Array | None) -> tuple[Array, int, bool]:
+def _fixed_weights(
+    sample_weight: Array | None, n_rows: int, resampled: bool, fine: bool
+) -> tuple[Array, int, bool]:
     """Positive weights as integers, the power of two that scaled them, and whether they were whole."""
-    if sample_weight is None or (sample_weight == 1.0).all():
+    if not resampled and (sample_weight is None or (sample_weight == 1.0).all()):
         return np.empty(0, SUM), 0, True
-    if sample_weight.max() <= MAX_WHOLE_WEIGHT_SUM:
+    if sample_weight is None:
+        sample_weight = np.ones(n_rows)
+    if not fine and sample_weight.max() <= MAX_WHOLE_WEIGHT_SUM:
         weights = sample_weight.astype(SUM)
         if (weights == sample_weight).all() and weights.sum() <= MAX_WHOLE_WEIGHT_SUM:
             return weights, 0, True
-    exponent = _exponent_to_fit(sample_weight)
+    exponent = _exponent_to_fit(sample_weight) - COPY_BITS * resampled
     return np.maximum(np.rint(np.ldexp(sample_weight, exponent)).astype(SUM), 1), exponent, False
 
 

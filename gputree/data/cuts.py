@@ -65,10 +65,13 @@ class Bins:
             self.edges[feature, (left_bin + right_bin - 1) // 2],
         )
         threshold[right_bin == self.n_bins[feature]] = np.inf  # only missing values go right
-        last_left_bin = np.zeros_like(left_bin)
+        return threshold, self.last_left_bins(feature, threshold)
+
+    def last_left_bins(self, feature: Array, threshold: Array) -> Array:
+        last_left_bin = np.zeros(len(feature), np.int64)
         for step in (128, 64, 32, 16, 8, 4, 2, 1):
             last_left_bin += step * (self.edges[feature, last_left_bin + step] <= threshold)
-        return threshold, last_left_bin
+        return last_left_bin
 
 
 def between(low: Array, high: Array, leeway: Array | float) -> Array:

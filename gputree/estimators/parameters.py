@@ -9,12 +9,25 @@ import numpy as np
 from sklearn.utils import check_random_state
 
 from gputree.backends.selection import BACKEND_NAMES
+from gputree.core import criteria
+from gputree.core.hashing import mix
 from gputree.core.records import CATEGORICAL, FALLING, FREE, RISING, SearchRules
 from gputree.core.targets import Targets
-from gputree.core.types import MAX_BINS, MAX_ROWS, Array
+from gputree.core.types import KEY, MAX_BINS, MAX_ROWS, Array
 from gputree.data.inputs import find_features
 from gputree.data.schema import Schema
 from gputree.growth.stop_rules import Limits
+
+CLASS_CRITERIA = {
+    "gini": criteria.GINI,
+    "entropy": criteria.ENTROPY,
+    "log_loss": criteria.ENTROPY,
+    "gain_ratio": criteria.GAIN_RATIO,
+    "misclassification": criteria.MISCLASSIFICATION,
+    "ks": criteria.KOLMOGOROV_SMIRNOV,
+    "half_sum_squares": criteria.GINI,  # half the weighted Gini gain, so it grows the same tree
+}
+MAX_TREES = 1_000_000
 
 
 class Allowed(NamedTuple):
@@ -46,13 +59,17 @@ def _is_fraction(value: Any) -> bool:
 
 _NONE = Allowed("None", lambda value: value is None)
 _SHARE = Allowed("a float above 0 and up to 1.0", _is_fraction)
+_PART = Allowed("a float between 0 and 1", lambda value: _is_fraction(value) and value < 1)
+_RATE = Allowed(
+    "a number above 0 and up to 1", lambda value: isinstance(value, Real) and 0 < float(value) <= 1
+)
 _FLAG = Allowed("True or False", lambda value: isinstance(value, Integral | np.bool_))
 _DICT = Allowed("a dict", lambda value: isinstance(value, dict))
 _LIST = Allowed("a list", lambda value: np.array(value, object).ndim == 1)
 _ALLOWED = {
     "max_depth": [_whole(1), _NONE],
     "min_samples_split": [_whole(2), _SHARE],
-    "min_samples_leaf": [_whole(1), Allowed("a float between 0 and 1", lambda v: _is_fraction(v) and v < 1)],
+    "min_samples_leaf": [_whole(1), _PART],
     "min_weight_fraction_leaf": [_number(0, 0.5)],
     "max_features": [_whole(1), _SHARE, _one_of(["sqrt", "log2"]), _NONE],
     "max_leaf_nodes": [_whole(2), _NONE],
@@ -68,6 +85,16 @@ _ALLOWED = {
     "confidence": [
         Allowed("a float above 0 and up to 0.5", lambda value: _is_fraction(value) and value <= 0.5)
     ],
+    "n_estimators": [_whole(1, MAX_TREES)],
+    "bootstrap": [_FLAG],
+    "max_samples": [_whole(1), _SHARE, _NONE],
+    "oob_score": [_FLAG],
+    "learning_rate": [Allowed("a number above 0", lambda v: isinstance(v, Real) and 0 < float(v) < math.inf)],
+    "l2_regularization": [_number(0)],
+    "subsample": [_RATE],
+    "early_stopping": [_FLAG],
+    "validation_fraction": [_PART],
+    "n_iter_no_change": [_whole(1)],
     "max_bins": [_whole(2, MAX_BINS)],
     "backend": [_one_of(["auto", *BACKEND_NAMES])],
     "n_jobs": [Allowed("a whole number other than 0", lambda value: _is_whole(value) and value != 0), _NONE],
@@ -78,35 +105,46 @@ _ALLOWED = {
     ],
     "verbose": [_FLAG],
 }
+FOR_CLASSES = {"criterion": [_one_of(CLASS_CRITERIA)], "loss": [_one_of(["log_loss"])]}
+FOR_REGRESSION = {"criterion": [_one_of(["squared_error"])], "loss": [_one_of(["squared_error", "poisson"])]}
+FOR_CLASS_FORESTS = FOR_CLASSES | {
+    "class_weight": [_DICT, _one_of(["balanced", "balanced_subsample"]), _NONE]
+}
 
 
-def check_parameters(parameters: dict[str, Any], criteria: Collection[str]) -> None:
-    allowed = _ALLOWED | {"criterion": [_one_of(criteria)]}
-    for name, options in allowed.items():
+def check_parameters(parameters: dict[str, Any], own_rules: dict[str, list[Allowed]]) -> None:
+    for name, options in (_ALLOWED | own_rules).items():
         if name in parameters and not any(option.admits(parameters[name]) for option in options):
             choices = ", or ".join(option.description for option in options)
             raise ValueError(f"The parameter '{name}' must be {choices}; got {parameters[name]!r}.")
-    if parameters["criterion"] == "ks" and parameters["multiway"]:
+    if parameters.get("multiway") and parameters["criterion"] == "ks":
         raise ValueError("criterion='ks' compares two branches, so it cannot be used with multiway=True.")
-    if parameters["criterion"] == "squared_error" and parameters["pruning"] == "pessimistic":
+    if parameters.get("pruning") == "pessimistic" and parameters["criterion"] == "squared_error":
         raise ValueError(
             "pruning='pessimistic' counts wrong classes. For regression use 'cv' or 'significance'."
         )
+    for name in ("oob_score", "max_samples"):
+        if parameters.get(name) and not parameters["bootstrap"]:
+            raise ValueError(f"{name} needs bootstrap=True, since otherwise every tree sees every row.")
 
 
-def resolve_limits(parameters: dict[str, Any], criterion: int, targets: Targets, schema: Schema) -> Limits:
+def resolve_limits(
+    parameters: dict[str, Any], targets: Targets, schema: Schema, bag_share: float = 1.0
+) -> Limits:
+    """A parameter that the estimator lacks sets no limit. `bag_share` is a tree's share of the weight."""
     n_rows, weight = int(targets.channels.count(targets.totals)), int(targets.channels.weight(targets.totals))
+    least_share = float(parameters.get("min_weight_fraction_leaf", 0)) * bag_share
     # Beyond 2^50 units the product's rounding could refuse a child with exactly the required share.
-    min_weight = max(math.ceil(float(parameters["min_weight_fraction_leaf"]) * weight) - (weight >> 50), 0)
+    min_weight = max(math.ceil(least_share * weight) - (weight >> 50), 0)
     min_rows = _rows(parameters["min_samples_leaf"], n_rows)
     roles = _roles(parameters["monotonic_cst"], schema, targets.channels.n_classes)
     bounded = bool(np.isin(roles, (FALLING, RISING)).any())
     search = SearchRules(
-        criterion,
+        CLASS_CRITERIA.get(parameters.get("criterion", ""), criteria.SQUARED_ERROR),
         min_rows,
         min_weight,
         _features(parameters["max_features"], len(roles)),
-        multiway=bool(parameters["multiway"] and schema.is_categorical.any()),
+        multiway=bool(parameters.get("multiway") and schema.is_categorical.any()),
         bounded=bounded,
         restricted=min_rows > 1 or min_weight > 0,
         roles=roles,
@@ -114,16 +152,29 @@ def resolve_limits(parameters: dict[str, Any], criterion: int, targets: Targets,
     return Limits(
         search,
         parameters["max_depth"],
-        _rows(parameters["min_samples_split"], n_rows),
-        float(parameters["min_impurity_decrease"]),
+        _rows(parameters.get("min_samples_split", 2), n_rows),
+        float(parameters.get("min_impurity_decrease", 0)),
         parameters["max_leaf_nodes"] and min(int(parameters["max_leaf_nodes"]), MAX_ROWS),
     )
 
 
-def resolve_seed(random_state: Any) -> int:
+def _seed(random_state: Any) -> int:
     if _is_whole(random_state):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
+
+
+def resolve_key(random_state: Any) -> Array:
+    """The hash, as an array of one, from which all of a fit's random choices follow."""
+    return mix(np.array([_seed(random_state)], KEY))
+
+
+def resolve_bag_share(max_samples: Any, n_rows: int) -> float:
+    if not _is_whole(max_samples):
+        return float(max_samples or 1.0)
+    if max_samples > n_rows:
+        raise ValueError(f"max_samples is {max_samples:,}, but there are only {n_rows:,} rows.")
+    return max_samples / n_rows
 
 
 def _roles(monotonic_cst: Any, schema: Schema, n_classes: int) -> Array:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputree.core.hashing import mix
 from gputree.core.types import KEY, Array
-from gputree.estimators.parameters import resolve_seed
+from gputree.estimators.parameters import resolve_key
 from gputree.estimators.training import Examples, grow
 from gputree.growth.cost_complexity import pruned_at, pruning_path, totals_along_path
 from gputree.growth.pruning import losses_by_node, prune_insignificant, prune_pessimistically
@@ -15,8 +15,8 @@ from gputree.model.fitted import FittedModel
 N_FOLDS = 10
 
 
-def grow_and_prune(examples: Examples, parameters: dict[str, Any], criterion: int) -> FittedModel:
-    grown = grow(examples, parameters, criterion)
+def grow_and_prune(examples: Examples, parameters: dict[str, Any]) -> FittedModel:
+    grown = grow(examples, parameters)
     tree, method = grown.model.tree, parameters["pruning"]
     if parameters["ccp_alpha"]:
         tree = pruned_at(tree, pruning_path(tree), parameters["ccp_alpha"])
@@ -30,23 +30,21 @@ def grow_and_prune(examples: Examples, parameters: dict[str, Any], criterion: in
         steps = np.unique(np.maximum(path.alphas, parameters["ccp_alpha"]))
         # Each pruned tree is tried at the geometric middle of its range of alphas.
         typical = np.append(np.sqrt(steps[:-1]) * np.sqrt(steps[1:]), np.inf)
-        tree = pruned_at(tree, path, steps[_cross_validate(examples, parameters, criterion, typical)])
+        tree = pruned_at(tree, path, steps[_cross_validate(examples, parameters, typical)])
     return grown.model._replace(tree=tree)
 
 
-def _cross_validate(examples: Examples, parameters: dict[str, Any], criterion: int, alphas: Array) -> int:
+def _cross_validate(examples: Examples, parameters: dict[str, Any], alphas: Array) -> int:
     """The index of the largest alpha whose loss is within one standard error of the least."""
     n_rows, is_regression = len(examples.y), examples.classes is None
-    seed = resolve_seed(parameters["random_state"] or 0)
+    key = resolve_key(parameters["random_state"] or 0)
     fold_of_row = np.empty(n_rows, np.int8)
-    fold_of_row[np.argsort(mix(np.arange(n_rows, dtype=KEY) ^ mix(np.array([seed], KEY))))] = (
-        np.arange(n_rows) % N_FOLDS
-    )
+    fold_of_row[np.argsort(mix(np.arange(n_rows, dtype=KEY) ^ key))] = np.arange(n_rows) % N_FOLDS
     weights = np.ones(n_rows) if examples.weights is None else examples.weights / examples.weights.max()
     totals = np.zeros((2, len(alphas)))
     for fold in range(min(N_FOLDS, n_rows)):
         # Categories are binned anew for each fold, since that reads the labels.
-        grown = grow(examples.take_rows(np.flatnonzero(fold_of_row != fold)), parameters, criterion)
+        grown = grow(examples.take_rows(np.flatnonzero(fold_of_row != fold)), parameters)
         held_out = examples.take_rows(np.flatnonzero(fold_of_row == fold))
         tree, leaves = grown.model.tree, grown.leaves_of(held_out, parameters["n_jobs"])
         path = pruning_path(tree)

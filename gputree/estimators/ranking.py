@@ -46,7 +46,7 @@ def rank_splits(
             table=examples.table.take_features(np.array([index])),
             schema=Schema([examples.schema.features[index]], [name]),
         )
-        model = grow(alone, stump.get_params(), stump._criteria[criterion]).model
+        model = grow(alone, stump.get_params()).model
         if model.tree.node_count == 1:
             found.append((RankedSplit(name, 0.0, None), 0.0))
             continue

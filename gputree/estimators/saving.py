@@ -1,26 +1,39 @@
 """From a model file back to an estimator."""
 
 import os
+from typing import Any
 
 from sklearn.base import is_classifier
 
-from gputree.estimators.parameters import check_parameters
-from gputree.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree.core.losses import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
+from gputree.estimators import boosting, forest, tree
 from gputree.model.file import damaged, read_model
+from gputree.model.fitted import FittedEnsemble
 
-_ESTIMATORS = {estimator._kind: estimator for estimator in (DecisionTreeClassifier, DecisionTreeRegressor)}
+# Each estimator, with the links that its model may have. A single tree has none.
+_LINKS: dict[Any, tuple[int | None, ...]] = {
+    tree.DecisionTreeClassifier: (None,),
+    tree.DecisionTreeRegressor: (None,),
+    forest.RandomForestClassifier: (AVERAGE,),
+    forest.RandomForestRegressor: (AVERAGE,),
+    forest.ExtraTreesClassifier: (AVERAGE,),
+    forest.ExtraTreesRegressor: (AVERAGE,),
+    boosting.GradientBoostingClassifier: (SOFTMAX,),
+    boosting.GradientBoostingRegressor: (IDENTITY, EXPONENTIAL),
+}
+_ESTIMATORS = {estimator._kind: estimator for estimator in _LINKS}
 
 
-def load(path: str | os.PathLike[str]) -> DecisionTreeClassifier | DecisionTreeRegressor:
+def load(path: str | os.PathLike[str]) -> Any:
     """Open a file written by `save`. Raises ValueError if it is damaged or from a newer release."""
     kind, parameters, model = read_model(path)
     if kind not in _ESTIMATORS:
         raise damaged(path, f"it holds an unknown kind of model, {kind!r}")
-    estimator = _ESTIMATORS[kind]()
-    if is_classifier(estimator) != (model.classes is not None):
-        raise damaged(path, "its classes do not match its kind of model")
+    estimator, link = _ESTIMATORS[kind](), model.ensemble.link if isinstance(model, FittedEnsemble) else None
+    if is_classifier(estimator) != (model.classes is not None) or link not in _LINKS[type(estimator)]:
+        raise damaged(path, "its contents do not match its kind of model")
     try:
-        check_parameters(estimator.set_params(**parameters).get_params(), estimator._criteria)
+        estimator.set_params(**parameters)._check_parameters()
     except ValueError as error:
         raise damaged(path, str(error).rstrip(".")) from error
     return estimator._adopt(model)

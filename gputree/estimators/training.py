@@ -1,20 +1,25 @@
-"""From checked examples to a grown tree."""
+"""From checked examples to a binned table, and to a grown tree."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputree.backends.binning import bin_table
+from gputree.backends.protocol import Backend
 from gputree.backends.selection import backend_for_fit, open_backend, readable_by
-from gputree.core.targets import class_targets, regression_targets
+from gputree.core.bags import Bags
+from gputree.core.targets import Targets, class_targets, regression_targets
 from gputree.core.types import Array
 from gputree.data.categories import bin_categories
+from gputree.data.cuts import Bins
 from gputree.data.schema import Schema
 from gputree.data.table import Table
-from gputree.estimators.parameters import resolve_limits, resolve_seed
-from gputree.estimators.progress import level_progress
-from gputree.growth.scheduler import grow_tree
+from gputree.estimators.parameters import resolve_key, resolve_limits
+from gputree.estimators.progress import Report, progress_bar
+from gputree.growth.scheduler import grow_trees
 from gputree.model.fitted import FittedModel
 
 
@@ -24,6 +29,12 @@ class Examples(NamedTuple):
     y: Array  # indices into `classes`, or float64
     weights: Array | None
     classes: Array | None
+    n_given_rows: int
+
+    def targets(self, resampled: bool = False, fine: bool = False) -> Targets:
+        if self.classes is None:
+            return regression_targets(self.y, self.weights, resampled)
+        return class_targets(self.y, len(self.classes), self.weights, resampled, fine)
 
     def take_rows(self, rows: Array) -> "Examples":
         weights = None if self.weights is None else self.weights[rows]
@@ -49,26 +60,38 @@ class Grown(NamedTuple):
             return backend.predict(self.model.tree, replace(examples.table, source=self.source), None)
 
 
-def grow(examples: Examples, parameters: dict[str, Any], criterion: int) -> Grown:
-    if examples.classes is None:
-        targets = regression_targets(examples.y, examples.weights)
-    else:
-        targets = class_targets(examples.y, len(examples.classes), examples.weights)
-    limits = resolve_limits(parameters, criterion, targets, examples.schema)
+class Binned(NamedTuple):
+    """An open back end that holds the binned table."""
+
+    backend: Backend
+    name: str
+    table: Table
+    schema: Schema
+    bins: Bins
+    report: Report
+
+
+@contextmanager
+def binned(examples: Examples, targets: Targets, parameters: dict[str, Any]) -> Iterator[Binned]:
     max_bins = int(parameters["max_bins"])
     table, schema = bin_categories(examples.table, examples.schema, targets, max_bins)
-    seed = resolve_seed(parameters["random_state"]) if limits.search.max_features < table.n_features else 0
-    name = backend_for_fit(parameters["backend"], table)
-    with (
-        open_backend(name, parameters["n_jobs"]) as backend,
-        level_progress(parameters["verbose"], table.n_rows, limits.max_depth) as on_level,
-    ):
+    name = backend_for_fit(parameters["backend"], table, parameters.get("n_estimators", 1))
+    with open_backend(name, parameters["n_jobs"]) as backend, progress_bar(parameters["verbose"]) as report:
         table = readable_by(name, table)
-        bins = bin_table(backend, table, max_bins)
-        tree = grow_tree(backend, bins, targets, limits, seed, on_level)
-    return Grown(
-        FittedModel(tree, schema, examples.classes, name),
-        table.source,
-        bins.n_bins,
-        limits.search.max_features,
-    )
+        yield Binned(backend, name, table, schema, bin_table(backend, table, max_bins), report)
+
+
+def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:
+    targets, (n_rows, n_features) = examples.targets(), (examples.table.n_rows, examples.table.n_features)
+    limits = resolve_limits(parameters, targets, examples.schema)
+    key = resolve_key(parameters["random_state"] if limits.search.max_features < n_features else 0)
+    with binned(examples, targets, parameters) as ready:
+
+        def on_level(depth: int, n_open_rows: int) -> None:
+            done = max(1 - n_open_rows / n_rows, depth / (limits.max_depth or np.inf))
+            ready.report(f"Growing level {depth + 1}", done)
+
+        grower = ready.backend.grower(ready.bins, targets, limits.search, 1, 1)
+        [tree] = grow_trees(grower, ready.bins, targets, limits, Bags(key), on_level)
+    model = FittedModel(tree, ready.schema, examples.classes, ready.name)
+    return Grown(model, ready.table.source, ready.bins.n_bins, limits.search.max_features)

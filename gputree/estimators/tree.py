@@ -1,27 +1,137 @@
 """The two single-tree estimators."""
 
-from numbers import Real
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
+from scipy.sparse import csr_matrix
+from sklearn.base import clone
+from sklearn.utils import Bunch
+from sklearn.utils.validation import check_is_fitted
 
-from gputree.core.criteria import (
-    ENTROPY,
-    GAIN_RATIO,
-    GINI,
-    KOLMOGOROV_SMIRNOV,
-    MISCLASSIFICATION,
-    SQUARED_ERROR,
-)
+from gputree.backends.selection import backend_for_prediction, on_host, open_backend
 from gputree.core.types import Array
-from gputree.data.inputs import listing
-from gputree.data.labels import encode_classes, finite_numbers
-from gputree.estimators.base import BaseDecisionTree
-from gputree.estimators.training import Examples
+from gputree.data.labels import as_vector, as_weights
+from gputree.data.table import Table
+from gputree.estimators.base import BaseModel, with_parameters
+from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
+from gputree.estimators.pruned import grow_and_prune
+from gputree.estimators.tasks import Classifier, Regressor
+from gputree.estimators.training import grow
+from gputree.growth.cost_complexity import pruning_path
+from gputree.growth.pruning import losses_by_node, prune_by_cost
+from gputree.model.fitted import FittedModel
+from gputree.model.importances import feature_importances
+from gputree.model.tree import paths_to
 
 
-class DecisionTreeClassifier(ClassifierMixin, BaseDecisionTree):
+@with_parameters
+class TreeLimits(BaseModel):
+    """The parameters that trees and forests share."""
+
+    criterion: str = "squared_error"
+    max_depth: int | None = None
+    min_samples_split: float = 2
+    min_samples_leaf: float = 1
+    min_weight_fraction_leaf: float = 0.0
+    max_features: float | str | None = None
+    max_leaf_nodes: int | None = None
+    min_impurity_decrease: float = 0.0
+    ccp_alpha: float = 0.0
+
+
+@with_parameters
+class BaseDecisionTree(TreeLimits):
+    multiway: bool = False
+    pruning: str | None = None
+    significance_level: float = 0.05
+    confidence: float = 0.25
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Grow the tree, and prune it if the parameters say so.
+
+        `X` is an array, a data frame or a device array of shape (rows, features), in which NaN and null
+        are missing values. Rows whose `sample_weight` is 0 have no effect on the model.
+        """
+        examples = self._examples(X, y, sample_weight)
+        # Attributes are set last, so that a fit that fails leaves the previous model whole.
+        return self._adopt(grow_and_prune(examples, self.get_params()))
+
+    def apply(self, X: Any) -> Any:
+        """The index in `tree_` of the leaf that each row reaches."""
+        return self._answer(self._table(X), lambda nodes: nodes.astype(np.intp))
+
+    def decision_path(self, X: Any) -> csr_matrix:
+        """A sparse matrix of shape (rows, nodes), with a 1 for each node that a row passes."""
+        leaves, leaf_of_row = np.unique(self._leaves(self._table(X)), return_inverse=True)
+        nodes, lengths = paths_to(self.tree_, leaves)
+        layout = np.ones(len(nodes), np.intp), nodes, np.append(0, np.cumsum(lengths))
+        return csr_matrix(layout, shape=(len(leaves), self.tree_.node_count))[leaf_of_row]
+
+    def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
+        """The `ccp_alphas` at which an unpruned tree on these rows shrinks, and its leaves' `impurities`."""
+        grown = grow(self._examples(X, y, sample_weight), self.get_params())
+        path = pruning_path(grown.model.tree)
+        return Bunch(ccp_alphas=path.alphas, impurities=path.impurities)
+
+    def prune(self, X_val: Any, y_val: Any, sample_weight: Any = None) -> Self:
+        """A new model with the smallest subtree that makes the least error on these rows."""
+        model, table = self._fitted(), self._table(X_val)
+        y = self._known_target(as_vector(on_host(y_val), "y", table.n_rows), model.classes)
+        weights = as_weights(1.0 if sample_weight is None else on_host(sample_weight), table.n_rows)
+        losses, _ = losses_by_node(model.tree, self._leaves(table), y, weights, model.classes is None)
+        return clone(self)._adopt(model._replace(tree=prune_by_cost(model.tree, losses)))
+
+    def get_depth(self) -> int:
+        return self._fitted().tree.max_depth
+
+    def get_n_leaves(self) -> int:
+        return self._fitted().tree.n_leaves
+
+    @property
+    def feature_importances_(self) -> Array:
+        """Each feature's share of the total fall in impurity."""
+        model = self._fitted()
+        return feature_importances(model.tree, self.n_features_in_, regression=model.classes is None)
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        """In a notebook, a fitted tree shows its top."""
+        if not hasattr(self, "tree_"):
+            return super()._repr_mimebundle_(**options)
+        from gputree.explain.tree_picture import preview_svg
+
+        svg = preview_svg(self._fitted())
+        return {"text/plain": repr(self), "image/svg+xml": svg, "text/html": svg}
+
+    def _fitted(self) -> FittedModel:
+        check_is_fitted(self)
+        return FittedModel(self.tree_, self._schema, getattr(self, "classes_", None), self.backend_)
+
+    def _adopt(self, model: FittedModel) -> Self:
+        self.tree_ = model.tree
+        return super()._adopt(model)
+
+    def _values(self, table: Table) -> Array:
+        return self.tree_.value[self._leaves(table), 0]
+
+    def _leaves(self, table: Table) -> Array:
+        """On the host, wherever the table is."""
+        return self._route(table, None)
+
+    def _answer(self, table: Table, answers_at: Callable[[Array], Array]) -> Any:
+        """The answer at each row's leaf, given a function from node indices to answers."""
+        # The function is applied to the rows' leaves or to all nodes, whichever are fewer.
+        if table.n_rows < self.tree_.node_count and not table.on_device:
+            return answers_at(self._leaves(table))
+        return self._route(table, answers_at(np.arange(self.tree_.node_count)))
+
+    def _route(self, table: Table, answers: Array | None) -> Any:
+        with open_backend(backend_for_prediction(self.backend, table), self.n_jobs) as backend:
+            return backend.predict(self.tree_, table, answers)
+
+
+@with_parameters
+class DecisionTreeClassifier(Classifier, BaseDecisionTree):
     """A classification tree on numbers, categories and dates, with missing values.
 
     Parameters
@@ -59,68 +169,10 @@ max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
         The back end that grew the tree.
     """
 
-    _criteria = {
-        "gini": GINI,
-        "entropy": ENTROPY,
-        "log_loss": ENTROPY,
-        "gain_ratio": GAIN_RATIO,
-        "misclassification": MISCLASSIFICATION,
-        "ks": KOLMOGOROV_SMIRNOV,
-        "half_sum_squares": GINI,  # half the weighted Gini gain, so it grows the same tree
-    }
-    _kind = "tree_classifier"
-    score = BaseDecisionTree.score  # the mixin's cannot take device arrays
+    _kind, _allowed = "tree_classifier", FOR_CLASSES
 
-    def __init__(
-        self,
-        *,
-        criterion: str = "gini",
-        max_depth: int | None = None,
-        min_samples_split: float = 2,
-        min_samples_leaf: float = 1,
-        min_weight_fraction_leaf: float = 0.0,
-        max_features: float | str | None = None,
-        max_leaf_nodes: int | None = None,
-        min_impurity_decrease: float = 0.0,
-        class_weight: dict[Any, float] | str | None = None,
-        categorical_features: Any = "from_dtype",
-        handle_unknown: str = "missing",
-        multiway: bool = False,
-        monotonic_cst: Any = None,
-        ccp_alpha: float = 0.0,
-        pruning: str | None = None,
-        significance_level: float = 0.05,
-        confidence: float = 0.25,
-        max_bins: int = 255,
-        backend: str = "auto",
-        n_jobs: int | None = None,
-        random_state: int | np.random.RandomState | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.class_weight = class_weight
-        super().__init__(
-            criterion=criterion,
-            max_depth=max_depth,
-            min_samples_split=min_samples_split,
-            min_samples_leaf=min_samples_leaf,
-            min_weight_fraction_leaf=min_weight_fraction_leaf,
-            max_features=max_features,
-            max_leaf_nodes=max_leaf_nodes,
-            min_impurity_decrease=min_impurity_decrease,
-            categorical_features=categorical_features,
-            handle_unknown=handle_unknown,
-            multiway=multiway,
-            monotonic_cst=monotonic_cst,
-            ccp_alpha=ccp_alpha,
-            pruning=pruning,
-            significance_level=significance_level,
-            confidence=confidence,
-            max_bins=max_bins,
-            backend=backend,
-            n_jobs=n_jobs,
-            random_state=random_state,
-            verbose=verbose,
-        )
+    criterion: str = "gini"
+    class_weight: dict[Any, float] | str | None = None
 
     def predict(self, X: Any) -> Any:
         """The heaviest class of each row's leaf; of equal ones, the first in `classes_`."""
@@ -132,59 +184,17 @@ max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
         """The class shares of each row's leaf, in the order of `classes_`."""
         return self._answer(self._table(X), lambda nodes: self.tree_.value[nodes, 0])
 
-    def _encode_target(self, examples: Examples) -> Examples:
-        classes, labels = encode_classes(examples.y)
-        weights = examples.weights
-        if self.class_weight is not None:
-            of_class = _class_weights(self.class_weight, classes, labels)[labels]
-            with np.errstate(over="ignore"):
-                weights = of_class if weights is None else finite_numbers(of_class * weights, "The weight")
-        return examples._replace(y=labels, weights=weights, classes=classes).without_weightless_rows()
 
-    def _known_target(self, y: Array) -> Array:
-        """Indices into `classes_`, and -1 for a class that training never saw."""
-        classes, labels = encode_classes(y)
-        index_of = {label: index for index, label in enumerate(self.classes_.tolist())}
-        indices = np.array([index_of.get(label, -1) for label in classes.tolist()])
-        if (indices < 0).all():
-            raise ValueError(
-                f"y holds {listing(classes.tolist())}, but the model's classes are {listing(list(index_of))}."
-            )
-        return indices[labels]
-
-
-class DecisionTreeRegressor(RegressorMixin, BaseDecisionTree):
+@with_parameters
+class DecisionTreeRegressor(Regressor, BaseDecisionTree):
     """A regression tree on numbers, categories and dates, with missing values.
 
     `criterion` is "squared_error". The other parameters and the attributes are those of
     `DecisionTreeClassifier`, less the ones about classes.
     """
 
-    _criteria = {"squared_error": SQUARED_ERROR}
-    _kind = "tree_regressor"
-    score = BaseDecisionTree.score
+    _kind, _allowed = "tree_regressor", FOR_REGRESSION
 
     def predict(self, X: Any) -> Any:
         """The weighted mean target of each row's leaf."""
         return self._answer(self._table(X), lambda nodes: self.tree_.value[nodes, 0, 0])
-
-    def _encode_target(self, examples: Examples) -> Examples:
-        return examples._replace(y=self._known_target(examples.y))
-
-    def _known_target(self, y: Array) -> Array:
-        return finite_numbers(y, "y")
-
-
-def _class_weights(class_weight: dict[Any, float] | str, classes: Array, labels: Array) -> Array:
-    if isinstance(class_weight, str):
-        return len(labels) / (len(classes) * np.bincount(labels))
-    names = classes.tolist()
-    # As in scikit-learn, a class that this sample lacks may have a weight if all the others do.
-    if (unknown := [key for key in class_weight if key not in names]) and not set(names) <= set(class_weight):
-        raise ValueError(f"class_weight names {listing(unknown)}, but the classes are {listing(names)}.")
-    for key, weight in class_weight.items():
-        if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
-            raise ValueError(
-                f"class_weight gives {key!r} the weight {weight!r}; it must be finite and not negative."
-            )
-    return np.array([class_weight.get(name, 1.0) for name in names], np.float64)

@@ -1,51 +1,60 @@
-"""From the levels' splits and totals to a `Tree` with values and impurities."""
+"""From the levels' splits and totals to trees with values and impurities."""
 
 import numpy as np
 
-from gputree.backends.protocol import Backend
+from gputree.backends.protocol import Grower
 from gputree.core.criteria import class_impurity
-from gputree.core.records import LeafScales
+from gputree.core.records import LeafScales, SearchRules
+from gputree.core.segments import members, ranks_within
 from gputree.core.targets import SUM_BITS, Targets
-from gputree.core.types import Array
+from gputree.core.types import NODE, Array
 from gputree.growth.branching import Level
-from gputree.model.tree import NO_CHILD, UNDEFINED, Tree, levels_of
+from gputree.model.tree import NO_CHILD, UNDEFINED, Tree, arrays_of, category_starts
 
 # Keeps a power of two and its inverse among the normal floats.
 MAX_EXPONENT = 1020
 
 
-def assemble_tree(backend: Backend, targets: Targets, criterion: int, levels: list[Level]) -> Tree:
-    channels = targets.channels
-    totals = np.vstack([targets.totals, *(level.totals for level in levels)])
+def assemble_trees(
+    grower: Grower, targets: Targets, rules: SearchRules, root_totals: Array, levels: list[Level]
+) -> list[Tree]:
+    channels, n_trees = targets.channels, len(root_totals)
+    totals = np.vstack([root_totals, *(level.totals for level in levels)])
     n_nodes = len(totals)
-    left, right, missing = np.full((3, n_nodes), NO_CHILD)
-    feature, threshold = np.full(n_nodes, UNDEFINED), np.full(n_nodes, float(UNDEFINED))
-    category_count, parent = np.zeros((2, n_nodes), np.int64)
-    first_node = 1
+    left, right, missing = np.full((3, n_nodes), NO_CHILD, NODE)
+    feature, threshold = np.full(n_nodes, UNDEFINED, np.int32), np.full(n_nodes, float(UNDEFINED))
+    category_count, parent, tree = np.zeros(n_nodes, np.int16), np.zeros(n_nodes, NODE), np.arange(n_nodes)
+    spans = [slice(0, n_trees)]
     for level in levels:
-        moves, first_child = level.moves, first_node + level.moves.first_children
+        moves, first_child = level.moves, spans[-1].stop + level.moves.first_children
+        spans.append(slice(spans[-1].stop, spans[-1].stop + len(level.totals)))
         left[moves.node], right[moves.node] = first_child, first_child + moves.n_children - 1
         missing[moves.node] = first_child + moves.missing_branch
         feature[moves.node], threshold[moves.node] = moves.feature, level.threshold
         category_count[moves.node] = level.category_count
-        parent[first_node : first_node + len(level.totals)] = np.repeat(moves.node, moves.n_children)
-        first_node += len(level.totals)
+        parent[spans[-1]] = np.repeat(moves.node, moves.n_children)
+        tree[spans[-1]] = tree[parent[spans[-1]]]
 
     weight = channels.weight(totals).astype(np.float64)
     # A default leaf, for the categories that its parent had no rows of, stands for that parent.
-    source = np.where(weight > 0, np.arange(n_nodes), parent)
-    if channels.n_classes:
-        value = totals[source, : channels.n_classes] / weight[source, None]
-        impurity = class_impurity(value, criterion)
-    else:
-        mean, variance = np.zeros((2, n_nodes))
-        leaves = np.flatnonzero((left == NO_CHILD) & (weight > 0))
-        with np.errstate(over="ignore"):  # the variance of huge targets is infinite
-            mean[leaves], variance[leaves] = _leaf_statistics(backend, leaves, weight[leaves])
-            for nodes in reversed(levels_of(right)[1:]):
+    source = np.where(weight > 0, np.arange(n_nodes), parent) if rules.multiway else slice(None)
+    with np.errstate(over="ignore"):  # the variance of huge targets is infinite
+        if channels.n_classes:
+            value = totals[source, : channels.n_classes] / weight[source, None]
+            impurity = class_impurity(value, rules.criterion)
+        elif targets.derived:
+            value, impurity = (
+                np.ldexp(channels.mean(totals, rules.l2), -targets.value_exponent),
+                np.zeros(n_nodes),
+            )
+        else:
+            mean, variance = np.zeros((2, n_nodes))
+            leaves = np.flatnonzero((left == NO_CHILD) & (weight > 0))
+            mean[leaves], variance[leaves] = _leaf_statistics(grower, leaves, weight[leaves])
+            for nodes in reversed(spans[1:]):
                 _pool(nodes.start + np.flatnonzero(weight[nodes]), parent, weight, mean, variance)
-        value, impurity = mean[source], variance[source]
-    return Tree(
+            value, impurity = mean[source], variance[source]
+    whole = Tree(
         left,
         right,
         missing,
@@ -58,16 +67,33 @@ def assemble_tree(backend: Backend, targets: Targets, criterion: int, levels: li
         category_count,
         np.concatenate([np.empty(0, np.uint8), *(level.category_branch for level in levels)]),
     )
+    return [whole] if n_trees == 1 else _separate(whole, members(tree, n_trees))
 
 
-def _leaf_statistics(backend: Backend, leaves: Array, weight: Array) -> tuple[Array, Array]:
+def _separate(whole: Tree, nodes_of_each: list[Array]) -> list[Tree]:
+    """The trees of arrays that hold several, with their levels side by side."""
+    own_index = np.full(whole.node_count + 1, NO_CHILD, NODE)  # NO_CHILD finds the last
+    first_entry, trees = category_starts(whole), []
+    for nodes in nodes_of_each:
+        own_index[nodes] = np.arange(len(nodes))
+        arrays = {name: array[nodes] for name, array in arrays_of(whole).items() if name != "category_branch"}
+        for name in ("children_left", "children_right", "missing_child"):
+            arrays[name] = own_index[arrays[name]]
+        entries = np.repeat(first_entry[nodes], arrays["category_count"]) + ranks_within(
+            arrays["category_count"]
+        )
+        trees.append(Tree(**arrays, category_branch=whole.category_branch[entries]))
+    return trees
+
+
+def _leaf_statistics(grower: Grower, leaves: Array, weight: Array) -> tuple[Array, Array]:
     """Means and variances from integer sums at each leaf's own scale, which no other leaf can blur."""
-    lowest, highest = (bound + 0.0 for bound in backend.target_ranges(leaves))  # no -0.0
+    lowest, highest = (bound + 0.0 for bound in grower.target_ranges(leaves))  # no -0.0
     shrink = _power_of_two_to_fit(np.maximum(-lowest, highest))
     origin = lowest * shrink
     stretch = _power_of_two_to_fit(highest * shrink - origin)
     unit = np.ldexp(_power_of_two_to_fit(weight), SUM_BITS)
-    sums = backend.target_moments(leaves, LeafScales(shrink, origin, stretch, unit))
+    sums = grower.target_moments(leaves, LeafScales(shrink, origin, stretch, unit))
     mean, mean_square = sums.T / (weight * unit)
     variance = np.maximum(mean_square - mean * mean, 0.0) / stretch / stretch / shrink / shrink
     return np.clip((origin + mean / stretch) / shrink, lowest, highest) + 0.0, variance

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputree.backends.protocol import Backend
+from gputree.backends.protocol import Grower
 from gputree.core.records import (
     CATEGORICAL,
     MISSING_LEFT,
@@ -30,7 +30,7 @@ class Level(NamedTuple):
 
 
 def branch_out(
-    backend: Backend,
+    grower: Grower,
     nodes: Array,
     totals: Array,
     splits: Splits,
@@ -42,8 +42,11 @@ def branch_out(
     by_category = rules.roles[feature] == CATEGORICAL
     by_number = ~by_category
     threshold, last_left_bin = np.full(n_nodes, float(UNDEFINED)), np.zeros(n_nodes, np.int64)
+    next_bin = splits.next_bin
+    if rules.random_cuts:  # the threshold stays where it was drawn, not in the middle of its gap
+        next_bin = np.where(next_bin == bins.n_bins[feature], next_bin, splits.bin + 1)
     threshold[by_number], last_left_bin[by_number] = bins.thresholds(
-        feature[by_number], splits.bin[by_number], splits.next_bin[by_number]
+        feature[by_number], splits.bin[by_number], next_bin[by_number]
     )
     pairs = np.stack([splits.left, totals - splits.left], axis=1)
     # With no missing value to learn from, later ones follow the heavier child.
@@ -64,7 +67,7 @@ def branch_out(
     n_bins = bins.n_bins[feature[by_category]]
     missing_entry = np.arange(len(tables)), n_bins
     if rules.multiway:
-        children = _branch_by_category(backend, moves, occupied, n_bins, pairs, channels)
+        children = _branch_by_category(grower, moves, occupied, n_bins, pairs, channels)
     else:
         # Categories without rows here follow the missing values.
         default_left = np.where(
@@ -82,7 +85,7 @@ def branch_out(
 
 
 def _branch_by_category(
-    backend: Backend, moves: Moves, occupied: Array, n_bins: Array, pairs: Array, channels: Channels
+    grower: Grower, moves: Moves, occupied: Array, n_bins: Array, pairs: Array, channels: Channels
 ) -> Array:
     """Give each occupied bin a branch in `moves`, and return the totals of all the level's children.
 
@@ -94,7 +97,7 @@ def _branch_by_category(
     has_default = n_occupied - has_missing < n_bins
     tables[:] = np.where(occupied, np.cumsum(occupied, axis=1) - 1, n_occupied[:, None])
     moves.n_children[by_category] = n_branches = n_occupied + has_default
-    branch_totals = backend.branch_totals(moves.select(by_category))
+    branch_totals = grower.branch_totals(moves.select(by_category))
 
     heaviest = ranks_within(n_branches)[first_by(owners(n_branches), -channels.weight(branch_totals))]
     homeless = np.flatnonzero(~has_missing & ~has_default)

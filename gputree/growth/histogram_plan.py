@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gputree.backends.protocol import HistogramRoom
-from gputree.core.records import NO_BUFFER, HistogramJobs, Moves
+from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs, Moves
 from gputree.core.types import Array
 
 
@@ -15,28 +15,39 @@ class Batch(NamedTuple):
     members: Array  # positions in the frontier to search once the jobs are done
     buffers: Array  # each member's histogram, or NO_BUFFER for a small node
 
+    def again(self, frontier: Frontier, which: Array) -> "Batch":
+        """Count some members once more, into the same buffers."""
+        members, buffers = self.members[which], self.buffers[which]
+        no_parents = np.full(len(members), NO_BUFFER)
+        return Batch(
+            HistogramJobs(frontier.node[members], frontier.key[members], buffers, no_parents),
+            members,
+            buffers,
+        )
+
 
 class HistogramPlan:
     """Of two siblings the smaller is counted, and the larger gets the rest of their parent's histogram.
 
     When buffers run short, a level is searched in batches and only its largest nodes keep their
     histograms. The children of the others are all counted, as are those of a multiway split.
+    A histogram of drawn features is of no use to the children, which draw others.
     """
 
     def __init__(self, room: HistogramRoom) -> None:
         self._small_rows = room.small_rows
         self._in_use = np.zeros(room.n_buffers, bool)
         # Always left free, so that batches never shrink to a few nodes.
-        self._n_reserved = -(-room.n_buffers // 4)
+        self._n_reserved = room.n_buffers if room.counts_drawn else -(-room.n_buffers // 4)
         # For each pair of siblings: the first one's position in the frontier, and their parent's buffer.
         self._pairs = self._parent_buffers = np.empty(0, np.int64)
         self._buffers = np.empty(0, np.int64)  # one for each node of the frontier
 
-    def batches(self, nodes: Array, n_rows: Array, is_open: Array) -> Iterator[Batch]:
+    def batches(self, frontier: Frontier, n_rows: Array, is_open: Array) -> Iterator[Batch]:
         """Cover the open nodes of a level. A batch must be searched before the next one is taken."""
         is_large = is_open & (n_rows > self._small_rows)
         counted, heirs, inherited = self._jobs(n_rows, is_large)
-        self._buffers = np.full(len(nodes), NO_BUFFER)
+        self._buffers = np.full(len(frontier), NO_BUFFER)
         small = np.flatnonzero(is_open & ~is_large)
         while len(counted) or len(small):
             buffers = np.flatnonzero(~self._in_use)[: len(counted)]
@@ -46,7 +57,9 @@ class HistogramPlan:
             self._buffers[counted[now][kept]] = buffers[kept]
             self._in_use[buffers[kept]] = True
             members = np.concatenate([heirs[now][derived], counted[now][kept], small])
-            jobs = HistogramJobs(nodes[counted[now]], buffers, inherited[now])
+            jobs = HistogramJobs(
+                frontier.node[counted[now]], frontier.key[counted[now]], buffers, inherited[now]
+            )
             yield Batch(jobs, members, self._buffers[members])
             self._restore_reserve(n_rows)
             counted, heirs, inherited, small = counted[later], heirs[later], inherited[later], small[:0]

@@ -1,39 +1,39 @@
-"""The level loop. It makes every decision, with arrays that hold a whole level."""
+"""The level loop. It makes every decision, with arrays that hold a whole level of one tree or of many."""
 
 from collections.abc import Callable
 
 import numpy as np
 
-from gputree.backends.protocol import Backend
-from gputree.core.hashing import child_keys, mix
-from gputree.core.records import FREE, Channels, Frontier, SearchRules, Splits
+from gputree.backends.protocol import Grower
+from gputree.core.bags import Bags
+from gputree.core.hashing import child_keys
+from gputree.core.records import DRAW_AGAIN, FREE, Channels, Frontier, SearchRules, Splits
 from gputree.core.segments import owners, ranks_within
 from gputree.core.targets import Targets
-from gputree.core.types import KEY
 from gputree.data.cuts import Bins
 from gputree.growth import monotonic
-from gputree.growth.assembly import assemble_tree
+from gputree.growth.assembly import assemble_trees
 from gputree.growth.best_first import LeafBudget
 from gputree.growth.branching import Level, branch_out
-from gputree.growth.histogram_plan import HistogramPlan
+from gputree.growth.histogram_plan import Batch, HistogramPlan
 from gputree.growth.stop_rules import Limits, gains_enough, impurity_gain, may_split
 from gputree.model.tree import Tree
 
 
-def grow_tree(
-    backend: Backend,
+def grow_trees(
+    grower: Grower,
     bins: Bins,
     targets: Targets,
     limits: Limits,
-    seed: int,
-    on_level: Callable[[int, int], None],
-) -> Tree:
-    """Grow a tree on the back end's binned table. `on_level` gets each depth and its rows still in play."""
-    channels, rules = targets.channels, limits.search
-    plan = HistogramPlan(backend.start_tree(bins, targets, rules))
-    leaf_budget = LeafBudget(limits.max_leaves, rules.multiway) if limits.max_leaves else None
-    root_key, no_bounds = mix(np.array([seed], KEY)), np.array([[-np.inf, np.inf]])
-    frontier = Frontier(0, np.zeros(1, np.int64), root_key, targets.totals[None], no_bounds)
+    bags: Bags,
+    on_level: Callable[[int, int], None] = lambda depth, n_rows: None,
+) -> list[Tree]:
+    """Grow a tree for each bag. `on_level` gets each depth and its rows still in play."""
+    channels, rules, roots = targets.channels, limits.search, np.arange(len(bags.keys))
+    root_totals = grower.start_trees(bags, rules)
+    plan = HistogramPlan(grower.room)
+    leaf_budget = LeafBudget(limits.max_leaves, rules.multiway, len(roots)) if limits.max_leaves else None
+    frontier = Frontier(0, roots, roots, bags.keys, root_totals, np.tile([-np.inf, np.inf], (len(roots), 1)))
     is_open = may_split(frontier, targets, limits)
     levels = []
 
@@ -41,31 +41,40 @@ def grow_tree(
         n_rows = channels.count(frontier.totals)
         on_level(frontier.depth, int(n_rows[is_open].sum()))
         splits = Splits.none(len(frontier), channels)
-        for batch in plan.batches(frontier.node, n_rows, is_open):
-            if len(batch.jobs.node):
-                backend.build_histograms(batch.jobs)
-            found = backend.find_splits(frontier[batch.members], batch.buffers)
-            splits.records[batch.members] = found.records
+        for batch in plan.batches(frontier, n_rows, is_open):
+            _search(grower, frontier, batch, rules.max_features, splits)
 
-        accepted = gains_enough(splits, targets, limits)
+        gain = impurity_gain(splits, frontier, rules)
+        accepted = gains_enough(splits, gain, channels.weight(root_totals)[frontier.tree], targets, limits)
         if leaf_budget:
-            accepted = leaf_budget.admit(impurity_gain(splits, limits), accepted)
+            accepted = leaf_budget.admit(frontier.tree, gain, accepted)
         if not accepted.any():
             break
         parents = frontier[accepted]
-        level = branch_out(backend, parents.node, parents.totals, splits[accepted], bins, channels, rules)
+        level = branch_out(grower, parents.node, parents.totals, splits[accepted], bins, channels, rules)
         levels.append(level)
         plan.descend(accepted, level.moves)
         frontier = _children(parents, level, frontier.node[-1] + 1, channels, rules)
         is_open = may_split(frontier, targets, limits)
-        # Class shares follow from the totals, but regression leaves need their rows once more.
-        if is_open.any() or not channels.n_classes:
-            backend.partition(level.moves, frontier)
+        # Class shares and Newton steps follow from the totals, but exact means need their rows once more.
+        if is_open.any() or targets.has_exact:
+            grower.partition(level.moves, frontier)
 
-    tree = assemble_tree(backend, targets, rules.criterion, levels)
+    trees = assemble_trees(grower, targets, rules, root_totals, levels)
     if leaf_budget:
-        tree = leaf_budget.trim(tree)
-    return monotonic.clip_values(tree, rules.roles) if rules.bounded else tree
+        trees = leaf_budget.trim(trees)
+    return [monotonic.clip_values(tree, rules.roles) for tree in trees] if rules.bounded else trees
+
+
+def _search(grower: Grower, frontier: Frontier, batch: Batch, n_drawn: int, splits: Splits) -> None:
+    """Enter the batch's splits. A node whose counted features are all constant counts its next ones."""
+    first_position = 0
+    while len(batch.members):
+        if len(batch.jobs.node):
+            grower.build_histograms(batch.jobs, first_position)
+        found = grower.find_splits(frontier[batch.members], batch.buffers, first_position)
+        splits.records[batch.members] = found.records
+        batch, first_position = batch.again(frontier, found.feature == DRAW_AGAIN), first_position + n_drawn
 
 
 def _children(
@@ -77,6 +86,7 @@ def _children(
     if rules.bounded:
         direction = monotonic.directions(rules.roles, level.moves.feature, level.threshold)
         left = level.moves.first_children[direction != FREE]
-        means = channels.mean(level.totals[left]), channels.mean(level.totals[left + 1])
+        means = channels.mean(level.totals[left], rules.l2), channels.mean(level.totals[left + 1], rules.l2)
         monotonic.divide_bounds(bounds, left, direction[direction != FREE], *means)
-    return Frontier(parents.depth + 1, first_node + np.arange(len(parent)), keys, level.totals, bounds)
+    nodes = first_node + np.arange(len(parent))
+    return Frontier(parents.depth + 1, parents.tree[parent], nodes, keys, level.totals, bounds)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputree.core.criteria import KOLMOGOROV_SMIRNOV
-from gputree.core.records import NO_FEATURE, Frontier, SearchRules, Splits
+from gputree.core.records import NO_FEATURE, VALUE_CHANNEL, WEIGHT_CHANNEL, Frontier, SearchRules, Splits
 from gputree.core.targets import Targets
 from gputree.core.types import Array
 
@@ -34,16 +34,21 @@ def may_split(frontier: Frontier, targets: Targets, limits: Limits) -> Array:
     return allowed
 
 
-def impurity_gain(splits: Splits, limits: Limits) -> Array:
+def impurity_gain(splits: Splits, frontier: Frontier, rules: SearchRules) -> Array:
     """The fall in impurity times the node's weight."""
-    return splits.tie if limits.search.criterion == KOLMOGOROV_SMIRNOV else splits.score
+    if not rules.l2:
+        return splits.tie if rules.criterion == KOLMOGOROV_SMIRNOV else splits.score
+    # A score compares the children with a parent that bears both their penalties. The real one bears one.
+    weight, value = frontier.totals[:, WEIGHT_CHANNEL], frontier.totals[:, VALUE_CHANNEL]
+    return splits.score - value / (weight + rules.l2) * (value / (weight + 2 * rules.l2)) * rules.l2
 
 
-def gains_enough(splits: Splits, targets: Targets, limits: Limits) -> Array:
+def gains_enough(splits: Splits, gain: Array, tree_weight: Array, targets: Targets, limits: Limits) -> Array:
     found = splits.feature != NO_FEATURE
+    if targets.derived:
+        return found & (gain > 0)
     if not limits.min_impurity_decrease:
         return found
     with np.errstate(over="ignore"):
-        per_weight = impurity_gain(splits, limits) / targets.channels.weight(targets.totals)
-        decrease = np.ldexp(per_weight * GAIN_SLACK, -2 * targets.value_exponent)
+        decrease = np.ldexp(gain / tree_weight * GAIN_SLACK, -2 * targets.value_exponent)
     return found & (decrease >= limits.min_impurity_decrease)

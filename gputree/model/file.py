@@ -13,7 +13,8 @@ import numpy as np
 from gputree.core.atomic_file import replacing
 from gputree.core.types import BIN, MAX_BINS, Array
 from gputree.data.schema import Feature, Kind, Schema
-from gputree.model.fitted import FittedModel, described, little_endian
+from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, check_ensemble
+from gputree.model.fitted import FittedEnsemble, FittedModel, OutOfBag, described, little_endian
 from gputree.model.tree import FIELD_TYPES, Tree, arrays_of, check_structure
 
 MAGIC = b"\x89GTREE\r\n"
@@ -21,18 +22,25 @@ FORMAT_VERSION = 1
 PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the header
 DIGEST_BYTES = hashlib.sha256().digest_size
 ARRAY_KINDS = "biufSUMm"  # never objects: they would be pointers
+LINK_NAMES = ["average", "identity", "exponential", "softmax"]
 
 
 class SavedModel(NamedTuple):
     kind: str
     parameters: dict[str, Any]
-    model: FittedModel
+    model: FittedModel | FittedEnsemble
 
 
 def write_model(
-    path: str | os.PathLike[str], kind: str, parameters: dict[str, Any], model: FittedModel
+    path: str | os.PathLike[str], kind: str, parameters: dict[str, Any], model: FittedModel | FittedEnsemble
 ) -> None:
-    arrays, text_classes = arrays_of(model.tree), None
+    link = text_classes = None
+    if isinstance(model, FittedModel):
+        arrays = arrays_of(model.tree)
+    else:
+        arrays, link = model.ensemble.arrays, LINK_NAMES[model.ensemble.link]
+        if model.out_of_bag:
+            arrays |= {"oob_score": np.array([model.out_of_bag.score]), "oob": model.out_of_bag.predictions}
     if model.classes is not None and model.classes.dtype == object:
         text_classes = model.classes.tolist()
     elif model.classes is not None:
@@ -42,6 +50,7 @@ def write_model(
         "kind": kind,
         "parameters": {name: _to_json(value) for name, value in parameters.items()},
         "backend": model.backend,
+        "link": link,
         "features": [described(feature) for feature in model.schema.features],
         "feature_names": model.schema.names,
         "text_classes": text_classes,
@@ -94,21 +103,41 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
     classes = arrays.pop("classes", None)
     if header["text_classes"] is not None:
         classes = np.array(_text_list(header["text_classes"]), object)
-    if {name: array.dtype for name, array in arrays.items()} != FIELD_TYPES:
-        raise ValueError("it does not hold the arrays of a tree")
     features, names = [_decode_feature(*feature) for feature in header["features"]], header["feature_names"]
     if not features or (names is not None and len(_text_list(names)) != len(features)):
         raise ValueError("its features are not described properly")
     if classes is not None and (classes.ndim != 1 or not len(classes)):
         raise ValueError("its classes are not a list")
-    tree = Tree(**arrays)
     category_counts = np.array(
         [(feature.n_bins + 1) * (feature.kind == Kind.CATEGORY) for feature in features]
     )
-    check_structure(tree, category_counts, 1 if classes is None else len(classes))
+    sizes = category_counts, 1 if classes is None else len(classes)
+    common = Schema(features, names), classes, str(header["backend"])
+    model: FittedModel | FittedEnsemble
+    if header.get("link") is None:
+        _check_types(arrays, FIELD_TYPES)
+        model = FittedModel(Tree(**arrays), *common)
+        check_structure(model.tree, *sizes)
+    else:
+        out_of_bag = _decode_out_of_bag(arrays, sizes[1])
+        _check_types(
+            arrays, {name: dtype for name, (dtype, _) in ENSEMBLE_FIELDS.items()} | {"baseline": float}
+        )
+        model = FittedEnsemble(Ensemble(**arrays, link=LINK_NAMES.index(header["link"])), *common, out_of_bag)
+        check_ensemble(model.ensemble, *sizes)
     parameters = {name: _from_json(value) for name, value in header["parameters"].items()}
-    model = FittedModel(tree, Schema(features, names), classes, str(header["backend"]))
     return SavedModel(str(header["kind"]), parameters, model)
+
+
+def _check_types(arrays: dict[str, Array], types: dict[str, Any]) -> None:
+    if {name: array.dtype for name, array in arrays.items()} != types:
+        raise ValueError("it does not hold the arrays of its kind of model")
+
+
+def _decode_out_of_bag(arrays: dict[str, Array], n_columns: int) -> OutOfBag | None:
+    if "oob" not in arrays:
+        return None
+    return OutOfBag(float(arrays.pop("oob_score").item()), arrays.pop("oob").reshape(-1, n_columns))
 
 
 def _decode_feature(kind: str, levels: Any = None, bins: Any = None) -> Feature:

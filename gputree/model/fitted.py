@@ -4,8 +4,12 @@ import hashlib
 import json
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from gputree.core.losses import AVERAGE
 from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind, Schema
+from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree, arrays_of
 
 
@@ -16,16 +20,42 @@ class FittedModel(NamedTuple):
     backend: str
 
     def fingerprint(self) -> str:
-        """Column names and row counts are left out: a weight of 3 teaches what three copies do."""
-        classes = None if self.classes is None else self.classes.tolist()
-        # A boolean column teaches what its zeros and ones do.
-        features = [described(feature) for feature in self.schema.features]
-        features = [[Kind.NUMBER] if feature == [Kind.BOOLEAN] else feature for feature in features]
-        digest = hashlib.sha256(json.dumps([features, classes], default=str).encode())
-        for name, array in arrays_of(self.tree).items():
-            if name != "n_node_samples":
-                digest.update(little_endian(array).data)
-        return digest.hexdigest()
+        return _fingerprint(self.schema, self.classes, arrays_of(self.tree))
+
+
+class OutOfBag(NamedTuple):
+    score: float
+    predictions: Array  # (rows, columns); NaN for a row that every tree has seen
+
+
+class FittedEnsemble(NamedTuple):
+    ensemble: Ensemble
+    schema: Schema
+    classes: Array | None
+    backend: str
+    out_of_bag: OutOfBag | None = None
+
+    def fingerprint(self) -> str:
+        arrays = self.ensemble.arrays | {"link": np.array([self.ensemble.link], np.uint8)}
+        return _fingerprint(self.schema, self.classes, arrays)
+
+    def member(self, index: int) -> FittedModel:
+        """One tree. Those of boosting are regression trees, whatever the task."""
+        classes = self.classes if self.ensemble.link == AVERAGE else None
+        return FittedModel(self.ensemble.tree(index), self.schema, classes, self.backend)
+
+
+def _fingerprint(schema: Schema, classes: Array | None, arrays: dict[str, Array]) -> str:
+    """Column names and row counts are left out: a weight of 3 teaches what three copies do."""
+    # A boolean column teaches what its zeros and ones do.
+    features = [described(feature) for feature in schema.features]
+    features = [[Kind.NUMBER] if feature == [Kind.BOOLEAN] else feature for feature in features]
+    labels = None if classes is None else classes.tolist()
+    digest = hashlib.sha256(json.dumps([features, labels], default=str).encode())
+    for name, array in arrays.items():
+        if name not in ("n_node_samples", "leaf_rows"):
+            digest.update(little_endian(array).data)
+    return digest.hexdigest()
 
 
 def described(feature: Feature) -> list[Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.core.segments import ranks_within
+from gputree.core.segments import ranks_within, starts
 from gputree.core.types import NODE, Array
 
 # scikit-learn's markers for a leaf's children, and for its feature and threshold.
@@ -97,7 +97,7 @@ def routes(tree: Tree) -> Array:
 
 
 def category_starts(tree: Tree) -> Array:
-    return np.cumsum(tree.category_count, dtype=np.int64) - tree.category_count
+    return starts(tree.category_count)
 
 
 def arrays_of(tree: Tree) -> dict[str, Array]:

@@ -35,6 +35,7 @@ def sum_in_order_of_mean(
     n_classes: int,
     n_used: int,
     n_occupied: int,
+    l2: float,
     keys: Pointer,
     ranks: Pointer,
     running: Pointer,
@@ -48,7 +49,7 @@ def sum_in_order_of_mean(
         weight = 0 if n_classes else per_bin[WEIGHT_CHANNEL * n_occupied + index]
         for used in range(n_classes):
             weight += per_bin[used * n_occupied + index]
-        keys[index] = float(per_bin[channel * n_occupied + index]) / float(weight)
+        keys[index] = float(per_bin[channel * n_occupied + index]) / (float(weight) + l2)
     # Counting vectorises, which beats sorting at these lengths.
     for index in range(n_occupied):
         key, rank = keys[index], 0

@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numpy as np
 from numba.core import event
 from numba.extending import overload, register_jitable
 
-from gputree.core import criteria, hashing, targets
+from gputree.backends.cpu.intrinsics import bits_float
+from gputree.core import bags, criteria, hashing, losses, targets
 from gputree.core.notices import announce_compilation
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,
@@ -20,7 +22,7 @@ _OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 def _source_digest() -> str:
     package = Path(__file__).parents[2]
-    patterns = ("core/*.py", "backends/*.py", "backends/cpu/*.py", "model/tree.py")
+    patterns = ("core/*.py", "backends/*.py", "backends/cpu/*.py", "model/*.py")
     sources = sorted(path for pattern in patterns for path in package.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
 
@@ -67,7 +69,14 @@ def _scalar_frexp(value):  # type: ignore[no-untyped-def]  # Numba wants the lam
     return lambda value: math.frexp(value)
 
 
+@overload(losses.power_of_two, jit_options=_OPTIONS)
+def _scalar_power_of_two(whole_number):  # type: ignore[no-untyped-def]
+    return lambda whole_number: bits_float((np.int64(np.int32(whole_number)) + 1023) << 52)
+
+
 for _shared_formula in (
+    bags.copies,
+    bags.scaled_weight,
     criteria.log2,
     criteria.xlog2x,
     criteria.gini_term,
@@ -79,8 +88,13 @@ for _shared_formula in (
     criteria.gain_ratio,
     hashing.mix,
     hashing.scale_below,
+    hashing.draw,
+    hashing.drawn_cut,
     hashing.wrap_below,
     hashing.drawn_feature,
     targets.weighted_units,
 ):
-    register_jitable(**_OPTIONS)(_shared_formula)
+    subroutine(_shared_formula)
+# Loops over these vectorise only without a call.
+for _shared_formula in (losses.exp, losses.logistic, losses.curvature):
+    inline(_shared_formula)

@@ -4,7 +4,7 @@ import numpy as np
 
 from gputree.backends.cpu.intrinsics import at
 from gputree.backends.cpu.jit import kernel
-from gputree.backends.cpu.state import TrainingData
+from gputree.backends.cpu.state import TrainingData, tree_start
 from gputree.backends.row_ranges import PIECE_COUNT, PIECE_OWNER, PIECE_START
 from gputree.core.records import LeafScales
 from gputree.core.targets import weighted_units
@@ -27,9 +27,10 @@ def piece_ranges(data: TrainingData, pieces: Array, ranges: Array) -> None:
 def piece_moments(
     data: TrainingData, whole_weights: bool, scales: LeafScales, pieces: Array, moments: Array
 ) -> None:
-    exact, weights = at(data.exact, 0), at(data.weights, 0)
+    exact = at(data.exact, 0)
     for piece in range(len(pieces)):
         rows, leaf = at(data.rows, pieces[piece, PIECE_START]), pieces[piece, PIECE_OWNER]
+        weights = at(data.weights, tree_start(data, pieces[piece, PIECE_START]))
         shrink, origin = scales.shrink[leaf], scales.origin[leaf]
         stretch, unit = scales.stretch[leaf], scales.unit[leaf]
         total = total_square = 0

@@ -2,9 +2,10 @@
 
 import numpy as np
 
+from gputree.backends.cpu.bags import add_up
 from gputree.backends.cpu.intrinsics import Pointer, at, fetch_add, prefetch
 from gputree.backends.cpu.jit import inline, kernel
-from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData
+from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
 from gputree.backends.row_ranges import (
     MOVE_FEATURE,
     MOVE_FIRST_CHILD,
@@ -17,7 +18,7 @@ from gputree.backends.row_ranges import (
     PIECE_OWNER,
     PIECE_START,
 )
-from gputree.core.records import NO_TABLE, VALUE_CHANNEL, WEIGHT_CHANNEL
+from gputree.core.records import NO_TABLE
 from gputree.core.types import BYTE_VALUES, Array
 
 # Moving a row takes so little time that its byte must be asked for long before.
@@ -100,17 +101,10 @@ def sum_branches(
 ) -> None:
     """Add up what the children of multiway moves hold. `totals` begins at `first_child`."""
     for piece in range(len(pieces)):
-        rows = at(data.rows, pieces[piece, PIECE_START])
+        rows, own = at(data.rows, pieces[piece, PIECE_START]), tree_start(data, pieces[piece, PIECE_START])
         move = at(moves, pieces[piece, PIECE_OWNER] * MOVE_WIDTH)
         cells, branch_of_bin = at(data.binned, move[MOVE_FEATURE]), at(tables, move[MOVE_TABLE] * BYTE_VALUES)
         for position in range(pieces[piece, PIECE_COUNT]):
-            row, branch = rows[position], branch_of_bin[_bin_at(cells, data.n_features, rows, position)]
+            branch = branch_of_bin[_bin_at(cells, data.n_features, rows, position)]
             sums = at(totals, (move[MOVE_FIRST_CHILD] - first_child + branch) * data.width)
-            weight = at(data.weights, row)[0] if data.weighted else 1
-            if data.n_classes:
-                sums[at(data.labels, row)[0]] += weight
-            else:
-                sums[WEIGHT_CHANNEL] += weight
-                sums[VALUE_CHANNEL] += at(data.values, row)[0]
-            if data.weighted:
-                sums[data.width - 1] += 1
+            add_up(data, at(data.weights, own), at(data.values, own), at(rows, position), 1, sums)

@@ -18,7 +18,7 @@ from gputree.backends.cpu.intrinsics import (
     take_marks,
 )
 from gputree.backends.cpu.jit import inline
-from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData
+from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
 from gputree.core.records import MAX_EXHAUSTIVE_CATEGORIES, VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.types import BYTE_VALUES, SUM, Array
 
@@ -43,7 +43,7 @@ class Scratch(NamedTuple):
     per_bin: Array  # of a categorical feature: (channels in use, occupied bins), not running,
     ranks: Array  # and each occupied bin's place in the order that is cut
     feature_scores: Array  # (features, 2): each feature's best score and tie score,
-    scored_features: Array  # and which feature that is
+    scored_features: Array  # and that feature and its column in the histogram
 
     @classmethod
     def allocate(cls, data: TrainingData, small_rows: int, histogram_type: np.dtype) -> Self:
@@ -63,7 +63,7 @@ class Scratch(NamedTuple):
             per_bin=np.empty(data.width * BYTE_VALUES, SUM),
             ranks=np.empty(BYTE_VALUES, np.int64),
             feature_scores=np.empty(2 * data.n_features),
-            scored_features=np.empty(data.n_features, np.int64),
+            scored_features=np.empty(2 * data.n_features, np.int64),
         )
 
 
@@ -80,9 +80,10 @@ def list_channels(data: TrainingData, totals: Pointer, scratch: Scratch) -> int:
 
 
 @inline
-def gather_rows(data: TrainingData, rows: Pointer, n_rows: int, scratch: Scratch) -> None:
+def gather_rows(data: TrainingData, start: int, n_rows: int, scratch: Scratch) -> None:
     """Fetch what a small node's rows add, and find the features that are not constant in it."""
     binned, varies, row_bytes = at(data.binned, 0), at(scratch.varies, 0), data.n_features
+    rows, own = at(data.rows, start), tree_start(data, start)
     for feature in range(row_bytes):
         varies[feature] = 0
     first_cells = at(binned, np.int64(rows[0]) * row_bytes)
@@ -96,11 +97,11 @@ def gather_rows(data: TrainingData, rows: Pointer, n_rows: int, scratch: Scratch
     # A second loop, with nothing to wait for but its own loads.
     for position in range(n_rows):
         row = np.int64(rows[position])
-        at(scratch.row_weight, position)[0] = at(data.weights, row)[0] if data.weighted else 1
+        at(scratch.row_weight, position)[0] = at(data.weights, own + row)[0] if data.weighted else 1
         if data.n_classes:
             at(scratch.row_channel, position)[0] = at(scratch.channel_start, at(data.labels, row)[0])[0]
         else:
-            at(scratch.row_value, position)[0] = at(data.values, row)[0]
+            at(scratch.row_value, position)[0] = at(data.values, own + row)[0]
 
 
 @inline

@@ -28,6 +28,7 @@ def weight_row(running: Pointer, n_classes: int, n_used: int, n_points: int) -> 
 @inline
 def score_cuts(
     criterion: int,
+    l2: float,
     xlog2x_table: Pointer,
     running: Pointer,
     weights: Pointer,
@@ -42,7 +43,10 @@ def score_cuts(
         total = sums[n_cuts]
         for cut in range(n_cuts):
             scores[cut] = criteria.squared_error_gain(
-                float(sums[cut]), float(total - sums[cut]), float(weights[cut]), float(weight - weights[cut])
+                float(sums[cut]),
+                float(total - sums[cut]),
+                float(weights[cut]) + l2,
+                float(weight - weights[cut]) + l2,
             )
     elif criterion in (criteria.ENTROPY, criteria.GAIN_RATIO):
         _entropy(

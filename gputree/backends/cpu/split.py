@@ -28,9 +28,10 @@ from gputree.backends.row_ranges import (
     NODE_TOTALS,
 )
 from gputree.core.criteria import GAIN_RATIO, gain_ratio
-from gputree.core.hashing import drawn_feature
+from gputree.core.hashing import drawn_cut, drawn_feature
 from gputree.core.records import (
     CATEGORICAL,
+    DRAW_AGAIN,
     FREE,
     MAX_EXHAUSTIVE_CATEGORIES,
     MISSING_LEFT,
@@ -59,6 +60,7 @@ def search_nodes(
     data: TrainingData,
     rules: SearchRules,
     xlog2x_table: Array,
+    first_position: int,
     nodes: Array,
     histograms: Array,
     scratch: Scratch,
@@ -66,35 +68,44 @@ def search_nodes(
 ) -> None:
     """`records` must hold no splits beforehand."""
     offsets, n_features, table = at(data.offsets, 0), data.n_features, at(xlog2x_table, 0)
-    slot_step, channel_step = histogram_steps(data, offsets[n_features])
+    slot_step, channel_step = histogram_steps(data, data.slot_starts[-1])
     for index in range(len(nodes)):
         node, record = at(nodes, index * nodes.shape[1]), at(records, index * records.shape[1])
         rows, n_rows = at(data.rows, node[NODE_START]), node[NODE_COUNT]
-        if not data.n_classes and _all_equal(at(data.exact, 0), rows, n_rows):
+        if len(data.exact) and _all_equal(at(data.exact, 0), rows, n_rows):
             continue
         n_used = list_channels(data, at(node, NODE_TOTALS), scratch)
         is_small = node[NODE_BUFFER] == NO_BUFFER
         if is_small:
-            gather_rows(data, rows, n_rows, scratch)
+            gather_rows(data, node[NODE_START], n_rows, scratch)
 
         # The gain ratio compares features only once all are scored. Its winner is then searched again.
-        position = n_scored = 0
+        position, n_scored = first_position, 0
+        end = (
+            min(position + rules.max_features, n_features)
+            if data.counts_drawn and not is_small
+            else n_features
+        )
         any_varied = is_winner = False
         while not is_winner:
             feature: Any = position
-            if position < n_features and (position < rules.max_features or not any_varied):
+            if position < end and (position < rules.max_features or not any_varied):
                 if rules.max_features < n_features:
                     feature = np.int64(
                         drawn_feature(KEY(np.int64(node[NODE_KEY])), KEY(position), KEY(n_features))
                     )
+                column = position - first_position if data.counts_drawn else feature
                 position += 1
             elif n_scored:
-                feature, is_winner = _best_ratio(scratch, n_scored), True
+                winner = at(scratch.scored_features, 2 * _best_ratio(scratch, n_scored))
+                feature, column, is_winner = winner[0], winner[1], True
             else:
                 break
             n_slots = offsets[feature + 1] - offsets[feature]
             if not is_small:
-                slots = at(histograms, node[NODE_BUFFER] * histograms.shape[1] + offsets[feature] * slot_step)
+                slots = at(
+                    histograms, node[NODE_BUFFER] * histograms.shape[1] + data.slot_starts[column] * slot_step
+                )
                 n_occupied = sums_from_histogram(
                     data, slots, n_slots, slot_step, channel_step, n_used, scratch
                 )
@@ -112,9 +123,12 @@ def search_nodes(
             if rules.criterion == GAIN_RATIO and not is_winner and record[SPLIT_FEATURE] != NO_FEATURE:
                 scored = at(scratch.feature_scores, 2 * n_scored)
                 scored[0], scored[1] = bits_float(record[SPLIT_SCORE]), bits_float(record[SPLIT_TIE])
-                at(scratch.scored_features, n_scored)[0] = feature
+                noted = at(scratch.scored_features, 2 * n_scored)
+                noted[0], noted[1] = feature, column
                 n_scored += 1
                 record[SPLIT_SCORE], record[SPLIT_FEATURE] = 0, NO_FEATURE
+        if not any_varied and end < n_features:
+            record[SPLIT_FEATURE] = DRAW_AGAIN
 
 
 @inline
@@ -127,7 +141,7 @@ def _all_equal(exact: Pointer, rows: Pointer, n_rows: int) -> bool:
 
 @inline
 def _best_ratio(scratch: Scratch, n_scored: int) -> int:
-    """C4.5's choice: the best gain ratio among the features of at least average gain."""
+    """C4.5's choice: among the scored features of at least average gain, that of the best gain ratio."""
     scored, features = at(scratch.feature_scores, 0), at(scratch.scored_features, 0)
     total = highest = 0.0
     for index in range(n_scored):
@@ -135,8 +149,9 @@ def _best_ratio(scratch: Scratch, n_scored: int) -> int:
     least_gain, best, winner = min(total / n_scored, highest), RULED_OUT, 0
     for index in range(n_scored):
         ratio = gain_ratio(scored[2 * index], scored[2 * index + 1])
-        if scored[2 * index] >= least_gain and (ratio > best or (ratio == best and features[index] < winner)):
-            best, winner = ratio, features[index]
+        is_better = ratio > best or (ratio == best and features[2 * index] < features[2 * winner])
+        if scored[2 * index] >= least_gain and is_better:
+            best, winner = ratio, index
     return winner
 
 
@@ -181,17 +196,21 @@ def _try_cuts(
         per_bin = at(scratch.per_bin, 0)
         separate_bins(running, n_used, n_occupied, per_bin)
         if is_ranked:
-            sum_in_order_of_mean(per_bin, n_classes, n_used, n_occupied, scores, ranks, running)
+            sum_in_order_of_mean(per_bin, n_classes, n_used, n_occupied, rules.l2, scores, ranks, running)
         else:
             n_points = sum_subsets(per_bin, n_used, n_occupied, running)
     weights = weight_row(running, n_classes, n_used, n_points)
     counts = at(running, (n_used - 1) * n_points) if data.weighted else weights
 
     has_missing = role != CATEGORICAL and occupied[n_occupied - 1] == missing_bin
+    only_cut = only_bin = 0
+    if rules.random_cuts:
+        key = KEY(np.int64(node[NODE_KEY]))
+        only_cut, only_bin = _draw_cut(key, feature, role == CATEGORICAL, has_missing, occupied, n_points)
     for missing_left in range(1 + has_missing):
         if missing_left:
             _move_missing_left(running, n_used + (n_classes > 0), n_points)
-        score_cuts(rules.criterion, table, running, weights, n_classes, n_points, scores)
+        score_cuts(rules.criterion, rules.l2, table, running, weights, n_classes, n_points, scores)
         n_cuts = n_points - 1 - missing_left
         if rules.restricted or rules.bounded:
             # Missing values have no place in the feature's order, so splitting them off needs no direction.
@@ -207,6 +226,8 @@ def _try_cuts(
                 n_directed,
                 scores,
             )
+        for cut in range(n_cuts * rules.random_cuts):
+            scores[cut] = scores[cut] if cut == only_cut else RULED_OUT
         score = -1
         for cut in range(n_cuts):
             score = max(score, float_bits(scores[cut]))
@@ -216,7 +237,8 @@ def _try_cuts(
         for cut in range(n_cuts):
             if float_bits(scores[cut]) == score and float_bits(ties[cut]) > tie:
                 best, tie = cut, float_bits(ties[cut])
-        if not _improve(record, score, tie, feature, best if role == CATEGORICAL else occupied[best]):
+        bin_ = only_bin if rules.random_cuts else best if role == CATEGORICAL else occupied[best]
+        if not _improve(record, score, tie, feature, bin_):
             continue
         if role == CATEGORICAL:
             write_masks(occupied, n_occupied, ranks, is_ranked, best, at(record, SPLIT_MASKS))
@@ -227,6 +249,23 @@ def _try_cuts(
             )
         for used in range(n_used):
             record[SPLIT_LEFT + at(scratch.channels, used)[0]] = running[used * n_points + best]
+
+
+@inline
+def _draw_cut(
+    node_key: np.uint64, feature: int, is_category: bool, has_missing: bool, occupied: Pointer, n_points: int
+) -> tuple[int, int]:
+    """A random cut and its bin. A number draws the bin, between its lowest and its highest here."""
+    n_choices = n_points - 1
+    if not is_category:
+        n_choices = occupied[n_points - 1 - has_missing] - occupied[0] + has_missing
+    drawn = int(np.int64(drawn_cut(node_key, KEY(feature), KEY(n_choices))))
+    if is_category:
+        return drawn, drawn
+    cut = 0
+    while occupied[cut + 1] <= occupied[0] + drawn:
+        cut += 1
+    return cut, occupied[0] + drawn
 
 
 @inline
@@ -258,8 +297,8 @@ def _rule_out(
             scores[cut] = RULED_OUT
     lowest, highest = bits_float(node[NODE_LOWEST]), bits_float(node[NODE_HIGHEST])
     for cut in range(n_directed):
-        left = float(values[cut]) / float(weights[cut])
-        right = float(values[last] - values[cut]) / float(weight - weights[cut])
+        left = float(values[cut]) / (float(weights[cut]) + rules.l2)
+        right = float(values[last] - values[cut]) / (float(weight - weights[cut]) + rules.l2)
         if direction * (right - left) < 0 or min(left, right) < lowest or max(left, right) > highest:
             scores[cut] = RULED_OUT
 
@@ -289,7 +328,7 @@ def _try_multiway(
         counts = at(link, 2 * (n_used - 1)) if data.weighted else weights
         n_enough += counts[1] - counts[0] >= rules.min_rows and weights[1] - weights[0] >= rules.min_weight
         if index:
-            score_cuts(rules.criterion, table, link, weights, n_classes, 2, floats)
+            score_cuts(rules.criterion, rules.l2, table, link, weights, n_classes, 2, floats)
             score, tie = score + floats[0], tie + floats[MAX_CUTS]
     if n_enough >= 2 and _improve(record, float_bits(score), float_bits(tie), feature, 0):
         write_masks(

@@ -1,7 +1,8 @@
-"""What the kernels read during one tree's growth."""
+"""What the kernels read while trees grow."""
 
 from typing import NamedTuple
 
+from gputree.backends.cpu.jit import inline
 from gputree.core.types import Array
 
 # Rows of a deep node lie far apart. This many rows ahead covers a trip to memory.
@@ -10,13 +11,30 @@ PREFETCH_ROWS = 24
 
 class TrainingData(NamedTuple):
     binned: Array  # row after row, flat, with LINE_BYTES of padding at the end
+    n_rows: int
     n_features: int
-    offsets: Array  # each feature's first histogram slot
+    offsets: Array  # as in `Bins`
+    slot_starts: Array  # with the next, the `histogram_layout`
+    counts_drawn: bool
     rows: Array  # the row list of `RowRanges`, padded at the end for prefetching
     labels: Array
     weights: Array
     values: Array
+    tree_step: int  # from a tree's weights and values to the next one's; 0 if they share them
     exact: Array
     n_classes: int
     weighted: bool
     width: int
+
+
+@inline
+def tree_start(data: TrainingData, place: int) -> int:
+    """Where the weights and values begin of the tree that owns a place in the row list."""
+    return place // (2 * data.n_rows) * data.tree_step
+
+
+def read_only(array: Array) -> Array:
+    """Users' arrays may be, and each form would compile a kernel again."""
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -19,6 +19,10 @@ class Tuning:
     tasks_per_thread: int = 4
     # A piece's rows are sorted in the first-level cache.
     partition_piece_rows: int = 4096
+    # A thread grows as many of a forest's trees at once as fit this, to share the scheduler's calls.
+    batch_budget_bytes: int = 16 << 20
+    # Rows times trees in a task of prediction, at least and at most, for the same two reasons as above.
+    walks_per_task: tuple[int, int] = 1 << 14, 1 << 22
 
 
 TUNING = Tuning()

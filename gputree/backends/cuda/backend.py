@@ -1,37 +1,21 @@
-"""The CUDA back end. A launch covers every node of a batch, and only `find_splits` waits for the device."""
+"""The CUDA back end."""
 
 from typing import Any
 
-import numpy as np
-
 from gputree.backends.cuda import predict, tuning
 from gputree.backends.cuda.binning import BinnedTable
-from gputree.backends.cuda.device import Device, DeviceArray
-from gputree.backends.cuda.program import Launcher, growth_program
+from gputree.backends.cuda.device import Device
+from gputree.backends.cuda.grower import CudaGrower
 from gputree.backends.cuda.tables import TableFeed
-from gputree.backends.protocol import CutRule, HistogramRoom, Misses
-from gputree.backends.row_ranges import RowRanges, move_table
-from gputree.backends.sizing import histogram_room, tile_bounds
-from gputree.core.criteria import ENTROPY, GAIN_RATIO, xlog2x_table
-from gputree.core.records import (
-    CATEGORICAL,
-    MASK_WORDS,
-    NO_BUFFER,
-    SPLIT_LEFT,
-    Frontier,
-    HistogramJobs,
-    LeafScales,
-    Moves,
-    SearchRules,
-    Splits,
-)
+from gputree.backends.protocol import CutRule, Misses, Query
+from gputree.backends.sizing import batch_trees
+from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
-from gputree.core.types import KEY, ROW, SUM, Array
+from gputree.core.types import Array
 from gputree.data.cuts import Bins, ColumnCuts
-from gputree.data.table import Table, spans
+from gputree.data.table import Table
+from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
-
-CANDIDATE_WORDS = 3  # `Candidate` in scoring.cuh
 
 
 class CudaBackend:
@@ -49,148 +33,18 @@ class CudaBackend:
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         return self._binned.bin_columns(table, bins, features)
 
-    def start_tree(self, bins: Bins, targets: Targets, rules: SearchRules) -> HistogramRoom:
-        device, tune, binned, channels = self._device, self._tuning, self._binned, targets.channels
-        self._bins, self._channels, self._rules = bins, channels, rules
-        self._ranges = RowRanges(binned.n_rows)
-        per_row = {
-            name: device.upload(getattr(targets, name)) for name in ("labels", "weights", "values", "exact")
-        }
-        per_row["rows"] = device.empty((2 * binned.n_rows,), ROW)
+    def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
+        tune = self._tuning
+        budget = min(tune.batch_budget_bytes, int(tune.batch_budget_share * self._device.free_bytes()))
+        return batch_trees(budget, self._binned.n_rows, channels, n_trees, 1), 1
 
-        n_slots, entry_bytes = int(bins.offsets[-1]), channels.histogram_type.itemsize
-        self._n_entries = n_slots * channels.width
-        budget = min(tune.histogram_budget_bytes, int(tune.histogram_budget_share * device.free_bytes()))
-        small_rows = min(tune.small_rows_per_channel * channels.width, tuning.MAX_SMALL_ROWS)
-        room = histogram_room(budget, self._n_entries * entry_bytes, binned.n_rows, small_rows)
-
-        word_offsets = np.append(bins.offsets[: -1 : tuning.WORD_FEATURES], n_slots)
-        max_slots = min(tune.tile_bytes, device.max_shared_bytes) // (channels.width * entry_bytes)
-        tile_words = tile_bounds(word_offsets, max_slots, 1, tune.max_tile_words)
-        tile_slots = np.diff(word_offsets[tile_words])
-        shared_entries = int(tile_slots[tile_slots <= max_slots].max(initial=0)) * channels.width
-        self._n_tiles, self._shared_bytes = len(tile_slots), shared_entries * entry_bytes
-
-        has_categories = CATEGORICAL in rules.roles
-        self._mask_words = 2 * MASK_WORDS * has_categories
-        self._launch = Launcher(
-            device,
-            growth_program(channels.n_classes > 0, channels.weighted, has_categories),
-            **per_row,
-            **rules._asdict() | {"roles": device.upload(rules.roles)},
-            whole_weights=targets.whole_weights,
-            binned=binned.cells,
-            row_bytes=binned.row_bytes,
-            n_features=binned.n_features,
-            offsets=device.upload(bins.offsets),
-            n_slots=n_slots,
-            width=channels.width,
-            histograms=device.empty((room.n_buffers, self._n_entries), channels.histogram_type),
-            tile_words=device.upload(tile_words),
-            n_tiles=self._n_tiles,
-            shared_entries=shared_entries,
-            xlog2x_table=device.upload(
-                xlog2x_table() if rules.criterion in (ENTROPY, GAIN_RATIO) else np.empty(0)
-            ),
-        )
-        self._launch.per_thread("list_all_rows", binned.n_rows, n_rows=binned.n_rows)
-        return room
-
-    def build_histograms(self, jobs: HistogramJobs) -> None:
-        device, tune, n_jobs = self._device, self._tuning, len(jobs.node)
-        n_blocks = device.multiprocessors * tune.count_blocks_per_multiprocessor
-        even_share = int(self._ranges.count[jobs.node].sum()) * self._n_tiles // n_blocks + 1
-        pieces = self._pieces(jobs.node, max(even_share, tune.min_count_piece_rows))
-        job_table = {"buffers": device.upload(jobs.buffer), "n_jobs": n_jobs}
-        self._launch.per_thread("clear_histograms", n_jobs * self._n_entries, **job_table)
-        self._launch.per_block(
-            "count_rows", pieces["n_pieces"] * self._n_tiles, self._shared_bytes, **pieces, **job_table
-        )
-        self._launch.per_warp(
-            "accumulate_and_subtract",
-            n_jobs * self._channels.width * self._binned.n_features,
-            parent_buffers=device.upload(jobs.parent_buffer),
-            **job_table,
-        )
-
-    def find_splits(self, frontier: Frontier, buffers: Array) -> Splits:
-        device, n_features = self._device, self._binned.n_features
-        large_first = np.argsort(buffers == NO_BUFFER, kind="stable")
-        n_large = int(np.count_nonzero(buffers != NO_BUFFER))
-        node_bytes = 8 * (CANDIDATE_WORDS + self._mask_words) * n_features
-        max_nodes = min(max(self._tuning.candidate_budget_bytes // node_bytes, 1), len(frontier))
-        maybe_pure = frontier.node[:0] if self._channels.n_classes else frontier.node[large_first]
-        arguments = {
-            "nodes": device.upload(self._ranges.search_table(frontier, buffers)[large_first]),
-            "ranges": self._range_keys(maybe_pure),
-            "candidates": device.empty((max_nodes, n_features, CANDIDATE_WORDS), np.int64),
-            "masks": device.empty((max_nodes, n_features, self._mask_words), np.int64),
-            "records": device.zeros((len(frontier), SPLIT_LEFT + self._channels.width), SUM),
-        }
-        for first, n_nodes, is_large in ((0, n_large, True), (n_large, len(frontier) - n_large, False)):
-            for span in spans(n_nodes, max_nodes):
-                self._search(
-                    is_large, first_node=first + span.start, n_nodes=span.stop - span.start, **arguments
-                )
-        return Splits(device.download(arguments["records"])[np.argsort(large_first)])
-
-    def branch_totals(self, moves: Moves) -> Array:
-        n_children = int(moves.n_children.sum())
-        totals = self._device.zeros((self._channels.width, n_children), self._channels.histogram_type)
-        work = self._pieces(moves.node, self._tuning.min_count_piece_rows) | self._moves(moves)
-        self._launch.per_block("sum_branches", work["n_pieces"], n_children=n_children, totals=totals, **work)
-        return np.ascontiguousarray(self._device.download(totals).T, SUM)
-
-    def partition(self, moves: Moves, children: Frontier) -> None:
-        cursors = self._ranges.divide(moves, children.node, self._channels.count(children.totals))
-        work = self._pieces(moves.node, tuning.PARTITION_PIECE_ROWS) | self._moves(moves)
-        self._launch.per_warp("move_rows", work["n_pieces"], cursors=self._device.upload(cursors), **work)
-
-    def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
-        keys = self._device.download(self._range_keys(leaves))
-        return _from_ordered_keys(~keys[:, 0]), _from_ordered_keys(keys[:, 1])
-
-    def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
-        pieces = self._pieces(leaves, self._tuning.leaf_piece_rows)
-        table, moments = (
-            self._device.upload(np.column_stack(scales)),
-            self._device.zeros((len(leaves), 2), SUM),
-        )
-        self._launch.per_warp("target_moments", pieces["n_pieces"], scales=table, moments=moments, **pieces)
-        return self._device.download(moments)
+    def grower(
+        self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
+    ) -> CudaGrower:
+        return CudaGrower(self._device, self._binned, bins, targets, rules, n_trees)
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
         return predict.predict(self._device, self._feed, tree, table, answers)
 
-    def _search(self, is_large: bool, **arguments: Any) -> None:
-        n_nodes, n_drawn = arguments["n_nodes"], self._rules.max_features
-        for first, n_positions in ((0, n_drawn), (n_drawn, self._binned.n_features - n_drawn)):
-            positions = arguments | {"first_position": first, "n_positions": n_positions}
-            if is_large:
-                self._launch.per_warp("search_histograms", n_nodes * n_positions, **positions)
-            else:
-                self._launch.per_block(
-                    "search_rows", n_nodes * -(-n_positions // tuning.WARP_LANES), **positions
-                )
-        self._launch.per_warp("choose_splits", n_nodes, **arguments)
-
-    def _range_keys(self, nodes: Array) -> DeviceArray:
-        ranges = self._device.zeros((len(nodes), 2), KEY)
-        if len(nodes):
-            pieces = self._pieces(nodes, self._tuning.leaf_piece_rows)
-            self._launch.per_warp("target_ranges", pieces["n_pieces"], ranges=ranges, **pieces)
-        return ranges
-
-    def _moves(self, moves: Moves) -> dict[str, Any]:
-        table = move_table(moves, self._bins.n_bins)
-        return {"moves": self._device.upload(table), "tables": self._device.upload(moves.tables)}
-
-    def _pieces(self, nodes: Array, max_rows: int) -> dict[str, Any]:
-        pieces = self._ranges.pieces(nodes, max_rows)
-        return {"pieces": self._device.upload(pieces), "n_pieces": len(pieces)}
-
-
-def _from_ordered_keys(keys: Array) -> Array:
-    """The inverse of `ordered_key` in common.cuh."""
-    sign_bit = KEY(1 << 63)
-    return np.where(keys >= sign_bit, keys ^ sign_bit, ~keys).view(np.float64)
+    def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
+        return predict.predict_ensemble(self._device, self._feed, ensemble, table, query)

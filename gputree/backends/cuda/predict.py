@@ -4,11 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.cuda.device import Device
+from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.program import CELL_TYPES, Launcher, table_program
 from gputree.backends.cuda.tables import TableFeed
-from gputree.core.types import NODE, Array
+from gputree.backends.protocol import Query
+from gputree.core.bags import Bags
+from gputree.core.types import KEY, NODE, Array
 from gputree.data.table import Table
+from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree, routes
 
 
@@ -20,18 +23,51 @@ def predict(device: Device, feed: TableFeed, tree: Tree, table: Table, answers: 
     )
     for chunk in feed.chunks(table):
         launch.per_thread("find_leaves", chunk["n_rows"], category_branch=category_branch, **chunk)
-    if answers is None:
-        return device.download(leaves)
-    if not table.on_device or not (answers.dtype.isnative and answers.dtype.str[1:] in CELL_TYPES):
-        return answers[device.download(leaves)]
+    return device.download(leaves) if answers is None else _look_up(device, leaves, answers, table.on_device)
 
-    result, output = device.result((table.n_rows, *answers.shape[1:]), answers.dtype)
-    answer_bytes = answers[:1].nbytes
+
+def predict_ensemble(device: Device, feed: TableFeed, ensemble: Ensemble, table: Table, query: Query) -> Any:
+    walk, shape = ensemble.walk, (table.n_rows, len(ensemble.baseline))
+    stays, bags = table.on_device and not query.to_host, query.bags or Bags(np.empty(0, KEY))
+    if stays and query.answers is None:
+        result, output = device.result(shape, np.float64)
+    else:
+        output = device.empty((8 * shape[0] * shape[1],), np.uint8)
+    winners = device.empty((table.n_rows,), NODE)
+    arrays = walk._asdict() | {"routes": walk.routes.view(np.uint8), "baseline": ensemble.baseline}
+    launch = Launcher(
+        device,
+        table_program(),
+        **{name: device.upload(array) for name, array in arrays.items() if name != "unit"},
+        unit=walk.unit,
+        n_trees=len(ensemble),
+        n_columns=shape[1],
+        link=query.link,
+        keys=device.upload(bags.keys),
+        steps=device.upload(bags.steps),
+        n_steps=len(bags.steps),
+        table_rows=table.n_rows,
+        output=output,
+        winners=winners,
+    )
+    for chunk in feed.chunks(table):
+        launch.per_thread("sum_leaves", chunk["n_rows"], **chunk)
+    if query.answers is not None:
+        return _look_up(device, winners, query.answers, stays)
+    return result if stays else device.download(output).view(np.float64).reshape(shape)
+
+
+def _look_up(device: Device, indices: DeviceArray, answers: Array, on_device: bool) -> Any:
+    if not on_device or not (answers.dtype.isnative and answers.dtype.str[1:] in CELL_TYPES):
+        return answers[device.download(indices)]
+    [n_rows], answer_bytes = indices.shape, answers[:1].nbytes
+    result, output = device.result((n_rows, *answers.shape[1:]), answers.dtype)
     unit_bytes = 1 if answer_bytes % 8 else 8
-    launch.per_thread(
+    Launcher(device, table_program()).per_thread(
         "look_up_answers",
-        table.n_rows * answer_bytes // unit_bytes,
-        n_rows=table.n_rows,
+        n_rows * answer_bytes // unit_bytes,
+        indices=indices,
+        n_rows=n_rows,
         answers=device.upload(answers.ravel().view(np.uint8)),
         unit_bytes=unit_bytes,
         answer_units=answer_bytes // unit_bytes,

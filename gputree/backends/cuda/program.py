@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends import row_ranges
+from gputree.backends import byte_routes, row_ranges
 from gputree.backends.cuda import tuning
 from gputree.backends.cuda.device import Device, DeviceArray
-from gputree.core import criteria, hashing, records, types
+from gputree.core import criteria, hashing, losses, records, types
 from gputree.core.records import Channels
 from gputree.model import tree
 
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 CELL_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1")
 
-_C_TYPES = {"u8": "u1", "u16": "u2", "i32": "i4", "i64": "i8", "u64": "u8", "f64": "f8"}
+_C_TYPES = {"u8": "u1", "u16": "u2", "i32": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "f64": "f8"}
 _KERNEL = re.compile(r"^KERNEL\((\w+)\) (\w+)\(([^)]*)\)", re.MULTILINE)
 _PARAMETER = re.compile(r"(?:(?:In|Out)<(\w+)>|(\w+)) (\w+)")
 
@@ -42,13 +42,14 @@ class Program:
 
 @cache
 def table_program() -> Program:
-    return _program(("common.cuh", "hashing.cuh", "cells.cuh", "binning.cu", "predict.cu"), {}, {})
+    headers = ("common.cuh", "hashing.cuh", "cells.cuh", "losses.cuh")
+    return _program((*headers, "binning.cu", "boosting.cu", "predict.cu"), {}, {})
 
 
 @cache
 def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
     headers = ("common.cuh", "hashing.cuh", "criteria.cuh", "sums.cuh", "scoring.cuh", "categories.cuh")
-    stages = ("histogram.cu", "split.cu", "partition.cu", *(() if classes else ("leaves.cu",)))
+    stages = ("histogram.cu", "bags.cu", "split.cu", "partition.cu", *(() if classes else ("leaves.cu",)))
     settings = {"CLASSES": int(classes), "WEIGHTED": int(weighted), "CATEGORIES": int(categories)}
     sum_bits = 8 * Channels(int(classes), weighted).histogram_type.itemsize
     return _program(headers + stages, settings, {"Sum": f"i{sum_bits}"})
@@ -60,7 +61,7 @@ def _program(file_names: tuple[str, ...], settings: dict[str, int], aliases: dic
         f'#line 1 "{name}"\n{files("gputree.kernels").joinpath(name).read_text()}' for name in file_names
     )
     constants: dict[str, Any] = {f"CELL_{code.upper()}": index for index, code in enumerate(CELL_TYPES)}
-    for module in (types, hashing, criteria, records, row_ranges, tree, tuning):
+    for module in (types, hashing, criteria, losses, records, row_ranges, byte_routes, tree, tuning):
         constants |= {name: value for name, value in vars(module).items() if type(value) in (int, float)}
     used = set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", body))
     definitions = {name: f"({value!r})" for name, value in (constants | settings).items() if name in used}
@@ -103,8 +104,12 @@ class Launcher:
 def _typed(kernel: str, parameter: Parameter, value: Any) -> Any:
     if not parameter.is_array and isinstance(value, int | np.integer):
         return parameter.dtype.type(int(value))  # raises if it does not fit
+    if not parameter.is_array and isinstance(value, float) and parameter.dtype == np.float64:
+        return np.float64(value)
     if parameter.is_array and isinstance(value, DeviceArray) and value.dtype == parameter.dtype:
         return value
-    wanted = f"a device array of {parameter.dtype}" if parameter.is_array else "an integer"
+    wanted = (
+        f"a device array of {parameter.dtype}" if parameter.is_array else f"a scalar of {parameter.dtype}"
+    )
     found = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
     raise TypeError(f"Argument '{parameter.name}' of kernel {kernel} must be {wanted}, not {found}.")

@@ -13,6 +13,7 @@ COUNT_THREADS = 512
 BIN_TILE_FEATURES = 16  # their edges take 32 KB of shared memory
 MAX_SMALL_ROWS = 512  # a tile of a small node's bytes takes 16 KB
 PARTITION_PIECE_ROWS = 256  # 8 rows in each lane's registers
+DERIVATIVE_PIECE_ROWS = 512  # a warp's six atomics are spread over this many rows
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Tuning:
     # Stored histograms may take this much, and at most this share of the free memory.
     histogram_budget_bytes: int = 4 << 30
     histogram_budget_share: float = 0.5
+    # The same for the trees of a forest that grow at once. The host holds their totals.
+    batch_budget_bytes: int = 2 << 30
+    batch_budget_share: float = 0.5
     candidate_budget_bytes: int = 64 << 20
     # Two blocks of this size fit one multiprocessor of an H100.
     tile_bytes: int = 96 << 10

@@ -62,14 +62,14 @@ def category_cuts(groups: Groups, totals: Array, channels: Channels, rules: Sear
     subsets = [
         _subsets(groups.select(exhaustive & (groups.length == length)), channels) for length in lengths
     ]
-    return joined([_ordered_cuts(groups.select(~exhaustive), totals, channels), *subsets])
+    return joined([_ordered_cuts(groups.select(~exhaustive), totals, channels, rules.l2), *subsets])
 
 
 def multiway_splits(groups: Groups, channels: Channels, rules: SearchRules) -> Candidates:
     """A branch for each occupied bin, with its scores, if two branches are large enough."""
     entry, group, links = _prefixes(groups, channels)
     splits = Splits.none(len(groups.node), channels)
-    scores = score_cuts(links.left, links.left + groups.sums[entry + 1], channels, rules.criterion)
+    scores = score_cuts(links.left, links.left + groups.sums[entry + 1], channels, rules)
     # `bincount` adds in order.
     splits.score[:], splits.tie[:] = (np.bincount(group, score, len(groups.node)) for score in scores)
     splits.feature[:] = groups.feature
@@ -95,7 +95,7 @@ def _prefixes(groups: Groups, channels: Channels) -> tuple[Array, Array, Splits]
     return entry, group[entry], cuts
 
 
-def _ordered_cuts(groups: Groups, totals: Array, channels: Channels) -> Candidates:
+def _ordered_cuts(groups: Groups, totals: Array, channels: Channels, l2: float) -> Candidates:
     """Cuts of the bins in order of their mean target, or of their share of the node's heaviest class."""
     group = owners(groups.length)
     channel = (
@@ -103,7 +103,8 @@ def _ordered_cuts(groups: Groups, totals: Array, channels: Channels) -> Candidat
         if channels.n_classes
         else VALUE_CHANNEL
     )
-    order = np.lexsort((groups.sums[np.arange(len(group)), channel] / channels.weight(groups.sums), group))
+    means = groups.sums[np.arange(len(group)), channel] / (channels.weight(groups.sums) + l2)
+    order = np.lexsort((means, group))
     groups = groups._replace(bin=groups.bin[order], sums=groups.sums[order])
     entry, group, cuts = _prefixes(groups, channels)
     cuts.bin[:] = ranks_within(groups.length)[entry]

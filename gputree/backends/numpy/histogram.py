@@ -2,34 +2,31 @@
 
 import numpy as np
 
-from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
-from gputree.core.targets import Targets
-from gputree.core.types import SUM, Array
+from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL, Channels
+from gputree.core.types import Array
 from gputree.data.table import CHUNK_CELLS, spans
+
+# Pairs of each row's channel and what the row adds to it.
+Amounts = list[tuple[Array, Array]]
 
 
 def add_rows(
-    histograms: Array, buffer_of_row: Array, rows: Array, binned: Array, offsets: Array, targets: Targets
+    histograms: Array, buffer_of_row: Array, rows: Array, binned: Array, offsets: Array, added: Amounts
 ) -> None:
     """`histograms` has the shape (buffers, slots, channels)."""
     _, n_slots, width = histograms.shape
     for span in spans(len(rows), max(CHUNK_CELLS // binned.shape[1], 1)):
         slots = buffer_of_row[span, None] * n_slots + offsets[:-1] + binned[rows[span]]
-        for channel, amount in amounts(targets, rows[span, None]):
-            cells = slots * width + channel
-            np.add.at(histograms.reshape(-1), cells.ravel(), np.broadcast_to(amount, cells.shape).ravel())
+        for channel, amount in added:
+            cells = slots * width + channel[span, None]
+            np.add.at(histograms.reshape(-1), cells.ravel(), np.repeat(amount[span], binned.shape[1]))
 
 
-def amounts(targets: Targets, rows: Array) -> list[tuple[Array | int, Array]]:
-    """What the rows add, and to which channels."""
-    channels = targets.channels
-    one = np.ones(rows.shape, SUM)
-    weight = targets.weights[rows] if channels.weighted else one
-    added: list[tuple[Array | int, Array]]
+def amounts(channels: Channels, labels: Array, weights: Array, values: Array) -> Amounts:
+    one = np.ones_like(weights)
+    weight = weights if channels.weighted else one
     if channels.n_classes:
-        added = [(targets.labels[rows], weight)]
+        added = [(labels, weight)]
     else:
-        added = [(WEIGHT_CHANNEL, weight), (VALUE_CHANNEL, targets.values[rows])]
-    if channels.weighted:
-        added.append((channels.width - 1, one))
-    return added
+        added = [(WEIGHT_CHANNEL * one, weight), (VALUE_CHANNEL * one, values)]
+    return [*added, ((channels.width - 1) * one, one)] if channels.weighted else added

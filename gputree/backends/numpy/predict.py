@@ -1,8 +1,12 @@
-"""Walk rows down a tree."""
+"""Walk rows down a tree, or down every tree of an ensemble."""
 
 import numpy as np
 
-from gputree.core.types import NODE, Array
+from gputree.core.bags import Bags, copies
+from gputree.core.losses import AVERAGE, linked
+from gputree.core.types import KEY, NODE, Array
+from gputree.data.table import Table
+from gputree.model.ensemble import Ensemble
 from gputree.model.tree import NO_CHILD, Tree, category_starts
 
 
@@ -18,3 +22,23 @@ def find_leaves(tree: Tree, cells: Array) -> Array:
         child[by_category] = tree.children_left[node[by_category]] + tree.category_branch[entry]
         node_of_row[rows] = np.where(np.isnan(value), tree.missing_child[node], child)
     return node_of_row
+
+
+def predict_ensemble(ensemble: Ensemble, table: Table, link: int, bags: Bags | None) -> Array:
+    scores, votes = np.tile(ensemble.baseline, (table.n_rows, 1)), np.zeros((table.n_rows, 1))
+    unit, rows = ensemble.walk.unit, np.arange(table.n_rows, dtype=KEY)
+    for index in range(len(ensemble)):
+        tree, column = (
+            ensemble.tree(index),
+            0 if ensemble.link == AVERAGE else ensemble.part(index).entry_column[0],
+        )
+        values = tree.value[
+            np.concatenate([find_leaves(tree, table.read(span)) for span in table.chunks()]), 0
+        ]
+        voting = (
+            slice(None) if bags is None else copies(bags.keys[[index]], rows, KEY(len(rows)), bags.steps) == 0
+        )
+        scores[voting, column : column + values.shape[1]] += values[voting] * unit
+        votes[voting] += unit
+    with np.errstate(invalid="ignore"):  # a row that no tree votes on
+        return scores / votes if link == AVERAGE else linked(link, scores)

@@ -11,14 +11,18 @@ def is_enough(sums: Array, channels: Channels, rules: SearchRules) -> Array:
     return (channels.count(sums) >= rules.min_rows) & (channels.weight(sums) >= rules.min_weight)
 
 
-def score_cuts(left_sums: Array, totals: Array, channels: Channels, criterion: int) -> tuple[Array, Array]:
+def score_cuts(
+    left_sums: Array, totals: Array, channels: Channels, rules: SearchRules
+) -> tuple[Array, Array]:
     """The score and the tie score of cutting each row of `left_sums` off its row of `totals`."""
     sums = (left_sums, totals - left_sums, totals)
     left_weight, right_weight, weight = (channels.weight(side).astype(np.float64) for side in sums)
-    no_tie = np.zeros(len(totals))
+    criterion, no_tie = rules.criterion, np.zeros(len(totals))
     if criterion == criteria.SQUARED_ERROR:
         left, right, _ = (side[:, VALUE_CHANNEL].astype(np.float64) for side in sums)
-        return criteria.squared_error_gain(left, right, left_weight, right_weight), no_tie
+        return criteria.squared_error_gain(
+            left, right, left_weight + rules.l2, right_weight + rules.l2
+        ), no_tie
 
     left, right, total = (side[:, : channels.n_classes].astype(np.float64) for side in sums)
     if criterion in (criteria.ENTROPY, criteria.GAIN_RATIO):

@@ -12,7 +12,7 @@ from gputree.backends.numpy.cuts import (
 )
 from gputree.backends.numpy.scoring import is_enough, score_cuts
 from gputree.core.criteria import GAIN_RATIO, gain_ratio
-from gputree.core.hashing import drawn_feature
+from gputree.core.hashing import drawn_cut, drawn_feature
 from gputree.core.records import CATEGORICAL, FREE, Channels, Frontier, SearchRules, Splits
 from gputree.core.segments import first_by
 from gputree.core.types import KEY, Array
@@ -73,20 +73,35 @@ def _is_drawn(node: Array, position: Array, max_features: int) -> Array:
     return drawn
 
 
+def _one_cut_each(candidates: Candidates, frontier: Frontier, bins: Bins, rules: SearchRules) -> Candidates:
+    """Draw a bin within each feature's range, and keep the cuts whose gap begins with it or holds it."""
+    node, cuts = candidates
+    has_no_gap = (rules.roles[cuts.feature] == CATEGORICAL) | (cuts.next_bin == bins.n_bins[cuts.feature])
+    end = np.where(has_no_gap, cuts.bin + 1, cuts.next_bin)
+    group = np.unique(node * len(bins.n_bins) + cuts.feature, return_inverse=True)[1]
+    first, last = cuts.bin[first_by(group, cuts.bin)][group], end[first_by(group, -end)][group]
+    drawn = first + drawn_cut(
+        frontier.key[node], cuts.feature.astype(KEY), (last - first).astype(KEY)
+    ).astype(int)
+    kept = (cuts.bin <= drawn) & (drawn < end)
+    cuts.bin[:] = drawn
+    return node[kept], cuts[kept]
+
+
 def _allowed_and_scored(
     candidates: Candidates, frontier: Frontier, bins: Bins, channels: Channels, rules: SearchRules
 ) -> Candidates:
-    node, cuts = candidates
+    node, cuts = _one_cut_each(candidates, frontier, bins, rules) if rules.random_cuts else candidates
     right = frontier.totals[node] - cuts.left
     allowed = is_enough(cuts.left, channels, rules) & is_enough(right, channels, rules)
     if rules.bounded:
-        means, role = np.stack([channels.mean(cuts.left), channels.mean(right)]), rules.roles[cuts.feature]
+        means, role = channels.mean(np.stack([cuts.left, right]), rules.l2), rules.roles[cuts.feature]
         direction = np.where((role == CATEGORICAL) | (cuts.next_bin == bins.n_bins[cuts.feature]), FREE, role)
         lowest, highest = frontier.bounds[node].T
         within_bounds = (means.min(axis=0) >= lowest) & (means.max(axis=0) <= highest)
         allowed &= (direction == FREE) | (within_bounds & (direction * (means[1] - means[0]) >= 0))
     node, cuts = node[allowed], cuts[allowed]
-    cuts.score[:], cuts.tie[:] = score_cuts(cuts.left, frontier.totals[node], channels, rules.criterion)
+    cuts.score[:], cuts.tie[:] = score_cuts(cuts.left, frontier.totals[node], channels, rules)
     return node, cuts
 
 

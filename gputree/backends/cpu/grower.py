@@ -1,0 +1,197 @@
+"""The stages of growth, as tasks for the kernels."""
+
+import threading
+from collections.abc import Callable
+
+import numpy as np
+
+from gputree.backends.cpu import histogram, partition, split, tuning
+from gputree.backends.cpu.bags import fill_bags
+from gputree.backends.cpu.boosting import CpuScores
+from gputree.backends.cpu.intrinsics import LINE_BYTES
+from gputree.backends.cpu.leaves import piece_moments, piece_ranges
+from gputree.backends.cpu.running_sums import Scratch
+from gputree.backends.cpu.state import TrainingData, read_only
+from gputree.backends.cpu.tasks import ROW_VISIT_CELLS, Dealer
+from gputree.backends.row_ranges import (
+    MOVE_FIRST_CHILD,
+    MOVE_N_CHILDREN,
+    NODE_COUNT,
+    PIECE_COUNT,
+    PIECE_OWNER,
+    RowRanges,
+    move_table,
+    table_pieces,
+)
+from gputree.backends.sizing import histogram_layout, histogram_room, tile_bounds
+from gputree.core.bags import Bags
+from gputree.core.criteria import xlog2x_table
+from gputree.core.losses import Objective
+from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs, LeafScales, Moves, SearchRules, Splits
+from gputree.core.targets import Targets
+from gputree.core.types import BIN, BYTE_VALUES, ROW, SUM, Array
+from gputree.data.cuts import Bins
+
+
+class CpuGrower:
+    def __init__(
+        self, padded: Array, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_threads: int
+    ) -> None:
+        n_features, channels, tune = len(bins.n_bins), targets.channels, tuning.TUNING
+        n_rows = (len(padded) - LINE_BYTES) // n_features
+        self._bins, self._targets, self._tuning, self._dealer = bins, targets, tune, Dealer(n_threads, tune)
+        weights, values = targets.weights, targets.values
+        if targets.per_tree:
+            weights, values = (
+                np.empty(n_trees * n_rows, SUM),
+                np.empty(n_trees * n_rows * (not channels.n_classes), SUM),
+            )
+        slot_starts, counts_drawn = histogram_layout(bins, rules.max_features)
+        self._data = TrainingData(
+            padded,
+            n_rows,
+            n_features,
+            bins.offsets,
+            slot_starts,
+            counts_drawn,
+            np.zeros(2 * n_trees * n_rows + partition.LOOK_AHEAD_ROWS, ROW),
+            targets.labels,
+            weights,
+            values,
+            n_rows * targets.per_tree,
+            read_only(targets.exact),
+            channels.n_classes,
+            channels.weighted,
+            channels.width,
+        )
+
+        self._n_counted = len(slot_starts) - 1
+        n_entries, entry_bytes = int(slot_starts[-1]) * channels.width, channels.histogram_type.itemsize
+        budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(padded)))
+        small_rows = min(int(tune.small_cells_per_entry * n_entries / self._n_counted), n_rows)
+        self.room = histogram_room(
+            budget, n_entries * entry_bytes, n_trees * n_rows, small_rows, counts_drawn
+        )
+        self._histograms = np.empty((self.room.n_buffers, n_entries), channels.histogram_type)
+        tile_slots = tune.tile_bytes // (channels.width * entry_bytes)
+        bounds = tile_bounds(slot_starts, tile_slots, tune.min_tile_features, self._n_counted)
+        self._tiles = np.column_stack([bounds[:-1], bounds[1:]])
+        self._tile_entries = int(np.diff(slot_starts[bounds]).max()) * channels.width
+        self._per_thread = threading.local()
+
+    def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
+        data, targets, n_trees, piece_rows = (
+            self._data,
+            self._targets,
+            len(bags.keys),
+            self._tuning.partition_piece_rows,
+        )
+        pieces, cursors = table_pieces(data.n_rows, n_trees, piece_rows), 2 * data.n_rows * np.arange(n_trees)
+        given = targets.resampled, targets.weights, targets.values
+
+        def fill(span: slice) -> Array:
+            totals = np.zeros((n_trees, data.width), SUM)
+            fill_bags(data, bags, *given, pieces[span], cursors, np.empty((2, piece_rows), ROW), totals)
+            return totals
+
+        totals = np.sum(self._dealer.run(fill, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS), axis=0)
+        self._rules, self._ranges = rules, RowRanges(data.n_rows, targets.channels.count(totals))
+        return totals
+
+    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
+        n_rows, n_counted, n_tiles = self._ranges.count[jobs.node], self._n_counted, len(self._tiles)
+        max_rows = max(self._dealer.task_cells(int(n_rows.sum()) * n_counted) * n_tiles // n_counted, 1)
+        is_divided = n_rows > max_rows
+        self._histograms[jobs.buffer[is_divided]] = 0
+        pieces = self._ranges.pieces(jobs.node, max_rows)
+        items = np.column_stack([np.repeat(pieces, n_tiles, axis=0), np.tile(self._tiles, (len(pieces), 1))])
+        scratch_entries = self._tile_entries if is_divided.any() else 0
+
+        def count(span: slice) -> None:
+            scratch = histogram.CountScratch(
+                np.empty(scratch_entries, self._histograms.dtype),
+                np.empty(n_counted, np.int64),
+                np.empty(n_counted, BIN),
+            )
+            histogram.count_items(
+                self._data, items[span], jobs, is_divided, first_position, self._histograms, scratch
+            )
+
+        self._dealer.run(count, items[:, PIECE_COUNT] * n_counted // n_tiles + self._tile_entries // 8)
+        derived = jobs.parent_buffer != NO_BUFFER
+        parents, children = jobs.parent_buffer[derived], jobs.buffer[derived]
+        self._dealer.run(
+            lambda span: histogram.subtract(self._histograms, parents[span], children[span]),
+            np.full(len(parents), self._histograms.shape[1] // 4),
+        )
+
+    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
+        nodes = self._ranges.search_table(frontier, buffers)
+        splits = Splits.none(len(frontier), self._targets.channels)
+        standing = self._data, self._rules, xlog2x_table(), first_position
+
+        def search(span: slice) -> None:
+            split.search_nodes(
+                *standing, nodes[span], self._histograms, self._scratch(), splits.records[span]
+            )
+
+        small_cells = 8 * (nodes[:, NODE_COUNT] + 8) * self._rules.max_features
+        self._dealer.run(search, np.where(buffers == NO_BUFFER, small_cells, 3 * self._histograms.shape[1]))
+        return splits
+
+    def branch_totals(self, moves: Moves) -> Array:
+        pieces = self._ranges.pieces(moves.node, self._tuning.partition_piece_rows)
+        table = move_table(moves, self._bins.n_bins)
+        totals, lock = np.zeros((moves.n_children.sum(), self._data.width), SUM), threading.Lock()
+
+        def add_up(span: slice) -> None:
+            first, last = table[pieces[span][[0, -1], PIECE_OWNER]]
+            children = slice(first[MOVE_FIRST_CHILD], last[MOVE_FIRST_CHILD] + last[MOVE_N_CHILDREN])
+            partial = np.zeros_like(totals[children])
+            partition.sum_branches(self._data, pieces[span], table, moves.tables, children.start, partial)
+            with lock:
+                totals[children] += partial
+
+        self._dealer.run(add_up, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS)
+        return totals
+
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        cursors = self._ranges.divide(moves, children.node, self._targets.channels.count(children.totals))
+        piece_rows = self._tuning.partition_piece_rows
+        pieces, table = self._ranges.pieces(moves.node, piece_rows), move_table(moves, self._bins.n_bins)
+
+        def move(span: slice) -> None:
+            scratch = np.empty((2, piece_rows), ROW), np.empty(BYTE_VALUES, np.int64)
+            partition.move_rows(self._data, pieces[span], table, moves.tables, cursors, *scratch)
+
+        self._dealer.run(move, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS)
+
+    def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
+        ranges, firsts = self._per_piece(leaves, np.float64, piece_ranges)
+        return np.minimum.reduceat(ranges[:, 0], firsts), np.maximum.reduceat(ranges[:, 1], firsts)
+
+    def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
+        whole_weights = self._targets.whole_weights
+        return np.add.reduceat(*self._per_piece(leaves, SUM, piece_moments, whole_weights, scales))
+
+    def keep_scores(self, objective: Objective) -> CpuScores:
+        return CpuScores(objective, self._data, self._bins, self._dealer)
+
+    def _per_piece(
+        self, nodes: Array, dtype: type, pass_kernel: Callable[..., None], *arguments: object
+    ) -> tuple[Array, Array]:
+        """A kernel's pair of results for each piece of the nodes, and each node's first piece."""
+        pieces = self._ranges.pieces(nodes, self._tuning.partition_piece_rows)
+        results: Array = np.empty((len(pieces), 2), dtype)
+        self._dealer.run(
+            lambda span: pass_kernel(self._data, *arguments, pieces[span], results[span]),
+            pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS,
+        )
+        return results, np.searchsorted(pieces[:, PIECE_OWNER], np.arange(len(nodes)))
+
+    def _scratch(self) -> Scratch:
+        if not hasattr(self._per_thread, "scratch"):
+            self._per_thread.scratch = Scratch.allocate(
+                self._data, self.room.small_rows, self._histograms.dtype
+            )
+        return self._per_thread.scratch

@@ -1,0 +1,49 @@
+"""Which rows a tree learns from, and how often. `kernels/hashing.cuh` holds the CUDA twin of `copies`."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputree.core.hashing import draw, scale_below
+from gputree.core.losses import exp
+from gputree.core.types import KEY, Array
+
+# One row in a million would be drawn more often.
+COPY_BITS = 3
+MAX_COPIES = 1 << COPY_BITS
+
+EVERY_ROW = np.empty(0, KEY)
+
+
+class Bags(NamedTuple):
+    """The rows of some trees."""
+
+    keys: Array  # per tree; they also seed the trees' other choices
+    steps: Array = EVERY_ROW  # a row has a copy for each of these that its draw reaches
+    class_factors: Array = np.empty((0, 0))  # (trees, classes): if given, they scale the rows' weights
+
+
+def bootstrap_steps(rate: float) -> Array:
+    """Poisson counts with this mean. Unlike n draws from n rows, they need no row to know of another."""
+    chances = np.cumprod([exp(np.float64(-rate)), *(rate / np.arange(1, MAX_COPIES))])
+    return _steps(np.cumsum(chances))
+
+
+def subsample_steps(share: float) -> Array:
+    return EVERY_ROW if share == 1 else _steps(np.array([1.0 - share]))
+
+
+def copies(tree_key: Any, row: Any, n_rows: Any, steps: Any) -> Any:
+    """How often a tree takes a row. It always takes one, so that no tree is empty."""
+    drawn, count = draw(tree_key, row), 0
+    for step in steps:
+        count = count + (drawn >= step)
+    return np.maximum(count, (row == scale_below(tree_key, n_rows)) | (len(steps) == 0))
+
+
+def scaled_weight(weight: Any, factor: Any) -> Any:
+    return np.maximum(np.int64(np.rint(weight * factor)), 1)
+
+
+def _steps(chances: Array) -> Array:
+    return np.array([min(int(chance * 2.0**64), 2**64 - 1) for chance in chances], KEY)

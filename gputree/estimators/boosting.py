@@ -1,0 +1,175 @@
+"""The two gradient-boosting estimators."""
+
+from dataclasses import replace
+from itertools import islice
+from typing import Any, Self
+
+import numpy as np
+
+from gputree.backends.selection import on_host, readable_by
+from gputree.core.bags import subsample_steps
+from gputree.core.losses import EXPONENTIAL, IDENTITY, SOFTMAX, Objective
+from gputree.core.threads import thread_count
+from gputree.core.types import LABEL, Array
+from gputree.data.inputs import listing, read_table
+from gputree.data.labels import as_vector, as_weights
+from gputree.estimators.base import with_parameters
+from gputree.estimators.early_stopping import Validation, best_rounds, set_aside
+from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, EnsembleRegressor
+from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION, resolve_key, resolve_limits
+from gputree.estimators.training import Binned, Examples, binned
+from gputree.growth.boosting import Schedule, boosting_rounds, first_scores
+from gputree.model.ensemble import joined, trees_per_round
+from gputree.model.fitted import FittedEnsemble
+
+LINK_OF_LOSS = {"squared_error": IDENTITY, "poisson": EXPONENTIAL, "log_loss": SOFTMAX}
+
+
+@with_parameters
+class BaseBoosting(BaseEnsemble):
+    loss: str = "squared_error"
+    n_estimators: int = 100
+    learning_rate: float = 0.1
+    max_depth: int | None = 6
+    max_leaf_nodes: int | None = None
+    min_samples_leaf: float = 20
+    l2_regularization: float = 1.0
+    subsample: float = 1.0
+    max_features: float | str | None = None
+    early_stopping: bool = False
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 10
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
+    ) -> Self:
+        """Boost. The first three arguments are those of `DecisionTreeClassifier.fit`.
+
+        With `early_stopping=True`, the loss is watched on `X_val` and `y_val` or, without them, on a
+        `validation_fraction` of the rows that is set aside.
+        """
+        examples, parameters = self._examples(X, y, sample_weight), self.get_params()
+        if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
+            raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
+        if X_val is not None and not self.early_stopping:
+            raise ValueError("X_val and y_val serve only to stop early. Set early_stopping=True.")
+        link, key, held_out = LINK_OF_LOSS[self.loss], resolve_key(self.random_state), None
+        _check_target(link, examples)
+        if self.early_stopping and X_val is None:
+            examples, held_out = set_aside(examples, self.validation_fraction, key)
+        targets = examples.targets()
+        limits, baseline = resolve_limits(parameters, targets, examples.schema), first_scores(link, targets)
+        schedule = Schedule(
+            float(self.learning_rate),
+            float(self.l2_regularization),
+            key,
+            subsample_steps(float(self.subsample)),
+        )
+
+        with binned(examples, targets, parameters) as ready:
+            validation = None
+            if held_out is not None:
+                table = replace(held_out.table, source=ready.table.source)
+                validation = Validation(table, held_out.y, held_out.weights)
+            elif X_val is not None:
+                validation = self._given_validation(ready, examples.classes, X_val, y_val, sample_weight_val)
+            objective = _objective(link, examples, baseline)
+            rounds = boosting_rounds(ready.backend, ready.bins, objective, baseline, limits, schedule)
+            steps = (
+                ready.report(f"Round {number:,}", number / self.n_estimators) or step
+                for number, step in enumerate(islice(rounds, self.n_estimators), 1)
+            )
+            kept = (
+                best_rounds(ready.backend, steps, validation, self.n_iter_no_change)
+                if validation
+                else list(steps)
+            )
+        return self._adopt(FittedEnsemble(joined(kept), ready.schema, examples.classes, ready.name))
+
+    def _given_validation(
+        self, ready: Binned, classes: Array | None, X: Any, y: Any, weights: Any
+    ) -> Validation:
+        table, _ = read_table(X, ready.schema, False, thread_count(self.n_jobs), type(self).__name__)
+        given = as_vector(on_host(y), "y_val", table.n_rows)
+        y = self._known_target(given, classes)
+        if classes is not None and (y < 0).any():
+            raise ValueError(f"y_val holds {listing(np.unique(given[y < 0]).tolist())}, which y lacks.")
+        if self.loss == "poisson" and y.min() < 0:
+            raise ValueError(f"loss='poisson' needs counts or rates, but y_val holds {y.min()}.")
+        weights = None if weights is None else as_weights(on_host(weights), table.n_rows)
+        return Validation(readable_by(ready.name, table), y, self._with_class_weights(y, weights, classes))
+
+    def _adopt(self, model: FittedEnsemble) -> Self:
+        self.n_estimators_ = len(model.ensemble) // trees_per_round(len(model.ensemble.baseline))
+        return super()._adopt(model)
+
+
+def _check_target(link: int, examples: Examples) -> None:
+    if examples.classes is not None and len(examples.classes) < 2:
+        raise ValueError(
+            f"Boosting needs two classes or more, but y has one class: {listing(examples.classes.tolist())}."
+        )
+    if link == EXPONENTIAL and (examples.y.min() < 0 or not examples.y.any()):
+        raise ValueError(
+            f"loss='poisson' needs y to be at least 0 and somewhere above; its lowest is {examples.y.min()}."
+        )
+
+
+def _objective(link: int, examples: Examples, baseline: Array) -> Objective:
+    labels, exact = (examples.y, np.empty(0)) if link == SOFTMAX else (np.empty(0, LABEL), examples.y)
+    is_weighted = examples.weights is not None and (examples.weights != 1).any()
+    weights = np.asarray(examples.weights) if is_weighted else np.empty(0)
+    return Objective(link, labels, exact, weights, baseline[-trees_per_round(len(baseline)) :])
+
+
+@with_parameters
+class GradientBoostingClassifier(EnsembleClassifier, BaseBoosting):
+    """Second-order gradient boosting of the log loss, on numbers, categories and dates, with missing values.
+
+    Parameters
+    ----------
+    n_estimators : int
+        Rounds. A round grows one tree for two classes, and one per class for more.
+    learning_rate : float
+        Shrinks each leaf's step.
+    l2_regularization : float
+        Is added to each leaf's sum of hessians.
+    subsample : float
+        The chance that a tree takes a row.
+    early_stopping, validation_fraction, n_iter_no_change
+        Stop once the validation loss has not fallen for that many rounds, and keep the best round.
+    The others are those of `DecisionTreeClassifier`.
+
+    Attributes
+    ----------
+    n_estimators_ : int
+        The rounds kept.
+    estimators_ : (rounds, trees per round) of DecisionTreeRegressor
+    """
+
+    _kind, _allowed = "boosting_classifier", FOR_CLASSES
+
+    loss: str = "log_loss"
+    class_weight: dict[Any, float] | str | None = None
+
+    def decision_function(self, X: Any) -> Any:
+        """The log odds of the second of two classes; for more, each class's score before the softmax."""
+        scores = self._ask(self._table(X), link=IDENTITY)
+        return scores[:, 1] if self.n_classes_ == 2 else scores
+
+
+@with_parameters
+class GradientBoostingRegressor(EnsembleRegressor, BaseBoosting):
+    """Second-order gradient boosting of `loss="squared_error"` or `"poisson"`.
+
+    See `GradientBoostingClassifier`.
+    """
+
+    _kind, _allowed = "boosting_regressor", FOR_REGRESSION

@@ -1,0 +1,75 @@
+"""What all classifiers share, and all regressors: how they read `y`, and how they score."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import accuracy_score, r2_score
+
+from gputree.backends.selection import on_host
+from gputree.core.types import Array
+from gputree.data.inputs import listing
+from gputree.data.labels import encode_classes, finite_numbers
+from gputree.estimators.training import Examples
+
+
+class Classifier(ClassifierMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The accuracy."""
+        return float(
+            accuracy_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
+        )
+
+    def _encode_target(self, examples: Examples) -> Examples:
+        classes, labels = encode_classes(examples.y)
+        weights = self._with_class_weights(labels, examples.weights, classes)
+        return examples._replace(y=labels, weights=weights, classes=classes).without_weightless_rows()
+
+    def _with_class_weights(self, labels: Array, weights: Array | None, classes: Any) -> Array | None:
+        if self.class_weight in (None, "balanced_subsample"):
+            return weights
+        of_class = _class_weights(self.class_weight, classes, labels)[labels]
+        with np.errstate(over="ignore"):
+            return of_class if weights is None else finite_numbers(of_class * weights, "The weight")
+
+    def _known_target(self, y: Array, known: Any) -> Array:
+        """Indices into the known classes, and -1 for a class that training never saw."""
+        classes, labels = encode_classes(y)
+        index_of = {label: index for index, label in enumerate(known.tolist())}
+        indices = np.array([index_of.get(label, -1) for label in classes.tolist()])
+        if (indices < 0).all():
+            raise ValueError(
+                f"y holds {listing(classes.tolist())}, but the model's classes are {listing(list(index_of))}."
+            )
+        return indices[labels]
+
+
+class Regressor(RegressorMixin):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R²."""
+        return float(r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)))
+
+    def _encode_target(self, examples: Examples) -> Examples:
+        return examples._replace(y=self._known_target(examples.y, None))
+
+    def _known_target(self, y: Array, known: Any) -> Array:
+        return finite_numbers(y, "y")
+
+    def _with_class_weights(self, labels: Array, weights: Array | None, classes: Any) -> Array | None:
+        return weights
+
+
+def _class_weights(class_weight: dict[Any, float] | str, classes: Array, labels: Array) -> Array:
+    if isinstance(class_weight, str):
+        return len(labels) / (len(classes) * np.bincount(labels).clip(1))
+    names = classes.tolist()
+    # As in scikit-learn, a class that this sample lacks may have a weight if all the others do.
+    if (unknown := [key for key in class_weight if key not in names]) and not set(names) <= set(class_weight):
+        raise ValueError(f"class_weight names {listing(unknown)}, but the classes are {listing(names)}.")
+    for key, weight in class_weight.items():
+        if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
+            raise ValueError(
+                f"class_weight gives {key!r} the weight {weight!r}; it must be finite and not negative."
+            )
+    return np.array([class_weight.get(name, 1.0) for name in names], np.float64)

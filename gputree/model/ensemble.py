@@ -1,0 +1,240 @@
+"""Many two-way trees in compact form, whose leaves add up to a row's scores."""
+
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputree.core.losses import AVERAGE, SOFTMAX
+from gputree.core.segments import owners, ranks_within, starts
+from gputree.core.types import NODE, Array
+from gputree.model.tree import BY_CATEGORY, NO_CHILD, ROUTE, UNDEFINED, Tree, levels_of
+
+# Each array's type, and what it has an element for.
+ENSEMBLE_FIELDS: dict[str, tuple[Any, str]] = {
+    "node_count": (NODE, "tree"),
+    "feature": (np.int32, "node"),
+    "impurity": (np.float64, "node"),
+    "threshold": (np.float64, "split"),
+    "missing_branch": (np.uint8, "split"),
+    "category_count": (np.int16, "split"),
+    "category_branch": (np.uint8, "category"),
+    "leaf_rows": (np.int32, "leaf"),
+    "leaf_weight": (np.float64, "leaf"),
+    "entry_count": (np.int16, "leaf"),
+    "entry_column": (np.uint16, "entry"),
+    "entry_value": (np.float64, "entry"),
+}
+
+
+class Walk(NamedTuple):
+    """What prediction reads.
+
+    A leaf's route holds its entry as `child` and `threshold`, with the `feature` -1. If it has n entries,
+    `feature` is -n and `threshold` says where they begin.
+    """
+
+    roots: Array
+    routes: Array
+    category_branch: Array
+    entry_column: Array
+    entry_value: Array
+    unit: float  # a power of two that scales the values, so that their sum is finite wherever their mean is
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Ensemble:
+    """Tree after tree, with nodes in the order of `Tree`, so that a tree's split i has the children
+    2i + 1 and 2i + 2.
+
+    A leaf has entries, each a value to add to one column of the scores. Deep leaves hold one class, so
+    class shares of zero are left out.
+    """
+
+    node_count: Array
+    feature: Array  # UNDEFINED in a leaf
+    impurity: Array
+    threshold: Array
+    missing_branch: Array
+    category_count: Array
+    category_branch: Array
+    leaf_rows: Array
+    leaf_weight: Array
+    entry_count: Array
+    entry_column: Array
+    entry_value: Array
+    baseline: Array  # the scores before any tree
+    link: int
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Ensemble, tuple(getattr(self, field.name) for field in fields(self))
+
+    def __len__(self) -> int:
+        return len(self.node_count)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        return {name: getattr(self, name) for name in (*ENSEMBLE_FIELDS, "baseline")}
+
+    def part(self, index: int) -> "Ensemble":
+        """One tree alone."""
+        chosen: dict[str, Any] = {
+            name: getattr(self, name)[slice(*self._bounds[unit][index : index + 2])]
+            for name, (_, unit) in ENSEMBLE_FIELDS.items()
+        }
+        return replace(self, **chosen)
+
+    def tree(self, index: int) -> Tree:
+        """A tree in full. A split's value is the weighted mean of its children's."""
+        own = self.part(index)
+        is_split, n_nodes = own.feature != UNDEFINED, len(own.feature)
+        left = np.where(is_split, own.first_children, NO_CHILD)
+        right = np.where(is_split, left + 1, NO_CHILD)
+
+        def spread(values: Array, where: Array, elsewhere: Any = 0) -> Array:
+            per_node = np.full(n_nodes, elsewhere, values.dtype)
+            per_node[where] = values
+            return per_node
+
+        n_rows, weight = spread(own.leaf_rows, ~is_split), spread(own.leaf_weight, ~is_split)
+        value = np.zeros((n_nodes, len(self.baseline) if self.link == AVERAGE else 1))
+        column = own.entry_column if self.link == AVERAGE else 0
+        value[np.repeat(np.flatnonzero(~is_split), own.entry_count), column] = own.entry_value
+        for level in reversed(levels_of(right)):
+            nodes = level.start + np.flatnonzero(is_split[level])
+            first, second = left[nodes], right[nodes]
+            n_rows[nodes], weight[nodes] = n_rows[first] + n_rows[second], weight[first] + weight[second]
+            value[nodes] = sum(
+                value[side] * (weight[side] / weight[nodes])[:, None] for side in (first, second)
+            )
+        return Tree(
+            left,
+            right,
+            left + spread(own.missing_branch, is_split),
+            own.feature,
+            spread(own.threshold, is_split, UNDEFINED),
+            value[:, None],
+            own.impurity,
+            n_rows,
+            weight,
+            spread(own.category_count, is_split),
+            own.category_branch,
+        )
+
+    @property
+    def first_children(self) -> Array:
+        """Each split's first child within its tree. The entries of leaves mean nothing."""
+        n_splits_so_far = np.cumsum(self.feature != UNDEFINED)
+        return 2 * (n_splits_so_far - np.repeat(starts(self.node_count // 2), self.node_count)) - 1
+
+    @cached_property
+    def walk(self) -> Walk:
+        unit = 0.5 ** len(self).bit_length() if self.link == AVERAGE else 1.0
+        routes, value = np.empty(len(self.feature), ROUTE), self.entry_value * unit
+        splits, leaves = np.flatnonzero(self.feature != UNDEFINED), np.flatnonzero(self.feature == UNDEFINED)
+        by_category, entry = self.category_count > 0, starts(self.entry_count)
+        routes["threshold"][splits] = np.where(by_category, starts(self.category_count), self.threshold)
+        routes["feature"][splits] = self.feature[splits] + BY_CATEGORY * by_category
+        routes["child"][splits] = 2 * self.first_children[splits] + self.missing_branch
+        routes["threshold"][leaves] = np.where(self.entry_count == 1, value[entry], entry)
+        routes["feature"][leaves], routes["child"][leaves] = -self.entry_count, self.entry_column[entry]
+        return Walk(starts(self.node_count), routes, self.category_branch, self.entry_column, value, unit)
+
+    @cached_property
+    def _bounds(self) -> dict[str, Array]:
+        """Where each tree's elements begin, and last where they all end."""
+
+        def running(counts: Array) -> Array:
+            return np.append(0, np.cumsum(counts, dtype=np.int64))
+
+        splits, leaves = running(self.node_count // 2), running(self.node_count // 2 + 1)
+        return {
+            "tree": np.arange(len(self) + 1),
+            "node": splits + leaves,
+            "split": splits,
+            "leaf": leaves,
+            "category": running(self.category_count)[splits],
+            "entry": running(self.entry_count)[leaves],
+        }
+
+
+def pack(tree: Tree, baseline: Array, link: int, column: int = 0) -> Ensemble:
+    """One tree, whose values go to the scores from `column` on."""
+    splits, leaves = np.flatnonzero(tree.feature != UNDEFINED), np.flatnonzero(tree.feature == UNDEFINED)
+    value = tree.value[leaves, 0]
+    leaf, columns = np.nonzero((value != 0) | (value.shape[1] == 1))
+    arrays = {
+        "node_count": [tree.node_count],
+        "feature": tree.feature,
+        "impurity": tree.impurity,
+        "threshold": tree.threshold[splits],
+        "missing_branch": tree.missing_child[splits] - tree.children_left[splits],
+        "category_count": tree.category_count[splits],
+        "category_branch": tree.category_branch,
+        "leaf_rows": tree.n_node_samples[leaves],
+        "leaf_weight": tree.weighted_n_node_samples[leaves],
+        "entry_count": np.bincount(leaf),
+        "entry_column": column + columns,
+        "entry_value": value[leaf, columns],
+    }
+    typed = {name: np.array(array, ENSEMBLE_FIELDS[name][0]) for name, array in arrays.items()}
+    return Ensemble(**typed, baseline=baseline, link=link)
+
+
+def joined(parts: list[Ensemble]) -> Ensemble:
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in ENSEMBLE_FIELDS
+    }
+    return replace(parts[0], **arrays)
+
+
+def trees_per_round(n_columns: int) -> int:
+    """In boosting. The first of two classes keeps the score 0."""
+    return 1 if n_columns == 2 else n_columns
+
+
+def check_ensemble(ensemble: Ensemble, category_counts: Array, n_columns: int) -> None:
+    """Raise unless prediction stays in bounds and ends. The arguments are those of `check_structure`."""
+    count, is_split = ensemble.node_count, ensemble.feature != UNDEFINED
+    if not (count.ndim == 1 and len(count) and (count > 0).all() and (count % 2).all()):
+        raise ValueError("its trees do not have proper sizes")
+    n_splits = int((count // 2).sum())
+    lengths = {
+        "tree": len(count),
+        "node": count.sum(),
+        "split": n_splits,
+        "leaf": n_splits + len(count),
+        "category": ensemble.category_count.sum(),
+        "entry": ensemble.entry_count.sum(),
+    }
+    for name, array in ensemble.arrays.items():
+        if array.shape != (n_columns if name == "baseline" else lengths[ENSEMBLE_FIELDS[name][1]],):
+            raise ValueError(f"its array '{name}' has the wrong shape")
+    if not (
+        np.array_equal(np.bincount(owners(count), is_split), count // 2)
+        and (ensemble.first_children > ranks_within(count))[is_split].all()
+    ):
+        raise ValueError("its nodes do not form trees")
+    feature, by_category = ensemble.feature[is_split], ensemble.category_count > 0
+    if ((feature < 0) | (feature >= len(category_counts))).any():
+        raise ValueError("a node names a feature that the model lacks")
+    if not (
+        np.array_equal(ensemble.category_count, category_counts[feature])
+        and max(ensemble.category_branch.max(initial=0), ensemble.missing_branch.max(initial=0)) <= 1
+        and np.array_equal(
+            ensemble.category_branch[starts(ensemble.category_count)[by_category]],
+            ensemble.missing_branch[by_category],
+        )
+    ):
+        raise ValueError("a node's branches do not match its feature's categories")
+    if ensemble.entry_count.min() < 1 or ensemble.entry_column.max() >= n_columns:
+        raise ValueError("a leaf adds to scores that the model lacks")
+    if ensemble.link not in range(SOFTMAX + 1) or (
+        ensemble.link != AVERAGE and len(count) % trees_per_round(n_columns)
+    ):
+        raise ValueError("its trees do not make whole rounds of a known loss")
+    if np.isnan(ensemble.threshold).any() or not (
+        np.isfinite(ensemble.entry_value).all() and np.isfinite(ensemble.baseline).all()
+    ):
+        raise ValueError("a threshold or a value is not a number")
