@@ -12,12 +12,18 @@ from gputree.data.table import Table
 
 # Among more levels than bins, those with fewer rows share one bin, so that identifiers teach nothing.
 MIN_ROWS_FOR_OWN_MEAN = 10
+# Bins that mix more levels than this have little in common but their means. Subsets of them fit noise.
+MAX_MIXED_LEVELS = 2
 
 
-def bin_categories(table: Table, schema: Schema, targets: Targets, max_bins: int) -> tuple[Table, Schema]:
-    """The table with bins in place of codes, and the schema of the levels that its rows hold."""
+def bin_categories(
+    table: Table, schema: Schema, targets: Targets, max_bins: int
+) -> tuple[Table, Schema, Array]:
+    """The table with bins in place of codes, the schema of the levels that its rows hold, and a mask of the
+    features whose bins are to be split in their order."""
+    in_order = np.zeros(table.n_features, bool)
     if not schema.is_categorical.any():
-        return table, schema
+        return table, schema, in_order
     columns, features = list(table.source), list(schema.features)
     for index in np.flatnonzero(schema.is_categorical):
         position = index if table.features is None else table.features[index]
@@ -26,38 +32,32 @@ def bin_categories(table: Table, schema: Schema, targets: Targets, max_bins: int
         codes = codes if table.rows is None else codes[table.rows]
         counts = _sum_by_level(codes, 1, len(levels))
         seen = counts > 0
-        bins = np.arange(np.count_nonzero(seen))
+        bins, frequent = np.arange(np.count_nonzero(seen)), counts[seen] >= MIN_ROWS_FOR_OWN_MEAN
         if len(bins) > max_bins:
-            bins = _shared_bins(counts[seen], _level_means(codes, seen, targets), max_bins)
+            bins = np.where(frequent, np.cumsum(frequent) - 1, np.count_nonzero(frequent))
+        if (n_groups := bins.max(initial=0) + 1) > max_bins:
+            means = _group_means(codes, seen, bins, targets)
+            order = np.argsort(means)
+            edges = cut_column(np.repeat(means[order], counts[seen][order]), max_bins).highest
+            bins = np.searchsorted(edges, means)
+            in_order[index] = n_groups > MAX_MIXED_LEVELS * max_bins and targets.channels.n_classes <= 2
         lookup = np.full(len(levels) + 1, np.nan, np.float32)
         lookup[:-1][seen] = bins
         columns[position] = columns[position]._replace(lookup=lookup)
         features[index] = Feature(Kind.CATEGORY, levels[seen], bins.astype(BIN))
-    return replace(table, source=columns), Schema(features, schema.names)
+    return replace(table, source=columns), Schema(features, schema.names), in_order
 
 
-def _shared_bins(counts: Array, means: Array, max_bins: int) -> Array:
-    """Rare levels get the last bin, and the others are cut by their means as a number would be."""
-    frequent = counts >= MIN_ROWS_FOR_OWN_MEAN
-    room = max_bins - (not frequent.all())
-    own = np.arange(np.count_nonzero(frequent))
-    if len(own) > room:
-        order = np.argsort(means[frequent])
-        edges = cut_column(np.repeat(means[frequent][order], counts[frequent][order]), room).highest
-        own = np.searchsorted(edges, means[frequent])
-    bins = np.full(len(counts), own.max(initial=-1) + 1)
-    bins[frequent] = own
-    return bins
-
-
-def _level_means(codes: Array, seen: Array, targets: Targets) -> Array:
-    """The mean target, or the share of the heaviest class. From integer sums, so row order cannot matter."""
+def _group_means(codes: Array, seen: Array, group: Array, targets: Targets) -> Array:
+    """For each seen level, its group's mean target or share of the heaviest class, from integer sums."""
     channels = targets.channels
     weights = targets.weights if channels.weighted else 1
     values = targets.values
     if channels.n_classes:
         values = (targets.labels == targets.totals[: channels.n_classes].argmax()) * weights
-    return _sum_by_level(codes, values, len(seen))[seen] / _sum_by_level(codes, weights, len(seen))[seen]
+    by_level = (_sum_by_level(codes, amounts, len(seen))[seen] for amounts in (values, weights))
+    value, weight = (_sum_by_level(group, sums, len(group))[group] for sums in by_level)
+    return value / weight
 
 
 def _sum_by_level(codes: Array, amounts: Array | int, n_levels: int) -> Array:

@@ -73,7 +73,7 @@ class BaseBoosting(BaseEnsemble):
             subsample_steps(float(self.subsample)),
         )
 
-        with binned(examples, targets, parameters) as ready:
+        with binned(examples, targets, limits, parameters) as ready:
             validation = None
             if held_out is not None:
                 table = replace(held_out.table, source=ready.table.source)
@@ -81,7 +81,7 @@ class BaseBoosting(BaseEnsemble):
             elif X_val is not None:
                 validation = self._given_validation(ready, examples.classes, X_val, y_val, sample_weight_val)
             objective = _objective(link, examples, baseline)
-            rounds = boosting_rounds(ready.backend, ready.bins, objective, baseline, limits, schedule)
+            rounds = boosting_rounds(ready.backend, ready.bins, objective, baseline, ready.limits, schedule)
             steps = (
                 ready.report(f"Round {number:,}", number / self.n_estimators) or step
                 for number, step in enumerate(islice(rounds, self.n_estimators), 1)

@@ -51,14 +51,14 @@ class BaseForest(BaseEnsemble, TreeLimits):
         limits = replace(limits, search=limits.search._replace(random_cuts=self._random_cuts))
         keys = child_keys(resolve_key(self.random_state), np.arange(n_trees))
         bags = Bags(keys, bootstrap_steps(bag_share) if self.bootstrap else EVERY_ROW)
-        with binned(examples, targets, parameters) as ready:
+        with binned(examples, targets, limits, parameters) as ready:
 
             def on_trees(n_done: int) -> None:
                 ready.report(f"Grown {n_done:,} of {n_trees:,} trees", n_done / n_trees)
 
             on_trees(0)
             ensemble = grow_forest(
-                ready.backend, ready.bins, targets, limits, bags, balance_bags, self.ccp_alpha, on_trees
+                ready.backend, ready.bins, targets, ready.limits, bags, balance_bags, self.ccp_alpha, on_trees
             )
             out_of_bag = _out_of_bag(ready, ensemble, bags, examples) if self.oob_score else None
         return self._adopt(FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, out_of_bag))

@@ -155,6 +155,7 @@ def resolve_limits(
         _rows(parameters.get("min_samples_split", 2), n_rows),
         float(parameters.get("min_impurity_decrease", 0)),
         parameters["max_leaf_nodes"] and min(int(parameters["max_leaf_nodes"]), MAX_ROWS),
+        schema.is_categorical,
     )
 
 

@@ -11,6 +11,7 @@ from gputree.backends.binning import bin_table
 from gputree.backends.protocol import Backend
 from gputree.backends.selection import backend_for_fit, open_backend, readable_by
 from gputree.core.bags import Bags
+from gputree.core.records import FREE
 from gputree.core.targets import Targets, class_targets, regression_targets
 from gputree.core.types import Array
 from gputree.data.categories import bin_categories
@@ -20,6 +21,7 @@ from gputree.data.table import Table
 from gputree.estimators.parameters import resolve_key, resolve_limits
 from gputree.estimators.progress import Report, progress_bar
 from gputree.growth.scheduler import grow_trees
+from gputree.growth.stop_rules import Limits
 from gputree.model.fitted import FittedModel
 
 
@@ -68,30 +70,37 @@ class Binned(NamedTuple):
     table: Table
     schema: Schema
     bins: Bins
+    limits: Limits
     report: Report
 
 
 @contextmanager
-def binned(examples: Examples, targets: Targets, parameters: dict[str, Any]) -> Iterator[Binned]:
+def binned(
+    examples: Examples, targets: Targets, limits: Limits, parameters: dict[str, Any]
+) -> Iterator[Binned]:
     max_bins = int(parameters["max_bins"])
-    table, schema = bin_categories(examples.table, examples.schema, targets, max_bins)
+    table, schema, in_order = bin_categories(examples.table, examples.schema, targets, max_bins)
+    if not limits.search.multiway:
+        limits = replace(
+            limits, search=limits.search._replace(roles=np.where(in_order, FREE, limits.search.roles))
+        )
     name = backend_for_fit(parameters["backend"], table, parameters.get("n_estimators", 1))
     with open_backend(name, parameters["n_jobs"]) as backend, progress_bar(parameters["verbose"]) as report:
         table = readable_by(name, table)
-        yield Binned(backend, name, table, schema, bin_table(backend, table, max_bins), report)
+        yield Binned(backend, name, table, schema, bin_table(backend, table, max_bins), limits, report)
 
 
 def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:
     targets, (n_rows, n_features) = examples.targets(), (examples.table.n_rows, examples.table.n_features)
     limits = resolve_limits(parameters, targets, examples.schema)
     key = resolve_key(parameters["random_state"] if limits.search.max_features < n_features else 0)
-    with binned(examples, targets, parameters) as ready:
+    with binned(examples, targets, limits, parameters) as ready:
 
         def on_level(depth: int, n_open_rows: int) -> None:
             done = max(1 - n_open_rows / n_rows, depth / (limits.max_depth or np.inf))
             ready.report(f"Growing level {depth + 1}", done)
 
-        grower = ready.backend.grower(ready.bins, targets, limits.search, 1, 1)
-        [tree] = grow_trees(grower, ready.bins, targets, limits, Bags(key), on_level)
+        grower = ready.backend.grower(ready.bins, targets, ready.limits.search, 1, 1)
+        [tree] = grow_trees(grower, ready.bins, targets, ready.limits, Bags(key), on_level)
     model = FittedModel(tree, ready.schema, examples.classes, ready.name)
     return Grown(model, ready.table.source, ready.bins.n_bins, limits.search.max_features)

@@ -12,12 +12,12 @@ from gputree.core.records import (
     NONE_MISSING,
     Channels,
     Moves,
-    SearchRules,
     Splits,
 )
 from gputree.core.segments import first_by, owners, ranks_within
 from gputree.core.types import BIN, BYTE_VALUES, Array
 from gputree.data.cuts import Bins
+from gputree.growth.stop_rules import Limits
 from gputree.model.tree import UNDEFINED
 
 
@@ -36,9 +36,9 @@ def branch_out(
     splits: Splits,
     bins: Bins,
     channels: Channels,
-    rules: SearchRules,
+    limits: Limits,
 ) -> Level:
-    n_nodes, feature = len(nodes), splits.feature.copy()
+    n_nodes, feature, rules = len(nodes), splits.feature.copy(), limits.search
     by_category = rules.roles[feature] == CATEGORICAL
     by_number = ~by_category
     threshold, last_left_bin = np.full(n_nodes, float(UNDEFINED)), np.zeros(n_nodes, np.int64)
@@ -54,30 +54,30 @@ def branch_out(
     missing_left = np.where(
         splits.missing == NONE_MISSING, left_weight > right_weight, splits.missing == MISSING_LEFT
     )
-    table = np.where(by_category, np.cumsum(by_category) - 1, NO_TABLE)
-    tables = np.empty((np.count_nonzero(by_category), BYTE_VALUES), BIN)
+    has_table = limits.is_categorical[feature]
+    table = np.where(has_table, np.cumsum(has_table) - 1, NO_TABLE)
+    tables = np.empty((np.count_nonzero(has_table), BYTE_VALUES), BIN)
     moves = Moves(nodes, feature, last_left_bin, 1 - missing_left, table, np.full(n_nodes, 2), tables)
+    children = pairs.reshape(2 * n_nodes, -1)
     if not len(tables):
-        return Level(
-            moves, threshold, np.zeros(n_nodes, np.int64), tables.ravel(), pairs.reshape(2 * n_nodes, -1)
-        )
+        return Level(moves, threshold, np.zeros(n_nodes, np.int64), tables.ravel(), children)
 
-    masks = np.unpackbits(splits.masks[by_category], axis=1, bitorder="little").view(bool)
+    masks = np.unpackbits(splits.masks[has_table], axis=1, bitorder="little").view(bool)
     occupied, goes_left = masks[:, :BYTE_VALUES], masks[:, BYTE_VALUES:]
-    n_bins = bins.n_bins[feature[by_category]]
+    n_bins = bins.n_bins[feature[has_table]]
     missing_entry = np.arange(len(tables)), n_bins
     if rules.multiway:
         children = _branch_by_category(grower, moves, occupied, n_bins, pairs, channels)
     else:
-        # Categories without rows here follow the missing values.
-        default_left = np.where(
-            occupied[missing_entry], goes_left[missing_entry], (left_weight > right_weight)[by_category]
-        )
+        # Categories without rows here follow the missing values or, if their bins have an order, that.
+        in_order = by_number[has_table]
+        occupied[in_order] = np.arange(BYTE_VALUES) < n_bins[in_order, None]
+        goes_left[in_order] = np.arange(BYTE_VALUES) <= last_left_bin[has_table & by_number, None]
+        default_left = np.where(occupied[missing_entry], goes_left[missing_entry], missing_left[has_table])
         tables[:] = ~np.where(occupied, goes_left, default_left[:, None])
-        children = pairs.reshape(2 * n_nodes, -1)
-    moves.missing_branch[by_category] = tables[missing_entry]
+    moves.missing_branch[has_table], threshold[has_table] = tables[missing_entry], UNDEFINED
 
-    category_count = np.where(by_category, bins.n_bins[feature] + 1, 0)
+    category_count = np.where(has_table, bins.n_bins[feature] + 1, 0)
     missing_first = np.column_stack([tables[missing_entry], tables[:, :-1]])
     return Level(
         moves, threshold, category_count, missing_first[np.arange(BYTE_VALUES) <= n_bins[:, None]], children

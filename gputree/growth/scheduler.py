@@ -51,7 +51,7 @@ def grow_trees(
         if not accepted.any():
             break
         parents = frontier[accepted]
-        level = branch_out(grower, parents.node, parents.totals, splits[accepted], bins, channels, rules)
+        level = branch_out(grower, parents.node, parents.totals, splits[accepted], bins, channels, limits)
         levels.append(level)
         plan.descend(accepted, level.moves)
         frontier = _children(parents, level, frontier.node[-1] + 1, channels, rules)

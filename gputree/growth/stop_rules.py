@@ -20,6 +20,7 @@ class Limits:
     min_rows_to_split: int
     min_impurity_decrease: float
     max_leaves: int | None
+    is_categorical: Array  # also of features that are searched in the order of their bins
 
 
 def may_split(frontier: Frontier, targets: Targets, limits: Limits) -> Array:
