@@ -40,6 +40,10 @@ def fetch_add(pointer, amount):
     return before
 
 
+def add_pair(pointer, first, second):
+    pointer.window(0, 2)[:] += first, second
+
+
 def count_below(pointer, value):
     return np.count_nonzero(pointer.window(0, COMPARE_LANES) < value)
 

@@ -17,7 +17,13 @@ from tests.support import gpu, noisy_table
 SIZES = [(1, 1), (2, 3), (40, 70), (150, 35), (300, 1), (700, 6), (1500, 9), (2500, 3)]
 
 # Budgets that make small tables take the paths of large ones.
-CPU_IN_PIECES = {"min_task_cells": 40, "tile_bytes": 600, "min_tile_features": 2, "partition_piece_rows": 33}
+CPU_IN_PIECES = {
+    "min_task_cells": 40,
+    "tile_bytes": 600,
+    "min_tile_features": 2,
+    "partition_piece_rows": 33,
+    "min_swept_piece_rows": 20,
+}
 CUDA_IN_PIECES = {
     "upload_chunk_bytes": 3000,
     "sort_group_bytes": 9000,

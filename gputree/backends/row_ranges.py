@@ -45,6 +45,8 @@ class RowRanges:
     def pieces(self, nodes: Array, max_rows: int) -> Array:
         """The nodes' ranges, each cut into even pieces of at most `max_rows`."""
         start, count = self.start[nodes], self.count[nodes]
+        if count.max() <= max_rows:
+            return np.column_stack([start, count, np.arange(len(nodes))])
         n_pieces = -(-count // max_rows)
         owner = owners(n_pieces)
         index, count, n_pieces = ranks_within(n_pieces), count[owner], n_pieces[owner]

@@ -8,7 +8,7 @@ an absent class's term is exactly zero, so a back end may skip it. A split into 
 scores the sum of the two-way splits that peel its branches off one by one, added in branch order.
 """
 
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,7 @@ SQRT_HALF = 0.7071067811865476
 TWO_LOG2_E = 2.8853900817779268
 LOG_SERIES_TERMS = 11  # the next term is under 2^-60
 XLOG2X_TABLE_SIZE = 1 << 16
+SHORT_AXIS = 8
 
 
 def mantissa_and_exponent(value: Any) -> Any:
@@ -89,6 +90,8 @@ def gain_ratio(gain: Any, branch_entropy: Any) -> Any:
 
 def sum_in_order(terms: Array) -> Array:
     """Add along the last axis from first to last; `np.sum` regroups."""
+    if terms.shape[-1] <= SHORT_AXIS:  # along which `cumsum` spends its time on starting again
+        return reduce(np.add, np.moveaxis(terms, -1, 0))
     return np.cumsum(terms, axis=-1)[..., -1]
 
 

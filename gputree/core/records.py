@@ -34,7 +34,9 @@ class Channels:
 
     def weight(self, sums: Array) -> Array:
         if self.n_classes:
-            return sums[..., : self.n_classes].sum(axis=-1)
+            return np.einsum(
+                "...i->...", sums[..., : self.n_classes]
+            )  # for few classes, far quicker than `sum`
         return sums[..., WEIGHT_CHANNEL]
 
     def count(self, sums: Array) -> Array:
@@ -80,9 +82,9 @@ class Frontier:
     def __len__(self) -> int:
         return len(self.node)
 
-    def __getitem__(self, which: Array) -> "Frontier":
+    def __getitem__(self, indices: Array) -> "Frontier":
         arrays = self.tree, self.node, self.key, self.totals, self.bounds
-        return Frontier(self.depth, *(array[which] for array in arrays))
+        return Frontier(self.depth, *(array.take(indices, axis=0) for array in arrays))
 
 
 class HistogramJobs(NamedTuple):

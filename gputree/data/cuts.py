@@ -53,21 +53,16 @@ class Bins:
         """Each feature's first histogram slot, and last the number of slots."""
         return np.concatenate([[0], np.cumsum(self.n_bins + 1)])
 
-    def thresholds(self, feature: Array, left_bin: Array, right_bin: Array) -> tuple[Array, Array]:
-        """The threshold between two occupied bins, and the last bin that it sends left.
-
-        The bin follows from the threshold, so bytes and raw values route every row alike.
-        """
-        low, high = self.edges[feature, left_bin], self.edges[feature, right_bin]
-        threshold = np.where(
-            self.lossless[feature],
-            between(low, high, _rounding_noise(low, high)),
-            self.edges[feature, (left_bin + right_bin - 1) // 2],
-        )
+    def thresholds(self, feature: Array, left_bin: Array, right_bin: Array) -> Array:
+        """The threshold between two occupied bins."""
+        threshold, lossless = self.edges[feature, (left_bin + right_bin - 1) // 2], self.lossless[feature]
+        low, high = (self.edges[feature[lossless], bin_[lossless]] for bin_ in (left_bin, right_bin))
+        threshold[lossless] = between(low, high, _rounding_noise(low, high))
         threshold[right_bin == self.n_bins[feature]] = np.inf  # only missing values go right
-        return threshold, self.last_left_bins(feature, threshold)
+        return threshold
 
     def last_left_bins(self, feature: Array, threshold: Array) -> Array:
+        """With these, bytes route every row of the table as its raw values do."""
         last_left_bin = np.zeros(len(feature), np.int64)
         for step in (128, 64, 32, 16, 8, 4, 2, 1):
             last_left_bin += step * (self.edges[feature, last_left_bin + step] <= threshold)

@@ -8,6 +8,7 @@ from gputree.core.records import LeafScales, SearchRules
 from gputree.core.segments import members, ranks_within
 from gputree.core.targets import SUM_BITS, Targets
 from gputree.core.types import NODE, Array
+from gputree.data.cuts import Bins
 from gputree.growth.branching import Level
 from gputree.model.tree import NO_CHILD, UNDEFINED, Tree, arrays_of, category_starts
 
@@ -16,7 +17,7 @@ MAX_EXPONENT = 1020
 
 
 def assemble_trees(
-    grower: Grower, targets: Targets, rules: SearchRules, root_totals: Array, levels: list[Level]
+    grower: Grower, bins: Bins, targets: Targets, rules: SearchRules, root_totals: Array, levels: list[Level]
 ) -> list[Tree]:
     channels, n_trees = targets.channels, len(root_totals)
     totals = np.vstack([root_totals, *(level.totals for level in levels)])
@@ -24,16 +25,20 @@ def assemble_trees(
     left, right, missing = np.full((3, n_nodes), NO_CHILD, NODE)
     feature, threshold = np.full(n_nodes, UNDEFINED, np.int32), np.full(n_nodes, float(UNDEFINED))
     category_count, parent, tree = np.zeros(n_nodes, np.int16), np.zeros(n_nodes, NODE), np.arange(n_nodes)
+    last_left_bin, next_bin = np.zeros((2, n_nodes), np.int64)
     spans = [slice(0, n_trees)]
     for level in levels:
         moves, first_child = level.moves, spans[-1].stop + level.moves.first_children
         spans.append(slice(spans[-1].stop, spans[-1].stop + len(level.totals)))
         left[moves.node], right[moves.node] = first_child, first_child + moves.n_children - 1
         missing[moves.node] = first_child + moves.missing_branch
-        feature[moves.node], threshold[moves.node] = moves.feature, level.threshold
+        feature[moves.node] = moves.feature
+        last_left_bin[moves.node], next_bin[moves.node] = moves.last_left_bin, level.next_bin
         category_count[moves.node] = level.category_count
         parent[spans[-1]] = np.repeat(moves.node, moves.n_children)
         tree[spans[-1]] = tree[parent[spans[-1]]]
+    numbers = np.flatnonzero((feature != UNDEFINED) & (category_count == 0))
+    threshold[numbers] = bins.thresholds(feature[numbers], last_left_bin[numbers], next_bin[numbers])
 
     weight = channels.weight(totals).astype(np.float64)
     # A default leaf, for the categories that its parent had no rows of, stands for that parent.

@@ -18,13 +18,12 @@ from gputree.core.segments import first_by, owners, ranks_within
 from gputree.core.types import BIN, BYTE_VALUES, Array
 from gputree.data.cuts import Bins
 from gputree.growth.stop_rules import Limits
-from gputree.model.tree import UNDEFINED
 
 
 class Level(NamedTuple):
     moves: Moves  # the splits, for routing bytes
-    threshold: Array  # and, with the next two as in `Tree`, for routing raw values
-    category_count: Array
+    next_bin: Array  # of a number: its threshold lies between the last left bin and this
+    category_count: Array  # this and the next as in `Tree`
     category_branch: Array
     totals: Array  # the children's
 
@@ -39,16 +38,11 @@ def branch_out(
     limits: Limits,
 ) -> Level:
     n_nodes, feature, rules = len(nodes), splits.feature.copy(), limits.search
-    by_category = rules.roles[feature] == CATEGORICAL
-    by_number = ~by_category
-    threshold, last_left_bin = np.full(n_nodes, float(UNDEFINED)), np.zeros(n_nodes, np.int64)
-    next_bin = splits.next_bin
+    next_bin = splits.next_bin.copy()
     if rules.random_cuts:  # the threshold stays where it was drawn, not in the middle of its gap
         next_bin = np.where(next_bin == bins.n_bins[feature], next_bin, splits.bin + 1)
-    threshold[by_number], last_left_bin[by_number] = bins.thresholds(
-        feature[by_number], splits.bin[by_number], next_bin[by_number]
-    )
-    pairs = np.stack([splits.left, totals - splits.left], axis=1)
+    pairs = np.empty((n_nodes, 2, channels.width), totals.dtype)
+    pairs[:, 0], pairs[:, 1] = splits.left, totals - splits.left
     # With no missing value to learn from, later ones follow the heavier child.
     left_weight, right_weight = channels.weight(pairs).T
     missing_left = np.where(
@@ -57,10 +51,10 @@ def branch_out(
     has_table = limits.is_categorical[feature]
     table = np.where(has_table, np.cumsum(has_table) - 1, NO_TABLE)
     tables = np.empty((np.count_nonzero(has_table), BYTE_VALUES), BIN)
-    moves = Moves(nodes, feature, last_left_bin, 1 - missing_left, table, np.full(n_nodes, 2), tables)
+    moves = Moves(nodes, feature, splits.bin.copy(), 1 - missing_left, table, np.full(n_nodes, 2), tables)
     children = pairs.reshape(2 * n_nodes, -1)
     if not len(tables):
-        return Level(moves, threshold, np.zeros(n_nodes, np.int64), tables.ravel(), children)
+        return Level(moves, next_bin, np.zeros(n_nodes, np.int64), tables.ravel(), children)
 
     masks = np.unpackbits(splits.masks[has_table], axis=1, bitorder="little").view(bool)
     occupied, goes_left = masks[:, :BYTE_VALUES], masks[:, BYTE_VALUES:]
@@ -70,17 +64,18 @@ def branch_out(
         children = _branch_by_category(grower, moves, occupied, n_bins, pairs, channels)
     else:
         # Categories without rows here follow the missing values or, if their bins have an order, that.
-        in_order = by_number[has_table]
+        in_order = rules.roles[feature[has_table]] != CATEGORICAL
         occupied[in_order] = np.arange(BYTE_VALUES) < n_bins[in_order, None]
-        goes_left[in_order] = np.arange(BYTE_VALUES) <= last_left_bin[has_table & by_number, None]
+        middle = np.where(next_bin == bins.n_bins[feature], next_bin, (splits.bin + next_bin + 1) // 2)
+        goes_left[in_order] = np.arange(BYTE_VALUES) < middle[has_table][in_order, None]
         default_left = np.where(occupied[missing_entry], goes_left[missing_entry], missing_left[has_table])
         tables[:] = ~np.where(occupied, goes_left, default_left[:, None])
-    moves.missing_branch[has_table], threshold[has_table] = tables[missing_entry], UNDEFINED
+    moves.missing_branch[has_table] = tables[missing_entry]
 
     category_count = np.where(has_table, bins.n_bins[feature] + 1, 0)
     missing_first = np.column_stack([tables[missing_entry], tables[:, :-1]])
     return Level(
-        moves, threshold, category_count, missing_first[np.arange(BYTE_VALUES) <= n_bins[:, None]], children
+        moves, next_bin, category_count, missing_first[np.arange(BYTE_VALUES) <= n_bins[:, None]], children
     )
 
 

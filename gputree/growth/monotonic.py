@@ -15,9 +15,9 @@ from gputree.core.types import Array
 from gputree.model.tree import Tree, levels_of, parents
 
 
-def directions(roles: Array, feature: Array, threshold: Array) -> Array:
+def directions(roles: Array, feature: Array, is_missing_alone: Array) -> Array:
     """The way in which each split's means must go. Missing values have no place in a feature's order."""
-    return np.where((roles[feature] == CATEGORICAL) | (threshold == np.inf), FREE, roles[feature])
+    return np.where((roles[feature] == CATEGORICAL) | is_missing_alone, FREE, roles[feature])
 
 
 def divide_bounds(bounds: Array, left: Array, direction: Array, left_mean: Array, right_mean: Array) -> None:
@@ -35,7 +35,7 @@ def clip_values(tree: Tree, roles: Array) -> Tree:
         own_parent = parent[nodes.start - 1 : nodes.stop - 1]
         bounds[nodes] = bounds[own_parent]
         inner = np.unique(own_parent)
-        direction = directions(roles, tree.feature[inner], tree.threshold[inner])
+        direction = directions(roles, tree.feature[inner], tree.threshold[inner] == np.inf)
         left = tree.children_left[inner[direction != FREE]]
         divide_bounds(bounds, left, direction[direction != FREE], value[left], value[left + 1])
         value[nodes] = np.clip(value[nodes], *bounds[nodes].T) + 0.0

@@ -1,5 +1,6 @@
 """The level loop. It makes every decision, with arrays that hold a whole level of one tree or of many."""
 
+import itertools
 from collections.abc import Callable
 
 import numpy as np
@@ -50,17 +51,17 @@ def grow_trees(
             accepted = leaf_budget.admit(frontier.tree, gain, accepted)
         if not accepted.any():
             break
-        parents = frontier[accepted]
-        level = branch_out(grower, parents.node, parents.totals, splits[accepted], bins, channels, limits)
+        parents = frontier[chosen := np.flatnonzero(accepted)]
+        level = branch_out(grower, parents.node, parents.totals, splits[chosen], bins, channels, limits)
         levels.append(level)
         plan.descend(accepted, level.moves)
-        frontier = _children(parents, level, frontier.node[-1] + 1, channels, rules)
+        frontier = _children(parents, level, frontier.node[-1] + 1, bins, channels, rules)
         is_open = may_split(frontier, targets, limits)
         # Class shares and Newton steps follow from the totals, but exact means need their rows once more.
         if is_open.any() or targets.has_exact:
             grower.partition(level.moves, frontier)
 
-    trees = assemble_trees(grower, targets, rules, root_totals, levels)
+    trees = assemble_trees(grower, bins, targets, rules, root_totals, levels)
     if leaf_budget:
         trees = leaf_budget.trim(trees)
     return [monotonic.clip_values(tree, rules.roles) for tree in trees] if rules.bounded else trees
@@ -68,23 +69,25 @@ def grow_trees(
 
 def _search(grower: Grower, frontier: Frontier, batch: Batch, n_drawn: int, splits: Splits) -> None:
     """Enter the batch's splits. A node whose counted features are all constant counts its next ones."""
-    first_position = 0
-    while len(batch.members):
+    for first_position in itertools.count(0, n_drawn):
         if len(batch.jobs.node):
             grower.build_histograms(batch.jobs, first_position)
         found = grower.find_splits(frontier[batch.members], batch.buffers, first_position)
         splits.records[batch.members] = found.records
-        batch, first_position = batch.again(frontier, found.feature == DRAW_AGAIN), first_position + n_drawn
+        if not (draws_again := found.feature == DRAW_AGAIN).any():
+            return
+        batch = batch.again(frontier, draws_again)
 
 
 def _children(
-    parents: Frontier, level: Level, first_node: int, channels: Channels, rules: SearchRules
+    parents: Frontier, level: Level, first_node: int, bins: Bins, channels: Channels, rules: SearchRules
 ) -> Frontier:
     parent = owners(level.moves.n_children)
     keys = child_keys(parents.key[parent], ranks_within(level.moves.n_children))
-    bounds = parents.bounds[parent]
+    bounds = parents.bounds.take(parent, axis=0)
     if rules.bounded:
-        direction = monotonic.directions(rules.roles, level.moves.feature, level.threshold)
+        feature = level.moves.feature
+        direction = monotonic.directions(rules.roles, feature, level.next_bin == bins.n_bins[feature])
         left = level.moves.first_children[direction != FREE]
         means = channels.mean(level.totals[left], rules.l2), channels.mean(level.totals[left + 1], rules.l2)
         monotonic.divide_bounds(bounds, left, direction[direction != FREE], *means)

@@ -31,7 +31,7 @@ def may_split(frontier: Frontier, targets: Targets, limits: Limits) -> Array:
     enough_rows = channels.count(frontier.totals) >= max(limits.min_rows_to_split, 2 * search.min_rows)
     allowed = enough_rows & (weight >= 2 * search.min_weight)
     if channels.n_classes:
-        allowed &= frontier.totals[:, : channels.n_classes].max(axis=1) < weight
+        allowed &= channels.weight(np.sign(frontier.totals)) > 1  # the classes present
     return allowed
 
 

@@ -128,6 +128,13 @@ class Ensemble:
         n_splits_so_far = np.cumsum(self.feature != UNDEFINED)
         return 2 * (n_splits_so_far - np.repeat(starts(self.node_count // 2), self.node_count)) - 1
 
+    @property
+    def depths(self) -> Array:
+        last_children = np.where(self.feature == UNDEFINED, NO_CHILD, self.first_children + 1)
+        return np.array(
+            [len(levels_of(own)) - 1 for own in np.split(last_children, starts(self.node_count)[1:])]
+        )
+
     @cached_property
     def walk(self) -> Walk:
         unit = 0.5 ** len(self).bit_length() if self.link == AVERAGE else 1.0

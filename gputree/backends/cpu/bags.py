@@ -20,9 +20,12 @@ def fill_bags(
     cursors: Array,
     scratch: Array,
     totals: Array,
-) -> None:
-    """A piece of the table lists its rows in `scratch`, of shape (2, rows), then claims room for them."""
-    listed, counts = at(scratch, 0), at(scratch, scratch.shape[1])
+) -> int:
+    """A piece of the table lists its rows in `scratch`, of shape (2, rows), then claims room for them.
+
+    Returns the bitwise or of their weights.
+    """
+    listed, counts, weight_bits = at(scratch, 0), at(scratch, scratch.shape[1]), 0
     for piece in range(len(pieces)):
         tree, first, n_listed = (
             pieces[piece, PIECE_OWNER],
@@ -42,13 +45,16 @@ def fill_bags(
             row, weight = listed[position], at(given_weights, listed[position])[0]
             if len(bags.class_factors):
                 weight = scaled_weight(weight, bags.class_factors[tree, at(data.labels, row)[0]])
-            weights[row] = weight * counts[position]
+            weights[row * data.row_step] = weight * counts[position]
             if not data.n_classes:
-                values[row] = at(given_values, row)[0] * counts[position]
+                values[row * data.row_step] = at(given_values, row)[0] * counts[position]
         destination = at(data.rows, fetch_add(at(cursors, tree), n_listed))
         for position in range(n_listed):
             destination[position] = listed[position]
         add_up(data, weights, values, listed, n_listed, at(totals, tree * data.width))
+        for position in range(n_listed * data.weighted):
+            weight_bits |= weights[listed[position] * data.row_step]
+    return weight_bits
 
 
 @inline
@@ -62,8 +68,8 @@ def add_up(
     else:
         weight = value = 0
         for position in range(n_rows):
-            weight += weights[rows[position]] if data.weighted else 1
-            value += values[rows[position]]
+            weight += weights[rows[position] * data.row_step] if data.weighted else 1
+            value += values[rows[position] * data.row_step]
         sums[WEIGHT_CHANNEL] += weight
         sums[VALUE_CHANNEL] += value
     if data.weighted:

@@ -39,15 +39,14 @@ class CpuScores:
         )
         self._data, self._bins, self._dealer = data, bins, dealer
         self._scores = np.repeat(objective.baseline[:, None], data.n_rows, axis=1)
-        self._floats = data.weights.view(np.float64), data.values.view(np.float64)
         self._pieces = table_pieces(data.n_rows, 1, PIECE_ROWS)
         self._cells = self._pieces[:, PIECE_COUNT] * len(self._scores) * ROW_VISIT_CELLS
 
     def differentiate(self) -> Array:
         def work(span: slice) -> Array:
-            statistics, scratch = np.zeros((2, EXPONENT_STATISTICS), np.int64), np.empty((2, PIECE_ROWS))
+            statistics, scratch = np.zeros((2, EXPONENT_STATISTICS), np.int64), np.empty((4, PIECE_ROWS))
             _differentiate(
-                self._objective, self._scores, self._pieces[span], scratch, *self._floats, statistics
+                self._objective, self._scores, self._pieces[span], scratch, self._data.weights, statistics
             )
             return statistics
 
@@ -61,75 +60,64 @@ class CpuScores:
         self._dealer.run(lambda span: _round(self._data, self._pieces[span], *scales), self._cells)
 
     def add(self, step: Ensemble) -> None:
-        routes = byte_routes(step, self._bins)
-
-        def work(span: slice) -> None:
-            _add(self._data, *routes, self._pieces[span], np.empty(PIECE_ROWS, np.uint32), self._scores)
-
-        self._dealer.run(work, self._cells)
+        roots, routes, values = byte_routes(step, self._bins)
+        depths = step.depths
+        work = self._data, roots, depths, routes, values
+        self._dealer.run(lambda span: _add(*work, self._pieces[span], self._scores), self._cells)
 
 
 @kernel
 def _differentiate(
-    objective: Objective,
-    all_scores: Array,
-    pieces: Array,
-    scratch: Array,
-    all_hessians: Array,
-    all_gradients: Array,
-    statistics: Array,
+    objective: Objective, all_scores: Array, pieces: Array, scratch: Array, pairs: Array, statistics: Array
 ) -> None:
     (n_trees, n_rows), link = all_scores.shape, objective.link
     highest, total = at(scratch, 0), at(scratch, PIECE_ROWS)
+    hessians, gradients = at(scratch, 2 * PIECE_ROWS), at(scratch, 3 * PIECE_ROWS)
     for piece in range(len(pieces)):
         first, count = pieces[piece, PIECE_START], pieces[piece, PIECE_COUNT]
-        labels, exact, weights = (
-            at(objective.labels, first),
-            at(objective.exact, first),
-            at(objective.weights, first),
-        )
+        labels, exact = at(objective.labels, first), at(objective.exact, first)
         if n_trees > 1:
-            _odds(at(all_scores, first), n_trees, n_rows, count, highest, total, at(all_hessians, first))
+            _softmax_terms(at(all_scores, first), n_trees, n_rows, count, highest, total)
         for tree in range(n_trees):
-            start = tree * n_rows + first
-            scores, hessians, gradients = (
-                at(all_scores, start),
-                at(all_hessians, start),
-                at(all_gradients, start),
-            )
-            # The predictions, for now in place of the hessians.
+            scores, predictions = at(all_scores, tree * n_rows + first), hessians
             if n_trees > 1:
                 for row in range(count):
-                    hessians[row] /= total[row]
+                    predictions[row] = exp(scores[row] - highest[row]) / total[row]
             elif link == SOFTMAX:
                 for row in range(count):
-                    hessians[row] = logistic(scores[row])
+                    predictions[row] = logistic(scores[row])
             else:
                 for row in range(count):
-                    hessians[row] = exp(scores[row]) if link == EXPONENTIAL else scores[row]
-            own_class = tree + (n_trees == 1)
+                    predictions[row] = exp(scores[row]) if link == EXPONENTIAL else scores[row]
+            if link == SOFTMAX:
+                for row in range(count):
+                    gradients[row] = (1.0 if labels[row] == tree + (n_trees == 1) else 0.0) - predictions[row]
+            else:
+                for row in range(count):
+                    gradients[row] = exact[row] - predictions[row]
             for row in range(count):
-                target = 1.0 * (labels[row] == own_class) if link == SOFTMAX else exact[row]
-                gradients[row], hessians[row] = target - hessians[row], curvature(link, hessians[row])
+                hessians[row] = curvature(link, hessians[row])
+            weights, own = at(objective.weights, first), at(pairs, 2 * (tree * n_rows + first))
             for row in range(count * (len(objective.weights) > 0)):
                 gradients[row], hessians[row] = gradients[row] * weights[row], hessians[row] * weights[row]
+            for row in range(count):
+                own[2 * row], own[2 * row + 1] = float_bits(hessians[row]), float_bits(gradients[row])
             _note_exponents(hessians, count, at(statistics, WEIGHT_CHANNEL * EXPONENT_STATISTICS))
             _note_exponents(gradients, count, at(statistics, VALUE_CHANNEL * EXPONENT_STATISTICS))
 
 
 @inline
-def _odds(
-    scores: Pointer, n_trees: int, tree_step: int, count: int, highest: Pointer, total: Pointer, odds: Pointer
+def _softmax_terms(
+    scores: Pointer, n_trees: int, tree_step: int, count: int, highest: Pointer, total: Pointer
 ) -> None:
     for row in range(count):
         highest[row], total[row] = scores[row], 0.0
-    for start in range(tree_step, n_trees * tree_step, tree_step):
+    for tree in range(1, n_trees):
         for row in range(count):
-            highest[row] = max(highest[row], scores[start + row])
-    for start in range(0, n_trees * tree_step, tree_step):
+            highest[row] = max(highest[row], scores[tree * tree_step + row])
+    for tree in range(n_trees):
         for row in range(count):
-            odds[start + row] = exp(scores[start + row] - highest[row])
-            total[row] += odds[start + row]
+            total[row] += exp(scores[tree * tree_step + row] - highest[row])
 
 
 @inline
@@ -146,39 +134,46 @@ def _note_exponents(numbers: Pointer, count: int, statistics: Pointer) -> None:
 @kernel
 def _round(data: TrainingData, pieces: Array, hessian_scale: float, gradient_scale: float) -> None:
     for piece in range(len(pieces)):
-        for start in range(pieces[piece, PIECE_START], len(data.values), data.n_rows):
-            weights, values = at(data.weights, start), at(data.values, start)
+        for start in range(2 * pieces[piece, PIECE_START], len(data.weights), data.tree_step):
+            pairs = at(data.weights, start)
             for row in range(pieces[piece, PIECE_COUNT]):
-                weights[row] = max(np.int64(np.rint(bits_float(weights[row]) * hessian_scale)), 1)
-                values[row] = np.int64(np.rint(bits_float(values[row]) * gradient_scale))
+                pairs[2 * row] = max(np.int64(np.rint(bits_float(pairs[2 * row]) * hessian_scale)), 1)
+                pairs[2 * row + 1] = np.int64(np.rint(bits_float(pairs[2 * row + 1]) * gradient_scale))
 
 
 @kernel
 def _add(
     data: TrainingData,
     roots: Array,
+    depths: Array,
     routes: Array,
     values: Array,
     pieces: Array,
-    scratch: Array,
     all_scores: Array,
 ) -> None:
-    node_of_row = at(scratch, 0)
+    """Four rows walk side by side, in registers. A leaf leads to itself, so all take as many steps."""
     for piece in range(len(pieces)):
-        first, count = pieces[piece, PIECE_START], pieces[piece, PIECE_COUNT]
-        cells = at(data.binned, first * data.n_features)
+        first, last = pieces[piece, PIECE_START], pieces[piece, PIECE_START] + pieces[piece, PIECE_COUNT] - 1
         for tree in range(len(roots)):
-            for row in range(count):
-                node_of_row[row] = roots[tree]
-            has_moved = True
-            while has_moved:
-                has_moved = False
-                for row in range(count):
-                    route = at(routes, node_of_row[row] * BYTE_WIDTH)
-                    bin_ = np.int64(cells[row * data.n_features + route[BYTE_FEATURE]])
-                    child = route[BYTE_CHILD] + (route[BYTE_MASK + (bin_ >> 5)] >> (bin_ & 31) & 1)
-                    has_moved |= child != node_of_row[row]
-                    node_of_row[row] = child
-            scores = at(all_scores, tree * data.n_rows + first)
-            for row in range(count):
-                scores[row] += at(values, node_of_row[row])[0]
+            scores = at(all_scores, tree * data.n_rows)
+            for row in range(first, last + 1, 4):
+                cells_a, cells_b, cells_c, cells_d = (
+                    at(data.binned, row * data.n_features),
+                    at(data.binned, min(row + 1, last) * data.n_features),
+                    at(data.binned, min(row + 2, last) * data.n_features),
+                    at(data.binned, min(row + 3, last) * data.n_features),
+                )
+                a = b = c = d = roots[tree]
+                for _ in range(depths[tree]):
+                    a, b = _child(routes, a, cells_a), _child(routes, b, cells_b)
+                    c, d = _child(routes, c, cells_c), _child(routes, d, cells_d)
+                for ahead, leaf in enumerate((a, b, c, d)):
+                    if row + ahead <= last:
+                        scores[row + ahead] += at(values, leaf)[0]
+
+
+@inline
+def _child(routes: Array, node: int, cells: Pointer) -> int:
+    route = at(routes, node * BYTE_WIDTH)
+    bin_ = np.int64(cells[route[BYTE_FEATURE]])
+    return route[BYTE_CHILD] + (np.int64(route[BYTE_MASK + (bin_ >> 5)]) >> (bin_ & 31) & 1)

@@ -19,6 +19,7 @@ from gputree.backends.row_ranges import (
     NODE_COUNT,
     PIECE_COUNT,
     PIECE_OWNER,
+    PIECE_START,
     RowRanges,
     move_table,
     table_pieces,
@@ -29,7 +30,7 @@ from gputree.core.criteria import xlog2x_table
 from gputree.core.losses import Objective
 from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs, LeafScales, Moves, SearchRules, Splits
 from gputree.core.targets import Targets
-from gputree.core.types import BIN, BYTE_VALUES, ROW, SUM, Array
+from gputree.core.types import BYTE_VALUES, ROW, SUM, Array
 from gputree.data.cuts import Bins
 
 
@@ -40,12 +41,11 @@ class CpuGrower:
         n_features, channels, tune = len(bins.n_bins), targets.channels, tuning.TUNING
         n_rows = (len(padded) - LINE_BYTES) // n_features
         self._bins, self._targets, self._tuning, self._dealer = bins, targets, tune, Dealer(n_threads, tune)
-        weights, values = targets.weights, targets.values
+        weights, values, row_step = targets.weights, targets.values, 1
         if targets.per_tree:
-            weights, values = (
-                np.empty(n_trees * n_rows, SUM),
-                np.empty(n_trees * n_rows * (not channels.n_classes), SUM),
-            )
+            row_step = 1 if channels.n_classes else 2
+            weights = np.empty(n_trees * n_rows * row_step, SUM)
+            values = weights[1:]
         slot_starts, counts_drawn = histogram_layout(bins, rules.max_features)
         self._data = TrainingData(
             padded,
@@ -58,7 +58,8 @@ class CpuGrower:
             targets.labels,
             weights,
             values,
-            n_rows * targets.per_tree,
+            row_step,
+            n_rows * row_step * targets.per_tree,
             read_only(targets.exact),
             channels.n_classes,
             channels.weighted,
@@ -68,13 +69,15 @@ class CpuGrower:
         self._n_counted = len(slot_starts) - 1
         n_entries, entry_bytes = int(slot_starts[-1]) * channels.width, channels.histogram_type.itemsize
         budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(padded)))
+        if counts_drawn:  # nothing is kept for subtraction, so few buffers do, and they stay in cache
+            budget = tune.drawn_budget_bytes * n_threads
         small_rows = min(int(tune.small_cells_per_entry * n_entries / self._n_counted), n_rows)
         self.room = histogram_room(
             budget, n_entries * entry_bytes, n_trees * n_rows, small_rows, counts_drawn
         )
         self._histograms = np.empty((self.room.n_buffers, n_entries), channels.histogram_type)
         tile_slots = tune.tile_bytes // (channels.width * entry_bytes)
-        bounds = tile_bounds(slot_starts, tile_slots, tune.min_tile_features, self._n_counted)
+        bounds = tile_bounds(slot_starts, tile_slots, tune.min_tile_features, tune.max_tile_features)
         self._tiles = np.column_stack([bounds[:-1], bounds[1:]])
         self._tile_entries = int(np.diff(slot_starts[bounds]).max()) * channels.width
         self._per_thread = threading.local()
@@ -89,33 +92,32 @@ class CpuGrower:
         pieces, cursors = table_pieces(data.n_rows, n_trees, piece_rows), 2 * data.n_rows * np.arange(n_trees)
         given = targets.resampled, targets.weights, targets.values
 
-        def fill(span: slice) -> Array:
-            totals = np.zeros((n_trees, data.width), SUM)
-            fill_bags(data, bags, *given, pieces[span], cursors, np.empty((2, piece_rows), ROW), totals)
-            return totals
+        def fill(span: slice) -> tuple[Array, int]:
+            totals, scratch = np.zeros((n_trees, data.width), SUM), np.empty((2, piece_rows), ROW)
+            return totals, fill_bags(data, bags, *given, pieces[span], cursors, scratch, totals)
 
-        totals = np.sum(self._dealer.run(fill, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS), axis=0)
+        parts, weight_bits = zip(
+            *self._dealer.run(fill, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS), strict=True
+        )
+        totals = np.sum(parts, axis=0)
+        self._count_bits = histogram.count_bits(max(weight_bits).bit_length()) if data.weighted else 0
         self._rules, self._ranges = rules, RowRanges(data.n_rows, targets.channels.count(totals))
         return totals
 
     def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
         n_rows, n_counted, n_tiles = self._ranges.count[jobs.node], self._n_counted, len(self._tiles)
         max_rows = max(self._dealer.task_cells(int(n_rows.sum()) * n_counted) * n_tiles // n_counted, 1)
+        if self._count_bits:
+            max_rows = min(max_rows, (1 << self._count_bits) - 1)
         is_divided = n_rows > max_rows
         self._histograms[jobs.buffer[is_divided]] = 0
         pieces = self._ranges.pieces(jobs.node, max_rows)
         items = np.column_stack([np.repeat(pieces, n_tiles, axis=0), np.tile(self._tiles, (len(pieces), 1))])
-        scratch_entries = self._tile_entries if is_divided.any() else 0
+        plan = jobs, is_divided, first_position, self._count_bits
 
         def count(span: slice) -> None:
-            scratch = histogram.CountScratch(
-                np.empty(scratch_entries, self._histograms.dtype),
-                np.empty(n_counted, np.int64),
-                np.empty(n_counted, BIN),
-            )
-            histogram.count_items(
-                self._data, items[span], jobs, is_divided, first_position, self._histograms, scratch
-            )
+            scratch = histogram.CountScratch.allocate(self._data, self._tiles, self._histograms.dtype)
+            histogram.count_items(self._data, items[span], *plan, self._histograms, scratch)
 
         self._dealer.run(count, items[:, PIECE_COUNT] * n_counted // n_tiles + self._tile_entries // 8)
         derived = jobs.parent_buffer != NO_BUFFER
@@ -160,9 +162,18 @@ class CpuGrower:
         piece_rows = self._tuning.partition_piece_rows
         pieces, table = self._ranges.pieces(moves.node, piece_rows), move_table(moves, self._bins.n_bins)
 
+        # Each node has rows from all over the table. Sweeping it with all threads uses each cache line fully.
+        sweeps, next_piece = (
+            pieces[:, PIECE_COUNT].mean() >= self._tuning.min_swept_piece_rows,
+            np.zeros(1, np.int64),
+        )
+        if sweeps:
+            pieces = pieces[np.argsort(self._data.rows[pieces[:, PIECE_START]])]
+
         def move(span: slice) -> None:
+            turns = span.stop - span.start, next_piece if sweeps else np.array([span.start])
             scratch = np.empty((2, piece_rows), ROW), np.empty(BYTE_VALUES, np.int64)
-            partition.move_rows(self._data, pieces[span], table, moves.tables, cursors, *scratch)
+            partition.move_rows(self._data, pieces, table, moves.tables, *turns, cursors, *scratch)
 
         self._dealer.run(move, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS)
 

@@ -1,39 +1,60 @@
 """Count rows into stored histograms, and subtract for siblings.
 
-A task takes a piece of a node's rows and a tile of features whose slots stay in cache. It counts
-straight into the buffer when it has the whole node, else into scratch space that it then adds.
+A task takes a piece of a node's rows and a tile of columns whose slots stay in cache. It counts into
+scratch space, and then writes that to the node's buffer or, if it has only part of the node, adds it.
+
+Where weights leave room, a row's count rides in the low bits of its weight, so that a cell costs one
+addition.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from gputree.backends.cpu.intrinsics import LINE_BYTES, Pointer, at, fetch_add, prefetch
+from gputree.backends.cpu.intrinsics import LINE_BYTES, Pointer, add_pair, at, fetch_add, prefetch
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
 from gputree.backends.row_ranges import PIECE_COUNT, PIECE_OWNER, PIECE_START
 from gputree.core.hashing import drawn_feature
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL, HistogramJobs
-from gputree.core.types import KEY, Array
+from gputree.core.types import BIN, BYTE_VALUES, KEY, Array
 
 # An item is a piece, followed by a range of the histogram's columns: features, or positions of drawn ones.
 ITEM_FIRST_COLUMN, ITEM_END_COLUMN = PIECE_OWNER + 1, PIECE_OWNER + 2
+# Shorter pieces than this allows would not pay for emptying their tiles.
+MIN_COUNT_BITS = 14
+# In a regression tile, each column has this many pairs. A fixed step spares a load per cell, and the
+# excess keeps the columns' first bins out of each other's cache sets.
+COLUMN_PAIRS = BYTE_VALUES + 4
 
 
-@inline
-def histogram_steps(data: TrainingData, n_slots: int) -> tuple[int, int]:
-    """The distances between slots and between channels.
-
-    Each class has its own run of slots, so that absent classes cost nothing. A regression row adds
-    to every channel, so there they share a cache line.
-    """
-    return (1, n_slots) if data.n_classes else (data.width, 1)
+def count_bits(weight_bits: int) -> int:
+    """The low bits for a count that leave room for the sum of so many weights, or 0 if they are too few."""
+    spare = (63 - weight_bits) // 2
+    return spare if spare >= MIN_COUNT_BITS else 0
 
 
 class CountScratch(NamedTuple):
-    tile: Array
-    features: Array  # a tile's drawn features,
+    tile: Array  # all zero between items; (channels, slots), or for regression pairs and then counts
+    features: Array  # the tile's drawn features,
     cells: Array  # and one row's cells of them
+
+    @classmethod
+    def allocate(cls, data: TrainingData, tiles: Array, histogram_type: np.dtype) -> Self:
+        n_columns, n_slots = int(np.diff(tiles).max()), int(np.diff(data.slot_starts[tiles]).max())
+        n_entries = data.width * (n_slots if data.n_classes else n_columns * COLUMN_PAIRS)
+        return cls(
+            np.zeros(n_entries, histogram_type), np.empty(n_columns, np.int64), np.empty(n_columns, BIN)
+        )
+
+
+@inline
+def histogram_steps(data: TrainingData) -> tuple[int, int]:
+    """The distances between a stored histogram's slots and between its channels.
+
+    Each class has its own run of slots, so that absent classes cost nothing.
+    """
+    return (1, data.slot_starts[-1]) if data.n_classes else (data.width, 1)
 
 
 @kernel
@@ -43,43 +64,36 @@ def count_items(
     jobs: HistogramJobs,
     is_divided: Array,
     first_position: int,
+    count_bits: int,
     histograms: Array,
     scratch: CountScratch,
 ) -> None:
     """The buffers of divided nodes must be zero beforehand."""
-    slot_step, channel_step = histogram_steps(data, data.slot_starts[-1])
-    for item in range(len(items)):
-        job, first, end = (
-            items[item, PIECE_OWNER],
-            items[item, ITEM_FIRST_COLUMN],
-            items[item, ITEM_END_COLUMN],
-        )
-        first_slot = data.slot_starts[first]
-        n_slots = data.slot_starts[end] - first_slot
-        stored = at(histograms, jobs.buffer[job] * histograms.shape[1] + first_slot * slot_step)
-        tile, tile_step = stored, channel_step
-        if is_divided[job]:
-            tile, tile_step = at(scratch.tile, 0), histogram_steps(data, n_slots)[1]
-        n_runs, run_length = (data.width, n_slots) if data.n_classes else (1, n_slots * data.width)
-
-        for run in range(n_runs):
-            sums = at(tile, run * tile_step)
-            for index in range(run_length):
-                sums[index] = 0
+    for index in range(len(items)):
+        item = at(items, index * items.shape[1])
+        job, first, end = item[PIECE_OWNER], item[ITEM_FIRST_COLUMN], item[ITEM_END_COLUMN]
         if data.counts_drawn:
-            end = min(end, data.n_features - first_position)
+            end = max(min(end, data.n_features - first_position), first)
             for column in range(first, end):
                 position = KEY(first_position + column)
                 scratch.features[column - first] = drawn_feature(
                     jobs.key[job], position, KEY(data.n_features)
                 )
-        piece = at(items, item * items.shape[1])
-        _add_rows(data, piece, first, end - first, scratch, at(tile, -first_slot * slot_step), tile_step)
-        if is_divided[job]:
-            for run in range(n_runs):
-                for index in range(run_length):
-                    if tile[run * tile_step + index]:
-                        fetch_add(at(stored, run * channel_step + index), tile[run * tile_step + index])
+        _add_rows(data, item, first, end - first, count_bits, scratch)
+        stored, tile = at(histograms, jobs.buffer[job] * histograms.shape[1]), at(scratch.tile, 0)
+        first_slot, tile_slots = data.slot_starts[first], data.slot_starts[end] - data.slot_starts[first]
+        for column in range(first, end):
+            feature = scratch.features[column - first] if data.counts_drawn else column
+            start, n_slots = data.slot_starts[column], data.offsets[feature + 1] - data.offsets[feature]
+            if data.n_classes:
+                own = at(tile, start - first_slot)
+                _empty_classes(data, own, tile_slots, n_slots, count_bits, at(stored, start), is_divided[job])
+            else:
+                own = at(tile, 2 * (column - first) * COLUMN_PAIRS)
+                counts = at(tile, (2 * (end - first) + column - first) * COLUMN_PAIRS)
+                _empty_pairs(
+                    data, own, counts, n_slots, count_bits, at(stored, start * data.width), is_divided[job]
+                )
 
 
 @inline
@@ -88,9 +102,8 @@ def _add_rows(
     piece: Pointer,
     first_column: int,
     n_columns: int,
+    count_bits: int,
     scratch: CountScratch,
-    histogram: Pointer,
-    channel_step: int,
 ) -> None:
     rows, own = at(data.rows, piece[PIECE_START]), tree_start(data, piece[PIECE_START])
     binned, offsets = (
@@ -98,10 +111,10 @@ def _add_rows(
         at(data.slot_starts, first_column),
     )
     labels, weights, values = at(data.labels, 0), at(data.weights, own), at(data.values, own)
-    features, drawn_cells = at(scratch.features, 0), at(scratch.cells, 0)
-    row_bytes, width = data.n_features, data.width
+    features, drawn_cells, tile = at(scratch.features, 0), at(scratch.cells, 0), at(scratch.tile, 0)
+    row_bytes, row_step, n_slots = data.n_features, data.row_step, offsets[n_columns] - offsets[0]
     last_byte = min(row_bytes if data.counts_drawn else n_columns, LINE_BYTES) - 1
-    counts = at(histogram, (width - 1) * channel_step)
+    by_slot, counts_apart = at(tile, -offsets[0]), data.weighted and not count_bits
     for position in range(piece[PIECE_COUNT]):
         coming = np.int64(rows[position + PREFETCH_ROWS])
         prefetch(at(binned, coming * row_bytes))
@@ -114,33 +127,79 @@ def _add_rows(
             cells = drawn_cells
         weight = 1
         if data.weighted:
-            prefetch(at(weights, coming))
-            weight = weights[row]
+            prefetch(at(weights, coming * row_step))
+            weight = (weights[row * row_step] << count_bits) + (count_bits > 0)
         if data.n_classes:
             prefetch(at(labels, coming))
-            sums = at(histogram, labels[row] * channel_step)
-            if data.weighted:
-                for column in range(n_columns):
-                    slot = offsets[column] + cells[column]
-                    sums[slot] += weight
-                    counts[slot] += 1
-            else:
-                _count_cells(sums, offsets, cells, n_columns)
+            _add_cells(at(by_slot, labels[row] * n_slots), offsets, cells, n_columns, weight)
+            if counts_apart:
+                _add_cells(at(by_slot, data.n_classes * n_slots), offsets, cells, n_columns, 1)
         else:
-            prefetch(at(values, coming))
-            value = values[row]
+            prefetch(at(values, coming * row_step))
+            value = values[row * row_step]
             for column in range(n_columns):
-                sums = at(histogram, (offsets[column] + cells[column]) * width)
-                sums[WEIGHT_CHANNEL] += weight
-                sums[VALUE_CHANNEL] += value
-                if data.weighted:
-                    sums[width - 1] += 1
+                add_pair(at(tile, 2 * (column * COLUMN_PAIRS + cells[column])), weight, value)
+            for column in range(n_columns * counts_apart):
+                tile[(2 * n_columns + column) * COLUMN_PAIRS + cells[column]] += 1
 
 
 @inline
-def _count_cells(sums: Pointer, offsets: Pointer, cells: Pointer, n_features: int) -> None:
-    for feature in range(n_features):
-        sums[offsets[feature] + cells[feature]] += 1
+def _add_cells(sums: Pointer, offsets: Pointer, cells: Pointer, n_columns: int, amount: int) -> None:
+    for column in range(n_columns):
+        sums[offsets[column] + cells[column]] += amount
+
+
+@inline
+def _empty_classes(
+    data: TrainingData,
+    tile: Pointer,
+    tile_slots: int,
+    n_slots: int,
+    count_bits: int,
+    stored: Pointer,
+    is_shared: bool,
+) -> None:
+    counts, count_mask = at(tile, data.n_classes * tile_slots), (1 << count_bits) - 1
+    for channel in range(data.width):
+        own, sums = at(tile, channel * tile_slots), at(stored, channel * data.slot_starts[-1])
+        for slot in range(n_slots * (count_bits > 0 and channel < data.n_classes)):
+            counts[slot] += own[slot] & count_mask
+            own[slot] >>= count_bits
+        if is_shared:
+            for slot in range(n_slots):
+                _hand_over(own[slot], at(sums, slot), True)
+                own[slot] = 0
+        else:
+            for slot in range(n_slots):
+                sums[slot], own[slot] = own[slot], 0
+
+
+@inline
+def _empty_pairs(
+    data: TrainingData,
+    pairs: Pointer,
+    counts: Pointer,
+    n_slots: int,
+    count_bits: int,
+    stored: Pointer,
+    is_shared: bool,
+) -> None:
+    for slot in range(n_slots):
+        sums, word = at(stored, slot * data.width), pairs[2 * slot]
+        _hand_over(word >> count_bits, at(sums, WEIGHT_CHANNEL), is_shared)
+        _hand_over(pairs[2 * slot + 1], at(sums, VALUE_CHANNEL), is_shared)
+        pairs[2 * slot] = pairs[2 * slot + 1] = 0
+        if data.weighted:
+            _hand_over(counts[slot] + (word & ((1 << count_bits) - 1)), at(sums, data.width - 1), is_shared)
+            counts[slot] = 0
+
+
+@inline
+def _hand_over(amount: int, destination: Pointer, is_shared: bool) -> None:
+    if not is_shared:
+        destination[0] = amount
+    elif amount:
+        fetch_add(destination, amount)
 
 
 @kernel

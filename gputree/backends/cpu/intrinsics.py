@@ -62,6 +62,21 @@ def fetch_add(typing_context: Any, pointer: Any, amount: Any) -> Any:
 
 
 @intrinsic
+def add_pair(typing_context: Any, pointer: Any, first: Any, second: Any) -> Any:
+    """Add to the two int64 at the pointer with one instruction."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pair_type = ir.VectorType(_INT64, 2)
+        pair = pair_type(ir.Undefined)
+        for lane, amount in enumerate(arguments[1:]):
+            pair = builder.insert_element(pair, amount, _INT32(lane))
+        total = builder.add(_load(builder, arguments[0], pair_type), pair)
+        builder.store(total, builder.bitcast(arguments[0], pair_type.as_pointer()), align=8)
+
+    return types.void(pointer, types.int64, types.int64), generate
+
+
+@intrinsic
 def count_below(typing_context: Any, pointer: Any, value: Any) -> Any:
     """How many of the COMPARE_LANES floats at the pointer are less than the value."""
 

@@ -37,7 +37,7 @@ def piece_moments(
         for position in range(pieces[piece, PIECE_COUNT]):
             row = rows[position]
             scaled = (exact[row] * shrink - origin) * stretch
-            weight = weights[row] if data.weighted else 1
+            weight = weights[row * data.row_step] if data.weighted else 1
             total += weighted_units(scaled * unit, weight, whole_weights)
             total_square += weighted_units(scaled * scaled * unit, weight, whole_weights)
         moments[piece, 0], moments[piece, 1] = total, total_square

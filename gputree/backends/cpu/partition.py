@@ -37,6 +37,8 @@ def move_rows(
     pieces: Array,
     moves: Array,
     tables: Array,
+    n_turns: int,
+    next_piece: Array,
     all_cursors: Array,
     scratch: Array,
     places: Array,
@@ -46,7 +48,8 @@ def move_rows(
     Threads claim in any order. That is harmless, since only sums are ever taken over a node's rows.
     """
     lefts, rights, row_bytes = at(scratch, 0), at(scratch, scratch.shape[1]), data.n_features
-    for piece in range(len(pieces)):
+    for _ in range(n_turns):
+        piece = fetch_add(at(next_piece, 0), 1)
         rows, n_rows = at(data.rows, pieces[piece, PIECE_START]), pieces[piece, PIECE_COUNT]
         move = at(moves, pieces[piece, PIECE_OWNER] * MOVE_WIDTH)
         cells, cursors = at(data.binned, move[MOVE_FEATURE]), at(all_cursors, move[MOVE_FIRST_CHILD])

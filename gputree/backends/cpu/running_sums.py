@@ -91,17 +91,20 @@ def gather_rows(data: TrainingData, start: int, n_rows: int, scratch: Scratch) -
         row, coming = np.int64(rows[position]), np.int64(rows[position + PREFETCH_ROWS])
         prefetch(at(binned, coming * row_bytes))
         prefetch(at(binned, coming * row_bytes + LINE_BYTES - 1))
+        prefetch(at(data.labels, coming * (data.n_classes > 0)))
+        prefetch(at(data.weights, (own + coming * data.row_step) * data.weighted))
         at(scratch.row_start, position)[0] = row * row_bytes
         for line in range(0, row_bytes, LINE_BYTES):
             mark_differences(at(varies, line), at(first_cells, line), at(binned, row * row_bytes + line))
     # A second loop, with nothing to wait for but its own loads.
     for position in range(n_rows):
         row = np.int64(rows[position])
-        at(scratch.row_weight, position)[0] = at(data.weights, own + row)[0] if data.weighted else 1
+        place = own + row * data.row_step
+        at(scratch.row_weight, position)[0] = at(data.weights, place)[0] if data.weighted else 1
         if data.n_classes:
             at(scratch.row_channel, position)[0] = at(scratch.channel_start, at(data.labels, row)[0])[0]
         else:
-            at(scratch.row_value, position)[0] = at(data.values, own + row)[0]
+            at(scratch.row_value, position)[0] = at(data.values, place)[0]
 
 
 @inline

@@ -3,11 +3,19 @@
 `running` has a row of `n_points` for each channel in use: what each cut sends left, and last the totals.
 """
 
-from gputree.backends.cpu.intrinsics import Pointer, at
+from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.running_sums import MAX_CUTS
 from gputree.core import criteria
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
+
+EXACT_FLOATS = 1 << 52
+
+
+@inline
+def _small_float(number: int) -> float:
+    """For a number in [0, EXACT_FLOATS). Before AVX-512, `float` converts only one int64 at a time."""
+    return bits_float(number | float_bits(float(EXACT_FLOATS))) - float(EXACT_FLOATS)
 
 
 @inline
@@ -94,10 +102,16 @@ def _gini(
     for used in range(n_classes):
         sums = at(running, used * n_points)
         total = sums[n_cuts]
-        for cut in range(n_cuts):
-            gains[cut] += criteria.gini_term(
-                float(sums[cut]), float(total - sums[cut]), left_weights[cut], right_weights[cut]
-            )
+        if total < EXACT_FLOATS:
+            for cut in range(n_cuts):
+                left = _small_float(sums[cut])
+                gains[cut] += criteria.gini_term(
+                    left, float(total) - left, left_weights[cut], right_weights[cut]
+                )
+        else:
+            for cut in range(n_cuts):
+                left, right = float(sums[cut]), float(total - sums[cut])
+                gains[cut] += criteria.gini_term(left, right, left_weights[cut], right_weights[cut])
     for cut in range(n_cuts):
         gains[cut] = criteria.gini_gain(gains[cut], left_weights[cut], right_weights[cut])
 

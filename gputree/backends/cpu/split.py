@@ -68,7 +68,7 @@ def search_nodes(
 ) -> None:
     """`records` must hold no splits beforehand."""
     offsets, n_features, table = at(data.offsets, 0), data.n_features, at(xlog2x_table, 0)
-    slot_step, channel_step = histogram_steps(data, data.slot_starts[-1])
+    slot_step, channel_step = histogram_steps(data)
     for index in range(len(nodes)):
         node, record = at(nodes, index * nodes.shape[1]), at(records, index * records.shape[1])
         rows, n_rows = at(data.rows, node[NODE_START]), node[NODE_COUNT]

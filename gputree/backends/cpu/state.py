@@ -20,7 +20,8 @@ class TrainingData(NamedTuple):
     labels: Array
     weights: Array
     values: Array
-    tree_step: int  # from a tree's weights and values to the next one's; 0 if they share them
+    row_step: int  # from a row's weight or value to the next; 2 where they alternate, to share a cache line
+    tree_step: int  # from a tree's to the next one's; 0 if trees share them
     exact: Array
     n_classes: int
     weighted: bool
