@@ -1,4 +1,4 @@
-"""How each library is made to grow one tree. A booster does so as one round with learning rate 1."""
+"""How each library is set up. A booster grows a single tree as one round with learning rate 1."""
 
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -45,24 +45,42 @@ class TextEncoded:
 def _gputree(workload: Workload, n_threads: int, device: str) -> Any:
     import gputree
 
-    model = gputree.DecisionTreeClassifier if workload.n_classes else gputree.DecisionTreeRegressor
-    return model(max_depth=workload.max_depth, n_jobs=n_threads, backend=device)
+    settings = {"max_depth": workload.max_depth, "n_jobs": n_threads, "backend": device}
+    if workload.model == "tree":
+        return (gputree.DecisionTreeClassifier if workload.n_classes else gputree.DecisionTreeRegressor)(
+            **settings
+        )
+    model = (
+        gputree.RandomForestClassifier if workload.model == "forest" else gputree.GradientBoostingClassifier
+    )
+    return model(n_estimators=workload.n_trees, random_state=0, **settings)
 
 
 def _scikit_learn(workload: Workload, n_threads: int, device: str) -> Any:
-    from sklearn import tree
+    from sklearn import ensemble, tree
 
-    model = tree.DecisionTreeClassifier if workload.n_classes else tree.DecisionTreeRegressor
-    return model(max_depth=workload.max_depth, random_state=0)
+    settings = {"max_depth": workload.max_depth, "random_state": 0}
+    if workload.model == "forest":
+        return ensemble.RandomForestClassifier(workload.n_trees, n_jobs=n_threads, **settings)
+    if workload.model == "boosting":
+        return ensemble.HistGradientBoostingClassifier(
+            max_iter=workload.n_trees,
+            max_leaf_nodes=None,
+            l2_regularization=1,
+            early_stopping=False,
+            **settings,
+        )
+    return (tree.DecisionTreeClassifier if workload.n_classes else tree.DecisionTreeRegressor)(**settings)
 
 
 def _onedal(workload: Workload, n_threads: int, device: str) -> Any:
     from sklearnex import ensemble
 
+    if workload.model == "boosting":
+        return None
+    settings = {"max_features": None, "bootstrap": False} if workload.model == "tree" else {}
     model = ensemble.RandomForestClassifier if workload.n_classes else ensemble.RandomForestRegressor
-    return model(
-        1, max_depth=workload.max_depth, max_features=None, bootstrap=False, n_jobs=n_threads, random_state=0
-    )
+    return model(workload.n_trees, max_depth=workload.max_depth, n_jobs=n_threads, random_state=0, **settings)
 
 
 def _xgboost(workload: Workload, n_threads: int, device: str) -> Any:
@@ -71,6 +89,8 @@ def _xgboost(workload: Workload, n_threads: int, device: str) -> Any:
     if workload.max_depth is None:
         return None
     settings = {"max_depth": workload.max_depth, "n_jobs": n_threads, "device": device, "tree_method": "hist"}
+    if workload.model == "boosting":
+        return xgboost.XGBClassifier(n_estimators=workload.n_trees, learning_rate=0.1, **settings)
     model = xgboost.XGBRegressor if workload.n_classes <= 2 else xgboost.XGBClassifier
     return model(n_estimators=1, learning_rate=1, reg_lambda=0, enable_categorical=True, **settings)
 
@@ -81,6 +101,8 @@ def _lightgbm(workload: Workload, n_threads: int, device: str) -> Any:
     if workload.max_depth is None:
         return None
     settings = {"max_depth": workload.max_depth, "num_leaves": 2**workload.max_depth, "n_jobs": n_threads}
+    if workload.model == "boosting":
+        return lightgbm.LGBMClassifier(n_estimators=workload.n_trees, reg_lambda=1, verbose=-1, **settings)
     model = lightgbm.LGBMRegressor if workload.n_classes <= 2 else lightgbm.LGBMClassifier
     return model(
         n_estimators=1, learning_rate=1, min_child_samples=1, force_col_wise=True, verbose=-1, **settings
@@ -93,8 +115,10 @@ def _bonsai(workload: Workload, n_threads: int, device: str) -> Any:
     if workload.max_depth is None:
         return None
     settings = {"max_depth": workload.max_depth, "max_leaves": 2**workload.max_depth, "n_threads": n_threads}
-    model = bonsai.BonsaiRegressor if workload.n_classes <= 2 else bonsai.BonsaiClassifier
-    return model(n_iters=1, learning_rate=1, grower="depthwise", device=device, **settings)
+    is_boosting = workload.model == "boosting"
+    model = bonsai.BonsaiClassifier if is_boosting or workload.n_classes > 2 else bonsai.BonsaiRegressor
+    rate = 0.1 if is_boosting else 1
+    return model(n_iters=workload.n_trees, learning_rate=rate, grower="depthwise", device=device, **settings)
 
 
 CONTENDERS = {

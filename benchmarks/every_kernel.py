@@ -5,7 +5,13 @@ from importlib import import_module
 
 import numpy as np
 
-from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreesRegressor,
+    GradientBoostingClassifier,
+    RandomForestClassifier,
+)
 from gputree.data.generated import two_classes
 
 
@@ -17,6 +23,7 @@ def run_fits(to_device) -> int:
     X[::7, 4] = np.nan
     beyond_the_sample = np.zeros((200_001, 1), np.uint8)
     beyond_the_sample[:20, 0] = np.arange(20)
+    few = {"n_estimators": 2, "max_depth": 4, "random_state": 0}
     fits = [
         (DecisionTreeClassifier(max_depth=7), X, y, None),
         (DecisionTreeClassifier(max_depth=6, criterion="entropy"), X, (quantity * 5).astype(int), weights),
@@ -35,6 +42,9 @@ def run_fits(to_device) -> int:
             y,
             weights,
         ),
+        (RandomForestClassifier(class_weight="balanced_subsample", **few), X, y, None),
+        (ExtraTreesRegressor(bootstrap=True, max_features=2, **few), X, quantity, None),
+        (GradientBoostingClassifier(subsample=0.5, **few), X, y + (X[:, 8] == 1), weights),
         (DecisionTreeClassifier(max_depth=1), beyond_the_sample, beyond_the_sample[:, 0] > 9, None),
     ]
     for model, table, target, weight in fits:

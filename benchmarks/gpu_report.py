@@ -27,8 +27,8 @@ from gputree.core.threads import thread_count
 TOTAL_SECONDS = 465
 TESTS_SECONDS, SANITIZER_SECONDS, TRIAL_SECONDS = 150, 50, 60
 MEMORY_CAP_BYTES = 48e9
-SCALES = {"tall": 5.0, "deep": 1.0, "wide": 1.0}  # tall has 10M rows on a GPU
-EMULATED_SCALES = {"tall": 0.0003, "deep": 0.001}
+SCALES = {"tall": 5.0, "deep": 1.0, "wide": 1.0, "forest": 1.0, "boost": 5.0}  # 10M rows for tall and boost
+EMULATED_SCALES = {"tall": 0.0003, "deep": 0.001, "forest": 0.001, "boost": 0.0003}
 GPU_PEERS = ("XGBoost", "bonsai")
 
 
@@ -88,7 +88,7 @@ class Report:
             }
             n_ours = len(trials)
             for peer in GPU_PEERS:
-                if name == "tall" and CONTENDERS[peer].is_installed and not self._emulated:
+                if name in ("tall", "boost") and CONTENDERS[peer].is_installed and not self._emulated:
                     trials[f"{peer} CUDA, host input"] = replace(on_gpu, contender=peer)
                     trials[f"{peer} CUDA, device input"] = replace(
                         on_gpu, contender=peer, input_on_device=True

@@ -3,17 +3,18 @@
 from typing import Any
 
 TABLE_HEAD = (
-    "| Contender | Version | Seconds | Fits | Held-out score | Peak host memory beyond the input |\n"
-    "|---|---|--:|--:|--:|--:|"
+    "| Contender | Version | Fit, s | Fits | Held-out score | Peak MB | One row, ms | Held-out rows, ms |\n"
+    "|---|---|--:|--:|--:|--:|--:|--:|"
 )
 
 
 def table_row(label: str, result: dict[str, Any]) -> str:
     if "failure" in result:
-        return f"| {label} | | {result['failure']} | | | |"
+        return f"| {label} | | {result['failure']} | | | | | |"
+    one, many = (1000 * seconds for seconds in result["prediction_seconds"])
     return (
         f"| {label} | {result['version']} | {result['seconds']:.3f} | {result['fits']} | "
-        f"{result['score']:.4f} | {result['peak_bytes'] / 1e6:,.0f} MB |"
+        f"{result['score']:.4f} | {result['peak_bytes'] / 1e6:,.0f} | {one:.2f} | {many:,.0f} |"
     )
 
 

@@ -16,25 +16,34 @@ STAGE_OF_METHOD = {
     "build_histograms": "histogram",
     "find_splits": "split",
     "partition": "partition",
+    "differentiate": "gradients",
+    "round_derivatives": "gradients",
+    "add": "gradients",
 }
 
 
-class _TimedBackend:
-    def __init__(self, backend: Any, seconds: dict[str, float]) -> None:
-        self._backend, self._seconds = backend, seconds
+class _Timed:
+    """A back end, or something that it hands out. Growers that run at once each count for their share."""
+
+    def __init__(self, inner: Any, seconds: dict[str, float], share: float = 1.0) -> None:
+        self._inner, self._seconds, self._share = inner, seconds, share
 
     def __getattr__(self, name: str) -> Any:
-        method = getattr(self._backend, name)
+        method = getattr(self._inner, name)
+        if name == "grower":
+            return lambda *arguments: _Timed(method(*arguments), self._seconds, 1 / arguments[-1])
+        if name == "keep_scores":
+            return lambda objective: _Timed(method(objective), self._seconds)
 
         def timed(*arguments: Any) -> Any:
             start = time.perf_counter()
             result = method(*arguments)
-            if device := getattr(self._backend, "_device", None):
+            if device := getattr(self._inner, "_device", None):
                 device.download(device.zeros((1,), "u1"))  # waits for the stage's kernels
-            self._seconds[STAGE_OF_METHOD.get(name, "other")] += time.perf_counter() - start
+            self._seconds[STAGE_OF_METHOD[name]] += (time.perf_counter() - start) * self._share
             return result
 
-        return timed
+        return timed if name in STAGE_OF_METHOD else method
 
 
 def seconds_by_stage(fit: Callable[[], object]) -> dict[str, float]:
@@ -42,13 +51,13 @@ def seconds_by_stage(fit: Callable[[], object]) -> dict[str, float]:
     seconds: dict[str, float] = defaultdict(float)
 
     @contextmanager
-    def open_timed(*arguments: Any) -> Iterator[_TimedBackend]:
+    def open_timed(*arguments: Any) -> Iterator[_Timed]:
         with open_backend(*arguments) as backend:
-            yield _TimedBackend(backend, seconds)
+            yield _Timed(backend, seconds)
 
     with mock.patch("gputree.estimators.training.open_backend", open_timed):
         start = time.perf_counter()
         fit()
         total = time.perf_counter() - start
-    stages = {stage: seconds[stage] for stage in STAGE_OF_METHOD.values()}
+    stages = {stage: seconds[stage] for stage in STAGE_OF_METHOD.values() if stage in seconds}
     return stages | {"other": total - sum(stages.values())}

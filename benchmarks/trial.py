@@ -21,8 +21,10 @@ from benchmarks.workloads import WORKLOADS, read_workload
 
 ROOT = Path(__file__).parents[1]
 WARM_UP_ROWS = 20_000
+EMULATED_TREES = 3
 # Fits are repeated until this many are done or this much time is spent.
 MAX_REPEATS, REPEAT_SECONDS = 7, 10
+MAX_PREDICTIONS, PREDICTION_SECONDS = 101, 0.5
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ def run_trial(trial: Trial, memory_cap_bytes: float, max_seconds: float) -> dict
 
 def measure(trial: Trial) -> dict[str, Any]:
     contender, workload = CONTENDERS[trial.contender], WORKLOADS[trial.workload]
+    if trial.emulated:
+        workload = workload._replace(n_trees=min(workload.n_trees, EMULATED_TREES))
     model = contender.make(workload, trial.n_threads, trial.device)
     if model is None:
         return {"failure": "has no such model"}
@@ -84,6 +88,7 @@ def measure(trial: Trial) -> dict[str, Any]:
         if len(times) == 1:
             peak_bytes = _status_bytes("self", "VmHWM") - resident_before
     predicted = np.asarray(model.predict(X_test))
+    prediction_seconds = [_median_seconds(model.predict, rows) for rows in (X_test[:1], X_test)]
     if workload.n_classes == 2:
         predicted = predicted > 0.5
     result = {
@@ -92,10 +97,20 @@ def measure(trial: Trial) -> dict[str, Any]:
         "fits": len(times),
         "score": float((accuracy_score if workload.n_classes else r2_score)(y_test, predicted)),
         "peak_bytes": peak_bytes,
+        "prediction_seconds": prediction_seconds,
     }
     if trial.contender == "gputree":
         result |= {"fingerprint": model.fingerprint(), "stages": seconds_by_stage(lambda: model.fit(X, y))}
     return result
+
+
+def _median_seconds(predict: Any, X: Any) -> float:
+    times: list[float] = []
+    while len(times) < MAX_PREDICTIONS and sum(times) < PREDICTION_SECONDS:
+        start = time.perf_counter()
+        predict(X)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
 
 
 def _status_bytes(process: int | str, field: str) -> int:

@@ -21,6 +21,8 @@ class Workload(NamedTuple):
     n_classes: int  # 0 for regression
     max_depth: int | None
     target_ratio: float  # how many times faster than the fastest peer gputree aims to be on a CPU
+    model: str = "tree"  # or "forest" or "boosting"
+    n_trees: int = 1
 
 
 def _real_table(name: str) -> Any:
@@ -58,6 +60,10 @@ WORKLOADS = {
     "deep": Workload(covertype, 464_809, 116_203, n_classes=7, max_depth=None, target_ratio=3),
     "wide": Workload(ten_classes, 60_000, 10_000, n_classes=10, max_depth=12, target_ratio=3),
     "mixed": Workload(flights, 261_876, 65_470, n_classes=0, max_depth=10, target_ratio=3),
+}
+WORKLOADS |= {
+    "forest": WORKLOADS["deep"]._replace(target_ratio=2, model="forest", n_trees=100),
+    "boost": WORKLOADS["tall"]._replace(max_depth=8, target_ratio=1.2, model="boosting", n_trees=100),
 }
 
 

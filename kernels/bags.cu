@@ -23,7 +23,8 @@ KERNEL(BLOCK_THREADS) fill_bags(In<i64> pieces, In<u64> keys, In<u64> steps, i32
       int label = CLASSES ? labels[row] : 0;
       if (WEIGHTED && resampled) {
         i64 weight = given_weights[row];
-        if (has_class_factors) weight = max(__double2ll_rn((f64)weight * class_factors[tree * (width - 1) + label]), 1ll);
+        if (has_class_factors)
+          weight = max(__double2ll_rn((f64)weight * class_factors[tree * (width - 1) + label]), 1ll);
         weights[own] = weight * n_copies;
         if (!CLASSES) values[own] = given_values[row] * n_copies;
       }

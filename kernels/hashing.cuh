@@ -13,7 +13,7 @@ DEVICE u64 scale_below(u64 key, u64 limit) { return ((key >> 32) * limit) >> 32;
 DEVICE u64 wrap_below(u64 value, u64 limit) { return value < limit ? value : value - limit; }
 
 DEVICE u64 draw(u64 key, u64 index) { return mix(~key + index * KEY_STEP); }
-DEVICE int drawn_cut(u64 node_key, int feature, int n_cuts) { return (int)scale_below(draw(node_key, feature), n_cuts); }
+DEVICE int drawn_cut(u64 node_key, int feature, int n_cuts) { return scale_below(draw(node_key, feature), n_cuts); }
 
 DEVICE int copies(u64 tree_key, i64 row, i64 n_rows, In<u64> steps, int n_steps) {
   u64 drawn = draw(tree_key, row);

@@ -55,7 +55,8 @@ struct Stored {
   i64 first_counted;
 
   DEVICE StoredSums sums(Node node, int feature, i64 position) const {
-    i64 start = node[NODE_BUFFER] * node.width * n_slots + slot_starts[counts_drawn ? position - first_counted : feature];
+    i64 column = counts_drawn ? position - first_counted : feature;
+    i64 start = node[NODE_BUFFER] * node.width * n_slots + slot_starts[column];
     return {histograms + start, n_slots, missing_bin_of(offsets, feature), node};
   }
 };

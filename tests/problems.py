@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from hypothesis import strategies as st
 
+import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 
 AWKWARD_VALUES = [-np.inf, -1.7e308, -1.0, -1e-42, -0.0, 0.0, 5e-324, 1e-45, 1.0, 1 + 2**-52, 2.0**53, np.inf]
@@ -95,3 +96,47 @@ def random_problem(seed, criterion, weight_kind, sizes, columns=COLUMNS, categor
 
 seeds = st.integers(0, 2**32 - 1)
 CRITERIA = ["gini", "entropy", "gain_ratio", "misclassification", "ks", "squared_error"]
+ENSEMBLES = ["forest", "extra", "boosting"]
+
+
+def random_ensemble(seed, family, is_regression, weight_kind, sizes):
+    """A tree's problem, with the parameters that the ensemble shares, and some of its own."""
+    rng = np.random.default_rng([seed, 1])
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    problem = random_problem(
+        seed, "squared_error" if is_regression else pick(*CRITERIA[:-1]), weight_kind, sizes
+    )
+    prefix = {"forest": "RandomForest", "extra": "ExtraTrees", "boosting": "GradientBoosting"}[family]
+    estimator, y = getattr(gputree, prefix + ("Regressor" if is_regression else "Classifier")), problem.y
+    parameters = {
+        name: value for name, value in problem.parameters.items() if name in estimator().get_params()
+    }
+    parameters |= {"n_estimators": pick(1, 3, 4), "max_features": pick(1, 2, "sqrt", 0.6, None)}
+    if family == "boosting":
+        parameters |= {
+            "learning_rate": pick(0.1, 1.0),
+            "l2_regularization": pick(0, 1, 50),
+            "subsample": pick(1, 1, 0.6, 0.01),
+            "min_samples_leaf": pick(1, 5, 20),
+            "early_stopping": len(y) > 200 and pick(False, True),
+            "n_iter_no_change": 1,
+        }
+        if not is_regression:
+            y = y % 4  # a tree for each of 40 classes would be slow under the emulator
+        elif pick(False, True):
+            parameters["loss"], y = "poisson", np.abs(y) + (np.arange(len(y)) == len(y) - 1)
+    else:
+        if pick(True, True, False):
+            parameters |= {
+                "bootstrap": True,
+                "max_samples": pick(None, 0.3, 1),
+                "oob_score": pick(False, True),
+            }
+        else:
+            parameters["bootstrap"] = False
+        if not is_regression and pick(False, False, True):
+            parameters["class_weight"] = "balanced_subsample"
+    return problem._replace(estimator=estimator, parameters=parameters, y=y)

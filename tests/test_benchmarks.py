@@ -27,7 +27,7 @@ def test_the_benchmark_prints_times_scores_memory_and_stages():
     output = run(
         "benchmarks.run", "--scale", 0.005, "--workloads", "wide", "--contenders", "gputree", "scikit-learn"
     )
-    assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ MB \|", output)) == 2
+    assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ \| \d+\.\d\d \|", output)) == 2
     assert re.search(r"by stage: cuts \d.*split \d.*\n.*as the fastest peer, scikit-learn", output)
 
 
@@ -38,9 +38,9 @@ def test_a_contender_over_its_memory_cap_is_stopped(tmp_path):
 
 def test_the_gpu_report_runs_under_the_emulator(tmp_path):
     with emulated_gpu():
-        output = run("benchmarks.gpu_report", "--emulate", "--out", tmp_path, "--only", "checks", "tall")
+        output = run("benchmarks.gpu_report", "--emulate", "--out", tmp_path, "--only", "checks", "boost")
     assert output == (tmp_path / "report.md").read_text()
-    assert re.findall(r"- (.*): passed", output) == ["tests", "every-kernel", "tall fingerprints"]
+    assert re.findall(r"- (.*): passed", output) == ["tests", "every-kernel", "boost fingerprints"]
 
 
 @pytest.mark.parametrize(

@@ -74,6 +74,28 @@ def test_train_predict_and_show_agree_with_the_library(gputree_command, frame, d
     assert gputree_command("show m.gtree").out == gputree.export_text(expected)
 
 
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("forest --oob-score", gputree.RandomForestClassifier(oob_score=True)),
+        ("extra --bootstrap --max-samples 50", gputree.ExtraTreesClassifier(bootstrap=True, max_samples=50)),
+        (
+            "boosting --learning-rate 0.3 --subsample 0.5",
+            gputree.GradientBoostingClassifier(learning_rate=0.3, subsample=0.5),
+        ),
+    ],
+)
+def test_ensembles_train_and_show_their_trees(gputree_command, frame, flags, expected):
+    run = gputree_command("train data.csv --target label --n-estimators 30 -o m.gtree --model", flags)
+    expected.set_params(n_estimators=30, random_state=0).fit(frame.drop(columns="label"), frame["label"])
+    assert gputree.load("m.gtree").fingerprint() == expected.fingerprint()
+    assert ("Out-of-bag" in run.out) == ("oob" in flags)
+    assert "30 trees" in gputree_command("show m.gtree").out
+    third = expected.estimators_[2, 0] if "boosting" in flags else expected.estimators_[2]
+    assert gputree_command("show m.gtree --tree 2").out == gputree.export_text(third)
+    assert "--tree N" in gputree_command("show m.gtree --rules").err
+
+
 def test_held_out_rows_take_no_part_in_training(gputree_command, frame):
     summary = json.loads(gputree_command("train data.csv --target label --holdout 0.3 -o m.gtree --json").out)
     assert (
@@ -168,6 +190,9 @@ def test_a_file_that_could_be_misread_is_refused(gputree_command, tmp_path, cont
         ("show m.gtree -o tree.gif", "must end in .svg"),
         ("show m.gtree --rules -o tree.png", "goes with no other option"),
         ("explain m.gtree data.csv --row 200", "rows 0 to 199"),
+        ("train data.csv --target label --learning-rate 0.3", "needs --model boosting, not tree"),
+        ("train data.csv --target label --model forest --pruning cv", "needs --model tree"),
+        ("show m.gtree --tree 1", "from 0 to 0"),
         ("train data.csv --target size --increasing label", "categories have no order"),
     ],
 )
@@ -263,7 +288,7 @@ def test_doctor_checks_cuda_and_notices_a_back_end_that_disagrees(gputree_comman
         return run.status, [finding["status"] for finding in json.loads(run.out)["backends"].values()]
 
     assert statuses(gputree_command("doctor --json")) == (0, ["works"] * 3)
-    with mock.patch("gputree.backends.cpu.backend.xlog2x_table", lambda: np.zeros(9999)):
+    with mock.patch("gputree.backends.cpu.grower.xlog2x_table", lambda: np.zeros(9999)):
         assert statuses(gputree_command("doctor --json")) == (1, ["works", "broken", "works"])
 
 

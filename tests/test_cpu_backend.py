@@ -35,12 +35,17 @@ def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
         # Tasks are cut as for three threads but run on one, since `fetch_add` is not atomic here.
         import gputree.core.threads
         gputree.core.threads.map_on_threads = lambda work, tasks, n_threads: list(map(work, tasks))
-        from tests.problems import CRITERIA, random_problem
+        from tests.problems import CRITERIA, ENSEMBLES, random_ensemble, random_problem
         from tests.test_identical_models import BUDGETS, assert_same_as_reference
 
         cases = itertools.product(CRITERIA, ["none", "fractional"], BUDGETS)
         for seed, (criterion, weights, budget) in enumerate(cases):
             problem = random_problem(seed, criterion, weights, [(12, 70), (90, 5), (330, 2)])
+            assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 3}])
+        budgets = ["default", "few buffers"]
+        cases = itertools.product(ENSEMBLES, [False, True], ["none", "fractional"], budgets)
+        for seed, (*kind, budget) in enumerate(cases):
+            problem = random_ensemble(seed, *kind, [(60, 7)])
             assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 3}])
         print("done")
     """

@@ -8,10 +8,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+)
 from gputree.backends.cpu import tuning as cpu
 from gputree.backends.cuda import tuning as cuda
-from tests.problems import CRITERIA, WEIGHTS, random_problem, seeds
+from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem, seeds
 from tests.support import gpu, noisy_table
 
 SIZES = [(1, 1), (2, 3), (40, 70), (150, 35), (300, 1), (700, 6), (1500, 9), (2500, 3)]
@@ -23,6 +29,8 @@ CPU_IN_PIECES = {
     "min_tile_features": 2,
     "partition_piece_rows": 33,
     "min_swept_piece_rows": 20,
+    "batch_budget_bytes": 100_000,
+    "walks_per_task": (50, 200),
 }
 CUDA_IN_PIECES = {
     "upload_chunk_bytes": 3000,
@@ -32,6 +40,7 @@ CUDA_IN_PIECES = {
     "min_count_piece_rows": 300,
     "max_tile_words": 3,
     "leaf_piece_rows": 70,
+    "batch_budget_bytes": 100_000,
 }
 BUDGETS = {
     "default": (cpu.Tuning(), cuda.Tuning(), 32 << 20),
@@ -41,7 +50,12 @@ BUDGETS = {
         32 << 20,
     ),
     "few buffers": (
-        cpu.Tuning(histogram_budget_bytes=30_000, small_cells_per_entry=0.02, **CPU_IN_PIECES),
+        cpu.Tuning(
+            histogram_budget_bytes=30_000,
+            drawn_budget_bytes=9000,
+            small_cells_per_entry=0.02,
+            **CPU_IN_PIECES,
+        ),
         cuda.Tuning(histogram_budget_bytes=50_000, small_rows_per_channel=8, tile_bytes=5000),
         70_000,
     ),
@@ -72,6 +86,15 @@ def budgets(name):
         yield
 
 
+def outputs(model, X):
+    rows = model.tree_.n_node_samples if hasattr(model, "tree_") else model._model.ensemble.leaf_rows
+    methods = [
+        name for name in ("apply", "predict", "predict_proba", "decision_function") if hasattr(model, name)
+    ]
+    out_of_bag = [value for name, value in vars(model).items() if name.startswith("oob_")]
+    return [rows, *(getattr(model, name)(X) for name in methods), *out_of_bag]
+
+
 def assert_same_as_reference(problem, budget, sample_rows, variants):
     with mock.patch("gputree.core.hashing.MAX_SAMPLE_ROWS", sample_rows):
         reference = problem.fit(backend="numpy")
@@ -80,8 +103,10 @@ def assert_same_as_reference(problem, budget, sample_rows, variants):
                 model = problem.fit(**variant)
                 assert model.backend_ == variant["backend"]
                 assert model.fingerprint() == reference.fingerprint(), variant
-                assert np.array_equal(model.tree_.n_node_samples, reference.tree_.n_node_samples)
-                assert np.array_equal(model.apply(problem.X), reference.apply(problem.X))
+                for ours, theirs in zip(
+                    outputs(model, problem.X), outputs(reference, problem.X), strict=True
+                ):
+                    np.testing.assert_array_equal(ours, theirs)
 
 
 @pytest.mark.parametrize("weights", WEIGHTS)
@@ -102,6 +127,54 @@ def test_cuda_gives_the_reference_model(criterion, weights, seed, budget, sample
         assert_same_as_reference(
             random_problem(seed, criterion, weights, SIZES), budget, sample_rows, [{"backend": "cuda"}]
         )
+
+
+@pytest.mark.filterwarnings("ignore:.*every tree's bag")
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("is_regression", [False, True])
+@pytest.mark.parametrize("family", ENSEMBLES)
+@settings(max_examples=20)
+@given(seed=seeds, budget=st.sampled_from(list(BUDGETS)))
+def test_every_ensemble_is_the_reference_one(backend, family, is_regression, seed, budget):
+    sizes = SIZES[2:-1] if family == "boosting" else SIZES[:-1]
+    problem = random_ensemble(seed, family, is_regression, list(WEIGHTS)[seed % len(WEIGHTS)], sizes)
+    threads = (1, 2, 5) if backend == "cpu" else (1,)
+    assert_same_as_reference(problem, budget, 200_000, [{"backend": backend, "n_jobs": n} for n in threads])
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("task", ["two classes", "three classes", "squared_error", "poisson"])
+def test_hundreds_of_rounds(backend, task):
+    X, signal = noisy_table(300, n_features=3)
+    settings = {
+        "n_estimators": 250,
+        "max_depth": 2,
+        "learning_rate": 0.3,
+        "subsample": 0.8,
+        "random_state": 0,
+    }
+    if "classes" in task:
+        model, y = (
+            GradientBoostingClassifier(**settings),
+            np.digitize(signal, [0, 2][: 1 + ("three" in task)]),
+        )
+    else:
+        model, y = GradientBoostingRegressor(loss=task, **settings), signal.clip(0).round()
+    assert len({model.set_params(backend=name).fit(X, y).fingerprint() for name in ("numpy", backend)}) == 1
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("criterion", ["gini", "gain_ratio"])
+def test_large_nodes_draw_again_until_a_feature_varies(backend, criterion):
+    X, signal = noisy_table(9000, n_features=2)
+    X = np.column_stack([np.zeros((len(X), 9)), X])
+    model = RandomForestClassifier(
+        n_estimators=3, max_depth=3, max_features=3, criterion=criterion, random_state=0
+    )
+    assert (
+        len({model.set_params(backend=b).fit(X, signal > 0).fingerprint() for b in ("numpy", backend)}) == 1
+    )
+    assert [tree.get_n_leaves() for tree in model.estimators_] == [8, 8, 8]
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)

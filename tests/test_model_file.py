@@ -14,7 +14,14 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 import gputree
-from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    ExtraTreesRegressor,
+    GradientBoostingClassifier,
+    GradientBoostingRegressor,
+    RandomForestClassifier,
+)
 from gputree.model.file import FORMAT_VERSION, MAGIC, PREFIX
 from tests.support import noisy_table
 
@@ -27,6 +34,10 @@ FRAME = pd.DataFrame(X, columns=["a", "b", "c"])
 def saved(tmp_path):
     DecisionTreeClassifier(max_depth=2).fit(FRAME, SIGNAL > 0).save(tmp_path / "model.gtree")
     return tmp_path / "model.gtree"
+
+
+def last_tree(model):
+    return model.estimators_[(-1,) * len(model.estimators_.shape)] if hasattr(model, "estimators_") else model
 
 
 def rewrite(path, version=FORMAT_VERSION, edit_payload=lambda payload: payload, **header_changes):
@@ -53,6 +64,19 @@ def rewrite(path, version=FORMAT_VERSION, edit_payload=lambda payload: payload, 
             ),
             SIGNAL,
         ),
+        (
+            RandomForestClassifier(n_estimators=30, oob_score=True, class_weight="balanced_subsample"),
+            SIGNAL > 0,
+        ),
+        (
+            ExtraTreesRegressor(n_estimators=30, oob_score=True, bootstrap=True, categorical_features=["b"]),
+            SIGNAL,
+        ),
+        (
+            GradientBoostingClassifier(early_stopping=True),
+            np.array(["x", "y", "z"], object)[np.digitize(SIGNAL, [-1, 1])],
+        ),
+        (GradientBoostingRegressor(n_estimators=3, loss="poisson"), np.abs(SIGNAL)),
     ],
 )
 def test_save_and_pickle_keep_everything(model, y, tmp_path):
@@ -65,7 +89,9 @@ def test_save_and_pickle_keep_everything(model, y, tmp_path):
         )
         assert np.array_equal(copy.predict(FRAME[["c", "b", "a"]]), model.predict(FRAME))
         assert np.array_equal(copy.feature_importances_, model.feature_importances_)
-        assert gputree.export_text(copy) == gputree.export_text(model)
+        assert gputree.export_text(last_tree(copy)) == gputree.export_text(last_tree(model))
+        for name in (name for name in vars(model) if name.endswith("_") and name != "tree_"):
+            np.testing.assert_array_equal(getattr(copy, name), getattr(model, name))
 
 
 @pytest.mark.parametrize("sample", sorted(SAMPLES.glob("*.gtree")), ids=lambda path: path.stem)
@@ -74,7 +100,7 @@ def test_files_of_every_format_version_open(sample):
     model = gputree.load(sample)
     assert model.fingerprint() == expected["fingerprint"]
     assert model.predict(pd.DataFrame(expected["X"])).tolist() == expected["prediction"]
-    assert model.tree_.n_node_samples.tolist() == expected["n_node_samples"]
+    assert last_tree(model).tree_.n_node_samples.tolist() == expected["n_node_samples"]
 
 
 def test_there_is_a_sample_of_every_format_version():
@@ -109,6 +135,8 @@ def test_a_pickle_is_not_opened(saved):
     [
         {"kind": "forest"},
         {"kind": "tree_regressor"},
+        {"kind": "forest_classifier"},
+        {"link": "average"},
         {"features": []},
         {"features": [["number"]], "feature_names": None},
         {"features": [["colour"]] * 3},
@@ -158,6 +186,30 @@ def test_a_wrong_table_of_branches_is_refused(tmp_path, field, value):
     model.save(tmp_path / "model.gtree")
     with pytest.raises(ValueError, match="is damaged"):
         gputree.load(tmp_path / "model.gtree")
+
+
+@pytest.mark.parametrize(
+    "field",
+    [
+        "node_count",
+        "feature",
+        "missing_branch",
+        "category_count",
+        "category_branch",
+        "entry_count",
+        "entry_column",
+    ],
+)
+def test_no_wrong_index_of_an_ensemble_gets_past_load(tmp_path, field):
+    model = RandomForestClassifier(n_estimators=3, max_depth=3, categorical_features=["b"], random_state=0)
+    whole = model.fit(FRAME, SIGNAL > 0)._model
+    for value in (-2, -1, 100):
+        entries = getattr(whole.ensemble, field).copy()
+        entries[0] = np.array(value).astype(entries.dtype)
+        model._model = whole._replace(ensemble=replace(whole.ensemble, **{field: entries}))
+        model.save(tmp_path / "model.gtree")
+        with pytest.raises(ValueError, match="is damaged"):
+            gputree.load(tmp_path / "model.gtree")
 
 
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved):

@@ -28,6 +28,13 @@ class Task(StrEnum):
     regression = "regression"
 
 
+class Family(StrEnum):
+    tree = "tree"
+    forest = "forest"
+    extra = "extra"
+    boosting = "boosting"
+
+
 class Style(StrEnum):
     boxes = "boxes"
     classic = "classic"
@@ -50,6 +57,7 @@ Picture = Annotated[
 ]
 PictureStyle = Annotated[Style, Option(help="The picture's style.")]
 MaxDepth = Annotated[int | None, Option(min=0, help="Levels of splits to show. Pictures default to 4.")]
+Member = Annotated[int | None, Option(min=0, metavar="N", help="One tree of an ensemble. The first is 0.")]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 
@@ -81,11 +89,15 @@ def demo(
 
 @app.command()
 def train(
+    context: typer.Context,
     data: Data,
     target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
     ] = None,
+    model: Annotated[
+        Family, Option(help="One tree, a random forest, extra trees or boosting.")
+    ] = Family.tree,
     task: Annotated[
         Task, Option(help="auto: text, booleans and up to 20 whole numbers are classes.")
     ] = Task.auto,
@@ -119,8 +131,10 @@ def train(
             parser=_count_share_or_rule, metavar="N", help="Drawn per node: a count, a share, sqrt or log2."
         ),
     ] = None,
-    class_weight: Annotated[str | None, Option(metavar="balanced", help="Weigh all classes alike.")] = None,
-    multiway: Annotated[bool, Option("--multiway", help="One branch per category.")] = False,
+    class_weight: Annotated[
+        str | None, Option(metavar="RULE", help="balanced, or for a forest balanced_subsample.")
+    ] = None,
+    multiway: Annotated[bool | None, Option("--multiway", help="One branch per category.")] = None,
     handle_unknown: Annotated[
         str | None, Option(metavar="RULE", help="For unseen categories: missing or error.")
     ] = None,
@@ -134,41 +148,46 @@ def train(
     ccp_alpha: Annotated[float | None, Option(help="The price of a leaf, in impurity.")] = None,
     significance_level: Annotated[float | None, Option(help="For --pruning significance.")] = None,
     confidence: Annotated[float | None, Option(help="For --pruning pessimistic.")] = None,
+    n_estimators: Annotated[int | None, Option(help="A forest's trees, or rounds of boosting.")] = None,
+    bootstrap: Annotated[bool | None, Option(help="Whether a forest's trees draw their rows.")] = None,
+    max_samples: Annotated[
+        Any, Option(parser=_count_or_share, metavar="N", help="Rows, or share of rows, to draw.")
+    ] = None,
+    oob_score: Annotated[bool | None, Option("--oob-score", help="Score a forest out of bag.")] = None,
+    loss: Annotated[str | None, Option(metavar="NAME", help="Boosting's: squared_error or poisson.")] = None,
+    learning_rate: Annotated[float | None, Option(help="Shrinks boosting's steps.")] = None,
+    l2_regularization: Annotated[float | None, Option(help="Joins each leaf's sum of hessians.")] = None,
+    subsample: Annotated[float | None, Option(help="Share of rows for each boosted tree.")] = None,
+    early_stopping: Annotated[
+        bool | None, Option("--early-stopping", help="Keep boosting's best round.")
+    ] = None,
+    validation_fraction: Annotated[float | None, Option(help="Share of rows for --early-stopping.")] = None,
+    n_iter_no_change: Annotated[int | None, Option(help="Rounds that --early-stopping waits.")] = None,
     max_bins: Annotated[int | None, Option(help="Bins per column, 2 to 255.")] = None,
     n_jobs: Annotated[int | None, Option(help="Threads. The default is every core.")] = None,
-    random_state: Annotated[int, Option(min=0, help="Seeds --holdout, --max-features and --pruning cv.")] = 0,
+    random_state: Annotated[int, Option(min=0, help="Seeds --holdout and every other draw.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Train a tree on a file."""
+    """Train a model on a file."""
     from gputree.cli.train import run_train
 
-    parameters = {
-        "backend": backend,
-        "criterion": criterion,
-        "max_depth": max_depth,
-        "max_leaf_nodes": max_leaf_nodes,
-        "min_samples_split": min_samples_split,
-        "min_samples_leaf": min_samples_leaf,
-        "min_weight_fraction_leaf": min_weight_fraction_leaf,
-        "min_impurity_decrease": min_impurity_decrease,
-        "max_features": max_features,
-        "class_weight": class_weight,
-        "multiway": multiway,
-        "handle_unknown": handle_unknown,
-        "pruning": pruning,
-        "ccp_alpha": ccp_alpha,
-        "significance_level": significance_level,
-        "confidence": confidence,
-        "max_bins": max_bins,
-        "n_jobs": n_jobs,
-        "random_state": random_state,
-    }
-    given = {name: value for name, value in parameters.items() if value is not None}
+    # The estimators' parameters are read from the context, under their own names.
+    given = {name: value for name, value in context.params.items() if value is not None}
     if both := set(increasing or []) & set(decreasing or []):
         raise ValueError(f"{both.pop()!r} cannot be both --increasing and --decreasing.")
     directions = dict.fromkeys(increasing or [], 1) | dict.fromkeys(decreasing or [], -1)
     run_train(
-        data, target, output, task.value, drop or [], categorical or [], directions, holdout, given, as_json
+        data,
+        target,
+        output,
+        model.value,
+        task.value,
+        drop or [],
+        categorical or [],
+        directions,
+        holdout,
+        given,
+        as_json,
     )
 
 
@@ -199,11 +218,12 @@ def show(
     output: Picture = None,
     max_depth: MaxDepth = None,
     style: PictureStyle = Style.boxes,
+    tree: Member = None,
 ) -> None:
     """Print a model's tree, or draw it."""
     from gputree.cli.show import run_show
 
-    run_show(model, rules, importances, output, max_depth, style.value)
+    run_show(model, tree, rules, importances, output, max_depth, style.value)
 
 
 @app.command()
@@ -214,11 +234,12 @@ def explain(
     output: Picture = None,
     max_depth: MaxDepth = None,
     style: PictureStyle = Style.boxes,
+    tree: Member = None,
 ) -> None:
     """Say why a row gets its prediction, or draw its path."""
     from gputree.cli.show import run_explain
 
-    run_explain(model, data, row, output, max_depth, style.value)
+    run_explain(model, tree, data, row, output, max_depth, style.value)
 
 
 @app.command()

@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from gputree import DecisionTreeClassifier, DecisionTreeRegressor, __version__
+from gputree import (
+    DecisionTreeClassifier,
+    DecisionTreeRegressor,
+    GradientBoostingClassifier,
+    RandomForestRegressor,
+    __version__,
+)
 from gputree.backends.cuda import device
 from gputree.backends.selection import BACKEND_NAMES
 from gputree.core.threads import thread_count
@@ -51,8 +57,11 @@ def _small_fits(backend: str) -> list[Any]:
     X, y = two_classes(3000, n_features=8)
     quantity, weights = y + X[:, 0], np.abs(X[:, 7]) + 0.1
     X[::7, 4] = np.nan
+    few: dict[str, Any] = {"n_estimators": 3, "max_depth": 4, "random_state": 0, "backend": backend}
     models = [
         DecisionTreeClassifier(criterion="entropy", max_depth=8, backend=backend).fit(X, y),
         DecisionTreeRegressor(max_depth=8, backend=backend).fit(X, quantity, weights),
+        RandomForestRegressor(max_features=2, **few).fit(X, quantity),
+        GradientBoostingClassifier(subsample=0.5, **few).fit(X, y),
     ]
     return [(model.fingerprint(), model.predict(X).tolist()) for model in models]

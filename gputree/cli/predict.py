@@ -25,7 +25,7 @@ def run_predict(model_path: Path, data: Path, output: Path | None, proba: bool, 
     check_output(output, model_path, data)
     model: Any = load(model_path)
     if proba and not hasattr(model, "classes_"):
-        raise ValueError(f"--proba needs a classifier, but {model_path} holds a regression tree.")
+        raise ValueError(f"--proba needs a classifier, but {model_path} holds a regressor.")
     file = read_file(data)
     kept = file.find(keep)
     X = features_for(model, file, kept)

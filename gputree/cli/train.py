@@ -13,8 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+import gputree
 from gputree.cli.console import check_output, notice
+from gputree.cli.show import size_in_words, size_of
 from gputree.core.types import Array
 from gputree.data.files import FileTable, read_file
 from gputree.data.inputs import learn_table, listing
@@ -25,18 +26,25 @@ from gputree.explain.conditions import printable
 # With `--task auto`, a target of more distinct whole numbers is a quantity.
 MAX_WHOLE_NUMBER_CLASSES = 20
 MAX_LEVELS_COMPARED = 10_000
+FAMILIES = {
+    "tree": "DecisionTree",
+    "forest": "RandomForest",
+    "extra": "ExtraTrees",
+    "boosting": "GradientBoosting",
+}
 
 
 def run_train(
     data: Path,
     target: str,
     output: Path | None,
+    family: str,
     task: str,
     drop: list[str],
     categorical: list[str],
     directions: dict[str, int],
     holdout: float,
-    parameters: dict[str, Any],
+    flags: dict[str, Any],
     as_json: bool,
 ) -> None:
     if not 0 <= holdout < 1:
@@ -44,6 +52,7 @@ def run_train(
             f"--holdout is a share of the rows, at least 0 and under 1, such as 0.2; got {holdout}."
         )
     check_output(output, data)
+    parameters = _parameters(family, flags)
     file = read_file(data)
     [target] = file.find([target])
     X, categories = _features(file, {target, *file.find(drop)}, file.find(categorical))
@@ -56,8 +65,7 @@ def run_train(
         task = _task_for(y)
     if task == "regression" and "class_weight" in parameters:
         raise ValueError(f"--class-weight needs classes, but {target!r} is read as a quantity. See --task.")
-    estimator = DecisionTreeClassifier if task == "classification" else DecisionTreeRegressor
-    model = estimator(**parameters, verbose=sys.stderr.isatty())
+    model = _estimator(family, task)(**parameters, verbose=sys.stderr.isatty())
 
     held_out = _held_out_rows(len(y), holdout, parameters["random_state"])
     X_train, y_train = (X.filter(~held_out), y[~held_out]) if holdout else (X, y)
@@ -77,16 +85,29 @@ def run_train(
         "train_rows": len(y_train),
         "holdout_rows": len(y) - len(y_train),
         "features": model.n_features_in_,
-        "leaves": model.get_n_leaves(),
-        "depth": model.get_depth(),
+        **size_of(model),
         "seconds": seconds,
         "metric": "accuracy" if task == "classification" else "r2",
         "train_score": _score(model, X_train, y_train),
         "holdout_score": _score(model.set_params(handle_unknown="missing"), X.filter(held_out), y[held_out]),
+        "oob_score": getattr(model, "oob_score_", None),
         "fingerprint": model.fingerprint(),
         "model": str(output) if output else None,
     }
     print(json.dumps(summary, indent=2) if as_json else _in_words(summary))
+
+
+def _estimator(family: str, task: str = "classification") -> Any:
+    return getattr(gputree, FAMILIES[family] + ("Classifier" if task == "classification" else "Regressor"))
+
+
+def _parameters(family: str, flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that are parameters. One that belongs to another kind of model is refused."""
+    known = {other: _estimator(other)().get_params() for other in FAMILIES}
+    for name in flags.keys() - known[family].keys():
+        if takers := [other for other in FAMILIES if name in known[other]]:
+            raise ValueError(f"--{name.replace('_', '-')} needs --model {' or '.join(takers)}, not {family}.")
+    return {name: value for name, value in flags.items() if name in known[family]}
 
 
 def _features(file: FileTable, left_out: set[str], categorical: list[str]) -> tuple[pa.Table, list[str]]:
@@ -168,10 +189,12 @@ def _in_words(summary: dict[str, Any]) -> str:
     lines = [
         f"Task: {summary['task']} of {printable(summary['target'])} from {summary['features']:,} features",
         f"Trained on {summary['train_rows']:,} rows in {summary['seconds']:.2f} s ({summary['backend']})",
-        f"Tree: {summary['leaves']:,} leaves, depth {summary['depth']}",
+        size_in_words(summary),
     ]
     if summary["train_score"] is not None:
         lines.append(f"Training {metric}: {summary['train_score']:.4f}")
+    if summary["oob_score"] is not None:
+        lines.append(f"Out-of-bag {metric}: {summary['oob_score']:.4f}")
     if summary["holdout_score"] is not None:
         lines.append(f"Held-out {metric}: {summary['holdout_score']:.4f} on {summary['holdout_rows']:,} rows")
     if summary["model"]:

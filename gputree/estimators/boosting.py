@@ -1,7 +1,7 @@
 """The two gradient-boosting estimators."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
 from typing import Any, Self
 
 import numpy as np
@@ -17,9 +17,10 @@ from gputree.estimators.base import with_parameters
 from gputree.estimators.early_stopping import Validation, best_rounds, set_aside
 from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, EnsembleRegressor
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION, resolve_key, resolve_limits
+from gputree.estimators.progress import Report
 from gputree.estimators.training import Binned, Examples, binned
 from gputree.growth.boosting import Schedule, boosting_rounds, first_scores
-from gputree.model.ensemble import joined, trees_per_round
+from gputree.model.ensemble import Ensemble, joined, trees_per_round
 from gputree.model.fitted import FittedEnsemble
 
 LINK_OF_LOSS = {"squared_error": IDENTITY, "poisson": EXPONENTIAL, "log_loss": SOFTMAX}
@@ -82,10 +83,7 @@ class BaseBoosting(BaseEnsemble):
                 validation = self._given_validation(ready, examples.classes, X_val, y_val, sample_weight_val)
             objective = _objective(link, examples, baseline)
             rounds = boosting_rounds(ready.backend, ready.bins, objective, baseline, ready.limits, schedule)
-            steps = (
-                ready.report(f"Round {number:,}", number / self.n_estimators) or step
-                for number, step in enumerate(islice(rounds, self.n_estimators), 1)
-            )
+            steps = _reported(rounds, self.n_estimators, ready.report)
             kept = (
                 best_rounds(ready.backend, steps, validation, self.n_iter_no_change)
                 if validation
@@ -109,6 +107,12 @@ class BaseBoosting(BaseEnsemble):
     def _adopt(self, model: FittedEnsemble) -> Self:
         self.n_estimators_ = len(model.ensemble) // trees_per_round(len(model.ensemble.baseline))
         return super()._adopt(model)
+
+
+def _reported(rounds: Iterator[Ensemble], n_rounds: int, report: Report) -> Iterator[Ensemble]:
+    for number in range(1, n_rounds + 1):
+        report(f"Round {number:,} of {n_rounds:,}", (number - 1) / n_rounds)
+        yield next(rounds)
 
 
 def _check_target(link: int, examples: Examples) -> None:

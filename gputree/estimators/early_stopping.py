@@ -57,7 +57,7 @@ def best_rounds(
         scores += backend.predict_ensemble(alone, table, Query(IDENTITY, to_host=True))
         with np.errstate(over="ignore", invalid="ignore"):
             losses = _losses(step.link, scores, y)
-            loss = sum_in_order(losses if weights is None else losses * (weights / weights.max()))
+            loss = float(sum_in_order(losses if weights is None else losses * (weights / weights.max())))
         if loss < least_loss:
             least_loss, n_best = loss, len(taken)
         if len(taken) - n_best >= patience:

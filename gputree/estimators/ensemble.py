@@ -42,7 +42,7 @@ class BaseEnsemble(BaseModel):
     def estimators_(self) -> Members:
         """The trees: one after another in a forest, and by round and class in boosting."""
         model = self._fitted()
-        indices = np.arange(len(model.ensemble))
+        indices: Array = np.arange(len(model.ensemble))
         if model.ensemble.link != AVERAGE:
             indices = indices.reshape(-1, trees_per_round(len(model.ensemble.baseline)))
         return Members(indices, partial(_member, model, self.get_params()))

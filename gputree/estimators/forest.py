@@ -65,7 +65,7 @@ class BaseForest(BaseEnsemble, TreeLimits):
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         for name in ("oob_score_", "oob_prediction_", "oob_decision_function_"):
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         if model.out_of_bag and model.classes is None:
             self.oob_score_, self.oob_prediction_ = model.out_of_bag.score, model.out_of_bag.predictions[:, 0]
         elif model.out_of_bag:

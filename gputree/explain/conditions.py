@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputree.core.losses import AVERAGE
 from gputree.core.types import Array
-from gputree.data.schema import Feature, Kind
-from gputree.model.fitted import FittedModel
+from gputree.data.schema import Feature, Kind, Schema
+from gputree.model.fitted import FittedEnsemble, FittedModel
 from gputree.model.tree import category_starts
 
 
@@ -110,19 +111,32 @@ class Condition:
         return tuple(self._described.levels[bins[self._described.bins]].tolist())
 
 
+def fitted(model: Any) -> FittedModel | FittedEnsemble:
+    if isinstance(model, FittedModel | FittedEnsemble):
+        return model
+    if not hasattr(model, "_fitted"):
+        raise TypeError(f"Expected a gputree model, not {type(model).__module__}.{type(model).__name__}.")
+    return model._fitted()
+
+
+def names_of(schema: Schema, feature_names: Sequence[str] | None) -> list[str]:
+    names = schema.display_names if feature_names is None else list(map(str, feature_names))
+    if len(names) != len(schema.features):
+        raise ValueError(f"The model has {len(schema.features)} features, but {len(names)} names were given.")
+    return names
+
+
 class Describer:
-    """Puts a model's nodes into words."""
+    """Puts a tree's nodes into words."""
 
     def __init__(self, model: Any, feature_names: Sequence[str] | None = None) -> None:
-        if not isinstance(model, FittedModel) and not hasattr(model, "_fitted"):
-            raise TypeError(f"Expected a gputree model, not {type(model).__module__}.{type(model).__name__}.")
-        self.model: FittedModel = model if isinstance(model, FittedModel) else model._fitted()
-        self.tree, n_features = self.model.tree, len(self.model.schema.features)
-        self.names = (
-            self.model.schema.display_names if feature_names is None else list(map(str, feature_names))
-        )
-        if len(self.names) != n_features:
-            raise ValueError(f"The model has {n_features} features, but {len(self.names)} names were given.")
+        given = fitted(model)
+        if isinstance(given, FittedEnsemble):
+            first = "0" if given.ensemble.link == AVERAGE else "0, 0"
+            raise TypeError(
+                f"This takes one tree, not an ensemble. Pass one such as model.estimators_[{first}]."
+            )
+        self.model, self.tree, self.names = given, given.tree, names_of(given.schema, feature_names)
         self._category_starts = category_starts(self.tree)
 
     def children(self, node: int) -> range:

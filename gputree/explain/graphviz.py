@@ -14,7 +14,7 @@ def export_graphviz(
 ) -> str:
     """DOT source with each node's outcome, and exact conditions on the edges."""
     describer = Describer(model, feature_names)
-    colours = class_colours(describer)
+    colours = class_colours(describer.model)
     lines = [
         "digraph tree {",
         "  rankdir=LR;",

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from gputree.core.losses import AVERAGE
 from gputree.explain.conditions import Condition, Describer, count_of_rows, printable
 from gputree.explain.text import check_max_depth
+from gputree.model.fitted import FittedEnsemble, FittedModel
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 CLASS_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#6a3d9a")
@@ -46,9 +48,14 @@ def outline(
     return shown
 
 
-def class_colours(describer: Describer) -> list[str]:
+def class_colours(model: FittedModel | FittedEnsemble) -> list[str]:
     """The commonest classes get a colour each, and any others grey."""
-    shares = describer.tree.value[0, 0]
+    if isinstance(model, FittedModel):
+        shares = model.tree.value[0, 0]
+    else:  # any numbers in the order of the shares will do
+        shares = (
+            model.ensemble.tree(0).value[0, 0] if model.ensemble.link == AVERAGE else model.ensemble.baseline
+        )
     commonest = np.sort(np.argsort(-shares, kind="stable")[: len(CLASS_COLOURS)])
     colour_of = dict(zip(commonest.tolist(), CLASS_COLOURS, strict=False))
     return [colour_of.get(index, OTHER_COLOUR) for index in range(len(shares))]

@@ -17,8 +17,10 @@ from gputree.data.inputs import find_features
 from gputree.data.labels import as_vector
 from gputree.data.schema import Feature, Kind
 from gputree.data.table import Table
-from gputree.explain.conditions import Describer, decoded, spelled
+from gputree.explain.conditions import decoded, fitted, names_of, spelled
 from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, class_colours, few_levels, percent, short
+from gputree.model.fitted import FittedEnsemble, FittedModel
+from gputree.model.tree import UNDEFINED
 
 MAX_POINTS = 5000
 MAX_CATEGORY_TICKS = 30
@@ -29,7 +31,7 @@ def plot_importances(
     model: Any, *, max_features: int = 20, feature_names: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
     """Bars for the `max_features` most important features, the largest on top."""
-    names, importances = Describer(model, feature_names).names, model.feature_importances_
+    names, importances = names_of(fitted(model).schema, feature_names), model.feature_importances_
     order = np.argsort(-importances, kind="stable")[:max_features]
     ax = ax or plt.subplots(figsize=(6.4, 0.9 + 0.27 * len(order)), layout="constrained")[1]
     bars = ax.barh(np.arange(len(order)), importances[order], color=CLASS_COLOURS[0])
@@ -58,37 +60,35 @@ def plot_regions(
 
     `features` defaults to the two most important. Any others are held at their median or commonest value.
     """
-    describer = Describer(model, feature_names)
-    tree, described = describer.tree, describer.model.schema.features
+    learned = fitted(model)
+    names, described = names_of(learned.schema, feature_names), learned.schema.features
     if features is None:
         features = np.sort(np.argsort(-model.feature_importances_, kind="stable")[:2]).tolist()
-    pair = find_features(features, describer.names, len(described), "features")
+    pair = find_features(features, names, len(described), "features")
     if len(pair) != 2 or pair[0] == pair[1]:
         raise ValueError(f"plot_regions needs two different features; got {list(features)}.")
     table = model._table(on_host(X))
     rows = np.sort(np.random.default_rng(0).permutation(table.n_rows)[:MAX_POINTS])
     cells = table.take_rows(rows).read(slice(None)).astype(np.float64)
 
-    edges = [
-        _edges(cells[:, index], tree.threshold[tree.feature == index], described[index]) for index in pair
-    ]
+    edges = [_edges(cells[:, index], _thresholds(learned, index), described[index]) for index in pair]
     grid = np.tile(
         [_typical(column, feature) for column, feature in zip(cells.T, described, strict=True)],
         (len(edges[0]) - 1, 1),
     )
-    grid[:, pair[0]], leaves = _inside(edges[0], described[pair[0]]), []
+    grid[:, pair[0]], values = _inside(edges[0], described[pair[0]]), []
     for value in _inside(edges[1], described[pair[1]]):
         grid[:, pair[1]] = value
-        leaves.append(model._leaves(Table(grid, len(grid), len(described), grid.dtype)))
-    values = (
-        tree.value[np.array(leaves), 0]
-        if describer.model.classes is None
-        else tree.value[:, 0].argmax(axis=1)[np.array(leaves)]
-    )
+        predicted = model._values(Table(grid, len(grid), len(described), grid.dtype))
+        values.append(predicted[:, 0] if learned.classes is None else predicted.argmax(axis=1))
 
     ax = ax or plt.subplots(figsize=(7, 5), layout="constrained")[1]
-    truth = None if y is None else model._known_target(as_vector(on_host(y), "y", table.n_rows))[rows]
-    colouring = _paint(ax, describer, edges, values.reshape(len(leaves), -1))
+    truth = (
+        None
+        if y is None
+        else model._known_target(as_vector(on_host(y), "y", table.n_rows), learned.classes)[rows]
+    )
+    colouring = _paint(ax, learned, edges, np.array(values))
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (2, len(rows)))
     points = [
         cells[:, index] + _is_discrete(described[index]) * shift
@@ -100,22 +100,24 @@ def plot_regions(
     )
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
     for axis, index in zip((ax.xaxis, ax.yaxis), pair, strict=True):
-        _label(axis, describer.names[index], described[index])
+        _label(axis, names[index], described[index])
     if len(described) > 2:
         ax.set_title("Other features held at their median or commonest value", size="small")
     return ax
 
 
-def _paint(ax: Axes, describer: Describer, edges: list[Array], values: Array) -> dict[str, Any]:
+def _paint(
+    ax: Axes, model: FittedModel | FittedEnsemble, edges: list[Array], values: Array
+) -> dict[str, Any]:
     """Draw the regions and their key, and return how points are to be coloured alike."""
-    classes = describer.model.classes
+    classes = model.classes
     if classes is None:
         colouring: dict[str, Any] = {"cmap": "viridis", "norm": Normalize(values.min(), values.max())}
         ax.figure.colorbar(
             ax.pcolormesh(*edges, values, alpha=0.6, rasterized=True, **colouring), ax=ax, label="Prediction"
         )
         return colouring
-    colours = class_colours(describer)
+    colours = class_colours(model)
     colouring = {
         "cmap": ListedColormap([OTHER_COLOUR, *colours]),
         "norm": Normalize(-1.5, len(colours) - 0.5),
@@ -130,6 +132,13 @@ def _paint(ax: Axes, describer: Describer, edges: list[Array], values: Array) ->
     for text, label in zip(legend.get_texts(), labels, strict=True):  # a legend would drop a label like "_a"
         text.set(text=label, **AS_TEXT)
     return colouring
+
+
+def _thresholds(model: FittedModel | FittedEnsemble, feature: int) -> Array:
+    if isinstance(model, FittedModel):
+        return model.tree.threshold[model.tree.feature == feature]
+    features = model.ensemble.feature
+    return model.ensemble.threshold[features[features != UNDEFINED] == feature]
 
 
 def _is_discrete(feature: Feature) -> bool:

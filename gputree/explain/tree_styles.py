@@ -55,7 +55,7 @@ def _by_depth(shown: list[Shown], width_of: Callable[[Shown], float]) -> np.ndar
 class _Drawing:
     def __init__(self, describer: Describer, shown: list[Shown], path: list[int]) -> None:
         self.describer, self.shown, self.path, self.canvas = describer, shown, set(path), Canvas()
-        self.classes, self.colours = describer.model.classes, class_colours(describer)
+        self.classes, self.colours = describer.model.classes, class_colours(describer.model)
 
     def condition_lines(self, entry: Shown, with_name: bool) -> list[str]:
         if entry.condition is None:
@@ -74,10 +74,19 @@ class _Drawing:
             )
         return self.canvas
 
-    def mark_going_on(self, x: float, y: float) -> None:
-        for step in range(3):
-            self.canvas.add(Circle((x + 6 + 5 * step, y), 1.2, color=MUTED, linewidth=0))
-        self.canvas.write(x + 22, y, GOES_ON, MUTED)
+    def branch_out(
+        self, entry: Shown, x: float, bend: float, lefts: np.ndarray, centre: dict[Shown, float]
+    ) -> None:
+        """From a node's right edge: lines to its children, or the mark that it has some."""
+        y = centre[entry]
+        for child in entry.children:
+            self.connect(
+                child, [(x, y), (bend, y), (bend, centre[child]), (lefts[child.depth], centre[child])]
+            )
+        if entry.goes_on:
+            for step in range(3):
+                self.canvas.add(Circle((x + 6 + 5 * step, y), 1.2, color=MUTED, linewidth=0))
+            self.canvas.write(x + 22, y, GOES_ON, MUTED)
 
     def box(self, entry: Shown, x: float, y: float, width: float, height: float, rounding: float) -> None:
         edge, fill = (
@@ -120,14 +129,7 @@ class Boxes(_Drawing):
             line_y += BAR_HEIGHT + PAD
             self.canvas.write(x + PAD, line_y, verdicts[entry][0], bold=True)
             self.canvas.write(x + width - PAD, line_y, verdicts[entry][1], MUTED, at_end=True)
-            bend = x + width + COLUMN_GAP / 2
-            for child in entry.children:
-                self.connect(
-                    child,
-                    [(x + width, y), (bend, y), (bend, centre[child]), (lefts[child.depth], centre[child])],
-                )
-            if entry.goes_on:
-                self.mark_going_on(x + width, y)
+            self.branch_out(entry, x + width, x + width + COLUMN_GAP / 2, lefts, centre)
         return self.with_footnote()
 
     def _bar(self, node: int, x: float, y: float, width: float, means: np.ndarray) -> None:
@@ -210,14 +212,7 @@ class Classic(_Drawing):
             if width := decision_width(entry):
                 self.box(entry, x, y, width, box_height, rounding=0)
                 self.canvas.write(x + PAD, y, self._question(entry), bold=True)
-            bend = x + box_widths[entry.depth] + COLUMN_GAP / 2
-            for child in entry.children:
-                self.connect(
-                    child,
-                    [(x + width, y), (bend, y), (bend, centre[child]), (lefts[child.depth], centre[child])],
-                )
-            if entry.goes_on:
-                self.mark_going_on(x + width, y)
+            self.branch_out(entry, x + width, x + box_widths[entry.depth] + COLUMN_GAP / 2, lefts, centre)
             self._draw_outcomes(entry, x, y, outcomes[entry])
         return self.with_footnote()
 

@@ -45,9 +45,9 @@ def branch_out(
     pairs[:, 0], pairs[:, 1] = splits.left, totals - splits.left
     # With no missing value to learn from, later ones follow the heavier child.
     left_weight, right_weight = channels.weight(pairs).T
-    missing_left = np.where(
-        splits.missing == NONE_MISSING, left_weight > right_weight, splits.missing == MISSING_LEFT
-    )
+    by_subset = rules.roles[feature] == CATEGORICAL
+    is_unlearned = by_subset | (splits.missing == NONE_MISSING)
+    missing_left = np.where(is_unlearned, left_weight > right_weight, splits.missing == MISSING_LEFT)
     has_table = limits.is_categorical[feature]
     table = np.where(has_table, np.cumsum(has_table) - 1, NO_TABLE)
     tables = np.empty((np.count_nonzero(has_table), BYTE_VALUES), BIN)
@@ -64,7 +64,7 @@ def branch_out(
         children = _branch_by_category(grower, moves, occupied, n_bins, pairs, channels)
     else:
         # Categories without rows here follow the missing values or, if their bins have an order, that.
-        in_order = rules.roles[feature[has_table]] != CATEGORICAL
+        in_order = ~by_subset[has_table]
         occupied[in_order] = np.arange(BYTE_VALUES) < n_bins[in_order, None]
         middle = np.where(next_bin == bins.n_bins[feature], next_bin, (splits.bin + next_bin + 1) // 2)
         goes_left[in_order] = np.arange(BYTE_VALUES) < middle[has_table][in_order, None]

@@ -90,7 +90,7 @@ class EmulatedDevice:
             edit_source,
         )
         self.launches, self.n_downloads, self.pending_uploads = Counter(), 0, []
-        self._arrays = weakref.WeakSet()
+        self._arrays, self.bytes_moved = weakref.WeakSet(), 0
 
     def used_bytes(self):
         return sum(array.memory._contents.nbytes for array in self._arrays if array.memory is not None)
@@ -111,10 +111,12 @@ class EmulatedDevice:
     def upload(self, array):
         uploaded = self.empty(array.shape, array.dtype)
         uploaded.memory._contents[...] = array
+        self.bytes_moved += array.nbytes
         return uploaded
 
     def download(self, array):
         self.n_downloads += 1
+        self.bytes_moved += array.memory._contents.nbytes
         self.finish_uploads()
         return array.memory.get()
 

@@ -96,5 +96,6 @@ for _shared_formula in (
 ):
     subroutine(_shared_formula)
 # Loops over these vectorise only without a call.
-for _shared_formula in (losses.exp, losses.logistic, losses.curvature):
-    inline(_shared_formula)
+inline(losses.exp)
+inline(losses.logistic)
+inline(losses.curvature)
