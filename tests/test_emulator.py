@@ -51,8 +51,8 @@ def test_a_removed_barrier_is_noticed(barrier):
         ("if (job < n_jobs) histograms", "if (job <= n_jobs) histograms", "clear_histograms: out of bounds"),
         ("edge < BYTE_VALUES; edge", "edge <= BYTE_VALUES; edge", "bin_cells: out of bounds"),
         (
-            "(row * row_bytes + first_feature)",
-            "(row * row_bytes + first_feature / 4)",
+            "(cells + first_column)",
+            "(cells + first_column / 4)",
             "count_rows: misaligned",
         ),
         (

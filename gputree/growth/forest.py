@@ -68,4 +68,4 @@ def _balanced(grower: Grower, bags: Bags, targets: Targets, limits: Limits) -> B
     """Give the classes in each bag equal shares of its weight."""
     weights = grower.start_trees(bags, limits.search)[:, : targets.channels.n_classes]
     fair = weights.sum(axis=1) / np.count_nonzero(weights, axis=1)
-    return bags._replace(class_factors=fair[:, None] / np.maximum(weights, 1))
+    return bags._replace(class_factors=(weights > 0) * fair[:, None] / np.maximum(weights, 1))
