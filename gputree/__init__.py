@@ -16,8 +16,13 @@ if TYPE_CHECKING:
     from gputree.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
     from gputree.explain.graphviz import export_graphviz
     from gputree.explain.plots import plot_importances, plot_regions
+    from gputree.explain.report import export_html
+    from gputree.explain.shap import shap_values
     from gputree.explain.text import explain_rows, export_rules, export_text
     from gputree.explain.tree_picture import plot_tree
+    from gputree.export.onnx import export_onnx
+    from gputree.export.scikit_learn import to_sklearn
+    from gputree.export.sql import export_sql
 
 __version__ = "0.1.0"
 __all__ = [
@@ -31,13 +36,18 @@ __all__ = [
     "RandomForestRegressor",
     "explain_rows",
     "export_graphviz",
+    "export_html",
+    "export_onnx",
     "export_rules",
+    "export_sql",
     "export_text",
     "load",
     "plot_importances",
     "plot_regions",
     "plot_tree",
     "rank_splits",
+    "shap_values",
+    "to_sklearn",
 ]
 
 # Imported on first use: scikit-learn takes a second, which `gputree --help` should not pay.
@@ -52,13 +62,18 @@ _HOMES = {
     "RandomForestRegressor": "gputree.estimators.forest",
     "explain_rows": "gputree.explain.text",
     "export_graphviz": "gputree.explain.graphviz",
+    "export_html": "gputree.explain.report",
+    "export_onnx": "gputree.export.onnx",
     "export_rules": "gputree.explain.text",
+    "export_sql": "gputree.export.sql",
     "export_text": "gputree.explain.text",
     "load": "gputree.estimators.saving",
     "plot_importances": "gputree.explain.plots",
     "plot_regions": "gputree.explain.plots",
     "plot_tree": "gputree.explain.tree_picture",
     "rank_splits": "gputree.estimators.ranking",
+    "shap_values": "gputree.explain.shap",
+    "to_sklearn": "gputree.export.scikit_learn",
 }
 
 

@@ -1,9 +1,12 @@
+import sys
 from contextlib import nullcontext
+from typing import NamedTuple
 
 import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gputree.cli.app import main
 from tests.support import BACKENDS, gpu
 
 matplotlib.use("agg")
@@ -23,3 +26,25 @@ def backend(request):
 def cuda():
     with gpu():
         yield
+
+
+class Run(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def gputree_command(capfd, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        words = [
+            word for part in arguments for word in (part.split() if isinstance(part, str) else [str(part)])
+        ]
+        monkeypatch.setattr(sys, "argv", ["gputree", *words])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return Run(stopped.value.code, *capfd.readouterr())
+
+    return run

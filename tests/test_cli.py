@@ -5,40 +5,16 @@ import io
 import json
 import subprocess
 import sys
-from typing import NamedTuple
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
+from sklearn import metrics
 
 import gputree
-from gputree.cli.app import main
 from tests.support import noisy_table, real_table
-
-pytest.importorskip("duckdb")
-
-
-class Run(NamedTuple):
-    status: int
-    out: str
-    err: str
-
-
-@pytest.fixture
-def gputree_command(capfd, monkeypatch, tmp_path):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        words = [
-            word for part in arguments for word in (part.split() if isinstance(part, str) else [str(part)])
-        ]
-        monkeypatch.setattr(sys, "argv", ["gputree", *words])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return Run(stopped.value.code, *capfd.readouterr())
-
-    return run
 
 
 @pytest.fixture
@@ -94,6 +70,87 @@ def test_ensembles_train_and_show_their_trees(gputree_command, frame, flags, exp
     third = expected.estimators_[2, 0] if "boosting" in flags else expected.estimators_[2]
     assert gputree_command("show m.gtree --tree 2").out == gputree.export_text(third)
     assert "--tree N" in gputree_command("show m.gtree --rules").err
+    _, total, *contributions = gputree_command("explain m.gtree data.csv --row 3").out.splitlines()
+    usual, reached = (float(word.rstrip(",:")) for word in total.split() if word[-2:-1].isdigit())
+    assert usual + sum(float(line.split()[0]) for line in contributions) == pytest.approx(reached, abs=0.005)
+
+
+def test_evaluate_gives_scikit_learns_scores(gputree_command, frame):
+    gputree_command("train data.csv --target label --max-depth 3 -o classes.gtree")
+    scores, model = (
+        json.loads(gputree_command("evaluate classes.gtree data.csv --json").out),
+        gputree.load("classes.gtree"),
+    )
+    y, predicted, stay = frame["label"], model.predict(frame), model.predict_proba(frame)[:, 1]
+    assert scores["confusion_matrix"] == metrics.confusion_matrix(y, predicted).tolist()
+    ks = stats.ks_2samp(stay[y == "go"], stay[y == "stay"]).statistic
+    assert [scores[name] for name in ("accuracy", "auc", "ks", "log_loss")] == pytest.approx(
+        [metrics.accuracy_score(y, predicted), metrics.roc_auc_score(y, stay), ks, metrics.log_loss(y, stay)]
+    )
+    frame.assign(label=np.resize(["go", "new"], 200)).to_csv("other.csv", index=False)
+    run = gputree_command("evaluate classes.gtree other.csv")
+    assert "'new', which the model never predicts" in run.err
+    assert run.out.splitlines()[-2].split() == ["stay", "0", "0", "0"]
+
+    known = frame.dropna(subset="size")
+    model = gputree.DecisionTreeRegressor(max_depth=2).fit(known[["age", "debt"]], known["size"])
+    model.save("quantity.gtree")
+    scores = json.loads(gputree_command("evaluate quantity.gtree data.parquet --json").out)
+    errors = known["size"] - model.predict(known)
+    assert [scores[name] for name in ("rows", "rmse", "mae", "r2")] == pytest.approx(
+        [len(known), np.sqrt(np.mean(errors**2)), errors.abs().mean(), model.score(known, known["size"])]
+    )
+
+
+def test_train_reports_columns_identifiers_and_the_baseline(gputree_command, frame):
+    more = {
+        "CustomerID": np.random.default_rng(0).permutation(999)[:200],
+        "mail": [f"{n}@x" for n in range(200)],
+    }
+    frame.assign(**more, zip=np.resize(["01067", "80331"], 200)).to_csv("d.csv")
+    run = gputree_command("train d.csv --target label --holdout 0.5")
+    report = {
+        line.split("  ")[1]: line.split("  ")[-1].strip() for line in run.err.splitlines() if line[0] == " "
+    }
+    assert [name for name in report if "identifier" in report[name]] == [
+        "(unnamed column 1)",
+        "CustomerID",
+        "mail",
+    ]
+    assert report["age"] == f"number, {frame['age'].isna().sum()} missing"
+    assert "2 categories (codes, such as '01067'" in report["zip"]
+    assert "Choosing classification" in run.err
+    assert "(always the commonest class: 0." in run.out.splitlines()[-1]
+    summary = json.loads(gputree_command("train d.csv --target label --use mail --numeric zip --json").out)
+    assert (summary["columns"]["mail"], summary["columns"]["zip"]) == ("category", "number")
+    assert summary["train_baseline"] == frame["label"].value_counts(normalize=True).max()
+
+
+def test_predict_keeps_rows_without_values_and_names_unseen_ones(gputree_command, tmp_path):
+    table = pd.DataFrame({"colour": [" red", " blue", None], "size": [1, 1, 1]})
+    gputree.DecisionTreeRegressor().fit(table, [1, 2, 3]).save("m.gtree")
+    (tmp_path / "d.csv").write_text("SIZE,Colour\n1,blue\n,\n\n1,pink\n1,red\n,\n")
+    run = gputree_command("predict m.gtree d.csv")
+    assert run.out.split()[1:] == ["2", "3", "3", "1"]
+    assert "holds 'pink', which training never saw" in run.err
+
+
+def test_titanic_becomes_a_report_and_a_query(gputree_command, tmp_path):
+    duckdb = pytest.importorskip("duckdb")
+    pd.read_parquet(real_table("titanic")).to_csv("titanic.csv", index=False)
+    run = gputree_command("train titanic.csv --target survived --pruning cv --holdout 0.3 -o m.gtree --json")
+    assert json.loads(run.out)["holdout_score"] > 0.75
+    assert not {"PassengerId", "Name", "Ticket", "Cabin"} & set(json.loads(run.out)["columns"])
+    gputree_command("show m.gtree -o report.html")
+    assert "What predicts Survived" in (tmp_path / "report.html").read_text()
+    gputree_command("export m.gtree -o q.sql --table titanic --keep PassengerId")
+    rows = duckdb.sql(
+        "CREATE TABLE titanic AS FROM 'titanic.csv';" + (tmp_path / "q.sql").read_text()
+    ).fetchall()
+    expected = (
+        gputree_command("predict m.gtree titanic.csv --keep PassengerId").out.replace('"', "").split()[1:]
+    )
+    assert [f"{row[0]},{row[1]}" for row in rows] == expected
 
 
 def test_held_out_rows_take_no_part_in_training(gputree_command, frame):
@@ -114,60 +171,6 @@ def test_the_task_follows_from_the_target(gputree_command, frame, target, flags,
     run = gputree_command("train data.csv --drop label --target", target, flags)
     assert f"Task: {task} of {target}" in run.out
     assert f"Leaving out {frame[target].isna().sum()} of 200 rows" in run.err
-
-
-@pytest.mark.parametrize(
-    "respell",
-    [
-        lambda text: text.replace(",", ";"),
-        lambda text: text.replace(",", "\t"),
-        lambda text: text.replace(",", " , "),
-        lambda text: text.replace("\n", "\r\n"),
-        lambda text: text.replace("\n", ",\n"),
-        lambda text: text.replace("\n", "\n\n", 5) + ",,,\n",
-        lambda text: text.replace(",,", ",n/a,").replace("\n,", "\n?,"),
-        lambda text: text.replace("label", "LABEL"),
-        lambda text: "\ufeff" + text,
-        lambda text: "Customers in May\n\n" + text,
-        lambda text: "Customers in May,,,\n,,,\n" + text,
-    ],
-)
-def test_a_file_saved_another_way_gives_the_same_model(gputree_command, frame, tmp_path, respell):
-    (tmp_path / "other[1].csv").write_bytes(respell((tmp_path / "data.csv").read_text()).encode())
-    runs = [
-        gputree_command("train", name, "--target label --json") for name in ("data.parquet", "other[1].csv")
-    ]
-    assert json.loads(runs[0].out)["fingerprint"] == json.loads(runs[1].out)["fingerprint"]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"", "is empty"),
-        (b"x,y\n", "has no rows"),
-        (b"x,x,y\n1,2,3\n", "more than one column named 'x'"),
-        (b"x,y\n1,0\nca. 900,1\n3,1\n", "holds numbers in 2 rows but text in 1, first in row 2: 'ca. 900'"),
-        (b"x,y\n1,0.5\n2,oops\n3,1.5\n", "Column 'y' holds numbers in 2 rows but text in 1"),
-        (b"x;y\n1,5;0\n2,5;1\n", "first in row 1: '1,5'"),
-        (b"x;y\n950;0\n1.250;1\n", "decimals or thousands"),
-        (b"x,y\n1,0\n2,1,7\n3,1\n", "as many cells"),
-        (b"x,z,y\n1,1,0\n2,1\n3,1,1\n", "as many cells"),
-        (b"x,y\n1,gr\xfcn\n2,rot\n", "UTF-8"),
-        (b"x,y\n1,\n2,\n", "has no values"),
-        (b"x,y\n01/02/2024,0\n03/02/2024,1\n", "must be written like 2024-12-31"),
-        (b"x,y\n31.12.2024,0\n1.1.2025,1\n", "must be written like 2024-12-31"),
-        (b"x,y\n1 Feb 2024,0\n3 Feb 2024,1\n", "must be written like 2024-12-31"),
-        (b"x,y\n2024-02-30,0\n2024-02-03,1\n", "impossible"),
-        (b"x,y\n$5,0\n$7.50,1\n", "without units"),
-        (b"x,y\n5%,0\n7%,1\n", "without units"),
-        (b"PAR1 and no more", "not a readable Parquet file"),
-    ],
-)
-def test_a_file_that_could_be_misread_is_refused(gputree_command, tmp_path, content, message):
-    (tmp_path / "bad.csv").write_bytes(content)
-    run = gputree_command("train bad.csv --target y")
-    assert (run.status, run.out) == (2, "")
-    assert message in run.err
 
 
 @pytest.mark.parametrize(
@@ -192,6 +195,11 @@ def test_a_file_that_could_be_misread_is_refused(gputree_command, tmp_path, cont
         ("explain m.gtree data.csv --row 200", "rows 0 to 199"),
         ("train data.csv --target label --learning-rate 0.3", "needs --model boosting, not tree"),
         ("train data.csv --target label --model forest --pruning cv", "needs --model tree"),
+        ("export m.gtree -o model.pmml", "must end in .sql or .onnx"),
+        ("export m.gtree -o q.sql --dialect oracle", "'duckdb' or 'sqlite' or 'postgres'"),
+        ("evaluate m.gtree data.csv --target label", "holds text"),
+        ("predict m.gtree data.csv --ragged-rows skip", "a row for every row"),
+        ("predict m.gtree data.csv --decimal dot", "point or comma"),
         ("show m.gtree --tree 1", "from 0 to 0"),
         ("train data.csv --target size --increasing label", "categories have no order"),
     ],

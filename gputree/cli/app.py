@@ -12,6 +12,8 @@ from typer import Argument, Option
 
 from gputree import __version__
 from gputree.cli.console import notice
+from gputree.cli.file_flags import with_file_flags
+from gputree.files.options import FileOptions
 
 app = typer.Typer(
     help="Train decision trees on large tables, on a GPU or CPU.",
@@ -48,12 +50,16 @@ def _count_share_or_rule(text: str) -> int | float | str:
     return text if text[:1].isalpha() else _count_or_share(text)
 
 
-Data = Annotated[Path, Argument(metavar="DATA", help="A Parquet or CSV file.")]
+Data = Annotated[
+    Path, Argument(metavar="DATA", help="Parquet, Arrow, CSV, JSON Lines or xlsx; - is standard input.")
+]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by 'gputree train'.")]
 Backend = Annotated[str, Option(metavar="NAME", help="auto, cuda, cpu or numpy.")]
 Picture = Annotated[
     Path | None,
-    Option("--output", "-o", metavar="FILE", help="Draw to .svg, .png or .pdf; show also writes .dot."),
+    Option(
+        "--output", "-o", metavar="FILE", help="Draw to .svg, .png or .pdf; show also writes .html and .dot."
+    ),
 ]
 PictureStyle = Annotated[Style, Option(help="The picture's style.")]
 MaxDepth = Annotated[int | None, Option(min=0, help="Levels of splits to show. Pictures default to 4.")]
@@ -88,8 +94,10 @@ def demo(
 
 
 @app.command()
+@with_file_flags
 def train(
     context: typer.Context,
+    reading: FileOptions,
     data: Data,
     target: Annotated[str, Option(metavar="COLUMN", help="The column to predict.")],
     output: Annotated[
@@ -106,6 +114,12 @@ def train(
     ] = None,
     categorical: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Read its numbers as codes. Repeatable.")
+    ] = None,
+    numeric: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Read its codes as numbers. Repeatable.")
+    ] = None,
+    use: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="It is no identifier. Repeatable.")
     ] = None,
     holdout: Annotated[float, Option(metavar="FRACTION", help="Score on this share of rows, unseen.")] = 0.0,
     backend: Backend = "auto",
@@ -170,29 +184,21 @@ def train(
 ) -> None:
     """Train a model on a file."""
     from gputree.cli.train import run_train
+    from gputree.cli.training_table import ColumnFlags
 
     # The estimators' parameters are read from the context, under their own names.
     given = {name: value for name, value in context.params.items() if value is not None}
     if both := set(increasing or []) & set(decreasing or []):
         raise ValueError(f"{both.pop()!r} cannot be both --increasing and --decreasing.")
     directions = dict.fromkeys(increasing or [], 1) | dict.fromkeys(decreasing or [], -1)
-    run_train(
-        data,
-        target,
-        output,
-        model.value,
-        task.value,
-        drop or [],
-        categorical or [],
-        directions,
-        holdout,
-        given,
-        as_json,
-    )
+    columns = ColumnFlags(target, task.value, drop or [], categorical or [], numeric or [], use or [])
+    run_train(data, reading, columns, output, model.value, directions, holdout, given, as_json)
 
 
 @app.command()
+@with_file_flags
 def predict(
+    reading: FileOptions,
     model: Model,
     data: Data,
     output: Annotated[
@@ -207,7 +213,42 @@ def predict(
     """Write a prediction for each row of a file."""
     from gputree.cli.predict import run_predict
 
-    run_predict(model, data, output, proba, keep or [])
+    run_predict(model, data, reading, output, proba, keep or [])
+
+
+@app.command()
+@with_file_flags
+def evaluate(
+    reading: FileOptions,
+    model: Model,
+    data: Data,
+    target: Annotated[str | None, Option(metavar="COLUMN", help="The default is the model's.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a model on a file that holds the true values."""
+    from gputree.cli.evaluate import run_evaluate
+
+    run_evaluate(model, data, reading, target, as_json)
+
+
+@app.command()
+def export(
+    model: Model,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE", help="A name ending in .sql or .onnx.")],
+    table: Annotated[
+        str | None, Option(metavar="NAME", help="The query's table. The default is data.")
+    ] = None,
+    dialect: Annotated[
+        str | None, Option(metavar="NAME", help="duckdb (the default), sqlite or postgres.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Select a column too. Repeatable.")
+    ] = None,
+) -> None:
+    """Write a model as a SQL query or for ONNX."""
+    from gputree.cli.export import run_export
+
+    run_export(model, output, table, dialect, keep or [])
 
 
 @app.command()
@@ -220,14 +261,16 @@ def show(
     style: PictureStyle = Style.boxes,
     tree: Member = None,
 ) -> None:
-    """Print a model's tree, or draw it."""
+    """Print a model's tree, draw it, or write a report."""
     from gputree.cli.show import run_show
 
     run_show(model, tree, rules, importances, output, max_depth, style.value)
 
 
 @app.command()
+@with_file_flags
 def explain(
+    reading: FileOptions,
     model: Model,
     data: Data,
     row: Annotated[int, Option(min=0, metavar="N", help="The row to explain. The first is 0.")],
@@ -239,7 +282,7 @@ def explain(
     """Say why a row gets its prediction, or draw its path."""
     from gputree.cli.show import run_explain
 
-    run_explain(model, tree, data, row, output, max_depth, style.value)
+    run_explain(model, tree, data, reading, row, output, max_depth, style.value)
 
 
 @app.command()
@@ -265,6 +308,6 @@ def main() -> None:
     except OSError as error:
         notice(f"Error: {error.filename}: {error.strerror}." if error.filename else f"Error: {error}")
         sys.exit(2)
-    except (ValueError, RuntimeError, MemoryError) as error:
+    except (ValueError, RuntimeError, MemoryError, ImportError) as error:
         notice(f"Error: {str(error) or 'out of memory.'}")
         sys.exit(2)

@@ -18,5 +18,6 @@ def check_output(output: Path | None, *inputs: Path) -> None:
         raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(output))
     if not output.parent.is_dir():
         raise ValueError(f"The folder {output.parent} does not exist.")
-    if output.exists() and any(output.samefile(path) for path in inputs):
+    read = [os.fstat(sys.stdin.fileno()) if path == Path("-") else path.stat() for path in inputs]
+    if output.exists() and any(os.path.samestat(output.stat(), status) for status in read):
         raise ValueError(f"The output {output} would overwrite an input. Choose another name.")

@@ -1,7 +1,6 @@
 """`gputree predict`."""
 
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,21 +11,27 @@ import pyarrow.parquet
 
 from gputree import load
 from gputree.cli.console import check_output
+from gputree.cli.model_table import features_for
 from gputree.core.atomic_file import replacing
-from gputree.data.files import FileTable, read_file
 from gputree.data.inputs import listing
-from gputree.data.schema import Kind
-from gputree.data.text_cells import NUMBER
+from gputree.files.cells import matches
+from gputree.files.numbers import WRITTEN_WITH
+from gputree.files.options import FileOptions
+from gputree.files.reading import read_file
 
-FORMULA_START = "^[=+\\-@\t\r]"
+FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 
 
-def run_predict(model_path: Path, data: Path, output: Path | None, proba: bool, keep: list[str]) -> None:
+def run_predict(
+    model_path: Path, data: Path, reading: FileOptions, output: Path | None, proba: bool, keep: list[str]
+) -> None:
     check_output(output, model_path, data)
-    model: Any = load(model_path)
+    if reading.ragged_rows == "skip":
+        raise ValueError("predict writes a row for every row, so it takes --ragged-rows fill, but not skip.")
+    model = load(model_path)
     if proba and not hasattr(model, "classes_"):
         raise ValueError(f"--proba needs a classifier, but {model_path} holds a regressor.")
-    file = read_file(data)
+    file = read_file(data, reading)
     kept = file.find(keep)
     X = features_for(model, file, kept)
 
@@ -45,38 +50,6 @@ def run_predict(model_path: Path, data: Path, output: Path | None, proba: bool, 
         (pyarrow.parquet.write_table if output.suffix.lower() == ".parquet" else _write_csv)(table, stream)
 
 
-def features_for(model: Any, file: FileTable, kept: Sequence[str] = ()) -> pa.Table:
-    """The file's columns, read as the model's schema says, so that a code like 007 stays text."""
-    columns, features = {}, model._fitted().schema.features
-    for (name, found), feature in zip(_feature_columns(model, file, kept).items(), features, strict=True):
-        are_numbers = feature.levels is not None and len(feature.levels) and feature.levels.dtype != object
-        columns[name] = file.read(found, Kind.NUMBER if are_numbers else feature.kind)
-    return pa.table(columns)
-
-
-def _feature_columns(model: Any, file: FileTable, kept: Sequence[str]) -> dict[str, str]:
-    """The file's column for each feature. A model trained without names takes them in order."""
-    if hasattr(model, "feature_names_in_"):
-        names = model.feature_names_in_.tolist()
-        return dict(zip(names, file.find(names), strict=True))
-    names = (
-        file.names if len(file.names) == model.n_features_in_ else [n for n in file.names if n not in kept]
-    )
-    if len(names) != model.n_features_in_:
-        raise ValueError(
-            f"The model has no column names, so it needs its {model.n_features_in_} features in order, "
-            f"but {file.path} has {len(names)} columns."
-        )
-    is_numbered = names == [str(position) for position in range(len(names))]
-    if (
-        file.separator
-        and not is_numbered
-        and pc.any(pc.match_substring_regex(pa.array(names), NUMBER)).as_py()
-    ):
-        raise ValueError(f"The first row of {file.path} holds numbers. It must hold the columns' names.")
-    return {name: name for name in names}
-
-
 def _write_csv(table: pa.Table, stream: BinaryIO) -> None:
     try:
         names = _as_plain_text(pa.array(table.column_names)).to_pylist()
@@ -92,7 +65,6 @@ def _as_plain_text(column: Any) -> Any:
     if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
         return column
     text = column.cast(pa.string())
-    is_formula = pc.and_not(
-        pc.match_substring_regex(text, FORMULA_START), pc.match_substring_regex(text, NUMBER)
-    )
+    is_number = matches(text, "|".join(WRITTEN_WITH.values()))
+    is_formula = pc.and_not(matches(text, FORMULA_START), is_number)
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)

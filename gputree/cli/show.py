@@ -8,12 +8,15 @@ import numpy as np
 
 import gputree
 from gputree.cli.console import check_output
-from gputree.cli.predict import features_for
+from gputree.cli.model_table import features_for
 from gputree.core.atomic_file import replacing
-from gputree.data.files import read_file
 from gputree.explain.conditions import printable
+from gputree.explain.outline import percent, rounded
+from gputree.files.options import FileOptions
+from gputree.files.reading import read_file
 
 PICTURE_FORMATS = ("svg", "png", "pdf")
+MAX_CONTRIBUTIONS_SHOWN = 10
 
 
 def run_show(
@@ -31,6 +34,10 @@ def run_show(
         )
     check_output(output, model_path)
     model = gputree.load(model_path)
+    if output and output.suffix.lower() == ".html":
+        with replacing(output) as stream:
+            stream.write(gputree.export_html(model if tree is None else _one_tree(model, tree)).encode())
+        return
     if tree is None and not (hasattr(model, "tree_") or rules or importances or output):
         print(f"{type(model).__name__}. {size_in_words(size_of(model))}. --tree N shows one.\n")
         importances = True
@@ -57,22 +64,60 @@ def run_explain(
     model_path: Path,
     tree: int | None,
     data: Path,
+    reading: FileOptions,
     row: int,
     output: Path | None,
     max_depth: int | None,
     style: str,
 ) -> None:
     check_output(output, model_path, data)
-    model, file = _one_tree(gputree.load(model_path), tree), read_file(data)
+    model, file = gputree.load(model_path), read_file(data, reading)
     if row >= len(file.table):
-        raise ValueError(f"--row {row} is past the end: {data} has the rows 0 to {len(file.table) - 1:,}.")
+        raise ValueError(
+            f"--row {row} is past the end: {file.name} has the rows 0 to {len(file.table) - 1:,}."
+        )
     X = features_for(model, file).slice(row, 1)
+    if tree is None and not output and not hasattr(model, "tree_"):
+        _print_contributions(model, X)
+        return
+    model = _one_tree(model, tree)
     if output:
         _draw_tree(model, output, max_depth, style, X)
     print(gputree.explain_rows(model, X)[0])
     for feature in dict.fromkeys(model.tree_.feature[model.decision_path(X).indices[:-1]].tolist()):
-        value = X.column(feature)[0].as_py()
-        print(f"  {printable(X.column_names[feature])}: {'missing' if value is None else printable(value)}")
+        print(f"  {_cell(X, feature)}")
+
+
+def _cell(X: Any, feature: int) -> str:
+    value = X.column(feature)[0].as_py()
+    words = "missing" if value is None or value != value else printable(value)
+    return f"{printable(X.column_names[feature])}: {words}"
+
+
+def _print_contributions(model: Any, X: Any) -> None:
+    """An ensemble has no single path, so its SHAP values say why."""
+    values, base = (part[0] for part in gputree.shap_values(model, X))
+    [prediction] = model.predict(X)
+    if hasattr(model, "classes_"):
+        [shares], scale = (
+            model.predict_proba(X),
+            "score" if hasattr(model, "decision_function") else "probability",
+        )
+        print(f"class: {printable(prediction)} ({percent(shares.max())})")
+        if values.ndim == 2:
+            values, base = values[:, shares.argmax()], base[shares.argmax()]
+        else:
+            scale, sign = "log odds", 2 * shares.argmax() - 1
+            values, base = sign * values, sign * base
+    else:
+        scale = "logarithm" if getattr(model, "loss", None) == "poisson" else "value"
+        print(f"value: {rounded(prediction)}")
+    print(f"From the usual {scale} of {rounded(base)}, these lead to {rounded(base + values.sum())}:")
+    order = np.argsort(-np.abs(values), kind="stable")[: np.count_nonzero(values)]
+    for feature in order[:MAX_CONTRIBUTIONS_SHOWN].tolist():
+        print(f"  {values[feature]:+10.4g}  {_cell(X, feature)}")
+    if len(rest := order[MAX_CONTRIBUTIONS_SHOWN:]):
+        print(f"  {values[rest].sum():+10.4g}  {len(rest):,} more features")
 
 
 def size_of(model: Any) -> dict[str, int]:
@@ -106,7 +151,9 @@ def _draw(plot: Callable[[], Any], output: Path) -> None:
 
     picture_format = output.suffix.lower()[1:]
     if picture_format not in PICTURE_FORMATS:
-        raise ValueError(f"A picture's name must end in .svg, .png or .pdf; got {output}.")
+        raise ValueError(
+            f"A picture's name must end in .svg, .png or .pdf, and a report's in .html: {output}."
+        )
     plt.switch_backend("agg")
     figure = plot().figure
     with replacing(output) as stream:

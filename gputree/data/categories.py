@@ -45,7 +45,7 @@ def bin_categories(
         lookup[:-1][seen] = bins
         columns[position] = columns[position]._replace(lookup=lookup)
         features[index] = Feature(Kind.CATEGORY, levels[seen], bins.astype(BIN))
-    return replace(table, source=columns), Schema(features, schema.names), in_order
+    return replace(table, source=columns), replace(schema, features=features), in_order
 
 
 def _group_means(codes: Array, seen: Array, group: Array, targets: Targets) -> Array:

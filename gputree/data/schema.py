@@ -38,6 +38,7 @@ NUMBER = Feature(Kind.NUMBER)
 class Schema:
     features: list[Feature]
     names: list[str] | None
+    target: str | None = None  # the name of `y`, if it had one
 
     @cached_property
     def is_categorical(self) -> Array:

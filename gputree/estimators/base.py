@@ -3,7 +3,7 @@
 import os
 import warnings
 from abc import ABCMeta, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -82,6 +82,8 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         table, schema = learn_table(X, self.categorical_features, thread_count(self.n_jobs))
         if table.n_rows > MAX_ROWS:
             raise ValueError(f"X has {table.n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
+        if isinstance(name := getattr(y, "name", None), str) and name:
+            schema = replace(schema, target=name)
         y = as_vector(on_host(y), "y", table.n_rows)
         weights = None if sample_weight is None else as_weights(on_host(sample_weight), table.n_rows)
         return self._encode_target(

@@ -12,7 +12,7 @@ import numpy as np
 from gputree.core.losses import AVERAGE
 from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind, Schema
-from gputree.model.fitted import FittedEnsemble, FittedModel
+from gputree.model.fitted import FittedEnsemble, fitted
 from gputree.model.tree import category_starts
 
 
@@ -109,14 +109,6 @@ class Condition:
     def _levels(self, bins: Array) -> tuple[Any, ...]:
         assert self._described.levels is not None
         return tuple(self._described.levels[bins[self._described.bins]].tolist())
-
-
-def fitted(model: Any) -> FittedModel | FittedEnsemble:
-    if isinstance(model, FittedModel | FittedEnsemble):
-        return model
-    if not hasattr(model, "_fitted"):
-        raise TypeError(f"Expected a gputree model, not {type(model).__module__}.{type(model).__name__}.")
-    return model._fitted()
 
 
 def names_of(schema: Schema, feature_names: Sequence[str] | None) -> list[str]:

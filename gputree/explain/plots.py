@@ -17,9 +17,9 @@ from gputree.data.inputs import find_features
 from gputree.data.labels import as_vector
 from gputree.data.schema import Feature, Kind
 from gputree.data.table import Table
-from gputree.explain.conditions import decoded, fitted, names_of, spelled
+from gputree.explain.conditions import decoded, names_of, spelled
 from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, class_colours, few_levels, percent, short
-from gputree.model.fitted import FittedEnsemble, FittedModel
+from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 from gputree.model.tree import UNDEFINED
 
 MAX_POINTS = 5000

@@ -53,6 +53,7 @@ def write_model(
         "link": link,
         "features": [described(feature) for feature in model.schema.features],
         "feature_names": model.schema.names,
+        "target": model.schema.target,
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
     }
@@ -112,7 +113,11 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
         [(feature.n_bins + 1) * (feature.kind == Kind.CATEGORY) for feature in features]
     )
     sizes = category_counts, 1 if classes is None else len(classes)
-    common = Schema(features, names), classes, str(header["backend"])
+    common = (
+        Schema(features, names, None if header.get("target") is None else str(header["target"])),
+        classes,
+        str(header["backend"]),
+    )
     model: FittedModel | FittedEnsemble
     if header.get("link") is None:
         _check_types(arrays, FIELD_TYPES)

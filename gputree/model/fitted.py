@@ -45,6 +45,14 @@ class FittedEnsemble(NamedTuple):
         return FittedModel(self.ensemble.tree(index), self.schema, classes, self.backend)
 
 
+def fitted(model: Any) -> FittedModel | FittedEnsemble:
+    if isinstance(model, FittedModel | FittedEnsemble):
+        return model
+    if not hasattr(model, "_fitted"):
+        raise TypeError(f"Expected a gputree model, not {type(model).__module__}.{type(model).__name__}.")
+    return model._fitted()
+
+
 def _fingerprint(schema: Schema, classes: Array | None, arrays: dict[str, Array]) -> str:
     """Column names and row counts are left out: a weight of 3 teaches what three copies do."""
     # A boolean column teaches what its zeros and ones do.

@@ -1,0 +1,116 @@
+"""`gputree evaluate`."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from sklearn import metrics
+
+from gputree import load
+from gputree.cli.console import notice
+from gputree.cli.model_table import features_for, read_as
+from gputree.cli.training_table import rows_with_target
+from gputree.core.types import Array
+from gputree.data.inputs import listing
+from gputree.data.labels import as_vector
+from gputree.data.schema import NUMBER, Feature, Kind
+from gputree.explain.outline import short
+from gputree.files.options import FileOptions
+from gputree.files.reading import read_file
+
+LEAST_PROBABILITY = 1e-15
+MAX_CLASSES_SHOWN = 30
+NAMES = {
+    "accuracy": "Accuracy",
+    "auc": "AUC",
+    "ks": "KS",
+    "log_loss": "Log loss",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R2",
+}
+
+
+def run_evaluate(
+    model_path: Path, data: Path, reading: FileOptions, target: str | None, as_json: bool
+) -> None:
+    model = load(model_path)
+    classes, target = getattr(model, "classes_", None), target or model._fitted().schema.target
+    if target is None:
+        raise ValueError(f"{model_path} does not know the name of its target. Pass --target COLUMN.")
+    file = read_file(data, reading)
+    [target] = file.find([target])
+    X = features_for(model, file, [target])
+    has_text = classes is not None and classes.dtype.kind in "OU"
+    labels = read_as(
+        file, target, Feature(Kind.CATEGORY, model.classes_.astype(object)) if has_text else NUMBER
+    )
+    if pa.types.is_dictionary(labels.type):
+        labels = labels.cast(labels.type.value_type)
+    table = rows_with_target(X.append_column(target, labels), target)
+    given = as_vector(table[target], f"Column {target!r}", len(table))
+    y, X = model._known_target(given, classes), table.select(X.column_names)
+    if classes is None:
+        scores = _regression_scores(y, model.predict(X))
+    else:
+        if len(unseen := np.unique(given[y < 0])):
+            notice(f"Column {target!r} holds {listing(unseen.tolist())}, which the model never predicts.")
+            y = np.where(y < 0, len(classes) + np.searchsorted(unseen, given), y)
+        probabilities = np.pad(model.predict_proba(X), [(0, 0), (0, len(unseen))])
+        scores = {
+            "classes": [*classes.tolist(), *unseen.tolist()],
+            **_class_scores(y, probabilities, len(classes)),
+        }
+    summary = {"target": target, "rows": len(y)} | {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in scores.items()
+    }
+    print(json.dumps(summary, indent=2, default=str) if as_json else _in_words(summary))
+
+
+def _regression_scores(y: Array, predicted: Array) -> dict[str, Any]:
+    return {
+        "rmse": metrics.root_mean_squared_error(y, predicted),
+        "mae": metrics.mean_absolute_error(y, predicted),
+        "r2": metrics.r2_score(y, predicted) if np.ptp(y) else None,
+    }
+
+
+def _class_scores(y: Array, probabilities: Array, n_known: int) -> dict[str, Any]:
+    """With more than two classes, AUC and KS are means over each class against the rest."""
+    n_classes, predicted = probabilities.shape[1], probabilities.argmax(axis=1)
+    present = [label for label in np.unique(y) if label < n_known and not (y == label).all()]
+    curves = [metrics.roc_curve(y == label, probabilities[:, label])[:2] for label in present]
+    confusion = np.bincount(y * n_classes + predicted, minlength=n_classes**2).reshape(n_classes, -1)
+    return {
+        "accuracy": float(np.mean(y == predicted)),
+        "baseline_accuracy": float(np.bincount(y).max() / len(y)),
+        "auc": float(np.mean([metrics.auc(*curve) for curve in curves])) if curves else None,
+        "ks": float(np.mean([np.abs(true - false).max() for false, true in curves])) if curves else None,
+        "log_loss": float(0.0 - np.log(probabilities[np.arange(len(y)), y].clip(LEAST_PROBABILITY)).mean()),
+        "confusion_matrix": confusion.tolist(),
+    }
+
+
+def _in_words(summary: dict[str, Any]) -> str:
+    lines = [f"Rows      {summary['rows']:,}"]
+    for key, name in NAMES.items():
+        if key in summary:
+            digits = ".6g" if key in ("rmse", "mae") else ".4f"
+            lines.append(f"{name:<9} {'undefined' if summary[key] is None else format(summary[key], digits)}")
+        if key == "accuracy" and key in summary:
+            lines[-1] += f" (always the commonest class: {summary['baseline_accuracy']:.4f})"
+    if len(labels := list(map(short, summary.get("classes", [])))) > MAX_CLASSES_SHOWN:
+        lines.append("The confusion matrix is too wide to print; --json has it.")
+    elif labels:
+        rows = [["true \\ predicted", *labels]]
+        rows += [
+            [label, *map("{:,}".format, counts)]
+            for label, counts in zip(labels, summary["confusion_matrix"], strict=True)
+        ]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines += ["", *("  ".join(map(str.rjust, row, widths)) for row in rows)]
+    return "\n".join(lines)

@@ -1,0 +1,43 @@
+"""How much each feature adds to each row's prediction."""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.cpu.shap import ShapTree, add_shap_values
+from gputree.backends.selection import on_host
+from gputree.core.losses import AVERAGE, SOFTMAX
+from gputree.core.threads import map_on_threads, thread_count
+from gputree.core.types import Array
+from gputree.data.table import spans
+from gputree.model.additive import additive
+from gputree.model.tree import NO_CHILD
+
+# Rows times nodes in a task: enough to pay for a thread, and no more than Ctrl-C may wait for.
+MIN_TASK_NODES, MAX_TASK_NODES = 20_000, 2_000_000
+
+
+def shap_values(model: Any, X: Any) -> tuple[Array, Array]:
+    """Exact path-dependent TreeSHAP, as `(values, base_values)`.
+
+    A row's values and its base value add up to its prediction or probabilities or, in boosting, to its
+    scores before the link. The shapes are (rows, features) and (rows,). Classifiers have a last axis of
+    classes, except for boosting with two, whose values are those of the second.
+    """
+    parts, n_threads = additive(model), thread_count(model.n_jobs)
+    table = model._table(on_host(X))
+    cells = np.array(table.read(slice(None)), np.float64, order="C")
+    values, base = np.zeros((*cells.shape, len(parts.baseline))), parts.baseline.copy()
+    share = 1 / parts.n_trees if parts.link == AVERAGE else 1.0
+    for tree, column in parts.trees():
+        leaves, weight = tree.children_left == NO_CHILD, tree.weighted_n_node_samples
+        prepared = ShapTree.of(tree)._replace(value=tree.value * share)
+        base[column : column + tree.value.shape[2]] += weight[leaves] / weight[0] @ prepared.value[leaves, 0]
+        fewest, most = MIN_TASK_NODES // tree.node_count, MAX_TASK_NODES // tree.node_count
+        task_rows = max(min(max(-(-len(cells) // n_threads), fewest), most), 1)
+        tasks = [(prepared, cells[span], column, values[span]) for span in spans(len(cells), task_rows)]
+        map_on_threads(lambda task: add_shap_values(*task), tasks, n_threads)
+    bases = np.tile(base, (len(cells), 1))
+    if parts.model.classes is None or (parts.link == SOFTMAX and len(base) == 2):
+        return values[..., -1], bases[..., -1]
+    return values, bases

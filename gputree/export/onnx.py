@@ -1,0 +1,16 @@
+"""The way into the ONNX export, which can be imported without that extra."""
+
+from importlib.util import find_spec
+from typing import Any
+
+
+def export_onnx(model: Any) -> Any:
+    """An `onnx.ModelProto` with the outputs `prediction`, `probabilities` (for classes) and `leaves`.
+
+    A model of numbers alone takes one float64 matrix, `X`. Any other takes a vector for each column.
+    """
+    if find_spec("onnx") is None:
+        raise ImportError("Exporting to ONNX needs the package onnx. Install it, or gputree's extra 'onnx'.")
+    from gputree.export.onnx_graph import onnx_model
+
+    return onnx_model(model)

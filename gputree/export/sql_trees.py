@@ -1,0 +1,103 @@
+"""A tree as a CASE expression."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gputree.core.types import Array
+from gputree.data.schema import Feature, Kind
+from gputree.export.sql_dialects import DuckDb
+from gputree.model.tree import NO_CHILD, Tree, category_starts
+
+# A feature with more levels is turned into bins once, so that no split has to list them.
+MAX_LEVELS_LISTED = 50
+
+
+class Input:
+    """A feature: the expression that prepares it from its column, and conditions on the result."""
+
+    def __init__(self, feature: Feature, column: str, alias: str, dialect: DuckDb) -> None:
+        self._dialect, self.alias = dialect, alias
+        if feature.levels is None or feature.bins is None:
+            self.prepared = dialect.quantity(column, feature.kind)
+            return
+        if feature.levels.dtype == object:
+            self.prepared = f"CAST({column} AS TEXT) COLLATE {dialect.exact_collation}"
+        else:
+            self.prepared = (
+                dialect.quantity(column, Kind.NUMBER) if feature.levels.dtype.kind == "f" else column
+            )
+        levels = [feature.levels[feature.bins == bin_].tolist() for bin_ in range(feature.n_bins)]
+        self._bins = [", ".join(map(dialect.literal, own)) for own in levels]
+        if len(feature.levels) > MAX_LEVELS_LISTED:
+            # Eight look-ups give the bits of a bin's number, or 0 for none. A CASE would need 255.
+            numbers = range(1, feature.n_bins + 1)
+            bits = []
+            for bit in range(feature.n_bins.bit_length()):
+                listed = ", ".join(self._bins[number - 1] for number in numbers if number >> bit & 1)
+                bits.append(f"CASE WHEN {self.prepared} IN ({listed}) THEN {1 << bit} ELSE 0 END")
+            self.prepared, self._bins = "\n    + ".join(bits), list(map(str, numbers))
+
+    def among(self, bins: Array, or_missing: bool) -> str:
+        listed = ", ".join(self._bins[bin_] for bin_ in np.flatnonzero(bins != or_missing))
+        return (
+            f"{self.alias} IS NULL OR {self.alias} NOT IN ({listed})"
+            if or_missing
+            else f"{self.alias} IN ({listed})"
+        )
+
+    def beside(self, threshold: float, is_left: bool, or_missing: bool) -> str:
+        if threshold == np.inf and or_missing != is_left:
+            return f"{self.alias} IS {'NOT ' * is_left}NULL"
+        comparison = f"{self.alias} {'<=' if is_left else '>'} {self._dialect.number(threshold)}"
+        return f"{comparison} OR {self.alias} IS NULL" if or_missing else comparison
+
+
+class TreeCases:
+    def __init__(self, tree: Tree, inputs: dict[int, Input]) -> None:
+        self._tree, self._inputs, self._first_entry = tree, inputs, category_starts(tree)
+        bounds = zip(tree.children_left.tolist(), tree.children_right.tolist(), strict=True)
+        self._children = [range(0) if first == NO_CHILD else range(first, last + 1) for first, last in bounds]
+        self._conditions: dict[int, str] = {}
+
+    def expression(self, outcomes: Sequence[str]) -> str:
+        """The outcome of each row's leaf. A subtree whose leaves agree is not spelled out.
+
+        A node's largest child goes on in the same CASE, so the nesting is at most log2 of the leaves.
+        """
+        agreed: list[str | None] = list(outcomes)
+        size = [1] * len(agreed)
+        for node in reversed(range(len(agreed))):
+            if children := self._children[node]:
+                agreed[node] = (
+                    agreed[children[0]] if len({agreed[child] for child in children}) == 1 else None
+                )
+                size[node] = 1 if agreed[node] else sum(size[child] for child in children)
+
+        def case(node: int, indent: str) -> str:
+            lines = []
+            while not agreed[node]:
+                *smaller, largest = sorted(self._children[node], key=size.__getitem__)
+                for child in smaller:
+                    lines.append(
+                        f"{indent}WHEN {self._condition(node, child)} THEN {case(child, indent + '  ')}"
+                    )
+                node = largest
+            return f"CASE{''.join(lines)}{indent}ELSE {agreed[node]} END" if lines else str(agreed[node])
+
+        return case(0, "\n    ")
+
+    def _condition(self, node: int, child: int) -> str:
+        """True for exactly the rows that take this branch."""
+        if child not in self._conditions:
+            tree, branch = self._tree, child - self._children[node][0]
+            feature, or_missing = (
+                self._inputs[int(tree.feature[node])],
+                bool(tree.missing_child[node] == child),
+            )
+            if count := tree.category_count[node]:
+                branch_of_bin = tree.category_branch[self._first_entry[node] + 1 :][: count - 1]
+                self._conditions[child] = feature.among(branch_of_bin == branch, or_missing)
+            else:
+                self._conditions[child] = feature.beside(float(tree.threshold[node]), branch == 0, or_missing)
+        return self._conditions[child]

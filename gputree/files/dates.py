@@ -1,0 +1,128 @@
+"""A text column as dates or times."""
+
+import datetime
+import re
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputree.core.types import Array
+from gputree.data.schema import Kind
+from gputree.files.cells import all_match, first_of
+
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+# As in POSIX, a year of two digits is one from 1969 to 2068.
+FIRST_SHORT_YEAR = 1969
+EPOCH = datetime.date(1970, 1, 1)
+NO_DAY = np.iinfo(np.int32).min
+
+_MONTH, _DAY = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?", r"\d\d?(?:st|nd|rd|th|\.)?"
+_DATE = (
+    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+    rf"(?P<day>\d{{4}}[./-] ?(?:\d\d?|{_MONTH})[./-] ?\d\d?|\d\d?[./-] ?\d\d?[./-] ?(?:\d{{4}}|\d\d)"
+    rf"|(?:{_DAY}[ /-]?{_MONTH}|{_MONTH}[ /-]{_DAY}),?[ /-]?(?:\d{{4}}|\d\d))"
+)
+_CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
+    r"(?:[ \x{202f}]?(?P<half>[ap])\.?m\.?)?"
+)
+_ZONE = r" ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)"
+MOMENTS = {
+    Kind.DATETIME: (rf"^{_DATE}(?:[ t,]+{_CLOCK})?$", "2024-12-31 or 2024-12-31 23:59:00"),
+    Kind.INSTANT: (rf"^{_DATE}[ t,]+{_CLOCK}{_ZONE}$", "2024-12-31 23:59:00+01:00"),
+    Kind.TIME: (rf"^{_CLOCK}$", "23:59:00"),
+}
+MOMENTS[Kind.DATE] = MOMENTS[Kind.DATETIME]
+LIKE_A_DATE = rf"^{_DATE}($|[ t,]+\d)"
+
+
+def parse_moments(cells: pa.ChunkedArray, name: str, kind: Kind, date_order: str | None) -> pa.ChunkedArray:
+    """From cleaned cells, in any spelling that leaves no doubt."""
+    type_ = (
+        pa.time64("us") if kind == Kind.TIME else pa.timestamp("us", "UTC" if kind == Kind.INSTANT else None)
+    )
+    if kind != Kind.TIME:
+        with suppress(pa.ArrowInvalid):
+            return cells.cast(type_)  # the quick way, for ISO 8601
+    pattern, example = MOMENTS[kind]
+    parts = pc.extract_regex(pc.utf8_lower(cells), pattern)
+    if parts.null_count > cells.null_count:
+        where = first_of(cells, pc.and_(parts.is_null(), cells.is_valid()))
+        raise ValueError(
+            f"Column {name!r} holds no {kind} in {where}. "
+            f"Write it like {example}, or name it with --na-value."
+        )
+    is_present, parts = cells.is_valid().to_numpy(), parts.drop_null().combine_chunks()
+
+    def refuse(mask: Array, problem: str, remedy: str = "") -> None:
+        if mask.any():
+            in_all_rows = is_present.copy()
+            in_all_rows[is_present] = mask
+            raise ValueError(
+                f"Column {name!r} {problem}, first in {first_of(cells, pa.array(in_all_rows))}.{remedy}"
+            )
+
+    microseconds, is_possible = _times_of_day(parts)
+    refuse(~is_possible, "holds an impossible time")
+    if kind != Kind.TIME:
+        readings = _readings(parts.field("day"), date_order)
+        best, *others = sorted(readings, key=lambda days: np.count_nonzero(days == NO_DAY))
+        refuse(best == NO_DAY, "holds an impossible date, or dates in different orders")
+        for other in (days for days in others if (days != NO_DAY).all()):
+            remedy = " Pass --date-order dmy if the day comes first, mdy if the month does, or ymd."
+            refuse(other != best, "is ambiguous", remedy)
+        microseconds += best * 86_400_000_000
+    if kind == Kind.INSTANT:
+        zones = parts.field("zone").dictionary_encode()
+        offsets = np.array([_zone_minutes(zone) for zone in zones.dictionary.to_pylist()], np.int64)
+        microseconds -= offsets[zones.indices.to_numpy()] * 60_000_000
+    values = np.zeros(len(cells), np.int64)
+    values[is_present] = microseconds
+    return pa.chunked_array([pa.array(values, mask=~is_present).cast(type_)])
+
+
+def _times_of_day(parts: pa.StructArray) -> tuple[Array, Array]:
+    hour, minute, second = (
+        pc.utf8_lpad(parts.field(name), 1, "0").cast(pa.int64()).to_numpy()
+        for name in ("hour", "minute", "second")
+    )
+    is_am, is_pm = (pc.equal(parts.field("half"), half).to_numpy(zero_copy_only=False) for half in "ap")
+    is_possible = (hour <= np.where(is_am | is_pm, 12, 23)) & (minute < 60) & (second < 60)
+    hour = np.where(is_am | is_pm, hour % 12 + 12 * is_pm, hour)
+    fraction = pc.utf8_rpad(parts.field("fraction"), 6, "0").cast(pa.int64()).to_numpy()
+    return ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction, is_possible
+
+
+def _readings(spelled: pa.Array, date_order: str | None) -> list[Array]:
+    """Each row's days since 1970, or NO_DAY, for every order that the dates might be in."""
+    encoded = spelled.dictionary_encode()
+    orders = [date_order] if date_order else ["dmy", "mdy"]
+    if not date_order and all_match(encoded.dictionary, r"^\d\d-\d\d-\d\d$"):
+        orders.append("ymd")
+    texts, index = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
+    return [np.array([_days(text, order) for text in texts], np.int64)[index] for order in orders]
+
+
+def _days(text: str, order: str) -> int:
+    words = re.findall(r"[a-z]{3,}|\d+", text)
+    if words[0].isalpha():
+        order = "mdy"
+    elif len(words[0]) == 4:
+        order = "ymd"
+    elif words[1].isalpha() and order == "mdy":
+        order = "dmy"
+    year, month, day = (words[order.index(part)] for part in "ymd")
+    try:
+        full_year = int(year) if len(year) > 2 else FIRST_SHORT_YEAR + (int(year) - FIRST_SHORT_YEAR) % 100
+        month_number = MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
+        return (datetime.date(full_year, month_number, int(day)) - EPOCH).days
+    except ValueError:
+        return NO_DAY
+
+
+def _zone_minutes(zone: str) -> int:
+    if zone.isalpha():
+        return 0
+    return (int(zone[1:3]) * 60 + int(zone[3:].lstrip(":") or 0)) * (-1 if zone[0] == "-" else 1)

@@ -1,0 +1,105 @@
+"""CSV and its kin, as cells of text.
+
+PyArrow splits a regular file on all cores. Any other goes through the `csv` module, which can say what is
+wrong with which row.
+"""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from gputree.files.layout import HEAD_ROWS, Grid, find_header, grid_of_rows, is_blank, row_length
+from gputree.files.options import FileOptions
+
+# Of equally good ones the first wins: commas also occur in numbers and names.
+SEPARATORS = "\t;,|"
+BLOCK_BYTES = 4 << 20
+
+
+def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, str]:
+    """The cells, and their separator."""
+    lines = list(islice(_lines(utf8), HEAD_ROWS + (options.header_row or 0)))
+    try:
+        separator = options.separator or max(SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
+        if not options.separator and not _regularity(lines, separator)[0]:
+            separator = ","  # a single column
+        grid = _read_regular(utf8, lines, separator, options, file)
+        return grid or grid_of_rows(_checked_rows(utf8, separator, file), options, file), separator
+    except csv.Error as error:
+        raise ValueError(
+            f"{file} cannot be read as CSV. Is a quotation mark never closed? ({error})"
+        ) from error
+
+
+def _lines(utf8: bytes) -> Iterable[str]:
+    return io.TextIOWrapper(io.BytesIO(utf8), "utf-8", newline="")
+
+
+def _reader(lines: Iterable[str], separator: str) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
+    """How many rows have the commonest length, and that length. Zeros if most have one cell."""
+    rows = [row for row in _reader(lines, separator) if not is_blank(row)]
+    lengths = Counter(len(row) for row in rows if len(row) > 1)
+    if 2 * lengths.total() < len(rows) and len(rows) > 10:
+        return 0, 0
+    return max(((count, length) for length, count in lengths.items()), default=(0, 0))
+
+
+def _read_regular(
+    utf8: bytes, lines: list[str], separator: str, options: FileOptions, file: str
+) -> Grid | None:
+    reader = _reader(lines, separator)
+    head, line_counts = zip(*((row, reader.line_num) for row in reader), strict=True) if lines else ((), ())
+    position = find_header(head, options, file)
+    header, start = head[position], len("".join(lines[: line_counts[position]]).encode())
+    names = [str(index) for index in range(row_length(header, head[position + 1 :]))]
+    try:
+        table = pyarrow.csv.read_csv(
+            pa.BufferReader(pa.py_buffer(utf8)[start:]),
+            pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES),
+            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
+        )
+    except pa.ArrowInvalid:
+        return None
+    if any(column.null_count < len(column) for column in table.columns[len(header) :]):
+        return None
+    if b'"' in utf8 and any(map(_has_odd_quotes, table.columns)):
+        return None
+    return Grid(list(header[: len(names)]), table.columns[: len(header)])
+
+
+def _has_odd_quotes(column: pa.ChunkedArray) -> bool:
+    """Cells over several lines, or with a space before the opening quote."""
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk))
+    suspect = any(b"\n" in text or b"\r" in text or b'"' in text for text in texts)
+    return suspect and pc.any(pc.match_substring_regex(column, '^ +"|[\r\n]')).as_py()
+
+
+def _checked_rows(utf8: bytes, separator: str, file: str) -> Iterator[list[str]]:
+    reader, line = _reader(_lines(utf8), separator), 0
+    for row in reader:
+        if reader.line_num > line + 1:
+            row = [re.sub("\r\n?", "\n", cell) for cell in row]
+            swallowed = [text for cell in row for text in cell.split("\n")[1:]]
+            length = max(len(row), 2)
+            if 2 * sum(text.count(separator) >= length - 1 for text in swallowed) >= max(len(swallowed), 3):
+                raise ValueError(f"A quotation mark in line {line + 1:,} of {file} is not closed.")
+        line = reader.line_num
+        yield row

@@ -1,0 +1,74 @@
+"""Workbooks and JSON as cells of text, since any of their cells may be of any type."""
+
+import datetime
+import io
+import json
+import re
+from typing import Any
+
+import pyarrow as pa
+
+from gputree.data.inputs import listing
+from gputree.files.layout import Grid, grid_of_rows
+from gputree.files.options import FileOptions
+
+
+def read_workbook(content: bytes, options: FileOptions, file: str) -> Grid:
+    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+
+    try:
+        workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
+        names = [
+            sheet.name
+            for sheet in workbook.sheets_metadata
+            if sheet.typ == SheetTypeEnum.WorkSheet
+            and (
+                sheet.name.casefold() == options.sheet.casefold()
+                if options.sheet
+                else sheet.visible == SheetVisibleEnum.Visible
+            )
+        ]
+        filled = [sheet for sheet in map(workbook.get_sheet_by_name, names) if sheet.height]
+    except CalamineError as error:
+        raise ValueError(f"{file} is not a readable workbook: {error}") from error
+    if options.sheet and not names:
+        raise ValueError(f"{file} has no sheet {options.sheet!r}. It has {listing(workbook.sheet_names)}.")
+    if len(filled) > 1:
+        raise ValueError(
+            f"{file} has the sheets {listing([s.name for s in filled])}. Choose one with --sheet."
+        )
+    rows = filled[0].to_python(skip_empty_area=options.header_row is None) if filled else []
+    return grid_of_rows(([_as_text(cell, options.decimal) for cell in row] for row in rows), options, file)
+
+
+def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
+    """An object on each line, or one list of objects."""
+    is_list = utf8.lstrip().startswith(b"[")
+    columns: dict[str, list[str | None]] = {}
+    n_rows = 0
+    for number, line in enumerate([utf8] if is_list else utf8.splitlines(), 1):
+        try:
+            records = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
+            for record in records:
+                for name, value in record.items():
+                    cells = columns.setdefault(name, [])
+                    cells += [*[None] * (n_rows - len(cells)), _as_text(value, options.decimal)]
+                n_rows += 1
+        except (ValueError, AttributeError, RecursionError) as error:
+            raise ValueError(
+                f"Line {number:,} of {file} does not hold a JSON object for each row: {error}"
+            ) from error
+    filled = (cells + [None] * (n_rows - len(cells)) for cells in columns.values())
+    return Grid(list(columns), [pa.chunked_array([cells], pa.string()) for cells in filled])
+
+
+def _as_text(cell: Any, decimal: str | None) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, float):
+        text = repr(cell).removesuffix(".0")
+        # A fourth decimal shows that the point does not group thousands.
+        return (text + "0" * bool(re.search(r"\.\d{3}$", text))).replace(".", decimal or ".")
+    if isinstance(cell, datetime.timedelta):
+        return _as_text(cell.total_seconds(), decimal)
+    return "" if cell is None else json.dumps(cell) if isinstance(cell, list | dict) else str(cell)

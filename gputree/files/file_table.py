@@ -1,0 +1,159 @@
+"""A file's columns, found by name and read as some kind."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputree.data.inputs import listing
+from gputree.data.schema import Kind
+from gputree.files.cells import MISSING_WORDS, all_match, as_categories, cleaned, matches, sample_of
+from gputree.files.dates import LIKE_A_DATE, MOMENTS, parse_moments
+from gputree.files.layout import TOTALS_REMEDY
+from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, fitting_marks, parse_numbers
+from gputree.files.options import FileOptions
+
+# Whole numbers beside this many different texts, which fill this share of the cells, are codes.
+MIN_CODE_TEXTS, MIN_CODE_SHARE = 20, 0.1
+MIN_ROWS_TO_TOTAL = 5
+
+
+@dataclass(frozen=True)
+class FileTable:
+    name: str
+    table: pa.Table
+    options: FileOptions
+    is_text: bool  # its cells stay text until they are asked for as some kind
+    separator: str | None
+    encoding: str
+
+    @property
+    def names(self) -> list[str]:
+        return self.table.column_names
+
+    def find(self, wanted: Sequence[str]) -> list[str]:
+        """The file's names for some columns. Case and outer spaces count only to tell columns apart."""
+        exact, loose = set(self.names), {_folded(name): name for name in self.names}
+        for key, count in Counter(map(_folded, self.names)).items():
+            if count > 1:
+                del loose[key]
+        if absent := [name for name in wanted if name not in exact and _folded(name) not in loose]:
+            hint = " If those are not its names, see --header-row and --separator." * self.is_text
+            raise ValueError(
+                f"{self.name} has no column {listing(absent)}. It has {listing(self.names)}.{hint}"
+            )
+        found = [name if name in exact else loose[_folded(name)] for name in wanted]
+        if len(set(found)) < len(set(wanted)):
+            raise ValueError(
+                f"{self.name} has one column for several of {listing(wanted)}, which differ only in case."
+            )
+        return found
+
+    def kind_of(self, name: str) -> Kind | None:
+        """What most of the cells are; reading then refuses the others. None in a typed file."""
+        if not self.is_text:
+            return None
+        cells = self._sample(name)
+        if not len(cells):
+            return Kind.NUMBER
+        # Where one word stands for "unknown", most rows may hold it but most values are still numbers.
+        distinct = cells.unique()
+
+        def is_mostly(pattern: str) -> bool:
+            among_distinct = (
+                len(distinct) >= MIN_CODE_TEXTS and pc.mean(matches(distinct, pattern)).as_py() > 0.8
+            )
+            return among_distinct or pc.mean(matches(cells, pattern)).as_py() > 0.5
+
+        for kind in (Kind.INSTANT, Kind.TIME):
+            if is_mostly(MOMENTS[kind][0]):
+                return kind
+        if is_mostly(LIKE_A_DATE):
+            return Kind.DATETIME
+        return Kind.NUMBER if is_mostly(LIKE_A_NUMBER) and not self.code_in(name) else Kind.CATEGORY
+
+    def code_in(self, name: str) -> str | None:
+        """A cell that shows whole numbers to be codes: one like 007, or like 'PC 17599' among many."""
+        cells, column = self._sample(name), self.table[name]
+        is_number = matches(cells, LIKE_A_NUMBER)
+        texts = cells.filter(pc.invert(is_number))
+        if not (pc.any(is_number).as_py() and all_match(cells.filter(is_number), WHOLE_NUMBER)):
+            return None
+        if len(texts.unique()) >= MIN_CODE_TEXTS and len(texts) >= MIN_CODE_SHARE * len(cells):
+            return texts[0].as_py()
+        column = pc.ascii_ltrim_whitespace(column)
+        padded = column.filter(pc.and_(pc.starts_with(column, "0"), pc.greater(pc.binary_length(column), 1)))
+        return next(iter(padded.filter(matches(padded, r"^0\d+\s*$"))[:1].to_pylist()), None)
+
+    def read(self, name: str, kind: Kind | None) -> pa.ChunkedArray:
+        column, options = self.table[name], self.options
+        if kind is None or (
+            not pa.types.is_string(column.type) and not pa.types.is_large_string(column.type)
+        ):
+            return column
+        if kind == Kind.CATEGORY:
+            return as_categories(column, options.na_value) if self.is_text else column
+        if kind == Kind.DURATION:
+            raise ValueError(
+                f"Column {name!r} is a duration, which text has no form for. Use a Parquet file."
+            )
+        if kind in MOMENTS:
+            return parse_moments(cleaned(column, self._missing_words), name, kind, options.date_order)
+        return parse_numbers(column, name, options.na_value, options.decimal, self._decimal_mark)
+
+    def read_classes(self, name: str) -> pa.ChunkedArray:
+        """A column known to hold categories: numbers if all are, else text, as for 1, 2 and 3+."""
+        as_numbers = self.kind_of(name) == Kind.NUMBER and all_match(
+            cleaned(pa.chunked_array([self.table[name].unique()]), self._missing_words), LIKE_A_NUMBER
+        )
+        return self.read(name, Kind.NUMBER if as_numbers else Kind.CATEGORY)
+
+    def refuse_totals(self, columns: pa.Table) -> None:
+        """Raise if the last row's numbers are the sums of those above, and no label says so."""
+        if not self.is_text or self.options.skip_footer is not None or len(columns) <= MIN_ROWS_TO_TOTAL:
+            return
+        summed = []
+        for name, column in zip(columns.column_names, columns.columns, strict=True):
+            is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
+            if is_number and (last := column[-1].as_py()):
+                above = column[:-1].cast(pa.float64(), safe=False)
+                if np.isclose(last, pc.sum(above, skip_nulls=True, min_count=0).as_py(), 1e-4, 0) and (
+                    pc.sum(pc.not_equal(above, 0)).as_py() >= MIN_ROWS_TO_TOTAL
+                ):
+                    summed.append(name)
+        if len(summed) > 1 or (summed and any(not column[-1].is_valid for column in columns.columns)):
+            raise ValueError(
+                f"Row {len(columns):,}, the last of {self.name}, looks like a totals row: "
+                f"it holds the sum of column {listing(summed)}. {TOTALS_REMEDY}"
+            )
+
+    @property
+    def _missing_words(self) -> tuple[str, ...]:
+        return *MISSING_WORDS, *self.options.na_value
+
+    def _sample(self, name: str) -> pa.ChunkedArray:
+        """Cells that are not missing, from the whole column if a sample has too few."""
+        cells = cleaned(sample_of(self.table[name]), self._missing_words).drop_null()
+        if len(cells) < MIN_CODE_TEXTS:
+            cells = sample_of(cleaned(self.table[name], self._missing_words).drop_null())
+        return cells
+
+    def _decimal_mark(self, cells: pa.ChunkedArray) -> str | None:
+        """For cells like 1.250: the mark of the file's other numbers or, between commas, the point."""
+        if len(self._evident_marks) == 1:
+            return self._evident_marks[0]
+        has_comma = pc.any(pc.match_substring(cells, ",")).as_py()
+        return "." if self.separator in (",", None) and not (has_comma or self._evident_marks) else None
+
+    @cached_property
+    def _evident_marks(self) -> list[str]:
+        fitting = (fitting_marks(self._sample(name)) for name in self.names if self.is_text)
+        return list({marks[0] for marks in fitting if len(marks) == 1})
+
+
+def _folded(name: str) -> str:
+    return name.strip().casefold()

@@ -1,0 +1,148 @@
+"""Find the table among rows of text: under any title, above any footer, with one name to a column."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import chain, islice
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputree.core.types import Array
+from gputree.files.options import FileOptions
+
+HEAD_ROWS = 100
+BATCH_ROWS = 20_000
+TOTALS_LABEL = re.compile(
+    r"(grand |overall )?(totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|average) ?:?", re.I
+)
+TOTALS_REMEDY = "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."
+
+Row = Sequence[str]
+
+
+class Grid(NamedTuple):
+    names: list[str]  # "" where the header has none
+    columns: list[pa.ChunkedArray]
+    ragged: tuple[int, str] | None = None  # the first row of another length, and what is wrong with it
+
+
+def is_blank(row: Row) -> bool:
+    return not "".join(row).strip()
+
+
+def find_header(head: Sequence[Row], options: FileOptions, file: str) -> int:
+    """The first row that is as full as most are. It may lack its first name, that of a frame's index."""
+    if options.header_row is not None:
+        if options.header_row > len(head) or is_blank(head[options.header_row - 1]):
+            raise ValueError(
+                f"Row {options.header_row:,} of {file} is empty, so it cannot be the --header-row."
+            )
+        return options.header_row - 1
+    n_filled = [sum(bool(cell.strip()) for cell in row) for row in head]
+    if not (counts := sorted(filter(None, n_filled))):
+        raise ValueError(f"{file} is empty.")
+    usual = max(counts[len(counts) // 2], min(counts[-1], 2))
+    return next(
+        index
+        for index, count in enumerate(n_filled)
+        if count and count + (not head[index][0].strip()) >= usual
+    )
+
+
+def row_length(header: Row, body: Sequence[Row]) -> int:
+    """The header's or, if no row has that, the first row's: one of them may end in a separator."""
+    lengths = [len(row) for row in body if not is_blank(row)]
+    if not lengths or len(header) in lengths or not is_blank(header[lengths[0] :]):
+        return len(header)
+    return lengths[0]
+
+
+def padded(row: Row, length: int) -> list[str]:
+    return [*row[:length], *[""] * (length - len(row))]
+
+
+def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Grid:
+    rows = iter(all_rows)
+    head = list(islice(rows, HEAD_ROWS + (options.header_row or 0)))
+    header, *body = head[find_header(head, options, file) :]
+    length, rows, ragged, n_rows = row_length(header, body), chain(body, rows), None, 0
+    chunks: list[list[pa.Array]] = [[] for _ in header]
+    while batch := list(islice(rows, BATCH_ROWS)):
+        kept: list[Row] = []
+        for row in batch:
+            has_excess = not is_blank(row[len(header) :])
+            if len(row) != length or has_excess:
+                if is_blank(row) or options.ragged_rows == "skip":
+                    continue
+                if not ragged and (has_excess or options.ragged_rows != "fill"):
+                    ragged = n_rows + len(kept), _raggedness(row, header, has_excess)
+            kept.append(padded(row, len(header)))
+        n_rows += len(kept)
+        for own, cells in zip(chunks, zip(*kept, strict=True), strict=False):
+            own.append(pa.array(cells, pa.string()))
+    return Grid(list(header), [pa.chunked_array(own, pa.string()) for own in chunks], ragged)
+
+
+def _raggedness(row: Row, header: Row, has_excess: bool) -> str:
+    found = f"has {len(row)} cells where the header has {len(header)}; it begins with {row[0][:40]!r}."
+    if has_excess:
+        return f"{found} Put quotes around cells that hold the separator, or pass --ragged-rows skip."
+    last_named = f" It ends before column {header[len(row)].strip()!r}." if len(row) < len(header) else ""
+    return (
+        f"{found}{last_named} Pass --ragged-rows fill to take absent cells as missing, or --ragged-rows skip."
+    )
+
+
+def table_of_grid(grid: Grid, options: FileOptions, file: str) -> pa.Table:
+    table = pa.Table.from_arrays(grid.columns, [name.strip() for name in grid.names])
+    for _ in range(min(options.skip_footer or 0, len(table))):
+        table = _without_blank_end(table)[:-1]
+    table = _without_blank_end(table)
+    if grid.ragged and grid.ragged[0] < len(table):
+        row, problem = grid.ragged
+        is_footer = len(table) - row <= 5
+        footer = f" If the table ends above it, pass --skip-footer {len(table) - row}." * is_footer
+        raise ValueError(f"Row {row + 1:,} of {file} {problem}{footer}")
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        label = (column[-1].as_py() or "").strip() if len(table) and options.skip_footer is None else ""
+        if TOTALS_LABEL.fullmatch(label):
+            raise ValueError(
+                f"Row {len(table):,}, the last of {file}, looks like a totals row: "
+                f"column {name!r} holds {label!r}. {TOTALS_REMEDY}"
+            )
+    kept = [index for index, name in enumerate(table.column_names) if name or _is_filled(table[index]).any()]
+    names = [table.column_names[index] or f"(unnamed column {index + 1})" for index in kept]
+    return table.select(kept).rename_columns(names)
+
+
+def with_unique_names(table: pa.Table, options: FileOptions, file: str) -> pa.Table:
+    names, seen = table.column_names, Counter[str]()
+    if options.number_duplicates:
+        for index, name in enumerate(names):
+            seen[name] += 1
+            names[index] += f" ({seen[name]})" * (seen[name] > 1)
+    for name, count in Counter(names).items():
+        if count > 1:
+            first, second, *_ = (index + 1 for index, other in enumerate(names) if other == name)
+            raise ValueError(
+                f"{file} has more than one column named {name!r}: columns {first} and {second}. "
+                f"Rename one, or pass --number-duplicates to call the second {name + ' (2)'!r}."
+            )
+    return table.rename_columns(names)
+
+
+def _is_filled(column: pa.ChunkedArray) -> Array:
+    return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
+
+
+def _without_blank_end(table: pa.Table) -> pa.Table:
+    n_tried = 1
+    while len(table):
+        tail = table[-n_tried:]
+        if len(filled := np.flatnonzero(np.any([_is_filled(column) for column in tail.columns], axis=0))):
+            return table[: len(table) - len(tail) + filled[-1] + 1]
+        table, n_tried = table[: len(table) - len(tail)], 8 * n_tried
+    return table

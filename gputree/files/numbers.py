@@ -1,0 +1,94 @@
+"""A text column as numbers or booleans."""
+
+from collections.abc import Callable, Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputree.files.cells import MISSING_WORDS, SAMPLE_CELLS, all_match, cleaned, first_of, matches
+
+_SPACES = r" '\x{a0}\x{2009}\x{202f}\x{2019}"
+_SIGN = r"[+\-\x{2212}]?"
+OTHER_MARK = {".": ",", ",": "."}
+# Numbers by their decimal mark. Digits may be grouped in threes or, as in India, in twos before the last.
+_GROUPED = r"[1-9]\d{{0,2}}([{0}]\d\d\d?)*[{0}]\d{{3}}"
+WRITTEN_WITH = {
+    mark: rf"^{_SIGN}(((\d+|{_GROUPED.format(other + _SPACES)})([{mark}]\d*)?|[{mark}]\d+)(e[+-]?\d+)?"
+    "|inf|infinity)$"
+    for mark, other in OTHER_MARK.items()
+}
+BOOLEAN = "^(true|false)$"
+WHOLE_NUMBER = r"^\s*[+-]?\d+\s*$"
+# However they are spelled, so that they are parsed or refused, and never quietly become categories.
+LIKE_A_NUMBER = (
+    rf"^([(<>~]?{_SIGN} ?\p{{Sc}}? ?-?[\p{{Nd}}.,{_SPACES}]*\p{{Nd}}\.?(e[+-]?\d+)?"
+    rf"([{_SPACES}]?[%\p{{Sc}}]|[{_SPACES}]\pL{{1,3}})?[)-]?|[+-]?inf|true|false)$"
+)
+
+
+def parse_numbers(
+    column: pa.ChunkedArray,
+    name: str,
+    na_values: Sequence[str],
+    decimal: str | None,
+    settle: Callable[[pa.ChunkedArray], str | None],
+) -> pa.ChunkedArray:
+    """Whole numbers, floats or booleans. `settle` gives the decimal mark of cells that both marks fit."""
+    numbers = None if na_values else _plain(column, decimal)
+    if numbers is not None:
+        return numbers
+    cells = cleaned(column, (*MISSING_WORDS, *na_values))
+    if (numbers := _plain(cells, decimal)) is not None:
+        return numbers
+    if all_match(cells, BOOLEAN):
+        return cells.cast(pa.bool_())
+    marks = fitting_marks(cells, decimal)
+    if not marks:
+        raise _not_all_numbers(cells, name, decimal)
+    has_mark = matches(cells, "[.,]")
+    mark = settle(cells) if len(marks) == 2 and pc.any(has_mark).as_py() else marks[0]
+    if mark is None:
+        raise ValueError(
+            f"Column {name!r} is ambiguous, first in {first_of(cells, has_mark)} may have decimals or "
+            "thousands. Name the decimal mark with --decimal point or --decimal comma."
+        )
+    digits = pc.replace_substring_regex(cells, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
+    return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\N{MINUS SIGN}", "-"))
+
+
+def fitting_marks(cells: pa.ChunkedArray, decimal: str | None = None) -> list[str]:
+    return [mark for mark in decimal or OTHER_MARK if all_match(cells, WRITTEN_WITH[mark])]
+
+
+def _plain(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray | None:
+    """The quick way, for numbers as programs write them, unless a point might group thousands."""
+    try:
+        numbers = _cast(cells)
+    except pa.ArrowInvalid:
+        return None
+    if pa.types.is_integer(numbers.type) or decimal == ".":
+        return numbers
+    return None if decimal or all_match(cells, WRITTEN_WITH[","] + "|^nan$") else numbers
+
+
+def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    cells[:SAMPLE_CELLS].cast(pa.float64())  # fails sooner than the whole would
+    numbers = pa.chunked_array([cells.cast(pa.float64()).combine_chunks()])  # so that NumPy needs no copy
+    if not all_match(cells[:SAMPLE_CELLS], WHOLE_NUMBER):
+        return numbers
+    try:
+        return cells.cast(pa.int64())
+    except pa.ArrowInvalid:
+        return numbers
+
+
+def _not_all_numbers(cells: pa.ChunkedArray, name: str, decimal: str | None) -> ValueError:
+    fits = [matches(cells, WRITTEN_WITH[mark]) for mark in decimal or OTHER_MARK]
+    is_number = max(fits, key=lambda mask: pc.sum(mask).as_py())
+    n_numbers, is_text = pc.sum(is_number).as_py(), pc.invert(is_number)
+    n_texts, first = pc.sum(is_text).as_py(), cells.filter(is_text)[:1]
+    found = f"holds numbers in {n_numbers:,} rows but text in {n_texts:,}" if n_numbers else "holds text"
+    remedy = f"Fix those cells, or pass --na-value {first[0].as_py()[:40]!r}."
+    if all_match(first, LIKE_A_NUMBER):
+        remedy = "Numbers must have one decimal mark throughout, and be written without units."
+    return ValueError(f"Column {name!r} {found}, first in {first_of(cells, is_text)}. {remedy}")

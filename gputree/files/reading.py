@@ -1,0 +1,83 @@
+"""From a file's bytes to a table. Its content tells its format, so standard input works alike."""
+
+import codecs
+import gzip
+import math
+import re
+import sys
+import zlib
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.feather
+import pyarrow.parquet
+
+from gputree.files.delimited import read_delimited
+from gputree.files.documents import read_json, read_workbook
+from gputree.files.file_table import FileTable
+from gputree.files.layout import table_of_grid, with_unique_names
+from gputree.files.options import FileOptions
+
+STANDARD_INPUT = Path("-")
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+ENCODING_NAMES = "UTF-8, Windows-1252 or UTF-16 with a byte-order mark"
+WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+TYPED_READERS = {
+    b"PAR1": ("Parquet", lambda source: pyarrow.parquet.ParquetFile(source).read()),
+    b"ARRO": ("Arrow", pyarrow.feather.read_table),
+    b"\xff\xff\xff\xff": ("Arrow", lambda source: pa.ipc.open_stream(source).read_all()),
+}
+
+
+def read_file(path: Path, options: FileOptions) -> FileTable:
+    file = "standard input" if path == STANDARD_INPUT else str(path)
+    content = sys.stdin.buffer.read() if path == STANDARD_INPUT else path.read_bytes()
+    if content.startswith(b"\x1f\x8b"):
+        try:
+            content = gzip.decompress(content)
+        except (OSError, EOFError, zlib.error) as error:
+            raise ValueError(f"{file} is not a readable gzip file: {error}") from error
+    is_text, separator, encoding = True, None, "utf_8"
+    if (content[:4] in TYPED_READERS and not content.startswith(b"ARRO")) or content.startswith(b"ARROW1\0"):
+        table, is_text = _read_typed(content, options, file), False
+    else:
+        if content.startswith(WORKBOOK_MAGIC):
+            grid = read_workbook(content, options, file)
+        else:
+            content, encoding = _as_utf8(content, options.encoding, file)
+            if re.match(rb'\s*(\[\s*)?\{\s*"', content):
+                grid = read_json(content, options, file)
+            else:
+                grid, separator = read_delimited(content, options, file)
+        table = table_of_grid(grid, options, file)
+    if not len(table):
+        raise ValueError(f"{file} has no rows.")
+    return FileTable(file, with_unique_names(table, options, file), options, is_text, separator, encoding)
+
+
+def _read_typed(content: bytes, options: FileOptions, file: str) -> pa.Table:
+    format_name, read = TYPED_READERS[content[:4]]
+    try:
+        table = read(pa.BufferReader(content))
+        table.validate(full=True)
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"{file} is not a readable {format_name} file: {error}") from error
+    # pandas stores a frame's unnamed index like this. It numbers rows, and is no feature.
+    table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+    return table[: max(len(table) - (options.skip_footer or 0), 0)]
+
+
+def _as_utf8(content: bytes, encoding: str | None, file: str) -> tuple[bytes, str]:
+    from charset_normalizer import from_bytes
+
+    # Of the encodings that can decode it the first wins, however odd the text: a table is no prose.
+    encodings = [encoding] if encoding else ENCODINGS
+    fitting = from_bytes(content, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
+    found = min(fitting, key=lambda match: encoding or ENCODINGS.index(match.encoding), default=None)
+    utf8 = content if found is None or found.encoding == "utf_8" else str(found).encode()
+    if found is None or b"\0" in utf8[:1000]:
+        raise ValueError(
+            f"{file} is not Parquet, Arrow, a workbook, or text in {encoding or ENCODING_NAMES}. "
+            "If it is text, name its encoding with --encoding."
+        )
+    return utf8.removeprefix(codecs.BOM_UTF8), found.encoding
