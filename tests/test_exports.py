@@ -241,7 +241,7 @@ def test_a_model_too_large_for_sql_is_refused():
         gputree.export_sql(model, "t", "sqlite")
     with pytest.raises(ValueError, match="the limit is 500,000"):
         gputree.export_sql(
-            gputree.ExtraTreesRegressor(n_estimators=110).fit(*noisy_table(5000, 2, missing=0)), "t"
+            gputree.ExtraTreesRegressor(n_estimators=110).fit(*noisy_table(5000, 6, missing=0)), "t"
         )
 
 
