@@ -55,7 +55,7 @@ def seconds_by_stage(fit: Callable[[], object]) -> dict[str, float]:
         with open_backend(*arguments) as backend:
             yield _Timed(backend, seconds)
 
-    with mock.patch("gputree.estimators.training.open_backend", open_timed):
+    with mock.patch("gputree.backends.selection.open_backend", open_timed):
         start = time.perf_counter()
         fit()
         total = time.perf_counter() - start

@@ -1,6 +1,7 @@
 """Gradient boosting."""
 
 import math
+import sys
 
 import numpy as np
 import pandas as pd
@@ -149,6 +150,13 @@ def test_scores_stay_on_the_device_between_rounds():
 def test_a_mistake_is_named(model, arguments, message):
     with pytest.raises(ValueError, match=message):
         model.fit(X, **arguments)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how much memory is free")
+def test_scores_that_cannot_fit_the_memory_are_refused_at_once():
+    rows = np.arange(20_000_000, dtype=np.int32)
+    with pytest.raises(MemoryError, match=r"at least 2,621\.46 GB .* fewer classes"):
+        GradientBoostingClassifier(backend="cpu").fit(column(rows), rows % 4096)
 
 
 def test_adult_with_default_settings():

@@ -84,3 +84,13 @@ def test_device_memory_is_released_while_a_traceback_still_holds_the_fit(error):
     assert caught.tb is not None
     assert used[0] > X.size
     assert used_bytes() == 0
+
+
+def test_a_job_too_big_for_the_card_is_refused_or_moves_to_the_cpu(monkeypatch):
+    monkeypatch.setattr("gputree.backends.selection.MIN_CELLS_FOR_GPU", 1)
+    with emulated_gpu(memory_bytes=X.size) as devices:
+        with pytest.raises(MemoryError, match=r"GB of GPU memory, and .* free\. Use backend='cpu'"):
+            DecisionTreeRegressor(backend="cuda").fit(X, SIGNAL)
+        with pytest.warns(UserWarning, match="runs on the CPU instead"):
+            assert DecisionTreeRegressor(max_depth=2).fit(X, SIGNAL).backend_ == "cpu"
+    assert not any(device.launches for device in devices)

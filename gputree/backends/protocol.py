@@ -87,6 +87,9 @@ class Grower(Protocol):
 class Backend(Protocol):
     """One fit's or one prediction's work."""
 
+    def free_bytes(self) -> float:
+        """Of the memory that would hold the binned table."""
+
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         """Make room for the binned table, and return the rows of the cut-point sample."""
 

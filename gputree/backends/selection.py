@@ -1,5 +1,6 @@
 """Which back end does a job, and its opening and closing."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
@@ -54,6 +55,26 @@ def open_backend(name: str, n_jobs: int | None) -> Iterator[Backend]:
         from gputree.backends.numpy.backend import NumpyBackend
 
         yield NumpyBackend()
+
+
+@contextmanager
+def open_for_fit(
+    requested: str, table: Table, n_trees: int, state_bytes: int, n_jobs: int | None
+) -> Iterator[tuple[Backend, str]]:
+    """A back end with room for the binned table and `state_bytes` for each row, and its name."""
+    name, need = backend_for_fit(requested, table, n_trees), table.n_rows * (table.n_features + state_bytes)
+    with open_backend(name, n_jobs) as backend:
+        if need <= (free := backend.free_bytes()):
+            yield backend, name
+            return
+    memory = "GPU memory" if name == "cuda" else "memory"
+    shortage = f"Training needs at least {need / 1e9:,.2f} GB of {memory}, and {free / 1e9:,.2f} GB are free."
+    if name != "cuda" or requested != "auto":
+        on_cpu = "backend='cpu', " * (name == "cuda")
+        raise MemoryError(f"{shortage} Use {on_cpu}fewer rows or columns or, in boosting, fewer classes.")
+    warnings.warn(f"{shortage} It runs on the CPU instead.", stacklevel=2)
+    with open_for_fit("cpu", table, n_trees, state_bytes, n_jobs) as opened:
+        yield opened
 
 
 def on_host(data: Any) -> Any:

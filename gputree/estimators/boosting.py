@@ -18,7 +18,7 @@ from gputree.estimators.early_stopping import Validation, best_rounds, set_aside
 from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, EnsembleRegressor
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION, resolve_key, resolve_limits
 from gputree.estimators.progress import Report
-from gputree.estimators.training import Binned, Examples, binned
+from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned
 from gputree.growth.boosting import Schedule, boosting_rounds, first_scores
 from gputree.model.ensemble import Ensemble, joined, trees_per_round
 from gputree.model.fitted import FittedEnsemble
@@ -74,7 +74,9 @@ class BaseBoosting(BaseEnsemble):
             subsample_steps(float(self.subsample)),
         )
 
-        with binned(examples, targets, limits, parameters) as ready:
+        # Each tree of a round has a score, a gradient and a hessian for each row.
+        state_bytes = trees_per_round(len(baseline)) * (ROW_LIST_BYTES + 3 * 8)
+        with binned(examples, targets, limits, parameters, state_bytes) as ready:
             validation = None
             if held_out is not None:
                 table = replace(held_out.table, source=ready.table.source)

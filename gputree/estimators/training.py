@@ -9,7 +9,7 @@ import numpy as np
 
 from gputree.backends.binning import bin_table
 from gputree.backends.protocol import Backend
-from gputree.backends.selection import backend_for_fit, open_backend, readable_by
+from gputree.backends.selection import open_backend, open_for_fit, readable_by
 from gputree.core.bags import Bags
 from gputree.core.records import FREE
 from gputree.core.targets import Targets, class_targets, regression_targets
@@ -23,6 +23,8 @@ from gputree.estimators.progress import Report, progress_bar
 from gputree.growth.scheduler import grow_trees
 from gputree.growth.stop_rules import Limits
 from gputree.model.fitted import FittedModel
+
+ROW_LIST_BYTES = 8
 
 
 class Examples(NamedTuple):
@@ -76,16 +78,21 @@ class Binned(NamedTuple):
 
 @contextmanager
 def binned(
-    examples: Examples, targets: Targets, limits: Limits, parameters: dict[str, Any]
+    examples: Examples,
+    targets: Targets,
+    limits: Limits,
+    parameters: dict[str, Any],
+    state_bytes: int = ROW_LIST_BYTES,
 ) -> Iterator[Binned]:
+    """`state_bytes` is the least that growth needs for each row."""
     max_bins = int(parameters["max_bins"])
     table, schema, in_order = bin_categories(examples.table, examples.schema, targets, max_bins)
     if not limits.search.multiway:
         limits = replace(
             limits, search=limits.search._replace(roles=np.where(in_order, FREE, limits.search.roles))
         )
-    name = backend_for_fit(parameters["backend"], table, parameters.get("n_estimators", 1))
-    with open_backend(name, parameters["n_jobs"]) as backend, progress_bar(parameters["verbose"]) as report:
+    job = parameters["backend"], table, parameters.get("n_estimators", 1), state_bytes, parameters["n_jobs"]
+    with open_for_fit(*job) as (backend, name), progress_bar(parameters["verbose"]) as report:
         table = readable_by(name, table)
         yield Binned(backend, name, table, schema, bin_table(backend, table, max_bins), limits, report)
 

@@ -7,7 +7,7 @@ from gputree.backends.cpu.grower import CpuGrower
 from gputree.backends.cpu.intrinsics import LINE_BYTES
 from gputree.backends.numpy.binning import cut_columns
 from gputree.backends.protocol import CutRule, Misses, Query
-from gputree.backends.sizing import batch_trees
+from gputree.backends.sizing import batch_trees, free_host_bytes
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.threads import map_on_threads
@@ -22,6 +22,9 @@ class CpuBackend:
     def __init__(self, n_threads: int) -> None:
         self._n_threads = n_threads
         self._tuning = tuning.TUNING
+
+    def free_bytes(self) -> float:
+        return free_host_bytes()
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         self._padded = np.zeros(n_rows * n_features + LINE_BYTES, BIN)

@@ -23,6 +23,9 @@ class CudaBackend:
         self._device, self._n_threads, self._tuning = device, n_threads, tuning.TUNING
         self._feed = TableFeed(device, self._tuning.upload_chunk_bytes, n_threads)
 
+    def free_bytes(self) -> float:
+        return self._device.free_bytes()
+
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         self._binned = BinnedTable(self._device, self._feed, n_rows, n_features, self._n_threads)
         return self._binned.sampled_rows()

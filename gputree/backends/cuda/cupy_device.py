@@ -84,6 +84,7 @@ class CupyDevice:
 
     def free_bytes(self) -> int:
         free = cupy.cuda.runtime.memGetInfo()[0] + self._pool.free_bytes()
+        free += cupy.get_default_memory_pool().free_bytes()  # `_allocate` takes it back if need be
         limit = self._pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT
         return min(free, limit - self._pool.used_bytes()) if limit else free
 

@@ -5,7 +5,7 @@ import numpy as np
 from gputree.backends.numpy import binning, predict
 from gputree.backends.numpy.grower import NumpyGrower
 from gputree.backends.protocol import CutRule, Misses, Query
-from gputree.backends.sizing import batch_trees
+from gputree.backends.sizing import batch_trees, free_host_bytes
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import BIN, Array
@@ -18,6 +18,9 @@ BATCH_BUDGET_BYTES = 1 << 20
 
 
 class NumpyBackend:
+    def free_bytes(self) -> float:
+        return free_host_bytes()
+
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         self._binned = np.empty((n_rows, n_features), BIN)
         return binning.sampled_rows(n_rows)
