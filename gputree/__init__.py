@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from gputree.export.onnx import export_onnx
     from gputree.export.scikit_learn import to_sklearn
     from gputree.export.sql import export_sql
+    from gputree.files.scan import scan
 
 __version__ = "0.1.0"
 __all__ = [
@@ -46,6 +47,7 @@ __all__ = [
     "plot_regions",
     "plot_tree",
     "rank_splits",
+    "scan",
     "shap_values",
     "to_sklearn",
 ]
@@ -72,6 +74,7 @@ _HOMES = {
     "plot_regions": "gputree.explain.plots",
     "plot_tree": "gputree.explain.tree_picture",
     "rank_splits": "gputree.estimators.ranking",
+    "scan": "gputree.files.scan",
     "shap_values": "gputree.explain.shap",
     "to_sklearn": "gputree.export.scikit_learn",
 }

@@ -16,6 +16,7 @@ def bin_table(backend: Backend, table: Table, max_bins: int) -> Bins:
     """Leave the binned table in the back end, and return its bins."""
     sampled_rows = backend.start_binning(table.n_rows, table.n_features)
     sample = table if len(sampled_rows) == table.n_rows else table.take_rows(sampled_rows)
+    sample = sample.in_memory()
     columns = backend.cut_columns(sample, lambda _, values: cut_column(values, max_bins))
 
     def with_missed_values(features: Array, index: int, values: Array) -> ColumnCuts:
@@ -28,7 +29,9 @@ def bin_table(backend: Backend, table: Table, max_bins: int) -> Bins:
         features = features[misses.features]
         if not len(features):
             break
-        missed = table.take_rows(_capped(np.flatnonzero(misses.rows), attempt)).take_features(features)
+        missed = (
+            table.take_rows(_capped(np.flatnonzero(misses.rows), attempt)).take_features(features).in_memory()
+        )
         new_cuts = backend.cut_columns(missed, partial(with_missed_values, features))
         for feature, column in zip(features, new_cuts, strict=True):
             columns[feature] = column

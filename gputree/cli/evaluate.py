@@ -11,7 +11,7 @@ from sklearn import metrics
 
 from gputree import load
 from gputree.cli.console import notice
-from gputree.cli.model_table import features_for, read_as
+from gputree.cli.model_table import features_for, read_file_for
 from gputree.cli.training_table import rows_with_target
 from gputree.core.types import Array
 from gputree.data.inputs import listing
@@ -19,7 +19,6 @@ from gputree.data.labels import as_vector
 from gputree.data.schema import NUMBER, Feature, Kind
 from gputree.explain.outline import short
 from gputree.files.options import FileOptions
-from gputree.files.reading import read_file
 
 LEAST_PROBABILITY = 1e-15
 MAX_CLASSES_SHOWN = 30
@@ -41,12 +40,12 @@ def run_evaluate(
     classes, target = getattr(model, "classes_", None), target or model._fitted().schema.target
     if target is None:
         raise ValueError(f"{model_path} does not know the name of its target. Pass --target COLUMN.")
-    file = read_file(data, reading)
+    file = read_file_for(model, data, reading)
     [target] = file.find([target])
     X = features_for(model, file, [target])
     has_text = classes is not None and classes.dtype.kind in "OU"
-    labels = read_as(
-        file, target, Feature(Kind.CATEGORY, model.classes_.astype(object)) if has_text else NUMBER
+    labels = file.read_as(
+        target, Feature(Kind.CATEGORY, model.classes_.astype(object)) if has_text else NUMBER
     )
     if pa.types.is_dictionary(labels.type):
         labels = labels.cast(labels.type.value_type)

@@ -1,6 +1,8 @@
 """A file's columns, read as a model learned them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -9,18 +11,24 @@ import pyarrow.compute as pc
 from gputree.cli.console import notice
 from gputree.core.threads import map_on_threads, thread_count
 from gputree.data.inputs import listing
-from gputree.data.schema import Feature, Kind
 from gputree.files.cells import matches
 from gputree.files.file_table import FileTable
 from gputree.files.numbers import WRITTEN_WITH
+from gputree.files.options import FileOptions
+from gputree.files.reading import read_file
+
+
+def read_file_for(model: Any, path: Path, reading: FileOptions) -> FileTable:
+    """What was missing in the training file is missing here too."""
+    return read_file(path, replace(reading, na_value=(*reading.na_value, *model._fitted().schema.na_values)))
 
 
 def features_for(model: Any, file: FileTable, others: Sequence[str] = ()) -> pa.Table:
-    """The model's schema decides, so that a code like 007 stays text. `others` are no features."""
+    """`others` are columns known to be no features."""
     names, features = _feature_columns(model, file, others), model._fitted().schema.features
     tasks = list(zip(names.values(), features, strict=True))
     table = pa.table(
-        map_on_threads(lambda task: read_as(file, *task), tasks, thread_count(model.n_jobs)), list(names)
+        map_on_threads(lambda task: file.read_as(*task), tasks, thread_count(model.n_jobs)), list(names)
     )
     file.refuse_totals(table)
     for name, feature, column in zip(names.values(), features, table.columns, strict=True):
@@ -31,22 +39,6 @@ def features_for(model: Any, file: FileTable, others: Sequence[str] = ()) -> pa.
                     f"Column {name!r} holds {listing(unseen)}, which training never saw: routed as missing."
                 )
     return table
-
-
-def read_as(file: FileTable, name: str, feature: Feature) -> pa.ChunkedArray:
-    if feature.levels is None or not len(feature.levels):
-        return file.read(name, feature.kind)
-    if feature.levels.dtype != object:
-        return file.read(name, Kind.NUMBER)
-    column = file.read(name, Kind.CATEGORY)
-    if not file.is_text:
-        return column
-    # Cells have lost their outer spaces, and booleans may be in any case, but levels from a frame have not.
-    column, levels = column.cast(pa.string()), pa.array(feature.levels, pa.string())
-    if set(feature.levels) <= {"true", "false"}:
-        column = pc.utf8_lower(column)
-    spelled = levels.take(pc.index_in(column, pc.utf8_trim_whitespace(levels)))
-    return pc.if_else(pc.is_in(column, levels), column, pc.coalesce(spelled, column))
 
 
 def _feature_columns(model: Any, file: FileTable, others: Sequence[str]) -> dict[str, str]:

@@ -11,13 +11,12 @@ import pyarrow.parquet
 
 from gputree import load
 from gputree.cli.console import check_output
-from gputree.cli.model_table import features_for
+from gputree.cli.model_table import features_for, read_file_for
 from gputree.core.atomic_file import replacing
 from gputree.data.inputs import listing
 from gputree.files.cells import matches
 from gputree.files.numbers import WRITTEN_WITH
 from gputree.files.options import FileOptions
-from gputree.files.reading import read_file
 
 FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 
@@ -31,7 +30,7 @@ def run_predict(
     model = load(model_path)
     if proba and not hasattr(model, "classes_"):
         raise ValueError(f"--proba needs a classifier, but {model_path} holds a regressor.")
-    file = read_file(data, reading)
+    file = read_file_for(model, data, reading)
     kept = file.find(keep)
     X = features_for(model, file, kept)
 

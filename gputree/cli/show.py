@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 import gputree
-from gputree.cli.console import check_output
-from gputree.cli.model_table import features_for
+from gputree.cli.console import check_output, notice
+from gputree.cli.model_table import features_for, read_file_for
 from gputree.core.atomic_file import replacing
 from gputree.explain.conditions import printable
 from gputree.explain.outline import percent, rounded
 from gputree.files.options import FileOptions
-from gputree.files.reading import read_file
 
 PICTURE_FORMATS = ("svg", "png", "pdf")
 MAX_CONTRIBUTIONS_SHOWN = 10
@@ -37,6 +36,7 @@ def run_show(
     if output and output.suffix.lower() == ".html":
         with replacing(output) as stream:
             stream.write(gputree.export_html(model if tree is None else _one_tree(model, tree)).encode())
+        notice(f"Wrote {output}: a report to open in a browser.")
         return
     if tree is None and not (hasattr(model, "tree_") or rules or importances or output):
         print(f"{type(model).__name__}. {size_in_words(size_of(model))}. --tree N shows one.\n")
@@ -71,7 +71,8 @@ def run_explain(
     style: str,
 ) -> None:
     check_output(output, model_path, data)
-    model, file = gputree.load(model_path), read_file(data, reading)
+    model = gputree.load(model_path)
+    file = read_file_for(model, data, reading)
     if row >= len(file.table):
         raise ValueError(
             f"--row {row} is past the end: {file.name} has the rows 0 to {len(file.table) - 1:,}."

@@ -77,7 +77,11 @@ def run_train(
     holdout_score, holdout_baseline = _scores(model, X.filter(held_out), y[held_out], trivial)
     learned = model.set_params(handle_unknown=handle_unknown)._fitted()
     labels = None if classes is None else classes[learned.classes]
-    model._adopt(learned._replace(schema=replace(learned.schema, target=target), classes=labels))
+    model._adopt(
+        learned._replace(
+            schema=replace(learned.schema, target=target, na_values=tuple(reading.na_value)), classes=labels
+        )
+    )
     if output:
         model.save(output)
     else:

@@ -19,6 +19,7 @@ from gputree.data.inputs import learn_table, listing
 from gputree.data.labels import as_vector, encode_classes
 from gputree.data.schema import Feature, Kind
 from gputree.explain.conditions import printable
+from gputree.files.cells import MISSING_WORDS
 from gputree.files.file_table import FileTable
 
 # With `--task auto`, a target of more distinct whole numbers is a quantity.
@@ -137,6 +138,9 @@ def _examine(file: FileTable, name: str, column: pa.ChunkedArray, is_categorical
         is_identifier = (
             has_many and counts[counts >= MIN_ROWS_FOR_OWN_MEAN].sum() <= MAX_COMMON_SHARE * n_present
         )
+    elif feature.kind in (Kind.DATE, Kind.DATETIME, Kind.INSTANT) and n_present:
+        first, last = (extreme(column).cast(pa.string()).as_py() for extreme in (pc.min, pc.max))
+        words += f" from {first[:10]} to {last[:10]}"
     elif feature.kind == Kind.NUMBER and n_present == len(column) >= MIN_IDENTIFIER_ROWS:
         is_identifier = _numbers_rows(name, table.source[0].values)
     return _Read(
@@ -189,6 +193,9 @@ def _targets(column: pa.ChunkedArray, target: str, task: str) -> tuple[Array, Ar
     if _choose_task(values, target, task) == "regression":
         return values[row_index], None
     classes, labels = encode_classes(values)
+    notice(f"Classes of {target!r}: {listing(classes.tolist())}.")
+    for label in (label for label in classes.tolist() if str(label).lower() in MISSING_WORDS):
+        notice(f"Warning: {label!r} counts as a class. If it means missing, pass --na-value {label!r}.")
     _warn_of_lookalikes(target, classes)
     return labels[row_index], classes
 

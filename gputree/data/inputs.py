@@ -47,7 +47,7 @@ def is_device_array(data: Any) -> bool:
 def learn_table(X: Any, categorical_features: Any, n_threads: int) -> tuple[Table, Schema]:
     """A training table and what its columns are. Categories still hold codes, and have no bins yet."""
     given = _open(X, None)
-    categorical = _categorical_mask(categorical_features, given)
+    categorical = categorical_mask(categorical_features, given.names, given.shape[1])
     if given.numeric_type is not None and not any(categorical):
         return given.as_table(), Schema([NUMBER] * given.shape[1], None)
     tasks = list(zip(given.columns(), given.keys, categorical, strict=True))
@@ -147,8 +147,10 @@ def _open_frame(frame: nw.DataFrame[Any], wanted: list[str] | None) -> _Input:
     return _Input(frame, (len(frame), len(keys)), keys, keys if is_named else None, None)
 
 
-def _categorical_mask(categorical_features: Any, given: _Input) -> list[bool | None]:
-    n_features = given.shape[1]
+def categorical_mask(
+    categorical_features: Any, names: list[str] | None, n_features: int
+) -> list[bool | None]:
+    """None leaves it to the column's type."""
     if isinstance(categorical_features, str):
         return [None] * n_features
     wanted = [] if categorical_features is None else list(categorical_features)
@@ -158,7 +160,7 @@ def _categorical_mask(categorical_features: Any, given: _Input) -> list[bool | N
                 f"categorical_features is a mask of {len(wanted)}, but X has {n_features} features."
             )
         return [bool(entry) for entry in wanted]
-    chosen = set(find_features(wanted, given.names, n_features, "categorical_features"))
+    chosen = set(find_features(wanted, names, n_features, "categorical_features"))
     return [position in chosen for position in range(n_features)]
 
 

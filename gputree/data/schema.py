@@ -39,6 +39,7 @@ class Schema:
     features: list[Feature]
     names: list[str] | None
     target: str | None = None  # the name of `y`, if it had one
+    na_values: tuple[str, ...] = ()  # cells that were read as missing in the training file
 
     @cached_property
     def is_categorical(self) -> Array:

@@ -1,7 +1,7 @@
 """A numeric table, read in pieces where it lies."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,15 @@ class Column(NamedTuple):
     lookup: Array | None = None  # if given, the values are indices into this
 
 
+class Parts(Protocol):
+    """Columns that stay in their files, and are loaded a run of rows at a time."""
+
+    starts: Array  # each part's first row, and last the number of rows
+
+    def load(self, part: int) -> dict[int, Column]:
+        """By their positions in the table's source."""
+
+
 @dataclass(frozen=True)
 class Table:
     """Some rows and features of a 2-D host array, a list of columns or a device array."""
@@ -29,6 +38,7 @@ class Table:
     float_type: np.dtype  # float32 if that holds every value exactly, else float64
     rows: Array | None = None  # None: all of the source's
     features: Array | None = None
+    parts: Parts | None = None  # its columns stand in for those of the source
 
     @property
     def on_device(self) -> bool:
@@ -52,6 +62,12 @@ class Table:
         chosen = features if self.features is None else self.features[features]
         return replace(self, n_features=len(features), features=chosen)
 
+    def in_memory(self) -> "Table":
+        """For a few rows that are read more than once."""
+        if self.parts is None:
+            return self
+        return Table(self.read(slice(0, self.n_rows)), self.n_rows, self.n_features, self.float_type)
+
     def chunks(self) -> list[slice]:
         return spans(self.n_rows, self.chunk_rows)
 
@@ -70,14 +86,35 @@ class Table:
         return self.source[rows if isinstance(rows, slice) else rows[:, None], self.features]
 
     def _read_columns(self, rows: slice | Array) -> Array:
-        columns = self.source if self.features is None else [self.source[f] for f in self.features]
-        cells = np.empty((len(columns), len(columns[0].values[rows])), self.float_type)
-        for destination, column in zip(cells, columns, strict=True):
-            values = column.values[rows]
-            destination[:] = values if column.lookup is None else column.lookup.take(values)
-            if column.missing is not None:
-                destination[column.missing[rows]] = np.nan
+        positions = range(len(self.source)) if self.features is None else self.features.tolist()
+        if isinstance(rows, slice):
+            rows = slice(*rows.indices(self.n_rows)[:2])
+        n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
+        cells = np.empty((len(positions), n_rows), self.float_type)
+        if self.parts is None:
+            for destination, position in zip(cells, positions, strict=True):
+                _fill(destination, self.source[position], rows)
+            return cells.T
+
+        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows  # always ascending
+        bounds = np.searchsorted(rows, self.parts.starts)
+        for part in np.flatnonzero(np.diff(bounds)).tolist():
+            span, loaded = slice(bounds[part], bounds[part + 1]), self.parts.load(part)
+            within = rows[span] - self.parts.starts[part]
+            own = slice(within[0], within[-1] + 1) if within[-1] - within[0] < len(within) else within
+            for destination, position in zip(cells[:, span], positions, strict=True):
+                _fill(
+                    destination,
+                    *((loaded[position], own) if position in loaded else (self.source[position], rows[span])),
+                )
         return cells.T
+
+
+def _fill(destination: Array, column: Column, rows: slice | Array) -> None:
+    values = column.values[rows]
+    destination[:] = values if column.lookup is None else column.lookup.take(values)
+    if column.missing is not None:
+        destination[column.missing[rows]] = np.nan
 
 
 def spans(length: int, step: int) -> list[slice]:

@@ -14,9 +14,12 @@ from gputree.core.threads import thread_count
 from gputree.core.types import MAX_ROWS, Array
 from gputree.data.inputs import learn_table, read_table
 from gputree.data.labels import as_vector, as_weights
+from gputree.data.schema import Schema
 from gputree.data.table import Table
 from gputree.estimators.parameters import Allowed, check_parameters
 from gputree.estimators.training import Examples
+from gputree.files.scan import Scan
+from gputree.files.scanned_table import learn_scan, read_scan, read_target
 from gputree.model.file import write_model
 from gputree.model.fitted import FittedEnsemble, FittedModel
 
@@ -77,17 +80,26 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
 
     def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
         self._check_parameters()
+        name, has_target = getattr(y, "name", None), None
+        if isinstance(X, Scan):
+            if X.target is not None and y is not None:
+                raise ValueError("The scan has a target, so fit takes no y.")
+            table, schema = learn_scan(X, self.categorical_features)
+            if X.target is not None:
+                (y, has_target), name = read_target(X), X.target
+        else:
+            table, schema = learn_table(X, self.categorical_features, thread_count(self.n_jobs))
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        table, schema = learn_table(X, self.categorical_features, thread_count(self.n_jobs))
-        if table.n_rows > MAX_ROWS:
-            raise ValueError(f"X has {table.n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
-        if isinstance(name := getattr(y, "name", None), str) and name:
-            schema = replace(schema, target=name)
+        if (n_rows := table.n_rows) > MAX_ROWS:
+            raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
+        weights = None if sample_weight is None else as_weights(on_host(sample_weight), n_rows)
+        if has_target is not None:
+            table, weights = table.take_rows(has_target), None if weights is None else weights[has_target]
+        schema = replace(schema, target=name if isinstance(name, str) and name else None)
         y = as_vector(on_host(y), "y", table.n_rows)
-        weights = None if sample_weight is None else as_weights(on_host(sample_weight), table.n_rows)
         return self._encode_target(
-            Examples(table, schema, y, weights, None, table.n_rows).without_weightless_rows()
+            Examples(table, schema, y, weights, None, n_rows).without_weightless_rows()
         )
 
     def _adopt(self, model: Any) -> Self:
@@ -103,8 +115,13 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
 
     def _table(self, X: Any) -> Table:
         schema, refuse_unknown = self._fitted().schema, self.handle_unknown == "error"
-        table, by_name = read_table(X, schema, refuse_unknown, thread_count(self.n_jobs), type(self).__name__)
+        table, by_name = self._read(X, schema, refuse_unknown)
         if schema.names and not by_name and not table.on_device:
             message = "X does not have valid feature names, so columns are taken in the order of training."
             warnings.warn(message, stacklevel=3)
         return table
+
+    def _read(self, X: Any, schema: Schema, refuse_unknown: bool) -> tuple[Table, bool]:
+        if isinstance(X, Scan):
+            return read_scan(X, schema, refuse_unknown), True
+        return read_table(X, schema, refuse_unknown, thread_count(self.n_jobs), type(self).__name__)

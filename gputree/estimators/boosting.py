@@ -9,9 +9,8 @@ import numpy as np
 from gputree.backends.selection import on_host, readable_by
 from gputree.core.bags import subsample_steps
 from gputree.core.losses import EXPONENTIAL, IDENTITY, SOFTMAX, Objective
-from gputree.core.threads import thread_count
 from gputree.core.types import LABEL, Array
-from gputree.data.inputs import listing, read_table
+from gputree.data.inputs import listing
 from gputree.data.labels import as_vector, as_weights
 from gputree.estimators.base import with_parameters
 from gputree.estimators.early_stopping import Validation, best_rounds, set_aside
@@ -44,7 +43,7 @@ class BaseBoosting(BaseEnsemble):
     def fit(
         self,
         X: Any,
-        y: Any,
+        y: Any = None,
         sample_weight: Any = None,
         *,
         X_val: Any = None,
@@ -79,7 +78,7 @@ class BaseBoosting(BaseEnsemble):
         with binned(examples, targets, limits, parameters, state_bytes) as ready:
             validation = None
             if held_out is not None:
-                table = replace(held_out.table, source=ready.table.source)
+                table = replace(held_out.table, source=ready.table.source).in_memory()
                 validation = Validation(table, held_out.y, held_out.weights)
             elif X_val is not None:
                 validation = self._given_validation(ready, examples.classes, X_val, y_val, sample_weight_val)
@@ -96,7 +95,7 @@ class BaseBoosting(BaseEnsemble):
     def _given_validation(
         self, ready: Binned, classes: Array | None, X: Any, y: Any, weights: Any
     ) -> Validation:
-        table, _ = read_table(X, ready.schema, False, thread_count(self.n_jobs), type(self).__name__)
+        table, _ = self._read(X, ready.schema, refuse_unknown=False)
         given = as_vector(on_host(y), "y_val", table.n_rows)
         y = self._known_target(given, classes)
         if classes is not None and (y < 0).any():
@@ -104,7 +103,9 @@ class BaseBoosting(BaseEnsemble):
         if self.loss == "poisson" and y.min() < 0:
             raise ValueError(f"loss='poisson' needs counts or rates, but y_val holds {y.min()}.")
         weights = None if weights is None else as_weights(on_host(weights), table.n_rows)
-        return Validation(readable_by(ready.name, table), y, self._with_class_weights(y, weights, classes))
+        return Validation(
+            readable_by(ready.name, table).in_memory(), y, self._with_class_weights(y, weights, classes)
+        )
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         self.n_estimators_ = len(model.ensemble) // trees_per_round(len(model.ensemble.baseline))

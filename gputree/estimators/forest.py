@@ -37,7 +37,7 @@ class BaseForest(BaseEnsemble, TreeLimits):
     max_samples: float | None = None
     oob_score: bool = False
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees. The arguments are those of `DecisionTreeClassifier.fit`."""
         examples, parameters, n_trees = (
             self._examples(X, y, sample_weight),

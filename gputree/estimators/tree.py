@@ -47,11 +47,12 @@ class BaseDecisionTree(TreeLimits):
     significance_level: float = 0.05
     confidence: float = 0.25
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the tree, and prune it if the parameters say so.
 
         `X` is an array, a data frame or a device array of shape (rows, features), in which NaN and null
-        are missing values. Rows whose `sample_weight` is 0 have no effect on the model.
+        are missing values. Rows whose `sample_weight` is 0 have no effect on the model. A `gputree.scan`
+        with a target needs no `y`.
         """
         examples = self._examples(X, y, sample_weight)
         # Attributes are set last, so that a fit that fails leaves the previous model whole.

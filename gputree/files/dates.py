@@ -22,7 +22,8 @@ _MONTH, _DAY = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?", r"\d\d?(?:st|nd|rd|th|\.)?"
 _DATE = (
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
     rf"(?P<day>\d{{4}}[./-] ?(?:\d\d?|{_MONTH})[./-] ?\d\d?|\d\d?[./-] ?\d\d?[./-] ?(?:\d{{4}}|\d\d)"
-    rf"|(?:{_DAY}[ /-]?{_MONTH}|{_MONTH}[ /-]{_DAY}),?[ /-]?(?:\d{{4}}|\d\d))"
+    rf"|(?:{_DAY}[ /-]?{_MONTH}|{_MONTH}[ /-]{_DAY}),?[ /-]?(?:\d{{4}}|\d\d)"
+    rf"|[12]\d{{3}}[/-](?:0[1-9]|1[0-2])|(?:0[1-9]|1[0-2])/[12]\d{{3}}|{_MONTH}[ -]\d{{4}})"
 )
 _CLOCK = (
     r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
@@ -107,7 +108,9 @@ def _readings(spelled: pa.Array, date_order: str | None) -> list[Array]:
 
 def _days(text: str, order: str) -> int:
     words = re.findall(r"[a-z]{3,}|\d+", text)
-    if words[0].isalpha():
+    if len(words) == 2:  # a month stands for its first day
+        words, order = [*words, "1"], "ymd" if len(words[0]) == 4 and words[0].isdigit() else "myd"
+    elif words[0].isalpha():
         order = "mdy"
     elif len(words[0]) == 4:
         order = "ymd"

@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gputree.files.layout import HEAD_ROWS, Grid, find_header, grid_of_rows, is_blank, row_length
+from gputree.files.layout import HEAD_ROWS, Grid, Row, find_header, grid_of_rows, is_blank, row_length
 from gputree.files.options import FileOptions
 
 # Of equally good ones the first wins: commas also occur in numbers and names.
@@ -28,15 +28,28 @@ def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, 
     """The cells, and their separator."""
     lines = list(islice(_lines(utf8), HEAD_ROWS + (options.header_row or 0)))
     try:
-        separator = options.separator or max(SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
-        if not options.separator and not _regularity(lines, separator)[0]:
-            separator = ","  # a single column
+        separator = find_separator(lines, options)
         grid = _read_regular(utf8, lines, separator, options, file)
         return grid or grid_of_rows(_checked_rows(utf8, separator, file), options, file), separator
     except csv.Error as error:
         raise ValueError(
             f"{file} cannot be read as CSV. Is a quotation mark never closed? ({error})"
         ) from error
+
+
+def find_separator(lines: list[str], options: FileOptions) -> str:
+    best = options.separator or max(SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
+    return best if options.separator or _regularity(lines, best)[0] else ","  # or it is a single column
+
+
+def read_head(
+    lines: list[str], separator: str, options: FileOptions, file: str
+) -> tuple[list[Row], int, int]:
+    """The first rows, the header's position among them, and the number of lines up to its end."""
+    reader = _reader(lines, separator)
+    counted = [(row, reader.line_num) for row in reader]
+    position = find_header(head := [row for row, _ in counted], options, file)
+    return head, position, counted[position][1]
 
 
 def _lines(utf8: bytes) -> Iterable[str]:
@@ -59,10 +72,8 @@ def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
 def _read_regular(
     utf8: bytes, lines: list[str], separator: str, options: FileOptions, file: str
 ) -> Grid | None:
-    reader = _reader(lines, separator)
-    head, line_counts = zip(*((row, reader.line_num) for row in reader), strict=True) if lines else ((), ())
-    position = find_header(head, options, file)
-    header, start = head[position], len("".join(lines[: line_counts[position]]).encode())
+    head, position, n_lines = read_head(lines, separator, options, file)
+    header, start = head[position], len("".join(lines[:n_lines]).encode())
     names = [str(index) for index in range(row_length(header, head[position + 1 :]))]
     try:
         table = pyarrow.csv.read_csv(

@@ -4,6 +4,7 @@ import datetime
 import io
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -43,14 +44,16 @@ def read_workbook(content: bytes, options: FileOptions, file: str) -> Grid:
 
 def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
     """An object on each line, or one list of objects."""
-    is_list = utf8.lstrip().startswith(b"[")
+    is_list = (whole := utf8.strip()).startswith(b"[")
     columns: dict[str, list[str | None]] = {}
     n_rows = 0
     for number, line in enumerate([utf8] if is_list else utf8.splitlines(), 1):
         try:
             records = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
             for record in records:
-                for name, value in record.items():
+                if not is_list and line.strip() == whole and _holds_columns(record):
+                    raise ValueError("it holds whole columns. Save it with orient='records'.")
+                for name, value in _flattened(record):
                     cells = columns.setdefault(name, [])
                     cells += [*[None] * (n_rows - len(cells)), _as_text(value, options.decimal)]
                 n_rows += 1
@@ -62,6 +65,17 @@ def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
     return Grid(list(columns), [pa.chunked_array([cells], pa.string()) for cells in filled])
 
 
+def _holds_columns(record: dict[str, Any]) -> bool:
+    return all(isinstance(value, dict | list) for value in record.values())
+
+
+def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in record.items():
+        yield from (
+            _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
+        )
+
+
 def _as_text(cell: Any, decimal: str | None) -> str:
     if isinstance(cell, str):
         return cell
@@ -71,4 +85,4 @@ def _as_text(cell: Any, decimal: str | None) -> str:
         return (text + "0" * bool(re.search(r"\.\d{3}$", text))).replace(".", decimal or ".")
     if isinstance(cell, datetime.timedelta):
         return _as_text(cell.total_seconds(), decimal)
-    return "" if cell is None else json.dumps(cell) if isinstance(cell, list | dict) else str(cell)
+    return "" if cell is None else json.dumps(cell) if isinstance(cell, list) else str(cell)

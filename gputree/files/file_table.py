@@ -1,5 +1,6 @@
 """A file's columns, found by name and read as some kind."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.data.inputs import listing
-from gputree.data.schema import Kind
+from gputree.data.schema import Feature, Kind
 from gputree.files.cells import MISSING_WORDS, all_match, as_categories, cleaned, matches, sample_of
 from gputree.files.dates import LIKE_A_DATE, MOMENTS, parse_moments
 from gputree.files.layout import TOTALS_REMEDY
@@ -20,6 +21,7 @@ from gputree.files.options import FileOptions
 # Whole numbers beside this many different texts, which fill this share of the cells, are codes.
 MIN_CODE_TEXTS, MIN_CODE_SHARE = 20, 0.1
 MIN_ROWS_TO_TOTAL = 5
+WHOLE_OR_BOOLEAN = r"^([+-]?\d+([.,]0)?|true|false)$"
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class FileTable:
             if count > 1:
                 del loose[key]
         if absent := [name for name in wanted if name not in exact and _folded(name) not in loose]:
-            hint = " If those are not its names, see --header-row and --separator." * self.is_text
+            hint = " If those are not its names, see --header-row and --separator." * bool(self.separator)
             raise ValueError(
                 f"{self.name} has no column {listing(absent)}. It has {listing(self.names)}.{hint}"
             )
@@ -60,6 +62,8 @@ class FileTable:
         cells = self._sample(name)
         if not len(cells):
             return Kind.NUMBER
+        if len(worded := cells.filter(matches(cells, r"[\pL\pN]"))):  # a dash says nothing of the kind
+            cells = worded
         # Where one word stands for "unknown", most rows may hold it but most values are still numbers.
         distinct = cells.unique()
 
@@ -94,7 +98,7 @@ class FileTable:
         if kind is None or (
             not pa.types.is_string(column.type) and not pa.types.is_large_string(column.type)
         ):
-            return column
+            return self._without_markers(column)
         if kind == Kind.CATEGORY:
             return as_categories(column, options.na_value) if self.is_text else column
         if kind == Kind.DURATION:
@@ -103,14 +107,32 @@ class FileTable:
             )
         if kind in MOMENTS:
             return parse_moments(cleaned(column, self._missing_words), name, kind, options.date_order)
-        return parse_numbers(column, name, options.na_value, options.decimal, self._decimal_mark)
+        return self._without_markers(
+            parse_numbers(column, name, options.na_value, options.decimal, self._decimal_mark)
+        )
 
     def read_classes(self, name: str) -> pa.ChunkedArray:
-        """A column known to hold categories: numbers if all are, else text, as for 1, 2 and 3+."""
+        """A column known to hold categories: whole numbers if all are, else text, as for 3+ or 1.10."""
         as_numbers = self.kind_of(name) == Kind.NUMBER and all_match(
-            cleaned(pa.chunked_array([self.table[name].unique()]), self._missing_words), LIKE_A_NUMBER
+            cleaned(pa.chunked_array([self.table[name].unique()]), self._missing_words), WHOLE_OR_BOOLEAN
         )
         return self.read(name, Kind.NUMBER if as_numbers else Kind.CATEGORY)
+
+    def read_as(self, name: str, feature: Feature) -> pa.ChunkedArray:
+        """A column as a model learned it, so that a code like 007 stays text."""
+        if feature.levels is None or not len(feature.levels):
+            return self.read(name, feature.kind)
+        if feature.levels.dtype != object:
+            return self.read(name, Kind.NUMBER)
+        column = self.read(name, Kind.CATEGORY)
+        if not self.is_text:
+            return column
+        # Levels from a frame may have outer spaces, and its booleans are in lower case.
+        column, levels = column.cast(pa.string()), pa.array(feature.levels, pa.string())
+        if set(feature.levels) <= {"true", "false"}:
+            column = pc.utf8_lower(column)
+        spelled = levels.take(pc.index_in(column, pc.utf8_trim_whitespace(levels)))
+        return pc.if_else(pc.is_in(column, levels), column, pc.coalesce(spelled, column))
 
     def refuse_totals(self, columns: pa.Table) -> None:
         """Raise if the last row's numbers are the sums of those above, and no label says so."""
@@ -134,6 +156,13 @@ class FileTable:
     @property
     def _missing_words(self) -> tuple[str, ...]:
         return *MISSING_WORDS, *self.options.na_value
+
+    def _without_markers(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
+        """A marker such as -999 is missing however it is spelled."""
+        markers = [float(text) for text in self.options.na_value if re.fullmatch(r"-?\d+(\.\d+)?", text)]
+        if not markers or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
+            return column
+        return pc.if_else(pc.is_in(column.cast(pa.float64(), safe=False), pa.array(markers)), None, column)
 
     def _sample(self, name: str) -> pa.ChunkedArray:
         """Cells that are not missing, from the whole column if a sample has too few."""

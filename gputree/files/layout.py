@@ -129,7 +129,8 @@ def with_unique_names(table: pa.Table, options: FileOptions, file: str) -> pa.Ta
             first, second, *_ = (index + 1 for index, other in enumerate(names) if other == name)
             raise ValueError(
                 f"{file} has more than one column named {name!r}: columns {first} and {second}. "
-                f"Rename one, or pass --number-duplicates to call the second {name + ' (2)'!r}."
+                f"Rename one, or pass --number-duplicates to call the second {name + ' (2)'!r}. "
+                "If the file has no header, add one."
             )
     return table.rename_columns(names)
 

@@ -90,5 +90,7 @@ def _not_all_numbers(cells: pa.ChunkedArray, name: str, decimal: str | None) -> 
     found = f"holds numbers in {n_numbers:,} rows but text in {n_texts:,}" if n_numbers else "holds text"
     remedy = f"Fix those cells, or pass --na-value {first[0].as_py()[:40]!r}."
     if all_match(first, LIKE_A_NUMBER):
-        remedy = "Numbers must have one decimal mark throughout, and be written without units."
+        remedy = "Numbers need one decimal mark throughout, any sign in front, and to be without units."
+    if first[0].as_py() == name:
+        remedy = "That row repeats the header: remove it."
     return ValueError(f"Column {name!r} {found}, first in {first_of(cells, is_text)}. {remedy}")

@@ -22,6 +22,9 @@ STANDARD_INPUT = Path("-")
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 ENCODING_NAMES = "UTF-8, Windows-1252 or UTF-16 with a byte-order mark"
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+# How pandas stores a frame's unnamed index. It numbers rows, and is no feature.
+PANDAS_INDEX = "__index_level_"
+JSON_START = rb'\s*(\[\s*)?\{\s*"'
 TYPED_READERS = {
     b"PAR1": ("Parquet", lambda source: pyarrow.parquet.ParquetFile(source).read()),
     b"ARRO": ("Arrow", pyarrow.feather.read_table),
@@ -32,6 +35,10 @@ TYPED_READERS = {
 def read_file(path: Path, options: FileOptions) -> FileTable:
     file = "standard input" if path == STANDARD_INPUT else str(path)
     content = sys.stdin.buffer.read() if path == STANDARD_INPUT else path.read_bytes()
+    return read_content(content, options, file)
+
+
+def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
     if content.startswith(b"\x1f\x8b"):
         try:
             content = gzip.decompress(content)
@@ -45,7 +52,7 @@ def read_file(path: Path, options: FileOptions) -> FileTable:
             grid = read_workbook(content, options, file)
         else:
             content, encoding = _as_utf8(content, options.encoding, file)
-            if re.match(rb'\s*(\[\s*)?\{\s*"', content):
+            if re.match(JSON_START, content):
                 grid = read_json(content, options, file)
             else:
                 grid, separator = read_delimited(content, options, file)
@@ -62,8 +69,7 @@ def _read_typed(content: bytes, options: FileOptions, file: str) -> pa.Table:
         table.validate(full=True)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{file} is not a readable {format_name} file: {error}") from error
-    # pandas stores a frame's unnamed index like this. It numbers rows, and is no feature.
-    table = table.drop_columns([name for name in table.column_names if name.startswith("__index_level_")])
+    table = table.drop_columns([name for name in table.column_names if name.startswith(PANDAS_INDEX)])
     return table[: max(len(table) - (options.skip_footer or 0), 0)]
 
 

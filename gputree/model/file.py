@@ -54,6 +54,7 @@ def write_model(
         "features": [described(feature) for feature in model.schema.features],
         "feature_names": model.schema.names,
         "target": model.schema.target,
+        "na_values": model.schema.na_values,
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
     }
@@ -113,11 +114,9 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
         [(feature.n_bins + 1) * (feature.kind == Kind.CATEGORY) for feature in features]
     )
     sizes = category_counts, 1 if classes is None else len(classes)
-    common = (
-        Schema(features, names, None if header.get("target") is None else str(header["target"])),
-        classes,
-        str(header["backend"]),
-    )
+    target = None if header.get("target") is None else str(header["target"])
+    schema = Schema(features, names, target, tuple(_text_list(header.get("na_values", []))))
+    common = schema, classes, str(header["backend"])
     model: FittedModel | FittedEnsemble
     if header.get("link") is None:
         _check_types(arrays, FIELD_TYPES)

@@ -1,0 +1,111 @@
+"""A table read in parts gives the model of the same table in memory."""
+
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import gputree
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from tests.support import noisy_table
+
+N_ROWS = 3000
+X, SIGNAL = noisy_table(N_ROWS, 2)
+ROWS = np.arange(N_ROWS)
+FRAME = pd.DataFrame(
+    {
+        "size": X[:, 0].round(5),
+        "rare": np.where(ROWS % 997 == 996, ROWS, 0),
+        "town": np.where(ROWS < 900, None, np.array(["Bonn", 'a "b",\nc', "Ulm"])[ROWS % 3 * (ROWS > 2000)]),
+        "shop": [f"s{row % 290}" for row in ROWS],
+        "seen": pd.Timestamp("2024-01-01") + pd.to_timedelta(ROWS % 50 * np.where(ROWS < 1500, 24, 7), "h"),
+    }
+)
+LABELS = np.where(ROWS > 2950, "late", np.where(SIGNAL + ROWS % 3 > 1, "stay", "go"))
+MODELS = {
+    "tree": DecisionTreeClassifier(max_depth=7),
+    "pruned": DecisionTreeClassifier(max_depth=2, pruning="cv", class_weight={"late": 0}),
+    "forest": gputree.RandomForestClassifier(n_estimators=25, max_depth=3, oob_score=True, random_state=0),
+    "boosting": gputree.GradientBoostingClassifier(
+        n_estimators=4, max_depth=3, early_stopping=True, random_state=0
+    ),
+}
+
+
+@pytest.fixture(autouse=True)
+def small_parts(monkeypatch):
+    monkeypatch.setattr("gputree.core.hashing.MAX_SAMPLE_ROWS", 400)
+    monkeypatch.setattr("gputree.files.scan.PART_CELLS", 4000)
+    monkeypatch.setattr("gputree.files.scan.PART_BYTES", 30_000)
+    monkeypatch.setattr("gputree.data.table.CHUNK_CELLS", 900)
+
+
+def write(table, folder, layout):
+    if layout == "one csv":
+        (folder / "all.csv").write_text("A title\n" + table.to_csv(index=False, sep=";", decimal=","))
+        return folder / "all.csv"
+    (folder / "_SUCCESS").touch()
+    for number, (start, stop) in enumerate([(0, 700), (700, 700), (700, 701), (701, N_ROWS)]):
+        if layout == "parquet":
+            table[start:stop].to_parquet(folder / f"{number}.parquet", row_group_size=300)
+        elif stop > start:
+            table[start:stop].iloc[:, :: (-1) ** number].to_csv(folder / f"{number}.csv.gz", index=False)
+    return folder if layout == "parquet" else folder / "*.gz"
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [*((name, "parquet") for name in MODELS), ("tree", "one csv"), ("tree", "gzipped csv")],
+)
+def test_a_scan_gives_the_same_model_and_predictions(tmp_path, backend, name, layout):
+    scan = gputree.scan(write(FRAME.assign(y=LABELS, note="x"), tmp_path, layout), "Y", drop="note")
+    model = MODELS[name].set_params(backend=backend)
+    expected = (
+        model.fit(FRAME, LABELS).fingerprint(),
+        model.predict_proba(FRAME),
+        getattr(model, "oob_score_", 0),
+    )
+    assert len(scan.parts) >= 3
+    assert model.fit(scan).fingerprint() == expected[0]
+    assert np.array_equal(model.predict_proba(scan), expected[1])
+    assert getattr(model, "oob_score_", 0) == expected[2]
+
+
+def test_rows_without_a_target_are_left_out(tmp_path):
+    y, weights = np.where(ROWS % 7, SIGNAL, np.nan), ROWS % 4
+    with pytest.warns(UserWarning, match="Leaving out 429 of 3,000 rows"):
+        model = DecisionTreeRegressor(max_depth=4).fit(
+            gputree.scan(write(FRAME.assign(y=y), tmp_path, "parquet"), "y"), None, weights
+        )
+    known = ROWS % 7 > 0
+    assert (
+        model.fingerprint()
+        == DecisionTreeRegressor(max_depth=4).fit(FRAME[known], y[known], weights[known]).fingerprint()
+    )
+
+
+@pytest.mark.parametrize(
+    ("second", "message"),
+    [
+        ("x,y\n007,1\n", "'x' is not of one kind"),
+        ("x,y\n3,high\n", "'y' is not of one kind"),
+        ("z,y\n3,1\n", "has no column 'x'"),
+        ("x,z,y\n3,3,1\n", "does not have the columns of"),
+    ],
+)
+def test_files_that_disagree_are_refused(tmp_path, second, message):
+    (tmp_path / "a.csv").write_text("x,y\n1,0\n2,1\n")
+    (tmp_path / "b.csv").write_text(second)
+    with pytest.raises(ValueError, match=message):
+        DecisionTreeRegressor().fit(gputree.scan(tmp_path, "y"))
+
+
+def test_an_absent_or_changed_file_is_named(tmp_path):
+    with pytest.raises(FileNotFoundError, match="No file matches"):
+        gputree.scan(tmp_path / "*.csv")
+    scan = gputree.scan(write(FRAME, tmp_path, "parquet"))
+    model = DecisionTreeRegressor(max_depth=1).fit(scan, SIGNAL)
+    os.utime(tmp_path / "3.parquet", (0, 0))
+    with pytest.raises(ValueError, match=r"3\.parquet has changed"):
+        model.predict(scan)
