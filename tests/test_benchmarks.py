@@ -31,6 +31,10 @@ def test_the_benchmark_prints_times_scores_memory_and_stages():
     assert re.search(r"by stage: cuts \d.*split \d.*\n.*as the fastest peer, scikit-learn", output)
 
 
+def test_the_streaming_benchmark_prints_time_and_memory():
+    assert re.search(r"\| 2,000 \| [\d.]+ \| \d+ \| 0\.\d\d \|", run("benchmarks.streaming", "--rows", 2000))
+
+
 def test_a_contender_over_its_memory_cap_is_stopped(tmp_path):
     write_workload("tall", 0.001, tmp_path)
     assert "of memory" in run_trial(Trial("gputree", "tall", str(tmp_path), 1), 1e6, 600)["failure"]

@@ -2,6 +2,7 @@
 
 import datetime
 import pickle
+import sqlite3
 from contextlib import contextmanager
 from functools import cache
 
@@ -212,9 +213,29 @@ def test_sqlite_reads_a_table_imported_as_text():
     table = pa.table({"age": [1.5, None, 30.0, 0.0], "member": [True, False, None, True]})
     model = DecisionTreeRegressor().fit(table, [1, 2, 3, 4])
     with databases.in_sqlite(
-        pa.table({"age": ["1.5", "", "30", "0"], "member": ["TRUE", "false", "", "1"]})
+        pa.table({"age": ["1.5", "NA", "30", "0"], "member": ["TRUE", "false", "", "1"]})
     ) as run:
         assert run(gputree.export_sql(model, databases.TABLE, "sqlite"))["prediction"] == (1, 2, 3, 4)
+
+
+@pytest.mark.parametrize(
+    ("trained", "text"),
+    [([1.5, 2.5], "1,5"), ([True, False], "yes"), (np.arange(2).astype("M8[D]"), "31.12.2024")],
+)
+def test_sqlite_fails_on_text_that_it_would_misread(trained, text):
+    model = DecisionTreeRegressor().fit(pa.table({"x": trained}), [1, 2])
+    with (
+        databases.in_sqlite(pa.table({"x": [text]})) as run,
+        pytest.raises(sqlite3.OperationalError, match=f"Not a .*: {text}"),
+    ):
+        run(gputree.export_sql(model, databases.TABLE, "sqlite"))
+
+
+@pytest.mark.parametrize("cells", [["Yes", "No", None], [True, False, None]])
+def test_duckdb_may_have_read_yes_and_no_as_booleans(cells):
+    model = DecisionTreeRegressor().fit(pa.table({"member": ["Yes", "No", None]}), [1, 2, 3])
+    with databases.in_duckdb(pa.table({"member": cells})) as run:
+        assert run(gputree.export_sql(model, databases.TABLE))["prediction"] == (1, 2, 3)
 
 
 @pytest.mark.parametrize(

@@ -263,3 +263,10 @@ def test_a_failed_fit_keeps_the_previous_model():
     with pytest.warns(UserWarning, match="in the order of training"):
         model.predict(X)
     assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+def test_names_of_mixed_types_are_matched_as_text():
+    frame = pd.DataFrame({"age": [0, 0, 1, 1], 2024: [0, 1, 0, 1]})
+    model = DecisionTreeRegressor().fit(frame, [0, 1, 2, 3])
+    assert model.feature_names_in_.tolist() == ["age", "2024"]
+    assert model.predict(frame[[2024, "age"]]).tolist() == [0, 1, 2, 3]

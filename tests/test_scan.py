@@ -109,3 +109,10 @@ def test_an_absent_or_changed_file_is_named(tmp_path):
     os.utime(tmp_path / "3.parquet", (0, 0))
     with pytest.raises(ValueError, match=r"3\.parquet has changed"):
         model.predict(scan)
+
+
+def test_the_model_keeps_what_stood_for_missing(tmp_path):
+    pd.DataFrame({"x": [-999, 1, 2, -999], "y": [2, 1, 2, 2]}).to_parquet(path := tmp_path / "a.parquet")
+    DecisionTreeRegressor().fit(gputree.scan(path, "y", na_value="-999.0")).save(tmp_path / "model")
+    assert (model := gputree.load(tmp_path / "model")).get_n_leaves() == 2
+    assert model.predict(gputree.scan(path)).tolist() == [2, 1, 2, 2]

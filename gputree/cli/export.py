@@ -18,10 +18,9 @@ def run_export(
         raise ValueError("--table, --dialect and --keep are for .sql files.")
     model = gputree.load(model_path)
     if suffix == ".sql":
-        content = f"{gputree.export_sql(model, table or 'data', dialect or 'duckdb', keep=keep)};\n".encode()
-        purpose = (
-            f"a {dialect or 'duckdb'} query on the table {table or 'data'!r} (see --dialect and --table)"
-        )
+        table, dialect = table or "data", dialect or "duckdb"
+        content = f"-- Dialect: {dialect}\n{gputree.export_sql(model, table, dialect, keep=keep)};\n".encode()
+        purpose = f"a {dialect} query on the table {table!r} (see --dialect and --table)"
     else:
         content, purpose = gputree.export_onnx(model).SerializeToString(), "an ONNX model"
     with replacing(output) as stream:

@@ -1,7 +1,6 @@
 """A file's columns, read as a model learned them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +18,7 @@ from gputree.files.reading import read_file
 
 
 def read_file_for(model: Any, path: Path, reading: FileOptions) -> FileTable:
-    """What was missing in the training file is missing here too."""
-    return read_file(path, replace(reading, na_value=(*reading.na_value, *model._fitted().schema.na_values)))
+    return read_file(path, reading.with_na_values(model._fitted().schema.na_values))
 
 
 def features_for(model: Any, file: FileTable, others: Sequence[str] = ()) -> pa.Table:

@@ -114,7 +114,7 @@ def _open(X: Any, wanted: list[str] | None) -> _Input:
 
 
 def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
-    names = list(getattr(X, "column_names", getattr(X, "columns", [])))
+    names = map(str, getattr(X, "column_names", getattr(X, "columns", [])))
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise ValueError(f"Column names must be unique, but these occur more than once: {listing(repeated)}.")
     frame = nw.from_native(X, pass_through=True)
@@ -137,14 +137,14 @@ def _open_array(source: Any, shape: tuple[int, ...], dtype: np.dtype) -> _Input:
 
 def _open_frame(frame: nw.DataFrame[Any], wanted: list[str] | None) -> _Input:
     keys = frame.columns
-    is_named = all(isinstance(key, str) for key in keys)
-    if is_named and wanted is not None:
-        present = set(keys)
-        if absent := [name for name in wanted if name not in present]:
+    names = list(map(str, keys)) if any(isinstance(key, str) for key in keys) else None
+    if names is not None and wanted is not None:
+        key_of = dict(zip(names, keys, strict=True))
+        if absent := [name for name in wanted if name not in key_of]:
             raise ValueError(f"The model needs columns that the table lacks: {listing(absent)}.")
-        keys = wanted
+        keys, names = [key_of[name] for name in wanted], wanted
     _check_not_empty((len(frame), len(keys)))
-    return _Input(frame, (len(frame), len(keys)), keys, keys if is_named else None, None)
+    return _Input(frame, (len(frame), len(keys)), keys, names, None)
 
 
 def categorical_mask(

@@ -5,7 +5,11 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any
 
+from gputree.core.types import Array
 from gputree.data.schema import Kind
+from gputree.files.cells import MISSING_WORDS
+
+BOOLEAN_WORDS = {"true": ("true", "t", "yes", "y"), "false": ("false", "f", "no", "n")}
 
 
 class DuckDb:
@@ -49,6 +53,20 @@ class DuckDb:
         # Without an exponent DuckDB would read a decimal, which it does not round to the nearest double.
         return repr(value) if "e" in repr(value) else f"{value!r}e0".replace(".0e", "e")
 
+    def category(self, column: str, levels: Array) -> str:
+        """DuckDB reads a CSV column of yes and no as booleans, whose text would match no level."""
+        as_text = f"CAST({column} AS TEXT)"
+        spellings = [
+            f" WHEN '{truth}' THEN {self.text(level)}"
+            for truth, words in BOOLEAN_WORDS.items()
+            for level in levels
+            if level.lower() in words
+        ]
+        if not 0 < len(spellings) == len(levels) or self.name != DuckDb.name:
+            return as_text
+        as_level = f"CASE {as_text}{''.join(spellings)} END"
+        return f"CASE typeof({column}) WHEN 'BOOLEAN' THEN {as_level} ELSE {as_text} END"
+
     def quantity(self, column: str, kind: Kind) -> str:
         """A double, or NULL for a missing value. NaN would compare as the largest of all."""
         number = f"CAST({self.counts.get(kind, '{}').format(column)} AS {self.double})"
@@ -82,7 +100,7 @@ def _microseconds(text: str) -> str:
 
 
 class Sqlite(DuckDb):
-    """Dates are ISO 8601 text. An empty text is missing, since the shell imports empty cells so."""
+    """Dates are ISO 8601 text. The shell imports every cell as text, so text is read as in a file."""
 
     name = "SQLite"
     double = "REAL"
@@ -91,8 +109,9 @@ class Sqlite(DuckDb):
     max_columns, max_arguments = 2000, 100
     fence = " LIMIT -1 OFFSET 0"
     counts = {
-        Kind.NUMBER: "NULLIF({0}, '')",
-        Kind.BOOLEAN: "CASE lower({0}) WHEN 'true' THEN 1 WHEN '' THEN NULL ELSE {0} END",
+        Kind.NUMBER: "CASE WHEN CAST({0} AS REAL) = {0} THEN {0} END",
+        Kind.BOOLEAN: "CASE WHEN lower({0}) IN ('true', 'false') THEN lower({0}) = 'true' "
+        "WHEN CAST({0} AS REAL) = {0} THEN {0} END",
         Kind.DATE: "strftime('%s', substr({0}, 1, 10)) / 86400",
         Kind.DATETIME: _microseconds("{0}"),
         Kind.INSTANT: _microseconds("{0}"),
@@ -118,7 +137,11 @@ class Sqlite(DuckDb):
     def quantity(self, column: str, kind: Kind) -> str:
         if kind not in self.counts:
             raise ValueError(f"SQLite has no type for the {kind} in {column}. Train on it as a number.")
-        return f"CAST({self.counts[kind].format(column)} AS REAL)"
+        missing = ", ".join(map(self.text, ("", *MISSING_WORDS)))
+        # SQLite would take other text as 0 or NULL. It cannot raise from a query, except through a bad path.
+        refusal = f"json_extract('0', 'Not a {kind}: ' || {column})"
+        otherwise = f"CASE WHEN lower(trim({column})) NOT IN ({missing}) THEN {refusal} END"
+        return f"CAST(coalesce({self.counts[kind].format(column)}, {otherwise}) AS REAL)"
 
 
 DIALECTS = {"duckdb": DuckDb(), "sqlite": Sqlite(), "postgres": Postgres()}

@@ -22,7 +22,7 @@ class Input:
             self.prepared = dialect.quantity(column, feature.kind)
             return
         if feature.levels.dtype == object:
-            self.prepared = f"CAST({column} AS TEXT) COLLATE {dialect.exact_collation}"
+            self.prepared = f"{dialect.category(column, feature.levels)} COLLATE {dialect.exact_collation}"
         else:
             self.prepared = (
                 dialect.quantity(column, Kind.NUMBER) if feature.levels.dtype.kind == "f" else column

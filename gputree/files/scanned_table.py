@@ -3,6 +3,7 @@
 import threading
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -60,7 +61,7 @@ def learn_scan(scan: Scan, categorical_features: Any) -> tuple[Table, Schema]:
             learned[name].append(plain.get(name) or _learn_part(file, name, mask[name]))
 
     columns, features = zip(*(_merged(name, learned[name], lengths) for name in names), strict=True)
-    schema = Schema(list(features), names)
+    schema = Schema(list(features), names, na_values=tuple(scan.options.na_value))
     on_disk = np.flatnonzero(~schema.is_categorical).tolist()
     float_type = exact_float_type(*(column.values.dtype for column in columns))
     parts = _LoadedParts(lengths, _loader(scan, schema, on_disk, refuse_unknown=False))
@@ -70,10 +71,9 @@ def learn_scan(scan: Scan, categorical_features: Any) -> tuple[Table, Schema]:
 def read_scan(scan: Scan, schema: Schema, refuse_unknown: bool) -> Table:
     if schema.names is None:
         raise ValueError("A scan's columns are matched by name, but the model was trained without names.")
-    lengths, positions = (
-        [part.n_rows or len(part.load([]).table) for part in scan.parts],
-        range(len(schema.names)),
-    )
+    scan = replace(scan, options=scan.options.with_na_values(schema.na_values))
+    lengths = [part.n_rows or len(part.load([]).table) for part in scan.parts]
+    positions = range(len(schema.names))
     parts = _LoadedParts(lengths, _loader(scan, schema, list(positions), refuse_unknown))
     return Table([None] * len(positions), sum(lengths), len(positions), np.dtype(np.float64), parts=parts)
 

@@ -49,7 +49,9 @@ def fitted(model: Any) -> FittedModel | FittedEnsemble:
     if isinstance(model, FittedModel | FittedEnsemble):
         return model
     if not hasattr(model, "_fitted"):
-        raise TypeError(f"Expected a gputree model, not {type(model).__module__}.{type(model).__name__}.")
+        kind = type(model)
+        hint = " Index it down to one tree, as in estimators_[0, 0]." * (kind.__name__ == "Members")
+        raise TypeError(f"Expected a gputree model, not {kind.__module__}.{kind.__name__}.{hint}")
     return model._fitted()
 
 
