@@ -245,6 +245,9 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(
         (b"x,y\n13/02/2024,0\n02/13/2024,1\n", "different orders"),
         (b"x,y\n25:00,0\n11:00,1\n", "impossible time"),
         (b"x,y\n2024-02-03,0\nsoon,1\n2024-02-04,1\n", "row 2: 'soon'"),
+        (b"x,y\n1,0\n2,1\nx,y\n3,1\n", "repeats the header"),
+        (b"x,y\n1,0\n-,1\n-,0\n", "--na-value '-'"),
+        (b'{"x": {"0": 1, "1": 2}, "y": {"0": 0, "1": 1}}', "orient='records'"),
         (b"x,y\n$5,0\n$7.50,1\n", "without units"),
         (b"x,y\n5%,0\n7%,1\n", "without units"),
         (b"x,y\n5 kg,0\n7 kg,1\n", "without units"),
@@ -280,6 +283,29 @@ def test_clock_times_and_zones(tmp_path):
         "2024/12/31 22:30 UTC",
     ]
     assert set(read_column(tmp_path, spellings, Kind.INSTANT)) == {pd.Timestamp("2024-12-31 22:30", tz="UTC")}
+
+
+@pytest.mark.parametrize("month", ["2024-03", "03/2024", "Mar 2024"])
+def test_a_month_stands_for_its_first_day(tmp_path, month):
+    assert read_column(tmp_path, [month], Kind.DATETIME) == [pd.Timestamp("2024-03-01")]
+
+
+def test_nested_objects_become_columns(tmp_path):
+    file = read_file(saved(tmp_path, '{"home": {"town": "Ulm", "zip": 8}, "y": 1}\n'), FileOptions())
+    assert file.table.to_pylist() == [{"home.town": "Ulm", "home.zip": "8", "y": "1"}]
+
+
+def test_codes_that_are_equal_as_numbers_stay_apart(gputree_command, tmp_path):
+    path = saved(tmp_path, "version,y\n1.1,old\n1.10,new\n")
+    gputree_command("train", path, "--target y --categorical version -o m.gtree")
+    assert gputree_command("predict m.gtree", path).out.split() == ['"prediction"', '"old"', '"new"']
+
+
+def test_a_number_for_missing_is_kept_for_prediction(gputree_command, tmp_path):
+    path = saved(tmp_path, "x,y\n-999.0,b\n1,a\n2,b\n-999,b\n")
+    run = gputree_command("train", path, "--target y --na-value -999 --max-depth 1 -o m.gtree")
+    assert "2 missing" in run.err
+    assert gputree_command("predict m.gtree", path).out.split()[1:] == ['"b"', '"a"', '"b"', '"b"']
 
 
 def test_cells_over_several_lines(tmp_path):
