@@ -26,6 +26,13 @@ KERNEL(BLOCK_THREADS) clear_histograms(In<i64> jobs, i64 n_jobs, i64 n_slots, i3
   if (job < n_jobs) histograms[jobs[job * JOB_WIDTH + JOB_BUFFER] * size + thread_in_grid() % size] = 0;
 }
 
+// A thread owns an entry of one copy.
+KERNEL(BLOCK_THREADS) copy_histograms(In<i64> buffers, i64 n_copies, i64 n_slots, i32 width, In<Sum> histograms,
+                                      Out<Sum> copied) {
+  i64 size = n_slots * width, copy = thread_in_grid() / size;
+  if (copy < n_copies) copied[thread_in_grid()] = histograms[buffers[copy] * size + thread_in_grid() % size];
+}
+
 // A tile's sums in shared memory. There a 64-bit atomic would be a compare-and-swap loop, so low and
 // high words are added apart, with a carry.
 struct SharedTile {

@@ -68,3 +68,25 @@ KERNEL(BLOCK_THREADS) sum_branches(In<i64> pieces, In<i32> rows, In<u8> binned, 
     }
   });
 }
+
+// Copy nodes' rows out, each piece to its place in `firsts`. A warp owns a piece, and a lane some of its
+// words, then some of its rows.
+KERNEL(BLOCK_THREADS) copy_rows(In<i64> pieces, i64 n_pieces, In<i64> firsts, In<i32> rows, In<u8> binned,
+                                i64 row_bytes, In<u16> labels, In<i64> weights, In<i64> values, i64 table_rows,
+                                i64 tree_step, Out<u8> copied_cells, Out<u16> copied_labels,
+                                Out<i64> copied_weights, Out<i64> copied_values) {
+  if (warp_in_grid() >= n_pieces) return;
+  In<i64> piece = pieces + warp_in_grid() * PIECE_WIDTH;
+  In<i32> piece_rows = rows + piece[PIECE_START];
+  i64 first = firsts[warp_in_grid()], row_words = row_bytes / WORD_FEATURES;
+  for (i64 word = lane(); word < piece[PIECE_COUNT] * row_words; word += WARP_LANES)
+    view_as<u32>(copied_cells)[first * row_words + word] =
+        view_as<u32>(binned)[piece_rows[word / row_words] * row_words + word % row_words];
+  TreeRows own = rows_from(tree_start(piece[PIECE_START], table_rows, tree_step), labels, weights, values);
+  for (i64 position = lane(); position < piece[PIECE_COUNT]; position += WARP_LANES) {
+    Amounts amounts = own[piece_rows[position]];
+    if (CLASSES) copied_labels[first + position] = (u16)amounts.label;
+    else copied_values[first + position] = amounts.value;
+    if (WEIGHTED) copied_weights[first + position] = amounts.weight;
+  }
+}

@@ -36,14 +36,14 @@ KERNEL(BLOCK_THREADS) sum_leaves(In<u8> cells, i32 cell_type, i64 row_step, In<i
                                  i32 has_chosen_rows, i64 n_rows, i64 first_row, In<i64> roots, i64 n_trees,
                                  In<u8> routes, In<u8> category_branch, In<u16> entry_column, In<f64> entry_value,
                                  f64 unit, In<f64> baseline, i32 n_columns, i32 link, In<u64> keys, In<u64> steps,
-                                 i32 n_steps, i64 table_rows, Out<u8> output, Out<i32> winners) {
+                                 i32 n_steps, i64 shift, i64 n_table_rows, Out<u8> output, Out<i32> winners) {
   CellTable table{cells, cell_type, row_step, column_starts, chosen_rows, has_chosen_rows};
   if (thread_in_grid() >= n_rows) return;
   i64 row = first_row + thread_in_grid(), row_start = table.row_start(thread_in_grid()), votes = 0;
   Out<f64> scores = view_as<f64>(output) + row * n_columns;
   for (int column = 0; column < n_columns; ++column) scores[column] = baseline[column];
   for (i64 tree = 0; tree < n_trees; ++tree) {
-    if (n_steps && copies(keys[tree], row, table_rows, steps, n_steps)) continue;
+    if (n_steps && copies(keys[tree], row + shift, n_table_rows, steps, n_steps)) continue;
     In<Route> nodes = view_as<Route>(routes) + roots[tree];
     Route leaf = nodes[leaf_of(table, row_start, nodes, category_branch)];
     ++votes;

@@ -69,3 +69,7 @@ def float_bits(value):
 
 def bits_float(bits):
     return float(np.int64(bits).view(np.float64))
+
+
+def copy_bytes(destination, source, n_bytes):
+    destination.window(0, n_bytes)[:] = source.window(0, n_bytes)

@@ -1,11 +1,20 @@
 """What the scheduler may ask of a back end."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective
-from gputree.core.records import Channels, Frontier, HistogramJobs, LeafScales, Moves, SearchRules, Splits
+from gputree.core.records import (
+    Channels,
+    Frontier,
+    HistogramJobs,
+    LeafScales,
+    Moves,
+    Rows,
+    SearchRules,
+    Splits,
+)
 from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.data.cuts import Bins, ColumnCuts
@@ -84,6 +93,25 @@ class Grower(Protocol):
         """For derived targets."""
 
 
+class LocalGrower(Grower, Protocol):
+    """What a cluster asks of a worker's grower besides. There, a node may have none of its rows."""
+
+    def reserve(self, n_buffers: int) -> None:
+        """Replace the buffers with this many."""
+
+    def read_histograms(self, buffers: Array) -> Array:
+        """In the back end's own layout, in which those of several shards add up."""
+
+    def write_histograms(self, histograms: Array) -> None:
+        """Replace the buffers with these."""
+
+    def read_rows(self, nodes: Array) -> Rows:
+        """Node after node."""
+
+    def regroup(self, rows: Array, counts: Array) -> None:
+        """In a started tree, give node i the next `counts[i]` of these rows."""
+
+
 class Backend(Protocol):
     """One fit's or one prediction's work."""
 
@@ -112,3 +140,12 @@ class Backend(Protocol):
 
     def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
         """(rows, columns) of predictions, or an answer for each row. They lie where `predict` puts them."""
+
+
+class LocalBackend(Backend, Protocol):
+    def grower(
+        self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
+    ) -> LocalGrower: ...
+
+    def holding(self, cells: Sequence[Array]) -> "LocalBackend":
+        """A back end beside this one, whose binned table is these pieces from `read_rows`."""

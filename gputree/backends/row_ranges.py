@@ -12,8 +12,9 @@ where they are:
 
 import numpy as np
 
-from gputree.core.records import Frontier, Moves
-from gputree.core.segments import owners, ranks_within, running_sums
+from gputree.core.bags import Bags
+from gputree.core.records import Channels, Frontier, Moves
+from gputree.core.segments import owners, ranks_within, running_sums, starts
 from gputree.core.types import Array
 
 # Columns of a piece: a run of rows, and the index of its owner in some list of nodes.
@@ -43,20 +44,28 @@ class RowRanges:
         return cursors
 
     def pieces(self, nodes: Array, max_rows: int) -> Array:
-        """The nodes' ranges, each cut into even pieces of at most `max_rows`."""
-        start, count = self.start[nodes], self.count[nodes]
-        if count.max() <= max_rows:
-            return np.column_stack([start, count, np.arange(len(nodes))])
-        n_pieces = -(-count // max_rows)
-        owner = owners(n_pieces)
-        index, count, n_pieces = ranks_within(n_pieces), count[owner], n_pieces[owner]
-        first = index * count // n_pieces
-        return np.column_stack([start[owner] + first, (index + 1) * count // n_pieces - first, owner])
+        return run_pieces(self.start[nodes], self.count[nodes], max_rows)
 
-    def search_table(self, frontier: Frontier, buffers: Array) -> Array:
-        start, count = self.start[frontier.node], self.count[frontier.node]
+    def search_table(self, frontier: Frontier, buffers: Array, channels: Channels) -> Array:
+        # The count is that of the totals, since a histogram may hold other shards' rows too.
+        start, count = self.start[frontier.node], channels.count(frontier.totals)
         bits = frontier.key.view(np.int64), frontier.bounds.view(np.int64)
         return np.column_stack([start, count, buffers, *bits, frontier.totals])
+
+    def regroup(self, counts: Array) -> None:
+        """Node i gets the next `counts[i]` entries of the first tree's list."""
+        self.start, self.count = starts(counts), counts
+
+
+def run_pieces(start: Array, count: Array, max_rows: int) -> Array:
+    """Runs of rows, each cut into even pieces of at most `max_rows`. An empty run has none."""
+    if count.all() and count.max(initial=0) <= max_rows:
+        return np.column_stack([start, count, np.arange(len(count))])
+    n_pieces = -(-count // max_rows)
+    owner = owners(n_pieces)
+    index, count, n_pieces = ranks_within(n_pieces), count[owner], n_pieces[owner]
+    first = index * count // n_pieces
+    return np.column_stack([start[owner] + first, (index + 1) * count // n_pieces - first, owner])
 
 
 def move_table(moves: Moves, n_bins: Array) -> Array:
@@ -74,8 +83,10 @@ def move_table(moves: Moves, n_bins: Array) -> Array:
     )
 
 
-def table_pieces(n_rows: int, n_trees: int, max_rows: int) -> Array:
-    """The rows of the table itself in pieces, once for each tree."""
-    pieces = RowRanges(n_rows, np.full(n_trees, n_rows)).pieces(np.arange(n_trees), max_rows)
-    pieces[:, PIECE_START] %= n_rows
-    return pieces
+def bag_pieces(bags: Bags, max_rows: int) -> tuple[Array, Array]:
+    """The rows at hand in pieces, once for each tree, and how much further on each lies in the table."""
+    (firsts, lengths), n_trees = bags.runs.T, len(bags.keys)
+    once = run_pieces(starts(lengths), lengths, max_rows)
+    pieces, shifts = np.tile(once, (n_trees, 1)), (firsts - starts(lengths))[once[:, PIECE_OWNER]]
+    pieces[:, PIECE_OWNER] = np.repeat(np.arange(n_trees), len(once))
+    return pieces, np.tile(shifts, n_trees)

@@ -2,14 +2,14 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from gputree.backends.cuda import device as cuda_device
-from gputree.backends.protocol import Backend
+from gputree.backends.protocol import Backend, LocalBackend
 from gputree.core.threads import thread_count
-from gputree.data.inputs import is_device_array
+from gputree.data.inputs import is_dask_collection, is_device_array
 from gputree.data.table import Table
 
 BACKEND_NAMES = ("cuda", "cpu", "numpy")
@@ -25,6 +25,10 @@ def backend_for_fit(requested: str, table: Table, n_trees: int) -> str:
         return requested
     n_cells = table.n_rows * table.n_features * min(n_trees, MAX_TREES_COUNTED)
     gains = table.on_device or n_cells >= MIN_CELLS_FOR_GPU
+    if gains and table.on_cluster:
+        from gputree.backends.cluster.backend import workers_have_gpus
+
+        return "cuda" if workers_have_gpus(table) else "cpu"
     return "cuda" if gains and cuda_device.why_unusable() is None else "cpu"
 
 
@@ -39,8 +43,17 @@ def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> st
     return "numpy" if requested == "numpy" else "cpu"
 
 
+def open_backend(name: str, n_jobs: int | None, table: Table) -> AbstractContextManager[Backend]:
+    """Where the table is. On a cluster, `name` is the workers' back end."""
+    if not table.on_cluster:
+        return open_local_backend(name, n_jobs)
+    from gputree.backends.cluster.backend import open_cluster
+
+    return open_cluster(table, name, n_jobs)
+
+
 @contextmanager
-def open_backend(name: str, n_jobs: int | None) -> Iterator[Backend]:
+def open_local_backend(name: str, n_jobs: int | None) -> Iterator[LocalBackend]:
     # Imported here, so that a back end's libraries load only when it is used.
     if name == "cuda":
         from gputree.backends.cuda.backend import CudaBackend
@@ -63,7 +76,7 @@ def open_for_fit(
 ) -> Iterator[tuple[Backend, str]]:
     """A back end with room for the binned table and `state_bytes` for each row, and its name."""
     name, need = backend_for_fit(requested, table, n_trees), table.n_rows * (table.n_features + state_bytes)
-    with open_backend(name, n_jobs) as backend:
+    with open_backend(name, n_jobs, table) as backend:
         if need <= (free := backend.free_bytes()):
             yield backend, name
             return
@@ -71,14 +84,19 @@ def open_for_fit(
     shortage = f"Training needs at least {need / 1e9:,.2f} GB of {memory}, and {free / 1e9:,.2f} GB are free."
     if name != "cuda" or requested != "auto":
         on_cpu = "backend='cpu', " * (name == "cuda")
-        raise MemoryError(f"{shortage} Use {on_cpu}fewer rows or columns or, in boosting, fewer classes.")
+        more = "more workers, " if table.on_cluster else "a Dask cluster, "
+        raise MemoryError(
+            f"{shortage} Use {on_cpu}{more}fewer rows or columns or, in boosting, fewer classes."
+        )
     warnings.warn(f"{shortage} It runs on the CPU instead.", stacklevel=2)
     with open_for_fit("cpu", table, n_trees, state_bytes, n_jobs) as opened:
         yield opened
 
 
 def on_host(data: Any) -> Any:
-    """A host copy of a device array; anything else as it is."""
+    """A copy in this machine's memory of a device array or a Dask collection; anything else as it is."""
+    if is_dask_collection(data):
+        data = data.compute()
     if not is_device_array(data):
         return data
     with closing(cuda_device.open_device()) as device:

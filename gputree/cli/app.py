@@ -51,7 +51,10 @@ def _count_share_or_rule(text: str) -> int | float | str:
 
 
 Data = Annotated[
-    Path, Argument(metavar="DATA", help="Parquet, Arrow, CSV, JSON Lines or xlsx; - is standard input.")
+    Path,
+    Argument(
+        metavar="DATA", help="Parquet, Arrow, CSV, JSON Lines or xlsx: a file, a folder, a quoted glob, or -."
+    ),
 ]
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by 'gputree train'.")]
 Backend = Annotated[str, Option(metavar="NAME", help="auto, cuda, cpu or numpy.")]
@@ -123,6 +126,9 @@ def train(
     ] = None,
     holdout: Annotated[float, Option(metavar="FRACTION", help="Score on this share of rows, unseen.")] = 0.0,
     backend: Backend = "auto",
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster, whose workers can open DATA.")
+    ] = None,
     criterion: Annotated[
         str | None,
         Option(metavar="NAME", help="gini, entropy, gain_ratio, misclassification, ks, half_sum_squares."),
@@ -191,8 +197,10 @@ def train(
     if both := set(increasing or []) & set(decreasing or []):
         raise ValueError(f"{both.pop()!r} cannot be both --increasing and --decreasing.")
     directions = dict.fromkeys(increasing or [], 1) | dict.fromkeys(decreasing or [], -1)
-    columns = ColumnFlags(target, task.value, drop or [], categorical or [], numeric or [], use or [])
-    run_train(data, reading, columns, output, model.value, directions, holdout, given, as_json)
+    columns = ColumnFlags(
+        target, task.value, drop or [], categorical or [], numeric or [], use or [], directions
+    )
+    run_train(data, reading, columns, output, model.value, holdout, scheduler, given, as_json)
 
 
 @app.command()

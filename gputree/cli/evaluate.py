@@ -11,14 +11,15 @@ from sklearn import metrics
 
 from gputree import load
 from gputree.cli.console import notice
-from gputree.cli.model_table import features_for, read_file_for
-from gputree.cli.training_table import rows_with_target
+from gputree.cli.model_table import read_for
 from gputree.core.types import Array
 from gputree.data.inputs import listing
 from gputree.data.labels import as_vector
 from gputree.data.schema import NUMBER, Feature, Kind
 from gputree.explain.outline import short
 from gputree.files.options import FileOptions
+from gputree.files.scan import find_files
+from gputree.files.targets import joined_targets, plain_target
 
 LEAST_PROBABILITY = 1e-15
 MAX_CLASSES_SHOWN = 30
@@ -40,25 +41,29 @@ def run_evaluate(
     classes, target = getattr(model, "classes_", None), target or model._fitted().schema.target
     if target is None:
         raise ValueError(f"{model_path} does not know the name of its target. Pass --target COLUMN.")
-    file = read_file_for(model, data, reading)
-    [target] = file.find([target])
-    X = features_for(model, file, [target])
     has_text = classes is not None and classes.dtype.kind in "OU"
-    labels = file.read_as(
-        target, Feature(Kind.CATEGORY, model.classes_.astype(object)) if has_text else NUMBER
+    feature, chunks, predictions = (
+        Feature(Kind.CATEGORY, model.classes_.astype(object)) if has_text else NUMBER,
+        [],
+        [],
     )
-    if pa.types.is_dictionary(labels.type):
-        labels = labels.cast(labels.type.value_type)
-    table = rows_with_target(X.append_column(target, labels), target)
-    given = as_vector(table[target], f"Column {target!r}", len(table))
-    y, X = model._known_target(given, classes), table.select(X.column_names)
+    for file, X in read_for(model, find_files(data), reading, [target]):
+        [target] = file.find([target])
+        chunks.append(plain_target(pa.table({"y": file.read_as(target, feature)}), "y"))
+        predictions.append(model.predict(X) if classes is None else model.predict_proba(X))
+    labels, rows = joined_targets(chunks, target, notice)
+    given = as_vector(labels, f"Column {target!r}", len(labels))
+    y, predicted = (
+        model._known_target(given, classes),
+        np.concatenate(predictions)[slice(None) if rows is None else rows],
+    )
     if classes is None:
-        scores = _regression_scores(y, model.predict(X))
+        scores = _regression_scores(y, predicted)
     else:
         if len(unseen := np.unique(given[y < 0])):
             notice(f"Column {target!r} holds {listing(unseen.tolist())}, which the model never predicts.")
             y = np.where(y < 0, len(classes) + np.searchsorted(unseen, given), y)
-        probabilities = np.pad(model.predict_proba(X), [(0, 0), (0, len(unseen))])
+        probabilities = np.pad(predicted, [(0, 0), (0, len(unseen))])
         scores = {
             "classes": [*classes.tolist(), *unseen.tolist()],
             **_class_scores(y, probabilities, len(classes)),

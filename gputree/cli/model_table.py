@@ -1,6 +1,9 @@
 """A file's columns, read as a model learned them."""
 
-from collections.abc import Sequence
+import sys
+from collections.abc import Iterator, Sequence
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -8,35 +11,54 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.cli.console import notice
+from gputree.core.progress import progress_bar
 from gputree.core.threads import map_on_threads, thread_count
 from gputree.data.inputs import listing
+from gputree.data.schema import Schema
 from gputree.files.cells import matches
 from gputree.files.file_table import FileTable
 from gputree.files.numbers import WRITTEN_WITH
 from gputree.files.options import FileOptions
-from gputree.files.reading import read_file
+from gputree.files.scan import parts_of
+from gputree.files.totals import Footing, footing_of, refuse_totals
 
 
-def read_file_for(model: Any, path: Path, reading: FileOptions) -> FileTable:
-    return read_file(path, reading.with_na_values(model._fitted().schema.na_values))
+def read_for(
+    model: Any, paths: list[Path], reading: FileOptions, others: Sequence[str] = ()
+) -> Iterator[tuple[FileTable, pa.Table]]:
+    """Each part of the files, and its features. `others` are columns known to be no features."""
+    schema, noticed = model._fitted().schema, set[str]()
+    parts = parts_of(paths, reading.with_na_values(schema.na_values))
+    footings: list[Footing] = []
+    with progress_bar(len(parts) > 1 and sys.stderr.isatty(), transient=True) as report:
+        for index, part in enumerate(parts):
+            report(f"Reading part {index + 1:,} of {len(parts):,}", index / len(parts))
+            file = part.load(None)
+            names = _feature_columns(model, file, file.find(others))
+            tasks = [
+                partial(file.read_as, *pair) for pair in zip(names.values(), schema.features, strict=True)
+            ]
+            table = pa.table(map_on_threads(call, tasks, thread_count(model.n_jobs)), list(names))
+            footings = footings if index and parts[index - 1].path == part.path else []
+            if file.is_text:
+                footings.append(footing_of(table))
+            if file.may_end_in_totals:
+                refuse_totals(file.name if len(footings) == 1 else str(part.path), footings)
+            if model.handle_unknown == "missing":
+                _notice_unseen(table, list(names.values()), schema, noticed)
+            yield file, table
 
 
-def features_for(model: Any, file: FileTable, others: Sequence[str] = ()) -> pa.Table:
-    """`others` are columns known to be no features."""
-    names, features = _feature_columns(model, file, others), model._fitted().schema.features
-    tasks = list(zip(names.values(), features, strict=True))
-    table = pa.table(
-        map_on_threads(lambda task: file.read_as(*task), tasks, thread_count(model.n_jobs)), list(names)
-    )
-    file.refuse_totals(table)
-    for name, feature, column in zip(names.values(), features, table.columns, strict=True):
-        if feature.levels is not None and model.handle_unknown == "missing":
+def _notice_unseen(table: pa.Table, names: list[str], schema: Schema, noticed: set[str]) -> None:
+    """Once for each column."""
+    for name, feature, column in zip(names, schema.features, table.columns, strict=True):
+        if feature.levels is not None and name not in noticed:
             known = set(feature.levels.tolist())
             if unseen := [value for value in column.unique().drop_null().to_pylist() if value not in known]:
                 notice(
                     f"Column {name!r} holds {listing(unseen)}, which training never saw: routed as missing."
                 )
-    return table
+                noticed.add(name)
 
 
 def _feature_columns(model: Any, file: FileTable, others: Sequence[str]) -> dict[str, str]:

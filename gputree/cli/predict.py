@@ -1,6 +1,8 @@
 """`gputree predict`."""
 
 import sys
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,12 +13,14 @@ import pyarrow.parquet
 
 from gputree import load
 from gputree.cli.console import check_output
-from gputree.cli.model_table import features_for, read_file_for
+from gputree.cli.model_table import read_for
 from gputree.core.atomic_file import replacing
 from gputree.data.inputs import listing
 from gputree.files.cells import matches
+from gputree.files.file_table import FileTable
 from gputree.files.numbers import WRITTEN_WITH
 from gputree.files.options import FileOptions
+from gputree.files.scan import find_files
 
 FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 
@@ -24,39 +28,52 @@ FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 def run_predict(
     model_path: Path, data: Path, reading: FileOptions, output: Path | None, proba: bool, keep: list[str]
 ) -> None:
-    check_output(output, model_path, data)
+    check_output(output, model_path, *(paths := find_files(data)))
     if reading.ragged_rows == "skip":
         raise ValueError("predict writes a row for every row, so it takes --ragged-rows fill, but not skip.")
     model = load(model_path)
     if proba and not hasattr(model, "classes_"):
         raise ValueError(f"--proba needs a classifier, but {model_path} holds a regressor.")
-    file = read_file_for(model, data, reading)
-    kept = file.find(keep)
-    X = features_for(model, file, kept)
+    tables = (_results(model, file, X, proba, keep) for file, X in read_for(model, paths, reading, keep))
+    if output is None:
+        _write_csv(tables, sys.stdout.buffer)
+        return
+    with replacing(output) as stream:
+        (_write_parquet if output.suffix.lower() == ".parquet" else _write_csv)(tables, stream)
 
-    results = {"prediction": model.predict(X)}
+
+def _results(model: Any, file: FileTable, X: pa.Table, proba: bool, keep: list[str]) -> pa.Table:
+    results, kept = {"prediction": model.predict(X)}, file.find(keep)
     if proba:
         results |= zip(
             (f"probability_{label}" for label in model.classes_), model.predict_proba(X).T, strict=True
         )
     if clashes := [name for name in kept if name in results]:
         raise ValueError(f"--keep {listing(clashes)} clashes with a column of the output.")
-    table = pa.table({name: file.table[name] for name in kept} | results)
-    if output is None:
-        _write_csv(table, sys.stdout.buffer)
-        return
-    with replacing(output) as stream:
-        (pyarrow.parquet.write_table if output.suffix.lower() == ".parquet" else _write_csv)(table, stream)
+    return pa.table({name: file.table[name] for name in kept} | results)
 
 
-def _write_csv(table: pa.Table, stream: BinaryIO) -> None:
-    try:
-        names = _as_plain_text(pa.array(table.column_names)).to_pylist()
-        pyarrow.csv.write_csv(pa.table([_as_plain_text(column) for column in table.columns], names), stream)
-    except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
-        raise ValueError(
-            f"A column cannot be written as CSV; write to a .parquet file instead. {error}"
-        ) from error
+def _write_parquet(tables: Iterator[pa.Table], stream: BinaryIO) -> None:
+    first = next(tables)
+    with pyarrow.parquet.ParquetWriter(stream, first.schema) as writer:
+        for table in chain([first], tables):
+            if table.schema.types != first.schema.types:
+                raise ValueError(
+                    "A --keep column has other types in other files. Write to a .csv file instead."
+                )
+            writer.write_table(table.rename_columns(first.column_names))
+
+
+def _write_csv(tables: Iterator[pa.Table], stream: BinaryIO) -> None:
+    for index, table in enumerate(tables):
+        try:
+            names = _as_plain_text(pa.array(table.column_names)).to_pylist()
+            plain = pa.table([_as_plain_text(column) for column in table.columns], names)
+            pyarrow.csv.write_csv(plain, stream, pyarrow.csv.WriteOptions(include_header=index == 0))
+        except (pa.ArrowNotImplementedError, pa.ArrowInvalid) as error:
+            raise ValueError(
+                f"A column cannot be written as CSV; write to a .parquet file instead. {error}"
+            ) from error
 
 
 def _as_plain_text(column: Any) -> Any:

@@ -8,11 +8,12 @@ import numpy as np
 
 import gputree
 from gputree.cli.console import check_output, notice
-from gputree.cli.model_table import features_for, read_file_for
+from gputree.cli.model_table import read_for
 from gputree.core.atomic_file import replacing
 from gputree.explain.conditions import printable
 from gputree.explain.outline import percent, rounded
 from gputree.files.options import FileOptions
+from gputree.files.scan import find_files
 
 PICTURE_FORMATS = ("svg", "png", "pdf")
 MAX_CONTRIBUTIONS_SHOWN = 10
@@ -70,14 +71,15 @@ def run_explain(
     max_depth: int | None,
     style: str,
 ) -> None:
-    check_output(output, model_path, data)
+    check_output(output, model_path, *(paths := find_files(data)))
     model = gputree.load(model_path)
-    file = read_file_for(model, data, reading)
-    if row >= len(file.table):
-        raise ValueError(
-            f"--row {row} is past the end: {file.name} has the rows 0 to {len(file.table) - 1:,}."
-        )
-    X = features_for(model, file).slice(row, 1)
+    n_rows = 0
+    for _, part in read_for(model, paths, reading):
+        if row < (n_rows := n_rows + len(part)):
+            X = part.slice(row - n_rows + len(part), 1)
+            break
+    else:
+        raise ValueError(f"--row {row} is past the end: {data} has the rows 0 to {n_rows - 1:,}.")
     if tree is None and not output and not hasattr(model, "tree_"):
         _print_contributions(model, X)
         return

@@ -4,23 +4,29 @@ import json
 import math
 import sys
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 from sklearn.metrics import r2_score
 
 import gputree
 from gputree.cli.console import check_output, notice
 from gputree.cli.show import size_in_words, size_of
-from gputree.cli.training_table import ColumnFlags, training_table
+from gputree.cli.training_table import ColumnFlags, TrainingTable, training_table
+from gputree.core.progress import progress_bar
+from gputree.core.threads import thread_count
 from gputree.core.types import Array
+from gputree.data.parts import Partitions, map_all
 from gputree.explain.conditions import printable
 from gputree.files.options import FileOptions
-from gputree.files.reading import read_file
+from gputree.files.scan import find_files, parts_of
 
+CONNECT_SECONDS = 20
 FAMILIES = {
     "tree": "DecisionTree",
     "forest": "RandomForest",
@@ -35,8 +41,8 @@ def run_train(
     columns: ColumnFlags,
     output: Path | None,
     family: str,
-    directions: dict[str, int],
     holdout: float,
+    scheduler: str | None,
     flags: dict[str, Any],
     as_json: bool,
 ) -> None:
@@ -44,16 +50,45 @@ def run_train(
         raise ValueError(
             f"--holdout is a share of the rows, at least 0 and under 1, such as 0.2; got {holdout}."
         )
-    check_output(output, data)
-    parameters = _parameters(family, flags)
-    file = read_file(data, reading)
-    constrained = dict(zip(file.find(list(directions)), directions.values(), strict=True))
-    columns = columns._replace(use=[*columns.use, *constrained])
-    X, y, classes, target, categories = training_table(file, columns, parameters.get("n_jobs") or None)
+    paths, parameters = find_files(data), _parameters(family, flags)
+    check_output(output, *paths)
+    with _cluster(scheduler, paths) as spread:
+        parts = parts_of([path.absolute() for path in paths] if spread else paths, reading)
+        table = training_table(parts, columns, thread_count(parameters.get("n_jobs") or None), spread)
+        if columns.categorical:
+            parameters["categorical_features"] = table.categories
+        summary = _train(table, reading, output, family, holdout, parameters)
+    print(json.dumps(summary, indent=2) if as_json else _in_words(summary))
+
+
+@contextmanager
+def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Callable[[list[Any]], Partitions] | None]:
+    """A way to load parts on the scheduler's workers, if there is one."""
+    if scheduler is None:
+        yield None
+        return
+    if not paths[0].is_file():
+        raise ValueError("--scheduler needs files that the workers can open, and not a stream.")
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise ImportError("--scheduler needs Dask. Add gputree's extra 'dask'.") from error
+    from gputree.backends.cluster.partitions import ClusterPartitions
+
+    with Client(scheduler, timeout=CONNECT_SECONDS) as client:
+        yield partial(ClusterPartitions.loaded, client)
+
+
+def _train(
+    table: TrainingTable,
+    reading: FileOptions,
+    output: Path | None,
+    family: str,
+    holdout: float,
+    parameters: dict[str, Any],
+) -> dict[str, Any]:
+    X, y, classes, target, _, constrained = table
     task = "regression" if classes is None else "classification"
-    del file  # its text is as large as the table
-    if columns.categorical:
-        parameters["categorical_features"] = categories
     if constrained:
         parameters["monotonic_cst"] = constrained
     if task == "regression" and "class_weight" in parameters:
@@ -61,20 +96,26 @@ def run_train(
     model = _estimator(family, task)(**parameters, verbose=sys.stderr.isatty())
 
     held_out = _held_out_rows(len(y), holdout, parameters["random_state"])
-    X_train, y_train = (X.filter(~held_out), y[~held_out]) if holdout else (X, y)
+    X_train, y_train = X, y
+    if holdout:
+        X_train, y_train = (
+            X._replace(rows=np.flatnonzero(~held_out) if X.rows is None else X.rows[~held_out]),
+            y[~held_out],
+        )
     start = time.perf_counter()
     model.fit(X_train, y_train)
     seconds = time.perf_counter() - start
     if not holdout and not parameters.get("oob_score"):
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
 
-    handle_unknown, model.handle_unknown = (
-        model.handle_unknown,
-        "missing",
-    )  # held-out rows may hold new values
+    # Held-out rows may hold new values.
+    handle_unknown, model.handle_unknown = model.handle_unknown, "missing"
+    with progress_bar(model.verbose, transient=True) as X.partitions.report:
+        predicted = np.concatenate(map_all(X.partitions, model.predict, X.names))
+    predicted = predicted if X.rows is None else predicted[X.rows]
     trivial = np.bincount(y_train).argmax() if task == "classification" else np.mean(y_train)
-    train_score, train_baseline = _scores(model, X_train, y_train, trivial)
-    holdout_score, holdout_baseline = _scores(model, X.filter(held_out), y[held_out], trivial)
+    train_score, train_baseline = _scores(predicted[~held_out], y_train, trivial, classes is not None)
+    holdout_score, holdout_baseline = _scores(predicted[held_out], y[held_out], trivial, classes is not None)
     learned = model.set_params(handle_unknown=handle_unknown)._fitted()
     labels = None if classes is None else classes[learned.classes]
     model._adopt(
@@ -86,7 +127,7 @@ def run_train(
         model.save(output)
     else:
         notice("The model is not saved. Pass -o MODEL to keep it.")
-    summary = {
+    return {
         "task": task,
         "target": target,
         "backend": model.backend_,
@@ -94,7 +135,8 @@ def run_train(
         "holdout_rows": len(y) - len(y_train),
         "features": model.n_features_in_,
         "columns": {
-            name: own.kind for name, own in zip(X.column_names, learned.schema.features, strict=True)
+            name: own.kind
+            for name, own in zip(learned.schema.display_names, learned.schema.features, strict=True)
         },
         **size_of(model),
         "seconds": seconds,
@@ -107,7 +149,6 @@ def run_train(
         "fingerprint": model.fingerprint(),
         "model": str(output) if output else None,
     }
-    print(json.dumps(summary, indent=2) if as_json else _in_words(summary))
 
 
 def _estimator(family: str, task: str = "classification") -> Any:
@@ -128,18 +169,18 @@ def _held_out_rows(n_rows: int, share: float, seed: int) -> Array:
     if not n_train:
         raise ValueError(f"--holdout {share} leaves none of the {n_rows:,} rows to train on.")
     held_out = np.zeros(n_rows, bool)
-    held_out[np.random.default_rng(seed).permutation(n_rows)[n_train:]] = True
+    if share:
+        held_out[np.random.default_rng(seed).permutation(n_rows)[n_train:]] = True
     return held_out
 
 
-def _scores(model: Any, X: pa.Table, y: Array, trivial: Any) -> list[float | None]:
+def _scores(predicted: Array, y: Array, trivial: Any, has_classes: bool) -> list[float | None]:
     """The model's score, and that of always predicting `trivial`."""
-    has_classes = hasattr(model, "classes_")
     if len(y) < 2 - has_classes:
         return [None, None]
     if has_classes:
-        return [float(np.mean(y == predicted)) for predicted in (model.predict(X), trivial)]
-    return [_finite(r2_score(y, predicted)) for predicted in (model.predict(X), np.full(len(y), trivial))]
+        return [float(np.mean(y == own)) for own in (predicted, trivial)]
+    return [_finite(r2_score(y, own)) for own in (predicted, np.full(len(y), trivial))]
 
 
 def _finite(score: float) -> float | None:

@@ -6,6 +6,7 @@ import numpy as np
 
 from gputree.core.hashing import draw, scale_below
 from gputree.core.losses import exp
+from gputree.core.segments import ranges
 from gputree.core.types import KEY, Array
 
 # One row in a million would be drawn more often.
@@ -21,6 +22,18 @@ class Bags(NamedTuple):
     keys: Array  # per tree; they also seed the trees' other choices
     steps: Array = EVERY_ROW  # a row has a copy for each of these that its draw reaches
     class_factors: Array = np.empty((0, 0))  # (trees, classes): if given, they scale the rows' weights
+    # Where only some of a table's rows are at hand: each run's first row and length, and the table's length.
+    runs: Array = np.empty((0, 2), np.int64)
+    n_table_rows: int = 0
+
+    def placed(self, n_rows: int) -> "Bags":
+        """Unless they say otherwise, the rows at hand are the whole table."""
+        return self if len(self.runs) else self._replace(runs=np.array([[0, n_rows]]), n_table_rows=n_rows)
+
+    def counts(self, trees: Any) -> Array:
+        """(trees, rows at hand): the copies of each row."""
+        rows = ranges(*self.runs.T).astype(KEY)
+        return copies(self.keys[trees, None], rows, KEY(self.n_table_rows), self.steps)
 
 
 def bootstrap_steps(rate: float) -> Array:

@@ -25,6 +25,11 @@ MAX_EXP_ARGUMENT = 700.0
 LARGEST_EXPONENT, EXPONENT_SUM, N_EXPONENTS, EXPONENT_STATISTICS = range(4)
 
 
+def pooled_statistics(parts: list[Array]) -> Array:
+    is_maximum = np.arange(EXPONENT_STATISTICS) == LARGEST_EXPONENT
+    return np.where(is_maximum, np.max(parts, axis=0), np.sum(parts, axis=0))
+
+
 class Objective(NamedTuple):
     """Arrays that the task does not use are empty.
 

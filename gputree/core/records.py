@@ -165,3 +165,12 @@ class LeafScales(NamedTuple):
     origin: Array
     stretch: Array
     unit: Array
+
+
+class Rows(NamedTuple):
+    """Binned rows, with what each adds in its tree. Arrays that the task does not use are empty."""
+
+    cells: Array  # (rows, bytes), maybe with padding after the features
+    labels: Array
+    weights: Array
+    values: Array

@@ -15,6 +15,11 @@ def ranks_within(lengths: Array) -> Array:
     return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
 
 
+def ranges(firsts: Array, lengths: Array) -> Array:
+    """Runs of consecutive numbers."""
+    return np.arange(lengths.sum()) + np.repeat(firsts - starts(lengths), lengths)
+
+
 def running_sums(values: Array, lengths: Array) -> Array:
     """Cumulative sums of integers that restart with each run. They may wrap on the way, which cancels."""
     running = np.cumsum(values, axis=0)

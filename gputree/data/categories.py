@@ -1,12 +1,17 @@
 """Give each level of a categorical feature a bin."""
 
 from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gputree.core.targets import Targets
 from gputree.core.types import BIN, SUM, Array
+from gputree.data.columns import learn_column
 from gputree.data.cuts import cut_column
+from gputree.data.inputs import pick_columns
+from gputree.data.parts import Within
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.data.table import Table
 
@@ -24,40 +29,92 @@ def bin_categories(
     in_order = np.zeros(table.n_features, bool)
     if not schema.is_categorical.any():
         return table, schema, in_order
-    columns, features = list(table.source), list(schema.features)
-    for index in np.flatnonzero(schema.is_categorical):
-        position = index if table.features is None else table.features[index]
-        levels, codes = features[index].levels, columns[position].values
-        assert levels is not None
-        codes = codes if table.rows is None else codes[table.rows]
-        counts = _sum_by_level(codes, 1, len(levels))
-        seen = counts > 0
-        bins, frequent = np.arange(np.count_nonzero(seen)), counts[seen] >= MIN_ROWS_FOR_OWN_MEAN
-        if len(bins) > max_bins:
-            bins = np.where(frequent, np.cumsum(frequent) - 1, np.count_nonzero(frequent))
-        if (n_groups := bins.max(initial=0) + 1) > max_bins:
-            means = _group_means(codes, seen, bins, targets)
-            order = np.argsort(means)
-            edges = cut_column(np.repeat(means[order], counts[seen][order]), max_bins).highest
-            bins = np.searchsorted(edges, means)
-            in_order[index] = n_groups > MAX_MIXED_LEVELS * max_bins and targets.channels.n_classes <= 2
-        lookup = np.full(len(levels) + 1, np.nan, np.float32)
-        lookup[:-1][seen] = bins
-        columns[position] = columns[position]._replace(lookup=lookup)
-        features[index] = Feature(Kind.CATEGORY, levels[seen], bins.astype(BIN))
-    return replace(table, source=columns), replace(schema, features=features), in_order
+    features, indices = list(schema.features), np.flatnonzero(schema.is_categorical).tolist()
+    counts = {index: sums[0] for index, sums in _level_sums(table, schema, indices, [1]).items()}
+    bins = {index: _groups(own[own > 0], max_bins) for index, own in counts.items()}
+    if crowded := [index for index in indices if bins[index].max(initial=0) >= max_bins]:
+        for index, sums in _level_sums(table, schema, crowded, _values_and_weights(targets)).items():
+            group, seen = bins[index], counts[index] > 0
+            value, weight = (_sum_by_level(group, own[seen], len(group))[group] for own in sums)
+            order = np.argsort(means := value / weight)
+            edges = cut_column(np.repeat(means[order], counts[index][seen][order]), max_bins).highest
+            bins[index] = np.searchsorted(edges, means)
+            in_order[index] = group.max() >= MAX_MIXED_LEVELS * max_bins and targets.channels.n_classes <= 2
+
+    sources = list(table.source.schema.features if table.in_parts else table.source)
+    for index in indices:
+        position, seen = index if table.features is None else table.features[index], counts[index] > 0
+        features[index] = Feature(
+            Kind.CATEGORY, np.asarray(features[index].levels)[seen], bins[index].astype(BIN)
+        )
+        if table.in_parts:
+            sources[position] = features[index]
+        else:
+            lookup = np.full(len(seen) + 1, np.nan, np.float32)
+            lookup[:-1][seen] = bins[index]
+            sources[position] = sources[position]._replace(lookup=lookup)
+    source = (
+        replace(table.source, schema=replace(table.source.schema, features=sources))
+        if table.in_parts
+        else sources
+    )
+    return replace(table, source=source), replace(schema, features=features), in_order
 
 
-def _group_means(codes: Array, seen: Array, group: Array, targets: Targets) -> Array:
-    """For each seen level, its group's mean target or share of the heaviest class, from integer sums."""
+def _groups(counts: Array, max_bins: int) -> Array:
+    if len(counts) <= max_bins:
+        return np.arange(len(counts))
+    frequent = counts >= MIN_ROWS_FOR_OWN_MEAN
+    return np.where(frequent, np.cumsum(frequent) - 1, np.count_nonzero(frequent))
+
+
+def _values_and_weights(targets: Targets) -> list[Any]:
+    """Integers whose sums give the mean target, or the share of the heaviest class."""
     channels = targets.channels
     weights = targets.weights if channels.weighted else 1
-    values = targets.values
-    if channels.n_classes:
-        values = (targets.labels == targets.totals[: channels.n_classes].argmax()) * weights
-    by_level = (_sum_by_level(codes, amounts, len(seen))[seen] for amounts in (values, weights))
-    value, weight = (_sum_by_level(group, sums, len(group))[group] for sums in by_level)
-    return value / weight
+    if not channels.n_classes:
+        return [targets.values, weights]
+    is_heaviest = targets.labels == targets.totals[: channels.n_classes].argmax()
+    return [is_heaviest * weights, weights]
+
+
+def _level_sums(table: Table, schema: Schema, indices: list[int], amounts: list[Any]) -> dict[int, Array]:
+    """For some features, the shape (amounts, levels). An amount is one number, or one for each row."""
+    positions = indices if table.features is None else table.features[indices].tolist()
+    levels = [np.asarray(schema.features[index].levels) for index in indices]
+    if not table.in_parts:
+        rows = slice(None) if table.rows is None else table.rows
+        return {
+            index: _sums(table.source[position].values[rows], amounts, len(own))
+            for index, position, own in zip(indices, positions, levels, strict=True)
+        }
+    parts, totals = table.source, [np.zeros((len(amounts), len(own)), SUM) for own in levels]
+    arguments = {
+        part: (within, [own[span] if np.ndim(own) else own for own in amounts])
+        for part, span, within in parts.locate(table.rows)
+    }
+    work = partial(_part_sums, names=parts.schema.names, positions=positions)
+    for found in parts.partitions.map(work, arguments, parts.names(positions)):
+        for total, all_levels, (own_levels, sums) in zip(totals, levels, found, strict=True):
+            total[:, np.searchsorted(all_levels, own_levels)] += sums
+    return dict(zip(indices, totals, strict=True))
+
+
+def _part_sums(
+    frame: Any, within: Within, amounts: list[Any], names: list[str] | None, positions: list[int]
+) -> list[tuple[Array, Array]]:
+    """For each column, the levels that its rows hold, and their sums."""
+    found = []
+    for raw, key in pick_columns(frame, names, positions):
+        column, feature = learn_column(raw, key, categorical=True)
+        levels, codes = np.asarray(feature.levels), column.values[within]
+        seen = _sum_by_level(codes, 1, len(levels)) > 0
+        found.append((levels[seen], _sums(codes, amounts, len(levels))[:, seen]))
+    return found
+
+
+def _sums(codes: Array, amounts: list[Any], n_levels: int) -> Array:
+    return np.array([_sum_by_level(codes, own, n_levels) for own in amounts])
 
 
 def _sum_by_level(codes: Array, amounts: Array | int, n_levels: int) -> Array:

@@ -44,6 +44,10 @@ def is_device_array(data: Any) -> bool:
     return hasattr(data, "__cuda_array_interface__")
 
 
+def is_dask_collection(data: Any) -> bool:
+    return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
+
+
 def learn_table(X: Any, categorical_features: Any, n_threads: int) -> tuple[Table, Schema]:
     """A training table and what its columns are. Categories still hold codes, and have no bins yet."""
     given = _open(X, None)
@@ -74,6 +78,33 @@ def read_table(
         lambda task: read_column(*task, refuse_unknown), tasks, _threads_for(given, n_threads)
     )
     return _table_of(columns), given.names is not None
+
+
+def read_features(X: Any, schema: Schema, positions: Sequence[int], refuse_unknown: bool) -> Table:
+    """Some features of a part of a table that is known to have them."""
+    features = [schema.features[position] for position in positions]
+    if isinstance(X, np.ndarray) and X.dtype.kind in NUMERIC_KINDS and Schema(features, None).is_numeric:
+        return _open(X, None).as_table().take_features(np.array(positions))
+    columns = pick_columns(X, schema.names, positions)
+    return _table_of(
+        [
+            read_column(*column, feature, refuse_unknown)
+            for column, feature in zip(columns, features, strict=True)
+        ]
+    )
+
+
+def pick_columns(X: Any, names: list[str] | None, positions: Sequence[int]) -> list[tuple[Any, Any]]:
+    """Some columns, each with its key. A frame needs to have only those."""
+    given = _open(X, names and [names[position] for position in positions])
+    columns = list(zip(given.columns(), given.keys, strict=True))
+    return columns if names else [columns[position] for position in positions]
+
+
+def column_names(X: Any) -> tuple[list[str] | None, int]:
+    """The names, if there are any, and the number of columns."""
+    given = _open(X, None)
+    return given.names, given.shape[1]
 
 
 def find_features(

@@ -1,7 +1,7 @@
 """A numeric table, read in pieces where it lies."""
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,18 +19,9 @@ class Column(NamedTuple):
     lookup: Array | None = None  # if given, the values are indices into this
 
 
-class Parts(Protocol):
-    """Columns that stay in their files, and are loaded a run of rows at a time."""
-
-    starts: Array  # each part's first row, and last the number of rows
-
-    def load(self, part: int) -> dict[int, Column]:
-        """By their positions in the table's source."""
-
-
 @dataclass(frozen=True)
 class Table:
-    """Some rows and features of a 2-D host array, a list of columns or a device array."""
+    """Some rows and features of a 2-D host array, a list of columns, a device array or `Parts`."""
 
     source: Any
     n_rows: int
@@ -38,16 +29,25 @@ class Table:
     float_type: np.dtype  # float32 if that holds every value exactly, else float64
     rows: Array | None = None  # None: all of the source's
     features: Array | None = None
-    parts: Parts | None = None  # its columns stand in for those of the source
 
     @property
     def on_device(self) -> bool:
-        return not isinstance(self.source, np.ndarray | list)
+        return hasattr(self.source, "__cuda_array_interface__")
+
+    @property
+    def in_parts(self) -> bool:
+        return hasattr(self.source, "partitions")
+
+    @property
+    def on_cluster(self) -> bool:
+        return self.in_parts and self.source.partitions.on_cluster
 
     @property
     def by_column(self) -> bool:
         """Whether a host table's columns, rather than its rows, are runs in memory."""
-        return isinstance(self.source, list) or abs(self.source.strides[0]) < abs(self.source.strides[1])
+        return not isinstance(self.source, np.ndarray) or abs(self.source.strides[0]) < abs(
+            self.source.strides[1]
+        )
 
     @property
     def chunk_rows(self) -> int:
@@ -64,7 +64,7 @@ class Table:
 
     def in_memory(self) -> "Table":
         """For a few rows that are read more than once."""
-        if self.parts is None:
+        if not self.in_parts:
             return self
         return Table(self.read(slice(0, self.n_rows)), self.n_rows, self.n_features, self.float_type)
 
@@ -74,6 +74,8 @@ class Table:
     def read(self, span: slice) -> Array:
         """Rows of a host table as an aligned, C- or F-contiguous array of `float_type`."""
         rows = span if self.rows is None else self.rows[span]
+        if self.in_parts:
+            return self.source.read(rows, self.features, self.float_type)
         with np.errstate(over="ignore"):  # long doubles beyond float64 become infinite
             cells = self._read_columns(rows) if isinstance(self.source, list) else self._read_array(rows)
             return np.require(cells, self.float_type, ["ALIGNED", "F" if self.by_column else "C"])
@@ -91,22 +93,8 @@ class Table:
             rows = slice(*rows.indices(self.n_rows)[:2])
         n_rows = rows.stop - rows.start if isinstance(rows, slice) else len(rows)
         cells = np.empty((len(positions), n_rows), self.float_type)
-        if self.parts is None:
-            for destination, position in zip(cells, positions, strict=True):
-                _fill(destination, self.source[position], rows)
-            return cells.T
-
-        rows = np.arange(rows.start, rows.stop) if isinstance(rows, slice) else rows  # always ascending
-        bounds = np.searchsorted(rows, self.parts.starts)
-        for part in np.flatnonzero(np.diff(bounds)).tolist():
-            span, loaded = slice(bounds[part], bounds[part + 1]), self.parts.load(part)
-            within = rows[span] - self.parts.starts[part]
-            own = slice(within[0], within[-1] + 1) if within[-1] - within[0] < len(within) else within
-            for destination, position in zip(cells[:, span], positions, strict=True):
-                _fill(
-                    destination,
-                    *((loaded[position], own) if position in loaded else (self.source[position], rows[span])),
-                )
+        for destination, position in zip(cells, positions, strict=True):
+            _fill(destination, self.source[position], rows)
         return cells.T
 
 

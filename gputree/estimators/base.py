@@ -12,14 +12,15 @@ from sklearn.base import BaseEstimator
 from gputree.backends.selection import on_host
 from gputree.core.threads import thread_count
 from gputree.core.types import MAX_ROWS, Array
-from gputree.data.inputs import learn_table, read_table
+from gputree.data.inputs import is_dask_collection, learn_table, read_table
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.schema import Schema
+from gputree.data.survey import PartedRows, learn_parts
 from gputree.data.table import Table
 from gputree.estimators.parameters import Allowed, check_parameters
 from gputree.estimators.training import Examples
 from gputree.files.scan import Scan
-from gputree.files.scanned_table import learn_scan, read_scan, read_target
+from gputree.files.scanned_table import open_scan, read_scan
 from gputree.model.file import write_model
 from gputree.model.fitted import FittedEnsemble, FittedModel
 
@@ -80,15 +81,22 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
 
     def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
         self._check_parameters()
-        name, has_target = getattr(y, "name", None), None
+        name, na_values, n_threads = getattr(y, "name", None), tuple[str, ...](), thread_count(self.n_jobs)
         if isinstance(X, Scan):
             if X.target is not None and y is not None:
                 raise ValueError("The scan has a target, so fit takes no y.")
-            table, schema = learn_scan(X, self.categorical_features)
-            if X.target is not None:
-                (y, has_target), name = read_target(X), X.target
+            name, na_values = X.target or name, X.na_values
+            X, scanned_y = open_scan(X, self.categorical_features, n_threads)
+            y = y if scanned_y is None else scanned_y
+        elif is_dask_collection(X):
+            from gputree.backends.cluster.partitions import open_collections
+
+            X, (y, sample_weight) = open_collections(X, y, sample_weight)
+            name = getattr(y, "name", None)  # a Dask array's own is that of its task
+        if isinstance(X, PartedRows):
+            (table, schema), has_target = learn_parts(X, self.categorical_features), X.rows
         else:
-            table, schema = learn_table(X, self.categorical_features, thread_count(self.n_jobs))
+            (table, schema), has_target = learn_table(X, self.categorical_features, n_threads), None
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if (n_rows := table.n_rows) > MAX_ROWS:
@@ -96,7 +104,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         weights = None if sample_weight is None else as_weights(on_host(sample_weight), n_rows)
         if has_target is not None:
             table, weights = table.take_rows(has_target), None if weights is None else weights[has_target]
-        schema = replace(schema, target=name if isinstance(name, str) and name else None)
+        schema = replace(schema, target=name if isinstance(name, str) and name else None, na_values=na_values)
         y = as_vector(on_host(y), "y", table.n_rows)
         return self._encode_target(
             Examples(table, schema, y, weights, None, n_rows).without_weightless_rows()
@@ -122,6 +130,10 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         return table
 
     def _read(self, X: Any, schema: Schema, refuse_unknown: bool) -> tuple[Table, bool]:
+        if isinstance(X, Table):
+            return X, True
+        if is_dask_collection(X):
+            X = on_host(X)
         if isinstance(X, Scan):
             return read_scan(X, schema, refuse_unknown), True
         return read_table(X, schema, refuse_unknown, thread_count(self.n_jobs), type(self).__name__)

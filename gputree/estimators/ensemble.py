@@ -13,6 +13,7 @@ from gputree.core.losses import AVERAGE
 from gputree.core.types import Array
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel
+from gputree.estimators.lazy import lazy_on_dask
 from gputree.estimators.tasks import Classifier, Regressor
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.model.ensemble import trees_per_round
@@ -52,10 +53,11 @@ class BaseEnsemble(BaseModel):
         """Each feature's share of the total fall in impurity or, in boosting, in the loss."""
         return ensemble_importances(self._fitted())
 
+    @lazy_on_dask
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, with the shape (rows, *estimators_.shape)."""
         ensemble, table = self._fitted().ensemble, self._table(X)
-        with open_backend(backend_for_prediction(self.backend, table), self.n_jobs) as backend:
+        with open_backend(backend_for_prediction(self.backend, table), self.n_jobs, table) as backend:
             leaves = [backend.predict(ensemble.tree(index), table, None) for index in range(len(ensemble))]
         return np.column_stack(leaves).astype(np.intp).reshape(table.n_rows, *self.estimators_.shape)
 
@@ -72,21 +74,26 @@ class BaseEnsemble(BaseModel):
 
     def _ask(self, table: Table, **wanted: Any) -> Any:
         ensemble = self._model.ensemble
-        with open_backend(backend_for_prediction(self.backend, table, len(ensemble)), self.n_jobs) as backend:
+        with open_backend(
+            backend_for_prediction(self.backend, table, len(ensemble)), self.n_jobs, table
+        ) as backend:
             return backend.predict_ensemble(ensemble, table, Query(ensemble.link)._replace(**wanted))
 
 
 class EnsembleClassifier(Classifier, BaseEnsemble):
+    @lazy_on_dask
     def predict(self, X: Any) -> Any:
         """Each row's likeliest class; of equal ones, the first in `classes_`."""
         return self._ask(self._table(X), answers=self.classes_)
 
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> Any:
         """Each row's class probabilities, in the order of `classes_`."""
         return self._ask(self._table(X))
 
 
 class EnsembleRegressor(Regressor, BaseEnsemble):
+    @lazy_on_dask
     def predict(self, X: Any) -> Any:
         """Each row's expected target."""
         return self._ask(self._table(X))[:, 0]

@@ -11,6 +11,7 @@ from gputree.backends.binning import bin_table
 from gputree.backends.protocol import Backend
 from gputree.backends.selection import open_backend, open_for_fit, readable_by
 from gputree.core.bags import Bags
+from gputree.core.progress import Report, progress_bar
 from gputree.core.records import FREE
 from gputree.core.targets import Targets, class_targets, regression_targets
 from gputree.core.types import Array
@@ -19,7 +20,6 @@ from gputree.data.cuts import Bins
 from gputree.data.schema import Schema
 from gputree.data.table import Table
 from gputree.estimators.parameters import resolve_key, resolve_limits
-from gputree.estimators.progress import Report, progress_bar
 from gputree.growth.scheduler import grow_trees
 from gputree.growth.stop_rules import Limits
 from gputree.model.fitted import FittedModel
@@ -60,7 +60,7 @@ class Grown(NamedTuple):
 
     def leaves_of(self, examples: Examples, n_jobs: int | None) -> Array:
         """The leaves of other rows of the table that the tree was grown on."""
-        with open_backend(self.model.backend, n_jobs) as backend:
+        with open_backend(self.model.backend, n_jobs, examples.table) as backend:
             return backend.predict(self.model.tree, replace(examples.table, source=self.source), None)
 
 
@@ -94,6 +94,9 @@ def binned(
     job = parameters["backend"], table, parameters.get("n_estimators", 1), state_bytes, parameters["n_jobs"]
     with open_for_fit(*job) as (backend, name), progress_bar(parameters["verbose"]) as report:
         table = readable_by(name, table)
+        report("Binning", 0.0)
+        if table.in_parts:
+            table.source.partitions.report = report
         yield Binned(backend, name, table, schema, bin_table(backend, table, max_bins), limits, report)
 
 

@@ -14,6 +14,7 @@ from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
+from gputree.estimators.lazy import lazy_on_dask
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.pruned import grow_and_prune
 from gputree.estimators.tasks import Classifier, Regressor
@@ -58,6 +59,7 @@ class BaseDecisionTree(TreeLimits):
         # Attributes are set last, so that a fit that fails leaves the previous model whole.
         return self._adopt(grow_and_prune(examples, self.get_params()))
 
+    @lazy_on_dask
     def apply(self, X: Any) -> Any:
         """The index in `tree_` of the leaf that each row reaches."""
         return self._answer(self._table(X), lambda nodes: nodes.astype(np.intp))
@@ -127,7 +129,7 @@ class BaseDecisionTree(TreeLimits):
         return self._route(table, answers_at(np.arange(self.tree_.node_count)))
 
     def _route(self, table: Table, answers: Array | None) -> Any:
-        with open_backend(backend_for_prediction(self.backend, table), self.n_jobs) as backend:
+        with open_backend(backend_for_prediction(self.backend, table), self.n_jobs, table) as backend:
             return backend.predict(self.tree_, table, answers)
 
 
@@ -175,12 +177,14 @@ max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
     criterion: str = "gini"
     class_weight: dict[Any, float] | str | None = None
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Any:
         """The heaviest class of each row's leaf; of equal ones, the first in `classes_`."""
         return self._answer(
             self._table(X), lambda nodes: self.classes_[self.tree_.value[nodes, 0].argmax(axis=1)]
         )
 
+    @lazy_on_dask
     def predict_proba(self, X: Any) -> Any:
         """The class shares of each row's leaf, in the order of `classes_`."""
         return self._answer(self._table(X), lambda nodes: self.tree_.value[nodes, 0])
@@ -196,6 +200,7 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
 
     _kind, _allowed = "tree_regressor", FOR_REGRESSION
 
+    @lazy_on_dask
     def predict(self, X: Any) -> Any:
         """The weighted mean target of each row's leaf."""
         return self._answer(self._table(X), lambda nodes: self.tree_.value[nodes, 0, 0])

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -14,13 +13,11 @@ from gputree.data.inputs import listing
 from gputree.data.schema import Feature, Kind
 from gputree.files.cells import MISSING_WORDS, all_match, as_categories, cleaned, matches, sample_of
 from gputree.files.dates import LIKE_A_DATE, MOMENTS, parse_moments
-from gputree.files.layout import TOTALS_REMEDY
 from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, fitting_marks, parse_numbers
 from gputree.files.options import FileOptions
 
 # Whole numbers beside this many different texts, which fill this share of the cells, are codes.
 MIN_CODE_TEXTS, MIN_CODE_SHARE = 20, 0.1
-MIN_ROWS_TO_TOTAL = 5
 WHOLE_OR_BOOLEAN = r"^([+-]?\d+([.,]0)?|true|false)$"
 
 
@@ -54,6 +51,11 @@ class FileTable:
                 f"{self.name} has one column for several of {listing(wanted)}, which differ only in case."
             )
         return found
+
+    def names_without(self, left_out: Sequence[str | None]) -> list[str]:
+        if not (names := [name for name in self.names if name not in left_out]):
+            raise ValueError(f"{self.name} has no column left to learn from.")
+        return names
 
     def kind_of(self, name: str) -> Kind | None:
         """What most of the cells are; reading then refuses the others. None in a typed file."""
@@ -134,24 +136,9 @@ class FileTable:
         spelled = levels.take(pc.index_in(column, pc.utf8_trim_whitespace(levels)))
         return pc.if_else(pc.is_in(column, levels), column, pc.coalesce(spelled, column))
 
-    def refuse_totals(self, columns: pa.Table) -> None:
-        """Raise if the last row's numbers are the sums of those above, and no label says so."""
-        if not self.is_text or self.options.skip_footer is not None or len(columns) <= MIN_ROWS_TO_TOTAL:
-            return
-        summed = []
-        for name, column in zip(columns.column_names, columns.columns, strict=True):
-            is_number = pa.types.is_integer(column.type) or pa.types.is_floating(column.type)
-            if is_number and (last := column[-1].as_py()):
-                above = column[:-1].cast(pa.float64(), safe=False)
-                if np.isclose(last, pc.sum(above, skip_nulls=True, min_count=0).as_py(), 1e-4, 0) and (
-                    pc.sum(pc.not_equal(above, 0)).as_py() >= MIN_ROWS_TO_TOTAL
-                ):
-                    summed.append(name)
-        if len(summed) > 1 or (summed and any(not column[-1].is_valid for column in columns.columns)):
-            raise ValueError(
-                f"Row {len(columns):,}, the last of {self.name}, looks like a totals row: "
-                f"it holds the sum of column {listing(summed)}. {TOTALS_REMEDY}"
-            )
+    @property
+    def may_end_in_totals(self) -> bool:
+        return self.is_text and self.options.skip_footer is None
 
     @property
     def _missing_words(self) -> tuple[str, ...]:

@@ -32,6 +32,10 @@ TYPED_READERS = {
 }
 
 
+class NoRows(ValueError):
+    pass
+
+
 def read_file(path: Path, options: FileOptions) -> FileTable:
     file = "standard input" if path == STANDARD_INPUT else str(path)
     content = sys.stdin.buffer.read() if path == STANDARD_INPUT else path.read_bytes()
@@ -58,8 +62,12 @@ def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
                 grid, separator = read_delimited(content, options, file)
         table = table_of_grid(grid, options, file)
     if not len(table):
-        raise ValueError(f"{file} has no rows.")
+        raise NoRows(f"{file} has no rows.")
     return FileTable(file, with_unique_names(table, options, file), options, is_text, separator, encoding)
+
+
+def without_pandas_index(table: pa.Table) -> pa.Table:
+    return table.drop_columns([name for name in table.column_names if name.startswith(PANDAS_INDEX)])
 
 
 def _read_typed(content: bytes, options: FileOptions, file: str) -> pa.Table:
@@ -69,8 +77,7 @@ def _read_typed(content: bytes, options: FileOptions, file: str) -> pa.Table:
         table.validate(full=True)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{file} is not a readable {format_name} file: {error}") from error
-    table = table.drop_columns([name for name in table.column_names if name.startswith(PANDAS_INDEX)])
-    return table[: max(len(table) - (options.skip_footer or 0), 0)]
+    return without_pandas_index(table)[: max(len(table) - (options.skip_footer or 0), 0)]
 
 
 def _as_utf8(content: bytes, encoding: str | None, file: str) -> tuple[bytes, str]:

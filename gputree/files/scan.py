@@ -1,11 +1,13 @@
 """Files as parts of one table, each of which can be read by itself, as often as needed."""
 
+import errno
 import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -16,47 +18,46 @@ import pyarrow.parquet
 
 from gputree.files.delimited import find_separator, read_head
 from gputree.files.file_table import FileTable
-from gputree.files.layout import HEAD_ROWS
+from gputree.files.layout import HEAD_ROWS, with_unique_names
 from gputree.files.options import FileOptions
-from gputree.files.reading import JSON_START, PANDAS_INDEX, read_content, read_file
+from gputree.files.reading import (
+    JSON_START,
+    STANDARD_INPUT,
+    NoRows,
+    read_content,
+    read_file,
+    without_pandas_index,
+)
 
 PART_CELLS, PART_BYTES = 1 << 23, 64 << 20
+MAX_ROWLESS_BYTES = 1 << 16
 # The first line end that follows a cell with something in it.
 FILLED_LINE_END = re.compile(rb"[^\s,;|][ \t,;|]*\r?\n")
 
 
 class Part(NamedTuple):
     path: Path
-    modified: int
+    modified: int | None  # None for a stream
     read: Callable[[Sequence[str] | None], FileTable]  # takes the names of the columns that are needed
     # If a Parquet file tells them without reading: the columns, with no rows, and the number of rows.
     outline: FileTable | None = None
     n_rows: int | None = None
 
     def load(self, names: Sequence[str] | None) -> FileTable:
-        if self.path.stat().st_mtime_ns != self.modified:
+        if self.modified is not None and self.path.stat().st_mtime_ns != self.modified:
             raise ValueError(f"{self.path} has changed since it was scanned. Scan it again.")
         return self.read(names)
 
 
 @dataclass(frozen=True, repr=False)
 class Scan:
-    paths: tuple[Path, ...]
+    parts: list[Part]
     target: str | None
     drop: tuple[str, ...]
-    options: FileOptions
+    na_values: tuple[str, ...]
 
     def __repr__(self) -> str:
-        return (
-            f"<scan of {self.paths[0]}{f' and {len(self.paths) - 1:,} more files' * (len(self.paths) > 1)}>"
-        )
-
-    @cached_property
-    def parts(self) -> list[Part]:
-        parts = [part for path in self.paths for part in _parts_of(path, self.options)]
-        if not parts:
-            raise ValueError(f"{self.paths[0]} has no rows.")
-        return parts
+        return f"<scan of {files_in_words(self.parts)}>"
 
 
 def scan(
@@ -67,57 +68,99 @@ def scan(
     decimal: str | None = None,
     date_order: str | None = None,
     na_value: Sequence[str] = (),
+    skip_footer: int | None = None,
 ) -> Scan:
     """A table that `fit` and `predict` read in parts, so that it is never in memory whole.
 
     `path` is a Parquet or CSV file, a folder or a glob; files are taken in the order of their names. The
     other arguments are the command line's flags of the same names, with `decimal` as "." or ",".
     """
-    if decimal not in (None, ".", ",") or date_order not in (None, "dmy", "mdy", "ymd"):
-        raise ValueError("decimal must be '.' or ',', and date_order 'dmy', 'mdy' or 'ymd'.")
-    given = Path(path)
-    if given.is_dir():  # Spark and others leave marker files such as _SUCCESS
-        found = [
-            own for own in given.rglob("*") if not re.search(r"(^|/)[._]", own.relative_to(given).as_posix())
-        ]
-    else:
-        found = [given] if given.exists() else list(map(Path, glob.glob(os.fspath(path), recursive=True)))
-    if not (paths := sorted(own.absolute() for own in found if own.is_file())):
-        raise FileNotFoundError(f"No file matches {os.fspath(path)!r}.")
+    if (
+        decimal not in (None, ".", ",")
+        or date_order not in (None, "dmy", "mdy", "ymd")
+        or (skip_footer or 0) < 0
+    ):
+        raise ValueError(
+            "decimal must be '.' or ',', date_order 'dmy', 'mdy' or 'ymd', and skip_footer at least 0."
+        )
     drop, na_value = ((names,) if isinstance(names, str) else tuple(names) for names in (drop, na_value))
-    return Scan(
-        tuple(paths), target, drop, FileOptions(decimal=decimal, date_order=date_order, na_value=na_value)
-    )
+    options = FileOptions(decimal=decimal, date_order=date_order, na_value=na_value, skip_footer=skip_footer)
+    return Scan(parts_of(find_files(Path(path).absolute()), options), target, drop, na_value)
+
+
+def find_files(path: Path) -> list[Path]:
+    """A file or stream, or those of a folder or glob."""
+    if path.is_dir():  # Spark and others leave marker files such as _SUCCESS
+        found = [
+            own for own in path.rglob("*") if not re.search(r"(^|/)[._]", own.relative_to(path).as_posix())
+        ]
+    elif path == STANDARD_INPUT or path.exists():
+        return [path]
+    else:
+        found = list(map(Path, glob.glob(str(path), recursive=True)))
+    if not (paths := sorted(own for own in found if own.is_file())):
+        raise FileNotFoundError(errno.ENOENT, "No such file, and no file matches it", str(path))
+    return paths
+
+
+def parts_of(paths: list[Path], options: FileOptions) -> list[Part]:
+    """Among several files, one without rows is passed over."""
+    parts: list[Part] = []
+    for path in paths:
+        with suppress(NoRows):
+            own = list(_parts_of(path, options))
+            if len(paths) > 1 and own and path.stat().st_size < MAX_ROWLESS_BYTES:
+                own[0].load(None)
+            parts += own
+    if not parts:
+        raise ValueError(f"{paths[0]} has no rows.")
+    return parts
+
+
+def files_in_words(parts: Sequence[Part]) -> str:
+    n_more = len({part.path for part in parts}) - 1
+    first = "standard input" if parts[0].path == STANDARD_INPUT else parts[0].path
+    return f"{first}{f' and {n_more:,} more' * (n_more > 0)}"
 
 
 def _parts_of(path: Path, options: FileOptions) -> Iterator[Part]:
-    status = path.stat()
+    whole = Part(path, None, lambda names: read_file(path, options))
+    if path == STANDARD_INPUT or not path.is_file():
+        return iter([whole])
+    whole = whole._replace(modified=(status := path.stat()).st_mtime_ns)
     with path.open("rb") as stream:
         start = stream.read(1 << 20)
-    if start.startswith(b"PAR1"):
-        yield from _parquet_parts(path, status.st_mtime_ns, options)
-    elif status.st_size > PART_BYTES and b"\0" not in start and not re.match(JSON_START, start):
-        yield from _text_parts(path, status.st_mtime_ns, start, options)
-    else:  # small, or compressed or of another format that cannot be entered in the middle
-        yield Part(path, status.st_mtime_ns, lambda names: read_file(path, options))
+    if start.startswith(b"PAR1") and not options.skip_footer:
+        return _parquet_parts(whole, options)
+    if status.st_size > PART_BYTES and b"\0" not in start and not re.match(JSON_START, start):
+        return _text_parts(path, status.st_mtime_ns, start, options)
+    return iter([whole])  # small, or compressed or of another format that cannot be entered in the middle
 
 
-def _parquet_parts(path: Path, modified: int, options: FileOptions) -> Iterator[Part]:
+def _parquet_parts(whole: Part, options: FileOptions) -> Iterator[Part]:
+    path = whole.path
+
     def opened(groups: list[int], names: Sequence[str] | None) -> FileTable:
+        columns = None if names is None else outline.find(names)
         try:
             with pyarrow.parquet.ParquetFile(path) as file:
-                kept = [name for name in file.schema_arrow.names if not name.startswith(PANDAS_INDEX)]
-                table = file.read_row_groups(groups, kept if names is None else outline.find(names))
+                table = file.read_row_groups(groups, columns)
+            table.validate(full=True)
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
-        return FileTable(str(path), table, options, False, None, "utf_8")
+        return FileTable(str(path), without_pandas_index(table), options, False, None, "utf_8")
 
     outline, metadata = opened([], None), pyarrow.parquet.read_metadata(path)
+    if with_unique_names(outline.table, options, str(path)).column_names != outline.names:
+        yield whole
+        return
     counts = np.array([metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)], int)
     part_of_group = (np.cumsum(counts) - counts) * metadata.num_columns // PART_CELLS
     for part in np.unique(part_of_group[counts > 0]):
         groups = np.flatnonzero(part_of_group == part)
-        yield Part(path, modified, partial(opened, groups.tolist()), outline, int(counts[groups].sum()))
+        yield whole._replace(
+            read=partial(opened, groups.tolist()), outline=outline, n_rows=int(counts[groups].sum())
+        )
 
 
 def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -> Iterator[Part]:
@@ -135,9 +178,8 @@ def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -
         with path.open("rb") as stream:
             stream.seek(begin)
             content = head + stream.read(end - begin)
-        own = (
-            options if end == bounds[-1] else replace(options, skip_footer=0)
-        )  # only the last can end in totals
+        # Only the last can end in totals.
+        own = options if end == bounds[-1] else replace(options, skip_footer=0)
         return read_content(content, own, f"{path} (from byte {begin:,})")
 
     for begin, end in pairwise(bounds):

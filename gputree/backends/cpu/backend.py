@@ -1,5 +1,7 @@
 """The threaded back end."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gputree.backends.cpu import binning, predict, tuning
@@ -27,8 +29,7 @@ class CpuBackend:
         return free_host_bytes()
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
-        self._padded = np.zeros(n_rows * n_features + LINE_BYTES, BIN)
-        self._binned = self._padded[:-LINE_BYTES].reshape(n_rows, n_features)
+        self._allocate(n_rows, n_features)
         return binning.sampled_rows(n_rows)
 
     def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
@@ -36,6 +37,12 @@ class CpuBackend:
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         return binning.bin_columns(table, bins, features, self._binned, self._n_threads)
+
+    def holding(self, cells: Sequence[Array]) -> "CpuBackend":
+        other = CpuBackend(self._n_threads)
+        other._allocate(sum(map(len, cells)), self._binned.shape[1])
+        np.concatenate(cells, out=other._binned)
+        return other
 
     def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
         n_at_once = min(self._n_threads, n_trees)
@@ -63,3 +70,7 @@ class CpuBackend:
         fewest, most = (walks // len(ensemble) + 1 for walks in self._tuning.walks_per_task)
         chunk_rows = min(max(-(-table.n_rows // self._n_threads), fewest), most, table.chunk_rows)
         return np.concatenate(map_on_threads(predict_chunk, spans(table.n_rows, chunk_rows), self._n_threads))
+
+    def _allocate(self, n_rows: int, n_features: int) -> None:
+        self._padded = np.zeros(n_rows * n_features + LINE_BYTES, BIN)
+        self._binned = self._padded[:-LINE_BYTES].reshape(n_rows, n_features)

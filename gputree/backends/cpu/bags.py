@@ -17,6 +17,7 @@ def fill_bags(
     given_weights: Array,
     given_values: Array,
     pieces: Array,
+    shifts: Array,
     cursors: Array,
     scratch: Array,
     totals: Array,
@@ -34,9 +35,10 @@ def fill_bags(
         )
         weights, values = at(data.weights, tree * data.tree_step), at(data.values, tree * data.tree_step)
         if len(bags.steps):
-            key, n_listed = bags.keys[tree], 0
+            key, shift, n_listed = bags.keys[tree], shifts[piece], 0
             for row in range(first, first + pieces[piece, PIECE_COUNT]):
-                listed[n_listed], counts[n_listed] = row, copies(key, KEY(row), KEY(data.n_rows), bags.steps)
+                listed[n_listed] = row
+                counts[n_listed] = copies(key, KEY(row + shift), KEY(bags.n_table_rows), bags.steps)
                 n_listed += counts[n_listed] > 0
         else:
             for position in range(n_listed):

@@ -10,7 +10,7 @@ from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import TrainingData, read_only
 from gputree.backends.cpu.tasks import ROW_VISIT_CELLS, Dealer
-from gputree.backends.row_ranges import PIECE_COUNT, PIECE_START, table_pieces
+from gputree.backends.row_ranges import PIECE_COUNT, PIECE_START, run_pieces
 from gputree.core.losses import (
     EXPONENT_STATISTICS,
     EXPONENT_SUM,
@@ -22,6 +22,7 @@ from gputree.core.losses import (
     curvature,
     exp,
     logistic,
+    pooled_statistics,
 )
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.types import Array
@@ -39,7 +40,7 @@ class CpuScores:
         )
         self._data, self._bins, self._dealer = data, bins, dealer
         self._scores = np.repeat(objective.baseline[:, None], data.n_rows, axis=1)
-        self._pieces = table_pieces(data.n_rows, 1, PIECE_ROWS)
+        self._pieces = run_pieces(np.array([0]), np.array([data.n_rows]), PIECE_ROWS)
         self._cells = self._pieces[:, PIECE_COUNT] * len(self._scores) * ROW_VISIT_CELLS
 
     def differentiate(self) -> Array:
@@ -50,10 +51,7 @@ class CpuScores:
             )
             return statistics
 
-        parts = np.array(self._dealer.run(work, self._cells))
-        return np.where(
-            np.arange(EXPONENT_STATISTICS) == LARGEST_EXPONENT, parts.max(axis=0), parts.sum(axis=0)
-        )
+        return pooled_statistics(self._dealer.run(work, self._cells))
 
     def round_derivatives(self, hessian_scale: float, gradient_scale: float) -> None:
         scales = hessian_scale, gradient_scale

@@ -21,16 +21,26 @@ from gputree.backends.row_ranges import (
     PIECE_OWNER,
     PIECE_START,
     RowRanges,
+    bag_pieces,
     move_table,
-    table_pieces,
 )
 from gputree.backends.sizing import histogram_layout, histogram_room, tile_bounds
 from gputree.core.bags import Bags
 from gputree.core.criteria import xlog2x_table
 from gputree.core.losses import Objective
-from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs, LeafScales, Moves, SearchRules, Splits
+from gputree.core.records import (
+    NO_BUFFER,
+    Frontier,
+    HistogramJobs,
+    LeafScales,
+    Moves,
+    Rows,
+    SearchRules,
+    Splits,
+)
+from gputree.core.segments import starts
 from gputree.core.targets import Targets
-from gputree.core.types import BYTE_VALUES, ROW, SUM, Array
+from gputree.core.types import BIN, BYTE_VALUES, LABEL, ROW, SUM, Array
 from gputree.data.cuts import Bins
 
 
@@ -83,18 +93,14 @@ class CpuGrower:
         self._per_thread = threading.local()
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
-        data, targets, n_trees, piece_rows = (
-            self._data,
-            self._targets,
-            len(bags.keys),
-            self._tuning.partition_piece_rows,
-        )
-        pieces, cursors = table_pieces(data.n_rows, n_trees, piece_rows), 2 * data.n_rows * np.arange(n_trees)
+        data, targets, piece_rows = self._data, self._targets, self._tuning.partition_piece_rows
+        bags, n_trees = bags.placed(data.n_rows), len(bags.keys)
+        (pieces, shifts), cursors = bag_pieces(bags, piece_rows), 2 * data.n_rows * np.arange(n_trees)
         given = targets.resampled, targets.weights, targets.values
 
         def fill(span: slice) -> tuple[Array, int]:
             totals, scratch = np.zeros((n_trees, data.width), SUM), np.empty((2, piece_rows), ROW)
-            return totals, fill_bags(data, bags, *given, pieces[span], cursors, scratch, totals)
+            return totals, fill_bags(data, bags, *given, pieces[span], shifts[span], cursors, scratch, totals)
 
         parts, weight_bits = zip(
             *self._dealer.run(fill, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS), strict=True
@@ -109,7 +115,7 @@ class CpuGrower:
         max_rows = max(self._dealer.task_cells(int(n_rows.sum()) * n_counted) * n_tiles // n_counted, 1)
         if self._count_bits:
             max_rows = min(max_rows, (1 << self._count_bits) - 1)
-        is_divided = n_rows > max_rows
+        is_divided = (n_rows > max_rows) | (n_rows == 0)
         self._histograms[jobs.buffer[is_divided]] = 0
         pieces = self._ranges.pieces(jobs.node, max_rows)
         items = np.column_stack([np.repeat(pieces, n_tiles, axis=0), np.tile(self._tiles, (len(pieces), 1))])
@@ -128,7 +134,7 @@ class CpuGrower:
         )
 
     def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
-        nodes = self._ranges.search_table(frontier, buffers)
+        nodes = self._ranges.search_table(frontier, buffers, self._targets.channels)
         splits = Splits.none(len(frontier), self._targets.channels)
         standing = self._data, self._rules, xlog2x_table(), first_position
 
@@ -163,10 +169,8 @@ class CpuGrower:
         pieces, table = self._ranges.pieces(moves.node, piece_rows), move_table(moves, self._bins.n_bins)
 
         # Each node has rows from all over the table. Sweeping it with all threads uses each cache line fully.
-        sweeps, next_piece = (
-            pieces[:, PIECE_COUNT].mean() >= self._tuning.min_swept_piece_rows,
-            np.zeros(1, np.int64),
-        )
+        sweeps = pieces[:, PIECE_COUNT].sum() >= len(pieces) * self._tuning.min_swept_piece_rows
+        next_piece = np.zeros(1, np.int64)
         if sweeps:
             pieces = pieces[np.argsort(self._data.rows[pieces[:, PIECE_START]])]
 
@@ -187,6 +191,34 @@ class CpuGrower:
 
     def keep_scores(self, objective: Objective) -> CpuScores:
         return CpuScores(objective, self._data, self._bins, self._dealer)
+
+    def reserve(self, n_buffers: int) -> None:
+        self._histograms = np.empty((n_buffers, self._histograms.shape[1]), self._histograms.dtype)
+
+    def read_histograms(self, buffers: Array) -> Array:
+        return self._histograms.take(buffers, axis=0)
+
+    def write_histograms(self, histograms: Array) -> None:
+        self._histograms = histograms
+
+    def read_rows(self, nodes: Array) -> Rows:
+        data, pieces = self._data, self._ranges.pieces(nodes, self._tuning.partition_piece_rows)
+        firsts, n_rows = starts(pieces[:, PIECE_COUNT]), int(pieces[:, PIECE_COUNT].sum())
+        copied = Rows(
+            np.empty((n_rows, data.n_features), BIN),
+            np.empty(n_rows * (data.n_classes > 0), LABEL),
+            np.empty(n_rows * data.weighted, SUM),
+            np.empty(n_rows * (not data.n_classes), SUM),
+        )
+        self._dealer.run(
+            lambda span: partition.copy_rows(data, pieces[span], firsts[span], copied),
+            pieces[:, PIECE_COUNT] * data.n_features,
+        )
+        return copied
+
+    def regroup(self, rows: Array, counts: Array) -> None:
+        self._data.rows[: len(rows)] = rows
+        self._ranges.regroup(counts)
 
     def _per_piece(
         self, nodes: Array, dtype: type, pass_kernel: Callable[..., None], *arguments: object

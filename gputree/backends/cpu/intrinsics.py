@@ -52,6 +52,14 @@ def prefetch(typing_context: Any, pointer: Any) -> Any:
 
 
 @intrinsic
+def copy_bytes(typing_context: Any, destination: Any, source: Any, n_bytes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        cgutils.raw_memcpy(builder, *arguments, itemsize=1)
+
+    return types.void(destination, source, types.intp), generate
+
+
+@intrinsic
 def fetch_add(typing_context: Any, pointer: Any, amount: Any) -> Any:
     """Add atomically, and return the value before."""
 

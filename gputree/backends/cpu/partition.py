@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputree.backends.cpu.bags import add_up
-from gputree.backends.cpu.intrinsics import Pointer, at, fetch_add, prefetch
+from gputree.backends.cpu.intrinsics import Pointer, at, copy_bytes, fetch_add, prefetch
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
 from gputree.backends.row_ranges import (
@@ -18,7 +18,7 @@ from gputree.backends.row_ranges import (
     PIECE_OWNER,
     PIECE_START,
 )
-from gputree.core.records import NO_TABLE
+from gputree.core.records import NO_TABLE, Rows
 from gputree.core.types import BYTE_VALUES, Array
 
 # Moving a row takes so little time that its byte must be asked for long before.
@@ -111,3 +111,24 @@ def sum_branches(
             branch = branch_of_bin[_bin_at(cells, data.n_features, rows, position)]
             sums = at(totals, (move[MOVE_FIRST_CHILD] - first_child + branch) * data.width)
             add_up(data, at(data.weights, own), at(data.values, own), at(rows, position), 1, sums)
+
+
+@kernel
+def copy_rows(data: TrainingData, pieces: Array, firsts: Array, copied: Rows) -> None:
+    """Each piece goes to its place in `firsts`."""
+    row_bytes = data.n_features
+    for piece in range(len(pieces)):
+        rows, own = at(data.rows, pieces[piece, PIECE_START]), tree_start(data, pieces[piece, PIECE_START])
+        for position in range(pieces[piece, PIECE_COUNT]):
+            row, place = np.int64(rows[position]), firsts[piece] + position
+            coming = np.int64(rows[position + PREFETCH_ROWS])
+            prefetch(at(data.binned, coming * row_bytes))
+            prefetch(at(data.binned, (coming + 1) * row_bytes - 1))
+            copy_bytes(at(copied.cells, place * row_bytes), at(data.binned, row * row_bytes), row_bytes)
+            if data.n_classes:
+                prefetch(at(data.labels, coming))
+                at(copied.labels, place)[0] = at(data.labels, row)[0]
+            else:
+                at(copied.values, place)[0] = at(data.values, own + row * data.row_step)[0]
+            if data.weighted:
+                at(copied.weights, place)[0] = at(data.weights, own + row * data.row_step)[0]

@@ -41,12 +41,15 @@ def find_leaves(tree: Tree, chunk: Array) -> Array:
 
 
 def predict_chunk(ensemble: Ensemble, chunk: Array, query: Query, first_row: int, n_rows: int) -> Array:
-    keys, steps = (EVERY_ROW, EVERY_ROW) if query.bags is None else query.bags[:2]
+    voting = Voting(EVERY_ROW, EVERY_ROW, 0, 0)
+    if query.bags is not None:
+        bags = query.bags.placed(n_rows)
+        voting = Voting(bags.keys, bags.steps, int(bags.runs[0, 0]) + first_row, bags.n_table_rows)
     scores = np.empty((len(chunk), len(ensemble.baseline)))
     scores[:] = ensemble.baseline
     # Fetching a large tree into the cache pays only for many rows.
     block_rows = min(max(BLOCK_ROWS, len(ensemble.feature) // len(ensemble)), len(chunk))
-    cells, voting = Cells(*flat_cells(chunk)), Voting(keys, steps, first_row, n_rows)
+    cells = Cells(*flat_cells(chunk))
     _sum_leaves(ensemble.walk, cells, voting, query.link, np.empty((4, block_rows), NODE), scores)
     return scores
 

@@ -1,6 +1,10 @@
 """The CUDA back end."""
 
+from collections.abc import Sequence
+from copy import copy
 from typing import Any
+
+import numpy as np
 
 from gputree.backends.cuda import predict, tuning
 from gputree.backends.cuda.binning import BinnedTable
@@ -35,6 +39,13 @@ class CudaBackend:
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         return self._binned.bin_columns(table, bins, features)
+
+    def holding(self, cells: Sequence[Array]) -> "CudaBackend":
+        other = copy(self)
+        other._binned = binned = copy(self._binned)
+        binned.cells = self._device.upload(np.concatenate(cells))
+        binned.n_rows = binned.cells.shape[0]
+        return other
 
     def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
         tune = self._tuning

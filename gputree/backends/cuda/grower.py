@@ -9,7 +9,7 @@ from gputree.backends.cuda.binning import BinnedTable
 from gputree.backends.cuda.boosting import CudaScores
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.program import Launcher, growth_program
-from gputree.backends.row_ranges import RowRanges, move_table, table_pieces
+from gputree.backends.row_ranges import PIECE_COUNT, RowRanges, bag_pieces, move_table
 from gputree.backends.sizing import histogram_layout, histogram_room, tile_bounds
 from gputree.core.bags import Bags
 from gputree.core.criteria import ENTROPY, GAIN_RATIO, xlog2x_table
@@ -23,11 +23,13 @@ from gputree.core.records import (
     HistogramJobs,
     LeafScales,
     Moves,
+    Rows,
     SearchRules,
     Splits,
 )
+from gputree.core.segments import starts
 from gputree.core.targets import Targets
-from gputree.core.types import KEY, ROW, SUM, Array
+from gputree.core.types import BIN, KEY, LABEL, ROW, SUM, Array
 from gputree.data.cuts import Bins
 from gputree.data.table import spans
 
@@ -96,7 +98,7 @@ class CudaGrower:
             n_counted=self._n_counted,
             n_slots=n_slots,
             width=channels.width,
-            histograms=device.empty((self.room.n_buffers, self._n_entries), channels.histogram_type),
+            histograms=self._empty_histograms(self.room.n_buffers),
             tile_words=device.upload(tile_words),
             n_tiles=self._n_tiles,
             shared_entries=shared_entries,
@@ -107,12 +109,15 @@ class CudaGrower:
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
         device, n_trees, n_rows = self._device, len(bags.keys), self._binned.n_rows
-        pieces = table_pieces(n_rows, n_trees, self._tuning.min_count_piece_rows)
+        bags = bags.placed(n_rows)
+        pieces, shifts = bag_pieces(bags, self._tuning.min_count_piece_rows)
         sums = device.zeros((self._channels.width, n_trees), self._channels.histogram_type)
         self._launch.per_block(
             "fill_bags",
             len(pieces),
             pieces=device.upload(pieces),
+            shifts=device.upload(shifts),
+            n_table_rows=bags.n_table_rows,
             keys=device.upload(bags.keys),
             steps=device.upload(bags.steps),
             n_steps=len(bags.steps),
@@ -151,7 +156,7 @@ class CudaGrower:
         arguments = {
             **{name: value for name, value in self._rules._asdict().items() if name != "roles"},
             "first_counted": first_position,
-            "nodes": device.upload(self._ranges.search_table(frontier, buffers)[large_first]),
+            "nodes": device.upload(self._ranges.search_table(frontier, buffers, self._channels)[large_first]),
             "ranges": self._range_keys(maybe_pure),
             "candidates": device.empty((max_nodes, n_features, CANDIDATE_WORDS), np.int64),
             "masks": device.empty((max_nodes, n_features, self._mask_words), np.int64),
@@ -191,6 +196,40 @@ class CudaGrower:
 
     def keep_scores(self, objective: Objective) -> CudaScores:
         return CudaScores(self._device, objective, self._binned, self._bins, **self._amounts)
+
+    def reserve(self, n_buffers: int) -> None:
+        self._launch.stand(histograms=None)  # frees the old ones first
+        self._launch.stand(histograms=self._empty_histograms(n_buffers))
+
+    def read_histograms(self, buffers: Array) -> Array:
+        copied = self._empty_histograms(len(buffers))
+        work = {"buffers": self._device.upload(buffers), "n_copies": len(buffers), "copied": copied}
+        self._launch.per_thread("copy_histograms", len(buffers) * self._n_entries, **work)
+        return self._device.download(copied)
+
+    def write_histograms(self, histograms: Array) -> None:
+        self._launch.stand(histograms=self._device.upload(histograms))
+
+    def read_rows(self, nodes: Array) -> Rows:
+        device, channels = self._device, self._channels
+        pieces = self._ranges.pieces(nodes, tuning.PARTITION_PIECE_ROWS)
+        n_rows = int(pieces[:, PIECE_COUNT].sum())
+        copied = {
+            "copied_cells": device.empty((n_rows, self._binned.row_bytes), BIN),
+            "copied_labels": device.empty((n_rows * (channels.n_classes > 0),), LABEL),
+            "copied_weights": device.empty((n_rows * channels.weighted,), SUM),
+            "copied_values": device.empty((n_rows * (not channels.n_classes),), SUM),
+        }
+        work = {"pieces": device.upload(pieces), "firsts": device.upload(starts(pieces[:, PIECE_COUNT]))}
+        self._launch.per_warp("copy_rows", len(pieces), n_pieces=len(pieces), **work, **copied)
+        return Rows(*map(device.download, copied.values()))
+
+    def regroup(self, rows: Array, counts: Array) -> None:
+        self._launch.stand(rows=self._device.upload(rows.astype(ROW)))
+        self._ranges.regroup(counts)
+
+    def _empty_histograms(self, n_buffers: int) -> DeviceArray:
+        return self._device.empty((n_buffers, self._n_entries), self._channels.histogram_type)
 
     def _search(self, is_large: bool, **arguments: Any) -> None:
         n_nodes, n_drawn, first = arguments["n_nodes"], self._rules.max_features, arguments["first_counted"]

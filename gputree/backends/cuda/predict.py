@@ -28,7 +28,10 @@ def predict(device: Device, feed: TableFeed, tree: Tree, table: Table, answers: 
 
 def predict_ensemble(device: Device, feed: TableFeed, ensemble: Ensemble, table: Table, query: Query) -> Any:
     walk, shape = ensemble.walk, (table.n_rows, len(ensemble.baseline))
-    stays, bags = table.on_device and not query.to_host, query.bags or Bags(np.empty(0, KEY))
+    stays, bags = (
+        table.on_device and not query.to_host,
+        (query.bags or Bags(np.empty(0, KEY))).placed(shape[0]),
+    )
     if stays and query.answers is None:
         result, output = device.result(shape, np.float64)
     else:
@@ -46,7 +49,8 @@ def predict_ensemble(device: Device, feed: TableFeed, ensemble: Ensemble, table:
         keys=device.upload(bags.keys),
         steps=device.upload(bags.steps),
         n_steps=len(bags.steps),
-        table_rows=table.n_rows,
+        shift=bags.runs[0, 0],
+        n_table_rows=bags.n_table_rows,
         output=output,
         winners=winners,
     )

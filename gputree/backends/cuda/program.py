@@ -87,6 +87,9 @@ class Launcher:
     def __init__(self, device: Device, program: Program, **standing: Any) -> None:
         self._device, self._program, self._standing = device, program, standing
 
+    def stand(self, **standing: Any) -> None:
+        self._standing |= standing
+
     def per_block(self, kernel: str, n_blocks: int, shared_bytes: int = 0, **given: Any) -> None:
         threads, parameters = self._program.kernels[kernel]
         named = self._standing | given

@@ -1,5 +1,7 @@
 """The reference back end."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gputree.backends.numpy import binning, predict
@@ -30,6 +32,11 @@ class NumpyBackend:
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         return binning.bin_columns(table, bins, features, self._binned)
+
+    def holding(self, cells: Sequence[Array]) -> "NumpyBackend":
+        other = NumpyBackend()
+        other._binned = np.concatenate(cells)
+        return other
 
     def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
         return batch_trees(BATCH_BUDGET_BYTES, len(self._binned), channels, n_trees, 1), 1

@@ -5,7 +5,7 @@ import numpy as np
 from gputree.backends.numpy import histogram, split
 from gputree.backends.numpy.boosting import NumpyScores
 from gputree.backends.sizing import histogram_room
-from gputree.core.bags import Bags, copies, scaled_weight
+from gputree.core.bags import Bags, scaled_weight
 from gputree.core.losses import Objective
 from gputree.core.records import (
     NO_BUFFER,
@@ -15,11 +15,13 @@ from gputree.core.records import (
     HistogramJobs,
     LeafScales,
     Moves,
+    Rows,
     SearchRules,
     Splits,
 )
+from gputree.core.segments import owners
 from gputree.core.targets import Targets, weighted_units
-from gputree.core.types import KEY, SUM, Array
+from gputree.core.types import SUM, Array
 from gputree.data.cuts import Bins
 
 HISTOGRAM_BUDGET_BYTES = 32 << 20
@@ -41,7 +43,7 @@ class NumpyGrower:
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
         targets, (n_trees, n_rows) = self._targets, self._weights.shape
-        counts = copies(bags.keys[:, None], np.arange(n_rows, dtype=KEY), KEY(n_rows), bags.steps)
+        counts = bags.placed(n_rows).counts(slice(None))
         weights = targets.weights
         if len(bags.class_factors):
             weights = scaled_weight(weights, bags.class_factors[:, targets.labels])
@@ -100,6 +102,29 @@ class NumpyGrower:
 
     def keep_scores(self, objective: Objective) -> NumpyScores:
         return NumpyScores(objective, self._binned, self._bins, self._weights, self._values)
+
+    def reserve(self, n_buffers: int) -> None:
+        self._histograms = np.empty((n_buffers, *self._histograms.shape[1:]), SUM)
+
+    def read_histograms(self, buffers: Array) -> Array:
+        return self._histograms[buffers]
+
+    def write_histograms(self, histograms: Array) -> None:
+        self._histograms = histograms
+
+    def read_rows(self, nodes: Array) -> Rows:
+        (places, node), channels = self._rows_of(nodes), self._targets.channels
+        trees, rows = np.array(places)[:, np.argsort(node)]
+        return Rows(
+            self._binned[rows],
+            self._targets.labels[rows if channels.n_classes else slice(0)],
+            self._weights[trees, rows][: len(rows) * channels.weighted],
+            self._values[trees, rows][: len(rows) * (not channels.n_classes)],
+        )
+
+    def regroup(self, rows: Array, counts: Array) -> None:
+        self._node_of_row[:], self._n_nodes = OUT_OF_BAG, len(counts)
+        self._node_of_row[0, rows] = owners(counts)
 
     def _amounts(self, places: Places) -> histogram.Amounts:
         channels = self._targets.channels

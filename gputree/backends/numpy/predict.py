@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gputree.core.bags import Bags, copies
+from gputree.core.bags import Bags
 from gputree.core.losses import AVERAGE, linked
-from gputree.core.types import KEY, NODE, Array
+from gputree.core.types import NODE, Array
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import NO_CHILD, Tree, category_starts
@@ -26,7 +26,7 @@ def find_leaves(tree: Tree, cells: Array) -> Array:
 
 def predict_ensemble(ensemble: Ensemble, table: Table, link: int, bags: Bags | None) -> Array:
     scores, votes = np.tile(ensemble.baseline, (table.n_rows, 1)), np.zeros((table.n_rows, 1))
-    unit, rows = ensemble.walk.unit, np.arange(table.n_rows, dtype=KEY)
+    unit = ensemble.walk.unit
     for index in range(len(ensemble)):
         tree, column = (
             ensemble.tree(index),
@@ -35,9 +35,7 @@ def predict_ensemble(ensemble: Ensemble, table: Table, link: int, bags: Bags | N
         values = tree.value[
             np.concatenate([find_leaves(tree, table.read(span)) for span in table.chunks()]), 0
         ]
-        voting = (
-            slice(None) if bags is None else copies(bags.keys[[index]], rows, KEY(len(rows)), bags.steps) == 0
-        )
+        voting = slice(None) if bags is None else bags.placed(table.n_rows).counts([index])[0] == 0
         scores[voting, column : column + values.shape[1]] += values[voting] * unit
         votes[voting] += unit
     with np.errstate(invalid="ignore"):  # a row that no tree votes on

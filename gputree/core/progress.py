@@ -7,15 +7,19 @@ from contextlib import contextmanager
 Report = Callable[[str, float], None]
 
 
+def report_nothing(description: str, done: float) -> None:
+    pass
+
+
 @contextmanager
-def progress_bar(shown: bool) -> Iterator[Report]:
+def progress_bar(shown: bool, transient: bool = False) -> Iterator[Report]:
     if not shown:
-        yield lambda description, done: None
+        yield report_nothing
         return
     from rich.console import Console
     from rich.progress import Progress
 
-    with Progress(console=Console(stderr=True), redirect_stdout=False) as progress:
-        task = progress.add_task("Binning", total=1.0)
+    with Progress(console=Console(stderr=True), redirect_stdout=False, transient=transient) as progress:
+        task = progress.add_task("Reading", total=1.0)
         yield lambda description, done: progress.update(task, description=description, completed=done)
         progress.update(task, completed=1.0)

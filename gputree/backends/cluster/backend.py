@@ -1,0 +1,151 @@
+"""The back end of a Dask cluster."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.cluster.grower import ClusterGrower
+from gputree.backends.cluster.link import ClusterError, WorkerLost
+from gputree.backends.cluster.shard import Layout
+from gputree.backends.cluster.shards import Handle, Scope, Shards
+from gputree.backends.cuda import device as cuda_device
+from gputree.backends.numpy.binning import cut_columns, sampled_rows
+from gputree.backends.protocol import CutRule, Misses, Query
+from gputree.backends.selection import open_local_backend
+from gputree.core.records import Channels, SearchRules
+from gputree.core.segments import ranges, starts
+from gputree.core.targets import Targets
+from gputree.core.threads import thread_count
+from gputree.core.types import Array
+from gputree.data.cuts import Bins, ColumnCuts
+from gputree.data.parts import Within, rows_of
+from gputree.data.table import Table
+from gputree.model.ensemble import Ensemble
+from gputree.model.tree import Tree
+
+# Dask pauses a worker at 0.8 of its memory limit, and the process needs some for itself.
+USABLE_MEMORY_SHARE = 0.7
+
+
+class ClusterBackend:
+    def __init__(self, table: Table, name: str, n_jobs: int | None) -> None:
+        self._table, self._name, self._n_jobs = table, name, n_jobs
+        self.shards: Shards | None = None
+        self._targets: Targets | None = None
+
+    def free_bytes(self) -> float:
+        """As much as would be needed in all if the tightest worker were just full."""
+        table, checksums = self._table, dict[int, int]()
+        self.shards = shards = Shards(table, self._name, self._n_jobs)
+        within = {part: own for part, _, own in table.source.locate(table.rows)}
+
+        def layout(shard: Handle) -> tuple[Any, ...]:
+            lengths, rows = np.diff(table.source.starts)[shard.parts], None
+            if table.rows is not None:
+                rows = np.concatenate(
+                    [first + within[part] for first, part in zip(starts(lengths), shard.parts, strict=True)]
+                )
+            own = Layout(lengths, table.source.schema, table.float_type, rows, table.features)
+            return own, [checksums.get(part) for part in shard.parts]
+
+        shards.tell_each(Scope.TABLE, "open", layout)
+        room = []
+        for (free, found), shard in zip(shards.answers(), shards.handles, strict=True):
+            checksums.update(zip(shard.parts, found, strict=True))
+            free = free if self._name == "cuda" else min(free, USABLE_MEMORY_SHARE * shard.memory_limit)
+            room.append(free * table.n_rows / shard.runs[:, 1].sum())
+        return min(room)
+
+    def start_binning(self, n_rows: int, n_features: int) -> Array:
+        self._shards.tell(Scope.TABLE, "start_binning")
+        return sampled_rows(n_rows)
+
+    def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
+        return cut_columns(sample, rule, n_threads=thread_count(None))
+
+    def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
+        self._shards.tell(Scope.TABLE, "bin_columns", bins, features)
+        misses = Misses(np.zeros(table.n_rows, bool), np.zeros(table.n_features, bool))
+        for (rows, missed), shard in zip(self._shards.answers(), self._shards.handles, strict=True):
+            if len(rows):
+                misses.rows[ranges(*shard.runs.T)[rows]] = misses.features[missed] = True
+        return misses
+
+    def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
+        return min(self._shards.ask("batch_size", n_trees, channels)), 1
+
+    def grower(
+        self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
+    ) -> ClusterGrower:
+        if targets is not self._targets:  # a forest's batches share them
+            self._targets, by_row = targets, ("labels", "weights", "values", "exact")
+            self._shards.forget(Scope.TARGETS)
+            self._shards.tell_each(
+                Scope.TARGETS,
+                "take_targets",
+                lambda shard: (
+                    bins,
+                    replace(targets, **shard.own(targets, *by_row)),
+                ),
+            )
+        return ClusterGrower(self._shards, self._table.n_rows, bins, targets.channels, rules, n_trees)
+
+    def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:
+        return self._by_part(table, lambda backend, part, run: backend.predict(tree, part, answers))
+
+    def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Array:
+        n_rows = table.n_rows
+
+        def predict(backend: Any, part: Table, run: Array) -> Array:
+            bags = query.bags and query.bags._replace(runs=run, n_table_rows=n_rows)
+            return backend.predict_ensemble(ensemble, part, query._replace(bags=bags))
+
+        return self._by_part(table, predict)
+
+    @property
+    def _shards(self) -> Shards:
+        assert self.shards is not None, "`free_bytes` comes first"
+        return self.shards
+
+    def _by_part(self, table: Table, predict: Callable[[Any, Table, Array], Array]) -> Array:
+        name, n_jobs = self._name, self._n_jobs
+        if not table.on_cluster:  # validation rows
+            with open_local_backend("numpy" if name == "numpy" else "cpu", n_jobs) as backend:
+                return predict(backend, table, np.array([[0, table.n_rows]]))
+        opener = table.source.opener(table.features)
+
+        def work(frame: Any, span: slice, within: Within) -> Array:
+            with open_local_backend(name, n_jobs or 1) as backend:
+                run = np.array([[span.start, span.stop - span.start]])
+                return predict(backend, rows_of(opener(frame), within), run)
+
+        located = {part: (span, within) for part, span, within in table.source.locate(table.rows)}
+        return np.concatenate(table.source.partitions.map(work, located, None))
+
+
+@contextmanager
+def open_cluster(table: Table, name: str, n_jobs: int | None) -> Iterator[ClusterBackend]:
+    backend, answers = ClusterBackend(table, name, n_jobs), True
+    try:
+        yield backend
+    except ClusterError:
+        answers = False
+        raise
+    finally:
+        if backend.shards:
+            backend.shards.close(wait=answers and name == "cuda")
+
+
+def workers_have_gpus(table: Table) -> bool:
+    link = table.source.partitions.link
+    while True:
+        workers = link.some_workers()
+        with suppress(WorkerLost):
+            return all(link.results([link.submit(_has_gpu, worker=worker) for worker in workers], workers))
+
+
+def _has_gpu() -> bool:
+    return cuda_device.why_unusable() is None

@@ -1,0 +1,136 @@
+"""The stages of growth on a cluster. Each shard counts and moves its own rows, and searches some nodes."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gputree.backends.cluster import shard as remote
+from gputree.backends.cluster.exchange import Share, row_bytes
+from gputree.backends.cluster.link import Request
+from gputree.backends.cluster.shards import Scope, Shards
+from gputree.backends.sizing import histogram_layout, histogram_room
+from gputree.core.bags import Bags
+from gputree.core.losses import Objective, pooled_statistics
+from gputree.core.records import (
+    NO_BUFFER,
+    Channels,
+    Frontier,
+    HistogramJobs,
+    LeafScales,
+    Moves,
+    SearchRules,
+    Splits,
+)
+from gputree.core.segments import members
+from gputree.core.types import Array
+from gputree.data.cuts import Bins
+from gputree.model.ensemble import Ensemble
+
+# For each shard: its stored histograms, and the rows that it gets in one exchange.
+HISTOGRAM_BUDGET_BYTES = ROW_BUDGET_BYTES = 256 << 20
+
+
+class ClusterGrower:
+    def __init__(
+        self, shards: Shards, n_rows: int, bins: Bins, channels: Channels, rules: SearchRules, n_trees: int
+    ) -> None:
+        self._shards, self._n_rows, self._channels = shards, n_rows, channels
+        slot_starts, counts_drawn = histogram_layout(bins, rules.max_features)
+        histogram_bytes = int(slot_starts[-1]) * channels.width * channels.histogram_type.itemsize
+        self._row_bytes = row_bytes(len(bins.n_bins), channels)
+        # A node is small when its rows take fewer bytes than a histogram from each shard would.
+        small_rows = len(shards.handles) * histogram_bytes // self._row_bytes
+        self.room = histogram_room(
+            HISTOGRAM_BUDGET_BYTES, histogram_bytes, n_trees * n_rows, small_rows, counts_drawn
+        )
+        shards.forget(Scope.GROWER, Scope.DERIVATIVES, Scope.TREES)
+        shards.tell(Scope.GROWER, "make_grower", rules, n_trees, self.room.n_buffers)
+
+    def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
+        self._shards.forget(Scope.TREES)
+        self._shards.tell_each(
+            Scope.TREES,
+            "start_trees",
+            lambda own: (bags._replace(runs=own.runs, n_table_rows=self._n_rows), rules),
+        )
+        return np.sum(self._shards.answers(), axis=0)
+
+    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
+        # A small node that draws again has no buffer.
+        if (stored := jobs.buffer != NO_BUFFER).any():
+            jobs = HistogramJobs(*(field[stored] for field in jobs))
+            self._shards.tell(Scope.TREES, "grower.build_histograms", jobs, first_position)
+
+    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
+        splits, n_shards = Splits.none(len(frontier), self._channels), len(self._shards.handles)
+        order = np.argsort(buffers == NO_BUFFER, kind="stable")
+        sent_bytes = np.cumsum(self._channels.count(frontier.totals)[order] * (buffers[order] == NO_BUFFER))
+        exchange = sent_bytes * self._row_bytes // (n_shards * ROW_BUDGET_BYTES)
+        for positions in members(exchange, exchange[-1] + 1):
+            # Dealt in turn, so that each shard gets about as many large nodes, and as many small ones.
+            dealt = [order[positions[turn::n_shards]] for turn in range(min(n_shards, len(positions)))]
+            if dealt:
+                for own, records in zip(
+                    dealt, self._search(frontier, buffers, dealt, first_position), strict=True
+                ):
+                    splits.records[own] = records
+        return splits
+
+    def branch_totals(self, moves: Moves) -> Array:
+        return np.sum(self._shards.ask("grower.branch_totals", moves), axis=0)
+
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        # Of the children, a shard needs only the numbers.
+        nodes = replace(children[np.empty(0, int)], node=children.node)
+        self._shards.tell(Scope.TREES, "partition", moves, nodes)
+
+    def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
+        bounds = np.array(self._shards.ask("target_ranges", leaves))
+        return bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
+
+    def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
+        return np.sum(self._shards.ask("target_moments", leaves, scales), axis=0)
+
+    def keep_scores(self, objective: Objective) -> "ClusterScores":
+        self._shards.tell_each(
+            Scope.GROWER,
+            "keep_scores",
+            lambda shard: (objective._replace(**shard.own(objective, "labels", "exact", "weights")),),
+        )
+        return ClusterScores(self._shards)
+
+    def _search(
+        self, frontier: Frontier, buffers: Array, dealt: list[Array], first_position: int
+    ) -> list[Array]:
+        shards = self._shards
+        shares = [Share(frontier.node[own], buffers[own][buffers[own] != NO_BUFFER]) for own in dealt]
+        shards.tell(Scope.NOTHING, "packets", shares)
+
+        def search(index: int) -> Request:
+            searcher = shards.handles[index % len(shards.handles)]
+            fetches = [
+                Request(sender.worker, remote.fetch, (sender.name, index)) for sender in shards.handles
+            ]
+            return Request(
+                searcher.worker,
+                remote.search,
+                (searcher.name, fetches, frontier[dealt[index]], first_position),
+            )
+
+        return shards.answers(lambda: list(map(search, range(len(dealt)))))
+
+
+class ClusterScores:
+    def __init__(self, shards: Shards) -> None:
+        self._shards = shards
+
+    def differentiate(self) -> Array:
+        self._shards.forget(Scope.DERIVATIVES, Scope.TREES)
+        self._shards.tell(Scope.DERIVATIVES, "scores.differentiate")
+        return pooled_statistics(self._shards.answers())
+
+    def round_derivatives(self, hessian_scale: float, gradient_scale: float) -> None:
+        self._shards.tell(Scope.DERIVATIVES, "scores.round_derivatives", hessian_scale, gradient_scale)
+
+    def add(self, step: Ensemble) -> None:
+        self._shards.tell(Scope.GROWER, "scores.add", step)

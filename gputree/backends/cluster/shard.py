@@ -1,0 +1,182 @@
+"""On a worker: some of the table's rows in a local back end, and the steps that the client has it take."""
+
+import asyncio
+import threading
+import weakref
+import zlib
+from contextlib import ExitStack
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputree.backends.cluster.exchange import Packet, Share, pack, search_packets
+from gputree.backends.cluster.link import ClusterError, Request, accept_calls, call_peer
+from gputree.backends.protocol import Misses
+from gputree.backends.selection import on_host, open_local_backend
+from gputree.core.bags import Bags
+from gputree.core.losses import Objective
+from gputree.core.records import NO_TABLE, Channels, Frontier, LeafScales, Moves, SearchRules
+from gputree.core.targets import Targets
+from gputree.core.types import BIN, BYTE_VALUES, SUM, Array
+from gputree.data.cuts import Bins
+from gputree.data.parts import LocalPartitions, Parts
+from gputree.data.schema import Schema
+from gputree.data.table import Table
+
+# Enough of a partition to notice that Dask has made it again with other rows.
+CHECKED_ROWS = 64
+
+# Dask holds each shard as an actor, which it neither moves nor spills, and drops when the client goes.
+_SHARDS: weakref.WeakValueDictionary[str, "Shard"] = weakref.WeakValueDictionary()
+
+
+class Layout(NamedTuple):
+    """How a shard's frames make its table."""
+
+    lengths: Array
+    schema: Schema
+    float_type: np.dtype
+    rows: Array | None
+    features: Array | None
+
+
+class Shard:
+    def __init__(self, name: str, backend_name: str, n_threads: int, *frames: Any) -> None:
+        self._lock, self._last_step, self._frames = threading.Lock(), -1, frames
+        self.last_answer: Any = None
+        resources = ExitStack()
+        self._backend = resources.enter_context(open_local_backend(backend_name, n_threads))
+        self._release = weakref.finalize(self, resources.close)
+        _SHARDS[name] = self
+        accept_calls()
+
+    def take(self, steps: list[tuple[int, str, Any]]) -> Any:
+        """A step is taken once, however often it is sent."""
+        with self._lock:
+            for number, path, arguments in steps:
+                if number > self._last_step:
+                    self.last_answer = None  # frees its memory first
+                    self.last_answer, self._last_step = attrgetter(path)(self)(*arguments), number
+            return self.last_answer
+
+    def close(self) -> None:
+        with self._lock:
+            self._release()
+
+    def open(self, layout: Layout, checksums: list[int | None]) -> tuple[float, list[int]]:
+        """The free memory, and a checksum of each frame. Those that are given must match."""
+        self._layout = layout
+        parts = self._table().source
+        found = [
+            zlib.crc32(parts.opener(layout.features)(_head(frame)).read(slice(None)).tobytes())
+            for frame in self._frames
+        ]
+        if list(map(len, self._frames)) != layout.lengths.tolist() or any(
+            earlier not in (None, now) for earlier, now in zip(checksums, found, strict=True)
+        ):
+            raise ClusterError("Dask has made a lost partition again with other rows. Make X reproducible.")
+        return self._backend.free_bytes(), found
+
+    def start_binning(self) -> None:
+        table = self._table()
+        self._backend.start_binning(table.n_rows, table.n_features)
+
+    def bin_columns(self, bins: Bins, features: Array) -> Misses:
+        """The missed rows are given by number."""
+        misses = self._backend.bin_columns(self._table().take_features(features), bins, features)
+        return misses._replace(rows=np.flatnonzero(misses.rows))
+
+    def batch_size(self, n_trees: int, channels: Channels) -> int:
+        batch_trees, n_at_once = self._backend.share_out(n_trees, channels)
+        return min(batch_trees * n_at_once, n_trees)
+
+    def take_targets(self, bins: Bins, targets: Targets) -> None:
+        """Binning is over, so Dask may spill the frames."""
+        self._bins, self._targets, self._frames = bins, targets, ()
+
+    def make_grower(self, rules: SearchRules, n_trees: int, n_buffers: int) -> None:
+        self.__dict__.pop("grower", None)  # frees its memory first
+        self.grower = self._backend.grower(self._bins, self._targets, rules, n_trees, 1)
+        self.grower.reserve(n_buffers)
+
+    def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
+        totals = self.grower.start_trees(bags, rules)
+        self._rules, self._counts = rules, self._targets.channels.count(totals)
+        return totals
+
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        """The children's totals must be those of this shard's rows."""
+        totals = self.grower.branch_totals(_with_tables(moves, self._bins.n_bins))
+        self.grower.partition(moves, replace(children, totals=totals))
+        self._counts = np.concatenate([self._counts, self._targets.channels.count(totals)])
+
+    def target_ranges(self, nodes: Array) -> Array:
+        """(2, nodes). A node without rows here has bounds that any row overrules."""
+        bounds = np.repeat([[np.inf], [-np.inf]], len(nodes), axis=1)
+        if (has_rows := self._counts[nodes] > 0).any():
+            bounds[:, has_rows] = self.grower.target_ranges(nodes[has_rows])
+        return bounds
+
+    def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
+        moments = np.zeros((len(leaves), 2), SUM)
+        if (has_rows := self._counts[leaves] > 0).any():
+            own = LeafScales(*(scale[has_rows] for scale in scales))
+            moments[has_rows] = self.grower.target_moments(leaves[has_rows], own)
+        return moments
+
+    def keep_scores(self, objective: Objective) -> None:
+        self.scores = self.grower.keep_scores(objective)
+
+    def packets(self, shares: list[Share]) -> list[Packet]:
+        ranges = self.target_ranges if self._targets.has_exact else None
+        return [pack(self.grower, share, self._counts, ranges) for share in shares]
+
+    def search(self, frontier: Frontier, first_position: int, packets: list[Packet]) -> Array:
+        with self._lock:
+            setting = self._bins, self._targets.channels, self._rules
+            return search_packets(self._backend, *setting, frontier, first_position, packets).records
+
+    def _table(self) -> Table:
+        layout, frames = self._layout, self._frames
+        partitions = LocalPartitions(len(frames), lambda part, names: on_host(frames[part]))
+        parts = Parts(partitions, np.cumsum([0, *layout.lengths]), layout.schema)
+        n_rows = int(parts.starts[-1]) if layout.rows is None else len(layout.rows)
+        n_features = len(parts.positions(layout.features))
+        return Table(parts, n_rows, n_features, layout.float_type, layout.rows, layout.features)
+
+
+async def take_steps(worker: Any, name: str, steps: list[tuple[int, str, Any]], answers: bool) -> Any:
+    """The last step's answer, which is also kept for `fetch`."""
+    answer = await asyncio.to_thread(_SHARDS[name].take, steps)
+    return answer if answers else None
+
+
+async def fetch(worker: Any, name: str, index: int) -> Packet:
+    return _SHARDS[name].last_answer[index]
+
+
+async def search(
+    worker: Any, name: str, fetches: list[Request], frontier: Frontier, first_position: int
+) -> Array:
+    packets = await asyncio.gather(*(call_peer(worker, request) for request in fetches))
+    return await asyncio.to_thread(_SHARDS[name].search, frontier, first_position, packets)
+
+
+async def close(worker: Any, name: str) -> None:
+    await asyncio.to_thread(_SHARDS[name].close)
+
+
+def _head(frame: Any) -> Any:
+    rows = slice(CHECKED_ROWS)
+    return on_host(frame.iloc[rows] if hasattr(frame, "iloc") else frame[rows])
+
+
+def _with_tables(moves: Moves, n_bins: Array) -> Moves:
+    """The same moves, each with a table."""
+    tables = (np.arange(BYTE_VALUES, dtype=BIN) > moves.last_left_bin.astype(BIN)[:, None]).view(BIN)
+    tables[np.arange(len(tables)), n_bins[moves.feature]] = moves.missing_branch
+    has_table = moves.table != NO_TABLE
+    tables[has_table] = moves.tables[moves.table[has_table]]
+    return moves._replace(table=np.arange(len(tables)), tables=tables)

@@ -1,0 +1,99 @@
+"""What a training column holds, gathered part by part: in words, and whether it only identifies rows."""
+
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import narwhals.stable.v2 as nw
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputree.core.types import MAX_BINS, Array
+from gputree.data.categories import MIN_ROWS_FOR_OWN_MEAN
+from gputree.data.columns import learn_column
+from gputree.data.schema import Feature, Kind
+from gputree.data.survey import Sighting, merged_feature, sight
+from gputree.data.table import exact_float_type
+from gputree.files.targets import is_present
+
+# Text is an identifier if it has this many values, and this many per cell, and hardly any are common.
+MIN_IDENTIFIER_ROWS, MIN_IDENTIFIER_SHARE, MAX_COMMON_SHARE = 20, 0.5, 0.01
+IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)\.?)$|[a-z]I[dD]$|^\(?[uU]nnamed")
+
+
+class Facts(NamedTuple):
+    """Of one part."""
+
+    sighting: Sighting
+    n_rows: int
+    n_present: int
+    code: str | None
+    level_counts: Array = np.empty(0, np.int64)
+    ends: tuple[Any, Any] | None = None  # of dates, or of numbers that may identify rows
+
+
+class Verdict(NamedTuple):
+    feature: Feature
+    float_type: np.dtype
+    words: str
+    is_identifier: bool
+
+
+def facts_of(name: str, cells: pa.ChunkedArray, is_categorical: bool, code: str | None) -> Facts:
+    column, feature = learn_column(nw.from_native(cells, series_only=True), name, is_categorical or None)
+    facts = Facts(sight(column, feature), len(cells), pc.sum(is_present(cells)).as_py(), code)
+    values = column.values
+    if feature.levels is not None:
+        return facts._replace(
+            level_counts=np.bincount(values + np.int64(1), minlength=len(feature.levels) + 1)[1:]
+        )
+    if feature.kind in (Kind.DATE, Kind.DATETIME, Kind.INSTANT) and facts.n_present:
+        first, last = (extreme(cells).cast(pa.string()).as_py()[:10] for extreme in (pc.min, pc.max))
+        return facts._replace(ends=(first, last))
+    if feature.kind == Kind.NUMBER and facts.n_present == len(cells) and _may_identify(name, values):
+        return facts._replace(ends=(float(values[0]), float(values[-1])))
+    return facts
+
+
+def verdict_on(name: str, parts: Sequence[Facts], whole_column: Callable[[], Array]) -> Verdict:
+    feature = merged_feature(name, [part.sighting for part in parts])
+    n_rows, n_present = sum(part.n_rows for part in parts), sum(part.n_present for part in parts)
+    words, is_identifier = str(feature.kind) if n_present else "empty", False
+    ends = [part.ends for part in parts if part.ends]
+    if feature.levels is not None:
+        n_levels, counts = len(feature.levels), np.zeros(len(feature.levels), np.int64)
+        for part in (part for part in parts if part.n_present):
+            counts[np.searchsorted(feature.levels, np.asarray(part.sighting.feature.levels))] += (
+                part.level_counts
+            )
+        words = f"{n_levels:,} categories" if n_levels != 1 else "1 category"
+        if code := next((part.code for part in parts if part.code), None):
+            words += f" (codes, such as {code[:40]!r}; see --numeric)"
+        has_many = n_levels > MAX_BINS or n_levels >= max(
+            MIN_IDENTIFIER_SHARE * n_present, MIN_IDENTIFIER_ROWS
+        )
+        is_identifier = (
+            has_many and counts[counts >= MIN_ROWS_FOR_OWN_MEAN].sum() <= MAX_COMMON_SHARE * n_present
+        )
+    elif feature.kind != Kind.NUMBER and ends:
+        words += f" from {min(first for first, _ in ends)} to {max(last for _, last in ends)}"
+    elif len(ends) == len(parts) and n_rows >= MIN_IDENTIFIER_ROWS:
+        if IDENTIFIER_NAME.search(name):
+            is_identifier = len(parts) == 1 or _all_differ(whole_column())
+        else:  # counting the rows from 0 or 1
+            before = [0 if ends[0][0] == 1 else -1, *(last for _, last in ends[:-1])]
+            is_identifier = all(first == last + 1 for (first, _), last in zip(ends, before, strict=True))
+    words += f", {n_rows - n_present:,} missing" * (0 < n_present < n_rows)
+    return Verdict(feature, exact_float_type(*(part.sighting.dtype for part in parts)), words, is_identifier)
+
+
+def _may_identify(name: str, values: Array) -> bool:
+    """Whole numbers that count up or, under a name like 'CustomerId', that all differ."""
+    if IDENTIFIER_NAME.search(name):
+        return bool((values == np.rint(values)).all()) and _all_differ(values)
+    return values[-1] == float(values[0]) + len(values) - 1 and bool((np.diff(values) == 1).all())
+
+
+def _all_differ(values: Array) -> bool:
+    return bool(np.diff(np.sort(values)).all())

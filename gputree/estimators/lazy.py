@@ -1,0 +1,47 @@
+"""Prediction on a Dask collection, partition by partition."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.selection import on_host
+from gputree.data.inputs import is_dask_collection
+from gputree.data.table import Table
+
+
+def lazy_on_dask(method: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """Given a Dask frame or array, the method returns a Dask array with a chunk for each partition."""
+
+    @wraps(method)
+    def answer(model: Any, X: Any) -> Any:
+        return _lazy_answers(model, method, X) if is_dask_collection(X) else method(model, X)
+
+    return answer
+
+
+def _lazy_answers(model: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
+    import dask
+    import dask.array
+
+    from gputree.backends.cluster.partitions import row_blocks
+
+    # One row of missing values shows the answers' type and shape.
+    n_features = len(model._fitted().schema.features)
+    no_answers = method(model, Table(np.full((1, n_features), np.nan), 1, n_features, np.dtype(float)))[:0]
+    blocks, shared = row_blocks(X), dask.delayed(model, traverse=False)
+    lengths = [np.nan] * len(blocks) if hasattr(X, "columns") else X.chunks[0]
+    chunks = [
+        dask.array.from_delayed(
+            dask.delayed(_answers)(shared, method.__name__, block, no_answers),
+            (length, *no_answers.shape[1:]),
+            meta=no_answers,
+        )
+        for block, length in zip(blocks, lengths, strict=True)
+    ]
+    return dask.array.concatenate(chunks)
+
+
+def _answers(model: Any, method: str, block: Any, no_answers: Any) -> Any:
+    return on_host(getattr(model, method)(block)) if len(block) else no_answers
