@@ -12,7 +12,13 @@ from gputree import (
     GradientBoostingClassifier,
     RandomForestClassifier,
 )
+from gputree.backends.binning import bin_table
+from gputree.backends.cluster.exchange import Share, pack, search_packets
+from gputree.backends.selection import open_local_backend
+from gputree.core.bags import Bags
+from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs
 from gputree.data.generated import two_classes
+from gputree.estimators.parameters import resolve_limits
 
 
 def run_fits(to_device) -> int:
@@ -56,7 +62,24 @@ def run_fits(to_device) -> int:
         assert np.array_equal(model.predict(table), expected[1])
         if model.categorical_features == "from_dtype":
             assert np.array_equal(model.predict(to_device(table)).get(), expected[1])
+    assert np.array_equal(_exchanged_splits("cuda", X, y, weights), _exchanged_splits("numpy", X, y, weights))
     return len(fits)
+
+
+def _exchanged_splits(backend_name, X, y, weights):
+    """A root that is searched as on a cluster, once from its histogram and once from its rows."""
+    model, root, key = DecisionTreeClassifier(), np.zeros(1, int), np.zeros(1, np.uint64)
+    examples = model._examples(X, y, weights)
+    targets = examples.targets()
+    rules = resolve_limits(model.get_params(), targets, examples.schema).search
+    with open_local_backend(backend_name, 1) as backend:
+        bins = bin_table(backend, examples.table, 255)
+        grower = backend.grower(bins, targets, rules, 1, 1)
+        frontier = Frontier(0, root, root, key, grower.start_trees(Bags(key), rules), np.zeros((1, 2)))
+        grower.build_histograms(HistogramJobs(root, key, root, root + NO_BUFFER), 0)
+        packet = pack(grower, Share(twice := root.repeat(2), root), np.array([len(y)]), None)
+        splits = search_packets(backend, bins, targets.channels, rules, frontier[twice], 0, [packet])
+    return splits.feature, splits.bin, splits.score
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """Real Dask clusters of worker processes, on loopback."""
 
+import pickle
 from contextlib import contextmanager
+from unittest import mock
 
 from distributed import Client, LocalCluster
+from distributed.protocol import to_serialize
 
 
 @contextmanager
@@ -28,3 +31,21 @@ def forget_gpu(dask_worker):
     dask_worker.gpu.__exit__(None, None, None)
     devices = dask_worker.devices
     return {name for device in devices for name in device.launches}, sum(own.used_bytes() for own in devices)
+
+
+def count_fetched_bytes(dask_worker):
+    """The first call starts to count what the worker sends to its peers, and the second ends that."""
+    if hasattr(dask_worker, "counting"):
+        dask_worker.counting.stop()
+        del dask_worker.counting
+        return sum(dask_worker.sent)
+
+    def counted(answer):
+        dask_worker.sent.append(len(pickle.dumps(answer)))
+        return to_serialize(answer)
+
+    dask_worker.sent, dask_worker.counting = (
+        [],
+        mock.patch("gputree.backends.cluster.link.to_serialize", counted),
+    )
+    dask_worker.counting.start()

@@ -1,5 +1,7 @@
+import os
 import sys
 from contextlib import nullcontext
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import matplotlib
@@ -9,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from gputree.cli.app import main
 from tests.support import BACKENDS, gpu
 
+collect_ignore = [] if find_spec("distributed") or os.environ.get("CI") else ["test_cluster.py"]
 matplotlib.use("agg")
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

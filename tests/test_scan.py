@@ -1,6 +1,8 @@
 """A table read in parts gives the model of the same table in memory."""
 
+import json
 import os
+import tracemalloc
 
 import numpy as np
 import pandas as pd
@@ -102,7 +104,7 @@ def test_files_that_disagree_are_refused(tmp_path, second, message):
 
 
 def test_an_absent_or_changed_file_is_named(tmp_path):
-    with pytest.raises(FileNotFoundError, match="No file matches"):
+    with pytest.raises(FileNotFoundError, match="no file matches"):
         gputree.scan(tmp_path / "*.csv")
     scan = gputree.scan(write(FRAME, tmp_path, "parquet"))
     model = DecisionTreeRegressor(max_depth=1).fit(scan, SIGNAL)
@@ -116,3 +118,71 @@ def test_the_model_keeps_what_stood_for_missing(tmp_path):
     DecisionTreeRegressor().fit(gputree.scan(path, "y", na_value="-999.0")).save(tmp_path / "model")
     assert (model := gputree.load(tmp_path / "model")).get_n_leaves() == 2
     assert model.predict(gputree.scan(path)).tolist() == [2, 1, 2, 2]
+
+
+@pytest.mark.parametrize("layout", ["parquet", "one csv", "gzipped csv"])
+def test_the_commands_give_in_parts_what_they_give_on_one_small_file(gputree_command, tmp_path, layout):
+    table = FRAME.assign(y=np.where(ROWS % 11, LABELS, None), row=ROWS, UserId=ROWS * 7 % N_ROWS)
+    table.to_feather(tmp_path / "whole.arrow")
+    (folder := tmp_path / "parts").mkdir()
+    results = []
+    for data in (tmp_path / "whole.arrow", write(table, folder, layout)):
+        train = gputree_command("train", data, "--target y --max-depth 6 --holdout 0.2 --json -o model")
+        predict = gputree_command("predict model", data, "--proba --keep shop")
+        gputree_command("predict model", data, "-o out.parquet")
+        results.append(
+            [
+                json.loads(train.out) | {"seconds": 0},
+                [line for line in train.err.splitlines() if not line.startswith("Read")],
+                predict.out,
+                pd.read_parquet("out.parquet")["prediction"].tolist(),
+                gputree_command("evaluate model", data).out,
+                gputree_command("explain model", data, "--row 2500").out,
+            ]
+        )
+    assert results[0] == results[1]
+    assert (train.err.count("identifier"), len(results[0][3])) == (2, N_ROWS)
+    assert all(results[0])
+
+
+def test_a_totals_row_is_noticed_at_the_end_of_a_file_in_parts(gputree_command, tmp_path):
+    table = pd.DataFrame({"a": np.arange(30_000) % 7, "b": np.arange(30_000) % 5})
+    (tmp_path / "a.csv").write_text(table.to_csv(index=False) + f"{table.a.sum()},{table.b.sum()}\n")
+    assert (
+        "Row 30,001, the last of a.csv, looks like a totals row"
+        in gputree_command("train a.csv --target b").err
+    )
+    assert "Read 30,000 rows" in gputree_command("train a.csv --target b --skip-footer 1").err
+    assert (
+        DecisionTreeRegressor().fit(gputree.scan("a.csv", "b", skip_footer=1)).tree_.n_node_samples[0]
+        == 30_000
+    )
+
+
+def test_codes_and_words_that_only_some_files_show(gputree_command, tmp_path):
+    for name, rows in {"a": "7,NA,1\n8,NA,2\n", "b": "007,DE,3+\n", "c": ""}.items():
+        (tmp_path / f"{name}.csv").write_text("code,land,y\n" + rows)
+    train = "train *.csv --target y --task classification"
+    assert "--categorical 'code'" in gputree_command(train).err
+    notices = gputree_command(train, "--categorical code").err
+    assert "code  3 categories\n  land  2 categories\nClasses of 'y': '1', '2', '3+'" in notices
+
+
+def test_an_output_among_the_inputs_is_refused(gputree_command, tmp_path):
+    (tmp_path / "a.csv").write_text("x,y\n1,0\n2,1\n")
+    gputree_command("train . --target y -o _model")
+    assert "would overwrite an input" in gputree_command("predict _model . -o a.csv").err
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_a_memory_mapped_array_is_binned_in_chunks(tmp_path, order):
+    mapped = np.lib.format.open_memmap(tmp_path / "X.npy", "w+", np.int64, (100_000, 40), order == "F")
+    mapped[:] = np.random.default_rng(0).integers(0, 1000, mapped.shape)
+    model, y = DecisionTreeClassifier(max_depth=2), mapped[:, 0] > 300
+    expected = model.fit(np.array(mapped), y).fingerprint()
+    tracemalloc.start()
+    model.fit(np.load(tmp_path / "X.npy", "r"), y)
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert model.fingerprint() == expected
+    assert peak_bytes < 0.7 * mapped.nbytes  # histograms take most of it

@@ -40,7 +40,10 @@ class Verdict(NamedTuple):
     is_identifier: bool
 
 
-def facts_of(name: str, cells: pa.ChunkedArray, is_categorical: bool, code: str | None) -> Facts:
+def facts_of(
+    name: str, cells: pa.ChunkedArray, all_cells: pa.ChunkedArray, is_categorical: bool, code: str | None
+) -> Facts:
+    """`cells` are those of the rows with a target."""
     column, feature = learn_column(nw.from_native(cells, series_only=True), name, is_categorical or None)
     facts = Facts(sight(column, feature), len(cells), pc.sum(is_present(cells)).as_py(), code)
     values = column.values
@@ -51,8 +54,10 @@ def facts_of(name: str, cells: pa.ChunkedArray, is_categorical: bool, code: str 
     if feature.kind in (Kind.DATE, Kind.DATETIME, Kind.INSTANT) and facts.n_present:
         first, last = (extreme(cells).cast(pa.string()).as_py()[:10] for extreme in (pc.min, pc.max))
         return facts._replace(ends=(first, last))
-    if feature.kind == Kind.NUMBER and facts.n_present == len(cells) and _may_identify(name, values):
-        return facts._replace(ends=(float(values[0]), float(values[-1])))
+    if feature.kind == Kind.NUMBER and facts.n_present == len(cells):
+        values = values if len(all_cells) == len(cells) else numbers_in(all_cells)
+        if _may_identify(name, values):
+            return facts._replace(ends=(float(values[0]), float(values[-1])))
     return facts
 
 
@@ -86,6 +91,10 @@ def verdict_on(name: str, parts: Sequence[Facts], whole_column: Callable[[], Arr
             is_identifier = all(first == last + 1 for (first, _), last in zip(ends, before, strict=True))
     words += f", {n_rows - n_present:,} missing" * (0 < n_present < n_rows)
     return Verdict(feature, exact_float_type(*(part.sighting.dtype for part in parts)), words, is_identifier)
+
+
+def numbers_in(cells: pa.ChunkedArray) -> Array:
+    return np.array(cells.filter(is_present(cells)).cast(pa.float64(), safe=False))
 
 
 def _may_identify(name: str, values: Array) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputree.cli.column_facts import Facts, Verdict, facts_of, verdict_on
+from gputree.cli.column_facts import Facts, Verdict, facts_of, numbers_in, verdict_on
 from gputree.cli.console import notice
 from gputree.core.progress import progress_bar
 from gputree.core.threads import map_on_threads
@@ -79,8 +79,7 @@ def training_table(
         seen = map_all(partitions, partial(_look, columns=columns), None)
 
     def whole_column(name: str) -> Array:
-        pieces = map_all(partitions, lambda table: np.array(table[name]), [name])
-        return np.concatenate(pieces)[slice(None) if rows is None else rows]
+        return np.concatenate(map_all(partitions, lambda table: numbers_in(table[name]), [name]))
 
     found = {}
     for name, facts in zip(
@@ -102,7 +101,9 @@ def _look(table: pa.Table, columns: TrainingColumns) -> _Seen:
 
     def examine(name: str) -> Facts:
         with remedies(name):
-            return facts_of(name, used[name], name in columns.categorical, origin.codes.get(name))
+            return facts_of(
+                name, used[name], table[name], name in columns.categorical, origin.codes.get(name)
+            )
 
     names = columns.features if len(used) else []
     return _Seen(len(table), origin.encoding, map_on_threads(examine, names, columns.n_threads))

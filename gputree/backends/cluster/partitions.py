@@ -58,9 +58,10 @@ def open_collections(X: Any, *vectors: Any) -> tuple[PartedRows, list[Any]]:
     else:
         names, n_features = None, X.shape[1]
     lazy = [index for index, vector in enumerate(vectors) if dask.is_dask_collection(vector)]
-    futures = link.client.compute([*pieces, *(vectors[index] for index in lazy)])
-    computed = dict(zip(lazy, link.results(futures[len(pieces) :]), strict=True))
-    partitions = ClusterPartitions(link, futures[: len(pieces)])
+    partitions = ClusterPartitions(link, link.client.compute(pieces))
+    computed = dict(
+        zip(lazy, link.results([link.client.compute(vectors[index]) for index in lazy]), strict=True)
+    )
     return PartedRows(partitions, names, n_features), [
         computed.get(index, own) for index, own in enumerate(vectors)
     ]
