@@ -9,10 +9,16 @@ from distributed.protocol import to_serialize
 
 
 @contextmanager
-def local_cluster(n_workers):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "memory_limit": 0, "silence_logs": 60}
+def local_cluster(n_workers, processes=True):
+    options = {
+        "memory_limit": 0,
+        "silence_logs": 60,
+        "dashboard_address": None,
+        "host": "127.0.0.1" if processes else None,
+    }
+    options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its HTTP server, which always runs
     with (
-        LocalCluster(n_workers=n_workers, threads_per_worker=1, **options) as cluster,
+        LocalCluster(n_workers=n_workers, threads_per_worker=1, processes=processes, **options) as cluster,
         Client(cluster) as client,
     ):
         yield client

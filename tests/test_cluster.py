@@ -117,7 +117,11 @@ def test_prediction_is_lazy_and_by_partition(client):
     unusable = da.from_delayed(dask.delayed(int)("not an array"), (5, 4), float)
     answers = tree.predict(da.concatenate([da.from_array(TALL[:7]), unusable]))
     assert answers.chunks == ((7, 5),)
-    assert np.array_equal(answers[:7].compute(), tree.predict(TALL[:7]))
+    expected = tree.predict(TALL[:7])
+    tree.fit(TALL[:9], np.zeros(9))
+    assert np.array_equal(answers[:7].compute(), expected)
+    with pytest.raises(ValueError, match="lacks: 'town'"):
+        model.predict(X.drop(columns="town"))
 
 
 def test_two_fits_share_a_cluster_and_leave_nothing_on_it(client):
@@ -149,6 +153,23 @@ def test_the_traffic_follows_its_formula(client):
     model.fit(da.from_array(X, (30_000, -1)), X.sum(axis=1) > 0)
     measured = sum(client.run(count_fetched_bytes).values())
     assert measured == pytest.approx(bytes_between_workers(model, 3), rel=0.05)
+
+
+def test_a_shuffled_frame_keeps_its_targets(client):
+    table = frame_in([1000] * 3, FRAME[["size"]].assign(y=FRAME["size"] > 0))
+    shuffled = table.map_partitions(lambda part: part.sample(frac=1)).shuffle("y", shuffle_method="disk")
+    assert (
+        DecisionTreeClassifier(max_depth=1)
+        .fit(shuffled[["size"]], shuffled["y"])
+        .score(FRAME, FRAME["size"] > 0)
+        > 0.99
+    )
+
+
+def test_workers_that_are_threads():
+    model, X, y = DecisionTreeRegressor(max_depth=3), TALL[:900], TALL_SIGNAL[:900]
+    with local_cluster(2, processes=False):
+        assert model.fit(da.from_array(X, (300, -1)), y).fingerprint() == model.fit(X, y).fingerprint()
 
 
 def test_mistakes_are_named(client):

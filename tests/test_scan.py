@@ -186,3 +186,28 @@ def test_a_memory_mapped_array_is_binned_in_chunks(tmp_path, order):
     tracemalloc.stop()
     assert model.fingerprint() == expected
     assert peak_bytes < 0.7 * mapped.nbytes  # histograms take most of it
+
+
+def test_folders_as_dask_and_spark_write_them(tmp_path):
+    table = pd.DataFrame(
+        {"year": 1 + ROWS // 250, "land": np.where(ROWS % 250 < 99, "a/b", "c"), "y": SIGNAL}
+    )
+    table.rename_axis("__null_dask_index__").reset_index().to_parquet(
+        tmp_path, partition_cols=["year", "land"]
+    )
+    (tmp_path / "_temporary").mkdir()
+    table.to_parquet(tmp_path / "_temporary" / "a.parquet")
+    (tmp_path / "year=1" / "empty.parquet").touch()
+    expected = DecisionTreeRegressor().fit(table[["year", "land"]], SIGNAL)
+    for path in (tmp_path, tmp_path / "**" / "*.parquet"):
+        model = DecisionTreeRegressor().fit(scan := gputree.scan(path, "y"))
+        assert model.fingerprint() == expected.fingerprint()
+        assert np.array_equal(model.predict(scan), expected.predict(table))
+
+
+def test_a_stray_quotation_mark_does_not_move_a_cut_into_a_cell(tmp_path):
+    rows = [f'{row},"first\nsecond ""{row % 3}""\nthird"\n' for row in range(9000)]
+    (tmp_path / "a.csv").write_text('x,note\n0,5" nail\n' + "".join(rows))
+    parts = gputree.scan(tmp_path / "a.csv").parts
+    assert len(parts) > 5
+    assert sum(len(part.load(None).table) for part in parts) == 9001

@@ -17,8 +17,8 @@ from gputree.data.inputs import listing
 from gputree.data.labels import as_vector
 from gputree.data.schema import NUMBER, Feature, Kind
 from gputree.explain.outline import short
+from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
-from gputree.files.scan import find_files
 from gputree.files.targets import joined_targets, plain_target
 
 LEAST_PROBABILITY = 1e-15

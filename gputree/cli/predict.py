@@ -18,9 +18,9 @@ from gputree.core.atomic_file import replacing
 from gputree.data.inputs import listing
 from gputree.files.cells import matches
 from gputree.files.file_table import FileTable
+from gputree.files.folders import find_files
 from gputree.files.numbers import WRITTEN_WITH
 from gputree.files.options import FileOptions
-from gputree.files.scan import find_files
 
 FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 

@@ -12,8 +12,8 @@ from gputree.cli.model_table import read_for
 from gputree.core.atomic_file import replacing
 from gputree.explain.conditions import printable
 from gputree.explain.outline import percent, rounded
+from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
-from gputree.files.scan import find_files
 
 PICTURE_FORMATS = ("svg", "png", "pdf")
 MAX_CONTRIBUTIONS_SHOWN = 10

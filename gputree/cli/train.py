@@ -23,8 +23,9 @@ from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.parts import Partitions, map_all
 from gputree.explain.conditions import printable
+from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
-from gputree.files.scan import find_files, parts_of
+from gputree.files.scan import parts_of
 
 CONNECT_SECONDS = 20
 FAMILIES = {

@@ -76,7 +76,8 @@ def merged_feature(name: object, sightings: Sequence[Sighting]) -> Feature:
     if len(kinds) > 1 or len({own.dtype == object for own in levels}) > 1:
         raise ValueError(
             f"Column {name!r} is not of one kind in all parts of the table, but {' and '.join(sorted(kinds))}"
-            f"{' of text and of numbers' * (len(kinds) == 1)}. Mend its cells, or leave it out."
+            f"{' of text and of numbers' * (len(kinds) == 1)}. "
+            "Mend its cells, leave it out or, for codes, name it among the categorical_features."
         )
     return Feature(kinds.pop(), np.unique(np.concatenate(levels)) if levels else None)
 

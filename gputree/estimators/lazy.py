@@ -1,13 +1,14 @@
 """Prediction on a Dask collection, partition by partition."""
 
 from collections.abc import Callable
+from copy import copy
 from functools import wraps
 from typing import Any
 
 import numpy as np
 
 from gputree.backends.selection import on_host
-from gputree.data.inputs import is_dask_collection
+from gputree.data.inputs import is_dask_collection, pick_columns
 from gputree.data.table import Table
 
 
@@ -30,7 +31,10 @@ def _lazy_answers(model: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
     # One row of missing values shows the answers' type and shape.
     n_features = len(model._fitted().schema.features)
     no_answers = method(model, Table(np.full((1, n_features), np.nan), 1, n_features, np.dtype(float)))[:0]
-    blocks, shared = row_blocks(X), dask.delayed(model, traverse=False)
+    if hasattr(X, "columns") and (names := model._fitted().schema.names):
+        pick_columns(X._meta_nonempty, names, range(n_features))  # raises if one is absent
+    # A copy, since the model may be fitted again before the answers are computed.
+    blocks, shared = row_blocks(X), dask.delayed(copy(model), traverse=False)
     lengths = [np.nan] * len(blocks) if hasattr(X, "columns") else X.chunks[0]
     chunks = [
         dask.array.from_delayed(

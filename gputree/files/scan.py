@@ -1,7 +1,5 @@
 """Files as parts of one table, each of which can be read by itself, as often as needed."""
 
-import errno
-import glob
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -18,6 +16,7 @@ import pyarrow.parquet
 
 from gputree.files.delimited import find_separator, read_head
 from gputree.files.file_table import FileTable
+from gputree.files.folders import find_files, folder_columns
 from gputree.files.layout import HEAD_ROWS, with_unique_names
 from gputree.files.options import FileOptions
 from gputree.files.reading import (
@@ -30,6 +29,8 @@ from gputree.files.reading import (
 )
 
 PART_CELLS, PART_BYTES = 1 << 23, 64 << 20
+# A part ends at the first row's end in the last eighth of a block, so that the last part is never short.
+LINE_SEARCH_SHARE = 8
 MAX_ROWLESS_BYTES = 1 << 16
 # The first line end that follows a cell with something in it.
 FILLED_LINE_END = re.compile(rb"[^\s,;|][ \t,;|]*\r?\n")
@@ -88,33 +89,44 @@ def scan(
     return Scan(parts_of(find_files(Path(path).absolute()), options), target, drop, na_value)
 
 
-def find_files(path: Path) -> list[Path]:
-    """A file or stream, or those of a folder or glob."""
-    if path.is_dir():  # Spark and others leave marker files such as _SUCCESS
-        found = [
-            own for own in path.rglob("*") if not re.search(r"(^|/)[._]", own.relative_to(path).as_posix())
-        ]
-    elif path == STANDARD_INPUT or path.exists():
-        return [path]
-    else:
-        found = list(map(Path, glob.glob(str(path), recursive=True)))
-    if not (paths := sorted(own for own in found if own.is_file())):
-        raise FileNotFoundError(errno.ENOENT, "No such file, and no file matches it", str(path))
-    return paths
-
-
 def parts_of(paths: list[Path], options: FileOptions) -> list[Part]:
     """Among several files, one without rows is passed over."""
-    parts: list[Part] = []
-    for path in paths:
+    parts, more_columns = list[Part](), folder_columns(paths)
+    for index, path in enumerate(paths):
+        if len(paths) > 1 and not path.stat().st_size:
+            continue
         with suppress(NoRows):
             own = list(_parts_of(path, options))
             if len(paths) > 1 and own and path.stat().st_size < MAX_ROWLESS_BYTES:
                 own[0].load(None)
-            parts += own
+            constants = {name: values[index : index + 1] for name, values in more_columns.items()}
+            parts += [_with_constants(part, constants) for part in own] if constants else own
     if not parts:
         raise ValueError(f"{paths[0]} has no rows.")
     return parts
+
+
+def _with_constants(part: Part, constants: dict[str, pa.Array]) -> Part:
+    """A column that the file has itself is left as it is."""
+
+    def widened(file: FileTable) -> FileTable:
+        table = file.table
+        for name, value in constants.items():
+            if name not in (part.outline or file).names:
+                cell = value.cast(pa.string()) if file.is_text else value
+                table = table.append_column(name, pa.repeat(cell[0], len(file.table)))
+        return replace(file, table=table)
+
+    if part.outline is None:
+        return part._replace(read=lambda names: widened(part.read(None)))
+    outline, stored = widened(part.outline), part.outline.names
+
+    def read(names: Sequence[str] | None) -> FileTable:
+        return widened(
+            part.read(names and ([name for name in outline.find(names) if name in stored] or stored[:1]))
+        )
+
+    return part._replace(read=read, outline=outline)
 
 
 def files_in_words(parts: Sequence[Part]) -> str:
@@ -171,7 +183,7 @@ def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -
     head = "".join(lines[:n_lines]).encode("latin-1")
     options, bounds = (
         replace(options, separator=separator, header_row=position + 1),
-        _row_bounds(path, len(head)),
+        _row_bounds(path, len(head), separator),
     )
 
     def read(begin: int, end: int, names: Sequence[str] | None) -> FileTable:
@@ -186,19 +198,25 @@ def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -
         yield Part(path, modified, partial(read, begin, end))
 
 
-def _row_bounds(path: Path, first: int) -> list[int]:
-    """Places between rows, about PART_BYTES apart: outside quotation marks, and not in the last stretch."""
-    bounds, offset, n_quotes = [first], first, 0
+def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
+    """Places between rows, about PART_BYTES apart, and outside quoted cells."""
+    # A quotation mark within a cell, as in 5" nail, opens nothing.
+    before = b"[\\r\\n" + re.escape(separator.encode()) + b"]"
+    at_start = b"(?:^|(?<=%b)|(?<=%b ))" % (before, before)
+    closed = re.compile(b'(?:[^"]++|%b"(?:[^"]++|"")*+"|(?!%b)")*+' % (at_start, at_start))
+    bounds = [first]
     with path.open("rb") as stream:
-        stream.seek(first)
-        while block := stream.read(PART_BYTES):
-            counted = 0
-            for line_end in (
-                FILLED_LINE_END.finditer(block) if offset > first and len(block) == PART_BYTES else ()
-            ):
-                n_quotes, counted = n_quotes + block.count(b'"', counted, line_end.end()), line_end.end()
-                if n_quotes % 2 == 0:
-                    bounds.append(offset + counted)
-                    break
-            n_quotes, offset = n_quotes + block.count(b'"', counted), offset + len(block)
-    return [*bounds, offset]
+        size = PART_BYTES
+        while stream.seek(bounds[-1]) + size < path.stat().st_size:
+            block = stream.read(size)
+            start, bound = size - size // LINE_SEARCH_SHARE, None
+            outside = 0 if b'"' in block else start
+            while start >= 0 and not bound and (line_end := FILLED_LINE_END.search(block, start)):
+                outside = closed.match(block, outside, line_end.end()).end()  # type: ignore[union-attr]
+                bound, start = (
+                    outside if outside == line_end.end() else None,
+                    block.find(b'"', line_end.end()),
+                )
+            size = PART_BYTES if bound else 2 * size
+            bounds += [bounds[-1] + bound] if bound else []
+    return [*bounds, path.stat().st_size]

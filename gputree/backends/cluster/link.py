@@ -43,7 +43,7 @@ class Link:
 
     def workers(self) -> dict[str, dict[str, Any]]:
         """What the scheduler knows of each worker, by address."""
-        return self._ask(self.client.scheduler.identity, n_workers=-1)["workers"]
+        return self._ask("identity", n_workers=-1)["workers"]
 
     def some_workers(self) -> dict[str, dict[str, Any]]:
         """Wait for one to join, if need be."""
@@ -55,7 +55,7 @@ class Link:
         return workers
 
     def holders(self, futures: list[Future]) -> list[list[str]]:
-        found = self._ask(self.client.scheduler.who_has, keys=[future.key for future in futures])
+        found = self._ask("who_has", keys=[future.key for future in futures])
         return [list(found.get(future.key, ())) for future in futures]
 
     def submit(
@@ -85,9 +85,13 @@ class Link:
         parcels = [cloudpickle.dumps((own.function, own.arguments, False)) for own in requests]
         return self._watch(call_all(), needed_workers, has_tasks=False)
 
-    def _ask(self, method: Callable[..., Any], **arguments: Any) -> Any:
+    def _ask(self, question: str, **arguments: Any) -> Any:
+        if (scheduler := self.client.scheduler) is None or self.client.status != "running":
+            raise ClusterError("the client has lost its scheduler.")
         try:
-            return self.client.sync(method, callback_timeout=PATIENCE_SECONDS, **arguments)
+            return self.client.sync(
+                getattr(scheduler, question), callback_timeout=PATIENCE_SECONDS, **arguments
+            )
         except (OSError, TimeoutError) as error:
             raise ClusterError("the scheduler does not answer.") from error
 
@@ -121,12 +125,10 @@ class Link:
     def _check(
         self, needed_workers: Collection[str], has_tasks: bool, signs_of_life: dict[str, tuple[Any, float]]
     ) -> None:
-        if self.client.status != "running":
-            raise ClusterError("the client has lost its scheduler.")
         workers, now = self.workers(), time.monotonic()
         if not set(needed_workers) <= set(workers):
             raise WorkerLost
-        is_busy = not has_tasks or any(self._ask(self.client.scheduler.processing).values())
+        is_busy = not has_tasks or any(self._ask("processing").values())
         signs = {"no worker can run its tasks.": is_busy and now}
         for address, worker in workers.items():
             signs[f"the worker {address} does not answer."] = worker["last_seen"]
@@ -151,7 +153,7 @@ def accept_calls() -> None:
             outcome = await function(worker, *arguments), None
         except Exception as error:
             outcome = None, error
-        return to_serialize(outcome) if to_peer else cloudpickle.dumps(outcome)
+        return {"outcome": to_serialize(outcome)} if to_peer else cloudpickle.dumps(outcome)
 
     worker.handlers[OPERATION] = serve
 
@@ -161,7 +163,7 @@ async def call_peer(worker: Any, request: Request) -> Any:
     if request.worker == worker.address:
         return await request.function(worker, *request.arguments)
     parcel = cloudpickle.dumps((request.function, request.arguments, True))
-    return _opened(await getattr(worker.rpc(request.worker), OPERATION)(parcel=parcel))
+    return _opened((await getattr(worker.rpc(request.worker), OPERATION)(parcel=parcel))["outcome"])
 
 
 def _opened(outcome: tuple[Any, Exception | None]) -> Any:

@@ -10,7 +10,7 @@ from distributed import Client, Future, get_client
 from gputree.backends.cluster.link import Link, unpack
 from gputree.backends.selection import on_host
 from gputree.core.progress import Report, report_nothing
-from gputree.data.inputs import column_names
+from gputree.data.inputs import column_names, is_dask_collection
 from gputree.data.survey import PartedRows
 
 # Longer work, such as a model, is sent once and not with each part's task.
@@ -52,19 +52,23 @@ def open_collections(X: Any, *vectors: Any) -> tuple[PartedRows, list[Any]]:
         raise ValueError(
             "A Dask collection needs a client. Start one with dask.distributed.Client, or pass X.compute()."
         ) from error
-    pieces = row_blocks(X)
-    if hasattr(X, "columns"):
-        names, n_features = column_names(X._meta_nonempty)
-    else:
-        names, n_features = None, X.shape[1]
-    lazy = [index for index, vector in enumerate(vectors) if dask.is_dask_collection(vector)]
-    partitions = ClusterPartitions(link, link.client.compute(pieces))
-    computed = dict(
-        zip(lazy, link.results([link.client.compute(vectors[index]) for index in lazy]), strict=True)
-    )
-    return PartedRows(partitions, names, n_features), [
-        computed.get(index, own) for index, own in enumerate(vectors)
-    ]
+    given = [X, *vectors]
+    for is_frame in (True, False):
+        # Optimised apart, X and y would each repeat a shuffle, and could end up in different orders.
+        alike = [
+            index
+            for index, own in enumerate(given)
+            if is_dask_collection(own) and hasattr(own, "divisions") == is_frame
+        ]
+        for index, own in zip(
+            alike, dask.persist(*(given[index] for index in alike), scheduler=link.client), strict=True
+        ):
+            given[index] = own
+    X, *kept = given
+    partitions = ClusterPartitions(link, link.client.compute(row_blocks(X)))
+    names, n_features = column_names(X._meta_nonempty) if hasattr(X, "columns") else (None, X.shape[1])
+    here = [link.results([link.client.compute(own)])[0] if is_dask_collection(own) else own for own in kept]
+    return PartedRows(partitions, names, n_features), here
 
 
 def row_blocks(X: Any) -> list[Any]:
