@@ -73,7 +73,7 @@ def _exchanged_splits(backend_name, X, y, weights):
     targets = examples.targets()
     rules = resolve_limits(model.get_params(), targets, examples.schema).search
     with open_local_backend(backend_name, 1) as backend:
-        bins = bin_table(backend, examples.table, 255)
+        bins = bin_table(backend, examples.table, 255, np.zeros(X.shape[1], int))
         grower = backend.grower(bins, targets, rules, 1, 1)
         frontier = Frontier(0, root, root, key, grower.start_trees(Bags(key), rules), np.zeros((1, 2)))
         grower.build_histograms(HistogramJobs(root, key, root, root + NO_BUFFER), 0)

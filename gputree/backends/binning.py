@@ -12,12 +12,26 @@ from gputree.data.cuts import Bins, ColumnCuts, cut_again, cut_column
 from gputree.data.table import Table
 
 
-def bin_table(backend: Backend, table: Table, max_bins: int) -> Bins:
-    """Leave the binned table in the back end, and return its bins."""
+def bin_table(backend: Backend, table: Table, max_bins: int, given_bins: Array) -> Bins:
+    """Leave the binned table in the back end, and return its bins.
+
+    A feature with a number in `given_bins` holds the bins below it already, as categories do.
+    """
     sampled_rows = backend.start_binning(table.n_rows, table.n_features)
     sample = table if len(sampled_rows) == table.n_rows else table.take_rows(sampled_rows)
-    sample = sample.in_memory()
-    columns = backend.cut_columns(sample, lambda _, values: cut_column(values, max_bins))
+    cuts = {
+        index: cut_column(np.arange(float(count)), max_bins)
+        for index, count in enumerate(given_bins)
+        if count
+    }
+    if len(unknown := np.flatnonzero(given_bins == 0)):
+        sample = sample.take_features(unknown).in_memory()
+        cuts |= zip(
+            unknown.tolist(),
+            backend.cut_columns(sample, lambda _, values: cut_column(values, max_bins)),
+            strict=True,
+        )
+    columns = [cuts[index] for index in range(table.n_features)]
 
     def with_missed_values(features: Array, index: int, values: Array) -> ColumnCuts:
         return cut_again(columns[features[index]], values, max_bins)

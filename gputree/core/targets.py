@@ -14,6 +14,7 @@ from gputree.core.types import LABEL, SUM, Array
 SUM_BITS = 61
 # Whole weights that add up to more would leave a regression target under 29 bits.
 MAX_WHOLE_WEIGHT_SUM = 2**32
+LOWEST_EXPONENT = -1073  # of the smallest float, as `frexp` gives it
 
 
 @dataclass(frozen=True)
@@ -137,11 +138,10 @@ def _exponent_to_fit(values: Array, copies: Array | None = None) -> int:
 
     The sum is bounded through counts of binary exponents, since a float sum depends on order.
     """
-    nonzero = values != 0.0
-    exponents = np.frexp(values[nonzero])[1]
-    if not len(exponents):
+    mantissas, exponents = np.frexp(values)
+    if not (nonzero := mantissas != 0.0).any():
         return 0
-    lowest = int(exponents.min())
-    counts = np.bincount(exponents - lowest, None if copies is None else copies[nonzero])
-    bound = sum(int(count) << shift for shift, count in enumerate(counts))
-    return SUM_BITS - bound.bit_length() - lowest
+    exponents -= LOWEST_EXPONENT
+    counts = np.bincount(exponents, nonzero if copies is None else copies * nonzero)
+    bound = sum(int(counts[shift]) << shift for shift in np.flatnonzero(counts).tolist())
+    return SUM_BITS - bound.bit_length() - LOWEST_EXPONENT

@@ -13,6 +13,7 @@ from gputree.data.table import Column
 
 DAY = 86_400_000_000
 MICROSECONDS_IN = {"s": 1_000_000, "ms": 1000, "us": 1}
+FEW_AMONG_LEVELS = 16
 _INTERCHANGEABLE = ({Kind.NUMBER, Kind.BOOLEAN}, {Kind.DATE, Kind.DATETIME})
 
 
@@ -29,7 +30,7 @@ def learn_column(raw: Any, name: object, categorical: bool | None) -> tuple[Colu
         distinct, index = _distinct(cells)
         levels = pc.unique(distinct).drop_null().sort()
         codes = np.append(_positions(distinct, levels), -1).astype(np.min_scalar_type(-len(levels) - 1))
-        return Column(codes[index]), Feature(Kind.CATEGORY, levels.to_numpy(zero_copy_only=False))
+        return Column(codes.take(index)), Feature(Kind.CATEGORY, levels.to_numpy(zero_copy_only=False))
     if kind == Kind.CATEGORY:
         cells = _undone_dictionary(cells)
         if (kind := _kind(cells, name)) == Kind.CATEGORY:
@@ -65,7 +66,10 @@ def _plain_numbers(raw: Any) -> Column | None:
         return Column(np.asarray(raw), mask) if raw.dtype.kind in "biuf" else None
     dtype = raw.dtype
     is_whole = (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean
-    return Column(raw.to_numpy()) if dtype.is_float() or (is_whole and not raw.null_count()) else None
+    if not (is_whole or dtype.is_float()):
+        return None
+    values = raw.to_numpy()  # whole numbers with nulls come out as another type
+    return Column(values) if not is_whole or values.dtype.kind in "biu" else None
 
 
 def _to_arrow(raw: Any, name: object) -> pa.Array:
@@ -191,7 +195,12 @@ def _matched_categories(cells: pa.Array, name: object, feature: Feature, refuse_
     if len(feature.levels) and is_text != (feature.levels.dtype == object):
         then, now = ("numbers", "text") if is_text else ("text", "numbers")
         raise ValueError(f"Column {name!r} held {then} in training, but holds {now} here.")
-    levels = pa.array(feature.levels, distinct.type if is_text or not len(feature.levels) else None)
+    known = np.arange(len(feature.levels))
+    if len(distinct) * FEW_AMONG_LEVELS < len(known):  # only the levels that these values would sort beside
+        known = feature.levels.searchsorted(distinct.drop_null().to_numpy(zero_copy_only=False)).clip(
+            max=known[-1]
+        )
+    levels = pa.array(feature.levels[known], distinct.type if is_text or not len(known) else None)
     common_type = distinct.type if levels.type == distinct.type else pa.float64()
     position = _positions(distinct.cast(common_type, safe=False), levels.cast(common_type, safe=False))
     if refuse_unknown:
@@ -205,5 +214,6 @@ def _matched_categories(cells: pa.Array, name: object, feature: Feature, refuse_
                 "which training never saw. With handle_unknown='missing' it is routed as a missing value."
             )
     return Column(
-        index, lookup=np.append(feature.bins.astype(np.float32), np.float32("nan"))[np.append(position, -1)]
+        index,
+        lookup=np.append(feature.bins[known].astype(np.float32), np.float32("nan"))[np.append(position, -1)],
     )

@@ -117,6 +117,9 @@ def cut_again(column: ColumnCuts, more_values: Array, max_bins: int) -> ColumnCu
 def _bin_starts(sample: Array, max_bins: int) -> Array:
     """Where in the sample the bins after the first begin. Heavy values get a bin each."""
     heavy_starts, heavy_lengths = _heavy_runs(sample, max_bins)
+    if not len(heavy_starts):
+        starts = _distinct(sample.searchsorted(sample[np.arange(max_bins) * len(sample) // max_bins]))
+        return starts[1:]
     heaviest_first = np.argsort(-heavy_lengths, kind="stable")
     fences = np.column_stack([heavy_starts, heavy_starts + heavy_lengths])[heaviest_first].ravel()
     inner_fences = [fence for fence in dict.fromkeys(fences.tolist()) if 0 < fence < len(sample)]
@@ -129,10 +132,13 @@ def _bin_starts(sample: Array, max_bins: int) -> Array:
 def _heavy_runs(sample: Array, max_bins: int) -> tuple[Array, Array]:
     """Runs of one value that are longer than a fair bin of the rows left by the other such runs."""
     starts = lengths = np.empty(0, np.int64)
+    # Such a run would hold two neighbours among values that are half a bin apart.
+    if (step := len(sample) // (2 * max_bins)) and (sample[step::step] != sample[:-step:step]).all():
+        return starts, lengths
     while True:
         n_light_rows, n_light_bins = len(sample) - lengths.sum(), max_bins - len(starts)
         # A run longer than the distance between quantiles must hold one of them.
-        probes = np.unique(sample[_light_quantiles(len(sample), starts, lengths, n_light_bins)])
+        probes = _distinct(sample[_light_quantiles(len(sample), starts, lengths, n_light_bins)])
         probe_starts = np.searchsorted(sample, probes)
         probe_lengths = np.searchsorted(sample, probes, "right") - probe_starts
         heavy = probe_lengths * n_light_bins > n_light_rows
@@ -148,3 +154,7 @@ def _light_quantiles(n_rows: int, heavy_starts: Array, heavy_lengths: Array, n_p
     skipped = np.concatenate([[0], np.cumsum(heavy_lengths)])
     ranks = np.arange(n_parts) * (n_rows - skipped[-1]) // n_parts
     return ranks + skipped[np.searchsorted(heavy_starts - skipped[:-1], ranks, "right")]
+
+
+def _distinct(ascending: Array) -> Array:
+    return ascending[np.concatenate([[True], ascending[1:] != ascending[:-1]])]

@@ -10,8 +10,8 @@ from scipy.sparse import issparse
 
 from gputree.core.threads import map_on_threads
 from gputree.data.columns import learn_column, read_column
-from gputree.data.schema import NUMBER, Schema
-from gputree.data.table import Column, Table, exact_float_type
+from gputree.data.schema import NUMBER, Feature, Schema
+from gputree.data.table import Column, Table, exact_float_type, narrowest_float_type
 
 NUMERIC_KINDS = "biuf"
 MAX_NAMES_SHOWN = 5
@@ -55,9 +55,14 @@ def learn_table(X: Any, categorical_features: Any, n_threads: int) -> tuple[Tabl
     if given.numeric_type is not None and not any(categorical):
         return given.as_table(), Schema([NUMBER] * given.shape[1], None)
     tasks = list(zip(given.columns(), given.keys, categorical, strict=True))
-    learned = map_on_threads(lambda task: learn_column(*task), tasks, _threads_for(given, n_threads))
-    return _table_of([column for column, _ in learned]), Schema(
-        [feature for _, feature in learned], given.names
+
+    def learn(task: tuple[Any, ...]) -> tuple[Column, Feature, np.dtype]:
+        column, feature = learn_column(*task)
+        return column, feature, narrowest_float_type(column.values)
+
+    columns, features, types = zip(*map_on_threads(learn, tasks, _threads_for(given, n_threads)), strict=True)
+    return Table(list(columns), given.shape[0], given.shape[1], exact_float_type(*set(types))), Schema(
+        list(features), given.names
     )
 
 

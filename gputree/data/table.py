@@ -100,7 +100,7 @@ class Table:
 
 def _fill(destination: Array, column: Column, rows: slice | Array) -> None:
     values = column.values[rows]
-    destination[:] = values if column.lookup is None else column.lookup.take(values)
+    destination[:] = values if column.lookup is None else column.lookup.take(values, mode="wrap")
     if column.missing is not None:
         destination[column.missing[rows]] = np.nan
 
@@ -112,3 +112,19 @@ def spans(length: int, step: int) -> list[slice]:
 def exact_float_type(*dtypes: np.dtype) -> np.dtype:
     narrow = all(np.can_cast(dtype, np.float32) for dtype in dtypes)
     return np.dtype(np.float32 if narrow else np.float64)
+
+
+def narrowest_float_type(values: Array) -> np.dtype:
+    """Frames hold small whole numbers in 64 bits, and float32 is sorted and binned twice as fast."""
+    if values.dtype.kind in "iu":
+        fits = values.itemsize < 4 or max(-int(values.min()), int(values.max())) <= 1 << 24
+    else:
+        with np.errstate(over="ignore"):
+            fits = values.itemsize <= 4 or not any(
+                _changes_in_float32(values[span]) for span in spans(len(values), 1 << 15)
+            )
+    return np.dtype(np.float32 if fits else np.float64)
+
+
+def _changes_in_float32(values: Array) -> bool:
+    return bool(((values.astype(np.float32) != values) & (values == values)).any())

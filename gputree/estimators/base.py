@@ -113,6 +113,9 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     def _adopt(self, model: Any) -> Self:
         self._schema, self.backend_ = model.schema, model.backend
         self.n_features_in_ = len(model.schema.features)
+        # With names or other kinds of column, an array needs a warning or a conversion.
+        is_plain = model.schema.names is None and model.schema.is_numeric
+        self._plain_row_shape = (1, self.n_features_in_) if is_plain else None
         if model.classes is not None:
             self.classes_, self.n_classes_ = model.classes, len(model.classes)
         if model.schema.names is not None:
@@ -126,7 +129,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         table, by_name = self._read(X, schema, refuse_unknown)
         if schema.names and not by_name and not table.on_device:
             message = "X does not have valid feature names, so columns are taken in the order of training."
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=5)
         return table
 
     def _read(self, X: Any, schema: Schema, refuse_unknown: bool) -> tuple[Table, bool]:

@@ -170,7 +170,7 @@ class GradientBoostingClassifier(EnsembleClassifier, BaseBoosting):
     @lazy_on_dask
     def decision_function(self, X: Any) -> Any:
         """The log odds of the second of two classes; for more, each class's score before the softmax."""
-        scores = self._ask(self._table(X), link=IDENTITY)
+        scores = self._ask(X, link=IDENTITY)
         return scores[:, 1] if self.n_classes_ == 2 else scores
 
 

@@ -14,6 +14,7 @@ from gputree.core.types import Array
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel
 from gputree.estimators.lazy import lazy_on_dask
+from gputree.estimators.one_row import is_plain_row, kernels
 from gputree.estimators.tasks import Classifier, Regressor
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.model.ensemble import trees_per_round
@@ -72,31 +73,38 @@ class BaseEnsemble(BaseModel):
     def _values(self, table: Table) -> Array:
         return self._ask(table, to_host=True)
 
-    def _ask(self, table: Table, **wanted: Any) -> Any:
+    def _ask(self, X: Any, link: int | None = None, answers: bool = False, to_host: bool = False) -> Any:
+        """With `answers`, each row's likeliest class."""
+        table = None if is_plain_row(self, X) else self._table(X)
         ensemble = self._model.ensemble
+        link = ensemble.link if link is None else link
+        if table is None:
+            scores = kernels().predict_ensemble(ensemble, X, link)
+            return self.classes_.take(scores.argmax(1)) if answers else scores
+        query = Query(link, self.classes_ if answers else None, None, to_host)
         with open_backend(
             backend_for_prediction(self.backend, table, len(ensemble)), self.n_jobs, table
         ) as backend:
-            return backend.predict_ensemble(ensemble, table, Query(ensemble.link)._replace(**wanted))
+            return backend.predict_ensemble(ensemble, table, query)
 
 
 class EnsembleClassifier(Classifier, BaseEnsemble):
     @lazy_on_dask
     def predict(self, X: Any) -> Any:
         """Each row's likeliest class; of equal ones, the first in `classes_`."""
-        return self._ask(self._table(X), answers=self.classes_)
+        return self._ask(X, answers=True)
 
     @lazy_on_dask
     def predict_proba(self, X: Any) -> Any:
         """Each row's class probabilities, in the order of `classes_`."""
-        return self._ask(self._table(X))
+        return self._ask(X)
 
 
 class EnsembleRegressor(Regressor, BaseEnsemble):
     @lazy_on_dask
     def predict(self, X: Any) -> Any:
         """Each row's expected target."""
-        return self._ask(self._table(X))[:, 0]
+        return self._ask(X)[:, 0]
 
 
 def _member(model: FittedEnsemble, parameters: dict[str, Any], index: int) -> BaseDecisionTree:

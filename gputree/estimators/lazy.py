@@ -17,7 +17,9 @@ def lazy_on_dask(method: Callable[[Any, Any], Any]) -> Callable[..., Any]:
 
     @wraps(method)
     def answer(model: Any, X: Any) -> Any:
-        return _lazy_answers(model, method, X) if is_dask_collection(X) else method(model, X)
+        if type(X) is np.ndarray or not is_dask_collection(X):
+            return method(model, X)
+        return _lazy_answers(model, method, X)
 
     return answer
 

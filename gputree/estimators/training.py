@@ -97,7 +97,8 @@ def binned(
         report("Binning", 0.0)
         if table.in_parts:
             table.source.partitions.report = report
-        yield Binned(backend, name, table, schema, bin_table(backend, table, max_bins), limits, report)
+        bins = bin_table(backend, table, max_bins, np.array([feature.n_bins for feature in schema.features]))
+        yield Binned(backend, name, table, schema, bins, limits, report)
 
 
 def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:

@@ -1,6 +1,5 @@
 """The two single-tree estimators."""
 
-from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +14,7 @@ from gputree.data.labels import as_vector, as_weights
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
 from gputree.estimators.lazy import lazy_on_dask
+from gputree.estimators.one_row import is_plain_row, kernels
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.pruned import grow_and_prune
 from gputree.estimators.tasks import Classifier, Regressor
@@ -23,7 +23,7 @@ from gputree.growth.cost_complexity import pruning_path
 from gputree.growth.pruning import losses_by_node, prune_by_cost
 from gputree.model.fitted import FittedModel
 from gputree.model.importances import feature_importances
-from gputree.model.tree import paths_to
+from gputree.model.tree import Tree, heaviest_classes, paths_to, routes
 
 
 @with_parameters
@@ -62,7 +62,7 @@ class BaseDecisionTree(TreeLimits):
     @lazy_on_dask
     def apply(self, X: Any) -> Any:
         """The index in `tree_` of the leaf that each row reaches."""
-        return self._answer(self._table(X), lambda nodes: nodes.astype(np.intp))
+        return self._answer(X, np.arange(self._tree.node_count))
 
     def decision_path(self, X: Any) -> csr_matrix:
         """A sparse matrix of shape (rows, nodes), with a 1 for each node that a row passes."""
@@ -106,6 +106,11 @@ class BaseDecisionTree(TreeLimits):
         svg = preview_svg(self._fitted())
         return {"text/plain": repr(self), "image/svg+xml": svg, "text/html": svg}
 
+    @property
+    def _tree(self) -> Tree:
+        """`tree_`, or scikit-learn's error for a model that is not fitted."""
+        return self.__dict__.get("tree_") or self._fitted().tree
+
     def _fitted(self) -> FittedModel:
         check_is_fitted(self)
         return FittedModel(self.tree_, self._schema, getattr(self, "classes_", None), self.backend_)
@@ -121,12 +126,19 @@ class BaseDecisionTree(TreeLimits):
         """On the host, wherever the table is."""
         return self._route(table, None)
 
-    def _answer(self, table: Table, answers_at: Callable[[Array], Array]) -> Any:
-        """The answer at each row's leaf, given a function from node indices to answers."""
-        # The function is applied to the rows' leaves or to all nodes, whichever are fewer.
-        if table.n_rows < self.tree_.node_count and not table.on_device:
-            return answers_at(self._leaves(table))
-        return self._route(table, answers_at(np.arange(self.tree_.node_count)))
+    def _answer(self, X: Any, answers: Array, indices: Array | None = None) -> Any:
+        """`answers[leaf]` for each row or, with an index for each node, `answers[indices[leaf]]`."""
+        if is_plain_row(self, X):
+            leaf = kernels().find_leaf(routes(self.tree_), 0, self.tree_.category_branch, X)
+            index = leaf if indices is None else indices.item(leaf)
+            return answers[index : index + 1].copy()
+        table = self._table(X)
+        if indices is None:
+            return self._route(table, answers)
+        # The indices are looked up for the rows' leaves or for all nodes, whichever are fewer.
+        if table.n_rows < len(indices) and not table.on_device:
+            return answers[indices[self._leaves(table)]]
+        return self._route(table, answers[indices])
 
     def _route(self, table: Table, answers: Array | None) -> Any:
         with open_backend(backend_for_prediction(self.backend, table), self.n_jobs, table) as backend:
@@ -180,14 +192,13 @@ max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
     @lazy_on_dask
     def predict(self, X: Any) -> Any:
         """The heaviest class of each row's leaf; of equal ones, the first in `classes_`."""
-        return self._answer(
-            self._table(X), lambda nodes: self.classes_[self.tree_.value[nodes, 0].argmax(axis=1)]
-        )
+        heaviest = heaviest_classes(self._tree)
+        return self._answer(X, self.classes_, heaviest)
 
     @lazy_on_dask
     def predict_proba(self, X: Any) -> Any:
         """The class shares of each row's leaf, in the order of `classes_`."""
-        return self._answer(self._table(X), lambda nodes: self.tree_.value[nodes, 0])
+        return self._answer(X, self._tree.value[:, 0])
 
 
 @with_parameters
@@ -203,4 +214,4 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
     @lazy_on_dask
     def predict(self, X: Any) -> Any:
         """The weighted mean target of each row's leaf."""
-        return self._answer(self._table(X), lambda nodes: self.tree_.value[nodes, 0, 0])
+        return self._answer(X, self._tree.value[:, 0, 0])

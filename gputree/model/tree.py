@@ -90,6 +90,14 @@ class Tree:
         packed["child"] = 2 * self.children_left.astype(np.int64) + (self.missing_child != self.children_left)
         return packed
 
+    @cached_property
+    def _heaviest_classes(self) -> Array:
+        return self.value[:, 0].argmax(axis=1)
+
+
+def heaviest_classes(tree: Tree) -> Array:
+    return tree._heaviest_classes
+
 
 def routes(tree: Tree) -> Array:
     """The nodes in the `ROUTE` form, built once per tree."""

@@ -61,7 +61,10 @@ class CpuScores:
         roots, routes, values = byte_routes(step, self._bins)
         depths = step.depths
         work = self._data, roots, depths, routes, values
-        self._dealer.run(lambda span: _add(*work, self._pieces[span], self._scores), self._cells)
+        self._dealer.run(
+            lambda span: _add(*work, self._pieces[span], np.empty(PIECE_ROWS, np.int64), self._scores),
+            self._cells,
+        )
 
 
 @kernel
@@ -147,27 +150,22 @@ def _add(
     routes: Array,
     values: Array,
     pieces: Array,
+    scratch: Array,
     all_scores: Array,
 ) -> None:
-    """Four rows walk side by side, in registers. A leaf leads to itself, so all take as many steps."""
+    """A piece's rows take each step together. A leaf leads to itself, so all take as many."""
+    nodes = at(scratch, 0)
     for piece in range(len(pieces)):
-        first, last = pieces[piece, PIECE_START], pieces[piece, PIECE_START] + pieces[piece, PIECE_COUNT] - 1
+        first, count = pieces[piece, PIECE_START], pieces[piece, PIECE_COUNT]
         for tree in range(len(roots)):
-            scores = at(all_scores, tree * data.n_rows)
-            for row in range(first, last + 1, 4):
-                cells_a, cells_b, cells_c, cells_d = (
-                    at(data.binned, row * data.n_features),
-                    at(data.binned, min(row + 1, last) * data.n_features),
-                    at(data.binned, min(row + 2, last) * data.n_features),
-                    at(data.binned, min(row + 3, last) * data.n_features),
-                )
-                a = b = c = d = roots[tree]
-                for _ in range(depths[tree]):
-                    a, b = _child(routes, a, cells_a), _child(routes, b, cells_b)
-                    c, d = _child(routes, c, cells_c), _child(routes, d, cells_d)
-                for ahead, leaf in enumerate((a, b, c, d)):
-                    if row + ahead <= last:
-                        scores[row + ahead] += at(values, leaf)[0]
+            for row in range(count):
+                nodes[row] = roots[tree]
+            for _ in range(depths[tree]):
+                for row in range(count):
+                    nodes[row] = _child(routes, nodes[row], at(data.binned, (first + row) * data.n_features))
+            scores = at(all_scores, tree * data.n_rows + first)
+            for row in range(count):
+                scores[row] += at(values, nodes[row])[0]
 
 
 @inline

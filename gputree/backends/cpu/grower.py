@@ -2,12 +2,14 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from gputree.backends.cpu import histogram, partition, split, tuning
 from gputree.backends.cpu.bags import fill_bags
 from gputree.backends.cpu.boosting import CpuScores
+from gputree.backends.cpu.column_copies import ColumnCopies
 from gputree.backends.cpu.intrinsics import LINE_BYTES
 from gputree.backends.cpu.leaves import piece_moments, piece_ranges
 from gputree.backends.cpu.running_sums import Scratch
@@ -46,7 +48,14 @@ from gputree.data.cuts import Bins
 
 class CpuGrower:
     def __init__(
-        self, padded: Array, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_threads: int
+        self,
+        padded: Array,
+        copies: ColumnCopies,
+        bins: Bins,
+        targets: Targets,
+        rules: SearchRules,
+        n_trees: int,
+        n_threads: int,
     ) -> None:
         n_features, channels, tune = len(bins.n_bins), targets.channels, tuning.TUNING
         n_rows = (len(padded) - LINE_BYTES) // n_features
@@ -90,7 +99,7 @@ class CpuGrower:
         bounds = tile_bounds(slot_starts, tile_slots, tune.min_tile_features, tune.max_tile_features)
         self._tiles = np.column_stack([bounds[:-1], bounds[1:]])
         self._tile_entries = int(np.diff(slot_starts[bounds]).max()) * channels.width
-        self._per_thread = threading.local()
+        self._copies, self._per_thread = copies, threading.local()
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
         data, targets, piece_rows = self._data, self._targets, self._tuning.partition_piece_rows
@@ -118,11 +127,12 @@ class CpuGrower:
         is_divided = (n_rows > max_rows) | (n_rows == 0)
         self._histograms[jobs.buffer[is_divided]] = 0
         pieces = self._ranges.pieces(jobs.node, max_rows)
+        pieces = pieces[np.argsort(-pieces[:, PIECE_COUNT])]  # so that the threads finish together
         items = np.column_stack([np.repeat(pieces, n_tiles, axis=0), np.tile(self._tiles, (len(pieces), 1))])
         plan = jobs, is_divided, first_position, self._count_bits
 
         def count(span: slice) -> None:
-            scratch = histogram.CountScratch.allocate(self._data, self._tiles, self._histograms.dtype)
+            scratch = self._own(histogram.CountScratch.allocate, self._tiles)
             histogram.count_items(self._data, items[span], *plan, self._histograms, scratch)
 
         self._dealer.run(count, items[:, PIECE_COUNT] * n_counted // n_tiles + self._tile_entries // 8)
@@ -140,7 +150,11 @@ class CpuGrower:
 
         def search(span: slice) -> None:
             split.search_nodes(
-                *standing, nodes[span], self._histograms, self._scratch(), splits.records[span]
+                *standing,
+                nodes[span],
+                self._histograms,
+                self._own(Scratch.allocate, self.room.small_rows),
+                splits.records[span],
             )
 
         small_cells = 8 * (nodes[:, NODE_COUNT] + 8) * self._rules.max_features
@@ -150,13 +164,26 @@ class CpuGrower:
     def branch_totals(self, moves: Moves) -> Array:
         pieces = self._ranges.pieces(moves.node, self._tuning.partition_piece_rows)
         table = move_table(moves, self._bins.n_bins)
+        sources = (
+            self._copies.cells,
+            self._copies.find(moves.feature, self._ranges.count[moves.node], self._dealer),
+        )
         totals, lock = np.zeros((moves.n_children.sum(), self._data.width), SUM), threading.Lock()
 
         def add_up(span: slice) -> None:
             first, last = table[pieces[span][[0, -1], PIECE_OWNER]]
             children = slice(first[MOVE_FIRST_CHILD], last[MOVE_FIRST_CHILD] + last[MOVE_N_CHILDREN])
             partial = np.zeros_like(totals[children])
-            partition.sum_branches(self._data, pieces[span], table, moves.tables, children.start, partial)
+            partition.sum_branches(
+                self._data,
+                pieces[span],
+                table,
+                moves.tables,
+                *sources,
+                children.start,
+                np.empty(self._tuning.partition_piece_rows, BIN),
+                partial,
+            )
             with lock:
                 totals[children] += partial
 
@@ -167,6 +194,10 @@ class CpuGrower:
         cursors = self._ranges.divide(moves, children.node, self._targets.channels.count(children.totals))
         piece_rows = self._tuning.partition_piece_rows
         pieces, table = self._ranges.pieces(moves.node, piece_rows), move_table(moves, self._bins.n_bins)
+        sources = (
+            self._copies.cells,
+            self._copies.find(moves.feature, self._ranges.count[moves.node], self._dealer),
+        )
 
         # Each node has rows from all over the table. Sweeping it with all threads uses each cache line fully.
         sweeps = pieces[:, PIECE_COUNT].sum() >= len(pieces) * self._tuning.min_swept_piece_rows
@@ -176,8 +207,12 @@ class CpuGrower:
 
         def move(span: slice) -> None:
             turns = span.stop - span.start, next_piece if sweeps else np.array([span.start])
-            scratch = np.empty((2, piece_rows), ROW), np.empty(BYTE_VALUES, np.int64)
-            partition.move_rows(self._data, pieces, table, moves.tables, *turns, cursors, *scratch)
+            scratch = (
+                np.empty((2, piece_rows), ROW),
+                np.empty(piece_rows, BIN),
+                np.empty(BYTE_VALUES, np.int64),
+            )
+            partition.move_rows(self._data, pieces, table, moves.tables, *sources, *turns, cursors, *scratch)
 
         self._dealer.run(move, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS)
 
@@ -232,9 +267,9 @@ class CpuGrower:
         )
         return results, np.searchsorted(pieces[:, PIECE_OWNER], np.arange(len(nodes)))
 
-    def _scratch(self) -> Scratch:
-        if not hasattr(self._per_thread, "scratch"):
-            self._per_thread.scratch = Scratch.allocate(
-                self._data, self.room.small_rows, self._histograms.dtype
-            )
-        return self._per_thread.scratch
+    def _own(self, allocate: Callable[..., Any], size: Any) -> Any:
+        """This thread's scratch space of some kind."""
+        spaces = self._per_thread.__dict__
+        if (name := allocate.__qualname__) not in spaces:
+            spaces[name] = allocate(self._data, size, self._histograms.dtype)
+        return spaces[name]

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gputree.backends.cpu.bags import add_up
+from gputree.backends.cpu.column_copies import NO_COPY
 from gputree.backends.cpu.intrinsics import Pointer, at, copy_bytes, fetch_add, prefetch
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
@@ -17,18 +18,47 @@ from gputree.backends.row_ranges import (
     PIECE_COUNT,
     PIECE_OWNER,
     PIECE_START,
+    PIECE_WIDTH,
 )
 from gputree.core.records import NO_TABLE, Rows
-from gputree.core.types import BYTE_VALUES, Array
+from gputree.core.types import BIN, BYTE_VALUES, Array
 
 # Moving a row takes so little time that its byte must be asked for long before.
 LOOK_AHEAD_ROWS = 4 * PREFETCH_ROWS
 
 
 @inline
-def _bin_at(cells: Pointer, row_bytes: int, rows: Pointer, position: int) -> int:
-    prefetch(at(cells, np.int64(rows[position + LOOK_AHEAD_ROWS]) * row_bytes))
-    return cells[np.int64(rows[position]) * row_bytes]
+def _find_branches(
+    data: TrainingData,
+    piece: Pointer,
+    moves: Array,
+    tables: Array,
+    copies: Array,
+    copy_of_move: Array,
+    branches: Pointer,
+) -> None:
+    """In loops of their own, the loads all overlap and the comparisons vectorise."""
+    rows, n_rows = at(data.rows, piece[PIECE_START]), piece[PIECE_COUNT]
+    move, copy = at(moves, piece[PIECE_OWNER] * MOVE_WIDTH), at(copy_of_move, piece[PIECE_OWNER])[0]
+    cells, row_bytes = at(data.binned, move[MOVE_FEATURE]), data.n_features
+    if copy != NO_COPY:
+        cells, row_bytes = at(copies, copy * data.n_rows), 1
+    for position in range(n_rows):
+        prefetch(at(cells, np.int64(rows[position + LOOK_AHEAD_ROWS]) * row_bytes))
+        branches[position] = cells[np.int64(rows[position]) * row_bytes]
+    if move[MOVE_TABLE] != NO_TABLE:
+        branch_of_bin = at(tables, move[MOVE_TABLE] * BYTE_VALUES)
+        for position in range(n_rows):
+            branches[position] = branch_of_bin[branches[position]]
+    else:
+        last_left_bin, left_missing_bin = (
+            BIN(move[MOVE_LAST_LEFT_BIN]),
+            BIN(max(move[MOVE_LEFT_MISSING_BIN], 0)),
+        )
+        for position in range(n_rows):
+            branches[position] = (branches[position] > last_left_bin) & (
+                branches[position] != left_missing_bin
+            )
 
 
 @kernel
@@ -37,41 +67,36 @@ def move_rows(
     pieces: Array,
     moves: Array,
     tables: Array,
+    copies: Array,
+    copy_of_move: Array,
     n_turns: int,
     next_piece: Array,
     all_cursors: Array,
     scratch: Array,
+    all_branches: Array,
     places: Array,
 ) -> None:
     """A piece sorts its rows in `scratch`, of shape (2, rows), then claims room in each child.
 
     Threads claim in any order. That is harmless, since only sums are ever taken over a node's rows.
     """
-    lefts, rights, row_bytes = at(scratch, 0), at(scratch, scratch.shape[1]), data.n_features
+    lefts, rights, branches = at(scratch, 0), at(scratch, scratch.shape[1]), at(all_branches, 0)
     for _ in range(n_turns):
-        piece = fetch_add(at(next_piece, 0), 1)
-        rows, n_rows = at(data.rows, pieces[piece, PIECE_START]), pieces[piece, PIECE_COUNT]
-        move = at(moves, pieces[piece, PIECE_OWNER] * MOVE_WIDTH)
-        cells, cursors = at(data.binned, move[MOVE_FEATURE]), at(all_cursors, move[MOVE_FIRST_CHILD])
-        has_table, branch_of_bin = move[MOVE_TABLE] != NO_TABLE, at(tables, move[MOVE_TABLE] * BYTE_VALUES)
+        piece = at(pieces, fetch_add(at(next_piece, 0), 1) * PIECE_WIDTH)
+        _find_branches(data, piece, moves, tables, copies, copy_of_move, branches)
+        rows, n_rows = at(data.rows, piece[PIECE_START]), piece[PIECE_COUNT]
+        move = at(moves, piece[PIECE_OWNER] * MOVE_WIDTH)
+        cursors = at(all_cursors, move[MOVE_FIRST_CHILD])
         if move[MOVE_N_CHILDREN] > 2:
-            for position in range(n_rows):
-                lefts[position] = branch_of_bin[_bin_at(cells, row_bytes, rows, position)]
-            _scatter(rows, n_rows, lefts, move[MOVE_N_CHILDREN], cursors, at(places, 0), at(data.rows, 0))
+            _scatter(rows, n_rows, branches, move[MOVE_N_CHILDREN], cursors, at(places, 0), at(data.rows, 0))
             continue
-
-        last_left_bin, left_missing_bin = move[MOVE_LAST_LEFT_BIN], move[MOVE_LEFT_MISSING_BIN]
-        n_left = 0
+        n_right = 0
         for position in range(n_rows):
-            bin_ = _bin_at(cells, row_bytes, rows, position)
             # Writing to both sides avoids a branch that no processor could predict.
-            lefts[n_left] = rights[position - n_left] = rows[position]
-            n_left += (
-                branch_of_bin[bin_] == 0
-                if has_table
-                else (bin_ <= last_left_bin) | (bin_ == left_missing_bin)
-            )
-        for branch, (side, count) in enumerate(((lefts, n_left), (rights, n_rows - n_left))):
+            row, branch = rows[position], branches[position]
+            lefts[position - n_right] = rights[n_right] = row
+            n_right += branch
+        for branch, (side, count) in enumerate(((lefts, n_rows - n_right), (rights, n_right))):
             destination = at(data.rows, fetch_add(at(cursors, branch), count))
             for position in range(count):
                 destination[position] = side[position]
@@ -100,16 +125,25 @@ def _scatter(
 
 @kernel
 def sum_branches(
-    data: TrainingData, pieces: Array, moves: Array, tables: Array, first_child: int, totals: Array
+    data: TrainingData,
+    pieces: Array,
+    moves: Array,
+    tables: Array,
+    copies: Array,
+    copy_of_move: Array,
+    first_child: int,
+    all_branches: Array,
+    totals: Array,
 ) -> None:
-    """Add up what the children of multiway moves hold. `totals` begins at `first_child`."""
-    for piece in range(len(pieces)):
-        rows, own = at(data.rows, pieces[piece, PIECE_START]), tree_start(data, pieces[piece, PIECE_START])
-        move = at(moves, pieces[piece, PIECE_OWNER] * MOVE_WIDTH)
-        cells, branch_of_bin = at(data.binned, move[MOVE_FEATURE]), at(tables, move[MOVE_TABLE] * BYTE_VALUES)
-        for position in range(pieces[piece, PIECE_COUNT]):
-            branch = branch_of_bin[_bin_at(cells, data.n_features, rows, position)]
-            sums = at(totals, (move[MOVE_FIRST_CHILD] - first_child + branch) * data.width)
+    """Add up what the children of some moves would hold. `totals` begins at `first_child`."""
+    branches = at(all_branches, 0)
+    for index in range(len(pieces)):
+        piece = at(pieces, index * PIECE_WIDTH)
+        _find_branches(data, piece, moves, tables, copies, copy_of_move, branches)
+        rows, own = at(data.rows, piece[PIECE_START]), tree_start(data, piece[PIECE_START])
+        first = moves[piece[PIECE_OWNER], MOVE_FIRST_CHILD] - first_child
+        for position in range(piece[PIECE_COUNT]):
+            sums = at(totals, (first + branches[position]) * data.width)
             add_up(data, at(data.weights, own), at(data.values, own), at(rows, position), 1, sums)
 
 

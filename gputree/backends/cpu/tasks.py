@@ -14,6 +14,7 @@ Result = TypeVar("Result")
 
 # Visiting a row for one byte or target costs about as much as counting this many cells.
 ROW_VISIT_CELLS = 6
+LAST_TASKS_SHORTENING = 3
 
 
 class Dealer(NamedTuple):
@@ -30,6 +31,10 @@ class Dealer(NamedTuple):
         total = int(cells.sum())
         if (task_cells := self.task_cells(total)) >= total:
             return [work(slice(0, len(cells)))] if len(cells) else []
-        task = (np.cumsum(cells) - cells // 2) // task_cells
+        done = np.cumsum(cells) - cells // 2
+        # The last tasks are shorter, so that no thread waits long for another.
+        last_stretch = total - self.n_threads * task_cells if self.n_threads > 1 else total
+        shortening = min(task_cells // self.tuning.min_task_cells, LAST_TASKS_SHORTENING)
+        task = (done + np.maximum(done - last_stretch, 0) * (shortening - 1)) // task_cells
         bounds = [0, *(np.flatnonzero(task[1:] != task[:-1]) + 1).tolist(), len(cells)]
         return map_on_threads(work, [slice(*pair) for pair in pairwise(bounds)], self.n_threads)

@@ -16,13 +16,16 @@ class Tuning:
     min_tile_features: int = 16
     max_tile_features: int = 256
     # A task does at least enough to pay for waking a thread, and at most what Ctrl-C may wait for.
-    min_task_cells: int = 1 << 17
+    min_task_cells: int = 1 << 19
     max_task_cells: int = 1 << 26
     tasks_per_thread: int = 4
     # A piece's rows are sorted in the first-level cache.
     partition_piece_rows: int = 4096
     # Pieces of at least this mean length are taken in the table's order. Shorter ones gain too little.
     min_swept_piece_rows: int = 2048
+    # So many columns may be copied for partitioning, within so many bytes.
+    max_column_copies: int = 12
+    column_budget_bytes: int = 128 << 20
     # A thread grows as many of a forest's trees at once as fit this, to share the scheduler's calls.
     batch_budget_bytes: int = 96 << 20
     # Rows times trees in a task of prediction, at least and at most, for the same two reasons as above.
