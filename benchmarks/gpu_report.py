@@ -105,6 +105,13 @@ class Report:
             f"{name} fingerprints", len(fingerprints) == 1 and None not in fingerprints, str(fingerprints)
         )
 
+    def sweep(self, name: str, scale: float) -> None:
+        self.say(f"\n## Sizes, on {name}\n")
+        tiny = ["--emulate", "--repeats", "1"] * self._emulated
+        command = [sys.executable, "-m", "benchmarks.sweep", name, "--scale", str(scale), *tiny]
+        self._check(f"sweep-{name}", command, TESTS_SECONDS)
+        self.say("\n" + (self._folder / f"sweep-{name}.log").read_text())
+
     def _trial(self, label: str, trial: Trial) -> dict[str, Any]:
         result = run_trial(trial, MEMORY_CAP_BYTES, self._allowed(TRIAL_SECONDS))
         self.say(table_row(label, result))
@@ -145,6 +152,7 @@ def main() -> None:
         "--out", type=Path, default=Path("gpu-report"), help="the folder for the report and its logs"
     )
     parser.add_argument("--only", nargs="+", choices=["checks", *SCALES], default=["checks", *SCALES])
+    parser.add_argument("--sweep", action="store_true", help="vary the tunable sizes, in place of the peers")
     parser.add_argument("--emulate", action="store_true")
     options = parser.parse_args()
     with import_module("tests.emulator").emulated_gpu() if options.emulate else nullcontext():
@@ -159,7 +167,7 @@ def main() -> None:
         report.run_checks()
     for name, scale in (EMULATED_SCALES if options.emulate else SCALES).items():
         if name in options.only:
-            report.time_workload(name, scale)
+            (report.sweep if options.sweep else report.time_workload)(name, scale)
     report.say(f"\nFailed: {', '.join(report.problems)}." if report.problems else "\nEverything passed.")
     sys.exit(bool(report.problems))
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 TABLE_HEAD = (
-    "| Contender | Version | Fit, s | Fits | Held-out score | Peak MB | One row, ms | Held-out rows, ms |\n"
+    "| Contender | Version | Fit, s | Fits | Held-out score | Peak MB | One row, µs | Many rows, ms |\n"
     "|---|---|--:|--:|--:|--:|--:|--:|"
 )
 
@@ -11,10 +11,10 @@ TABLE_HEAD = (
 def table_row(label: str, result: dict[str, Any]) -> str:
     if "failure" in result:
         return f"| {label} | | {result['failure']} | | | | | |"
-    one, many = (1000 * seconds for seconds in result["prediction_seconds"])
+    one, many = result["prediction_seconds"]
     return (
         f"| {label} | {result['version']} | {result['seconds']:.3f} | {result['fits']} | "
-        f"{result['score']:.4f} | {result['peak_bytes'] / 1e6:,.0f} | {one:.2f} | {many:,.0f} |"
+        f"{result['score']:.4f} | {result['peak_bytes'] / 1e6:,.0f} | {1e6 * one:,.1f} | {1e3 * many:,.0f} |"
     )
 
 

@@ -24,7 +24,7 @@ WARM_UP_ROWS = 20_000
 EMULATED_TREES = 3
 # Fits are repeated until this many are done or this much time is spent.
 MAX_REPEATS, REPEAT_SECONDS = 7, 10
-MAX_PREDICTIONS, PREDICTION_SECONDS = 101, 0.5
+MAX_PREDICTIONS, PREDICTION_SECONDS = 1001, 1.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class Trial:
     device: str = "cpu"
     input_on_device: bool = False
     emulated: bool = False
+    predicted_rows: int = 0  # the held-out rows are repeated up to this many
 
 
 def run_trial(trial: Trial, memory_cap_bytes: float, max_seconds: float) -> dict[str, Any]:
@@ -88,7 +89,9 @@ def measure(trial: Trial) -> dict[str, Any]:
         if len(times) == 1:
             peak_bytes = _status_bytes("self", "VmHWM") - resident_before
     predicted = np.asarray(model.predict(X_test))
-    prediction_seconds = [_median_seconds(model.predict, rows) for rows in (X_test[:1], X_test)]
+    many = np.arange(trial.predicted_rows or len(y_test)) % len(y_test)
+    batches = X_test[:1], X_test[many] if isinstance(X_test, np.ndarray) else X_test.iloc[many]
+    prediction_seconds = [_median_seconds(model.predict, rows) for rows in batches]
     if workload.n_classes == 2:
         predicted = predicted > 0.5
     result = {
@@ -99,6 +102,7 @@ def measure(trial: Trial) -> dict[str, Any]:
         "peak_bytes": peak_bytes,
         "prediction_seconds": prediction_seconds,
     }
+    del batches
     if trial.contender == "gputree":
         result |= {"fingerprint": model.fingerprint(), "stages": seconds_by_stage(lambda: model.fit(X, y))}
     return result

@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+from importlib import import_module
 
 import pytest
 
@@ -23,12 +24,29 @@ def run(*arguments):
     return result.stdout
 
 
-def test_the_benchmark_prints_times_scores_memory_and_stages():
-    output = run(
-        "benchmarks.run", "--scale", 0.005, "--workloads", "wide", "--contenders", "gputree", "scikit-learn"
-    )
-    assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ \| \d+\.\d\d \|", output)) == 2
-    assert re.search(r"by stage: cuts \d.*split \d.*\n.*as the fastest peer, scikit-learn", output)
+def test_the_benchmark_prints_times_scores_memory_stages_and_ratios(tmp_path):
+    chosen = "--scale 0.005 --workloads wide --contenders gputree scikit-learn --chart".split()
+    output = run("benchmarks.run", *chosen, tmp_path / "chart.png")
+    assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ \| [\d,]+\.\d \|", output)) == 2
+    assert re.search(r"by stage: cuts \d.*split \d", output)
+    assert re.findall(r"\| scikit-learn, .* \| [\d.]+x \| (\d)x \|", output) == ["3", "1", "1"]
+    assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("scaling --scale 0.001 --repeats 1", r"host's own time for its levels \| \d"),
+        ("floors --scale 0.001 --workloads boost", r"\| boost \| 0 \| [1-9]"),
+        ("sweep tall --scale 0.0001 --repeats 1 --emulate", r"`tile_bytes`(?s:.*)the same model"),
+        ("device_traffic --rows 3000", r"\| 12 \| \d+ \| \d \| 1 \|"),
+    ],
+)
+def test_the_other_measurements_run(monkeypatch, capsys, command, printed):
+    monkeypatch.setattr(sys, "argv", command.split())
+    with emulated_gpu():
+        import_module(f"benchmarks.{sys.argv[0]}").main()
+    assert re.search(printed, capsys.readouterr().out)
 
 
 def test_the_streaming_benchmark_prints_time_and_memory():

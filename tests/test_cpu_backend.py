@@ -47,6 +47,13 @@ def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
         for seed, (*kind, budget) in enumerate(cases):
             problem = random_ensemble(seed, *kind, [(60, 7)])
             assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 3}])
+        import numpy as np
+        from gputree import DecisionTreeRegressor
+        from gputree.backends.cpu import histogram
+        histogram.BLOCK_ROWS, histogram.MAX_CACHED_SLOTS = 64, 0
+        X = np.random.default_rng(0).normal(size=(300, 7))
+        fits = [DecisionTreeRegressor(max_depth=2, backend=name).fit(X, X[:, 6]) for name in ("cpu", "numpy")]
+        assert fits[0].fingerprint() == fits[1].fingerprint()
         print("done")
     """
     assert run_python(code, NUMBA_DISABLE_JIT="1").stdout == "done\n"

@@ -94,3 +94,30 @@ def test_text_and_gaps_go_straight_in_and_members_explain_themselves(model):
 def test_verbose_shows_progress(model, capsys):
     model.set_params(verbose=True).fit(X, target(model))
     assert "5 of 5" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "model",
+    [
+        gputree.DecisionTreeClassifier(),
+        gputree.DecisionTreeRegressor(),
+        gputree.RandomForestClassifier(n_estimators=3, random_state=0),
+        gputree.ExtraTreesRegressor(n_estimators=3, max_depth=4, random_state=0),
+        gputree.GradientBoostingClassifier(n_estimators=3, min_samples_leaf=1),
+    ],
+    ids=repr,
+)
+def test_one_row_and_many_get_the_answers_of_the_reference(model, dtype):
+    y = np.where(np.isnan(X[:, 2]), 3, np.digitize(SIGNAL, [0, 1]))  # so that "is missing" is a split
+    rows = np.vstack([X[:150], [[np.inf] * 3, [-np.inf] * 3, [np.nan] * 3]]).astype(dtype)
+    model.fit(X, y)
+    for name in ("predict", "predict_proba", "decision_function"):
+        if method := getattr(model, name, None):
+            model.backend = "numpy"
+            expected = method(rows)
+            model.backend = "cpu"
+            singly = np.concatenate([method(row[None]) for row in rows])
+            assert singly.dtype == expected.dtype
+            assert np.array_equal(singly, expected)
+            assert np.array_equal(method(np.asfortranarray(rows)), expected)

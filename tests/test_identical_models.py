@@ -4,10 +4,12 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gputree
 from gputree import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
@@ -31,6 +33,7 @@ CPU_IN_PIECES = {
     "min_swept_piece_rows": 20,
     "batch_budget_bytes": 100_000,
     "walks_per_task": (50, 200),
+    "max_column_copies": 2,
 }
 CUDA_IN_PIECES = {
     "upload_chunk_bytes": 3000,
@@ -243,3 +246,35 @@ def test_the_fingerprint_tells_models_apart():
     X, y = np.arange(8.0).reshape(-1, 1), np.arange(8) >= 3
     others = [(X, y), (X + 1, y), (X, ~y), (X, np.where(y, "b", "a")), (np.hstack([X, X]), y), (X[1:], y[1:])]
     assert len({DecisionTreeClassifier().fit(*data).fingerprint() for data in others}) == len(others)
+
+
+def test_whole_numbers_that_are_looked_up_get_the_bins_of_a_search(monkeypatch):
+    monkeypatch.setattr("gputree.core.hashing.MAX_SAMPLE_ROWS", 300)
+    monkeypatch.setattr("gputree.backends.cpu.binning.MIN_ROWS_FOR_LOOKUP", 0)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {
+            "rare": -rng.geometric(0.2, 4000),
+            "far": 2**40 + rng.integers(0, 900, 4000),
+            "narrow": rng.integers(-128, 128, 4000).astype(np.int8),
+            "fraction": rng.random(4000),
+            "text": rng.choice(["a", "b", None], 4000),
+        }
+    )
+    y, weights = rng.normal(size=4000), np.arange(4000) % 5
+    fits = [DecisionTreeRegressor(backend=name).fit(frame, y, weights) for name in ("cpu", "numpy")]
+    assert fits[0].fingerprint() == fits[1].fingerprint()
+
+
+@pytest.mark.parametrize("n_features", [16, 35])
+def test_close_rows_counted_in_blocks_give_the_same_sums(n_features):
+    X, y = noisy_table(7000, 2 * n_features)
+    for model in (
+        DecisionTreeRegressor(max_depth=3),
+        gputree.GradientBoostingClassifier(n_estimators=2, max_depth=2),
+    ):
+        fits = [
+            model.set_params(backend=name, n_jobs=1).fit(X[:, ::2], y > 0).fingerprint()
+            for name in ("cpu", "numpy")
+        ]
+        assert fits[0] == fits[1]

@@ -50,7 +50,10 @@ def class_targets(
     weights, exponent, whole = _fixed_weights(sample_weight, len(labels), resampled, fine)
     channels = Channels(n_classes, weighted=len(weights) > 0)
     totals = np.zeros(channels.width, SUM)
-    np.add.at(totals, labels, weights if channels.weighted else 1)
+    if channels.width == n_classes == 2:  # far quicker
+        totals[:] = len(labels) - (n_second := np.count_nonzero(labels)), n_second
+    else:
+        np.add.at(totals, labels, weights if channels.weighted else 1)
     if channels.weighted:
         totals[-1] = len(labels)
     return Targets(

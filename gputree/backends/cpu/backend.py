@@ -5,7 +5,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from gputree.backends.cpu import binning, predict, tuning
-from gputree.backends.cpu.column_copies import ColumnCopies
 from gputree.backends.cpu.grower import CpuGrower
 from gputree.backends.cpu.intrinsics import LINE_BYTES
 from gputree.backends.numpy.binning import cut_columns
@@ -54,7 +53,7 @@ class CpuBackend:
         self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
     ) -> CpuGrower:
         n_threads = max(self._n_threads // n_at_once, 1)
-        return CpuGrower(self._padded, self._copies, bins, targets, rules, n_trees, n_threads)
+        return CpuGrower(self._padded, bins, targets, rules, n_trees, n_threads)
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:
         def predict_chunk(span: slice) -> Array:
@@ -75,5 +74,3 @@ class CpuBackend:
     def _allocate(self, n_rows: int, n_features: int) -> None:
         self._padded = np.zeros(n_rows * n_features + LINE_BYTES, BIN)
         self._binned = self._padded[:-LINE_BYTES].reshape(n_rows, n_features)
-        n_copies = min(self._tuning.max_column_copies, self._tuning.column_budget_bytes // n_rows)
-        self._copies = ColumnCopies(self._binned, n_copies)

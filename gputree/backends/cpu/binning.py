@@ -1,20 +1,23 @@
 """Values to bytes: a search in two steps of 16 edges, each one vector comparison."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gputree.backends.cpu.intrinsics import COMPARE_LANES, at, count_below, prefetch
 from gputree.backends.cpu.jit import kernel
-from gputree.backends.cpu.state import PREFETCH_ROWS
+from gputree.backends.cpu.state import PREFETCH_ROWS, read_only
 from gputree.backends.numpy import binning as reference
 from gputree.backends.protocol import Misses
 from gputree.core.hashing import largest_sampled_key, mix, sample_capacity, sample_halvings
 from gputree.core.threads import map_on_threads
-from gputree.core.types import BYTE_VALUES, KEY, Array
+from gputree.core.types import BIN, BYTE_VALUES, KEY, Array
 from gputree.data.cuts import Bins
-from gputree.data.table import Table
+from gputree.data.table import Column, Table
 
 # A block's cells and bytes stay in the first-level cache while its features take turns.
 BLOCK_ROWS = 128
+MIN_ROWS_FOR_LOOKUP, MAX_LOOKUP_LENGTH = 50_000, 1 << 15
 
 
 def sampled_rows(n_rows: int) -> Array:
@@ -41,11 +44,54 @@ def gather_columns(part: Table) -> Array:
 
 
 def bin_columns(table: Table, bins: Bins, features: Array, binned: Array, n_threads: int) -> Misses:
-    edges = _rounded_down(bins.edges, table.float_type)
-    pivots = np.ascontiguousarray(edges[:, COMPARE_LANES - 1 :: COMPARE_LANES])
-    misses = Misses(np.zeros(table.n_rows, bool), np.zeros(table.n_features, bool))
+    misses, looked_up = (
+        Misses(np.zeros(table.n_rows, bool), np.zeros(table.n_features, bool)),
+        _lookups(table, bins),
+    )
+    searched = np.array([index for index in range(table.n_features) if index not in looked_up], int)
+    rest, found = table.take_features(searched), misses._replace(features=np.zeros(len(searched), bool))
+    search = _searcher(rest, bins[searched], features[searched], binned, found)
 
     def bin_chunk(span: slice) -> None:
+        if len(searched):
+            search(span)
+        for index, (values, lowest, bytes_, is_missed) in looked_up.items():
+            own = read_only(np.ascontiguousarray(values[span if table.rows is None else table.rows[span]]))
+            if _look_up(own, lowest, bytes_, is_missed, features[index], binned[span], misses.rows[span]):
+                misses.features[index] = True
+
+    map_on_threads(bin_chunk, table.chunks(), n_threads)
+    misses.features[searched] = found.features
+    return misses
+
+
+def _lookups(table: Table, bins: Bins) -> dict[int, tuple[Array, int, Array, Array]]:
+    """For a frame's columns of whole numbers in a short range: each number's byte, and if it has no bin."""
+    found = {}
+    for index in range(
+        table.n_features * (isinstance(table.source, list) and table.n_rows >= MIN_ROWS_FOR_LOOKUP)
+    ):
+        column = table.source[index if table.features is None else table.features[index]]
+        if column.values.dtype.kind != "i" or column.missing is not None:
+            continue
+        lowest, highest = int(column.values.min()), int(column.values.max())
+        if (length := highest - lowest + 1) <= min(MAX_LOOKUP_LENGTH, table.n_rows // 4):
+            each = Table(
+                [Column(lowest + np.arange(length), lookup=column.lookup)], length, 1, table.float_type
+            )
+            bytes_, misses = np.empty((length, 1), BIN), Misses(np.zeros(length, bool), np.zeros(1, bool))
+            _searcher(each, bins[np.array([index])], np.zeros(1, int), bytes_, misses)(slice(0, length))
+            found[index] = column.values, lowest, bytes_, misses.rows
+    return found
+
+
+def _searcher(
+    table: Table, bins: Bins, features: Array, binned: Array, misses: Misses
+) -> Callable[[slice], None]:
+    edges = _rounded_down(bins.edges, table.float_type)
+    pivots = np.ascontiguousarray(edges[:, COMPARE_LANES - 1 :: COMPARE_LANES])
+
+    def search(span: slice) -> None:
         cells, row_step, feature_step = flat_cells(table.read(span))
         _bin_cells(
             cells,
@@ -61,8 +107,7 @@ def bin_columns(table: Table, bins: Bins, features: Array, binned: Array, n_thre
             misses.features,
         )
 
-    map_on_threads(bin_chunk, table.chunks(), n_threads)
-    return misses
+    return search
 
 
 def flat_cells(chunk: Array) -> tuple[Array, int, int]:
@@ -126,3 +171,22 @@ def _bin_cells(
                 output[row * row_bytes] = found if value == value else missing_bin
                 if check and (edges[found] != value) & (value == value):
                     missed_rows[row] = missed_features[index] = True
+
+
+@kernel
+def _look_up(
+    values: Array,
+    lowest: int,
+    bytes_: Array,
+    is_missed: Array,
+    feature: int,
+    binned: Array,
+    missed_rows: Array,
+) -> bool:
+    output, row_bytes, any_missed = at(binned, feature), binned.shape[1], False
+    for row in range(len(values)):
+        entry = values[row] - lowest
+        output[row * row_bytes] = at(bytes_, entry)[0]
+        if is_missed[np.uint64(entry)]:
+            missed_rows[row] = any_missed = True
+    return any_missed

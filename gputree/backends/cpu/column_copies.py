@@ -1,10 +1,8 @@
 """Copies of the columns that most rows are moved by.
 
 Partitioning reads one byte of each row, which in the binned table costs a trip to memory. A column by
-itself stays in cache.
+itself stays in cache. Only boosting's many shallow trees repay the copying.
 """
-
-import threading
 
 import numpy as np
 
@@ -23,32 +21,28 @@ LEAST_SHARE = 0.25
 
 
 class ColumnCopies:
-    """Growers that run at once share them."""
-
-    def __init__(self, binned: Array, n_copies: int) -> None:
-        self._binned, self._lock, self._n_made = binned, threading.Lock(), 0
-        self.cells = np.empty((min(n_copies, binned.shape[1]), len(binned)), BIN)
+    def __init__(self, binned: Array, n_copies: int, dealer: Dealer) -> None:
+        self._binned, self._dealer, self._n_made, self._since_pass = binned, dealer, 0, 0.0
+        self._cells = np.empty((min(n_copies, binned.shape[1]), len(binned)), BIN)
         self._copy_of, self._n_moved = np.full(binned.shape[1], NO_COPY), np.zeros(binned.shape[1])
-        self._since_pass = 0.0
 
-    def find(self, features: Array, n_rows: Array, dealer: Dealer) -> Array:
-        """The copy, or NO_COPY, for moving so many rows by each of these features."""
-        with self._lock:
-            if self._n_made < len(self.cells):
-                moved = np.bincount(features, n_rows, len(self._copy_of)) * (self._copy_of == NO_COPY)
-                self._n_moved += moved
-                self._since_pass += moved.sum()
-                if self._since_pass > MOVES_PER_PASS * len(self._binned):
-                    self._copy_busiest(dealer)
-            return self._copy_of[features]
+    def find(self, features: Array, n_rows: Array) -> tuple[Array, Array]:
+        """The copies, and which one or NO_COPY serves to move so many rows by each of these features."""
+        if self._n_made < len(self._cells):
+            moved = np.bincount(features, n_rows, len(self._copy_of)) * (self._copy_of == NO_COPY)
+            self._n_moved += moved
+            self._since_pass += moved.sum()
+            if self._since_pass > MOVES_PER_PASS * len(self._binned):
+                self._copy_busiest()
+        return self._cells, self._copy_of[features]
 
-    def _copy_busiest(self, dealer: Dealer) -> None:
-        busiest = np.argsort(-self._n_moved)[: len(self.cells) - self._n_made]
+    def _copy_busiest(self) -> None:
+        busiest = np.argsort(-self._n_moved)[: len(self._cells) - self._n_made]
         busiest = busiest[self._n_moved[busiest] >= LEAST_SHARE * len(self._binned)]
         if len(busiest):
             pieces = run_pieces(np.array([0]), np.array([len(self._binned)]), PIECE_ROWS)
-            dealer.run(
-                lambda span: _copy_columns(self._binned, pieces[span], busiest, self.cells[self._n_made :]),
+            self._dealer.run(
+                lambda span: _copy_columns(self._binned, pieces[span], busiest, self._cells[self._n_made :]),
                 pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS,
             )
         self._copy_of[busiest], self._n_moved[busiest] = self._n_made + np.arange(len(busiest)), 0

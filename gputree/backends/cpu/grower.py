@@ -50,7 +50,6 @@ class CpuGrower:
     def __init__(
         self,
         padded: Array,
-        copies: ColumnCopies,
         bins: Bins,
         targets: Targets,
         rules: SearchRules,
@@ -88,6 +87,7 @@ class CpuGrower:
         self._n_counted = len(slot_starts) - 1
         n_entries, entry_bytes = int(slot_starts[-1]) * channels.width, channels.histogram_type.itemsize
         budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(padded)))
+        budget *= 1 + targets.derived  # boosting's slots are the widest
         if counts_drawn:  # nothing is kept for subtraction, so few buffers do, and they stay in cache
             budget = tune.drawn_budget_bytes * n_threads
         small_rows = min(int(tune.small_cells_per_entry * n_entries / self._n_counted), n_rows)
@@ -99,7 +99,9 @@ class CpuGrower:
         bounds = tile_bounds(slot_starts, tile_slots, tune.min_tile_features, tune.max_tile_features)
         self._tiles = np.column_stack([bounds[:-1], bounds[1:]])
         self._tile_entries = int(np.diff(slot_starts[bounds]).max()) * channels.width
-        self._copies, self._per_thread = copies, threading.local()
+        self._per_thread = threading.local()
+        n_copies = min(tune.max_column_copies, tune.column_budget_bytes // n_rows) * targets.derived
+        self._copies = ColumnCopies(padded[:-LINE_BYTES].reshape(n_rows, n_features), n_copies, self._dealer)
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
         data, targets, piece_rows = self._data, self._targets, self._tuning.partition_piece_rows
@@ -164,10 +166,7 @@ class CpuGrower:
     def branch_totals(self, moves: Moves) -> Array:
         pieces = self._ranges.pieces(moves.node, self._tuning.partition_piece_rows)
         table = move_table(moves, self._bins.n_bins)
-        sources = (
-            self._copies.cells,
-            self._copies.find(moves.feature, self._ranges.count[moves.node], self._dealer),
-        )
+        sources = self._copies.find(moves.feature, self._ranges.count[moves.node])
         totals, lock = np.zeros((moves.n_children.sum(), self._data.width), SUM), threading.Lock()
 
         def add_up(span: slice) -> None:
@@ -194,10 +193,7 @@ class CpuGrower:
         cursors = self._ranges.divide(moves, children.node, self._targets.channels.count(children.totals))
         piece_rows = self._tuning.partition_piece_rows
         pieces, table = self._ranges.pieces(moves.node, piece_rows), move_table(moves, self._bins.n_bins)
-        sources = (
-            self._copies.cells,
-            self._copies.find(moves.feature, self._ranges.count[moves.node], self._dealer),
-        )
+        sources = self._copies.find(moves.feature, self._ranges.count[moves.node])
 
         # Each node has rows from all over the table. Sweeping it with all threads uses each cache line fully.
         sweeps = pieces[:, PIECE_COUNT].sum() >= len(pieces) * self._tuning.min_swept_piece_rows

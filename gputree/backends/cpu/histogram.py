@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gputree.backends.cpu.intrinsics import LINE_BYTES, Pointer, add_pair, at, fetch_add, prefetch
+from gputree.backends.cpu.intrinsics import LINE_BYTES, Pointer, add_pair, at, copy_bytes, fetch_add, prefetch
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
 from gputree.backends.row_ranges import PIECE_COUNT, PIECE_OWNER, PIECE_START
@@ -26,6 +26,10 @@ MIN_COUNT_BITS = 14
 # In a regression tile, each column has this many pairs. A fixed step spares a load per cell, and the
 # excess keeps the columns' first bins out of each other's cache sets.
 COLUMN_PAIRS = BYTE_VALUES + 4
+# A regression tile of more slots overflows the first-level cache. Rows that lie close together are then
+# copied a block at a time, and counted into a few columns at a time. Others wait for memory either way.
+MAX_CACHED_SLOTS, MAX_CLOSE_GAP = 3072, 7
+BLOCK_ROWS, GROUP_COLUMNS, COPY_BYTES = 2048, 4, 32
 
 
 def count_bits(weight_bits: int) -> int:
@@ -37,14 +41,18 @@ def count_bits(weight_bits: int) -> int:
 class CountScratch(NamedTuple):
     tile: Array  # all zero between items; (channels, slots), or for regression pairs and then counts
     features: Array  # the tile's drawn features,
-    cells: Array  # and one row's cells of them
+    cells: Array  # and one row's cells of them; or a block's cells,
+    pairs: Array  # and its weights and values
 
     @classmethod
     def allocate(cls, data: TrainingData, tiles: Array, histogram_type: np.dtype) -> Self:
         n_columns, n_slots = int(np.diff(tiles).max()), int(np.diff(data.slot_starts[tiles]).max())
         n_entries = data.width * (n_slots if data.n_classes else n_columns * COLUMN_PAIRS)
         return cls(
-            np.zeros(n_entries, histogram_type), np.empty(n_columns, np.int64), np.empty(n_columns, BIN)
+            np.zeros(n_entries, histogram_type),
+            np.empty(n_columns, np.int64),
+            np.empty(BLOCK_ROWS * n_columns + COPY_BYTES, BIN),
+            np.empty(2 * BLOCK_ROWS, np.int64),
         )
 
 
@@ -79,9 +87,12 @@ def count_items(
                 scratch.features[column - first] = drawn_feature(
                     jobs.key[job], position, KEY(data.n_features)
                 )
-        _add_rows(data, item, first, end - first, count_bits, scratch)
-        stored, tile = at(histograms, jobs.buffer[job] * histograms.shape[1]), at(scratch.tile, 0)
         first_slot, tile_slots = data.slot_starts[first], data.slot_starts[end] - data.slot_starts[first]
+        if tile_slots > MAX_CACHED_SLOTS and _suits_blocks(data, item, count_bits):
+            _add_blocks(data, item, first, end - first, count_bits, scratch)
+        else:
+            _add_rows(data, item, first, end - first, count_bits, scratch)
+        stored, tile = at(histograms, jobs.buffer[job] * histograms.shape[1]), at(scratch.tile, 0)
         for column in range(first, end):
             feature = scratch.features[column - first] if data.counts_drawn else column
             start, n_slots = data.slot_starts[column], data.offsets[feature + 1] - data.offsets[feature]
@@ -141,6 +152,57 @@ def _add_rows(
                 add_pair(at(tile, 2 * (column * COLUMN_PAIRS + cells[column])), weight, value)
             for column in range(n_columns * counts_apart):
                 tile[(2 * n_columns + column) * COLUMN_PAIRS + cells[column]] += 1
+
+
+@inline
+def _suits_blocks(data: TrainingData, piece: Pointer, count_bits: int) -> bool:
+    if data.n_classes or data.counts_drawn or (data.weighted and not count_bits):
+        return False
+    rows, n_probed = at(data.rows, piece[PIECE_START]), BLOCK_ROWS // 8
+    return piece[PIECE_COUNT] > BLOCK_ROWS and 0 < rows[n_probed] - rows[0] < MAX_CLOSE_GAP * n_probed
+
+
+@inline
+def _add_blocks(
+    data: TrainingData,
+    piece: Pointer,
+    first_column: int,
+    n_columns: int,
+    count_bits: int,
+    scratch: CountScratch,
+) -> None:
+    own, row_bytes, row_step = tree_start(data, piece[PIECE_START]), data.n_features, data.row_step
+    binned, weights, values = at(data.binned, first_column), at(data.weights, own), at(data.values, own)
+    cells, pairs, tile = at(scratch.cells, 0), at(scratch.pairs, 0), at(scratch.tile, 0)
+    for first in range(0, piece[PIECE_COUNT], BLOCK_ROWS):
+        rows, n_rows = at(data.rows, piece[PIECE_START] + first), min(BLOCK_ROWS, piece[PIECE_COUNT] - first)
+        for position in range(n_rows):
+            coming, row = np.int64(rows[position + 2 * PREFETCH_ROWS]), np.int64(rows[position])
+            prefetch(at(binned, coming * row_bytes))
+            prefetch(at(binned, coming * row_bytes + n_columns - 1))
+            prefetch(at(values, coming * row_step))
+            for column in range(0, n_columns, COPY_BYTES):
+                copy_bytes(
+                    at(cells, position * n_columns + column), at(binned, row * row_bytes + column), COPY_BYTES
+                )
+            weight = (weights[row * row_step] << count_bits) + 1 if data.weighted else 1
+            value = values[row * row_step]
+            pairs[2 * position], pairs[2 * position + 1] = weight, value
+            # The columns that fill no group, or else one group, are counted while the next rows arrive.
+            for column in range((n_columns - 1) % GROUP_COLUMNS + 1):
+                add_pair(
+                    at(tile, 2 * (column * COLUMN_PAIRS + binned[row * row_bytes + column])), weight, value
+                )
+        for group in range((n_columns - 1) % GROUP_COLUMNS + 1, n_columns, GROUP_COLUMNS):
+            sums = at(tile, 2 * group * COLUMN_PAIRS)
+            for position in range(n_rows):
+                bins, weight, value = (
+                    at(cells, position * n_columns + group),
+                    pairs[2 * position],
+                    pairs[2 * position + 1],
+                )
+                for column in range(GROUP_COLUMNS):
+                    add_pair(at(sums, 2 * (column * COLUMN_PAIRS + bins[column])), weight, value)
 
 
 @inline

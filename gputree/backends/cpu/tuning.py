@@ -23,8 +23,8 @@ class Tuning:
     partition_piece_rows: int = 4096
     # Pieces of at least this mean length are taken in the table's order. Shorter ones gain too little.
     min_swept_piece_rows: int = 2048
-    # So many columns may be copied for partitioning, within so many bytes.
-    max_column_copies: int = 12
+    # In boosting, so many columns may be copied for partitioning, within so many bytes.
+    max_column_copies: int = 32
     column_budget_bytes: int = 128 << 20
     # A thread grows as many of a forest's trees at once as fit this, to share the scheduler's calls.
     batch_budget_bytes: int = 96 << 20

@@ -1,0 +1,121 @@
+"""Threads, small tables, tenfold sizes, and the host's own time: `python -m benchmarks.scaling`."""
+
+import argparse
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import sklearn.tree
+
+from benchmarks.workloads import WORKLOADS
+from gputree import DecisionTreeClassifier
+from gputree.data.generated import two_classes
+from gputree.growth.scheduler import grow_trees
+
+TALL = WORKLOADS["tall"]
+
+
+def medians(repeats: int, *jobs: Callable[[], object]) -> list[float]:
+    """The jobs take turns, so that a busy neighbour slows all alike."""
+    times = np.empty((repeats + 1, len(jobs)))
+    for repeat, job in np.ndindex(times.shape):
+        start = time.perf_counter()
+        jobs[job]()
+        times[repeat, job] = time.perf_counter() - start
+    return list(np.median(times[1:], axis=0))
+
+
+def tree(**parameters: Any) -> DecisionTreeClassifier:
+    return DecisionTreeClassifier(**{"max_depth": TALL.max_depth, "backend": "cpu"} | parameters)
+
+
+def peak_bytes(job: Callable[[], object]) -> int:
+    tracemalloc.start()
+    job()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+class Recording:
+    """Notes a grower's answers, and then gives them again without it."""
+
+    def __init__(self, grower: Any) -> None:
+        self.room, self._grower, self._answers = grower.room, grower, []
+
+    def rewind(self) -> None:
+        self._grower, self._replay = None, iter(self._answers)
+
+    def __getattr__(self, name: str) -> Callable[..., Any]:
+        if self._grower is None:
+            return lambda *arguments: next(self._replay)
+
+        def noted(*arguments: Any) -> Any:
+            self._answers.append(getattr(self._grower, name)(*arguments))
+            return self._answers[-1]
+
+        return noted
+
+
+def host_seconds(X: Any, y: Any, repeats: int) -> float:
+    """Of the scheduler and the tree's assembly, with room for a whole level's histograms as a GPU has."""
+    times = []
+
+    def replayed(grower: Any, *arguments: Any) -> Any:
+        grower.room = grower.room._replace(n_buffers=2**TALL.max_depth, small_rows=128)
+        grower.reserve(grower.room.n_buffers)
+        trees = grow_trees(recording := Recording(grower), *arguments)
+        for _ in range(repeats):
+            recording.rewind()
+            start = time.perf_counter()
+            grow_trees(recording, *arguments)
+            times.append(time.perf_counter() - start)
+        return trees
+
+    with mock.patch("gputree.estimators.training.grow_trees", replayed):
+        tree().fit(X, y)
+    return statistics.median(times)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
+    parser.add_argument("--repeats", type=int, default=9)
+    options = parser.parse_args()
+    n_rows, repeats = int(TALL.train_rows * options.scale), options.repeats
+    X, y = two_classes(n_rows)
+    print("| What | Measured | Target |\n|---|---|---|")
+    one, two = medians(repeats, *(partial(tree(n_jobs=n_jobs).fit, X, y) for n_jobs in (1, 2)))
+    print(f"| tall on two threads | {one / two:.2f}x one thread | 1.7x or more |")
+    small = (
+        partial(model.fit, X[:1000], y[:1000])
+        for model in (tree(max_depth=None), sklearn.tree.DecisionTreeClassifier())
+    )
+    ours, theirs = medians(5 * repeats, *small)
+    print(
+        f"| 1,000 of its rows | {1e3 * ours:.1f} ms; scikit-learn {1e3 * theirs:.1f} ms | at most 5 ms more |"
+    )
+    host = host_seconds(X, y, 5 * repeats)
+    print(f"| The host's own time for its levels | {1e3 * host:.1f} ms | under 10 ms |")
+
+    part = X[: n_rows // 10], y[: n_rows // 10]
+    ranks = part[0][:, :8].sum(axis=1).argsort().argsort()
+    pairs = {
+        "rows, from a tenth of tall": (part, (X, y)),
+        "columns, from 28": (part, two_classes(n_rows // 10, n_features=280)),
+        "classes, from 10": [(part[0], ranks * count // len(ranks)) for count in (10, 100)],
+    }
+    for name, tables in pairs.items():
+        fits = [partial(tree().fit, *table) for table in tables]
+        (fewer, more), (less_memory, more_memory) = medians(repeats, *fits), map(peak_bytes, fits)
+        growth = f"{more / fewer:.1f}x the time, {more_memory / less_memory:.1f}x the memory"
+        print(f"| Ten times the {name} | {growth} | about 10x or less |")
+
+
+if __name__ == "__main__":
+    main()
