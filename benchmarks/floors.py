@@ -77,7 +77,7 @@ def main() -> None:
         [updates_per_second(pairs, n_threads) for pairs in (False, True)],
     )
     print(
-        f"Each second: {bandwidth / 1e9:.1f} GB, {rates[0] / 1e9:.1f}G counts or {rates[1] / 1e9:.1f}G pairs.\n"
+        f"A second: {bandwidth / 1e9:.1f} GB, {rates[0] / 1e9:.1f}G counts or {rates[1] / 1e9:.1f}G pairs.\n"
     )
     print("| Workload | Input MB | Million updates | Floor, s |\n|---|--:|--:|--:|")
     for name in options.workloads:

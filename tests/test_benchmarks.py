@@ -25,7 +25,7 @@ def run(*arguments):
 
 
 def test_the_benchmark_prints_times_scores_memory_stages_and_ratios(tmp_path):
-    chosen = "--scale 0.005 --workloads wide --contenders gputree scikit-learn --chart".split()
+    chosen = ["--scale", "0.005", "--workloads", "wide", "--contenders", "gputree", "scikit-learn", "--chart"]
     output = run("benchmarks.run", *chosen, tmp_path / "chart.png")
     assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ \| [\d,]+\.\d \|", output)) == 2
     assert re.search(r"by stage: cuts \d.*split \d", output)
