@@ -17,6 +17,7 @@ from gputree.data.labels import as_vector, as_weights
 from gputree.data.schema import Schema
 from gputree.data.survey import PartedRows, learn_parts
 from gputree.data.table import Table
+from gputree.estimators.one_row import RowAnswers
 from gputree.estimators.parameters import Allowed, check_parameters
 from gputree.estimators.training import Examples
 from gputree.files.scan import Scan
@@ -113,9 +114,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     def _adopt(self, model: Any) -> Self:
         self._schema, self.backend_ = model.schema, model.backend
         self.n_features_in_ = len(model.schema.features)
-        # With names or other kinds of column, an array needs a warning or a conversion.
-        is_plain = model.schema.names is None and model.schema.is_numeric
-        self._plain_row_shape = (1, self.n_features_in_) if is_plain else None
+        self._row_answers = RowAnswers(model)
         if model.classes is not None:
             self.classes_, self.n_classes_ = model.classes, len(model.classes)
         if model.schema.names is not None:

@@ -16,8 +16,8 @@ from gputree.data.labels import as_vector, as_weights
 from gputree.estimators.base import with_parameters
 from gputree.estimators.early_stopping import Validation, best_rounds, set_aside
 from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, EnsembleRegressor
-from gputree.estimators.lazy import lazy_on_dask
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION, resolve_key, resolve_limits
+from gputree.estimators.predicting import predicting
 from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned
 from gputree.growth.boosting import Schedule, boosting_rounds, first_scores
 from gputree.model.ensemble import Ensemble, joined, trees_per_round
@@ -167,7 +167,7 @@ class GradientBoostingClassifier(EnsembleClassifier, BaseBoosting):
     loss: str = "log_loss"
     class_weight: dict[Any, float] | str | None = None
 
-    @lazy_on_dask
+    @predicting
     def decision_function(self, X: Any) -> Any:
         """The log odds of the second of two classes; for more, each class's score before the softmax."""
         scores = self._ask(X, link=IDENTITY)

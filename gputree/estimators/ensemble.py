@@ -13,8 +13,7 @@ from gputree.core.losses import AVERAGE
 from gputree.core.types import Array
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel
-from gputree.estimators.lazy import lazy_on_dask
-from gputree.estimators.one_row import is_plain_row, kernels
+from gputree.estimators.predicting import predicting
 from gputree.estimators.tasks import Classifier, Regressor
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.model.ensemble import trees_per_round
@@ -54,7 +53,7 @@ class BaseEnsemble(BaseModel):
         """Each feature's share of the total fall in impurity or, in boosting, in the loss."""
         return ensemble_importances(self._fitted())
 
-    @lazy_on_dask
+    @predicting
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, with the shape (rows, *estimators_.shape)."""
         ensemble, table = self._fitted().ensemble, self._table(X)
@@ -75,12 +74,8 @@ class BaseEnsemble(BaseModel):
 
     def _ask(self, X: Any, link: int | None = None, answers: bool = False, to_host: bool = False) -> Any:
         """With `answers`, each row's likeliest class."""
-        table = None if is_plain_row(self, X) else self._table(X)
-        ensemble = self._model.ensemble
+        table, ensemble = self._table(X), self._model.ensemble
         link = ensemble.link if link is None else link
-        if table is None:
-            scores = kernels().predict_ensemble(ensemble, X, link)
-            return self.classes_.take(scores.argmax(1)) if answers else scores
         query = Query(link, self.classes_ if answers else None, None, to_host)
         with open_backend(
             backend_for_prediction(self.backend, table, len(ensemble)), self.n_jobs, table
@@ -89,19 +84,19 @@ class BaseEnsemble(BaseModel):
 
 
 class EnsembleClassifier(Classifier, BaseEnsemble):
-    @lazy_on_dask
+    @predicting
     def predict(self, X: Any) -> Any:
         """Each row's likeliest class; of equal ones, the first in `classes_`."""
         return self._ask(X, answers=True)
 
-    @lazy_on_dask
+    @predicting
     def predict_proba(self, X: Any) -> Any:
         """Each row's class probabilities, in the order of `classes_`."""
         return self._ask(X)
 
 
 class EnsembleRegressor(Regressor, BaseEnsemble):
-    @lazy_on_dask
+    @predicting
     def predict(self, X: Any) -> Any:
         """Each row's expected target."""
         return self._ask(X)[:, 0]

@@ -1,25 +1,57 @@
 """The short way for one row of a float array, as a service sends it."""
 
-from functools import cache
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gputree.core.losses import IDENTITY
+from gputree.core.types import Array
+from gputree.model.fitted import FittedModel
+from gputree.model.tree import heaviest_classes, routes
+
 FLOAT_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 
 
-def is_plain_row(model: Any, X: Any) -> bool:
-    return (
-        type(X) is np.ndarray
-        and X.shape == getattr(model, "_plain_row_shape", None)
-        and X.dtype in FLOAT_TYPES
-        and model.backend != "numpy"
+class RowAnswers(dict[str, Callable[[Array], Array] | None]):
+    """A fitted model's short ways by their method's name. They are made at first use, and not pickled."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        # With names or other kinds of column, an array needs a warning or a conversion.
+        is_plain = model.schema.names is None and model.schema.is_numeric
+        self.shape = (1, len(model.schema.features)) if is_plain else None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RowAnswers, (self._model,)
+
+    def __missing__(self, method: str) -> Callable[[Array], Array] | None:
+        make = _of_tree if isinstance(self._model, FittedModel) else _of_ensemble
+        return self.setdefault(method, None if method == "apply" else make(self._model, method))
+
+
+def _of_tree(model: FittedModel, method: str) -> Callable[[Array], Array]:
+    from gputree.backends.cpu.one_row import find_leaf
+
+    tree = model.tree
+    answers = tree.value[:, 0, 0] if model.classes is None else tree.value[:, 0]
+    if model.classes is not None and method == "predict":
+        answers = model.classes[heaviest_classes(tree)]
+    leaf_of, by_leaf = partial(find_leaf, routes(tree), 0, tree.category_branch), answers[:, None]
+    return lambda row: by_leaf[leaf_of(row)].copy()
+
+
+def _of_ensemble(model: Any, method: str) -> Callable[[Array], Array]:
+    from gputree.backends.cpu.one_row import ensemble_scorer
+
+    classes = model.classes
+    scores_of = ensemble_scorer(
+        model.ensemble, IDENTITY if method == "decision_function" else model.ensemble.link
     )
-
-
-@cache
-def kernels() -> Any:
-    """Numba loads only when it is used."""
-    from gputree.backends.cpu import one_row
-
-    return one_row
+    if classes is None or (method == "decision_function" and len(classes) == 2):
+        return lambda row: scores_of(row)[:, -1]
+    if method != "predict":
+        return scores_of
+    by_class = classes[:, None]
+    return lambda row: by_class[scores_of(row).argmax()].copy()

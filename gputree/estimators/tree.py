@@ -13,9 +13,8 @@ from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
-from gputree.estimators.lazy import lazy_on_dask
-from gputree.estimators.one_row import is_plain_row, kernels
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
+from gputree.estimators.predicting import predicting
 from gputree.estimators.pruned import grow_and_prune
 from gputree.estimators.tasks import Classifier, Regressor
 from gputree.estimators.training import grow
@@ -23,7 +22,7 @@ from gputree.growth.cost_complexity import pruning_path
 from gputree.growth.pruning import losses_by_node, prune_by_cost
 from gputree.model.fitted import FittedModel
 from gputree.model.importances import feature_importances
-from gputree.model.tree import Tree, heaviest_classes, paths_to, routes
+from gputree.model.tree import Tree, heaviest_classes, paths_to
 
 
 @with_parameters
@@ -59,7 +58,7 @@ class BaseDecisionTree(TreeLimits):
         # Attributes are set last, so that a fit that fails leaves the previous model whole.
         return self._adopt(grow_and_prune(examples, self.get_params()))
 
-    @lazy_on_dask
+    @predicting
     def apply(self, X: Any) -> Any:
         """The index in `tree_` of the leaf that each row reaches."""
         return self._answer(X, np.arange(self._tree.node_count))
@@ -128,10 +127,6 @@ class BaseDecisionTree(TreeLimits):
 
     def _answer(self, X: Any, answers: Array, indices: Array | None = None) -> Any:
         """`answers[leaf]` for each row or, with an index for each node, `answers[indices[leaf]]`."""
-        if is_plain_row(self, X):
-            leaf = kernels().find_leaf(routes(self.tree_), 0, self.tree_.category_branch, X)
-            index = leaf if indices is None else indices.item(leaf)
-            return answers[index : index + 1].copy()
         table = self._table(X)
         if indices is None:
             return self._route(table, answers)
@@ -189,13 +184,13 @@ max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
     criterion: str = "gini"
     class_weight: dict[Any, float] | str | None = None
 
-    @lazy_on_dask
+    @predicting
     def predict(self, X: Any) -> Any:
         """The heaviest class of each row's leaf; of equal ones, the first in `classes_`."""
         heaviest = heaviest_classes(self._tree)
         return self._answer(X, self.classes_, heaviest)
 
-    @lazy_on_dask
+    @predicting
     def predict_proba(self, X: Any) -> Any:
         """The class shares of each row's leaf, in the order of `classes_`."""
         return self._answer(X, self._tree.value[:, 0])
@@ -211,7 +206,7 @@ class DecisionTreeRegressor(Regressor, BaseDecisionTree):
 
     _kind, _allowed = "tree_regressor", FOR_REGRESSION
 
-    @lazy_on_dask
+    @predicting
     def predict(self, X: Any) -> Any:
         """The weighted mean target of each row's leaf."""
         return self._answer(X, self._tree.value[:, 0, 0])

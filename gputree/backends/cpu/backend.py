@@ -13,7 +13,7 @@ from gputree.backends.sizing import batch_trees, free_host_bytes
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.threads import map_on_threads
-from gputree.core.types import BIN, Array
+from gputree.core.types import BIN, NODE, Array
 from gputree.data.cuts import Bins, ColumnCuts
 from gputree.data.table import Table, spans
 from gputree.model.ensemble import Ensemble
@@ -56,11 +56,15 @@ class CpuBackend:
         return CpuGrower(self._padded, bins, targets, rules, n_trees, n_threads)
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:
-        def predict_chunk(span: slice) -> Array:
-            leaves = predict.find_leaves(tree, table.read(span))
-            return leaves if answers is None else answers.take(leaves, axis=0)
+        like = np.empty(0, NODE) if answers is None else answers
+        output = np.empty((table.n_rows, *like.shape[1:]), like.dtype)
 
-        return np.concatenate(map_on_threads(predict_chunk, table.chunks(), self._n_threads))
+        def predict_chunk(span: slice) -> None:
+            leaves = predict.find_leaves(tree, table.read(span))
+            output[span] = leaves if answers is None else answers.take(leaves, axis=0)
+
+        map_on_threads(predict_chunk, table.chunks(), self._n_threads)
+        return output
 
     def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Array:
         def predict_chunk(span: slice) -> Array:

@@ -1,5 +1,8 @@
 """Predict a single row of a plain array. Records are spread out, since Numba is slow to take them whole."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from gputree.backends.cpu.intrinsics import at
@@ -10,16 +13,21 @@ from gputree.core.types import Array
 from gputree.model.ensemble import Ensemble
 
 
-def predict_ensemble(ensemble: Ensemble, row: Array, link: int) -> Array:
-    scores = ensemble.baseline[None].copy()
-    if steps := steps_of(ensemble):
-        block = np.empty(2 * len(steps.features) * BLOCK_ROWS)
-        _sum_shallow_leaves(
-            *ensemble.walk, *steps, row.ravel(), link, block, ensemble.walk.roots.copy(), scores
-        )
-    else:
-        _sum_leaves(*ensemble.walk, row, link, scores)
-    return scores
+def ensemble_scorer(ensemble: Ensemble, link: int) -> Callable[[Array], Array]:
+    walk, steps, baseline = ensemble.walk, steps_of(ensemble), ensemble.baseline[None]
+    general = partial(_sum_leaves, *walk)
+    shallow = steps and partial(_sum_shallow_leaves, *walk, *steps)
+    block_size = 2 * len(steps.features) * BLOCK_ROWS if steps else 0
+
+    def scores_of(row: Array) -> Array:
+        scores = baseline.copy()
+        if shallow:
+            shallow(row.ravel(), link, np.empty(block_size), walk.roots.copy(), scores)
+        else:
+            general(row, link, scores)
+        return scores
+
+    return scores_of
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputree.backends.cpu import shallow_trees
 from gputree.backends.cpu.binning import flat_cells
-from gputree.backends.cpu.intrinsics import Pointer, at
+from gputree.backends.cpu.intrinsics import Pointer, at, prefetch
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.protocol import Query
 from gputree.core.bags import EVERY_ROW, copies
@@ -118,7 +118,8 @@ def _walk(
             node = nodes[np.uint64(root + here)]
             rests = np.int64(node["feature"]) >> 63  # all ones in a leaf; masks keep the loop free of jumps
             value = cells[rows[index] * row_step + (node["feature"] & ~(rests | BY_CATEGORY)) * feature_step]
-            reached[index] = here & rests | next_node(node, value, branches) & ~rests
+            reached[index] = here = here & rests | next_node(node, value, branches) & ~rests
+            prefetch(at(nodes, root + here))
             n_resting -= rests
         if n_resting == n_walking:
             for index in range(n_walking):
@@ -164,9 +165,9 @@ def _sum_leaves(
                 n_voters += is_out
             for index in range(n_voters):
                 walking[index] = voters[index]
-            _walk(
-                walk.routes, root, walk.category_branch, cells, first, walking, reached, n_voters, node_of_row
-            )
+            for done in range(0, n_voters, BLOCK_ROWS):  # so few rows stay in cache from step to step
+                some = at(walking, done), reached, min(BLOCK_ROWS, n_voters - done)
+                _walk(walk.routes, root, walk.category_branch, cells, first, *some, node_of_row)
             for index in range(n_voters):
                 leaf = walk.routes[np.uint64(root + node_of_row[voters[index]])]
                 add_leaf(leaf, walk.entry_column, walk.entry_value, at(scores, voters[index] * n_columns))

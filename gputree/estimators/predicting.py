@@ -1,4 +1,4 @@
-"""Prediction on a Dask collection, partition by partition."""
+"""What every method of prediction does with a single row, and with a Dask collection."""
 
 from collections.abc import Callable
 from copy import copy
@@ -10,16 +10,20 @@ import numpy as np
 from gputree.backends.selection import on_host
 from gputree.data.inputs import is_dask_collection, pick_columns
 from gputree.data.table import Table
+from gputree.estimators.one_row import FLOAT_TYPES
 
 
-def lazy_on_dask(method: Callable[[Any, Any], Any]) -> Callable[..., Any]:
-    """Given a Dask frame or array, the method returns a Dask array with a chunk for each partition."""
+def predicting(method: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """One plain row takes the short way. A Dask collection gives a Dask array with a chunk per partition."""
+    name = method.__name__
 
     @wraps(method)
     def answer(model: Any, X: Any) -> Any:
-        if type(X) is np.ndarray or not is_dask_collection(X):
-            return method(model, X)
-        return _lazy_answers(model, method, X)
+        if type(X) is np.ndarray and (short := model.__dict__.get("_row_answers")) is not None:
+            is_plain = X.shape == short.shape and X.dtype in FLOAT_TYPES and model.backend != "numpy"
+            if is_plain and (answer_of := short[name]):
+                return answer_of(X)
+        return _lazy_answers(model, method, X) if is_dask_collection(X) else method(model, X)
 
     return answer
 
