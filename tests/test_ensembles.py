@@ -121,3 +121,11 @@ def test_one_row_and_many_get_the_answers_of_the_reference(model, dtype):
             assert singly.dtype == expected.dtype
             assert np.array_equal(singly, expected)
             assert np.array_equal(method(np.asfortranarray(rows)), expected)
+
+
+def test_one_row_follows_renamed_classes_and_a_new_fit():
+    model = gputree.DecisionTreeClassifier().fit([[0.0], [1.0]], [0, 1])
+    assert model.predict(row := np.ones((1, 1))) == [1]
+    model.classes_ = np.array(["no", "yes"])
+    assert model.predict(row) == ["yes"]
+    assert model.fit([[0.0], [1.0]], [7, 3]).predict(row) == [3]

@@ -18,7 +18,7 @@ class RowAnswers(dict[str, Callable[[Array], Array] | None]):
     """A fitted model's short ways by their method's name. They are made at first use, and not pickled."""
 
     def __init__(self, model: Any) -> None:
-        self._model = model
+        self._model, self.classes = model, model.classes
         # With names or other kinds of column, an array needs a warning or a conversion.
         is_plain = model.schema.names is None and model.schema.is_numeric
         self.shape = (1, len(model.schema.features)) if is_plain else None

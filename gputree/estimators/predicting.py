@@ -21,7 +21,8 @@ def predicting(method: Callable[[Any, Any], Any]) -> Callable[..., Any]:
     def answer(model: Any, X: Any) -> Any:
         if type(X) is np.ndarray and (short := model.__dict__.get("_row_answers")) is not None:
             is_plain = X.shape == short.shape and X.dtype in FLOAT_TYPES and model.backend != "numpy"
-            if is_plain and (answer_of := short[name]):
+            # Users sometimes rename the classes after the fit.
+            if is_plain and short.classes is model.__dict__.get("classes_") and (answer_of := short[name]):
                 return answer_of(X)
         return _lazy_answers(model, method, X) if is_dask_collection(X) else method(model, X)
 
