@@ -82,6 +82,11 @@ class FileTable:
             return Kind.DATETIME
         return Kind.NUMBER if is_mostly(LIKE_A_NUMBER) and not self.code_in(name) else Kind.CATEGORY
 
+    def holds_fractions(self, name: str) -> bool:
+        """Such a column is numbers whatever other parts hold, since codes are whole."""
+        cells = self._sample(name) if self.kind_of(name) == Kind.NUMBER else None
+        return cells is not None and not all_match(cells.filter(matches(cells, LIKE_A_NUMBER)), WHOLE_NUMBER)
+
     def code_in(self, name: str) -> str | None:
         """A cell that shows whole numbers to be codes: one like 007, or like 'PC 17599' among many."""
         cells, column = self._sample(name), self.table[name]

@@ -1,5 +1,6 @@
 """Files as parts of one table, each of which can be read by itself, as often as needed."""
 
+import mmap
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -187,9 +188,7 @@ def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -
     )
 
     def read(begin: int, end: int, names: Sequence[str] | None) -> FileTable:
-        with path.open("rb") as stream:
-            stream.seek(begin)
-            content = head + stream.read(end - begin)
+        content = b"".join([head, memoryview(_mapped(path))[begin:end]])
         # Only the last can end in totals.
         own = options if end == bounds[-1] else replace(options, skip_footer=0)
         return read_content(content, own, f"{path} (from byte {begin:,})")
@@ -204,19 +203,22 @@ def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
     before = b"[\\r\\n" + re.escape(separator.encode()) + b"]"
     at_start = b"(?:^|(?<=%b)|(?<=%b ))" % (before, before)
     closed = re.compile(b'(?:[^"]++|%b"(?:[^"]++|"")*+"|(?!%b)")*+' % (at_start, at_start))
-    bounds = [first]
+    bounds, size, n_bytes = [first], PART_BYTES, path.stat().st_size
+    while (end := bounds[-1] + size) < n_bytes:
+        text, start, bound = _mapped(path), end - size // LINE_SEARCH_SHARE, None
+        outside = bounds[-1] if text.find(b'"', bounds[-1], end) >= 0 else start
+        while start >= 0 and not bound and (line_end := FILLED_LINE_END.search(text, start, end)):
+            outside = closed.match(text, outside, line_end.end()).end()  # type: ignore[union-attr]
+            bound, start = (
+                outside if outside == line_end.end() else None,
+                text.find(b'"', line_end.end(), end),
+            )
+        size = PART_BYTES if bound else 2 * size
+        bounds += [bound] if bound else []
+    return [*bounds, n_bytes]
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    """Anew for each part, so that its pages are let go."""
     with path.open("rb") as stream:
-        size = PART_BYTES
-        while stream.seek(bounds[-1]) + size < path.stat().st_size:
-            block = stream.read(size)
-            start, bound = size - size // LINE_SEARCH_SHARE, None
-            outside = 0 if b'"' in block else start
-            while start >= 0 and not bound and (line_end := FILLED_LINE_END.search(block, start)):
-                outside = closed.match(block, outside, line_end.end()).end()  # type: ignore[union-attr]
-                bound, start = (
-                    outside if outside == line_end.end() else None,
-                    block.find(b'"', line_end.end()),
-                )
-            size = PART_BYTES if bound else 2 * size
-            bounds += [bounds[-1] + bound] if bound else []
-    return [*bounds, path.stat().st_size]
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)

@@ -136,6 +136,10 @@ def training_parts(
     for part in parts:
         if part.outline is not None:
             columns.check_names(part.outline)
+    if len(parts) > 1:
+        columns = replace(
+            columns, numeric=[*columns.numeric, *filter(first.holds_fractions, columns.features)]
+        )
     while True:
         if spread:
             partitions = spread(
