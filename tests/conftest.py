@@ -1,4 +1,5 @@
 import os
+import signal
 import sys
 from contextlib import nullcontext
 from importlib.util import find_spec
@@ -29,6 +30,14 @@ def backend(request):
 def cuda():
     with gpu():
         yield
+
+
+@pytest.fixture
+def ctrl_c():
+    """A shell starts background jobs with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
 
 
 class Run(NamedTuple):

@@ -113,6 +113,7 @@ def test_fits_may_run_side_by_side():
         assert len({model.fingerprint() for model in models}) == 1
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_ends_a_fit_in_the_stage_it_arrives_in(monkeypatch):
     from gputree.backends.cpu import split
 

@@ -166,6 +166,7 @@ def test_many_trees_share_each_launch():
     assert max(devices[0].launches.values()) <= 2 * 4
 
 
+@pytest.mark.usefixtures("ctrl_c")
 def test_ctrl_c_stops_the_trees_on_other_threads():
     from gputree.backends.cpu import split
 
