@@ -73,3 +73,7 @@ def bits_float(bits):
 
 def copy_bytes(destination, source, n_bytes):
     destination.window(0, n_bytes)[:] = source.window(0, n_bytes)
+
+
+def load_word(pointer):
+    return pointer.window(0, 8).view("<u8")[0]

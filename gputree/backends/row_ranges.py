@@ -10,6 +10,8 @@ where they are:
     [. . 2|0 3 5]        [1 4|. . . .]     node 1 is a leaf; nodes 3 and 4
 """
 
+from typing import Any
+
 import numpy as np
 
 from gputree.core.bags import Bags
@@ -37,9 +39,8 @@ class RowRanges:
             self.start, self.count = (
                 np.resize(array, 2 * children[-1]) for array in (self.start, self.count)
             )
-        start = self.start[moves.node]
-        other_half = start + np.where(start // self._n_rows & 1, -self._n_rows, self._n_rows)
-        cursors = np.repeat(other_half, moves.n_children) + running_sums(counts, moves.n_children) - counts
+        first = other_half(self.start[moves.node], self._n_rows)
+        cursors = np.repeat(first, moves.n_children) + running_sums(counts, moves.n_children) - counts
         self.start[children], self.count[children] = cursors, counts
         return cursors
 
@@ -55,6 +56,11 @@ class RowRanges:
     def regroup(self, counts: Array) -> None:
         """Node i gets the next `counts[i]` entries of the first tree's list."""
         self.start, self.count = starts(counts), counts
+
+
+def other_half(start: Any, n_rows: int) -> Any:
+    """The same place in the other half of its tree's part. Serves NumPy and Numba."""
+    return start + n_rows - 2 * n_rows * (start // n_rows & 1)
 
 
 def run_pieces(start: Array, count: Array, max_rows: int) -> Array:

@@ -71,10 +71,18 @@ def drawn_feature(node_key: Any, position: Any, n_features: Any) -> Any:
     A swap-or-not shuffle (Hoang, Morris and Rogaway, 2012) gives any position without storing
     the permutation.
     """
-    feature = wrap_below(position + scale_below(node_key, n_features), n_features)
+    feature = rotated(node_key, position, n_features)
     for _ in range(SHUFFLE_ROUNDS):
         node_key = mix(node_key)
-        partner = wrap_below(scale_below(node_key, n_features) + n_features - feature, n_features)
-        swap = mix(node_key ^ np.maximum(feature, partner)) >> KEY(63)
-        feature = feature + swap * (partner - feature)
+        feature = swapped_or_not(node_key, feature, n_features)
     return feature
+
+
+def rotated(key: Any, position: Any, n_features: Any) -> Any:
+    return wrap_below(position + scale_below(key, n_features), n_features)
+
+
+def swapped_or_not(round_key: Any, feature: Any, n_features: Any) -> Any:
+    partner = wrap_below(scale_below(round_key, n_features) + n_features - feature, n_features)
+    swap = mix(round_key ^ np.maximum(feature, partner)) >> KEY(63)
+    return feature + swap * (partner - feature)

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from gputree.backends.cpu import binning, predict, tuning
+from gputree.backends.cpu.binned_table import BinnedTable
 from gputree.backends.cpu.grower import CpuGrower
-from gputree.backends.cpu.intrinsics import LINE_BYTES
 from gputree.backends.numpy.binning import cut_columns
 from gputree.backends.protocol import CutRule, Misses, Query
 from gputree.backends.sizing import batch_trees, free_host_bytes
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.threads import map_on_threads
-from gputree.core.types import BIN, NODE, Array
+from gputree.core.types import NODE, Array
 from gputree.data.cuts import Bins, ColumnCuts
 from gputree.data.table import Table, spans
 from gputree.model.ensemble import Ensemble
@@ -29,31 +29,31 @@ class CpuBackend:
         return free_host_bytes()
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
-        self._allocate(n_rows, n_features)
+        self._table = BinnedTable.allocate(n_rows, n_features)
         return binning.sampled_rows(n_rows)
 
     def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
         return cut_columns(sample, rule, binning.gather_columns, self._n_threads)
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
-        return binning.bin_columns(table, bins, features, self._binned, self._n_threads)
+        return binning.bin_columns(table, bins, features, self._table.rows, self._n_threads)
 
     def holding(self, cells: Sequence[Array]) -> "CpuBackend":
         other = CpuBackend(self._n_threads)
-        other._allocate(sum(map(len, cells)), self._binned.shape[1])
-        np.concatenate(cells, out=other._binned)
+        other._table = table = BinnedTable.allocate(sum(map(len, cells)), self._table.n_features)
+        np.concatenate(cells, out=table.rows[:, : table.n_features])
         return other
 
     def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
         n_at_once = min(self._n_threads, n_trees)
         budget = self._tuning.batch_budget_bytes
-        return batch_trees(budget, len(self._binned), channels, n_trees, n_at_once), n_at_once
+        return batch_trees(budget, len(self._table.rows), channels, n_trees, n_at_once), n_at_once
 
     def grower(
         self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
     ) -> CpuGrower:
         n_threads = max(self._n_threads // n_at_once, 1)
-        return CpuGrower(self._padded, bins, targets, rules, n_trees, n_threads)
+        return CpuGrower(self._table, bins, targets, rules, n_trees, n_threads)
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:
         like = np.empty(0, NODE) if answers is None else answers
@@ -74,7 +74,3 @@ class CpuBackend:
         fewest, most = (walks // len(ensemble) + 1 for walks in self._tuning.walks_per_task)
         chunk_rows = min(max(-(-table.n_rows // self._n_threads), fewest), most, table.chunk_rows)
         return np.concatenate(map_on_threads(predict_chunk, spans(table.n_rows, chunk_rows), self._n_threads))
-
-    def _allocate(self, n_rows: int, n_features: int) -> None:
-        self._padded = np.zeros(n_rows * n_features + LINE_BYTES, BIN)
-        self._binned = self._padded[:-LINE_BYTES].reshape(n_rows, n_features)

@@ -162,7 +162,7 @@ def _add(
                 nodes[row] = roots[tree]
             for _ in range(depths[tree]):
                 for row in range(count):
-                    nodes[row] = _child(routes, nodes[row], at(data.binned, (first + row) * data.n_features))
+                    nodes[row] = _child(routes, nodes[row], at(data.binned, (first + row) * data.row_bytes))
             scores = at(all_scores, tree * data.n_rows + first)
             for row in range(count):
                 scores[row] += at(values, nodes[row])[0]

@@ -8,9 +8,9 @@ import numpy as np
 
 from gputree.backends.cpu import histogram, partition, split, tuning
 from gputree.backends.cpu.bags import fill_bags
+from gputree.backends.cpu.binned_table import BinnedTable
 from gputree.backends.cpu.boosting import CpuScores
 from gputree.backends.cpu.column_copies import ColumnCopies
-from gputree.backends.cpu.intrinsics import LINE_BYTES
 from gputree.backends.cpu.leaves import piece_moments, piece_ranges
 from gputree.backends.cpu.running_sums import Scratch
 from gputree.backends.cpu.state import TrainingData, read_only
@@ -27,7 +27,7 @@ from gputree.backends.row_ranges import (
     move_table,
 )
 from gputree.backends.sizing import histogram_layout, histogram_room, tile_bounds
-from gputree.core.bags import Bags
+from gputree.core.bags import MAX_COPIES, Bags
 from gputree.core.criteria import xlog2x_table
 from gputree.core.losses import Objective
 from gputree.core.records import (
@@ -49,7 +49,7 @@ from gputree.data.cuts import Bins
 class CpuGrower:
     def __init__(
         self,
-        padded: Array,
+        table: BinnedTable,
         bins: Bins,
         targets: Targets,
         rules: SearchRules,
@@ -57,18 +57,21 @@ class CpuGrower:
         n_threads: int,
     ) -> None:
         n_features, channels, tune = len(bins.n_bins), targets.channels, tuning.TUNING
-        n_rows = (len(padded) - LINE_BYTES) // n_features
+        n_rows, row_bytes = table.rows.shape
         self._bins, self._targets, self._tuning, self._dealer = bins, targets, tune, Dealer(n_threads, tune)
         weights, values, row_step = targets.weights, targets.values, 1
         if targets.per_tree:
             row_step = 1 if channels.n_classes else 2
-            weights = np.empty(n_trees * n_rows * row_step, SUM)
-            values = weights[1:]
-        slot_starts, counts_drawn = histogram_layout(bins, rules.max_features)
+            # A forest's weights mostly fit a byte, and then stay in cache.
+            is_light = channels.n_classes and int(weights.max()) * MAX_COPIES < BYTE_VALUES
+            weights = np.empty(n_trees * n_rows * row_step, np.uint8 if is_light else SUM)
+            values = values if channels.n_classes else weights[1:]
+        slot_starts, counts_drawn = histogram_layout(bins, rules.max_features, histogram.SPARE_SLOTS)
         self._data = TrainingData(
-            padded,
+            table.flat,
             n_rows,
             n_features,
+            row_bytes,
             bins.offsets,
             slot_starts,
             counts_drawn,
@@ -86,7 +89,7 @@ class CpuGrower:
 
         self._n_counted = len(slot_starts) - 1
         n_entries, entry_bytes = int(slot_starts[-1]) * channels.width, channels.histogram_type.itemsize
-        budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(padded)))
+        budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(table.flat)))
         budget *= 1 + targets.derived  # boosting's slots are the widest
         if counts_drawn:  # nothing is kept for subtraction, so few buffers do, and they stay in cache
             budget = tune.drawn_budget_bytes * n_threads
@@ -101,7 +104,7 @@ class CpuGrower:
         self._tile_entries = int(np.diff(slot_starts[bounds]).max()) * channels.width
         self._per_thread = threading.local()
         n_copies = min(tune.max_column_copies, tune.column_budget_bytes // n_rows) * targets.derived
-        self._copies = ColumnCopies(padded[:-LINE_BYTES].reshape(n_rows, n_features), n_copies, self._dealer)
+        self._copies = ColumnCopies(table.rows, n_copies, self._dealer)
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
         data, targets, piece_rows = self._data, self._targets, self._tuning.partition_piece_rows
@@ -119,6 +122,7 @@ class CpuGrower:
         totals = np.sum(parts, axis=0)
         self._count_bits = histogram.count_bits(max(weight_bits).bit_length()) if data.weighted else 0
         self._rules, self._ranges = rules, RowRanges(data.n_rows, targets.channels.count(totals))
+        self._moved = np.empty(0, np.int64)  # this level's nodes whose rows the search has moved
         return totals
 
     def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
@@ -149,6 +153,7 @@ class CpuGrower:
         nodes = self._ranges.search_table(frontier, buffers, self._targets.channels)
         splits = Splits.none(len(frontier), self._targets.channels)
         standing = self._data, self._rules, xlog2x_table(), first_position
+        is_moved = np.zeros(len(nodes), bool)
 
         def search(span: slice) -> None:
             split.search_nodes(
@@ -157,10 +162,12 @@ class CpuGrower:
                 self._histograms,
                 self._own(Scratch.allocate, self.room.small_rows),
                 splits.records[span],
+                is_moved[span],
             )
 
         small_cells = 8 * (nodes[:, NODE_COUNT] + 8) * self._rules.max_features
         self._dealer.run(search, np.where(buffers == NO_BUFFER, small_cells, 3 * self._histograms.shape[1]))
+        self._moved = np.concatenate([self._moved, frontier.node[is_moved]])
         return splits
 
     def branch_totals(self, moves: Moves) -> Array:
@@ -191,6 +198,10 @@ class CpuGrower:
 
     def partition(self, moves: Moves, children: Frontier) -> None:
         cursors = self._ranges.divide(moves, children.node, self._targets.channels.count(children.totals))
+        if len(self._moved):
+            is_left = np.isin(moves.node, self._moved, invert=True, kind="table")
+            cursors, moves = cursors[np.repeat(is_left, moves.n_children)], moves.select(is_left)
+            self._moved = self._moved[:0]
         piece_rows = self._tuning.partition_piece_rows
         pieces, table = self._ranges.pieces(moves.node, piece_rows), move_table(moves, self._bins.n_bins)
         sources = self._copies.find(moves.feature, self._ranges.count[moves.node])

@@ -11,13 +11,13 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gputree.backends.cpu.draws import DRAW_LANES, draw_features
 from gputree.backends.cpu.intrinsics import LINE_BYTES, Pointer, add_pair, at, copy_bytes, fetch_add, prefetch
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
 from gputree.backends.row_ranges import PIECE_COUNT, PIECE_OWNER, PIECE_START
-from gputree.core.hashing import drawn_feature
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL, HistogramJobs
-from gputree.core.types import BIN, BYTE_VALUES, KEY, Array
+from gputree.core.types import BIN, BYTE_VALUES, Array
 
 # An item is a piece, followed by a range of the histogram's columns: features, or positions of drawn ones.
 ITEM_FIRST_COLUMN, ITEM_END_COLUMN = PIECE_OWNER + 1, PIECE_OWNER + 2
@@ -26,6 +26,8 @@ MIN_COUNT_BITS = 14
 # In a regression tile, each column has this many pairs. A fixed step spares a load per cell, and the
 # excess keeps the columns' first bins out of each other's cache sets.
 COLUMN_PAIRS = BYTE_VALUES + 4
+# The same excess after each drawn column of a class tile.
+SPARE_SLOTS = 8
 # A regression tile of more slots overflows the first-level cache. Rows that lie close together are then
 # copied a block at a time, and counted into a few columns at a time. Others wait for memory either way.
 MAX_CACHED_SLOTS, MAX_CLOSE_GAP = 3072, 7
@@ -50,7 +52,7 @@ class CountScratch(NamedTuple):
         n_entries = data.width * (n_slots if data.n_classes else n_columns * COLUMN_PAIRS)
         return cls(
             np.zeros(n_entries, histogram_type),
-            np.empty(n_columns, np.int64),
+            np.empty(n_columns + DRAW_LANES, np.int64),
             np.empty(BLOCK_ROWS * n_columns + COPY_BYTES, BIN),
             np.empty(2 * BLOCK_ROWS, np.int64),
         )
@@ -82,11 +84,9 @@ def count_items(
         job, first, end = item[PIECE_OWNER], item[ITEM_FIRST_COLUMN], item[ITEM_END_COLUMN]
         if data.counts_drawn:
             end = max(min(end, data.n_features - first_position), first)
-            for column in range(first, end):
-                position = KEY(first_position + column)
-                scratch.features[column - first] = drawn_feature(
-                    jobs.key[job], position, KEY(data.n_features)
-                )
+            for column in range(first, end, DRAW_LANES):
+                features = at(scratch.features, column - first)
+                draw_features(jobs.key[job], first_position + column, data.n_features, features)
         first_slot, tile_slots = data.slot_starts[first], data.slot_starts[end] - data.slot_starts[first]
         if tile_slots > MAX_CACHED_SLOTS and _suits_blocks(data, item, count_bits):
             _add_blocks(data, item, first, end - first, count_bits, scratch)
@@ -123,7 +123,7 @@ def _add_rows(
     )
     labels, weights, values = at(data.labels, 0), at(data.weights, own), at(data.values, own)
     features, drawn_cells, tile = at(scratch.features, 0), at(scratch.cells, 0), at(scratch.tile, 0)
-    row_bytes, row_step, n_slots = data.n_features, data.row_step, offsets[n_columns] - offsets[0]
+    row_bytes, row_step, n_slots = data.row_bytes, data.row_step, offsets[n_columns] - offsets[0]
     last_byte = min(row_bytes if data.counts_drawn else n_columns, LINE_BYTES) - 1
     by_slot, counts_apart = at(tile, -offsets[0]), data.weighted and not count_bits
     for position in range(piece[PIECE_COUNT]):
@@ -171,7 +171,7 @@ def _add_blocks(
     count_bits: int,
     scratch: CountScratch,
 ) -> None:
-    own, row_bytes, row_step = tree_start(data, piece[PIECE_START]), data.n_features, data.row_step
+    own, row_bytes, row_step = tree_start(data, piece[PIECE_START]), data.row_bytes, data.row_step
     binned, weights, values = at(data.binned, first_column), at(data.weights, own), at(data.values, own)
     cells, pairs, tile = at(scratch.cells, 0), at(scratch.pairs, 0), at(scratch.tile, 0)
     for first in range(0, piece[PIECE_COUNT], BLOCK_ROWS):

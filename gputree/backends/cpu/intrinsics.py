@@ -60,6 +60,16 @@ def copy_bytes(typing_context: Any, destination: Any, source: Any, n_bytes: Any)
 
 
 @intrinsic
+def load_word(typing_context: Any, pointer: Any) -> Any:
+    """The eight bytes at the pointer, the first as the lowest."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _load(builder, arguments[0], _INT64)
+
+    return types.uint64(pointer), generate
+
+
+@intrinsic
 def fetch_add(typing_context: Any, pointer: Any, amount: Any) -> Any:
     """Add atomically, and return the value before."""
 

@@ -11,6 +11,7 @@ import numpy as np
 from numba.core import event
 from numba.extending import overload, register_jitable
 
+from gputree.backends import row_ranges
 from gputree.backends.cpu.intrinsics import bits_float
 from gputree.core import bags, criteria, hashing, losses, targets
 from gputree.core.notices import announce_compilation
@@ -91,7 +92,8 @@ for _shared_formula in (
     hashing.draw,
     hashing.drawn_cut,
     hashing.wrap_below,
-    hashing.drawn_feature,
+    hashing.rotated,
+    hashing.swapped_or_not,
     targets.weighted_units,
 ):
     subroutine(_shared_formula)
@@ -99,3 +101,4 @@ for _shared_formula in (
 inline(losses.exp)
 inline(losses.logistic)
 inline(losses.curvature)
+inline(row_ranges.other_half)

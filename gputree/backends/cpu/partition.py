@@ -19,8 +19,9 @@ from gputree.backends.row_ranges import (
     PIECE_OWNER,
     PIECE_START,
     PIECE_WIDTH,
+    other_half,
 )
-from gputree.core.records import NO_TABLE, Rows
+from gputree.core.records import MISSING_LEFT, NO_TABLE, SPLIT_BIN, SPLIT_FEATURE, SPLIT_MISSING, Rows
 from gputree.core.types import BIN, BYTE_VALUES, Array
 
 # Moving a row takes so little time that its byte must be asked for long before.
@@ -40,7 +41,7 @@ def _find_branches(
     """In loops of their own, the loads all overlap and the comparisons vectorise."""
     rows, n_rows = at(data.rows, piece[PIECE_START]), piece[PIECE_COUNT]
     move, copy = at(moves, piece[PIECE_OWNER] * MOVE_WIDTH), at(copy_of_move, piece[PIECE_OWNER])[0]
-    cells, row_bytes = at(data.binned, move[MOVE_FEATURE]), data.n_features
+    cells, row_bytes = at(data.binned, move[MOVE_FEATURE]), data.row_bytes
     if copy != NO_COPY:
         cells, row_bytes = at(copies, copy * data.n_rows), 1
     for position in range(n_rows):
@@ -103,6 +104,24 @@ def move_rows(
 
 
 @inline
+def move_at_once(data: TrainingData, start: int, n_rows: int, record: Pointer) -> None:
+    """Move a small node's rows by the split just found, while they are in cache.
+
+    Should the scheduler refuse the split, nothing is lost: the node's own range is only read.
+    """
+    feature, last_left_bin = record[SPLIT_FEATURE], record[SPLIT_BIN]
+    missing_bin = at(data.offsets, feature)[1] - at(data.offsets, feature)[0] - 1
+    left_missing_bin = missing_bin if record[SPLIT_MISSING] == MISSING_LEFT else -1
+    rows, cells = at(data.rows, start), at(data.binned, feature)
+    children, n_right = at(data.rows, other_half(start, data.n_rows)), 0
+    for position in range(n_rows):
+        row = rows[position]
+        bin_ = cells[np.int64(row) * data.row_bytes]
+        children[position - n_right] = children[n_rows - 1 - n_right] = row
+        n_right += (bin_ > last_left_bin) & (bin_ != left_missing_bin)
+
+
+@inline
 def _scatter(
     rows: Pointer,
     n_rows: int,
@@ -150,7 +169,7 @@ def sum_branches(
 @kernel
 def copy_rows(data: TrainingData, pieces: Array, firsts: Array, copied: Rows) -> None:
     """Each piece goes to its place in `firsts`."""
-    row_bytes = data.n_features
+    row_bytes, n_features = data.row_bytes, data.n_features
     for piece in range(len(pieces)):
         rows, own = at(data.rows, pieces[piece, PIECE_START]), tree_start(data, pieces[piece, PIECE_START])
         for position in range(pieces[piece, PIECE_COUNT]):
@@ -158,7 +177,7 @@ def copy_rows(data: TrainingData, pieces: Array, firsts: Array, copied: Rows) ->
             coming = np.int64(rows[position + PREFETCH_ROWS])
             prefetch(at(data.binned, coming * row_bytes))
             prefetch(at(data.binned, (coming + 1) * row_bytes - 1))
-            copy_bytes(at(copied.cells, place * row_bytes), at(data.binned, row * row_bytes), row_bytes)
+            copy_bytes(at(copied.cells, place * n_features), at(data.binned, row * row_bytes), n_features)
             if data.n_classes:
                 prefetch(at(data.labels, coming))
                 at(copied.labels, place)[0] = at(data.labels, row)[0]

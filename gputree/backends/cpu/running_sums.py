@@ -8,6 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gputree.backends.cpu.draws import DRAW_LANES
 from gputree.backends.cpu.intrinsics import (
     LINE_BYTES,
     Pointer,
@@ -30,6 +31,7 @@ class Scratch(NamedTuple):
 
     channels: Array  # the node's channels that are in use
     channel_start: Array  # per class: where its bins begin in `histogram`
+    drawn: Array  # its next features
     varies: Array  # per feature: nonzero if the small node's rows differ in it
     row_start: Array  # per row of the small node: its place in the binned table,
     row_channel: Array  # its class's place in `histogram`,
@@ -50,7 +52,8 @@ class Scratch(NamedTuple):
         return cls(
             channels=np.empty(data.width, np.int64),
             channel_start=np.empty(data.width, np.int64),
-            varies=np.empty(data.n_features + LINE_BYTES, np.uint8),
+            drawn=np.empty(DRAW_LANES, np.int64),
+            varies=np.empty(data.row_bytes + LINE_BYTES, np.uint8),
             row_start=np.empty(small_rows, np.int64),
             row_channel=np.empty(small_rows, np.int64),
             row_weight=np.empty(small_rows, SUM),
@@ -82,7 +85,7 @@ def list_channels(data: TrainingData, totals: Pointer, scratch: Scratch) -> int:
 @inline
 def gather_rows(data: TrainingData, start: int, n_rows: int, scratch: Scratch) -> None:
     """Fetch what a small node's rows add, and find the features that are not constant in it."""
-    binned, varies, row_bytes = at(data.binned, 0), at(scratch.varies, 0), data.n_features
+    binned, varies, row_bytes = at(data.binned, 0), at(scratch.varies, 0), data.row_bytes
     rows, own = at(data.rows, start), tree_start(data, start)
     for feature in range(row_bytes):
         varies[feature] = 0

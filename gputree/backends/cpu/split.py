@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.cpu.categories import separate_bins, sum_in_order_of_mean, sum_subsets, write_masks
+from gputree.backends.cpu.draws import DRAW_LANES, draw_features
 from gputree.backends.cpu.histogram import histogram_steps
 from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
 from gputree.backends.cpu.jit import inline, kernel
+from gputree.backends.cpu.partition import move_at_once
 from gputree.backends.cpu.running_sums import (
     MAX_CUTS,
     Scratch,
@@ -28,7 +30,7 @@ from gputree.backends.row_ranges import (
     NODE_TOTALS,
 )
 from gputree.core.criteria import GAIN_RATIO, gain_ratio
-from gputree.core.hashing import drawn_cut, drawn_feature
+from gputree.core.hashing import drawn_cut
 from gputree.core.records import (
     CATEGORICAL,
     DRAW_AGAIN,
@@ -65,10 +67,11 @@ def search_nodes(
     histograms: Array,
     scratch: Scratch,
     records: Array,
+    is_moved: Array,
 ) -> None:
-    """`records` must hold no splits beforehand."""
+    """`records` must hold no splits beforehand. `is_moved` is set for nodes that need no partitioning."""
     offsets, n_features, table = at(data.offsets, 0), data.n_features, at(xlog2x_table, 0)
-    slot_step, channel_step = histogram_steps(data)
+    (slot_step, channel_step), drawn = histogram_steps(data), at(scratch.drawn, 0)
     for index in range(len(nodes)):
         node, record = at(nodes, index * nodes.shape[1]), at(records, index * records.shape[1])
         rows, n_rows = at(data.rows, node[NODE_START]), node[NODE_COUNT]
@@ -80,7 +83,7 @@ def search_nodes(
             gather_rows(data, node[NODE_START], n_rows, scratch)
 
         # The gain ratio compares features only once all are scored. Its winner is then searched again.
-        position, n_scored = first_position, 0
+        position, n_scored, lane = first_position, 0, DRAW_LANES
         end = (
             min(position + rules.max_features, n_features)
             if data.counts_drawn and not is_small
@@ -91,9 +94,10 @@ def search_nodes(
             feature: Any = position
             if position < end and (position < rules.max_features or not any_varied):
                 if rules.max_features < n_features:
-                    feature = np.int64(
-                        drawn_feature(KEY(np.int64(node[NODE_KEY])), KEY(position), KEY(n_features))
-                    )
+                    if lane == DRAW_LANES:
+                        draw_features(KEY(np.int64(node[NODE_KEY])), position, n_features, drawn)
+                        lane = 0
+                    feature, lane = drawn[lane], lane + 1
                 column = position - first_position if data.counts_drawn else feature
                 position += 1
             elif n_scored:
@@ -129,6 +133,9 @@ def search_nodes(
                 record[SPLIT_SCORE], record[SPLIT_FEATURE] = 0, NO_FEATURE
         if not any_varied and end < n_features:
             record[SPLIT_FEATURE] = DRAW_AGAIN
+        if is_small and record[SPLIT_FEATURE] >= 0 and rules.roles[record[SPLIT_FEATURE]] != CATEGORICAL:
+            move_at_once(data, node[NODE_START], n_rows, record)
+            is_moved[index] = True
 
 
 @inline

@@ -13,6 +13,7 @@ class TrainingData(NamedTuple):
     binned: Array  # row after row, flat, with LINE_BYTES of padding at the end
     n_rows: int
     n_features: int
+    row_bytes: int  # from a row to the next
     offsets: Array  # as in `Bins`
     slot_starts: Array  # with the next, the `histogram_layout`
     counts_drawn: bool
