@@ -9,6 +9,8 @@ from typing import Any
 from gputree.backends.cuda import device as cuda_device
 from gputree.backends.protocol import Backend, LocalBackend
 from gputree.core.threads import thread_count
+from gputree.core.types import Array
+from gputree.data.columns import TextIndexer
 from gputree.data.inputs import is_dask_collection, is_device_array
 from gputree.data.table import Table
 
@@ -18,6 +20,8 @@ BACKEND_NAMES = ("cuda", "cpu", "numpy")
 MIN_CELLS_FOR_GPU = 20_000_000
 # More trees do not make up for a smaller table, since each level has a price in launches.
 MAX_TREES_COUNTED = 10
+# Below this, setting up the kernel's table takes as long as Arrow does.
+MIN_ROWS_FOR_TEXT_KERNEL = 10_000
 
 
 def backend_for_fit(requested: str, table: Table, n_trees: int) -> str:
@@ -41,6 +45,19 @@ def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> st
     if (gains or requested == "cuda") and table.n_rows > 1 and cuda_device.why_unusable() is None:
         return "cuda"
     return "numpy" if requested == "numpy" else "cpu"
+
+
+def text_indexer(requested: str) -> TextIndexer | None:
+    """Only where Numba is likely to be loaded anyway."""
+    return _index_long_column if requested in ("auto", "cpu") else None
+
+
+def _index_long_column(cells: Any) -> tuple[Any, Array] | None:
+    if len(cells) < MIN_ROWS_FOR_TEXT_KERNEL:
+        return None
+    from gputree.backends.cpu.texts import index_texts
+
+    return index_texts(cells)
 
 
 def open_backend(name: str, n_jobs: int | None, table: Table) -> AbstractContextManager[Backend]:

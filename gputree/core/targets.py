@@ -66,7 +66,7 @@ def regression_targets(exact: Array, sample_weight: Array | None, resampled: boo
     channels = Channels(0, weighted=len(weights) > 0)
     # Scaling into [-1, 1] first keeps the differences of huge targets finite.
     magnitude = int(np.frexp(max(-exact.min(), exact.max()))[1])
-    centred = np.ldexp(exact, -magnitude)
+    centred = _times_power_of_two(exact, -magnitude)
     middle = _middle_value(centred, weights)
     centred -= middle
     if whole:
@@ -74,7 +74,7 @@ def regression_targets(exact: Array, sample_weight: Array | None, resampled: boo
     else:
         exponent = _exponent_to_fit(centred * weights)
     exponent -= COPY_BITS * resampled
-    values = weighted_units(np.ldexp(centred, exponent, out=centred), weights if len(weights) else 1, whole)
+    values = weighted_units(_times_power_of_two(centred, exponent), weights if len(weights) else 1, whole)
     totals = [weights.sum(), values.sum(), len(exact)] if channels.weighted else [len(exact), values.sum()]
     return Targets(
         channels,
@@ -121,7 +121,12 @@ def _fixed_weights(
         if (weights == sample_weight).all() and weights.sum() <= MAX_WHOLE_WEIGHT_SUM:
             return weights, 0, True
     exponent = _exponent_to_fit(sample_weight) - COPY_BITS * resampled
-    return np.maximum(np.rint(np.ldexp(sample_weight, exponent)).astype(SUM), 1), exponent, False
+    return np.maximum(np.rint(_times_power_of_two(sample_weight, exponent)).astype(SUM), 1), exponent, False
+
+
+def _times_power_of_two(values: Array, exponent: int) -> Array:
+    """A product rounds as `ldexp` does and is ten times quicker, but its factor must be a float."""
+    return values * 2.0**exponent if abs(exponent) < 1000 else np.ldexp(values, exponent)
 
 
 def _middle_value(values: Array, weights: Array) -> float:
@@ -142,9 +147,9 @@ def _exponent_to_fit(values: Array, copies: Array | None = None) -> int:
     The sum is bounded through counts of binary exponents, since a float sum depends on order.
     """
     mantissas, exponents = np.frexp(values)
-    if not (nonzero := mantissas != 0.0).any():
+    if (is_zero := mantissas == 0.0).all():
         return 0
-    exponents -= LOWEST_EXPONENT
-    counts = np.bincount(exponents, nonzero if copies is None else copies * nonzero)
+    counts = np.bincount(np.subtract(exponents, LOWEST_EXPONENT, dtype=np.intp), copies, 1 - LOWEST_EXPONENT)
+    counts[-LOWEST_EXPONENT] -= np.count_nonzero(is_zero) if copies is None else copies[is_zero].sum()
     bound = sum(int(counts[shift]) << shift for shift in np.flatnonzero(counts).tolist())
     return SUM_BITS - bound.bit_length() - LOWEST_EXPONENT

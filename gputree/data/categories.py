@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree.core.targets import Targets
+from gputree.core.threads import map_on_threads
 from gputree.core.types import BIN, SUM, Array
 from gputree.data.columns import learn_column
 from gputree.data.cuts import cut_column
@@ -22,7 +23,7 @@ MAX_MIXED_LEVELS = 2
 
 
 def bin_categories(
-    table: Table, schema: Schema, targets: Targets, max_bins: int
+    table: Table, schema: Schema, targets: Targets, max_bins: int, n_threads: int
 ) -> tuple[Table, Schema, Array]:
     """The table with bins in place of codes, the schema of the levels that its rows hold, and a mask of the
     features whose bins are to be split in their order."""
@@ -30,12 +31,16 @@ def bin_categories(
     if not schema.is_categorical.any():
         return table, schema, in_order
     features, indices = list(schema.features), np.flatnonzero(schema.is_categorical).tolist()
-    counts = {index: sums[0] for index, sums in _level_sums(table, schema, indices, [1]).items()}
+    counts = {index: sums[0] for index, sums in _level_sums(table, schema, indices, [1], n_threads).items()}
     bins = {index: _groups(own[own > 0], max_bins) for index, own in counts.items()}
     if crowded := [index for index in indices if bins[index].max(initial=0) >= max_bins]:
-        for index, sums in _level_sums(table, schema, crowded, _values_and_weights(targets)).items():
+        for index, sums in _level_sums(
+            table, schema, crowded, _values_and_weights(targets), n_threads
+        ).items():
             group, seen = bins[index], counts[index] > 0
-            value, weight = (_sum_by_level(group, own[seen], len(group))[group] for own in sums)
+            value, weight = (
+                _sum_by_level(group, own[seen], len(group))[group] for own in [*sums, counts[index]][:2]
+            )
             order = np.argsort(means := value / weight)
             edges = cut_column(np.repeat(means[order], counts[index][seen][order]), max_bins).highest
             bins[index] = np.searchsorted(edges, means)
@@ -69,25 +74,28 @@ def _groups(counts: Array, max_bins: int) -> Array:
 
 
 def _values_and_weights(targets: Targets) -> list[Any]:
-    """Integers whose sums give the mean target, or the share of the heaviest class."""
-    channels = targets.channels
-    weights = targets.weights if channels.weighted else 1
-    if not channels.n_classes:
-        return [targets.values, weights]
-    is_heaviest = targets.labels == targets.totals[: channels.n_classes].argmax()
-    return [is_heaviest * weights, weights]
+    """Integers whose sums, over any weights' or else the counts, give the mean or the top class's share."""
+    channels, values = targets.channels, targets.values
+    if channels.n_classes:
+        is_heaviest = targets.labels == targets.totals[: channels.n_classes].argmax()
+        values = is_heaviest * (targets.weights if channels.weighted else 1)
+    return [values, targets.weights] if channels.weighted else [values]
 
 
-def _level_sums(table: Table, schema: Schema, indices: list[int], amounts: list[Any]) -> dict[int, Array]:
+def _level_sums(
+    table: Table, schema: Schema, indices: list[int], amounts: list[Any], n_threads: int
+) -> dict[int, Array]:
     """For some features, the shape (amounts, levels). An amount is one number, or one for each row."""
     positions = indices if table.features is None else table.features[indices].tolist()
     levels = [np.asarray(schema.features[index].levels) for index in indices]
     if not table.in_parts:
         rows = slice(None) if table.rows is None else table.rows
-        return {
-            index: _sums(table.source[position].values[rows], amounts, len(own))
-            for index, position, own in zip(indices, positions, levels, strict=True)
-        }
+        totals = map_on_threads(
+            lambda place: _sums(table.source[positions[place]].values[rows], amounts, len(levels[place])),
+            range(len(indices)),
+            n_threads,
+        )
+        return dict(zip(indices, totals, strict=True))
     parts, totals = table.source, [np.zeros((len(amounts), len(own)), SUM) for own in levels]
     arguments = {
         part: (within, [own[span] if np.ndim(own) else own for own in amounts])

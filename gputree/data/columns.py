@@ -1,5 +1,6 @@
 """One column of a frame or array as numbers: quantities as they are, dates as counts, categories as codes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -16,8 +17,14 @@ MICROSECONDS_IN = {"s": 1_000_000, "ms": 1000, "us": 1}
 FEW_AMONG_LEVELS = 16
 _INTERCHANGEABLE = ({Kind.NUMBER, Kind.BOOLEAN}, {Kind.DATE, Kind.DATETIME})
 
+# A quicker way to a large_string column's distinct values and each row's index into them, -1 if missing.
+# It may decline with None.
+TextIndexer = Callable[[pa.Array], tuple[pa.Array, Array] | None]
 
-def learn_column(raw: Any, name: object, categorical: bool | None) -> tuple[Column, Feature]:
+
+def learn_column(
+    raw: Any, name: object, categorical: bool | None, indexer: TextIndexer | None = None
+) -> tuple[Column, Feature]:
     """Read a training column. A category's values become codes into its sorted levels, -1 if missing.
 
     `categorical` is None to go by the column's type.
@@ -27,10 +34,11 @@ def learn_column(raw: Any, name: object, categorical: bool | None) -> tuple[Colu
     cells = _to_arrow(raw, name)
     kind = _kind(cells, name)
     if categorical or (categorical is None and kind == Kind.CATEGORY):
-        distinct, index = _distinct(cells)
+        distinct, index = _distinct(cells, indexer)
         levels = pc.unique(distinct).drop_null().sort()
         codes = np.append(_positions(distinct, levels), -1).astype(np.min_scalar_type(-len(levels) - 1))
-        return Column(codes.take(index)), Feature(Kind.CATEGORY, levels.to_numpy(zero_copy_only=False))
+        column = Column(codes.take(index), bounds=(-1, len(levels) - 1))
+        return column, Feature(Kind.CATEGORY, levels.to_numpy(zero_copy_only=False))
     if kind == Kind.CATEGORY:
         cells = _undone_dictionary(cells)
         if (kind := _kind(cells, name)) == Kind.CATEGORY:
@@ -42,7 +50,9 @@ def learn_column(raw: Any, name: object, categorical: bool | None) -> tuple[Colu
     return _in_days(column) if kind == Kind.DATE else column, Feature(kind)
 
 
-def read_column(raw: Any, name: object, feature: Feature, refuse_unknown: bool) -> Column:
+def read_column(
+    raw: Any, name: object, feature: Feature, refuse_unknown: bool, indexer: TextIndexer | None = None
+) -> Column:
     """Read a column as the feature that a model learned."""
     if feature.kind in _INTERCHANGEABLE[0] and (plain := _plain_numbers(raw)):
         return plain
@@ -50,7 +60,7 @@ def read_column(raw: Any, name: object, feature: Feature, refuse_unknown: bool) 
     if cells.null_count == len(cells):
         return _all_missing(len(cells))
     if feature.kind == Kind.CATEGORY:
-        return _matched_categories(cells, name, feature, refuse_unknown)
+        return _matched_categories(*_distinct(cells, indexer), name, feature, refuse_unknown)
     cells = _undone_dictionary(cells)
     kind = _kind(cells, name)
     if kind != feature.kind and {kind, feature.kind} not in _INTERCHANGEABLE:
@@ -108,12 +118,7 @@ def _kind(cells: pa.Array, name: object) -> Kind:
         return Kind.NUMBER
     if is_.is_timestamp(type_):
         return Kind.INSTANT if type_.tz else Kind.DATETIME
-    if (
-        is_.is_string(type_)
-        or is_.is_large_string(type_)
-        or is_.is_string_view(type_)
-        or is_.is_dictionary(type_)
-    ):
+    if _is_text(type_) or is_.is_dictionary(type_):
         return Kind.CATEGORY
     tests = {
         Kind.BOOLEAN: is_.is_boolean,
@@ -127,6 +132,10 @@ def _kind(cells: pa.Array, name: object) -> Kind:
     raise ValueError(
         f"Column {name!r} is of type {type_}, which a tree cannot split. Leave it out or convert it."
     )
+
+
+def _is_text(type_: pa.DataType) -> bool:
+    return pa.types.is_string(type_) or pa.types.is_large_string(type_) or pa.types.is_string_view(type_)
 
 
 def _undone_dictionary(cells: pa.Array) -> pa.Array:
@@ -159,12 +168,14 @@ def _all_missing(n_rows: int) -> Column:
     return Column(np.broadcast_to(np.int64(0), n_rows), np.broadcast_to(True, n_rows))
 
 
-def _distinct(cells: pa.Array) -> tuple[pa.Array, Array]:
+def _distinct(cells: pa.Array, indexer: TextIndexer | None) -> tuple[pa.Array, Array]:
     """Some values, as text, int64 or float64, and each row's index into them, -1 if it is missing."""
+    if _is_text(cells.type):
+        cells = cells.cast(pa.large_string())
+        if indexer and (found := indexer(cells)):
+            return found
     if not pa.types.is_dictionary(cells.type):
-        cells = (
-            cells.cast(pa.large_string()) if pa.types.is_string_view(cells.type) else cells
-        ).dictionary_encode()
+        cells = cells.dictionary_encode()
     values = cells.dictionary
     if (
         pa.types.is_integer(values.type)
@@ -187,10 +198,11 @@ def _positions(values: pa.Array, levels: pa.Array) -> Array:
     return pc.index_in(values, levels).fill_null(-1).to_numpy()
 
 
-def _matched_categories(cells: pa.Array, name: object, feature: Feature, refuse_unknown: bool) -> Column:
+def _matched_categories(
+    distinct: pa.Array, index: Array, name: object, feature: Feature, refuse_unknown: bool
+) -> Column:
     assert feature.levels is not None
     assert feature.bins is not None
-    distinct, index = _distinct(cells)
     is_text = pa.types.is_large_string(distinct.type)
     if len(feature.levels) and is_text != (feature.levels.dtype == object):
         then, now = ("numbers", "text") if is_text else ("text", "numbers")

@@ -1,7 +1,8 @@
 """Arrays and frames as users hold them, checked and wrapped as a `Table` without a copy."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -9,7 +10,7 @@ import numpy as np
 from scipy.sparse import issparse
 
 from gputree.core.threads import map_on_threads
-from gputree.data.columns import learn_column, read_column
+from gputree.data.columns import TextIndexer, learn_column, read_column
 from gputree.data.schema import NUMBER, Feature, Schema
 from gputree.data.table import Column, Table, exact_float_type, narrowest_float_type
 
@@ -37,7 +38,15 @@ class _Input(NamedTuple):
             )
         if isinstance(self.source, np.ndarray):
             return list(self.source.T)
-        return [self.source.get_column(key) for key in self.keys]
+        if not self.source.implementation.is_pandas():
+            return [self.source.get_column(key) for key in self.keys]
+        # Wrapping a column takes longer than predicting from it, and plain numbers need no wrapper.
+        return [
+            series.to_numpy()
+            if isinstance(series.dtype, np.dtype) and series.dtype.kind in NUMERIC_KINDS
+            else nw.from_native(series, series_only=True)
+            for series in map(self.source.to_native().__getitem__, self.keys)
+        ]
 
 
 def is_device_array(data: Any) -> bool:
@@ -48,26 +57,27 @@ def is_dask_collection(data: Any) -> bool:
     return hasattr(type(data), "__dask_graph__") and hasattr(type(data), "to_delayed")
 
 
-def learn_table(X: Any, categorical_features: Any, n_threads: int) -> tuple[Table, Schema]:
+def learn_table(
+    X: Any, categorical_features: Any, n_threads: int, indexer: TextIndexer | None
+) -> tuple[Table, Schema]:
     """A training table and what its columns are. Categories still hold codes, and have no bins yet."""
     given = _open(X, None)
     categorical = categorical_mask(categorical_features, given.names, given.shape[1])
     if given.numeric_type is not None and not any(categorical):
         return given.as_table(), Schema([NUMBER] * given.shape[1], None)
-    tasks = list(zip(given.columns(), given.keys, categorical, strict=True))
 
-    def learn(task: tuple[Any, ...]) -> tuple[Column, Feature, np.dtype]:
-        column, feature = learn_column(*task)
-        return column, feature, narrowest_float_type(column.values)
+    def learn(raw: Any, key: Any, is_categorical: bool | None) -> tuple[Column, Feature, np.dtype]:
+        column, feature = learn_column(raw, key, is_categorical, indexer)
+        return (column := column.with_bounds()), feature, narrowest_float_type(column)
 
-    columns, features, types = zip(*map_on_threads(learn, tasks, _threads_for(given, n_threads)), strict=True)
+    columns, features, types = zip(*_for_each_column(learn, given, categorical, n_threads), strict=True)
     return Table(list(columns), given.shape[0], given.shape[1], exact_float_type(*set(types))), Schema(
         list(features), given.names
     )
 
 
 def read_table(
-    X: Any, schema: Schema, refuse_unknown: bool, n_threads: int, reader: str
+    X: Any, schema: Schema, refuse_unknown: bool, n_threads: int, indexer: TextIndexer | None, reader: str
 ) -> tuple[Table, bool]:
     """A table in a model's terms, and whether its columns were matched by name. `reader` names the model."""
     given = _open(X, schema.names)
@@ -78,10 +88,8 @@ def read_table(
         )
     if given.numeric_type is not None and schema.is_numeric:
         return given.as_table(), False
-    tasks = list(zip(given.columns(), given.keys, schema.features, strict=True))
-    columns = map_on_threads(
-        lambda task: read_column(*task, refuse_unknown), tasks, _threads_for(given, n_threads)
-    )
+    read = partial(read_column, refuse_unknown=refuse_unknown, indexer=indexer)
+    columns = _for_each_column(read, given, schema.features, n_threads)
     return _table_of(columns), given.names is not None
 
 
@@ -205,8 +213,19 @@ def _table_of(columns: list[Column]) -> Table:
     return Table(columns, len(columns[0].values), len(columns), exact_float_type(*types))
 
 
-def _threads_for(given: _Input, n_threads: int) -> int:
-    return n_threads if given.shape[0] >= MIN_ROWS_FOR_THREADS else 1
+def _for_each_column(
+    work: Callable[..., Any], given: _Input, facts: Sequence[Any], n_threads: int
+) -> list[Any]:
+    """`work` takes a column, its key and its fact."""
+    tasks = list(zip(given.columns(), given.keys, facts, strict=True))
+    if given.shape[0] < MIN_ROWS_FOR_THREADS:
+        return [work(*task) for task in tasks]
+    # Plain arrays are quickest. They come last, so that the threads finish together.
+    order = sorted(range(len(tasks)), key=lambda index: isinstance(tasks[index][0], np.ndarray))
+    results = dict(
+        zip(order, map_on_threads(lambda index: work(*tasks[index]), order, n_threads), strict=True)
+    )
+    return [results[index] for index in range(len(tasks))]
 
 
 def _check_not_empty(shape: tuple[int, ...]) -> None:

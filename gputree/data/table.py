@@ -17,6 +17,12 @@ class Column(NamedTuple):
     values: Array
     missing: Array | None = None  # a mask, for types that have no NaN
     lookup: Array | None = None  # if given, the values are indices into this
+    bounds: tuple[int, int] | None = None  # if given, the values are whole numbers within these
+
+    def with_bounds(self) -> "Column":
+        if self.bounds or self.values.dtype.kind not in "iu":
+            return self
+        return self._replace(bounds=(int(self.values.min()), int(self.values.max())))
 
 
 @dataclass(frozen=True)
@@ -114,13 +120,14 @@ def exact_float_type(*dtypes: np.dtype) -> np.dtype:
     return np.dtype(np.float32 if narrow else np.float64)
 
 
-def narrowest_float_type(values: Array) -> np.dtype:
+def narrowest_float_type(column: Column) -> np.dtype:
     """Frames hold small whole numbers in 64 bits, and float32 is sorted and binned twice as fast."""
-    if values.dtype.kind in "iu":
-        fits = values.itemsize < 4 or max(-int(values.min()), int(values.max())) <= 1 << 24
+    values = column.values
+    if column.bounds:
+        fits = max(map(abs, column.bounds)) <= 1 << 24
     else:
         with np.errstate(over="ignore"):
-            fits = values.itemsize <= 4 or not any(
+            fits = np.can_cast(values.dtype, np.float32) or not any(
                 _changes_in_float32(values[span]) for span in spans(len(values), 1 << 15)
             )
     return np.dtype(np.float32 if fits else np.float64)

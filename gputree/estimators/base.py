@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gputree.backends.selection import on_host
+from gputree.backends.selection import on_host, text_indexer
 from gputree.core.threads import thread_count
 from gputree.core.types import MAX_ROWS, Array
 from gputree.data.inputs import is_dask_collection, learn_table, read_table
@@ -94,10 +94,11 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
 
             X, (y, sample_weight) = open_collections(X, y, sample_weight)
             name = getattr(y, "name", None)  # a Dask array's own is that of its task
+        indexer = text_indexer(self.backend)
         if isinstance(X, PartedRows):
             (table, schema), has_target = learn_parts(X, self.categorical_features), X.rows
         else:
-            (table, schema), has_target = learn_table(X, self.categorical_features, n_threads), None
+            (table, schema), has_target = learn_table(X, self.categorical_features, n_threads, indexer), None
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if (n_rows := table.n_rows) > MAX_ROWS:
@@ -138,4 +139,11 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             X = on_host(X)
         if isinstance(X, Scan):
             return read_scan(X, schema, refuse_unknown), True
-        return read_table(X, schema, refuse_unknown, thread_count(self.n_jobs), type(self).__name__)
+        return read_table(
+            X,
+            schema,
+            refuse_unknown,
+            thread_count(self.n_jobs),
+            text_indexer(self.backend),
+            type(self).__name__,
+        )

@@ -14,6 +14,7 @@ from gputree.core.bags import Bags
 from gputree.core.progress import Report, progress_bar
 from gputree.core.records import FREE
 from gputree.core.targets import Targets, class_targets, regression_targets
+from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.categories import bin_categories
 from gputree.data.cuts import Bins
@@ -86,7 +87,9 @@ def binned(
 ) -> Iterator[Binned]:
     """`state_bytes` is the least that growth needs for each row."""
     max_bins = int(parameters["max_bins"])
-    table, schema, in_order = bin_categories(examples.table, examples.schema, targets, max_bins)
+    table, schema, in_order = bin_categories(
+        examples.table, examples.schema, targets, max_bins, thread_count(parameters["n_jobs"])
+    )
     if not limits.search.multiway:
         limits = replace(
             limits, search=limits.search._replace(roles=np.where(in_order, FREE, limits.search.roles))

@@ -72,9 +72,9 @@ def _lookups(table: Table, bins: Bins) -> dict[int, tuple[Array, int, Array, Arr
         table.n_features * (isinstance(table.source, list) and table.n_rows >= MIN_ROWS_FOR_LOOKUP)
     ):
         column = table.source[index if table.features is None else table.features[index]]
-        if column.values.dtype.kind != "i" or column.missing is not None:
+        if not column.bounds or column.values.dtype.kind != "i" or column.missing is not None:
             continue
-        lowest, highest = int(column.values.min()), int(column.values.max())
+        lowest, highest = column.bounds
         if (length := highest - lowest + 1) <= min(MAX_LOOKUP_LENGTH, table.n_rows // 4):
             each = Table(
                 [Column(lowest + np.arange(length), lookup=column.lookup)], length, 1, table.float_type

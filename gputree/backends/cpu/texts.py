@@ -1,4 +1,4 @@
-"""Find a text column's distinct values, a word at a time. Arrow does it four times slower."""
+"""Find a column's distinct short texts by comparing whole words, three times as fast as Arrow does."""
 
 import numpy as np
 import pyarrow as pa
@@ -10,14 +10,13 @@ from gputree.core.hashing import GOLDEN_STEP
 from gputree.core.types import KEY, Array
 
 WORD_BYTES, KEY_BYTES = 8, 24
-# The table fits the second-level cache and stays mostly empty. Columns that would crowd it are left to Arrow.
+# The table fits the second-level cache and stays mostly empty.
 SLOT_BITS, MAX_TEXTS, MAX_PROBES = 17, (1 << 15) - 1, 64
-EMPTY = CROWDED = -1
+EMPTY = DECLINED = -1
 
 
 def index_texts(cells: pa.Array) -> tuple[pa.Array, Array] | None:
-    """The distinct values and each row's index into them, -1 if it is missing; or None if there are many."""
-    cells = cells.cast(pa.large_string())
+    """A `TextIndexer`. It declines a column of very many texts, or with one of KEY_BYTES or more."""
     _, offsets, letters = cells.buffers()
     is_missing = cells.is_null().to_numpy(zero_copy_only=False) if cells.null_count else np.empty(0, bool)
     first_rows, index = np.empty(MAX_TEXTS, np.int64), np.empty(len(cells), np.int16)
@@ -30,7 +29,7 @@ def index_texts(cells: pa.Array) -> tuple[pa.Array, Array] | None:
         first_rows,
         index,
     )
-    return None if n_texts == CROWDED else (cells.take(first_rows[:n_texts]), index)
+    return None if n_texts == DECLINED else (cells.take(first_rows[:n_texts]), index)
 
 
 @kernel
@@ -50,14 +49,14 @@ def _index_texts(
             continue
         text, length = at(letters, starts[row]), starts[row + 1] - starts[row]
         if length >= KEY_BYTES:
-            return CROWDED
+            return DECLINED
         first, second, third = _key(text, length, len(all_letters) - starts[row])
         stirred = third if length < WORD_BYTES else third ^ _stirred(_stirred(first) ^ second)
         slot = np.int64((stirred * KEY(GOLDEN_STEP)) >> KEY(64 - SLOT_BITS))
         for _ in range(MAX_PROBES):
             if slots[slot] == EMPTY:
                 if n_texts == MAX_TEXTS:
-                    return CROWDED
+                    return DECLINED
                 new = at(keys, 3 * n_texts)
                 new[0], new[1], new[2] = first, second, third
                 slots[slot], first_rows[n_texts] = n_texts, row
@@ -67,7 +66,7 @@ def _index_texts(
                 break
             slot = (slot + 1) & ((1 << SLOT_BITS) - 1)
         else:
-            return CROWDED
+            return DECLINED
         at(index, row)[0] = slots[slot]
     return n_texts
 
@@ -75,18 +74,22 @@ def _index_texts(
 @inline
 def _key(text: Pointer, length: int, n_readable: int) -> tuple[np.uint64, np.uint64, np.uint64]:
     """Three words that no other text has: the whole words, and last the remaining bytes below the length."""
-    first = second = rest = KEY(0)
-    if length < WORD_BYTES <= n_readable:
-        return first, second, load_word(text) & KEY((1 << 8 * length) - 1) | KEY(length << 56)
-    first = load_word(text) if length >= WORD_BYTES else KEY(0)
+    if length < WORD_BYTES:
+        return KEY(0), KEY(0), _short_word(text, length, n_readable) | KEY(length << 56)
     second = load_word(at(text, WORD_BYTES)) if length >= 2 * WORD_BYTES else KEY(0)
-    n_whole, n_remaining = length & -WORD_BYTES, length & (WORD_BYTES - 1)
-    if n_whole + WORD_BYTES <= n_readable:
-        rest = load_word(at(text, n_whole)) & KEY((1 << 8 * n_remaining) - 1)
-    else:
-        for place in range(n_remaining):
-            rest |= KEY(text[n_whole + place]) << KEY(8 * place)
-    return first, second, rest | KEY(length << 56)
+    n_whole = length & -WORD_BYTES
+    rest = _short_word(at(text, n_whole), length - n_whole, n_readable - n_whole)
+    return load_word(text), second, rest | KEY(length << 56)
+
+
+@inline
+def _short_word(text: Pointer, length: int, n_readable: int) -> np.uint64:
+    if n_readable >= WORD_BYTES:
+        return load_word(text) & KEY((1 << 8 * length) - 1)
+    word = KEY(0)
+    for place in range(length):
+        word |= KEY(text[place]) << KEY(8 * place)
+    return word
 
 
 @inline

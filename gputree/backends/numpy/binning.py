@@ -13,6 +13,7 @@ from gputree.data.table import CHUNK_CELLS, Table, spans
 
 # Columns are sorted a few at a time, so that the sample is never copied whole.
 SORT_GROUP_FEATURES = 8
+TRANSPOSED_ROWS = 8192  # few enough to stay in cache
 
 
 def sampled_rows(n_rows: int) -> Array:
@@ -24,7 +25,7 @@ def sampled_rows(n_rows: int) -> Array:
 def gather_columns(part: Table) -> Array:
     """A copy of shape (features, rows)."""
     columns = np.empty((part.n_features, part.n_rows), part.float_type)
-    for span in spans(part.n_rows, 8192):  # short enough to transpose in cache
+    for span in spans(part.n_rows, part.n_rows if part.by_column else TRANSPOSED_ROWS):
         columns[:, span] = part.read(span).T
     return columns
 
@@ -37,7 +38,9 @@ def cut_columns(
         columns.sort()
         return [rule(index, column) for index, column in enumerate(columns, group.start)]
 
-    groups = spans(sample.n_features, max(SORT_GROUP_FEATURES, CHUNK_CELLS // sample.n_rows))
+    # Columns that lie apart gain nothing from being read together.
+    fewest, n_cells = (1, CHUNK_CELLS // 4) if sample.by_column else (SORT_GROUP_FEATURES, CHUNK_CELLS)
+    groups = spans(sample.n_features, max(fewest, n_cells // sample.n_rows))
     return [column for group in map_on_threads(cut_group, groups, n_threads) for column in group]
 
 
