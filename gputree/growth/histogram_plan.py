@@ -43,8 +43,10 @@ class HistogramPlan:
         self._pairs = self._parent_buffers = np.empty(0, np.int64)
         self._buffers = np.empty(0, np.int64)  # one for each node of the frontier
 
-    def batches(self, frontier: Frontier, n_rows: Array, is_open: Array) -> Iterator[Batch]:
+    def batches(self, frontier: Frontier, n_rows: Array, is_open: Array, is_last: bool) -> Iterator[Batch]:
         """Cover the open nodes of a level. A batch must be searched before the next one is taken."""
+        if is_last:  # no child will want a histogram
+            self._n_reserved = len(self._in_use)
         is_large = is_open & (n_rows > self._small_rows)
         counted, heirs, inherited = self._jobs(n_rows, is_large)
         self._buffers = np.full(len(frontier), NO_BUFFER)

@@ -42,7 +42,7 @@ def grow_trees(
         n_rows = channels.count(frontier.totals)
         on_level(frontier.depth, int(n_rows[is_open].sum()))
         splits = Splits.none(len(frontier), channels)
-        for batch in plan.batches(frontier, n_rows, is_open):
+        for batch in plan.batches(frontier, n_rows, is_open, frontier.depth + 1 == limits.max_depth):
             _search(grower, frontier, batch, rules.max_features, splits)
 
         gain = impurity_gain(splits, frontier, rules)

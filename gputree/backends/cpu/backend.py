@@ -30,7 +30,7 @@ class CpuBackend:
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         self._table = BinnedTable.allocate(n_rows, n_features)
-        return binning.sampled_rows(n_rows)
+        return binning.sampled_rows(n_rows, self._n_threads)
 
     def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
         return cut_columns(sample, rule, binning.gather_columns, self._n_threads)

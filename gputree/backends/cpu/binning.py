@@ -9,22 +9,27 @@ from gputree.backends.cpu.jit import kernel
 from gputree.backends.cpu.state import PREFETCH_ROWS, read_only
 from gputree.backends.numpy import binning as reference
 from gputree.backends.protocol import Misses
-from gputree.core.hashing import largest_sampled_key, mix, sample_capacity, sample_halvings
+from gputree.core.hashing import largest_sampled_key, mix, sample_halvings
 from gputree.core.threads import map_on_threads
 from gputree.core.types import BIN, BYTE_VALUES, KEY, Array
 from gputree.data.cuts import Bins
-from gputree.data.table import Column, Table
+from gputree.data.table import Column, Table, spans
 
 # A block's cells and bytes stay in the first-level cache while its features take turns.
 BLOCK_ROWS = 128
+SAMPLING_TASK_ROWS = 1 << 17
 MIN_ROWS_FOR_LOOKUP, MAX_LOOKUP_LENGTH = 50_000, 1 << 15
 
 
-def sampled_rows(n_rows: int) -> Array:
+def sampled_rows(n_rows: int, n_threads: int) -> Array:
     if not sample_halvings(n_rows):
         return np.arange(n_rows)
-    rows = np.empty(sample_capacity(n_rows), np.int64)
-    return rows[: _list_sampled_rows(n_rows, largest_sampled_key(n_rows), rows)]
+
+    def sample(span: slice) -> Array:
+        rows = np.empty(span.stop - span.start, np.int64)
+        return rows[: _list_sampled_rows(span.start, largest_sampled_key(n_rows), rows)].copy()
+
+    return np.concatenate(map_on_threads(sample, spans(n_rows, SAMPLING_TASK_ROWS), n_threads))
 
 
 def gather_columns(part: Table) -> Array:
@@ -124,10 +129,10 @@ def _rounded_down(edges: Array, float_type: np.dtype) -> Array:
 
 
 @kernel
-def _list_sampled_rows(n_rows: int, largest_key: np.uint64, rows: Array) -> int:
+def _list_sampled_rows(first_row: int, largest_key: np.uint64, rows: Array) -> int:
     n_found, listed = 0, at(rows, 0)
-    for row in range(n_rows):
-        listed[min(n_found, len(rows) - 1)] = row
+    for row in range(first_row, first_row + len(rows)):
+        listed[n_found] = row
         n_found += mix(KEY(row)) <= largest_key
     return n_found
 
