@@ -14,7 +14,7 @@ from gputree import (
 )
 from gputree.backends.binning import bin_table
 from gputree.backends.cluster.exchange import Share, pack, search_packets
-from gputree.backends.selection import open_local_backend
+from gputree.backends.local import open_local_backend
 from gputree.core.bags import Bags
 from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs
 from gputree.data.generated import two_classes

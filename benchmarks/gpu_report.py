@@ -18,10 +18,11 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import CONTENDERS
+from benchmarks.process import ROOT, run_trial
 from benchmarks.report import TABLE_HEAD, stage_line, table_row
-from benchmarks.trial import ROOT, Trial, run_trial
+from benchmarks.trial import Trial
 from benchmarks.workloads import write_workload
-from gputree.backends.cuda import device
+from gputree.backends.cuda import opening
 from gputree.core.threads import thread_count
 
 TOTAL_SECONDS = 465
@@ -156,9 +157,9 @@ def main() -> None:
     parser.add_argument("--emulate", action="store_true")
     options = parser.parse_args()
     with import_module("tests.emulator").emulated_gpu() if options.emulate else nullcontext():
-        if reason := device.why_unusable():
+        if reason := opening.why_unusable():
             sys.exit(f"The GPU report needs a GPU: {reason}")
-        with closing(device.open_device()) as gpu:
+        with closing(opening.open_device()) as gpu:
             card = gpu.name
 
     report = Report(options.out, options.emulate)

@@ -1,9 +1,14 @@
 """gputree's times against the fastest peer's, beside their targets."""
 
+import statistics
+import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from benchmarks.process import TrialProcess
 
 TASKS = "fit", "predict 1 row", "predict many rows"
+MIN_TURNS = 3
 
 
 class Ratio(NamedTuple):
@@ -19,14 +24,26 @@ class Ratio(NamedTuple):
         return self.peer_seconds / self.seconds
 
 
-def ratios_of(workload: str, target: float, ours: dict[str, Any], peers: dict[str, Any]) -> list[Ratio]:
-    def seconds(result: dict[str, Any], task: int) -> float:
-        return [result["seconds"], *result["prediction_seconds"]][task]
+def fastest_peers(peers: dict[str, TrialProcess]) -> list[str]:
+    """For each task."""
+    times = {
+        name: [peer.result["seconds"], *peer.result["prediction_seconds"]] for name, peer in peers.items()
+    }
+    return [min(times, key=lambda name: times[name][task]) for task in range(len(TASKS))] if peers else []
 
+
+def race(
+    workload: str, target: float, ours: TrialProcess, peers: dict[str, TrialProcess], seconds: float
+) -> list[Ratio]:
+    """gputree and each task's fastest peer take turns, so that a busy neighbour slows both alike."""
     ratios = []
-    for task, name in enumerate(TASKS):
-        peer_seconds, peer = min((seconds(result, task), peer) for peer, result in peers.items())
-        ratios.append(Ratio(workload, name, seconds(ours, task), peer, peer_seconds, 1 if task else target))
+    for task, peer in enumerate(fastest_peers(peers)):
+        turns: list[tuple[float, float]] = []
+        deadline = time.monotonic() + seconds
+        while len(turns) < MIN_TURNS or time.monotonic() < deadline:
+            turns.append((ours.take_turn(task), peers[peer].take_turn(task)))
+        own, other = map(statistics.median, zip(*turns, strict=True))
+        ratios.append(Ratio(workload, TASKS[task], own, peer, other, 1 if task else target))
     return ratios
 
 

@@ -90,7 +90,7 @@ def main() -> None:
     n_rows, repeats = int(TALL.train_rows * options.scale), options.repeats
     X, y = two_classes(n_rows)
     print("| What | Measured | Target |\n|---|---|---|")
-    one, two = medians(repeats, *(partial(tree(n_jobs=n_jobs).fit, X, y) for n_jobs in (1, 2)))
+    one, two = medians(5 * repeats, *(partial(tree(n_jobs=n_jobs).fit, X, y) for n_jobs in (1, 2)))
     print(f"| tall on two threads | {one / two:.2f}x one thread | 1.7x or more |")
     small = (
         partial(model.fit, X[:1000], y[:1000])

@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from gputree.core.version import VERSION
+
 if TYPE_CHECKING:
     from gputree.estimators.boosting import GradientBoostingClassifier, GradientBoostingRegressor
     from gputree.estimators.forest import (
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
     from gputree.export.sql import export_sql
     from gputree.files.scan import scan
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "DecisionTreeClassifier",
     "DecisionTreeRegressor",

@@ -22,6 +22,13 @@ template <class T> using In = const T* __restrict__;  // no thread of the launch
 template <class T> using Out = T*;
 template <class To, class From> DEVICE const To* view_as(const From* pointer) { return (const To*)pointer; }
 template <class To, class From> DEVICE To* view_as(From* pointer) { return (To*)pointer; }
+// A struct of 16 bytes. Left alone, the compiler would load each half where it is first needed.
+template <class T> DEVICE T load_whole(In<T> pointer) {
+  longlong2 words = __ldg((const longlong2*)pointer);
+  T whole;
+  memcpy(&whole, &words, sizeof(words));
+  return whole;
+}
 #endif
 
 constexpr u32 ALL_LANES = 0xffffffffu;

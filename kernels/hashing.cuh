@@ -1,9 +1,7 @@
 // The twin of gputree/core/hashing.py and bags.py.
 
-constexpr u64 KEY_STEP = 0x9e3779b97f4a7c15ull;
-
 DEVICE u64 mix(u64 key) {
-  key += KEY_STEP;
+  key += GOLDEN_STEP;
   key = (key ^ (key >> 30)) * 0xbf58476d1ce4e5b9ull;
   key = (key ^ (key >> 27)) * 0x94d049bb133111ebull;
   return key ^ (key >> 31);
@@ -12,7 +10,7 @@ DEVICE u64 mix(u64 key) {
 DEVICE u64 scale_below(u64 key, u64 limit) { return ((key >> 32) * limit) >> 32; }
 DEVICE u64 wrap_below(u64 value, u64 limit) { return value < limit ? value : value - limit; }
 
-DEVICE u64 draw(u64 key, u64 index) { return mix(~key + index * KEY_STEP); }
+DEVICE u64 draw(u64 key, u64 index) { return mix(~key + index * GOLDEN_STEP); }
 DEVICE int drawn_cut(u64 node_key, int feature, int n_cuts) { return scale_below(draw(node_key, feature), n_cuts); }
 
 DEVICE int copies(u64 tree_key, i64 row, i64 n_rows, In<u64> steps, int n_steps) {

@@ -4,17 +4,15 @@
 constexpr int ROWS_IN_FLIGHT = 4;
 // What kernels that add up totals keep in shared memory.
 constexpr int MAX_TOTALS_ENTRIES = 2048;
-enum { JOB_KEY, JOB_BUFFER, JOB_PARENT_BUFFER, JOB_WIDTH };
-
 // Which feature each column of a job's histogram counts; see `histogram_layout` in gputree/backends/sizing.py.
 struct Columns {
   int counts_drawn;
-  i64 first_counted, n_counted, n_features;
+  i64 first_position, n_counted, n_features;
 
   // -1 past the last.
   DEVICE int feature(In<i64> job, i64 column) const {
-    if (column >= n_counted || first_counted + column >= n_features) return -1;
-    return counts_drawn ? drawn_feature(job[JOB_KEY], first_counted + column, n_features) : (int)column;
+    if (column >= n_counted || first_position + column >= n_features) return -1;
+    return counts_drawn ? drawn_feature(job[JOB_KEY], first_position + column, n_features) : (int)column;
   }
 };
 
@@ -85,7 +83,7 @@ template <class Tile> DEVICE void add_row(Tile tile, int slot, int width, Amount
 // the rows. Unless they are drawn they are one word, and neighbours read neighbouring words.
 KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> jobs, In<i64> tile_words, i64 n_tiles,
                                  i64 shared_entries, In<i32> rows, In<u8> binned, i64 row_bytes, i64 n_features,
-                                 i32 counts_drawn, i64 first_counted, i64 n_counted, In<i64> slot_starts, i64 n_slots,
+                                 i32 counts_drawn, i64 first_position, i64 n_counted, In<i64> slot_starts, i64 n_slots,
                                  i32 width, In<u16> labels, In<i64> weights, In<i64> values, i64 table_rows,
                                  i64 tree_step, Out<Sum> histograms) {
   DYNAMIC_SHARED(u32, words);
@@ -104,7 +102,7 @@ KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> jobs, In<i64> tile_word
   int feature[WORD_FEATURES], feature_slot[WORD_FEATURES];
 #pragma unroll
   for (int byte = 0; byte < WORD_FEATURES; ++byte) {
-    feature[byte] = Columns{counts_drawn, first_counted, n_counted, n_features}.feature(job, first_column + byte);
+    feature[byte] = Columns{counts_drawn, first_position, n_counted, n_features}.feature(job, first_column + byte);
     feature_slot[byte] = feature[byte] < 0 ? -1 : (int)(slot_starts[first_column + byte] - first_slot);
   }
   auto word_of = [&](In<u8> cells) {
@@ -143,14 +141,14 @@ KERNEL(COUNT_THREADS) count_rows(In<i64> pieces, In<i64> jobs, In<i64> tile_word
 
 // A warp owns one channel of one column of a job. Value bins become running sums, from which any
 // thread can score any cut; the missing bin stays as it is. Running sums subtract as counts do.
-KERNEL(BLOCK_THREADS) accumulate_and_subtract(In<i64> jobs, i64 n_jobs, i32 counts_drawn, i64 first_counted,
+KERNEL(BLOCK_THREADS) accumulate_and_subtract(In<i64> jobs, i64 n_jobs, i32 counts_drawn, i64 first_position,
                                               i64 n_counted, i64 n_features, In<i64> offsets, In<i64> slot_starts,
                                               i64 n_slots, i32 width, Out<Sum> histograms) {
   i64 column = warp_in_grid() % n_counted, channel = warp_in_grid() / n_counted % width;
   i64 index = warp_in_grid() / n_counted / width;
   if (index >= n_jobs) return;
   In<i64> job = jobs + index * JOB_WIDTH;
-  int feature = Columns{counts_drawn, first_counted, n_counted, n_features}.feature(job, column);
+  int feature = Columns{counts_drawn, first_position, n_counted, n_features}.feature(job, column);
   if (feature < 0) return;
   i64 start = channel * n_slots + slot_starts[column], parent = job[JOB_PARENT_BUFFER];
   int missing_bin = missing_bin_of(offsets, feature);

@@ -10,7 +10,7 @@ struct alignas(16) Route {
 // A row's leaf, counted from the root of its tree.
 DEVICE u32 leaf_of(const CellTable& table, i64 row_start, In<Route> routes, In<u8> category_branch) {
   u32 node = 0;
-  for (Route route = routes[0]; route.feature >= 0; route = routes[node]) {
+  for (Route route = load_whole<Route>(routes); route.feature >= 0; route = load_whole<Route>(routes + node)) {
     f64 value = table.value_at(row_start + table.column_starts[route.feature & ~BY_CATEGORY]);
     bool is_known = value == value;
     node = route.child >> 1;

@@ -3,7 +3,7 @@
 // `candidates` has the shape (nodes, features), in each node's own order of features. With
 // `max_features`, a second launch covers the later positions, for nodes whose drawn features were
 // all constant. If only drawn features are counted, large nodes leave those to later calls, which
-// begin at `first_counted`. `masks` holds two masks of bins for each candidate of a categorical feature.
+// begin at `first_position`. `masks` holds two masks of bins for each candidate of a categorical feature.
 
 constexpr int N_WARPS = BLOCK_THREADS / WARP_LANES;
 constexpr int ROOM_ENTRIES = CATEGORIES ? N_WARPS * BYTE_VALUES : 1;
@@ -46,16 +46,16 @@ struct StoredSums {
   }
 };
 
-// The stored histograms. With `counts_drawn`, their columns are a node's positions from `first_counted` on.
+// The stored histograms. With `counts_drawn`, their columns are a node's positions from `first_position` on.
 struct Stored {
   In<Sum> histograms;
   i64 n_slots;
   In<i64> offsets, slot_starts;
   int counts_drawn;
-  i64 first_counted;
+  i64 first_position;
 
   DEVICE StoredSums sums(Node node, int feature, i64 position) const {
-    i64 column = counts_drawn ? position - first_counted : feature;
+    i64 column = counts_drawn ? position - first_position : feature;
     i64 start = node[NODE_BUFFER] * node.width * n_slots + slot_starts[column];
     return {histograms + start, n_slots, missing_bin_of(offsets, feature), node};
   }
@@ -75,24 +75,24 @@ template <class MaskAt> DEVICE int list_bins(int missing_bin, MaskAt mask_at, Ou
 
 // A warp owns a feature of a large node, and a lane some of its cuts. A cut after an empty bin ties
 // with the one before it, and loses.
-KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nodes, i64 first_position,
+KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nodes, i64 launch_position,
                                         i64 n_positions, i64 max_features, i64 n_features, In<i64> offsets,
-                                        In<i64> slot_starts, i32 counts_drawn, i64 first_counted, i64 n_slots,
+                                        In<i64> slot_starts, i32 counts_drawn, i64 first_position, i64 n_slots,
                                         i32 width, In<Sum> histograms, In<i64> roles, i32 criterion, i64 min_rows,
                                         i64 min_weight, i32 multiway, i32 restricted, i32 random_cuts, f64 l2,
                                         In<f64> xlog2x_table, Out<i64> candidates, Out<i64> masks) {
   SHARED(u8, all_occupied, ROOM_ENTRIES);
   SHARED(u8, all_ranks, ROOM_ENTRIES);
   SHARED(f64, all_keys, ROOM_ENTRIES);
-  i64 index = warp_in_grid() / n_positions, position = first_position + warp_in_grid() % n_positions;
+  i64 index = warp_in_grid() / n_positions, position = launch_position + warp_in_grid() % n_positions;
   if (index >= n_nodes) return;
   Out<Candidate> found = view_as<Candidate>(candidates) + index * n_features;
-  if (first_position > first_counted && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
+  if (launch_position > first_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
 
   Rules rules{criterion, min_rows, min_weight, multiway, restricted, random_cuts, l2, xlog2x_table};
   Node node = node_at(nodes, first_node + index, width);
   int feature = node.feature_at(position, max_features, n_features);
-  Stored stored{histograms, n_slots, offsets, slot_starts, counts_drawn, first_counted};
+  Stored stored{histograms, n_slots, offsets, slot_starts, counts_drawn, first_position};
   StoredSums sums = stored.sums(node, feature, position);
   auto count_in = [&](int bin) { return bin <= sums.missing_bin ? sums.left_side(OneBin{bin}).count : 0; };
   Candidate best{CONSTANT_FEATURE, 0, 0};
@@ -161,7 +161,7 @@ DEVICE int list_occupied(Out<u8> bins, int n_rows, int missing_bin, Out<u32> mar
 }
 
 // A block owns a tile of a small node's features, a warp some of these, and a lane some occupied bins.
-KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_position, i64 n_positions,
+KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 launch_position, i64 n_positions,
                                   i64 max_features, In<i32> rows, In<u8> binned, i64 row_bytes, i64 n_features,
                                   In<i64> offsets, i32 width, In<u16> labels, In<i64> weights, In<i64> values,
                                   i64 table_rows, i64 tree_step, In<i64> roles, i32 criterion, i64 min_rows,
@@ -180,10 +180,10 @@ KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 first_posit
   SHARED(f64, all_keys, ROOM_ENTRIES);
 
   i64 n_tiles = (n_positions + WARP_LANES - 1) / WARP_LANES, index = blockIdx.x / n_tiles;
-  i64 tile_start = first_position + blockIdx.x % n_tiles * WARP_LANES;
-  int n_columns = (int)min((i64)WARP_LANES, first_position + n_positions - tile_start);
+  i64 tile_start = launch_position + blockIdx.x % n_tiles * WARP_LANES;
+  int n_columns = (int)min((i64)WARP_LANES, launch_position + n_positions - tile_start);
   Out<Candidate> found = view_as<Candidate>(candidates) + index * n_features;
-  if (first_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
+  if (launch_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
   Node node = node_at(nodes, first_node + index, width);
   In<i32> node_rows = rows + node[NODE_START];
   TreeRows own = rows_from(tree_start(node[NODE_START], table_rows, tree_step), labels, weights, values);
@@ -255,7 +255,7 @@ DEVICE i64 winning_position(In<Candidate> found, i64 max_features, i64 begin, i6
 // A warp owns a node. It picks the winner and completes its record, which must be zero beforehand.
 KERNEL(BLOCK_THREADS) choose_splits(In<i64> nodes, i64 first_node, i64 n_nodes, i64 max_features, In<i32> rows,
                                     In<u8> binned, i64 row_bytes, i64 n_features, In<i64> offsets, i64 n_slots,
-                                    In<i64> slot_starts, i32 counts_drawn, i64 first_counted, i64 end_position,
+                                    In<i64> slot_starts, i32 counts_drawn, i64 first_position, i64 end_position,
                                     i32 width, In<u16> labels, In<i64> weights, In<i64> values, i64 table_rows,
                                     i64 tree_step, In<Sum> histograms, In<i64> roles, i32 criterion, i32 multiway,
                                     i32 has_exact, In<u64> ranges, In<i64> candidates, In<i64> masks,
@@ -263,7 +263,7 @@ KERNEL(BLOCK_THREADS) choose_splits(In<i64> nodes, i64 first_node, i64 n_nodes, 
   if (warp_in_grid() >= n_nodes) return;
   i64 index = first_node + warp_in_grid();
   In<Candidate> found = view_as<Candidate>(candidates) + warp_in_grid() * n_features;
-  i64 winner = winning_position(found, max_features, first_counted, end_position, criterion);
+  i64 winner = winning_position(found, max_features, first_position, end_position, criterion);
   Out<i64> record = records + index * (SPLIT_LEFT + width);
   bool is_pure = has_exact && ~ranges[2 * index] == ranges[2 * index + 1];
   if (is_pure || winner < 0 || found[winner].score < 0) {
@@ -276,8 +276,8 @@ KERNEL(BLOCK_THREADS) choose_splits(In<i64> nodes, i64 first_node, i64 n_nodes, 
   Node node = node_at(nodes, index, width);
   int feature = best.feature(), missing_bin = missing_bin_of(offsets, feature), next_bin = missing_bin;
   bool is_small = node[NODE_BUFFER] == NO_BUFFER;
-  Stored stored{histograms, n_slots, offsets, slot_starts, counts_drawn, first_counted};
-  StoredSums sums = stored.sums(node, feature, is_small ? first_counted : winner);  // not read for a small node
+  Stored stored{histograms, n_slots, offsets, slot_starts, counts_drawn, first_position};
+  StoredSums sums = stored.sums(node, feature, is_small ? first_position : winner);  // not read for a small node
   TreeRows own = rows_from(tree_start(node[NODE_START], table_rows, tree_step), labels, weights, values);
   auto write_left = [&](auto cut) {
     for (int channel = lane(); !is_small && channel < width; channel += WARP_LANES)

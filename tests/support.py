@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gputree.backends.cuda import device as seam
+from gputree.backends.cuda import opening as seam
 from tests import emulator
 
 # With GPUTREE_TEST_DEVICE=gpu, the tests of the CUDA back end run on a real card.

@@ -9,7 +9,8 @@ import pytest
 
 from benchmarks.every_kernel import run_fits
 from benchmarks.gpu_report import Report
-from benchmarks.trial import ROOT, Trial, run_trial
+from benchmarks.process import ROOT, run_trial
+from benchmarks.trial import Trial
 from benchmarks.workloads import write_workload
 from gputree.backends.cuda.program import growth_program, table_program
 from tests.emulator import to_device
@@ -26,7 +27,7 @@ def run(*arguments):
 
 def test_the_benchmark_prints_times_scores_memory_stages_and_ratios(tmp_path):
     chosen = ["--scale", "0.005", "--workloads", "wide", "--contenders", "gputree", "scikit-learn", "--chart"]
-    output = run("benchmarks.run", *chosen, tmp_path / "chart.png")
+    output = run("benchmarks.run", *chosen, tmp_path / "chart.png", "--race-seconds", 0)
     assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ \| [\d,]+\.\d \|", output)) == 2
     assert re.search(r"by stage: cuts \d.*split \d", output)
     assert re.findall(r"\| scikit-learn, .* \| [\d.]+x \| (\d)x \|", output) == ["3", "1", "1"]

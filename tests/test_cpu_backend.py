@@ -54,6 +54,10 @@ def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
         X = np.random.default_rng(0).normal(size=(300, 7))
         fits = [DecisionTreeRegressor(max_depth=2, backend=name).fit(X, X[:, 6]) for name in ("cpu", "numpy")]
         assert fits[0].fingerprint() == fits[1].fingerprint()
+        from tests.test_text_index import assert_indexed
+        with np.errstate(over="ignore"):
+            for length in range(24):
+                assert_indexed(["abc", None, "x" * length])
         print("done")
     """
     assert run_python(code, NUMBA_DISABLE_JIT="1").stdout == "done\n"

@@ -7,7 +7,7 @@ import pytest
 
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
-from gputree.backends.cuda import device as seam
+from gputree.backends.cuda import opening as seam
 from gputree.backends.cuda import tuning
 from tests.support import ON_REAL_GPU, emulated_gpu, noisy_table
 

@@ -81,3 +81,23 @@ def test_no_atomic_is_a_compare_and_swap_loop(name, tmp_path):
     atomics = set(re.findall(r"\b(?:ATOM|RED)[\w.]*", machine_code))
     assert any(atomic.startswith("ATOMS") for atomic in atomics)
     assert not [atomic for atomic in atomics if "CAS" in atomic]
+
+
+def global_loads(source, kernel, folder):
+    """The widths in bits of a kernel's loads from global memory."""
+    machine_code = inspect_cubin("nvdisasm", "--print-code", source, folder)
+    [body] = re.findall(rf"^\.text\.{kernel}:(.*?)(?=^\.text\.|\Z)", machine_code, re.S | re.M)
+    return [int(bits or 32) for bits in re.findall(r"\bLDG\.E(?:\.[US]?(\d+))?", body)]
+
+
+@pytest.mark.parametrize("kernel", ["find_leaves", "sum_leaves"])
+def test_a_step_down_a_tree_is_one_load(kernel, tmp_path):
+    assert 128 in global_loads(PROGRAMS["table"].source, kernel, tmp_path)
+
+
+@pytest.mark.parametrize("name", ["classes", "weighted regression"])
+def test_counting_reads_single_bytes_only_of_drawn_features(name, tmp_path):
+    source = PROGRAMS[name].source
+    never_drawn = source.replace("if (!counts_drawn) return view_as<u32>", "return view_as<u32>")
+    assert 8 in global_loads(source, "count_rows", tmp_path)
+    assert 8 not in global_loads(never_drawn, "count_rows", tmp_path)

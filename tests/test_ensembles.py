@@ -12,7 +12,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import gputree
-from gputree.backends.cuda import device as seam
+from gputree.backends.cuda import opening as seam
 from tests.support import noisy_table, to_device
 
 X, SIGNAL = noisy_table(800, 3)
@@ -129,3 +129,18 @@ def test_one_row_follows_renamed_classes_and_a_new_fit():
     model.classes_ = np.array(["no", "yes"])
     assert model.predict(row) == ["yes"]
     assert model.fit([[0.0], [1.0]], [7, 3]).predict(row) == [3]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_renamed_classes_are_saved_and_exported(family, tmp_path):
+    model = getattr(gputree, family + "Classifier")(n_estimators=3, random_state=0).fit(X, SIGNAL > 0)
+    model.classes_ = np.array(["no", "yes"])
+    model.save(tmp_path / "model.gtree")
+    assert set(gputree.load(tmp_path / "model.gtree").predict(X)) == {"no", "yes"}
+    assert "probability_yes" in gputree.export_sql(model, "rows")
+
+
+def test_a_round_of_trees_is_not_taken_for_a_model():
+    model = gputree.GradientBoostingRegressor(n_estimators=2).fit(X, SIGNAL)
+    with pytest.raises(TypeError, match="Index it down to one tree"):
+        gputree.export_text(model.estimators_[0])

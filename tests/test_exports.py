@@ -76,6 +76,7 @@ def engine(request):
             yield run_sql
 
     loaded.name = name
+    loaded.name = name
     return loaded
 
 
@@ -297,3 +298,21 @@ def test_scikit_learns_twin(family, task):
 def test_what_scikit_learn_cannot_express_is_refused(model, X, message):
     with pytest.raises(ValueError, match=message):
         gputree.to_sklearn(model.fit(X, np.arange(4)))
+
+
+def test_booleans_may_be_categories(engine):
+    table = pa.table({"member": [True, False, None]})
+    model = DecisionTreeRegressor(categorical_features=["member"]).fit(table, [1, 2, 3])
+    if engine.name == "onnx":  # which takes every category of text as strings
+        table = pa.table({"member": table["member"].cast(pa.string())})
+    assert_same(engine, [model], table)
+
+
+def test_the_command_says_that_markers_are_not_exported(gputree_command, tmp_path):
+    (tmp_path / "rows.csv").write_text("x,y\n1,a\n-999,b\n2,a\n")
+    gputree_command(
+        "train", tmp_path / "rows.csv", "--target", "y", "--na-value=-999", "-o", tmp_path / "m.gtree"
+    )
+    assert (
+        "'-999' as missing" in gputree_command("export", tmp_path / "m.gtree", "-o", tmp_path / "m.sql").err
+    )

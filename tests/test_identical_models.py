@@ -278,3 +278,17 @@ def test_close_rows_counted_in_blocks_give_the_same_sums(n_features):
             for name in ("cpu", "numpy")
         ]
         assert fits[0] == fits[1]
+
+
+@pytest.mark.parametrize("n_features", [54, 64, 65, 110])
+@pytest.mark.parametrize("heaviest", [1, 31, 32, 200])
+def test_padded_rows_and_weights_of_a_byte_change_nothing(n_features, heaviest):
+    rng = np.random.default_rng(n_features)
+    X, weights = rng.integers(5, size=(600, n_features)), rng.choice([1, heaviest], 600)
+    cpu_model, reference = (
+        RandomForestClassifier(n_estimators=2, max_depth=6, random_state=0, backend=name).fit(
+            X, (X[:, 0] + X[:, -1]) % 3, weights
+        )
+        for name in ("cpu", "numpy")
+    )
+    assert cpu_model.fingerprint() == reference.fingerprint()

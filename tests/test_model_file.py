@@ -22,6 +22,7 @@ from gputree import (
     GradientBoostingRegressor,
     RandomForestClassifier,
 )
+from gputree.core.atomic_file import replacing
 from gputree.model.file import FORMAT_VERSION, MAGIC, PREFIX
 from tests.support import noisy_table
 
@@ -223,3 +224,11 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(saved):
     with pytest.raises(NotFittedError):
         DecisionTreeRegressor().save(saved)
     assert (saved.read_bytes(), list(saved.parent.iterdir())) == (content, [saved])
+
+
+def test_a_failed_save_names_the_file_that_failed(saved, tmp_path):
+    with pytest.raises(NotADirectoryError) as raised:
+        gputree.load(saved).save(saved / "model.gtree")
+    assert raised.value.filename == str(saved / "model.gtree")
+    with pytest.raises(FileNotFoundError, match=r"input\.csv"), replacing(tmp_path / "output.csv"):
+        (tmp_path / "input.csv").read_text()

@@ -79,9 +79,10 @@ class Grower(Protocol):
         """
 
     def branch_totals(self, moves: Moves) -> Array:
-        """(children, channels): what the children of some multiway moves would hold."""
+        """(children, channels): what the children of some moves would hold. Every move must have a table."""
 
-    def partition(self, moves: Moves, children: Frontier) -> None: ...
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        """A node that this grower has searched must be moved by the split that it found."""
 
     def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
         """The smallest and the largest exact target of each leaf."""
@@ -133,7 +134,7 @@ class Backend(Protocol):
     def grower(
         self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
     ) -> Grower:
-        """Later rules may differ from these only in their limits of weight and in `l2`."""
+        """Later rules may differ from these only in `min_weight`, `restricted` and `l2`."""
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
         """Each row's leaf, or `answers[leaf]`. A device table gives a device array, unless that is text."""

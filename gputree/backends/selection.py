@@ -2,16 +2,14 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, closing, contextmanager
-from dataclasses import replace
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
-from gputree.backends.cuda import device as cuda_device
-from gputree.backends.protocol import Backend, LocalBackend
-from gputree.core.threads import thread_count
+from gputree.backends.cuda import opening as gpu
+from gputree.backends.local import open_local_backend
+from gputree.backends.protocol import Backend
 from gputree.core.types import Array
 from gputree.data.columns import TextIndexer
-from gputree.data.inputs import is_dask_collection, is_device_array
 from gputree.data.table import Table
 
 BACKEND_NAMES = ("cuda", "cpu", "numpy")
@@ -33,7 +31,7 @@ def backend_for_fit(requested: str, table: Table, n_trees: int) -> str:
         from gputree.backends.cluster.backend import workers_have_gpus
 
         return "cuda" if workers_have_gpus(table) else "cpu"
-    return "cuda" if gains and cuda_device.why_unusable() is None else "cpu"
+    return "cuda" if gains and gpu.why_unusable() is None else "cpu"
 
 
 def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> str:
@@ -42,7 +40,7 @@ def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> st
         return "cuda"
     # Walking one tree takes less than sending its rows.
     gains = requested == "auto" and table.n_rows * (n_trees - 1) >= MIN_CELLS_FOR_GPU
-    if (gains or requested == "cuda") and table.n_rows > 1 and cuda_device.why_unusable() is None:
+    if (gains or requested == "cuda") and table.n_rows > 1 and gpu.why_unusable() is None:
         return "cuda"
     return "numpy" if requested == "numpy" else "cpu"
 
@@ -70,24 +68,6 @@ def open_backend(name: str, n_jobs: int | None, table: Table) -> AbstractContext
 
 
 @contextmanager
-def open_local_backend(name: str, n_jobs: int | None) -> Iterator[LocalBackend]:
-    # Imported here, so that a back end's libraries load only when it is used.
-    if name == "cuda":
-        from gputree.backends.cuda.backend import CudaBackend
-
-        with closing(cuda_device.open_device()) as device:
-            yield CudaBackend(device, thread_count(n_jobs))
-    elif name == "cpu":
-        from gputree.backends.cpu.backend import CpuBackend
-
-        yield CpuBackend(thread_count(n_jobs))
-    else:
-        from gputree.backends.numpy.backend import NumpyBackend
-
-        yield NumpyBackend()
-
-
-@contextmanager
 def open_for_fit(
     requested: str, table: Table, n_trees: int, state_bytes: int, n_jobs: int | None
 ) -> Iterator[tuple[Backend, str]]:
@@ -108,17 +88,3 @@ def open_for_fit(
     warnings.warn(f"{shortage} It runs on the CPU instead.", stacklevel=2)
     with open_for_fit("cpu", table, n_trees, state_bytes, n_jobs) as opened:
         yield opened
-
-
-def on_host(data: Any) -> Any:
-    """A copy in this machine's memory of a device array or a Dask collection; anything else as it is."""
-    if is_dask_collection(data):
-        data = data.compute()
-    if not is_device_array(data):
-        return data
-    with closing(cuda_device.open_device()) as device:
-        return device.download_foreign(data)
-
-
-def readable_by(name: str, table: Table) -> Table:
-    return table if name == "cuda" else replace(table, source=on_host(table.source))

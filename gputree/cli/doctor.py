@@ -14,7 +14,7 @@ from gputree import (
     RandomForestRegressor,
     __version__,
 )
-from gputree.backends.cuda import device
+from gputree.backends.cuda import opening
 from gputree.backends.selection import BACKEND_NAMES
 from gputree.core.threads import thread_count
 from gputree.data.generated import two_classes
@@ -35,7 +35,7 @@ def run_doctor(as_json: bool) -> bool:
 
 
 def _examine(backend: str, reference: list[Any]) -> dict[str, str]:
-    if backend == "cuda" and (reason := device.why_unusable()):
+    if backend == "cuda" and (reason := opening.why_unusable()):
         return {"status": "unavailable", "detail": reason}
     try:
         agrees = _small_fits(backend) == reference
@@ -48,7 +48,7 @@ def _examine(backend: str, reference: list[Any]) -> dict[str, str]:
     if backend == "cpu":
         hardware = f"{thread_count(None)} threads"
     else:
-        with closing(device.open_device()) as gpu:
+        with closing(opening.open_device()) as gpu:
             hardware = gpu.name
     return {"status": "works", "detail": f"{hardware}; same models and predictions as NumPy."}
 

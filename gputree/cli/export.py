@@ -5,6 +5,8 @@ from pathlib import Path
 import gputree
 from gputree.cli.console import check_output, notice
 from gputree.core.atomic_file import replacing
+from gputree.data.inputs import listing
+from gputree.model.fitted import fitted
 
 
 def run_export(
@@ -26,3 +28,7 @@ def run_export(
     with replacing(output) as stream:
         stream.write(content)
     notice(f"Wrote {output}: {purpose}.")
+    if markers := fitted(model).schema.na_values:
+        notice(
+            f"Training read {listing(markers)} as missing. The export does not: pass those cells as missing."
+        )

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -27,6 +27,9 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             draft.chmod(target.stat().st_mode)
         draft.replace(target)
     except OSError as error:
+        if error.filename not in (None, str(draft), str(target)):  # a file that the block reads
+            raise
         raise OSError(error.errno, error.strerror or str(error), os.fspath(path)) from error
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):  # mostly gone already; and where it cannot be made, it cannot be removed
+            draft.unlink()

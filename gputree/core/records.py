@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gputree.core.segments import starts
 from gputree.core.types import SUM, Array
 
 # Channels of a regression sum.
@@ -150,7 +151,7 @@ class Moves(NamedTuple):
     @property
     def first_children(self) -> Array:
         """Each node's first child, in a list of the children of all."""
-        return np.cumsum(self.n_children) - self.n_children
+        return starts(self.n_children)
 
     def select(self, which: Array) -> "Moves":
         return self._replace(

@@ -12,7 +12,7 @@ def owners(lengths: Array) -> Array:
 
 def ranks_within(lengths: Array) -> Array:
     """Each element's position in its run."""
-    return np.arange(lengths.sum()) - np.repeat(np.cumsum(lengths) - lengths, lengths)
+    return np.arange(lengths.sum()) - np.repeat(starts(lengths), lengths)
 
 
 def ranges(firsts: Array, lengths: Array) -> Array:
@@ -23,7 +23,7 @@ def ranges(firsts: Array, lengths: Array) -> Array:
 def running_sums(values: Array, lengths: Array) -> Array:
     """Cumulative sums of integers that restart with each run. They may wrap on the way, which cancels."""
     running = np.cumsum(values, axis=0)
-    return running - np.repeat((running - values)[np.cumsum(lengths) - lengths], lengths, axis=0)
+    return running - np.repeat((running - values)[starts(lengths)], lengths, axis=0)
 
 
 def first_by(owner: Array, *keys: Array) -> Array:

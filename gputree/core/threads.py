@@ -39,10 +39,10 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_parent)
 
 
-def thread_count(n_jobs: int | None) -> int:
+def thread_count(n_jobs: int | None, n_cores: int | None = None) -> int:
     """None and -1 mean every usable core, -2 all but one, and so on."""
     if n_jobs is None or n_jobs < 0:
-        return max(1, _usable_cores() + 1 + (n_jobs or -1))
+        return max(1, (n_cores or _usable_cores()) + 1 + (n_jobs or -1))
     return min(n_jobs, MAX_THREADS)
 
 

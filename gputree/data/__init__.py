@@ -1,1 +1,1 @@
-"""From arrays, frames and files to tables, labels and cut points."""
+"""From arrays and frames to tables, labels and cut points."""

@@ -9,7 +9,8 @@ from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
 import numpy as np
 from sklearn.base import BaseEstimator
 
-from gputree.backends.selection import on_host, text_indexer
+from gputree.backends.local import on_host
+from gputree.backends.selection import text_indexer
 from gputree.core.threads import thread_count
 from gputree.core.types import MAX_ROWS, Array
 from gputree.data.inputs import is_dask_collection, learn_table, read_table
@@ -96,16 +97,22 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             name = getattr(y, "name", None)  # a Dask array's own is that of its task
         indexer = text_indexer(self.backend)
         if isinstance(X, PartedRows):
-            (table, schema), has_target = learn_parts(X, self.categorical_features), X.rows
+            (table, schema), rows_with_target = learn_parts(X, self.categorical_features), X.rows
         else:
-            (table, schema), has_target = learn_table(X, self.categorical_features, n_threads, indexer), None
+            (table, schema), rows_with_target = (
+                learn_table(X, self.categorical_features, n_threads, indexer),
+                None,
+            )
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if (n_rows := table.n_rows) > MAX_ROWS:
             raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
         weights = None if sample_weight is None else as_weights(on_host(sample_weight), n_rows)
-        if has_target is not None:
-            table, weights = table.take_rows(has_target), None if weights is None else weights[has_target]
+        if rows_with_target is not None:
+            table, weights = (
+                table.take_rows(rows_with_target),
+                None if weights is None else weights[rows_with_target],
+            )
         schema = replace(schema, target=name if isinstance(name, str) and name else None, na_values=na_values)
         y = as_vector(on_host(y), "y", table.n_rows)
         return self._encode_target(

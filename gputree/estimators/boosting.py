@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gputree.backends.selection import on_host, readable_by
+from gputree.backends.local import on_host, readable_by
 from gputree.core.bags import subsample_steps
 from gputree.core.losses import EXPONENTIAL, IDENTITY, SOFTMAX, Objective
 from gputree.core.progress import Report

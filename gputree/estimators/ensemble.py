@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -34,6 +34,9 @@ class Members(Sequence[Any]):
         chosen = self._indices[key]
         return Members(chosen, self._unpack) if chosen.ndim else self._unpack(int(chosen))
 
+    def _fitted(self) -> NoReturn:
+        raise TypeError("Expected a gputree model. Index it down to one tree, as in estimators_[0, 0].")
+
     def __repr__(self) -> str:
         return f"<{' x '.join(map(str, self.shape))} trees>"
 
@@ -63,7 +66,7 @@ class BaseEnsemble(BaseModel):
 
     def _fitted(self) -> FittedEnsemble:
         check_is_fitted(self)
-        return self._model
+        return self._model._replace(classes=getattr(self, "classes_", None))
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         self._model = model

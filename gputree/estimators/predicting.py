@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.selection import on_host
+from gputree.backends.local import on_host
 from gputree.data.inputs import is_dask_collection, pick_columns
 from gputree.data.table import Table
 from gputree.estimators.one_row import FLOAT_TYPES

@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputree.backends.selection import on_host
+from gputree.backends.local import on_host
 from gputree.core.types import Array
 from gputree.data.inputs import listing
 from gputree.data.labels import encode_classes, finite_numbers

@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.backends.binning import bin_table
+from gputree.backends.local import readable_by
 from gputree.backends.protocol import Backend
-from gputree.backends.selection import open_backend, open_for_fit, readable_by
+from gputree.backends.selection import open_backend, open_for_fit
 from gputree.core.bags import Bags
 from gputree.core.progress import Report, progress_bar
 from gputree.core.records import FREE

@@ -8,7 +8,8 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from gputree.backends.selection import backend_for_prediction, on_host, open_backend
+from gputree.backends.local import on_host
+from gputree.backends.selection import backend_for_prediction, open_backend
 from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.table import Table

@@ -1,1 +1,1 @@
-"""Fitted models in words."""
+"""Fitted models in words and pictures, and their SHAP values."""

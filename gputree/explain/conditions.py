@@ -13,7 +13,7 @@ from gputree.core.losses import AVERAGE
 from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.model.fitted import FittedEnsemble, fitted
-from gputree.model.tree import category_starts
+from gputree.model.tree import branch_of_bin
 
 
 class Wording(NamedTuple):
@@ -129,7 +129,6 @@ class Describer:
                 f"This takes one tree, not an ensemble. Pass one such as model.estimators_[{first}]."
             )
         self.model, self.tree, self.names = given, given.tree, names_of(given.schema, feature_names)
-        self._category_starts = category_starts(self.tree)
 
     def children(self, node: int) -> range:
         """Empty for a leaf."""
@@ -142,10 +141,10 @@ class Describer:
         if not children:
             return []
         takes_missing = [bool(child == tree.missing_child[node]) for child in children]
-        if count := int(tree.category_count[node]):
-            branch_of_bin = tree.category_branch[self._category_starts[node] + 1 :][: count - 1]
+        if tree.category_count[node]:
+            branches = branch_of_bin(tree, node)
             demands = [
-                Demand(missing, bins=branch_of_bin == branch) for branch, missing in enumerate(takes_missing)
+                Demand(missing, bins=branches == branch) for branch, missing in enumerate(takes_missing)
             ]
         else:
             threshold = float(tree.threshold[node])

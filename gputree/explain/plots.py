@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from gputree.backends.selection import on_host
+from gputree.backends.local import on_host
 from gputree.core.types import Array
 from gputree.data.inputs import find_features
 from gputree.data.labels import as_vector

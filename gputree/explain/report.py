@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment
 
-from gputree import __version__
 from gputree.core.losses import AVERAGE
+from gputree.core.version import VERSION
 from gputree.data.schema import Feature
 from gputree.explain.conditions import Condition, Describer, Wording, merged, names_of, printable
 from gputree.explain.outline import OTHER_COLOUR, class_colours, percent, rounded
@@ -47,7 +47,7 @@ def export_html(model: Any, *, title: str | None = None, feature_names: Sequence
         parts=parts,
         is_boosting=parts.link != AVERAGE,
         fingerprint=model.fingerprint(),
-        version=__version__,
+        version=VERSION,
         columns=columns,
         percent=percent,
         data={

@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from gputree import __version__
 from gputree.core.losses import AVERAGE, EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
 from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import Array
+from gputree.core.version import VERSION
 from gputree.data.schema import Feature
 from gputree.export.checks import refuse_to_raise_errors
 from gputree.model.additive import Additive, additive
 from gputree.model.ensemble import trees_per_round
-from gputree.model.tree import NO_CHILD, Tree, category_starts
+from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
 ML = "ai.onnx.ml"
 OPERATOR_SETS, IR_VERSION = {"": 21, ML: 5}, 10
@@ -96,7 +96,7 @@ def onnx_model(model: Any) -> Any:
         opset_imports=[helper.make_opsetid(*pair) for pair in OPERATOR_SETS.items()],
         ir_version=IR_VERSION,
         producer_name="gputree",
-        producer_version=__version__,
+        producer_version=VERSION,
     )
 
 
@@ -161,11 +161,9 @@ def _tree_attributes(trees: list[Tree]) -> dict[str, Any]:
             "leaf_weights": np.arange(tree.node_count, dtype=np.float64),
         }.items():
             parts[name].append(array)
-        first_entry = category_starts(tree)
         for own, wanted in zip(node[by_category], branch[by_category], strict=True):
-            branch_of_bin = tree.category_branch[first_entry[own] + 1 :][: tree.category_count[own] - 1]
             # No row has the bin -1, which keeps the set from being empty. NaN ends it.
-            bins = np.flatnonzero(branch_of_bin == wanted)
+            bins = np.flatnonzero(branch_of_bin(tree, own) == wanted)
             parts["membership_values"].append(np.append(bins if len(bins) else -1, np.nan))
         roots.append(n_tests)
         n_tests, n_nodes = n_tests + len(node), n_nodes + tree.node_count

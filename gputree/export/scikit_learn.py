@@ -17,7 +17,7 @@ from gputree.model.tree import NO_CHILD, Tree
 
 # From here on, float32 has no room for a threshold between two whole numbers.
 FIRST_COARSE_FLOAT32 = 2.0**23
-# Their meanings are the same, or they would only matter to another fit.
+# Not copied: their meanings differ, or they would only matter to another fit.
 OWN_PARAMETERS = ("monotonic_cst", "n_jobs", "verbose", "criterion", "oob_score")
 CRITERIA = {"entropy": "entropy", "log_loss": "log_loss", "gain_ratio": "entropy"}
 

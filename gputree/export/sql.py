@@ -8,7 +8,7 @@ import numpy as np
 
 from gputree.core.losses import AVERAGE, EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
 from gputree.export.checks import refuse_to_raise_errors
-from gputree.export.sql_dialects import DIALECTS, DuckDb
+from gputree.export.sql_dialects import DIALECTS, Dialect
 from gputree.export.sql_trees import Input, TreeCases
 from gputree.model.additive import Additive, additive
 from gputree.model.fitted import FittedModel
@@ -100,7 +100,7 @@ def _select(stage: Stage) -> str:
     )
 
 
-def _sums(parts: Additive, cases: list[TreeCases], sql: DuckDb) -> list[str]:
+def _sums(parts: Additive, cases: list[TreeCases], sql: Dialect) -> list[str]:
     def as_double(expression: str) -> str:
         return f"CAST({expression} AS {sql.double})"
 
@@ -124,7 +124,7 @@ def _sum(terms: list[str]) -> str:
     return "\n  + ".join(terms)
 
 
-def _link(parts: Additive, scores: list[str], sql: DuckDb) -> list[list[str]]:
+def _link(parts: Additive, scores: list[str], sql: Dialect) -> list[list[str]]:
     """The stages from sums to predictions."""
 
     def exp(score: str) -> str:  # PostgreSQL raises on an underflow
@@ -142,7 +142,7 @@ def _link(parts: Additive, scores: list[str], sql: DuckDb) -> list[list[str]]:
     return [list(map(exp, scores))] if parts.link == EXPONENTIAL else []
 
 
-def _results(parts: Additive, scores: list[str], sql: DuckDb) -> list[tuple[str, str]]:
+def _results(parts: Additive, scores: list[str], sql: Dialect) -> list[tuple[str, str]]:
     if parts.model.classes is None:
         return [("prediction", scores[0])]
     pairs = list(zip(parts.model.classes.tolist(), scores, strict=True))
@@ -160,7 +160,7 @@ def _free_prefix(names: Sequence[str]) -> str:
     return prefix
 
 
-def _refuse_clashes(names: list[str], sql: DuckDb) -> None:
+def _refuse_clashes(names: list[str], sql: Dialect) -> None:
     for name, count in Counter(name.lower() if sql.ignores_case else name for name in names).items():
         if count > 1:
             raise ValueError(f"To {sql.name}, {count} columns of the query would all be named {name!r}.")

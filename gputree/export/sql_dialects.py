@@ -9,15 +9,18 @@ from gputree.core.types import Array
 from gputree.data.schema import Kind
 from gputree.files.cells import MISSING_WORDS
 
-BOOLEAN_WORDS = {"true": ("true", "t", "yes", "y"), "false": ("false", "f", "no", "n")}
+BOOLEAN_WORDS = {1: ("true", "t", "yes", "y"), 0: ("false", "f", "no", "n")}
 
 
-class DuckDb:
+class Dialect:
+    """DuckDB's, from which the others differ."""
+
     name = "DuckDB"
     double = "DOUBLE"
     greatest = "GREATEST"
     exact_collation = '"binary"'
     ignores_case = True
+    boolean_type = "BOOLEAN"  # as `typeof` names it
     max_name_bytes = max_columns = max_arguments = 1 << 20
     # Keeps the planner from copying a subquery's expressions to every place that uses them.
     fence = ""
@@ -54,18 +57,18 @@ class DuckDb:
         return repr(value) if "e" in repr(value) else f"{value!r}e0".replace(".0e", "e")
 
     def category(self, column: str, levels: Array) -> str:
-        """DuckDB reads a CSV column of yes and no as booleans, whose text would match no level."""
+        """Where all levels are words like yes and no, the column may hold the database's own booleans."""
         as_text = f"CAST({column} AS TEXT)"
         spellings = [
-            f" WHEN '{truth}' THEN {self.text(level)}"
+            f" WHEN {truth} THEN {self.text(level)}"
             for truth, words in BOOLEAN_WORDS.items()
             for level in levels
             if level.lower() in words
         ]
-        if not 0 < len(spellings) == len(levels) or self.name != DuckDb.name:
+        if not (self.boolean_type and 0 < len(spellings) == len(levels)):
             return as_text
-        as_level = f"CASE {as_text}{''.join(spellings)} END"
-        return f"CASE typeof({column}) WHEN 'BOOLEAN' THEN {as_level} ELSE {as_text} END"
+        as_level = f"CASE CAST(CAST({column} AS BOOLEAN) AS INTEGER){''.join(spellings)} END"
+        return f"CASE typeof({column}) WHEN '{self.boolean_type}' THEN {as_level} ELSE {as_text} END"
 
     def quantity(self, column: str, kind: Kind) -> str:
         """A double, or NULL for a missing value. NaN would compare as the largest of all."""
@@ -73,14 +76,15 @@ class DuckDb:
         return f"NULLIF({number}, CAST('NaN' AS {self.double}))" if kind == Kind.NUMBER else number
 
 
-class Postgres(DuckDb):
+class Postgres(Dialect):
     name = "PostgreSQL"
     double = "DOUBLE PRECISION"
     exact_collation = '"C"'
     ignores_case = False
+    boolean_type = ""  # no `typeof`; a boolean's text is true or false
     max_name_bytes, max_columns = 63, 1600
     fence = " OFFSET 0"
-    counts = DuckDb.counts | dict.fromkeys(
+    counts = Dialect.counts | dict.fromkeys(
         (Kind.DATETIME, Kind.INSTANT, Kind.TIME, Kind.DURATION), "EXTRACT(EPOCH FROM {}) * 1000000"
     )
 
@@ -99,13 +103,14 @@ def _microseconds(text: str) -> str:
     return f"{whole} * 1000000 + CAST(round(1000000 * {fraction}) AS INTEGER)"
 
 
-class Sqlite(DuckDb):
+class Sqlite(Dialect):
     """Dates are ISO 8601 text. The shell imports every cell as text, so text is read as in a file."""
 
     name = "SQLite"
     double = "REAL"
     greatest = "max"
     exact_collation = "BINARY"
+    boolean_type = "integer"
     max_columns, max_arguments = 2000, 100
     fence = " LIMIT -1 OFFSET 0"
     counts = {
@@ -144,4 +149,4 @@ class Sqlite(DuckDb):
         return f"CAST(coalesce({self.counts[kind].format(column)}, {otherwise}) AS REAL)"
 
 
-DIALECTS = {"duckdb": DuckDb(), "sqlite": Sqlite(), "postgres": Postgres()}
+DIALECTS = {"duckdb": Dialect(), "sqlite": Sqlite(), "postgres": Postgres()}

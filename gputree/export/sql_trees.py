@@ -6,8 +6,8 @@ import numpy as np
 
 from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind
-from gputree.export.sql_dialects import DuckDb
-from gputree.model.tree import NO_CHILD, Tree, category_starts
+from gputree.export.sql_dialects import Dialect
+from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
 # A feature with more levels is turned into bins once, so that no split has to list them.
 MAX_LEVELS_LISTED = 50
@@ -16,7 +16,7 @@ MAX_LEVELS_LISTED = 50
 class Input:
     """A feature: the expression that prepares it from its column, and conditions on the result."""
 
-    def __init__(self, feature: Feature, column: str, alias: str, dialect: DuckDb) -> None:
+    def __init__(self, feature: Feature, column: str, alias: str, dialect: Dialect) -> None:
         self._dialect, self.alias = dialect, alias
         if feature.levels is None or feature.bins is None:
             self.prepared = dialect.quantity(column, feature.kind)
@@ -55,7 +55,7 @@ class Input:
 
 class TreeCases:
     def __init__(self, tree: Tree, inputs: dict[int, Input]) -> None:
-        self._tree, self._inputs, self._first_entry = tree, inputs, category_starts(tree)
+        self._tree, self._inputs = tree, inputs
         bounds = zip(tree.children_left.tolist(), tree.children_right.tolist(), strict=True)
         self._children = [range(0) if first == NO_CHILD else range(first, last + 1) for first, last in bounds]
         self._conditions: dict[int, str] = {}
@@ -95,9 +95,8 @@ class TreeCases:
                 self._inputs[int(tree.feature[node])],
                 bool(tree.missing_child[node] == child),
             )
-            if count := tree.category_count[node]:
-                branch_of_bin = tree.category_branch[self._first_entry[node] + 1 :][: count - 1]
-                self._conditions[child] = feature.among(branch_of_bin == branch, or_missing)
+            if tree.category_count[node]:
+                self._conditions[child] = feature.among(branch_of_bin(tree, node) == branch, or_missing)
             else:
                 self._conditions[child] = feature.beside(float(tree.threshold[node]), branch == 0, or_missing)
         return self._conditions[child]

@@ -5,7 +5,7 @@ import numpy as np
 from gputree.backends.protocol import Grower
 from gputree.core.criteria import class_impurity
 from gputree.core.records import LeafScales, SearchRules
-from gputree.core.segments import members, ranks_within
+from gputree.core.segments import members, ranges
 from gputree.core.targets import SUM_BITS, Targets
 from gputree.core.types import NODE, Array
 from gputree.data.cuts import Bins
@@ -84,9 +84,7 @@ def _separate(whole: Tree, nodes_of_each: list[Array]) -> list[Tree]:
         arrays = {name: array[nodes] for name, array in arrays_of(whole).items() if name != "category_branch"}
         for name in ("children_left", "children_right", "missing_child"):
             arrays[name] = own_index[arrays[name]]
-        entries = np.repeat(first_entry[nodes], arrays["category_count"]) + ranks_within(
-            arrays["category_count"]
-        )
+        entries = ranges(first_entry[nodes], arrays["category_count"])
         trees.append(Tree(**arrays, category_branch=whole.category_branch[entries]))
     return trees
 

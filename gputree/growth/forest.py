@@ -46,16 +46,16 @@ def grow_forest(
             grower = backend.grower(bins, targets, limits.search, len(own.keys), n_at_once)
             own = _balanced(grower, own, targets, limits) if balance_bags else own
             trees = grow_trees(grower, bins, targets, limits, own, check_in)
+            if ccp_alpha:
+                trees = [pruned_at(tree, pruning_path(tree), ccp_alpha) for tree in trees]
+            finished.append(len(trees))
+            on_trees(sum(finished))
+            return [pack(tree, baseline, AVERAGE) for tree in trees]
         except _Abandoned:
             return []
         except BaseException:
             abandoned.set()
             raise
-        if ccp_alpha:
-            trees = [pruned_at(tree, pruning_path(tree), ccp_alpha) for tree in trees]
-        finished.append(len(trees))
-        on_trees(sum(finished))
-        return [pack(tree, baseline, AVERAGE) for tree in trees]
 
     try:
         batches = map_on_threads(grow_batch, spans(len(bags.keys), batch_trees), n_at_once)

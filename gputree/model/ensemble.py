@@ -40,7 +40,7 @@ class Walk(NamedTuple):
     category_branch: Array
     entry_column: Array
     entry_value: Array
-    unit: float  # a power of two that scales the values, so that their sum is finite wherever their mean is
+    unit: float  # the `summing_unit`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -84,6 +84,10 @@ class Ensemble:
             for name, (_, unit) in ENSEMBLE_FIELDS.items()
         }
         return replace(self, **chosen)
+
+    def first_column(self, index: int) -> int:
+        """Of the scores that a tree adds to."""
+        return 0 if self.link == AVERAGE else int(self.entry_column[self._bounds["entry"][index]])
 
     def tree(self, index: int) -> Tree:
         """A tree in full. A split's value is the weighted mean of its children's."""
@@ -137,7 +141,7 @@ class Ensemble:
 
     @cached_property
     def walk(self) -> Walk:
-        unit = 0.5 ** len(self).bit_length() if self.link == AVERAGE else 1.0
+        unit = summing_unit(self.link, len(self))
         routes, value = np.empty(len(self.feature), ROUTE), self.entry_value * unit
         splits, leaves = np.flatnonzero(self.feature != UNDEFINED), np.flatnonzero(self.feature == UNDEFINED)
         by_category, entry = self.category_count > 0, starts(self.entry_count)
@@ -194,6 +198,11 @@ def joined(parts: list[Ensemble]) -> Ensemble:
         name: np.concatenate([getattr(part, name) for part in parts]) for name in ENSEMBLE_FIELDS
     }
     return replace(parts[0], **arrays)
+
+
+def summing_unit(link: int, n_trees: int) -> float:
+    """A power of two that scales the values, so that their sum is finite wherever their mean is."""
+    return 0.5 ** n_trees.bit_length() if link == AVERAGE and n_trees > 1 else 1.0
 
 
 def trees_per_round(n_columns: int) -> int:

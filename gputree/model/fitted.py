@@ -50,8 +50,7 @@ def fitted(model: Any) -> FittedModel | FittedEnsemble:
         return model
     if not hasattr(model, "_fitted"):
         kind = type(model)
-        hint = " Index it down to one tree, as in estimators_[0, 0]." * (kind.__name__ == "Members")
-        raise TypeError(f"Expected a gputree model, not {kind.__module__}.{kind.__name__}.{hint}")
+        raise TypeError(f"Expected a gputree model, not {kind.__module__}.{kind.__name__}.")
     return model._fitted()
 
 

@@ -91,6 +91,10 @@ class Tree:
         return packed
 
     @cached_property
+    def _category_starts(self) -> Array:
+        return starts(self.category_count)
+
+    @cached_property
     def _heaviest_classes(self) -> Array:
         return self.value[:, 0].argmax(axis=1)
 
@@ -105,7 +109,13 @@ def routes(tree: Tree) -> Array:
 
 
 def category_starts(tree: Tree) -> Array:
-    return starts(tree.category_count)
+    return tree._category_starts
+
+
+def branch_of_bin(tree: Tree, node: int) -> Array:
+    """Of a split on categories, without the entry for missing values."""
+    first = tree._category_starts[node]
+    return tree.category_branch[first + 1 : first + tree.category_count[node]]
 
 
 def arrays_of(tree: Tree) -> dict[str, Array]:

@@ -4,7 +4,7 @@ import shutil
 from contextlib import contextmanager
 from unittest import mock
 
-from gputree.backends.cuda import device as seam
+from gputree.backends.cuda import opening as seam
 from tests.emulator.device import EmulatedArray, EmulatedDevice, KernelFault, to_device
 
 __all__ = ["EmulatedArray", "EmulatedDevice", "KernelFault", "emulated_gpu", "to_device", "why_no_emulator"]

@@ -228,6 +228,7 @@ template <class... Parameters> const char* launch(void (*kernel)(Parameters...),
 template <class T> using In = emulator::Span<const T>;
 template <class T> using Out = emulator::Span<T>;
 
+template <class T> T load_whole(emulator::Span<const T> span) { return span[0]; }
 template <class To, class From> auto view_as(emulator::Span<From> span) {
   using Element = std::conditional_t<std::is_const_v<From>, const To, To>;
   return emulator::Span<Element>((Element*)span.pointer, span.begin, span.end);

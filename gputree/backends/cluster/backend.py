@@ -11,10 +11,10 @@ from gputree.backends.cluster.grower import ClusterGrower
 from gputree.backends.cluster.link import ClusterError, WorkerLost
 from gputree.backends.cluster.shard import Layout
 from gputree.backends.cluster.shards import Handle, Scope, Shards
-from gputree.backends.cuda import device as cuda_device
+from gputree.backends.cuda import opening as gpu
+from gputree.backends.local import open_local_backend
 from gputree.backends.numpy.binning import cut_columns, sampled_rows
 from gputree.backends.protocol import CutRule, Misses, Query
-from gputree.backends.selection import open_local_backend
 from gputree.core.records import Channels, SearchRules
 from gputree.core.segments import ranges, starts
 from gputree.core.targets import Targets
@@ -37,7 +37,10 @@ class ClusterBackend:
         self._targets: Targets | None = None
 
     def free_bytes(self) -> float:
-        """As much as would be needed in all if the tightest worker were just full."""
+        """As much as would be needed in all if the tightest worker were just full.
+
+        A fit asks this first and once, since only opened shards can tell.
+        """
         table, checksums = self._table, dict[int, int]()
         self.shards = shards = Shards(table, self._name, self._n_jobs)
         within = {part: own for part, _, own in table.source.locate(table.rows)}
@@ -64,7 +67,7 @@ class ClusterBackend:
         return sampled_rows(n_rows)
 
     def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
-        return cut_columns(sample, rule, n_threads=thread_count(None))
+        return cut_columns(sample, rule, n_threads=thread_count(self._n_jobs))
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         self._shards.tell(Scope.TABLE, "bin_columns", bins, features)
@@ -148,4 +151,4 @@ def workers_have_gpus(table: Table) -> bool:
 
 
 def _has_gpu() -> bool:
-    return cuda_device.why_unusable() is None
+    return gpu.why_unusable() is None

@@ -8,7 +8,7 @@ import dask
 from distributed import Client, Future, get_client
 
 from gputree.backends.cluster.link import Link, unpack
-from gputree.backends.selection import on_host
+from gputree.backends.local import on_host
 from gputree.core.progress import Report, report_nothing
 from gputree.data.inputs import column_names, is_dask_collection
 from gputree.data.survey import PartedRows

@@ -13,8 +13,8 @@ import numpy as np
 
 from gputree.backends.cluster.exchange import Packet, Share, pack, search_packets
 from gputree.backends.cluster.link import ClusterError, Request, accept_calls, call_peer
+from gputree.backends.local import on_host, open_local_backend
 from gputree.backends.protocol import Misses
-from gputree.backends.selection import on_host, open_local_backend
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective
 from gputree.core.records import NO_TABLE, Channels, Frontier, LeafScales, Moves, SearchRules
@@ -107,7 +107,7 @@ class Shard:
         return totals
 
     def partition(self, moves: Moves, children: Frontier) -> None:
-        """The children's totals must be those of this shard's rows."""
+        """The row ranges need the totals of this shard's own rows, so those are counted first."""
         totals = self.grower.branch_totals(_with_tables(moves, self._bins.n_bins))
         self.grower.partition(moves, replace(children, totals=totals))
         self._counts = np.concatenate([self._counts, self._targets.channels.count(totals)])

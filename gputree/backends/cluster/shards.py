@@ -12,6 +12,7 @@ import numpy as np
 
 from gputree.backends.cluster import shard as remote
 from gputree.backends.cluster.link import ClusterError, Request, WorkerLost
+from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.table import Table
 
@@ -150,7 +151,7 @@ class Shards:
 
     def _start(self, worker: str, facts: dict[str, Any], parts: list[int]) -> Handle:
         name, spans = uuid.uuid4().hex, [self._spans[part] for part in parts]
-        n_threads = self._n_jobs if self._n_jobs and self._n_jobs > 0 else facts["nthreads"]
+        n_threads = thread_count(self._n_jobs, facts["nthreads"])
         frames = [self._partitions.futures[part] for part in parts]
         anchor = self.link.submit(
             remote.Shard, name, self._backend_name, n_threads, *frames, worker=worker, actor=True

@@ -55,14 +55,16 @@ class CpuScores:
 
     def round_derivatives(self, hessian_scale: float, gradient_scale: float) -> None:
         scales = hessian_scale, gradient_scale
-        self._dealer.run(lambda span: _round(self._data, self._pieces[span], *scales), self._cells)
+        self._dealer.run(
+            lambda span: _round_derivatives(self._data, self._pieces[span], *scales), self._cells
+        )
 
     def add(self, step: Ensemble) -> None:
         roots, routes, values = byte_routes(step, self._bins)
         depths = step.depths
         work = self._data, roots, depths, routes, values
         self._dealer.run(
-            lambda span: _add(*work, self._pieces[span], np.empty(PIECE_ROWS, np.int64), self._scores),
+            lambda span: _add_steps(*work, self._pieces[span], np.empty(PIECE_ROWS, np.int64), self._scores),
             self._cells,
         )
 
@@ -133,7 +135,9 @@ def _note_exponents(numbers: Pointer, count: int, statistics: Pointer) -> None:
 
 
 @kernel
-def _round(data: TrainingData, pieces: Array, hessian_scale: float, gradient_scale: float) -> None:
+def _round_derivatives(
+    data: TrainingData, pieces: Array, hessian_scale: float, gradient_scale: float
+) -> None:
     for piece in range(len(pieces)):
         for start in range(2 * pieces[piece, PIECE_START], len(data.weights), data.tree_step):
             pairs = at(data.weights, start)
@@ -143,7 +147,7 @@ def _round(data: TrainingData, pieces: Array, hessian_scale: float, gradient_sca
 
 
 @kernel
-def _add(
+def _add_steps(
     data: TrainingData,
     roots: Array,
     depths: Array,

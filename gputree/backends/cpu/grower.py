@@ -11,7 +11,7 @@ from gputree.backends.cpu.bags import fill_bags
 from gputree.backends.cpu.binned_table import BinnedTable
 from gputree.backends.cpu.boosting import CpuScores
 from gputree.backends.cpu.column_copies import ColumnCopies
-from gputree.backends.cpu.leaves import piece_moments, piece_ranges
+from gputree.backends.cpu.leaves import target_moments, target_ranges
 from gputree.backends.cpu.running_sums import Scratch
 from gputree.backends.cpu.state import TrainingData, read_only
 from gputree.backends.cpu.tasks import ROW_VISIT_CELLS, Dealer
@@ -90,7 +90,7 @@ class CpuGrower:
         self._n_counted = len(slot_starts) - 1
         n_entries, entry_bytes = int(slot_starts[-1]) * channels.width, channels.histogram_type.itemsize
         budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(table.flat)))
-        budget *= 1 + targets.derived  # boosting's slots are the widest
+        budget *= 1 + targets.derived
         if counts_drawn:  # nothing is kept for subtraction, so few buffers do, and they stay in cache
             budget = tune.drawn_budget_bytes * n_threads
         small_rows = min(int(tune.small_cells_per_entry * n_entries / self._n_counted), n_rows)
@@ -139,7 +139,7 @@ class CpuGrower:
 
         def count(span: slice) -> None:
             scratch = self._own(histogram.CountScratch.allocate, self._tiles)
-            histogram.count_items(self._data, items[span], *plan, self._histograms, scratch)
+            histogram.count_rows(self._data, items[span], *plan, self._histograms, scratch)
 
         self._dealer.run(count, items[:, PIECE_COUNT] * n_counted // n_tiles + self._tile_entries // 8)
         derived = jobs.parent_buffer != NO_BUFFER
@@ -224,12 +224,12 @@ class CpuGrower:
         self._dealer.run(move, pieces[:, PIECE_COUNT] * ROW_VISIT_CELLS)
 
     def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
-        ranges, firsts = self._per_piece(leaves, np.float64, piece_ranges)
+        ranges, firsts = self._per_piece(leaves, np.float64, target_ranges)
         return np.minimum.reduceat(ranges[:, 0], firsts), np.maximum.reduceat(ranges[:, 1], firsts)
 
     def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
         whole_weights = self._targets.whole_weights
-        return np.add.reduceat(*self._per_piece(leaves, SUM, piece_moments, whole_weights, scales))
+        return np.add.reduceat(*self._per_piece(leaves, SUM, target_moments, whole_weights, scales))
 
     def keep_scores(self, objective: Objective) -> CpuScores:
         return CpuScores(objective, self._data, self._bins, self._dealer)

@@ -68,7 +68,7 @@ def histogram_steps(data: TrainingData) -> tuple[int, int]:
 
 
 @kernel
-def count_items(
+def count_rows(
     data: TrainingData,
     items: Array,
     jobs: HistogramJobs,

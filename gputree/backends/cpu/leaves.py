@@ -12,7 +12,7 @@ from gputree.core.types import Array
 
 
 @kernel
-def piece_ranges(data: TrainingData, pieces: Array, ranges: Array) -> None:
+def target_ranges(data: TrainingData, pieces: Array, ranges: Array) -> None:
     exact = at(data.exact, 0)
     for piece in range(len(pieces)):
         rows = at(data.rows, pieces[piece, PIECE_START])
@@ -24,7 +24,7 @@ def piece_ranges(data: TrainingData, pieces: Array, ranges: Array) -> None:
 
 
 @kernel
-def piece_moments(
+def target_moments(
     data: TrainingData, whole_weights: bool, scales: LeafScales, pieces: Array, moments: Array
 ) -> None:
     exact = at(data.exact, 0)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Tuning:
     # Stored histograms may take this much, or this share of the binned table if that is more.
+    # Boosting, whose slots are the widest, gets twice that.
     histogram_budget_bytes: int = 12 << 20
     histogram_budget_share: float = 0.2
     drawn_budget_bytes: int = 2 << 20  # per thread, for histograms of drawn features

@@ -1,4 +1,4 @@
-"""The seam between the launchers and a GPU. The tests put an emulator behind it."""
+"""The seam between the launchers and a GPU."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -71,21 +71,3 @@ class Device(Protocol):
 
     def close(self) -> None:
         """Free all memory, also that of arrays which are still referred to."""
-
-
-def open_device() -> Device:
-    if reason := why_unusable():
-        raise RuntimeError(f"The CUDA back end is not usable: {reason}")
-    from gputree.backends.cuda.cupy_device import CupyDevice
-
-    return CupyDevice()
-
-
-def why_unusable() -> str | None:
-    try:
-        from gputree.backends.cuda.cupy_device import why_no_gpu
-    except ImportError as error:
-        if error.name == "cupy":
-            return "CuPy is not installed. Add gputree's extra 'cuda13', or 'cuda12' for a driver before 580."
-        return f"CuPy cannot be loaded: {error}"
-    return why_no_gpu()

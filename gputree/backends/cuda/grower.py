@@ -9,7 +9,7 @@ from gputree.backends.cuda.binning import BinnedTable
 from gputree.backends.cuda.boosting import CudaScores
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.program import Launcher, growth_program
-from gputree.backends.row_ranges import PIECE_COUNT, RowRanges, bag_pieces, move_table
+from gputree.backends.row_ranges import PIECE_COUNT, RowRanges, bag_pieces, job_table, move_table
 from gputree.backends.sizing import histogram_layout, histogram_room, tile_bounds
 from gputree.core.bags import Bags
 from gputree.core.criteria import ENTROPY, GAIN_RATIO, xlog2x_table
@@ -136,8 +136,7 @@ class CudaGrower:
         n_blocks = device.multiprocessors * tune.count_blocks_per_multiprocessor
         even_share = int(self._ranges.count[jobs.node].sum()) * self._n_tiles // n_blocks + 1
         pieces = self._pieces(jobs.node, max(even_share, tune.min_count_piece_rows))
-        table = np.column_stack([jobs.key.view(np.int64), jobs.buffer, jobs.parent_buffer])
-        work = {"jobs": device.upload(table), "n_jobs": n_jobs, "first_counted": first_position}
+        work = {"jobs": device.upload(job_table(jobs)), "n_jobs": n_jobs, "first_position": first_position}
         self._launch.per_thread("clear_histograms", n_jobs * self._n_entries, **work)
         self._launch.per_block(
             "count_rows", pieces["n_pieces"] * self._n_tiles, self._shared_bytes, **pieces, **work
@@ -155,7 +154,7 @@ class CudaGrower:
         maybe_pure = frontier.node[large_first] if self._targets.has_exact else frontier.node[:0]
         arguments = {
             **{name: value for name, value in self._rules._asdict().items() if name != "roles"},
-            "first_counted": first_position,
+            "first_position": first_position,
             "nodes": device.upload(self._ranges.search_table(frontier, buffers, self._channels)[large_first]),
             "ranges": self._range_keys(maybe_pure),
             "candidates": device.empty((max_nodes, n_features, CANDIDATE_WORDS), np.int64),
@@ -232,11 +231,11 @@ class CudaGrower:
         return self._device.empty((n_buffers, self._n_entries), self._channels.histogram_type)
 
     def _search(self, is_large: bool, **arguments: Any) -> None:
-        n_nodes, n_drawn, first = arguments["n_nodes"], self._rules.max_features, arguments["first_counted"]
+        n_nodes, n_drawn, first = arguments["n_nodes"], self._rules.max_features, arguments["first_position"]
         n_features = self._binned.n_features
         end = min(first + self._n_counted, n_features) if is_large else n_features
         for begin, stop in ((first, n_drawn), (max(first, n_drawn), end)):
-            positions = arguments | {"first_position": begin, "n_positions": (count := max(stop - begin, 0))}
+            positions = arguments | {"launch_position": begin, "n_positions": (count := max(stop - begin, 0))}
             if is_large:
                 self._launch.per_warp("search_histograms", n_nodes * count, **positions)
             else:

@@ -64,7 +64,11 @@ def _program(file_names: tuple[str, ...], settings: dict[str, int], aliases: dic
     for module in (types, hashing, criteria, losses, records, row_ranges, byte_routes, tree, tuning):
         constants |= {name: value for name, value in vars(module).items() if type(value) in (int, float)}
     used = set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", body))
-    definitions = {name: f"({value!r})" for name, value in (constants | settings).items() if name in used}
+    definitions = {
+        name: f"({value!r}{'ull' * (type(value) is int and value >= 2**63)})"
+        for name, value in (constants | settings).items()
+        if name in used
+    }
     prelude = "".join(f"#define {name} {text}\n" for name, text in (definitions | aliases).items())
 
     def parameter(element_type: str, scalar_type: str, name: str) -> Parameter:

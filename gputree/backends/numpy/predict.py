@@ -28,10 +28,7 @@ def predict_ensemble(ensemble: Ensemble, table: Table, link: int, bags: Bags | N
     scores, votes = np.tile(ensemble.baseline, (table.n_rows, 1)), np.zeros((table.n_rows, 1))
     unit = ensemble.walk.unit
     for index in range(len(ensemble)):
-        tree, column = (
-            ensemble.tree(index),
-            0 if ensemble.link == AVERAGE else ensemble.part(index).entry_column[0],
-        )
+        tree, column = ensemble.tree(index), ensemble.first_column(index)
         values = tree.value[
             np.concatenate([find_leaves(tree, table.read(span)) for span in table.chunks()]), 0
         ]

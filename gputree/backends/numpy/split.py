@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputree.backends.numpy.cuts import (
+from gputree.backends.numpy.candidates import (
     Candidates,
     Groups,
     category_cuts,
