@@ -4,10 +4,23 @@ import errno
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 
 def notice(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def size_of(model: Any) -> dict[str, int]:
+    if hasattr(model, "tree_"):
+        return {"trees": 1, "leaves": model.get_n_leaves(), "depth": model.get_depth()}
+    ensemble = model._fitted().ensemble
+    return {"trees": len(ensemble), "leaves": len(ensemble.leaf_rows), "depth": int(ensemble.depths.max())}
+
+
+def size_in_words(size: dict[str, Any]) -> str:
+    trees = "Tree" if size["trees"] == 1 else f"{size['trees']:,} trees"
+    return f"{trees}: {size['leaves']:,} leaves, depth {size['depth']}"
 
 
 def check_output(output: Path | None, *inputs: Path) -> None:

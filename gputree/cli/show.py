@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import gputree
-from gputree.cli.console import check_output, notice
+from gputree.cli.console import check_output, notice, size_in_words, size_of
 from gputree.cli.model_table import read_for
 from gputree.core.atomic_file import replacing
 from gputree.explain.conditions import printable
@@ -121,18 +121,6 @@ def _print_contributions(model: Any, X: Any) -> None:
         print(f"  {values[feature]:+10.4g}  {_cell(X, feature)}")
     if len(rest := order[MAX_CONTRIBUTIONS_SHOWN:]):
         print(f"  {values[rest].sum():+10.4g}  {len(rest):,} more features")
-
-
-def size_of(model: Any) -> dict[str, int]:
-    if hasattr(model, "tree_"):
-        return {"trees": 1, "leaves": model.get_n_leaves(), "depth": model.get_depth()}
-    ensemble = model._fitted().ensemble
-    return {"trees": len(ensemble), "leaves": len(ensemble.leaf_rows), "depth": int(ensemble.depths.max())}
-
-
-def size_in_words(size: dict[str, Any]) -> str:
-    trees = "Tree" if size["trees"] == 1 else f"{size['trees']:,} trees"
-    return f"{trees}: {size['leaves']:,} leaves, depth {size['depth']}"
 
 
 def _one_tree(model: Any, index: int | None) -> Any:

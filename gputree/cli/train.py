@@ -15,8 +15,7 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 import gputree
-from gputree.cli.console import check_output, notice
-from gputree.cli.show import size_in_words, size_of
+from gputree.cli.console import check_output, notice, size_in_words, size_of
 from gputree.cli.training_table import ColumnFlags, TrainingTable, training_table
 from gputree.core.progress import progress_bar
 from gputree.core.threads import thread_count

@@ -1,6 +1,5 @@
 """Files as parts of one table, each of which can be read by itself, as often as needed."""
 
-import mmap
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -28,13 +27,10 @@ from gputree.files.reading import (
     read_file,
     without_pandas_index,
 )
+from gputree.files.row_bounds import mapped, row_bounds
 
 PART_CELLS, PART_BYTES = 1 << 23, 64 << 20
-# A part ends at the first row's end in the last eighth of a block, so that the last part is never short.
-LINE_SEARCH_SHARE = 8
 MAX_ROWLESS_BYTES = 1 << 16
-# The first line end that follows a cell with something in it.
-FILLED_LINE_END = re.compile(rb"[^\s,;|][ \t,;|]*\r?\n")
 
 
 class Part(NamedTuple):
@@ -184,41 +180,14 @@ def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -
     head = "".join(lines[:n_lines]).encode("latin-1")
     options, bounds = (
         replace(options, separator=separator, header_row=position + 1),
-        _row_bounds(path, len(head), separator),
+        row_bounds(path, len(head), separator, PART_BYTES),
     )
 
     def read(begin: int, end: int, names: Sequence[str] | None) -> FileTable:
-        content = b"".join([head, memoryview(_mapped(path))[begin:end]])
+        content = b"".join([head, memoryview(mapped(path))[begin:end]])
         # Only the last can end in totals.
         own = options if end == bounds[-1] else replace(options, skip_footer=0)
         return read_content(content, own, f"{path} (from byte {begin:,})")
 
     for begin, end in pairwise(bounds):
         yield Part(path, modified, partial(read, begin, end))
-
-
-def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
-    """Places between rows, about PART_BYTES apart, and outside quoted cells."""
-    # A quotation mark within a cell, as in 5" nail, opens nothing.
-    before = b"[\\r\\n" + re.escape(separator.encode()) + b"]"
-    at_start = b"(?:^|(?<=%b)|(?<=%b ))" % (before, before)
-    closed = re.compile(b'(?:[^"]++|%b"(?:[^"]++|"")*+"|(?!%b)")*+' % (at_start, at_start))
-    bounds, size, n_bytes = [first], PART_BYTES, path.stat().st_size
-    while (end := bounds[-1] + size) < n_bytes:
-        text, start, bound = _mapped(path), end - size // LINE_SEARCH_SHARE, None
-        outside = bounds[-1] if text.find(b'"', bounds[-1], end) >= 0 else start
-        while start >= 0 and not bound and (line_end := FILLED_LINE_END.search(text, start, end)):
-            outside = closed.match(text, outside, line_end.end()).end()  # type: ignore[union-attr]
-            bound, start = (
-                outside if outside == line_end.end() else None,
-                text.find(b'"', line_end.end(), end),
-            )
-        size = PART_BYTES if bound else 2 * size
-        bounds += [bound] if bound else []
-    return [*bounds, n_bytes]
-
-
-def _mapped(path: Path) -> mmap.mmap:
-    """Anew for each part, so that its pages are let go."""
-    with path.open("rb") as stream:
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
