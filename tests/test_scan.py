@@ -211,3 +211,23 @@ def test_a_stray_quotation_mark_does_not_move_a_cut_into_a_cell(tmp_path):
     parts = gputree.scan(tmp_path / "a.csv").parts
     assert len(parts) > 5
     assert sum(len(part.load(None).table) for part in parts) == 9001
+
+
+@pytest.mark.parametrize("form", ["json lines", "csv"])
+def test_a_large_file_with_a_byte_order_mark(tmp_path, form):
+    table = pd.DataFrame({"a;b;c": ROWS.repeat(4), "y": 1})
+    text = (
+        table.to_csv(index=False, quoting=1) if form == "csv" else table.to_json(orient="records", lines=True)
+    )
+    (tmp_path / "a").write_text("\n" * (form == "csv") + text, "utf-8-sig")
+    parts = gputree.scan(tmp_path / "a").parts
+    assert [int(cell) for part in parts for cell in part.load(None).table["a;b;c"].to_pylist()] == [
+        *ROWS.repeat(4)
+    ]
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_header_far_down_a_file_in_parts(gputree_command, tmp_path, separator):
+    table = pd.DataFrame({"x": ROWS.repeat(4) % 77, "y": ROWS.repeat(4) % 2})
+    (tmp_path / "a.csv").write_text("A note\n" * 119 + table.to_csv(index=False, sep=separator))
+    assert "Read 12,000 rows" in gputree_command("train a.csv --target y --header-row 120").err

@@ -9,14 +9,13 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from gputree.files.layout import HEAD_ROWS, Grid, Row, find_header, grid_of_rows, is_blank, row_length
+from gputree.files.layout import Grid, Row, find_header, grid_of_rows, head_of, is_blank, row_length
 from gputree.files.options import FileOptions
 
 # Of equally good ones the first wins: commas also occur in numbers and names.
@@ -26,7 +25,7 @@ BLOCK_BYTES = 4 << 20
 
 def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, str]:
     """The cells, and their separator."""
-    lines = list(islice(_lines(utf8), HEAD_ROWS + (options.header_row or 0)))
+    lines = head_of(_lines(utf8), options)
     try:
         separator = find_separator(lines, options)
         grid = _read_regular(utf8, lines, separator, options, file)
@@ -38,6 +37,7 @@ def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, 
 
 
 def find_separator(lines: list[str], options: FileOptions) -> str:
+    lines = lines[(options.header_row or 1) - 1 :]  # a long title would outvote the table
     best = options.separator or max(SEPARATORS, key=lambda candidate: _regularity(lines, candidate))
     return best if options.separator or _regularity(lines, best)[0] else ","  # or it is a single column
 

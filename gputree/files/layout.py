@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,7 @@ TOTALS_LABEL = re.compile(
 TOTALS_REMEDY = "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."
 
 Row = Sequence[str]
+Line = TypeVar("Line")
 
 
 class Grid(NamedTuple):
@@ -31,6 +32,11 @@ class Grid(NamedTuple):
 
 def is_blank(row: Row) -> bool:
     return not "".join(row).strip()
+
+
+def head_of(rows: Iterable[Line], options: FileOptions) -> list[Line]:
+    """Enough rows or lines to find the header and to see what follows it."""
+    return list(islice(rows, HEAD_ROWS + (options.header_row or 0)))
 
 
 def find_header(head: Sequence[Row], options: FileOptions, file: str) -> int:
@@ -66,7 +72,7 @@ def padded(row: Row, length: int) -> list[str]:
 
 def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Grid:
     rows = iter(all_rows)
-    head = list(islice(rows, HEAD_ROWS + (options.header_row or 0)))
+    head = head_of(rows, options)
     header, *body = head[find_header(head, options, file) :]
     length, rows, ragged, n_rows = row_length(header, body), chain(body, rows), None, 0
     chunks: list[list[pa.Array]] = [[] for _ in header]

@@ -24,7 +24,7 @@ ENCODING_NAMES = "UTF-8, Windows-1252 or UTF-16 with a byte-order mark"
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # How pandas and Dask store a frame's unnamed index. It numbers rows, and is no feature.
 PANDAS_INDEX = "__index_level_", "__null_dask_index__"
-JSON_START = rb'\s*(\[\s*)?\{\s*"'
+JSON_START = rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"'
 TYPED_READERS = {
     b"PAR1": ("Parquet", lambda source: pyarrow.parquet.ParquetFile(source).read()),
     b"ARRO": ("Arrow", pyarrow.feather.read_table),

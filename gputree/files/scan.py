@@ -17,7 +17,7 @@ import pyarrow.parquet
 from gputree.files.delimited import find_separator, read_head
 from gputree.files.file_table import FileTable
 from gputree.files.folders import find_files, folder_columns
-from gputree.files.layout import HEAD_ROWS, with_unique_names
+from gputree.files.layout import head_of, with_unique_names
 from gputree.files.options import FileOptions
 from gputree.files.reading import (
     JSON_START,
@@ -174,7 +174,7 @@ def _parquet_parts(whole: Part, options: FileOptions) -> Iterator[Part]:
 
 def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -> Iterator[Part]:
     """Each part is read as a file of its own, under the real one's first lines."""
-    lines = [line.decode("latin-1") for line in start.splitlines(keepends=True)[:HEAD_ROWS]]
+    lines = [line.decode("latin-1") for line in head_of(start.splitlines(keepends=True), options)]
     separator = find_separator(lines, options)
     _, position, n_lines = read_head(lines, separator, options, str(path))
     head = "".join(lines[:n_lines]).encode("latin-1")
