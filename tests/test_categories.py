@@ -224,3 +224,35 @@ def test_bins_that_mix_many_levels_are_split_in_their_order(backend):
     assert np.array_equal(
         np.bincount(model.apply(frame), minlength=tree.node_count)[leaves], tree.n_node_samples[leaves]
     )
+
+
+@pytest.mark.parametrize(
+    ("counts", "types"),
+    [
+        (np.arange(40) * 86_400, [*map(pa.timestamp, ("s", "us", "ns")), pa.date32(), pa.date64()]),
+        (np.arange(40) * 10, [pa.timestamp("ms"), pa.timestamp("ns")]),
+        (np.arange(40) * 1800, [pa.timestamp("s", "UTC"), pa.timestamp("ns", "+01:00")]),
+        (np.arange(40) * 10, [pa.time32("s"), pa.time64("us")]),
+    ],
+)
+def test_dates_as_categories_match_in_any_unit(counts, types):
+    tables = [pa.table({"day": pa.array(counts, pa.timestamp("s")).cast(type_)}) for type_ in types]
+    for trained in tables:
+        model = DecisionTreeRegressor(categorical_features=["day"], handle_unknown="error").fit(
+            trained, counts
+        )
+        for table in tables:
+            assert model.predict(table).tolist() == counts.tolist()
+            assert model.predict(table[7:8]).tolist() == [counts[7]]
+    with pytest.raises(ValueError, match="never saw"):
+        model.fit(tables[0][1:], counts[1:]).predict(tables[-1])
+
+
+def test_decimals_as_categories_are_the_nearest_floats():
+    text, y = pa.array([f"{cents / 100:.2f}" for cents in range(200)]), np.arange(200)
+    decimals = text.cast(pa.decimal128(20, 12))
+    model = DecisionTreeRegressor(categorical_features=["x"], handle_unknown="error")
+    assert model.fit(pa.table({"x": decimals}), y).predict(pa.table({"x": y / 100})).tolist() == y.tolist()
+    # Saved models may hold the floats of Arrow's own cast.
+    model.fit(pa.table({"x": decimals.cast(pa.float64())}), y)
+    assert model.predict(pa.table({"x": decimals})).tolist() == y.tolist()

@@ -327,3 +327,16 @@ def test_covertype_scores_as_an_exact_tree_does(gputree_command):
     assert (predicted["prediction"] == predicted["Cover_Type"]).mean() == pytest.approx(
         0.8 + 0.2 * summary["holdout_score"]
     )
+
+
+@pytest.mark.parametrize(
+    "cells", [[True, False], pd.to_datetime(["2024-01-01", "2024-01-02"]), [0.5, np.nan]]
+)
+def test_typed_categories_that_training_saw_get_no_notice(gputree_command, cells):
+    table = pd.DataFrame({"x": cells, "y": ["a", "b"]})
+    table.to_parquet("d.parquet")
+    table.to_csv("d.csv", index=False)
+    gputree_command("train d.parquet --target y --categorical x -o m.gtree")
+    for data in ("d.parquet", "d.csv"):
+        run = gputree_command("predict m.gtree", data)
+        assert (run.out.split()[1:], run.err) == (['"a"', '"b"'], "")

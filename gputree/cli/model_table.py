@@ -7,12 +7,14 @@ from operator import call
 from pathlib import Path
 from typing import Any
 
+import narwhals.stable.v2 as nw
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.cli.console import notice
 from gputree.core.progress import progress_bar
 from gputree.core.threads import map_on_threads, thread_count
+from gputree.data.columns import unseen_categories
 from gputree.data.inputs import listing
 from gputree.data.schema import Schema
 from gputree.files.cells import matches
@@ -53,8 +55,8 @@ def _notice_unseen(table: pa.Table, names: list[str], schema: Schema, noticed: s
     """Once for each column."""
     for name, feature, column in zip(names, schema.features, table.columns, strict=True):
         if feature.levels is not None and name not in noticed:
-            known = set(feature.levels.tolist())
-            if unseen := [value for value in column.unique().drop_null().to_pylist() if value not in known]:
+            distinct = nw.from_native(pa.chunked_array([column.unique()]), series_only=True)
+            if unseen := unseen_categories(distinct, name, feature):
                 notice(
                     f"Column {name!r} holds {listing(unseen)}, which training never saw: routed as missing."
                 )

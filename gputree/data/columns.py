@@ -1,6 +1,8 @@
 """One column of a frame or array as numbers: quantities as they are, dates as counts, categories as codes."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -15,6 +17,7 @@ from gputree.data.table import Column
 DAY = 86_400_000_000
 MICROSECONDS_IN = {"s": 1_000_000, "ms": 1000, "us": 1}
 FEW_AMONG_LEVELS = 16
+ARROW_MOMENT = r"(\d{4}-\d\d-\d\d ?)?(\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d{4})?)?"
 _INTERCHANGEABLE = ({Kind.NUMBER, Kind.BOOLEAN}, {Kind.DATE, Kind.DATETIME})
 
 # A quicker way to a large_string column's distinct values and each row's index into them, -1 if missing.
@@ -60,13 +63,44 @@ def read_column(
     if cells.null_count == len(cells):
         return _all_missing(len(cells))
     if feature.kind == Kind.CATEGORY:
-        return _matched_categories(*_distinct(cells, indexer), name, feature, refuse_unknown)
+        return _matched_categories(*_distinct(cells, indexer, feature.levels), name, feature, refuse_unknown)
     cells = _undone_dictionary(cells)
     kind = _kind(cells, name)
     if kind != feature.kind and {kind, feature.kind} not in _INTERCHANGEABLE:
         found = "text" if kind == Kind.CATEGORY else f"a {kind}"
         raise ValueError(f"Column {name!r} was a {feature.kind} in training, but is {found} here.")
     return _in_days(_quantities(cells)) if feature.kind == Kind.DATE else _quantities(cells)
+
+
+def unseen_categories(raw: Any, name: object, feature: Feature) -> list[Any]:
+    """Those of some cells that are none of a feature's levels, and not missing."""
+    column, cells = read_column(raw, name, feature, False), _to_arrow(raw, name)
+    if column.lookup is None:
+        return []
+    unseen = _undone_dictionary(cells.filter(np.isnan(column.lookup[column.values])))
+    return unseen.filter(pc.invert(unseen.is_null(nan_is_null=True))).to_pylist()
+
+
+def as_floats(numbers: pa.Array) -> pa.Array:
+    """A decimal goes through text, since its direct cast is not always the nearest float."""
+    exact = numbers.cast(pa.string()) if pa.types.is_decimal(numbers.type) else numbers
+    return exact.cast(pa.float64(), safe=False)
+
+
+def moments_as_levels(texts: pa.Array, levels: Array) -> pa.Array:
+    """Dates and times, as the levels of the same values spell them. Arrow's text shows the unit and zone."""
+    if not (len(levels) and isinstance(levels[0], str) and re.fullmatch(ARROW_MOMENT, levels[0])):
+        return texts
+    known = pa.array(levels, texts.type)
+    respelled = known.take(pc.index_in(_shortest_moments(texts), _shortest_moments(known)))
+    return pc.if_else(pc.is_in(texts, known), texts, pc.coalesce(respelled, texts))
+
+
+def _shortest_moments(texts: pa.Array) -> pa.Array:
+    with suppress(pa.ArrowInvalid):  # unless they have zones
+        texts = texts.cast(pa.timestamp("ns", "UTC")).cast(texts.type)
+    texts = pc.replace_substring_regex(texts, r"(:\d\d)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
+    return pc.replace_substring_regex(texts, " 00:00:00$", "")
 
 
 def _plain_numbers(raw: Any) -> Column | None:
@@ -147,7 +181,7 @@ def _quantities(cells: pa.Array) -> Column:
     if cells.null_count == len(cells):
         return _all_missing(len(cells))
     if pa.types.is_decimal(cells.type):
-        cells = cells.cast(pa.string()).cast(pa.float64())  # a direct cast is not always the nearest float
+        cells = as_floats(cells)
     if pa.types.is_date(cells.type):
         cells = cells.cast(pa.timestamp("ms"))
     unit = getattr(cells.type, "unit", None)
@@ -168,8 +202,13 @@ def _all_missing(n_rows: int) -> Column:
     return Column(np.broadcast_to(np.int64(0), n_rows), np.broadcast_to(True, n_rows))
 
 
-def _distinct(cells: pa.Array, indexer: TextIndexer | None) -> tuple[pa.Array, Array]:
-    """Some values, as text, int64 or float64, and each row's index into them, -1 if it is missing."""
+def _distinct(
+    cells: pa.Array, indexer: TextIndexer | None, levels: Array | None = None
+) -> tuple[pa.Array, Array]:
+    """Some values, as text, int64 or float64, and each row's index into them, -1 if it is missing.
+
+    A value that has several forms takes the one that is among `levels`.
+    """
     if _is_text(cells.type):
         cells = cells.cast(pa.large_string())
         if indexer and (found := indexer(cells)):
@@ -183,12 +222,18 @@ def _distinct(cells: pa.Array, indexer: TextIndexer | None) -> tuple[pa.Array, A
         or pa.types.is_decimal(values.type)
     ):
         if not pa.types.is_integer(values.type):
-            values = pc.add(values.cast(pa.float64()), 0.0)  # no -0.0
+            floats = as_floats(values)
+            if levels is not None and levels.dtype != object and pa.types.is_decimal(values.type):
+                direct = values.cast(pa.float64())  # saved models may hold these
+                floats = pc.if_else(pc.is_in(direct, pa.array(levels.astype(float))), direct, floats)
+            values = pc.add(floats, 0.0)  # no -0.0
             values = pc.if_else(pc.is_nan(values), None, values)
         try:
             values = values.cast(pa.int64())
         except pa.ArrowInvalid:
             values = values.cast(pa.float64(), safe=False)
+    elif levels is not None and pa.types.is_temporal(values.type):
+        values = moments_as_levels(values.cast(pa.large_string()), levels)
     else:
         values = values.cast(pa.large_string())
     return values, cells.indices.cast(pa.int32()).fill_null(-1).to_numpy()

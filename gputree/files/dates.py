@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.core.types import Array
+from gputree.data.columns import DAY
 from gputree.data.schema import Kind
 from gputree.files.cells import all_match, first_of
 
@@ -74,7 +75,7 @@ def parse_moments(cells: pa.ChunkedArray, name: str, kind: Kind, date_order: str
         for other in (days for days in others if (days != NO_DAY).all()):
             remedy = " Pass --date-order dmy if the day comes first, mdy if the month does, or ymd."
             refuse(other != best, "is ambiguous", remedy)
-        microseconds += best * 86_400_000_000
+        microseconds += best * DAY
     if kind == Kind.INSTANT:
         zones = parts.field("zone").dictionary_encode()
         offsets = np.array([_zone_minutes(zone) for zone in zones.dictionary.to_pylist()], np.int64)

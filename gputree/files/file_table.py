@@ -9,6 +9,7 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gputree.data.columns import as_floats, moments_as_levels
 from gputree.data.inputs import listing
 from gputree.data.schema import Feature, Kind
 from gputree.files.cells import MISSING_WORDS, all_match, as_categories, cleaned, matches, sample_of
@@ -138,6 +139,7 @@ class FileTable:
         column, levels = column.cast(pa.string()), pa.array(feature.levels, pa.string())
         if set(feature.levels) <= {"true", "false"}:
             column = pc.utf8_lower(column)
+        column = moments_as_levels(column, feature.levels)
         spelled = levels.take(pc.index_in(column, pc.utf8_trim_whitespace(levels)))
         return pc.if_else(pc.is_in(column, levels), column, pc.coalesce(spelled, column))
 
@@ -154,7 +156,7 @@ class FileTable:
         markers = [float(text) for text in self.options.na_value if re.fullmatch(r"-?\d+(\.\d+)?", text)]
         if not markers or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
             return column
-        return pc.if_else(pc.is_in(column.cast(pa.float64(), safe=False), pa.array(markers)), None, column)
+        return pc.if_else(pc.is_in(as_floats(column), pa.array(markers)), None, column)
 
     def _sample(self, name: str) -> pa.ChunkedArray:
         """Cells that are not missing, from the whole column if a sample has too few."""
