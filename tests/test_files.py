@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.feather
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -325,3 +326,26 @@ def test_numbers_are_read_right_or_called_ambiguous(tmp_path, numbers, spelling,
     except ValueError as error:
         found = numbers if "may have decimals or thousands" in str(error) else error
     assert found == numbers
+
+
+@pytest.mark.parametrize(
+    ("cells", "marker"),
+    [
+        *(
+            (pa.array(["a", " Unknown", "b", ""], text), "unknown")
+            for text in (pa.string(), pa.large_string())
+        ),
+        (pa.array(["a", "unknown", "b", "#N/A"]).dictionary_encode(), "unknown"),
+        (pa.array([1, -999.9, 2, 3], pa.float32()), "-999.9"),
+        (pa.array([1, 1e30, 2, 3], pa.float32()), "1e30"),
+        (pa.array(["1", "-999.9", "2", "3"]).cast(pa.decimal128(6, 2)), "-999.9"),
+        (pa.array([1, -999, 2, 3]).dictionary_encode(), "-999"),
+    ],
+)
+def test_what_stands_for_missing_in_a_typed_file(tmp_path, cells, marker):
+    path = saved(
+        tmp_path, written(lambda stream: pyarrow.feather.write_feather(pa.table({"x": cells}), stream))
+    )
+    file, expected = read_file(path, FileOptions(na_value=[marker])), cells.to_pylist()
+    expected[1] = None
+    assert file.read("x", None).to_pylist() == file.read_classes("x").to_pylist() == expected

@@ -1,10 +1,13 @@
-"""What the readers of a text column share."""
+"""What the readers of a column share."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from gputree.data.columns import as_floats
 
 SPREADSHEET_ERRORS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
@@ -12,6 +15,7 @@ SPREADSHEET_ERRORS = (
 )
 # Among text these are categories: NA may be Namibia.
 MISSING_WORDS = ("na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "?", "\\n")
+NUMBER_MARKER = r"-?\d+(\.\d+)?([eE][+-]?\d+)?"
 SAMPLE_CELLS = 2000
 
 
@@ -29,6 +33,27 @@ def as_categories(column: pa.ChunkedArray, missing_words: Sequence[str]) -> pa.C
     return pa.chunked_array(
         [pa.DictionaryArray.from_arrays(levels.indices.take(encoded.indices), levels.dictionary)]
     )
+
+
+def without_markers(column: pa.ChunkedArray, markers: Sequence[str]) -> pa.ChunkedArray:
+    """Nulls for these cells of a typed column. A marker such as -999 is missing however it is spelled."""
+    is_, type_ = pa.types, column.type
+    if not markers:
+        return column
+    if is_.is_dictionary(type_):
+        return without_markers(column.cast(type_.value_type), markers).dictionary_encode()
+    if is_.is_string_view(type_):
+        return without_markers(column.cast(pa.large_string()), markers)
+    if is_.is_string(type_) or is_.is_large_string(type_):
+        cells, missing = (pc.utf8_lower(pc.utf8_trim_whitespace(own)) for own in (column, pa.array(markers)))
+    elif is_.is_integer(type_) or is_.is_floating(type_) or is_.is_decimal(type_):
+        numbers = np.array([float(text) for text in markers if re.fullmatch(NUMBER_MARKER, text)])
+        with np.errstate(over="ignore"):  # as the column would round them
+            numbers = numbers.astype(type_.to_pandas_dtype() if is_.is_floating(type_) else float)
+        cells, missing = as_floats(column), pa.array(numbers[np.isfinite(numbers)].astype(float))
+    else:
+        return column
+    return pc.if_else(pc.is_in(cells, missing), None, column)
 
 
 def sample_of(column: pa.ChunkedArray) -> pa.ChunkedArray:

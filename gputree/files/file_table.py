@@ -1,6 +1,5 @@
 """A file's columns, found by name and read as some kind."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,10 +8,18 @@ from functools import cached_property
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputree.data.columns import as_floats, moments_as_levels
+from gputree.data.columns import moments_as_levels
 from gputree.data.inputs import listing
 from gputree.data.schema import Feature, Kind
-from gputree.files.cells import MISSING_WORDS, all_match, as_categories, cleaned, matches, sample_of
+from gputree.files.cells import (
+    MISSING_WORDS,
+    all_match,
+    as_categories,
+    cleaned,
+    matches,
+    sample_of,
+    without_markers,
+)
 from gputree.files.dates import LIKE_A_DATE, MOMENTS, parse_moments
 from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, fitting_marks, parse_numbers
 from gputree.files.options import FileOptions
@@ -106,18 +113,17 @@ class FileTable:
         if kind is None or (
             not pa.types.is_string(column.type) and not pa.types.is_large_string(column.type)
         ):
-            return self._without_markers(column)
+            return without_markers(column, options.na_value)
         if kind == Kind.CATEGORY:
-            return as_categories(column, options.na_value) if self.is_text else column
+            return (as_categories if self.is_text else without_markers)(column, options.na_value)
         if kind == Kind.DURATION:
             raise ValueError(
                 f"Column {name!r} is a duration, which text has no form for. Use a Parquet file."
             )
         if kind in MOMENTS:
             return parse_moments(cleaned(column, self._missing_words), name, kind, options.date_order)
-        return self._without_markers(
-            parse_numbers(column, name, options.na_value, options.decimal, self._decimal_mark)
-        )
+        numbers = parse_numbers(column, name, options.na_value, options.decimal, self._decimal_mark)
+        return without_markers(numbers, options.na_value)
 
     def read_classes(self, name: str) -> pa.ChunkedArray:
         """A column known to hold categories: whole numbers if all are, else text, as for 3+ or 1.10."""
@@ -150,13 +156,6 @@ class FileTable:
     @property
     def _missing_words(self) -> tuple[str, ...]:
         return *MISSING_WORDS, *self.options.na_value
-
-    def _without_markers(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
-        """A marker such as -999 is missing however it is spelled."""
-        markers = [float(text) for text in self.options.na_value if re.fullmatch(r"-?\d+(\.\d+)?", text)]
-        if not markers or not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
-            return column
-        return pc.if_else(pc.is_in(as_floats(column), pa.array(markers)), None, column)
 
     def _sample(self, name: str) -> pa.ChunkedArray:
         """Cells that are not missing, from the whole column if a sample has too few."""
