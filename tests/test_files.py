@@ -349,3 +349,16 @@ def test_what_stands_for_missing_in_a_typed_file(tmp_path, cells, marker):
     file, expected = read_file(path, FileOptions(na_value=[marker])), cells.to_pylist()
     expected[1] = None
     assert file.read("x", None).to_pylist() == file.read_classes("x").to_pylist() == expected
+
+
+@pytest.mark.parametrize("form", ["csv", "decimal", "uint64"])
+def test_codes_too_long_for_a_float_stay_apart(gputree_command, tmp_path, form):
+    codes = ["18441000301234567890", "18441000301234567891"]
+    table = pd.DataFrame({"x": codes, "y": codes})
+    if form == "csv":
+        path = saved(tmp_path, table.to_csv(index=False))
+    else:
+        type_ = pd.ArrowDtype(pa.uint64() if form == "uint64" else pa.decimal128(20, 0))
+        path = saved(tmp_path, written(table.astype("string[pyarrow]").astype(type_).to_parquet))
+    gputree_command("train", path, "--target y --task classification --categorical x -o m.gtree")
+    assert gputree_command("predict m.gtree", path).out.replace('"', "").split()[1:] == codes

@@ -130,7 +130,10 @@ class FileTable:
         as_numbers = self.kind_of(name) == Kind.NUMBER and all_match(
             cleaned(pa.chunked_array([self.table[name].unique()]), self._missing_words), WHOLE_OR_BOOLEAN
         )
-        return self.read(name, Kind.NUMBER if as_numbers else Kind.CATEGORY)
+        if as_numbers and not _outgrows_floats(numbers := self.read(name, Kind.NUMBER)):
+            return numbers
+        column = self.read(name, Kind.CATEGORY)
+        return column.cast(pa.string()) if _is_wide(column.type) and _outgrows_floats(column) else column
 
     def read_as(self, name: str, feature: Feature) -> pa.ChunkedArray:
         """A column as a model learned it, so that a code like 007 stays text."""
@@ -140,7 +143,7 @@ class FileTable:
             return self.read(name, Kind.NUMBER)
         column = self.read(name, Kind.CATEGORY)
         if not self.is_text:
-            return column
+            return column.cast(pa.string()) if _is_wide(column.type) else column
         # Levels from a frame may have outer spaces, and its booleans are in lower case.
         column, levels = column.cast(pa.string()), pa.array(feature.levels, pa.string())
         if set(feature.levels) <= {"true", "false"}:
@@ -175,6 +178,17 @@ class FileTable:
     def _evident_marks(self) -> list[str]:
         fitting = (fitting_marks(self._sample(name)) for name in self.names if self.is_text)
         return list({marks[0] for marks in fitting if len(marks) == 1})
+
+
+def _is_wide(type_: pa.DataType) -> bool:
+    """Whether it holds whole numbers that need not fit int64."""
+    return pa.types.is_uint64(type_) or (pa.types.is_decimal(type_) and not type_.scale)
+
+
+def _outgrows_floats(whole_numbers: pa.ChunkedArray) -> bool:
+    """Whether, as categories, they would be rounded, so that neighbours merge."""
+    limit = 2**63 if pa.types.is_integer(whole_numbers.type) else 2**53
+    return any(abs(end or 0) >= limit for end in pc.min_max(whole_numbers).as_py().values())
 
 
 def _folded(name: str) -> str:
