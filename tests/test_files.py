@@ -362,3 +362,18 @@ def test_codes_too_long_for_a_float_stay_apart(gputree_command, tmp_path, form):
         path = saved(tmp_path, written(table.astype("string[pyarrow]").astype(type_).to_parquet))
     gputree_command("train", path, "--target y --task classification --categorical x -o m.gtree")
     assert gputree_command("predict m.gtree", path).out.replace('"', "").split()[1:] == codes
+
+
+@pytest.mark.parametrize("other", ["192.168.10.101", "192.168.100.101", '"1,2,3"'])
+def test_addresses_and_lists_do_not_show_the_decimal_mark(tmp_path, other):
+    file = read_file(saved(tmp_path, f"other,ratio\n{other},1.250\n"), FileOptions())
+    assert file.read("ratio", Kind.NUMBER).to_pylist() == [1.25]
+    assert "." not in other or file.kind_of("other") == Kind.CATEGORY
+
+
+@pytest.mark.filterwarnings("default")
+def test_a_column_that_may_be_lists_is_named_when_it_decides_the_decimal_mark(gputree_command, tmp_path):
+    path = saved(tmp_path, 'tags,ratio,y\n"1,2",1.250,0\n"2,3",2.500,1\n')
+    warning = "Warning: Column 'ratio' is read with points between thousands, since column 'tags'"
+    assert warning in gputree_command("train", path, "--target y").err
+    assert "Warning" not in gputree_command("train", path, "--target y --decimal point").err

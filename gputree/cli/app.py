@@ -3,6 +3,7 @@
 import io
 import os
 import sys
+import warnings
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -307,7 +308,9 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
     try:
         try:
-            app(prog_name="gputree")
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")
+                app(prog_name="gputree")
         finally:
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

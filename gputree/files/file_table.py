@@ -1,9 +1,10 @@
 """A file's columns, found by name and read as some kind."""
 
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -26,6 +27,7 @@ from gputree.files.options import FileOptions
 
 # Whole numbers beside this many different texts, which fill this share of the cells, are codes.
 MIN_CODE_TEXTS, MIN_CODE_SHARE = 20, 0.1
+IP_ADDRESS = r"^(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}$"
 WHOLE_OR_BOOLEAN = r"^([+-]?\d+([.,]0)?|true|false)$"
 
 
@@ -88,6 +90,8 @@ class FileTable:
                 return kind
         if is_mostly(LIKE_A_DATE):
             return Kind.DATETIME
+        if all_match(cells, IP_ADDRESS):
+            return Kind.CATEGORY
         return Kind.NUMBER if is_mostly(LIKE_A_NUMBER) and not self.code_in(name) else Kind.CATEGORY
 
     def holds_fractions(self, name: str) -> bool:
@@ -122,7 +126,9 @@ class FileTable:
             )
         if kind in MOMENTS:
             return parse_moments(cleaned(column, self._missing_words), name, kind, options.date_order)
-        numbers = parse_numbers(column, name, options.na_value, options.decimal, self._decimal_mark)
+        numbers = parse_numbers(
+            column, name, options.na_value, options.decimal, partial(self._decimal_mark, name)
+        )
         return without_markers(numbers, options.na_value)
 
     def read_classes(self, name: str) -> pa.ChunkedArray:
@@ -167,17 +173,29 @@ class FileTable:
             cells = sample_of(cleaned(self.table[name], self._missing_words).drop_null())
         return cells
 
-    def _decimal_mark(self, cells: pa.ChunkedArray) -> str | None:
+    def _decimal_mark(self, name: str, cells: pa.ChunkedArray) -> str | None:
         """For cells like 1.250: the mark of the file's other numbers or, between commas, the point."""
-        if len(self._evident_marks) == 1:
-            return self._evident_marks[0]
-        has_comma = pc.any(pc.match_substring(cells, ",")).as_py()
-        return "." if self.separator in (",", None) and not (has_comma or self._evident_marks) else None
+        expects_point = self.separator in (",", None) and not pc.any(pc.match_substring(cells, ",")).as_py()
+        if len(self._evident_marks) != 1:
+            return "." if expects_point and not self._evident_marks else None
+        [(mark, witness)] = self._evident_marks.items()
+        if expects_point and mark == ",":  # nothing tells the number 1,2 from the list 1,2
+            warnings.warn(
+                f"Column {name!r} is read with points between thousands, since column {witness!r} seems to "
+                "have decimal commas. Name the decimal mark with --decimal point or --decimal comma.",
+                stacklevel=1,
+            )
+        return mark
 
     @cached_property
-    def _evident_marks(self) -> list[str]:
-        fitting = (fitting_marks(self._sample(name)) for name in self.names if self.is_text)
-        return list({marks[0] for marks in fitting if len(marks) == 1})
+    def _evident_marks(self) -> dict[str, str]:
+        """The decimal marks that columns of numbers show, each with one such column."""
+        fitting = {name: fitting_marks(self._sample(name)) for name in self.names if self.is_text}
+        return {
+            marks[0]: name
+            for name, marks in fitting.items()
+            if len(marks) == 1 and self.kind_of(name) == Kind.NUMBER
+        }
 
 
 def _is_wide(type_: pa.DataType) -> bool:
