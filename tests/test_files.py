@@ -377,3 +377,27 @@ def test_a_column_that_may_be_lists_is_named_when_it_decides_the_decimal_mark(gp
     warning = "Warning: Column 'ratio' is read with points between thousands, since column 'tags'"
     assert warning in gputree_command("train", path, "--target y").err
     assert "Warning" not in gputree_command("train", path, "--target y --decimal point").err
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["Marathon 2023", "Marketing 2023"],
+        ["3 Decks 24", "5 Junior 24"],
+        ["Sunset 2024-01", "Monitor 2024-01"],
+    ],
+)
+def test_words_that_begin_like_months_or_weekdays_are_text(tmp_path, cells):
+    assert read_column(tmp_path, cells, Kind.CATEGORY) == cells
+
+
+def test_names_of_months(tmp_path):
+    days = pd.date_range("2024-01-01", periods=12, freq="MS")
+    assert read_column(tmp_path, days.strftime("%A, %d %B %Y"), Kind.DATETIME) == list(days)
+    assert read_column(tmp_path, ["Sept. 2024", "1. Juni 2024"], Kind.DATETIME) == [days[8], days[5]]
+
+
+def test_of_three_short_numbers_between_slashes_the_last_is_the_year(tmp_path):
+    assert read_column(tmp_path, ["24/01/15"], Kind.DATETIME) == [pd.Timestamp("2015-01-24")]
+    file = read_file(saved(tmp_path, "x\n24/01/15\n"), FileOptions(date_order="ymd"))
+    assert file.read("x", Kind.DATETIME).to_pylist() == [pd.Timestamp("2024-01-15")]

@@ -19,9 +19,16 @@ FIRST_SHORT_YEAR = 1969
 EPOCH = datetime.date(1970, 1, 1)
 NO_DAY = np.iinfo(np.int32).min
 
-_MONTH, _DAY = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?", r"\d\d?(?:st|nd|rd|th|\.)?"
+# In English, and in other languages where a name begins as the English one does.
+_MONTH = (
+    r"(?:jan(?:uar[yi]?|v|vier|eiro)?|feb(?:r|ruar[yi]?|rero|braio)?|mar(?:ch|s|zo?|ts|et)?|apr(?:ile?)?|mayo?"
+    r"|ju[nl](?:io?|ho)?|june|july|aug(?:ust(?:i|us)?)?|sep(?:t|tember|ti?embre)?|oct(?:ober|[ou]bre)?"
+    r"|nov(?:ember|i?embre|embro)?|dec(?:ember|embre)?)\.?"
+)
+_WEEKDAY = r"(?:(?:mon|tues?|wed(?:s|nes)?|thu(?:rs?)?|fri|sat(?:ur)?|sun)(?:day)?|montag)\.?"
+_DAY = r"\d\d?(?:st|nd|rd|th|\.)?"
 _DATE = (
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? )?"
+    rf"(?:{_WEEKDAY},? )?"
     rf"(?P<day>\d{{4}}[./-] ?(?:\d\d?|{_MONTH})[./-] ?\d\d?|\d\d?[./-] ?\d\d?[./-] ?(?:\d{{4}}|\d\d)"
     rf"|(?:{_DAY}[ /-]?{_MONTH}|{_MONTH}[ /-]{_DAY}),?[ /-]?(?:\d{{4}}|\d\d)"
     rf"|[12]\d{{3}}[/-](?:0[1-9]|1[0-2])|(?:0[1-9]|1[0-2])/[12]\d{{3}}|{_MONTH}[ -]\d{{4}})"
