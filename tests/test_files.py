@@ -401,3 +401,24 @@ def test_of_three_short_numbers_between_slashes_the_last_is_the_year(tmp_path):
     assert read_column(tmp_path, ["24/01/15"], Kind.DATETIME) == [pd.Timestamp("2015-01-24")]
     file = read_file(saved(tmp_path, "x\n24/01/15\n"), FileOptions(date_order="ymd"))
     assert file.read("x", Kind.DATETIME).to_pylist() == [pd.Timestamp("2024-01-15")]
+
+
+@pytest.mark.parametrize(
+    "spelling", ["{}.5kg", "{}kg", "{}.5°C", "{}.5 miles", "USD {}.50", "1.{}m", "{},5 km/h"]
+)
+def test_measurements_with_units_are_refused(tmp_path, spelling):
+    for n_rows in (40, 3) if "5" in spelling else (40,):
+        with pytest.raises(ValueError, match="without units"):
+            read_column(tmp_path, [spelling.format(20 + row) for row in range(n_rows)], Kind.NUMBER)
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        *([spelling.format(row) for row in range(40)] for spelling in ("{}A", "{}G", "{}.0L", "v1.{}")),
+        ["36 months", "60 months"],
+        ["0.5kg", "1kg", "2.5kg"] * 3,
+    ],
+)
+def test_codes_and_a_few_sizes_are_categories(tmp_path, cells):
+    assert read_column(tmp_path, cells, Kind.CATEGORY) == cells

@@ -22,7 +22,7 @@ from gputree.files.cells import (
     without_markers,
 )
 from gputree.files.dates import LIKE_A_DATE, MOMENTS, parse_moments
-from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, fitting_marks, parse_numbers
+from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, WITH_A_UNIT, fitting_marks, parse_numbers
 from gputree.files.options import FileOptions
 
 # Whole numbers beside this many different texts, which fill this share of the cells, are codes.
@@ -90,6 +90,8 @@ class FileTable:
                 return kind
         if is_mostly(LIKE_A_DATE):
             return Kind.DATETIME
+        if is_mostly(WITH_A_UNIT) and _are_measured(cells, distinct):
+            return Kind.NUMBER
         if all_match(cells, IP_ADDRESS):
             return Kind.CATEGORY
         return Kind.NUMBER if is_mostly(LIKE_A_NUMBER) and not self.code_in(name) else Kind.CATEGORY
@@ -196,6 +198,12 @@ class FileTable:
             for name, marks in fitting.items()
             if len(marks) == 1 and self.kind_of(name) == Kind.NUMBER
         }
+
+
+def _are_measured(cells: pa.ChunkedArray, distinct: pa.Array) -> bool:
+    """Many values, or fractions that seldom recur. A few sizes like 500ml are sound categories."""
+    has_fractions = pc.any(matches(distinct, r"\d[.,]\d")).as_py()
+    return len(distinct) >= MIN_CODE_TEXTS or (has_fractions and 2 * len(distinct) > len(cells))
 
 
 def _is_wide(type_: pa.DataType) -> bool:

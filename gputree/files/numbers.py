@@ -24,6 +24,19 @@ LIKE_A_NUMBER = (
     rf"^([(<>~]?{_SIGN} ?\p{{Sc}}? ?-?[\p{{Nd}}.,{_SPACES}]*\p{{Nd}}\.?(e[+-]?\d+)?"
     rf"([{_SPACES}]?[%\p{{Sc}}]|[{_SPACES}]\pL{{1,3}})?[)-]?|[+-]?inf|true|false)$"
 )
+# Without a space, or in a longer word, only a known unit tells a measurement from a code like 3A or 2.0L.
+_UNITS = (
+    r"[kmµμ]g|[kcmµμn]m|k?m[²³23]|[mcd]l|lbs?|oz|ft|in|mi|yd|sq ?ft|[°º] ?[cf]?|km/h|m/s|[mk]ph|mpg|[mn]s|secs?|mins?"
+    r"|hrs?|yrs?|[kmgt]i?b|[kmg]?hz|[km]wh?|b?hp|cc|[rbp]pm|k?cal|[hk]pa|psi|bar|db|mah|mmhg|m(?:g|mol)/d?l|[kmg]bps"
+    r"|(?:kilo|centi|milli)?(?:gram|met(?:er|re)|lit(?:er|re))s?|inch(?:es)?|feet|percent"
+    r"|(?:mile|yard|acre|pound|ounce|ton|tonne|gallon|degree|second|minute|hour|day|week|month|year|dollar|euro)s?"
+)
+_CURRENCIES = r"usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|brl|mxn|zar|rs\.?|kr\.?|[a-z]{1,2}\$"
+_AMOUNT = rf"{_SIGN}\d([\d.,{_SPACES}]*\d)?"
+WITH_A_UNIT = (
+    rf"^({_AMOUNT}[{_SPACES}]?({_UNITS}|{_CURRENCIES})\.?|({_CURRENCIES})[{_SPACES}]?{_AMOUNT}"
+    rf"|{_SIGN}\d+[.,]\d+(?-i:[mgsh]))$"
+)
 
 
 def parse_numbers(
@@ -89,7 +102,7 @@ def _not_all_numbers(cells: pa.ChunkedArray, name: str, decimal: str | None) -> 
     n_texts, first = pc.sum(is_text).as_py(), cells.filter(is_text)[:1]
     found = f"holds numbers in {n_numbers:,} rows but text in {n_texts:,}" if n_numbers else "holds text"
     remedy = f"Fix those cells, or pass --na-value {first[0].as_py()[:40]!r}."
-    if all_match(first, LIKE_A_NUMBER):
+    if all_match(first, f"{LIKE_A_NUMBER}|{WITH_A_UNIT}"):
         remedy = "Numbers need one decimal mark throughout, any sign in front, and to be without units."
     if first[0].as_py() == name:
         remedy = "That row repeats the header: remove it."
