@@ -422,3 +422,29 @@ def test_measurements_with_units_are_refused(tmp_path, spelling):
 )
 def test_codes_and_a_few_sizes_are_categories(tmp_path, cells):
     assert read_column(tmp_path, cells, Kind.CATEGORY) == cells
+
+
+@pytest.mark.parametrize(
+    "text", ["x\n1\n\n3\n\n", "x\r\n1\r\n\r\n3\r\n", 'x\n "1"\n\n3\n', "x\r\r\n1\r\r\n\r\r\n3\r\r\n"]
+)
+def test_an_empty_line_in_a_single_column_is_a_missing_value(tmp_path, text):
+    assert read_file(saved(tmp_path, text), FileOptions()).read("x", Kind.NUMBER).to_pylist() == [1, None, 3]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a,y,n\n1,0,"abc\n2,1,def\n',
+        'a,y,n\n1,0,"abc\n2,1,"def"\n3,1,g\n',
+        'a,n,y\n1,"abc,0\n2,"d",1\n',
+        'n\n"a\nb',
+    ],
+)
+def test_an_open_quotation_mark_swallows_no_row(tmp_path, text):
+    with pytest.raises(ValueError, match=r"line 2 of .* is not closed"):
+        read_file(saved(tmp_path, text), FileOptions())
+
+
+@pytest.mark.parametrize("text", ['a,n\n1,b\n2,"c,d\n', 'a,n\n1,"b,\nc" \n2,d\n', 'a,n\n1,"b\n2,c"\n2,d\n'])
+def test_odd_quotes_that_lose_no_row_are_read(tmp_path, text):
+    assert read_file(saved(tmp_path, text), FileOptions()).table["a"].to_pylist() == ["1", "2"]

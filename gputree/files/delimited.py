@@ -9,6 +9,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from itertools import islice, tee
 from typing import Any
 
 import pyarrow as pa
@@ -28,6 +29,13 @@ def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, 
     lines = head_of(_lines(utf8), options)
     try:
         separator = find_separator(lines, options)
+        # Python's csv module may end lines so on Windows. In a single column the gaps would be rows.
+        if (
+            "".join(lines[:2]).endswith("\r\r\n")
+            and separator not in "".join(lines)
+            and not options.header_row
+        ):
+            return read_delimited(utf8.replace(b"\r\r\n", b"\n"), options, file)
         grid = _read_regular(utf8, lines, separator, options, file)
         return grid or grid_of_rows(_checked_rows(utf8, separator, file), options, file), separator
     except csv.Error as error:
@@ -56,8 +64,8 @@ def _lines(utf8: bytes) -> Iterable[str]:
     return io.TextIOWrapper(io.BytesIO(utf8), "utf-8", newline="")
 
 
-def _reader(lines: Iterable[str], separator: str) -> Any:
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+def _reader(lines: Iterable[str], separator: str, strict: bool = False) -> Any:
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
 def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
@@ -79,7 +87,7 @@ def _read_regular(
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(utf8)[start:]),
             pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES),
-            pyarrow.csv.ParseOptions(delimiter=separator),
+            pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=len(header) > 1),
             pyarrow.csv.ConvertOptions(
                 column_types=dict.fromkeys(names, pa.string()),
                 null_values=[""],
@@ -104,13 +112,28 @@ def _has_odd_quotes(column: pa.ChunkedArray) -> bool:
 
 
 def _checked_rows(utf8: bytes, separator: str, file: str) -> Iterator[list[str]]:
-    reader, line = _reader(_lines(utf8), separator), 0
+    lines, again = tee(_lines(utf8))
+    reader, line = _reader(lines, separator), 0
     for row in reader:
-        if reader.line_num > line + 1:
+        own_lines = list(islice(again, reader.line_num - line))
+        if len(own_lines) > 1:
             row = [re.sub("\r\n?", "\n", cell) for cell in row]
-            swallowed = [text for cell in row for text in cell.split("\n")[1:]]
-            length = max(len(row), 2)
-            if 2 * sum(text.count(separator) >= length - 1 for text in swallowed) >= max(len(swallowed), 3):
+            if _swallows_rows(row, own_lines, separator):
                 raise ValueError(f"A quotation mark in line {line + 1:,} of {file} is not closed.")
         line = reader.line_num
         yield row
+
+
+def _swallows_rows(row: Row, lines: list[str], separator: str) -> bool:
+    """Whether cells over several lines hold several rows, or one and no proper closing quote."""
+    swallowed = [text for cell in row for text in cell.split("\n")[1:]]
+    length = max(len(row), 2)
+    if 2 * sum(text.count(separator) >= length - 1 for text in swallowed) >= max(len(swallowed), 3):
+        return True
+    if is_blank(swallowed) or sum(cell.count(separator) for cell in row if "\n" in cell) < len(row) - 1:
+        return False
+    try:
+        list(_reader((re.sub('" +', '"', line) for line in lines), separator, strict=True))
+    except csv.Error:
+        return True
+    return False

@@ -81,7 +81,10 @@ def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Gr
         for row in batch:
             has_excess = not is_blank(row[len(header) :])
             if len(row) != length or has_excess:
-                if is_blank(row) or options.ragged_rows == "skip":
+                if is_blank(row):
+                    kept += [[""]] * (len(header) == 1)  # that is how a single column leaves a cell empty
+                    continue
+                if options.ragged_rows == "skip":
                     continue
                 if not ragged and (has_excess or options.ragged_rows != "fill"):
                     ragged = n_rows + len(kept), _raggedness(row, header, has_excess)
