@@ -448,3 +448,21 @@ def test_an_open_quotation_mark_swallows_no_row(tmp_path, text):
 @pytest.mark.parametrize("text", ['a,n\n1,b\n2,"c,d\n', 'a,n\n1,"b,\nc" \n2,d\n', 'a,n\n1,"b\n2,c"\n2,d\n'])
 def test_odd_quotes_that_lose_no_row_are_read(tmp_path, text):
     assert read_file(saved(tmp_path, text), FileOptions()).table["a"].to_pylist() == ["1", "2"]
+
+
+@pytest.mark.parametrize("form", ["json", "xlsx"])
+def test_a_documents_numbers_keep_their_spelling(gputree_command, tmp_path, form):
+    table = pd.DataFrame({"income": [1.125, 2.375], "text": ["1,5", "2,5"]})
+    content = (
+        table.to_json(orient="records") if form == "json" else written(lambda to: workbook(to, frame=table))
+    )
+    file = read_file(path := saved(tmp_path, content), FileOptions())
+    assert file.read("income", Kind.NUMBER).to_pylist() == [1.125, 2.375]
+    assert file.read_classes("income").to_pylist() == ["1.125", "2.375"]
+    # Saved models may hold such levels with a fourth decimal.
+    for levels in (["1.125", "2.375"], ["1.1250", "2.3750"]):
+        DecisionTreeRegressor().fit(pd.DataFrame({"income": levels}), [1, 2]).save("m.gtree")
+        assert gputree_command("predict m.gtree", path, "--keep income").out.split()[1:] == [
+            '"1.125",1',
+            '"2.375",2',
+        ]

@@ -39,14 +39,16 @@ def read_workbook(content: bytes, options: FileOptions, file: str) -> Grid:
             f"{file} has the sheets {listing([s.name for s in filled])}. Choose one with --sheet."
         )
     rows = filled[0].to_python(skip_empty_area=options.header_row is None) if filled else []
-    return grid_of_rows(([_as_text(cell, options.decimal) for cell in row] for row in rows), options, file)
+    fractions = set[str]()
+    texts = ([_as_text(cell, options.decimal, fractions) for cell in row] for row in rows)
+    return grid_of_rows(texts, options, file)._replace(fractions=frozenset(fractions))
 
 
 def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
     """An object on each line, or one list of objects."""
     is_list = (whole := utf8.strip()).startswith(b"[")
     columns: dict[str, list[str | None]] = {}
-    n_rows = 0
+    n_rows, fractions = 0, set[str]()
     for number, line in enumerate([utf8] if is_list else utf8.splitlines(), 1):
         try:
             records = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
@@ -55,14 +57,19 @@ def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
                     raise ValueError("it holds whole columns. Save it with orient='records'.")
                 for name, value in _flattened(record):
                     cells = columns.setdefault(name, [])
-                    cells += [*[None] * (n_rows - len(cells)), _as_text(value, options.decimal)]
+                    cells += [*[None] * (n_rows - len(cells)), _as_text(value, options.decimal, fractions)]
                 n_rows += 1
         except (ValueError, AttributeError, RecursionError) as error:
             raise ValueError(
                 f"Line {number:,} of {file} does not hold a JSON object for each row: {error}"
             ) from error
     filled = (cells + [None] * (n_rows - len(cells)) for cells in columns.values())
-    return Grid(list(columns), [pa.chunked_array([cells], pa.string()) for cells in filled])
+    return Grid(
+        list(columns),
+        [pa.chunked_array([cells], pa.string()) for cells in filled],
+        None,
+        frozenset(fractions),
+    )
 
 
 def _holds_columns(record: dict[str, Any]) -> bool:
@@ -76,13 +83,15 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
         )
 
 
-def _as_text(cell: Any, decimal: str | None) -> str:
+def _as_text(cell: Any, decimal: str | None, fractions: set[str]) -> str:
+    """Adds to `fractions` the numbers whose text looks as if it might have thousands."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, float):
-        text = repr(cell).removesuffix(".0")
-        # A fourth decimal shows that the point does not group thousands.
-        return (text + "0" * bool(re.search(r"\.\d{3}$", text))).replace(".", decimal or ".")
+        text = repr(cell).removesuffix(".0").replace(".", decimal or ".")
+        if re.search(r"[.,]\d{3}$", text):
+            fractions.add(text)
+        return text
     if isinstance(cell, datetime.timedelta):
-        return _as_text(cell.total_seconds(), decimal)
+        return _as_text(cell.total_seconds(), decimal, fractions)
     return "" if cell is None else json.dumps(cell) if isinstance(cell, list) else str(cell)

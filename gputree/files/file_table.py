@@ -39,6 +39,7 @@ class FileTable:
     is_text: bool  # its cells stay text until they are asked for as some kind
     separator: str | None
     encoding: str
+    fractions: frozenset[str] = frozenset()  # cells like 1.125 that a workbook or JSON stored as numbers
 
     @property
     def names(self) -> list[str]:
@@ -128,6 +129,7 @@ class FileTable:
             )
         if kind in MOMENTS:
             return parse_moments(cleaned(column, self._missing_words), name, kind, options.date_order)
+        column = self._with_fourth_decimals(column)
         numbers = parse_numbers(
             column, name, options.na_value, options.decimal, partial(self._decimal_mark, name)
         )
@@ -158,6 +160,10 @@ class FileTable:
             column = pc.utf8_lower(column)
         column = moments_as_levels(column, feature.levels)
         spelled = levels.take(pc.index_in(column, pc.utf8_trim_whitespace(levels)))
+        if self.fractions:  # saved models may hold them with a fourth decimal
+            spelled = pc.coalesce(
+                spelled, levels.take(pc.index_in(self._with_fourth_decimals(column), levels))
+            )
         return pc.if_else(pc.is_in(column, levels), column, pc.coalesce(spelled, column))
 
     @property
@@ -167,6 +173,17 @@ class FileTable:
     @property
     def _missing_words(self) -> tuple[str, ...]:
         return *MISSING_WORDS, *self.options.na_value
+
+    def _with_fourth_decimals(self, cells: pa.ChunkedArray) -> pa.ChunkedArray:
+        """A fourth decimal shows that the mark does not group thousands."""
+        if not self.fractions:
+            return cells
+        is_fraction = pc.is_in(cells, self._fraction_cells)
+        return pc.if_else(is_fraction, pc.binary_join_element_wise(cells, "0", ""), cells)
+
+    @cached_property
+    def _fraction_cells(self) -> pa.Array:
+        return pa.array(list(self.fractions))
 
     def _sample(self, name: str) -> pa.ChunkedArray:
         """Cells that are not missing, from the whole column if a sample has too few."""
@@ -192,7 +209,11 @@ class FileTable:
     @cached_property
     def _evident_marks(self) -> dict[str, str]:
         """The decimal marks that columns of numbers show, each with one such column."""
-        fitting = {name: fitting_marks(self._sample(name)) for name in self.names if self.is_text}
+        fitting = {
+            name: fitting_marks(self._with_fourth_decimals(self._sample(name)))
+            for name in self.names
+            if self.is_text
+        }
         return {
             marks[0]: name
             for name, marks in fitting.items()

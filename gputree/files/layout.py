@@ -28,6 +28,7 @@ class Grid(NamedTuple):
     names: list[str]  # "" where the header has none
     columns: list[pa.ChunkedArray]
     ragged: tuple[int, str] | None = None  # the first row of another length, and what is wrong with it
+    fractions: frozenset[str] = frozenset()  # cells like 1.125 that were stored as numbers
 
 
 def is_blank(row: Row) -> bool:

@@ -48,7 +48,7 @@ def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
             content = gzip.decompress(content)
         except (OSError, EOFError, zlib.error) as error:
             raise ValueError(f"{file} is not a readable gzip file: {error}") from error
-    is_text, separator, encoding = True, None, "utf_8"
+    is_text, separator, encoding, fractions = True, None, "utf_8", frozenset[str]()
     if (content[:4] in TYPED_READERS and not content.startswith(b"ARRO")) or content.startswith(b"ARROW1\0"):
         table, is_text = _read_typed(content, options, file), False
     else:
@@ -60,10 +60,11 @@ def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
                 grid = read_json(content, options, file)
             else:
                 grid, separator = read_delimited(content, options, file)
-        table = table_of_grid(grid, options, file)
+        table, fractions = table_of_grid(grid, options, file), grid.fractions
     if not len(table):
         raise NoRows(f"{file} has no rows.")
-    return FileTable(file, with_unique_names(table, options, file), options, is_text, separator, encoding)
+    table = with_unique_names(table, options, file)
+    return FileTable(file, table, options, is_text, separator, encoding, fractions)
 
 
 def without_pandas_index(table: pa.Table) -> pa.Table:
