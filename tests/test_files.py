@@ -466,3 +466,17 @@ def test_a_documents_numbers_keep_their_spelling(gputree_command, tmp_path, form
             '"1.125",1',
             '"2.375",2',
         ]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [["poor", "good", "average"], ["tall", "Average", "short", "Average"], ["total", "partial", "total"]],
+)
+def test_a_category_in_the_last_row_is_no_totals_label(tmp_path, cells):
+    assert read_column(tmp_path, cells, Kind.CATEGORY) == cells
+
+
+@pytest.mark.parametrize("cells", [["Ann", "Bob", "Average"], ["a", "Total", "b", "Total", "Total"]])
+def test_a_totals_label_is_refused_also_below_subtotals(tmp_path, cells):
+    with pytest.raises(ValueError, match="looks like a totals row"):
+        read_column(tmp_path, cells, Kind.CATEGORY)

@@ -18,6 +18,7 @@ BATCH_ROWS = 20_000
 TOTALS_LABEL = re.compile(
     r"(grand |overall )?(totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|average) ?:?", re.I
 )
+RATINGS = ("poor", "fair", "good", "excellent", "below average", "above average")
 TOTALS_REMEDY = "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."
 
 Row = Sequence[str]
@@ -118,7 +119,7 @@ def table_of_grid(grid: Grid, options: FileOptions, file: str) -> pa.Table:
         raise ValueError(f"Row {row + 1:,} of {file} {problem}{footer}")
     for name, column in zip(table.column_names, table.columns, strict=True):
         label = (column[-1].as_py() or "").strip() if len(table) and options.skip_footer is None else ""
-        if TOTALS_LABEL.fullmatch(label):
+        if TOTALS_LABEL.fullmatch(label) and not _is_a_category(label.lower(), column[:-1]):
             raise ValueError(
                 f"Row {len(table):,}, the last of {file}, looks like a totals row: "
                 f"column {name!r} holds {label!r}. {TOTALS_REMEDY}"
@@ -143,6 +144,15 @@ def with_unique_names(table: pa.Table, options: FileOptions, file: str) -> pa.Ta
                 "If the file has no header, add one."
             )
     return table.rename_columns(names)
+
+
+def _is_a_category(label: str, above: pa.ChunkedArray) -> bool:
+    """Subtotals repeat "Total" as well, but never in the first row or twice running."""
+    cells = pc.utf8_lower(pc.utf8_trim_whitespace(above))
+    if label == "average":
+        return bool(pc.any(pc.is_in(cells, pa.array([label, *RATINGS]))).as_py())
+    rows = np.flatnonzero(pc.is_in(cells, pa.array([label])))
+    return bool((np.diff(rows, prepend=-1) == 1).any())
 
 
 def _is_filled(column: pa.ChunkedArray) -> Array:
