@@ -231,3 +231,13 @@ def test_a_header_far_down_a_file_in_parts(gputree_command, tmp_path, separator)
     table = pd.DataFrame({"x": ROWS.repeat(4) % 77, "y": ROWS.repeat(4) % 2})
     (tmp_path / "a.csv").write_text("A note\n" * 119 + table.to_csv(index=False, sep=separator))
     assert "Read 12,000 rows" in gputree_command("train a.csv --target y --header-row 120").err
+
+
+def test_folders_named_with_leading_zeros(gputree_command, tmp_path):
+    table = pd.DataFrame({"x": 1, "month": [f"{month:02}" for month in range(1, 13)], "y": np.arange(12) / 2})
+    for month, rows in table.groupby("month"):
+        (folder := tmp_path / "parts" / f"month={month}").mkdir(parents=True)
+        rows[["x", "y"]].to_csv(folder / "a.csv", index=False)
+    expected = DecisionTreeRegressor().fit(table[["x", "month"]], table["y"])
+    assert DecisionTreeRegressor().fit(gputree.scan("parts", "y")).fingerprint() == expected.fingerprint()
+    assert "month  number" in gputree_command("train parts --target y --numeric month").err

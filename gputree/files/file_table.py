@@ -40,6 +40,7 @@ class FileTable:
     separator: str | None
     encoding: str
     fractions: frozenset[str] = frozenset()  # cells like 1.125 that a workbook or JSON stored as numbers
+    categories: frozenset[str] = frozenset()  # columns known to be so from more than this file
 
     @property
     def names(self) -> list[str]:
@@ -72,6 +73,8 @@ class FileTable:
         """What most of the cells are; reading then refuses the others. None in a typed file."""
         if not self.is_text:
             return None
+        if name in self.categories:
+            return Kind.CATEGORY
         cells = self._sample(name)
         if not len(cells):
             return Kind.NUMBER

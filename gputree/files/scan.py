@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from gputree.data.schema import Kind
 from gputree.files.delimited import find_separator, read_head
 from gputree.files.file_table import FileTable
 from gputree.files.folders import find_files, folder_columns
@@ -89,6 +90,16 @@ def scan(
 def parts_of(paths: list[Path], options: FileOptions) -> list[Part]:
     """Among several files, one without rows is passed over."""
     parts, more_columns = list[Part](), folder_columns(paths)
+    # One file shows only its own folder, and month=10 alone is no code.
+    folders = FileTable(
+        "",
+        pa.table({name: own.cast(pa.string()) for name, own in more_columns.items()}),
+        options,
+        True,
+        None,
+        "utf_8",
+    )
+    categories = frozenset(name for name in folders.names if folders.kind_of(name) == Kind.CATEGORY)
     for index, path in enumerate(paths):
         if len(paths) > 1 and not path.stat().st_size:
             continue
@@ -97,13 +108,13 @@ def parts_of(paths: list[Path], options: FileOptions) -> list[Part]:
             if len(paths) > 1 and own and path.stat().st_size < MAX_ROWLESS_BYTES:
                 own[0].load(None)
             constants = {name: values[index : index + 1] for name, values in more_columns.items()}
-            parts += [_with_constants(part, constants) for part in own] if constants else own
+            parts += [_with_constants(part, constants, categories) for part in own] if constants else own
     if not parts:
         raise ValueError(f"{paths[0]} has no rows.")
     return parts
 
 
-def _with_constants(part: Part, constants: dict[str, pa.Array]) -> Part:
+def _with_constants(part: Part, constants: dict[str, pa.Array], categories: frozenset[str]) -> Part:
     """A column that the file has itself is left as it is."""
 
     def widened(file: FileTable) -> FileTable:
@@ -112,7 +123,7 @@ def _with_constants(part: Part, constants: dict[str, pa.Array]) -> Part:
             if name not in (part.outline or file).names:
                 cell = value.cast(pa.string()) if file.is_text else value
                 table = table.append_column(name, pa.repeat(cell[0], len(file.table)))
-        return replace(file, table=table)
+        return replace(file, table=table, categories=categories.difference(file.names))
 
     if part.outline is None:
         return part._replace(read=lambda names: widened(part.read(None)))
