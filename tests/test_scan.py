@@ -241,3 +241,13 @@ def test_folders_named_with_leading_zeros(gputree_command, tmp_path):
     expected = DecisionTreeRegressor().fit(table[["x", "month"]], table["y"])
     assert DecisionTreeRegressor().fit(gputree.scan("parts", "y")).fingerprint() == expected.fingerprint()
     assert "month  number" in gputree_command("train parts --target y --numeric month").err
+
+
+def test_prediction_notices_a_row_of_sums_in_a_scan_as_in_the_command(gputree_command, tmp_path):
+    table = pd.DataFrame({"a": np.arange(30_000) % 7, "b": np.arange(30_000) % 5})
+    (tmp_path / "a.csv").write_text(table.to_csv(index=False) + f"{table.a.sum()},{table.b.sum()}\n")
+    (model := DecisionTreeRegressor().fit(table, table.a)).save("model")
+    assert "Row 30,001, the last of a.csv, looks like" in gputree_command("predict model a.csv").err
+    with pytest.raises(ValueError, match=r"Row 30,001, the last of .*a\.csv, looks like a totals row"):
+        model.predict(gputree.scan("a.csv"))
+    assert len(model.predict(gputree.scan("a.csv", skip_footer=0))) == 30_001

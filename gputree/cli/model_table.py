@@ -2,8 +2,6 @@
 
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
-from operator import call
 from pathlib import Path
 from typing import Any
 
@@ -13,16 +11,16 @@ import pyarrow.compute as pc
 
 from gputree.cli.console import notice
 from gputree.core.progress import progress_bar
-from gputree.core.threads import map_on_threads, thread_count
+from gputree.core.threads import thread_count
 from gputree.data.columns import unseen_categories
 from gputree.data.inputs import listing
 from gputree.data.schema import Schema
 from gputree.files.cells import matches
 from gputree.files.file_table import FileTable
+from gputree.files.model_columns import ModelColumns
 from gputree.files.numbers import WRITTEN_WITH
 from gputree.files.options import FileOptions
 from gputree.files.scan import parts_of
-from gputree.files.totals import Footing, footing_of, refuse_totals
 
 
 def read_for(
@@ -31,23 +29,15 @@ def read_for(
     """Each part of the files, and its features. `others` are columns known to be no features."""
     schema, noticed = model._fitted().schema, set[str]()
     parts = parts_of(paths, reading.with_na_values(schema.na_values))
-    footings: list[Footing] = []
+    columns_of = ModelColumns(thread_count(model.n_jobs))
     with progress_bar(len(parts) > 1 and sys.stderr.isatty(), transient=True) as report:
         for index, part in enumerate(parts):
             report(f"Reading part {index + 1:,} of {len(parts):,}", index / len(parts))
             file = part.load(None)
             names = _feature_columns(model, file, file.find(others))
-            tasks = [
-                partial(file.read_as, *pair) for pair in zip(names.values(), schema.features, strict=True)
-            ]
-            table = pa.table(map_on_threads(call, tasks, thread_count(model.n_jobs)), list(names))
-            footings = footings if index and parts[index - 1].path == part.path else []
-            if file.is_text:
-                footings.append(footing_of(table))
-            if file.may_end_in_totals:
-                refuse_totals(file.name if len(footings) == 1 else str(part.path), footings)
+            table = columns_of(file, dict(zip(names, schema.features, strict=True)))
             if model.handle_unknown == "missing":
-                _notice_unseen(table, list(names.values()), schema, noticed)
+                _notice_unseen(table, file.find(names), schema, noticed)
             yield file, table
 
 
@@ -63,11 +53,10 @@ def _notice_unseen(table: pa.Table, names: list[str], schema: Schema, noticed: s
                 noticed.add(name)
 
 
-def _feature_columns(model: Any, file: FileTable, others: Sequence[str]) -> dict[str, str]:
-    """The file's column for each feature. A model trained without names takes them in order."""
+def _feature_columns(model: Any, file: FileTable, others: Sequence[str]) -> list[str]:
+    """The name to look for, for each feature. A model trained without names takes them in order."""
     if hasattr(model, "feature_names_in_"):
-        names = model.feature_names_in_.tolist()
-        return dict(zip(names, file.find(names), strict=True))
+        return model.feature_names_in_.tolist()
     names = (
         file.names if len(file.names) == model.n_features_in_ else [n for n in file.names if n not in others]
     )
@@ -79,4 +68,4 @@ def _feature_columns(model: Any, file: FileTable, others: Sequence[str]) -> dict
     is_numbered = names == [str(position) for position in range(len(names))]
     if file.is_text and not is_numbered and pc.any(matches(pa.array(names), WRITTEN_WITH["."])).as_py():
         raise ValueError(f"The first row of {file.name} holds numbers. It must hold the columns' names.")
-    return {name: name for name in names}
+    return names

@@ -41,6 +41,7 @@ class FileTable:
     encoding: str
     fractions: frozenset[str] = frozenset()  # cells like 1.125 that a workbook or JSON stored as numbers
     categories: frozenset[str] = frozenset()  # columns known to be so from more than this file
+    part_of: str | None = None  # the name of the whole file
 
     @property
     def names(self) -> list[str]:

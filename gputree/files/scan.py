@@ -198,7 +198,7 @@ def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -
         content = b"".join([head, memoryview(mapped(path))[begin:end]])
         # Only the last can end in totals.
         own = options if end == bounds[-1] else replace(options, skip_footer=0)
-        return read_content(content, own, f"{path} (from byte {begin:,})")
+        return replace(read_content(content, own, f"{path} (from byte {begin:,})"), part_of=str(path))
 
     for begin, end in pairwise(bounds):
         yield Part(path, modified, partial(read, begin, end))

@@ -14,6 +14,7 @@ from gputree.data.schema import Schema
 from gputree.data.survey import PartedRows
 from gputree.data.table import Table
 from gputree.files.file_table import FileTable
+from gputree.files.model_columns import ModelColumns
 from gputree.files.scan import Part, Scan
 from gputree.files.targets import read_target
 from gputree.files.typed_parts import TrainingColumns, TypedParts, training_parts
@@ -38,19 +39,11 @@ def open_scan(scan: Scan, categorical_features: Any, n_threads: int) -> tuple[Pa
 def read_scan(scan: Scan, schema: Schema, refuse_unknown: bool) -> Table:
     if schema.names is None:
         raise ValueError("A scan's columns are matched by name, but the model was trained without names.")
-    feature_of = dict(zip(schema.names, schema.features, strict=True))
+    feature_of, columns_of = dict(zip(schema.names, schema.features, strict=True)), ModelColumns(1)
 
     def typing(file: FileTable, names: Sequence[str] | None) -> pa.Table:
-        file, names = (
-            replace(file, options=file.options.with_na_values(schema.na_values)),
-            names or list(feature_of),
-        )
-        return pa.table(
-            {
-                name: file.read_as(own, feature_of[name])
-                for name, own in zip(names, file.find(names), strict=True)
-            }
-        )
+        file = replace(file, options=file.options.with_na_values(schema.na_values))
+        return columns_of(file, {name: feature_of[name] for name in names or feature_of})
 
     load = TypedParts(scan.parts, typing)
     starts = np.cumsum([0, *(part.n_rows or len(load(index, None)) for index, part in enumerate(scan.parts))])
