@@ -340,3 +340,12 @@ def test_typed_categories_that_training_saw_get_no_notice(gputree_command, cells
     for data in ("d.parquet", "d.csv"):
         run = gputree_command("predict m.gtree", data)
         assert (run.out.split()[1:], run.err) == (['"a"', '"b"'], "")
+
+
+def test_a_flag_without_effect_gets_a_notice(gputree_command, frame):
+    run = gputree_command("train data.csv --target label --categorical age --numeric AGE -o m.gtree")
+    assert "Ignoring --numeric for 'age', which is also --categorical" in run.err
+    run = gputree_command("show m.gtree -o r.html --max-depth 0 --importances")
+    assert (run.status, "Ignoring --max-depth and --importances" in run.err) == (0, True)
+    assert "Ignoring --max-depth" in gputree_command("show m.gtree --importances --max-depth 1").err
+    assert "Ignoring" not in gputree_command("show m.gtree -o r.html").err

@@ -35,6 +35,11 @@ def run_show(
     check_output(output, model_path)
     model = gputree.load(model_path)
     if output and output.suffix.lower() == ".html":
+        given = {"--max-depth": max_depth is not None, "--importances": importances}
+        if ignored := " and ".join(flag for flag in given if given[flag]):
+            notice(
+                f"Ignoring {ignored}: a report has its own layout, with a folding tree and the importances."
+            )
         with replacing(output) as stream:
             stream.write(gputree.export_html(model if tree is None else _one_tree(model, tree)).encode())
         notice(f"Wrote {output}: a report to open in a browser.")
@@ -42,6 +47,8 @@ def run_show(
     if tree is None and not (hasattr(model, "tree_") or rules or importances or output):
         print(f"{type(model).__name__}. {size_in_words(size_of(model))}. --tree N shows one.\n")
         importances = True
+    if importances and max_depth is not None:
+        notice("Ignoring --max-depth: importances count every level.")
     if tree is not None or not importances:
         model = _one_tree(model, tree)
     if rules:

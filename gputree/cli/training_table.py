@@ -68,6 +68,8 @@ def training_table(
 ) -> TrainingTable:
     first = parts[0].outline or parts[0].load(None)
     [target], categorical, numeric = map(first.find, ([flags.target], flags.categorical, flags.numeric))
+    if both := [name for name in numeric if name in categorical]:
+        notice(f"Ignoring --numeric for {listing(both)}, which is also --categorical.")
     directions = dict(zip(first.find(list(flags.directions)), flags.directions.values(), strict=True))
     wanted = {*categorical, *numeric, *first.find(flags.use), *directions}
     names = first.names_without([target, *first.find(flags.drop)])
