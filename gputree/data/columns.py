@@ -17,7 +17,7 @@ from gputree.data.table import Column
 DAY = 86_400_000_000
 MICROSECONDS_IN = {"s": 1_000_000, "ms": 1000, "us": 1}
 FEW_AMONG_LEVELS = 16
-ARROW_MOMENT = r"(\d{4}-\d\d-\d\d ?)?(\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d{4})?)?"
+ARROW_MOMENT = r"(?=\d)(\d{4}-\d\d-\d\d ?)?(\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d{4})?)?"
 _INTERCHANGEABLE = ({Kind.NUMBER, Kind.BOOLEAN}, {Kind.DATE, Kind.DATETIME})
 
 # A quicker way to a large_string column's distinct values and each row's index into them, -1 if missing.

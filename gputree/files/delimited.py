@@ -33,7 +33,7 @@ def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, 
         if (
             "".join(lines[:2]).endswith("\r\r\n")
             and separator not in "".join(lines)
-            and not options.header_row
+            and (options.header_row or 1) == 1
         ):
             return read_delimited(utf8.replace(b"\r\r\n", b"\n"), options, file)
         grid = _read_regular(utf8, lines, separator, options, file)

@@ -26,10 +26,11 @@ LIKE_A_NUMBER = (
 )
 # Without a space, or in a longer word, only a known unit tells a measurement from a code like 3A or 2.0L.
 _UNITS = (
-    r"[kmµμ]g|[kcmµμn]m|k?m[²³23]|[mcd]l|lbs?|oz|ft|in|mi|yd|sq ?ft|[°º] ?[cf]?|km/h|m/s|[mk]ph|mpg|[mn]s|secs?|mins?"
-    r"|hrs?|yrs?|[kmgt]i?b|[kmg]?hz|[km]wh?|b?hp|cc|[rbp]pm|k?cal|[hk]pa|psi|bar|db|mah|mmhg|m(?:g|mol)/d?l|[kmg]bps"
-    r"|(?:kilo|centi|milli)?(?:gram|met(?:er|re)|lit(?:er|re))s?|inch(?:es)?|feet|percent"
-    r"|(?:mile|yard|acre|pound|ounce|ton|tonne|gallon|degree|second|minute|hour|day|week|month|year|dollar|euro)s?"
+    r"[kmµμ]g|[kcmµμn]m|k?m[²³23]|[mcd]l|lbs?|oz|ft|in|mi|yd|sq ?ft|[°º] ?[cf]?|km/h|m/s|[mk]ph|mpg"
+    r"|[mn]s|secs?|mins?|hrs?|yrs?|[kmgt]i?b|[kmg]bps|[kmg]?hz|[km]wh?|b?hp|cc|[rbp]pm|k?cal|[hk]pa|psi|bar"
+    r"|db|mah|mmhg|m(?:g|mol)/d?l|(?:kilo|centi|milli)?(?:gram|met(?:er|re)|lit(?:er|re))s?|inch(?:es)?|feet"
+    r"|(?:mile|yard|acre|pound|ounce|ton|tonne|gallon|degree|percent|dollar|euro)s?"
+    r"|(?:second|minute|hour|day|week|month|year)s?"
 )
 _CURRENCIES = r"usd|eur|gbp|chf|jpy|cny|inr|cad|aud|nzd|sek|nok|dkk|pln|brl|mxn|zar|rs\.?|kr\.?|[a-z]{1,2}\$"
 _AMOUNT = rf"{_SIGN}\d([\d.,{_SPACES}]*\d)?"
