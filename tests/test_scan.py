@@ -251,3 +251,12 @@ def test_prediction_notices_a_row_of_sums_in_a_scan_as_in_the_command(gputree_co
     with pytest.raises(ValueError, match=r"Row 30,001, the last of .*a\.csv, looks like a totals row"):
         model.predict(gputree.scan("a.csv"))
     assert len(model.predict(gputree.scan("a.csv", skip_footer=0))) == 30_001
+
+
+def test_long_codes_in_only_some_typed_files(tmp_path):
+    for name, codes in {"a": [1, 2], "b": [2**64 - 1, 2**64 - 2]}.items():
+        pd.DataFrame({"x": np.array(codes, np.uint64)}).to_feather(tmp_path / name)
+    model = DecisionTreeRegressor(categorical_features=["x"]).fit(
+        scan := gputree.scan(tmp_path), [1, 2, 3, 4]
+    )
+    assert model.predict(scan).tolist() == [1, 2, 3, 4]

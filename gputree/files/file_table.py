@@ -121,6 +121,8 @@ class FileTable:
 
     def read(self, name: str, kind: Kind | None) -> pa.ChunkedArray:
         column, options = self.table[name], self.options
+        if kind == Kind.CATEGORY and _is_wide(column.type):
+            return without_markers(column, options.na_value).cast(pa.string())
         if kind is None or (
             not pa.types.is_string(column.type) and not pa.types.is_large_string(column.type)
         ):
@@ -146,8 +148,9 @@ class FileTable:
         )
         if as_numbers and not _outgrows_floats(numbers := self.read(name, Kind.NUMBER)):
             return numbers
-        column = self.read(name, Kind.CATEGORY)
-        return column.cast(pa.string()) if _is_wide(column.type) and _outgrows_floats(column) else column
+        if _is_wide(self.table[name].type) and not _outgrows_floats(numbers := self.read(name, None)):
+            return numbers
+        return self.read(name, Kind.CATEGORY)
 
     def read_as(self, name: str, feature: Feature) -> pa.ChunkedArray:
         """A column as a model learned it, so that a code like 007 stays text."""
@@ -157,7 +160,7 @@ class FileTable:
             return self.read(name, Kind.NUMBER)
         column = self.read(name, Kind.CATEGORY)
         if not self.is_text:
-            return column.cast(pa.string()) if _is_wide(column.type) else column
+            return column
         # Levels from a frame may have outer spaces, and its booleans are in lower case.
         column, levels = column.cast(pa.string()), pa.array(feature.levels, pa.string())
         if set(feature.levels) <= {"true", "false"}:
