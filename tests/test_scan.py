@@ -211,3 +211,52 @@ def test_a_stray_quotation_mark_does_not_move_a_cut_into_a_cell(tmp_path):
     parts = gputree.scan(tmp_path / "a.csv").parts
     assert len(parts) > 5
     assert sum(len(part.load(None).table) for part in parts) == 9001
+
+
+@pytest.mark.parametrize("form", ["json lines", "csv"])
+def test_a_large_file_with_a_byte_order_mark(tmp_path, form):
+    table = pd.DataFrame({"a;b;c": ROWS.repeat(4), "y": 1})
+    text = (
+        table.to_csv(index=False, quoting=1) if form == "csv" else table.to_json(orient="records", lines=True)
+    )
+    (tmp_path / "a").write_text("\n" * (form == "csv") + text, "utf-8-sig")
+    parts = gputree.scan(tmp_path / "a").parts
+    assert [int(cell) for part in parts for cell in part.load(None).table["a;b;c"].to_pylist()] == [
+        *ROWS.repeat(4)
+    ]
+
+
+@pytest.mark.parametrize("separator", ",;")
+def test_a_header_far_down_a_file_in_parts(gputree_command, tmp_path, separator):
+    table = pd.DataFrame({"x": ROWS.repeat(4) % 77, "y": ROWS.repeat(4) % 2})
+    (tmp_path / "a.csv").write_text("A note\n" * 119 + table.to_csv(index=False, sep=separator))
+    assert "Read 12,000 rows" in gputree_command("train a.csv --target y --header-row 120").err
+
+
+def test_folders_named_with_leading_zeros(gputree_command, tmp_path):
+    table = pd.DataFrame({"x": 1, "month": [f"{month:02}" for month in range(1, 13)], "y": np.arange(12) / 2})
+    for month, rows in table.groupby("month"):
+        (folder := tmp_path / "parts" / f"month={month}").mkdir(parents=True)
+        rows[["x", "y"]].to_csv(folder / "a.csv", index=False)
+    expected = DecisionTreeRegressor().fit(table[["x", "month"]], table["y"])
+    assert DecisionTreeRegressor().fit(gputree.scan("parts", "y")).fingerprint() == expected.fingerprint()
+    assert "month  number" in gputree_command("train parts --target y --numeric month").err
+
+
+def test_prediction_notices_a_row_of_sums_in_a_scan_as_in_the_command(gputree_command, tmp_path):
+    table = pd.DataFrame({"a": np.arange(30_000) % 7, "b": np.arange(30_000) % 5})
+    (tmp_path / "a.csv").write_text(table.to_csv(index=False) + f"{table.a.sum()},{table.b.sum()}\n")
+    (model := DecisionTreeRegressor().fit(table, table.a)).save("model")
+    assert "Row 30,001, the last of a.csv, looks like" in gputree_command("predict model a.csv").err
+    with pytest.raises(ValueError, match=r"Row 30,001, the last of .*a\.csv, looks like a totals row"):
+        model.predict(gputree.scan("a.csv"))
+    assert len(model.predict(gputree.scan("a.csv", skip_footer=0))) == 30_001
+
+
+def test_long_codes_in_only_some_typed_files(tmp_path):
+    for name, codes in {"a": [1, 2], "b": [2**64 - 1, 2**64 - 2]}.items():
+        pd.DataFrame({"x": np.array(codes, np.uint64)}).to_feather(tmp_path / name)
+    model = DecisionTreeRegressor(categorical_features=["x"]).fit(
+        scan := gputree.scan(tmp_path), [1, 2, 3, 4]
+    )
+    assert model.predict(scan).tolist() == [1, 2, 3, 4]

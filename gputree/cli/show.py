@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import gputree
-from gputree.cli.console import check_output, notice
+from gputree.cli.console import check_output, notice, size_in_words, size_of
 from gputree.cli.model_table import read_for
 from gputree.core.atomic_file import replacing
 from gputree.explain.conditions import printable
@@ -35,6 +35,11 @@ def run_show(
     check_output(output, model_path)
     model = gputree.load(model_path)
     if output and output.suffix.lower() == ".html":
+        given = {"--max-depth": max_depth is not None, "--importances": importances}
+        if ignored := " and ".join(flag for flag in given if given[flag]):
+            notice(
+                f"Ignoring {ignored}: a report has its own layout, with a folding tree and the importances."
+            )
         with replacing(output) as stream:
             stream.write(gputree.export_html(model if tree is None else _one_tree(model, tree)).encode())
         notice(f"Wrote {output}: a report to open in a browser.")
@@ -42,6 +47,8 @@ def run_show(
     if tree is None and not (hasattr(model, "tree_") or rules or importances or output):
         print(f"{type(model).__name__}. {size_in_words(size_of(model))}. --tree N shows one.\n")
         importances = True
+    if importances and max_depth is not None:
+        notice("Ignoring --max-depth: importances count every level.")
     if tree is not None or not importances:
         model = _one_tree(model, tree)
     if rules:
@@ -121,18 +128,6 @@ def _print_contributions(model: Any, X: Any) -> None:
         print(f"  {values[feature]:+10.4g}  {_cell(X, feature)}")
     if len(rest := order[MAX_CONTRIBUTIONS_SHOWN:]):
         print(f"  {values[rest].sum():+10.4g}  {len(rest):,} more features")
-
-
-def size_of(model: Any) -> dict[str, int]:
-    if hasattr(model, "tree_"):
-        return {"trees": 1, "leaves": model.get_n_leaves(), "depth": model.get_depth()}
-    ensemble = model._fitted().ensemble
-    return {"trees": len(ensemble), "leaves": len(ensemble.leaf_rows), "depth": int(ensemble.depths.max())}
-
-
-def size_in_words(size: dict[str, Any]) -> str:
-    trees = "Tree" if size["trees"] == 1 else f"{size['trees']:,} trees"
-    return f"{trees}: {size['leaves']:,} leaves, depth {size['depth']}"
 
 
 def _one_tree(model: Any, index: int | None) -> Any:

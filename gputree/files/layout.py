@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -18,19 +18,27 @@ BATCH_ROWS = 20_000
 TOTALS_LABEL = re.compile(
     r"(grand |overall )?(totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|average) ?:?", re.I
 )
+RATINGS = ("poor", "fair", "good", "excellent", "below average", "above average")
 TOTALS_REMEDY = "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."
 
 Row = Sequence[str]
+Line = TypeVar("Line")
 
 
 class Grid(NamedTuple):
     names: list[str]  # "" where the header has none
     columns: list[pa.ChunkedArray]
     ragged: tuple[int, str] | None = None  # the first row of another length, and what is wrong with it
+    fractions: frozenset[str] = frozenset()  # cells like 1.125 that were stored as numbers
 
 
 def is_blank(row: Row) -> bool:
     return not "".join(row).strip()
+
+
+def head_of(rows: Iterable[Line], options: FileOptions) -> list[Line]:
+    """Enough rows or lines to find the header and to see what follows it."""
+    return list(islice(rows, HEAD_ROWS + (options.header_row or 0)))
 
 
 def find_header(head: Sequence[Row], options: FileOptions, file: str) -> int:
@@ -66,7 +74,7 @@ def padded(row: Row, length: int) -> list[str]:
 
 def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Grid:
     rows = iter(all_rows)
-    head = list(islice(rows, HEAD_ROWS + (options.header_row or 0)))
+    head = head_of(rows, options)
     header, *body = head[find_header(head, options, file) :]
     length, rows, ragged, n_rows = row_length(header, body), chain(body, rows), None, 0
     chunks: list[list[pa.Array]] = [[] for _ in header]
@@ -75,7 +83,10 @@ def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Gr
         for row in batch:
             has_excess = not is_blank(row[len(header) :])
             if len(row) != length or has_excess:
-                if is_blank(row) or options.ragged_rows == "skip":
+                if is_blank(row):
+                    kept += [[""]] * (len(header) == 1)  # that is how a single column leaves a cell empty
+                    continue
+                if options.ragged_rows == "skip":
                     continue
                 if not ragged and (has_excess or options.ragged_rows != "fill"):
                     ragged = n_rows + len(kept), _raggedness(row, header, has_excess)
@@ -108,7 +119,7 @@ def table_of_grid(grid: Grid, options: FileOptions, file: str) -> pa.Table:
         raise ValueError(f"Row {row + 1:,} of {file} {problem}{footer}")
     for name, column in zip(table.column_names, table.columns, strict=True):
         label = (column[-1].as_py() or "").strip() if len(table) and options.skip_footer is None else ""
-        if TOTALS_LABEL.fullmatch(label):
+        if TOTALS_LABEL.fullmatch(label) and not _is_a_category(label.lower(), column[:-1]):
             raise ValueError(
                 f"Row {len(table):,}, the last of {file}, looks like a totals row: "
                 f"column {name!r} holds {label!r}. {TOTALS_REMEDY}"
@@ -133,6 +144,15 @@ def with_unique_names(table: pa.Table, options: FileOptions, file: str) -> pa.Ta
                 "If the file has no header, add one."
             )
     return table.rename_columns(names)
+
+
+def _is_a_category(label: str, above: pa.ChunkedArray) -> bool:
+    """Subtotals repeat "Total" as well, but never in the first row or twice running."""
+    cells = pc.utf8_lower(pc.utf8_trim_whitespace(above))
+    if label == "average":
+        return bool(pc.any(pc.is_in(cells, pa.array([label, *RATINGS]))).as_py())
+    rows = np.flatnonzero(pc.is_in(cells, pa.array([label])))
+    return bool((np.diff(rows, prepend=-1) == 1).any())
 
 
 def _is_filled(column: pa.ChunkedArray) -> Array:

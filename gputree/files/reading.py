@@ -24,7 +24,7 @@ ENCODING_NAMES = "UTF-8, Windows-1252 or UTF-16 with a byte-order mark"
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # How pandas and Dask store a frame's unnamed index. It numbers rows, and is no feature.
 PANDAS_INDEX = "__index_level_", "__null_dask_index__"
-JSON_START = rb'\s*(\[\s*)?\{\s*"'
+JSON_START = rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"'
 TYPED_READERS = {
     b"PAR1": ("Parquet", lambda source: pyarrow.parquet.ParquetFile(source).read()),
     b"ARRO": ("Arrow", pyarrow.feather.read_table),
@@ -48,7 +48,7 @@ def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
             content = gzip.decompress(content)
         except (OSError, EOFError, zlib.error) as error:
             raise ValueError(f"{file} is not a readable gzip file: {error}") from error
-    is_text, separator, encoding = True, None, "utf_8"
+    is_text, separator, encoding, fractions = True, None, "utf_8", frozenset[str]()
     if (content[:4] in TYPED_READERS and not content.startswith(b"ARRO")) or content.startswith(b"ARROW1\0"):
         table, is_text = _read_typed(content, options, file), False
     else:
@@ -60,10 +60,11 @@ def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
                 grid = read_json(content, options, file)
             else:
                 grid, separator = read_delimited(content, options, file)
-        table = table_of_grid(grid, options, file)
+        table, fractions = table_of_grid(grid, options, file), grid.fractions
     if not len(table):
         raise NoRows(f"{file} has no rows.")
-    return FileTable(file, with_unique_names(table, options, file), options, is_text, separator, encoding)
+    table = with_unique_names(table, options, file)
+    return FileTable(file, table, options, is_text, separator, encoding, fractions)
 
 
 def without_pandas_index(table: pa.Table) -> pa.Table:

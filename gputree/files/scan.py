@@ -1,6 +1,5 @@
 """Files as parts of one table, each of which can be read by itself, as often as needed."""
 
-import mmap
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +14,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from gputree.data.schema import Kind
 from gputree.files.delimited import find_separator, read_head
 from gputree.files.file_table import FileTable
 from gputree.files.folders import find_files, folder_columns
-from gputree.files.layout import HEAD_ROWS, with_unique_names
+from gputree.files.layout import head_of, with_unique_names
 from gputree.files.options import FileOptions
 from gputree.files.reading import (
     JSON_START,
@@ -28,13 +28,10 @@ from gputree.files.reading import (
     read_file,
     without_pandas_index,
 )
+from gputree.files.row_bounds import mapped, row_bounds
 
 PART_CELLS, PART_BYTES = 1 << 23, 64 << 20
-# A part ends at the first row's end in the last eighth of a block, so that the last part is never short.
-LINE_SEARCH_SHARE = 8
 MAX_ROWLESS_BYTES = 1 << 16
-# The first line end that follows a cell with something in it.
-FILLED_LINE_END = re.compile(rb"[^\s,;|][ \t,;|]*\r?\n")
 
 
 class Part(NamedTuple):
@@ -93,6 +90,16 @@ def scan(
 def parts_of(paths: list[Path], options: FileOptions) -> list[Part]:
     """Among several files, one without rows is passed over."""
     parts, more_columns = list[Part](), folder_columns(paths)
+    # One file shows only its own folder, and month=10 alone is no code.
+    folders = FileTable(
+        "",
+        pa.table({name: own.cast(pa.string()) for name, own in more_columns.items()}),
+        options,
+        True,
+        None,
+        "utf_8",
+    )
+    categories = frozenset(name for name in folders.names if folders.kind_of(name) == Kind.CATEGORY)
     for index, path in enumerate(paths):
         if len(paths) > 1 and not path.stat().st_size:
             continue
@@ -101,13 +108,13 @@ def parts_of(paths: list[Path], options: FileOptions) -> list[Part]:
             if len(paths) > 1 and own and path.stat().st_size < MAX_ROWLESS_BYTES:
                 own[0].load(None)
             constants = {name: values[index : index + 1] for name, values in more_columns.items()}
-            parts += [_with_constants(part, constants) for part in own] if constants else own
+            parts += [_with_constants(part, constants, categories) for part in own] if constants else own
     if not parts:
         raise ValueError(f"{paths[0]} has no rows.")
     return parts
 
 
-def _with_constants(part: Part, constants: dict[str, pa.Array]) -> Part:
+def _with_constants(part: Part, constants: dict[str, pa.Array], categories: frozenset[str]) -> Part:
     """A column that the file has itself is left as it is."""
 
     def widened(file: FileTable) -> FileTable:
@@ -116,7 +123,7 @@ def _with_constants(part: Part, constants: dict[str, pa.Array]) -> Part:
             if name not in (part.outline or file).names:
                 cell = value.cast(pa.string()) if file.is_text else value
                 table = table.append_column(name, pa.repeat(cell[0], len(file.table)))
-        return replace(file, table=table)
+        return replace(file, table=table, categories=categories.difference(file.names))
 
     if part.outline is None:
         return part._replace(read=lambda names: widened(part.read(None)))
@@ -178,47 +185,20 @@ def _parquet_parts(whole: Part, options: FileOptions) -> Iterator[Part]:
 
 def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -> Iterator[Part]:
     """Each part is read as a file of its own, under the real one's first lines."""
-    lines = [line.decode("latin-1") for line in start.splitlines(keepends=True)[:HEAD_ROWS]]
+    lines = [line.decode("latin-1") for line in head_of(start.splitlines(keepends=True), options)]
     separator = find_separator(lines, options)
     _, position, n_lines = read_head(lines, separator, options, str(path))
     head = "".join(lines[:n_lines]).encode("latin-1")
     options, bounds = (
         replace(options, separator=separator, header_row=position + 1),
-        _row_bounds(path, len(head), separator),
+        row_bounds(path, len(head), separator, PART_BYTES),
     )
 
     def read(begin: int, end: int, names: Sequence[str] | None) -> FileTable:
-        content = b"".join([head, memoryview(_mapped(path))[begin:end]])
+        content = b"".join([head, memoryview(mapped(path))[begin:end]])
         # Only the last can end in totals.
         own = options if end == bounds[-1] else replace(options, skip_footer=0)
-        return read_content(content, own, f"{path} (from byte {begin:,})")
+        return replace(read_content(content, own, f"{path} (from byte {begin:,})"), part_of=str(path))
 
     for begin, end in pairwise(bounds):
         yield Part(path, modified, partial(read, begin, end))
-
-
-def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
-    """Places between rows, about PART_BYTES apart, and outside quoted cells."""
-    # A quotation mark within a cell, as in 5" nail, opens nothing.
-    before = b"[\\r\\n" + re.escape(separator.encode()) + b"]"
-    at_start = b"(?:^|(?<=%b)|(?<=%b ))" % (before, before)
-    closed = re.compile(b'(?:[^"]++|%b"(?:[^"]++|"")*+"|(?!%b)")*+' % (at_start, at_start))
-    bounds, size, n_bytes = [first], PART_BYTES, path.stat().st_size
-    while (end := bounds[-1] + size) < n_bytes:
-        text, start, bound = _mapped(path), end - size // LINE_SEARCH_SHARE, None
-        outside = bounds[-1] if text.find(b'"', bounds[-1], end) >= 0 else start
-        while start >= 0 and not bound and (line_end := FILLED_LINE_END.search(text, start, end)):
-            outside = closed.match(text, outside, line_end.end()).end()  # type: ignore[union-attr]
-            bound, start = (
-                outside if outside == line_end.end() else None,
-                text.find(b'"', line_end.end(), end),
-            )
-        size = PART_BYTES if bound else 2 * size
-        bounds += [bound] if bound else []
-    return [*bounds, n_bytes]
-
-
-def _mapped(path: Path) -> mmap.mmap:
-    """Anew for each part, so that its pages are let go."""
-    with path.open("rb") as stream:
-        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
