@@ -39,7 +39,8 @@ class TrialProcess:
         return answer["seconds"]
 
     def close(self) -> None:
-        with self._process, self._answers:
+        self._answers.close()
+        with self._process:
             self._process.kill()
 
     def _answer(self) -> dict[str, Any]:

@@ -54,6 +54,11 @@ def test_the_streaming_benchmark_prints_time_and_memory():
     assert re.search(r"\| 2,000 \| [\d.]+ \| \d+ \| 0\.\d\d \|", run("benchmarks.streaming", "--rows", 2000))
 
 
+def test_the_benchmark_goes_on_past_a_contender_that_is_stopped():
+    chosen = ["--scale", "0.005", "--workloads", "wide", "--contenders", "gputree", "scikit-learn"]
+    assert run("benchmarks.run", *chosen, "--max-seconds", 0).count("stopped after 0 s") == 2
+
+
 def test_a_contender_over_its_memory_cap_is_stopped(tmp_path):
     write_workload("tall", 0.001, tmp_path)
     assert "of memory" in run_trial(Trial("gputree", "tall", str(tmp_path), 1), 1e6, 600)["failure"]
