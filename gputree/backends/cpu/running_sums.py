@@ -13,6 +13,7 @@ from gputree.backends.cpu.intrinsics import (
     LINE_BYTES,
     Pointer,
     at,
+    copy_bytes,
     lowest_bit,
     mark_differences,
     prefetch,
@@ -21,9 +22,10 @@ from gputree.backends.cpu.intrinsics import (
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
 from gputree.core.records import MAX_EXHAUSTIVE_CATEGORIES, VALUE_CHANNEL, WEIGHT_CHANNEL
-from gputree.core.types import BYTE_VALUES, SUM, Array
+from gputree.core.types import BIN, BYTE_VALUES, SUM, Array
 
 MAX_CUTS = max(BYTE_VALUES, 1 << (MAX_EXHAUSTIVE_CATEGORIES - 1))
+STRIP_FEATURES = 16
 
 
 class Scratch(NamedTuple):
@@ -37,6 +39,8 @@ class Scratch(NamedTuple):
     row_channel: Array  # its class's place in `histogram`,
     row_weight: Array  # its weight
     row_value: Array  # and its value
+    strip: Array  # (rows, STRIP_FEATURES): a copy of some of those rows' cells,
+    strip_start: Array  # and each row's place in it
     histogram: Array  # (channels in use, 256); all zero between features
     marks: Array  # per bin: nonzero if occupied; all zero between features
     occupied: Array  # the occupied bins, in order
@@ -58,6 +62,8 @@ class Scratch(NamedTuple):
             row_channel=np.empty(small_rows, np.int64),
             row_weight=np.empty(small_rows, SUM),
             row_value=np.empty(small_rows, SUM),
+            strip=np.empty(small_rows * STRIP_FEATURES, BIN),
+            strip_start=np.arange(small_rows) * STRIP_FEATURES,
             histogram=np.zeros(data.width * BYTE_VALUES, histogram_type),
             marks=np.zeros(BYTE_VALUES, np.uint8),
             occupied=np.empty(BYTE_VALUES, np.int64),
@@ -111,9 +117,23 @@ def gather_rows(data: TrainingData, start: int, n_rows: int, scratch: Scratch) -
 
 
 @inline
-def sums_from_rows(data: TrainingData, feature: int, n_rows: int, n_used: int, scratch: Scratch) -> int:
+def copy_strip(data: TrainingData, first_feature: int, n_rows: int, scratch: Scratch) -> None:
+    """Each wide row is on a page of its own. Side by side, its next cells cost half as much to read."""
+    cells, row_start = at(data.binned, first_feature), at(scratch.row_start, 0)
+    for position in range(n_rows):
+        copy_bytes(
+            at(scratch.strip, position * STRIP_FEATURES), at(cells, row_start[position]), STRIP_FEATURES
+        )
+
+
+@inline
+def sums_from_rows(
+    data: TrainingData, feature: int, in_strip: bool, n_rows: int, n_used: int, scratch: Scratch
+) -> int:
     """Fill `occupied` and `running`, and return the number of occupied bins."""
     cells, row_start = at(data.binned, feature), at(scratch.row_start, 0)
+    if in_strip:
+        cells, row_start = at(scratch.strip, feature % STRIP_FEATURES), at(scratch.strip_start, 0)
     row_channel, row_weight, row_value = (
         at(scratch.row_channel, 0),
         at(scratch.row_weight, 0),

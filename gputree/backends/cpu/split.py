@@ -7,12 +7,14 @@ import numpy as np
 from gputree.backends.cpu.categories import separate_bins, sum_in_order_of_mean, sum_subsets, write_masks
 from gputree.backends.cpu.draws import DRAW_LANES, draw_features
 from gputree.backends.cpu.histogram import histogram_steps
-from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
+from gputree.backends.cpu.intrinsics import LINE_BYTES, Pointer, at, bits_float, float_bits
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.partition import move_at_once
 from gputree.backends.cpu.running_sums import (
     MAX_CUTS,
+    STRIP_FEATURES,
     Scratch,
+    copy_strip,
     gather_rows,
     list_channels,
     sums_from_histogram,
@@ -55,6 +57,8 @@ from gputree.core.records import (
 from gputree.core.types import KEY, Array
 
 RULED_OUT = -1.0
+# Fewer rows stay in the first-level caches as they lie.
+MIN_STRIP_ROWS = 64
 
 
 @kernel
@@ -72,6 +76,7 @@ def search_nodes(
     """`records` must hold no splits beforehand. `is_moved` is set for nodes that need no partitioning."""
     offsets, n_features, table = at(data.offsets, 0), data.n_features, at(xlog2x_table, 0)
     (slot_step, channel_step), drawn = histogram_steps(data), at(scratch.drawn, 0)
+    reads_wide_rows = rules.max_features == n_features and data.row_bytes > LINE_BYTES
     for index in range(len(nodes)):
         node, record = at(nodes, index * nodes.shape[1]), at(records, index * records.shape[1])
         rows, n_rows = at(data.rows, node[NODE_START]), node[NODE_COUNT]
@@ -90,6 +95,7 @@ def search_nodes(
             else n_features
         )
         any_varied = is_winner = False
+        in_strips, strip_first = reads_wide_rows and n_rows >= MIN_STRIP_ROWS, n_features
         while not is_winner:
             feature: Any = position
             if position < end and (position < rules.max_features or not any_varied):
@@ -114,7 +120,10 @@ def search_nodes(
                     data, slots, n_slots, slot_step, channel_step, n_used, scratch
                 )
             elif at(scratch.varies, feature)[0]:
-                n_occupied = sums_from_rows(data, feature, n_rows, n_used, scratch)
+                if in_strips and not 0 <= feature - strip_first < STRIP_FEATURES:
+                    strip_first = feature - feature % STRIP_FEATURES
+                    copy_strip(data, strip_first, n_rows, scratch)
+                n_occupied = sums_from_rows(data, feature, in_strips, n_rows, n_used, scratch)
             else:
                 continue
             if n_occupied < 2:
