@@ -11,7 +11,7 @@ class Tuning:
     histogram_budget_share: float = 0.2
     drawn_budget_bytes: int = 2 << 20  # per thread, for histograms of drawn features
     # A node is small when it has fewer cells than this many times a histogram's entries.
-    small_cells_per_entry: float = 1.0
+    small_cells_per_entry: float = 1.5
     # Features are counted in tiles whose slots fit the second-level cache.
     tile_bytes: int = 256 << 10
     min_tile_features: int = 16
