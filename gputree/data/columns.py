@@ -108,6 +108,8 @@ def _plain_numbers(raw: Any) -> Column | None:
     if isinstance(raw, np.ndarray):
         mask = np.ma.getmaskarray(raw) if np.ma.is_masked(raw) else None
         return Column(np.asarray(raw), mask) if raw.dtype.kind in "biuf" else None
+    if isinstance(raw, pa.Array | pa.ChunkedArray):  # only text comes so
+        return None
     dtype = raw.dtype
     is_whole = (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean
     if not (is_whole or dtype.is_float()):
@@ -121,6 +123,8 @@ def _to_arrow(raw: Any, name: object) -> pa.Array:
         if isinstance(raw, np.ndarray):
             values = raw.astype(object) if raw.dtype.kind in "UT" else raw
             cells = pa.array(values.copy(), from_pandas=True)
+        elif isinstance(raw, pa.Array | pa.ChunkedArray):
+            cells = raw
         elif raw.dtype in (nw.Int128, nw.UInt128):
             cells = raw.cast(nw.Float64).to_arrow()
         elif _holds_intervals(raw):

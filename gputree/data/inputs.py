@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pyarrow as pa
 from scipy.sparse import issparse
 
 from gputree.core.threads import map_on_threads
@@ -40,13 +41,7 @@ class _Input(NamedTuple):
             return list(self.source.T)
         if not self.source.implementation.is_pandas():
             return [self.source.get_column(key) for key in self.keys]
-        # Wrapping a column takes longer than predicting from it, and plain numbers need no wrapper.
-        return [
-            series.to_numpy()
-            if isinstance(series.dtype, np.dtype) and series.dtype.kind in NUMERIC_KINDS
-            else nw.from_native(series, series_only=True)
-            for series in map(self.source.to_native().__getitem__, self.keys)
-        ]
+        return [_pandas_column(self.source.to_native()[key]) for key in self.keys]
 
 
 def is_device_array(data: Any) -> bool:
@@ -165,6 +160,15 @@ def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError("X is a lazy frame. Collect it into memory first.")
     return frame if isinstance(frame, nw.DataFrame) else None
+
+
+def _pandas_column(series: Any) -> Any:
+    """Wrapping a column takes longer than predicting from it, and plain numbers and text need no wrapper."""
+    if isinstance(dtype := series.dtype, np.dtype) and dtype.kind in NUMERIC_KINDS:
+        return series.to_numpy()
+    if getattr(dtype, "storage", None) == "pyarrow" and dtype.type is str:
+        return pa.array(series.array)
+    return nw.from_native(series, series_only=True)
 
 
 def _open_array(source: Any, shape: tuple[int, ...], dtype: np.dtype) -> _Input:
