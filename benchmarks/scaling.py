@@ -5,7 +5,8 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
+from multiprocessing import get_context
 from typing import Any
 from unittest import mock
 
@@ -32,6 +33,13 @@ def medians(repeats: int, *jobs: Callable[[], object]) -> list[float]:
 
 def tree(**parameters: Any) -> DecisionTreeClassifier:
     return DecisionTreeClassifier(**{"max_depth": TALL.max_depth, "backend": "cpu"} | parameters)
+
+
+own_table = cache(two_classes)
+
+
+def fit_own_table(n_rows: int) -> None:
+    tree(n_jobs=1).fit(*own_table(n_rows))
 
 
 def peak_bytes(job: Callable[[], object]) -> int:
@@ -90,8 +98,12 @@ def main() -> None:
     n_rows, repeats = int(TALL.train_rows * options.scale), options.repeats
     X, y = two_classes(n_rows)
     print("| What | Measured | Target |\n|---|---|---|")
-    one, two = medians(5 * repeats, *(partial(tree(n_jobs=n_jobs).fit, X, y) for n_jobs in (1, 2)))
+    with get_context("spawn").Pool(2) as processes:
+        side_by_side = partial(processes.map, fit_own_table, [n_rows] * 2, 1)
+        fits = [partial(tree(n_jobs=n_jobs).fit, X, y) for n_jobs in (1, 2)]
+        one, two, both = medians(5 * repeats, *fits, side_by_side)
     print(f"| tall on two threads | {one / two:.2f}x one thread | 1.7x or more |")
+    print(f"| This machine's limit: two one-thread fits side by side | {2 * one / both:.2f}x | |")
     small = (
         partial(model.fit, X[:1000], y[:1000])
         for model in (tree(max_depth=None), sklearn.tree.DecisionTreeClassifier())
