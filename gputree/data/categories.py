@@ -38,9 +38,7 @@ def bin_categories(
             table, schema, crowded, _values_and_weights(targets), n_threads
         ).items():
             group, seen = bins[index], counts[index] > 0
-            value, weight = (
-                _sum_by_level(group, own[seen], len(group))[group] for own in [*sums, counts[index]][:2]
-            )
+            value, weight = (_sum_by_level(group, own[seen], len(group))[group] for own in sums)
             order = np.argsort(means := value / weight)
             edges = cut_column(np.repeat(means[order], counts[index][seen][order]), max_bins).highest
             bins[index] = np.searchsorted(edges, means)
@@ -74,12 +72,13 @@ def _groups(counts: Array, max_bins: int) -> Array:
 
 
 def _values_and_weights(targets: Targets) -> list[Any]:
-    """Integers whose sums, over any weights' or else the counts, give the mean or the top class's share."""
-    channels, values = targets.channels, targets.values
-    if channels.n_classes:
-        is_heaviest = targets.labels == targets.totals[: channels.n_classes].argmax()
-        values = is_heaviest * (targets.weights if channels.weighted else 1)
-    return [values, targets.weights] if channels.weighted else [values]
+    """Integers whose sums give the mean target, or the share of the heaviest class."""
+    channels = targets.channels
+    weights = targets.weights if channels.weighted else 1
+    if not channels.n_classes:
+        return [targets.values, weights]
+    is_heaviest = targets.labels == targets.totals[: channels.n_classes].argmax()
+    return [is_heaviest * weights, weights]
 
 
 def _level_sums(

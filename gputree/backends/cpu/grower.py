@@ -199,8 +199,8 @@ class CpuGrower:
     def partition(self, moves: Moves, children: Frontier) -> None:
         cursors = self._ranges.divide(moves, children.node, self._targets.channels.count(children.totals))
         if len(self._moved):
-            is_left = np.isin(moves.node, self._moved, invert=True, kind="table")
-            cursors, moves = cursors[np.repeat(is_left, moves.n_children)], moves.select(is_left)
+            is_unmoved = np.isin(moves.node, self._moved, invert=True, kind="table")
+            cursors, moves = cursors[np.repeat(is_unmoved, moves.n_children)], moves.select(is_unmoved)
             self._moved = self._moved[:0]
         piece_rows = self._tuning.partition_piece_rows
         pieces, table = self._ranges.pieces(moves.node, piece_rows), move_table(moves, self._bins.n_bins)
