@@ -30,6 +30,32 @@ WEIGHTS = {
 }
 
 
+def heaped_column(rng, max_bins):
+    """Sorted, with about as many values as bins or up to twice that, in runs of uneven lengths."""
+    n_values = max(max_bins + rng.choice([-1, 0, 1, 2, 7, max_bins // 2, max_bins]), 2)
+    heap = rng.choice([3, 9, 40])
+    lengths = [
+        np.resize([heap, 1], n_values),
+        np.resize([1, heap, heap], n_values),
+        np.where(rng.random(n_values) < 0.5, heap, 1),
+        np.minimum(rng.zipf(1.5, n_values), 20 * heap),
+        np.arange(n_values)[::-1] // heap + 1,
+    ][rng.integers(5)]
+    # Runs that are only just heavy are the first to lose their own bin.
+    lengths[0] = max(lengths[0] - rng.integers(3), 1)
+    return np.repeat(np.arange(n_values, dtype=float), lengths)
+
+
+def table_near_the_limits(seed, max_bins):
+    """Heaped, skewed and few-valued columns with missing values, and a target that needs their last bins."""
+    rng = np.random.default_rng(seed)
+    heaped = np.repeat(np.arange(max_bins + 7.0), np.resize([9, 1], max_bins + 7))[1:]
+    columns = [heaped, heaped_column(rng, max_bins), np.arange(max_bins), np.arange(max_bins + 1), [0.0]]
+    X = np.column_stack([rng.permutation(np.resize(own, len(heaped))) for own in columns])
+    X = np.vstack([X, np.full((20, X.shape[1]), np.nan)])
+    return X, (X[:, 0] >= max_bins) + 2 * (X[:, 2] == max_bins - 1) + 3 * np.isnan(X[:, 1])
+
+
 class Problem(NamedTuple):
     estimator: type
     parameters: dict

@@ -48,7 +48,14 @@ def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
             problem = random_ensemble(seed, *kind, [(60, 7)])
             assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 3}])
         import numpy as np
-        from gputree import DecisionTreeRegressor
+        from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+        from tests.problems import Problem, table_near_the_limits
+        for seed, max_bins in enumerate([2, 15, 16, 17, 254, 255]):
+            X, y = table_near_the_limits(seed, max_bins)
+            for estimator, categories in (DecisionTreeClassifier, None), (DecisionTreeRegressor, [2, 3]):
+                parameters = {"max_bins": max_bins, "max_depth": 2, "categorical_features": categories}
+                problem = Problem(estimator, parameters, X, y, None)
+                assert_same_as_reference(problem, "default", 2000, [{"backend": "cpu", "n_jobs": 3}])
         from gputree.backends.cpu import histogram
         histogram.BLOCK_ROWS, histogram.MAX_CACHED_SLOTS = 64, 0
         X = np.random.default_rng(0).normal(size=(300, 7))

@@ -5,11 +5,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gputree import DecisionTreeRegressor
+from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.backends.numpy.binning import sampled_rows
 from gputree.core.criteria import log2
+from gputree.core.types import MAX_BINS
 from gputree.data.cuts import cut_column
-from tests.problems import CRITERIA, random_problem, seeds
+from tests.problems import CRITERIA, heaped_column, random_problem, seeds
 from tests.support import column
 
 
@@ -28,6 +29,22 @@ def test_bins_are_few_enough_and_none_is_empty(counts, max_bins):
     assert sizes.min() > 0
     if len(counts) <= max_bins:
         assert sizes.tolist() == counts
+
+
+@pytest.mark.parametrize("max_bins", range(2, MAX_BINS + 1))
+def test_no_pattern_of_run_lengths_exceeds_the_bins(max_bins):
+    rng = np.random.default_rng(max_bins)
+    for _ in range(12):
+        sizes = rows_per_bin(heaped_column(rng, max_bins), max_bins)
+        assert 2 <= len(sizes) <= max_bins
+        assert sizes.min() > 0
+
+
+def test_heaps_that_take_every_bin_leave_the_last_byte_to_missing_values(backend):
+    x = np.append(np.repeat(np.arange(262.0), [8, 1] + [9, 1] * 130), np.full(20, np.nan))
+    model = DecisionTreeClassifier(backend=backend).fit(column(x), np.isnan(x))
+    assert np.array_equal(model.predict(column(x)), np.isnan(x))
+    assert model.get_n_leaves() == 2
 
 
 def test_distinct_values_fill_equal_bins():

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from gputree.core.types import BYTE_VALUES, Array
+from gputree.core.types import BYTE_VALUES, MAX_BINS, Array
 
 MAX_DECIMALS = 22  # 1e22 is the largest exact power of ten
 POWERS_OF_TEN = np.array([float(f"1e{exponent}") for exponent in range(-MAX_DECIMALS, MAX_DECIMALS + 1)])
@@ -30,6 +30,12 @@ class Bins:
     edges: Array  # (features, 256) float64, padded with NaN
     n_bins: Array
     lossless: Array
+
+    def __post_init__(self) -> None:
+        """Kernels index histograms with a cell's byte, and find that byte by a search of the edges."""
+        is_padding = np.arange(BYTE_VALUES) >= self.n_bins[:, None]
+        if self.n_bins.max(initial=0) > MAX_BINS or not np.array_equal(np.isnan(self.edges), is_padding):
+            raise RuntimeError("A column's edges do not match its number of bins. This is a bug in gputree.")
 
     @classmethod
     def of(cls, columns: list[ColumnCuts]) -> Self:
@@ -124,8 +130,9 @@ def _bin_starts(sample: Array, max_bins: int) -> Array:
     fences = np.column_stack([heavy_starts, heavy_starts + heavy_lengths])[heaviest_first].ravel()
     inner_fences = [fence for fence in dict.fromkeys(fences.tolist()) if 0 < fence < len(sample)]
     fences = np.array(inner_fences[: max_bins - 1], np.int64)
-    quantiles = sample[_light_quantiles(len(sample), heavy_starts, heavy_lengths, max_bins - len(fences))]
-    starts = np.union1d(fences, np.searchsorted(sample, quantiles))
+    parts = _light_quantiles(len(sample), heavy_starts, heavy_lengths, max_bins - len(fences))
+    # The first part begins the sample or follows a heavy run, so it has no claim to a start of its own.
+    starts = np.union1d(fences, np.searchsorted(sample, sample[parts[1:]]))
     return starts[starts > 0]
 
 

@@ -141,6 +141,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
 
     def _read(self, X: Any, schema: Schema, refuse_unknown: bool) -> tuple[Table, bool]:
         if isinstance(X, Table):
+            assert X.n_features == len(schema.features), "kernels read every feature that the model names"
             return X, True
         if is_dask_collection(X):
             X = on_host(X)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.backends.binning import bin_table
+from gputree.backends.checks import check_rules, check_table, check_targets
 from gputree.backends.local import readable_by
 from gputree.backends.protocol import Backend
 from gputree.backends.selection import open_backend, open_for_fit
@@ -98,6 +99,9 @@ def binned(
     job = parameters["backend"], table, parameters.get("n_estimators", 1), state_bytes, parameters["n_jobs"]
     with open_for_fit(*job) as (backend, name), progress_bar(parameters["verbose"]) as report:
         table = readable_by(name, table)
+        check_table(table)
+        check_targets(targets, table.n_rows)
+        check_rules(limits.search, table.n_features, targets.channels.n_classes)
         report("Binning", 0.0)
         if table.in_parts:
             table.source.partitions.report = report
