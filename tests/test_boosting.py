@@ -10,7 +10,7 @@ from sklearn import ensemble
 from sklearn.metrics import log_loss, mean_poisson_deviance, mean_squared_error, roc_auc_score
 
 from gputree import GradientBoostingClassifier, GradientBoostingRegressor
-from gputree.core.losses import exp
+from gputree.core.links import exp
 from tests.support import column, emulated_gpu, noisy_table, real_table
 
 X, SIGNAL = noisy_table(1500, 4)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.core.hashing import draw, scale_below
-from gputree.core.losses import exp
+from gputree.core.links import exp
 from gputree.core.segments import ranges
 from gputree.core.types import KEY, Array
 

@@ -1,77 +1,137 @@
-"""How summed scores become predictions, and what boosting derives from them.
+"""What boosting minimises. A loss is one class here, and one struct of the same name in `kernels/losses.cuh`.
 
-As in `criteria`, the formulas serve NumPy and Numba, and their CUDA twin, `kernels/losses.cuh`, gives
-the same bits. Each loss is the deviance that belongs to its link, so its negative gradient is the
-target less the prediction.
+Both use the same operations in the same order, so that they give the same bits.
 """
 
-from typing import Any, NamedTuple
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from gputree.core.criteria import sum_in_order
+from gputree.core.criteria import log2, sum_in_order
+from gputree.core.links import EXPONENTIAL, IDENTITY, LOG2_E, SOFTMAX, exp
+from gputree.core.targets import Targets
 from gputree.core.types import Array
 
-# Links. A forest averages; the others belong to squared error, Poisson deviance and log loss.
-AVERAGE, IDENTITY, EXPONENTIAL, SOFTMAX = range(4)
-
-LOG2_E = 1.4426950408889634
-# ln 2 in two parts, of which the first times a small whole number is exact.
-LN2_HIGH, LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
-EXP_SERIES_TERMS = 13  # the next term is under 2^-57
-MAX_EXP_ARGUMENT = 700.0
-
-# Statistics of the binary exponents of some numbers, as floats store them. Zeros are left out.
-LARGEST_EXPONENT, EXPONENT_SUM, N_EXPONENTS, EXPONENT_STATISTICS = range(4)
+# On a logarithmic scale, a leaf with almost no curvature would leap to where `exp` overflows.
+MAX_LOG_STEP = 10.0
+LEAST_SHARE = 2.0**-100  # of a class of no weight, whose logarithm must be finite
 
 
-def pooled_statistics(parts: list[Array]) -> Array:
-    is_maximum = np.arange(EXPONENT_STATISTICS) == LARGEST_EXPONENT
-    return np.where(is_maximum, np.max(parts, axis=0), np.sum(parts, axis=0))
+class Loss(ABC):
+    name: ClassVar[str]  # the value of the parameter `loss`
+    link: ClassVar[int]
+    max_step: ClassVar[float] = math.inf  # a leaf's Newton step is clipped to this
+    has_unit_hessians: ClassVar[bool] = False  # then a count of rows stands in for their sum
+
+    def check_targets(self, lowest: float, highest: float, is_validation: bool) -> None:  # noqa: B027
+        """Raise unless the loss is defined for quantities in this range. Most take any."""
+
+    @abstractmethod
+    def first_scores(self, targets: Targets) -> Array:
+        """The best constant for each column of the scores. From integer sums, so row order cannot matter."""
+
+    @staticmethod
+    @abstractmethod
+    def derivatives(prediction: Any, target: Any) -> tuple[Any, Any]:
+        """The hessian and the negative gradient by the score, for NumPy's arrays or Numba's scalars.
+
+        A class's target is 1 in its own rows, and 0 in the others.
+        """
+
+    @abstractmethod
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        """Each row's loss, up to a scale and a constant. Quantities are under 2^magnitude."""
+
+
+class SquaredError(Loss):
+    name = "squared_error"
+    link = IDENTITY
+    has_unit_hessians = True
+
+    def first_scores(self, targets: Targets) -> Array:
+        return _mean(targets)
+
+    @staticmethod
+    def derivatives(prediction: Any, target: Any) -> tuple[Any, Any]:
+        return 1.0, target - prediction
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        # Scaled, so that squares neither overflow nor vanish.
+        return np.square(np.ldexp(y - scores[:, 0], -magnitude))
+
+
+class Poisson(Loss):
+    name = "poisson"
+    link = EXPONENTIAL
+    max_step = MAX_LOG_STEP
+
+    def check_targets(self, lowest: float, highest: float, is_validation: bool) -> None:
+        if is_validation and lowest < 0:
+            raise ValueError(f"loss='poisson' needs counts or rates, but y_val holds {lowest}.")
+        if not is_validation and (lowest < 0 or highest == 0):
+            raise ValueError(
+                f"loss='poisson' needs y to be at least 0 and somewhere above; its lowest is {lowest}."
+            )
+
+    def first_scores(self, targets: Targets) -> Array:
+        return log2(np.maximum(_mean(targets), np.finfo(float).tiny)) / LOG2_E
+
+    @staticmethod
+    def derivatives(prediction: Any, target: Any) -> tuple[Any, Any]:
+        return prediction, target - prediction
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        return exp(scores[:, 0]) - y * scores[:, 0]
+
+
+class LogLoss(Loss):
+    name = "log_loss"
+    link = SOFTMAX
+    max_step = MAX_LOG_STEP
+
+    def first_scores(self, targets: Targets) -> Array:
+        channels = targets.channels
+        shares = targets.totals[: channels.n_classes] / channels.weight(targets.totals)
+        scores = log2(np.maximum(shares, LEAST_SHARE)) / LOG2_E
+        return scores - scores[0] if channels.n_classes == 2 else scores
+
+    @staticmethod
+    def derivatives(prediction: Any, target: Any) -> tuple[Any, Any]:
+        return prediction * (1.0 - prediction), target - prediction
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        scores = scores - scores.max(axis=1, keepdims=True)
+        return log2(sum_in_order(exp(scores))) / LOG2_E - scores[np.arange(len(y)), y]
+
+
+LOSSES: dict[str, Loss] = {loss.name: loss for loss in (SquaredError(), Poisson(), LogLoss())}
 
 
 class Objective(NamedTuple):
-    """Arrays that the task does not use are empty.
+    """A loss and the rows that it is taken over. Arrays that the task does not use are empty.
 
     Two classes need one tree per round, for the second: the first one's score stays 0.
     """
 
-    link: int
+    loss: Loss
     labels: Array
     exact: Array
     weights: Array  # float64
     baseline: Array  # where each tree of a round starts its scores
 
+    @property
+    def n_rows(self) -> int:
+        return max(len(self.labels), len(self.exact))
 
-def power_of_two(whole_number: Any) -> Any:
-    return np.ldexp(1.0, np.int32(whole_number))
-
-
-def exp(value: Any) -> Any:
-    """By the Taylor series: libraries differ in the last bit."""
-    value = np.minimum(np.maximum(value, -MAX_EXP_ARGUMENT), MAX_EXP_ARGUMENT)
-    doublings = np.rint(value * LOG2_E)
-    rest = (value - doublings * LN2_HIGH) - doublings * LN2_LOW
-    series = 1.0
-    for term in range(EXP_SERIES_TERMS, 0, -1):
-        series = 1.0 + series * (rest * (1.0 / term))
-    return series * power_of_two(doublings)
+    @property
+    def has_hessians(self) -> bool:
+        """Whether a row's weight in a tree can be other than 1."""
+        return not self.loss.has_unit_hessians or len(self.weights) > 0
 
 
-def logistic(score: Any) -> Any:
-    return 1.0 / (1.0 + exp(-score))
-
-
-def curvature(link: int, prediction: Any) -> Any:
-    """The loss's second derivative by the score."""
-    if link == SOFTMAX:
-        return prediction * (1.0 - prediction)
-    return prediction if link == EXPONENTIAL else 1.0
-
-
-def linked(link: int, scores: Array) -> Array:
-    """Predictions from scores of the shape (rows, columns)."""
-    if link == SOFTMAX:
-        odds = exp(scores - scores.max(axis=1, keepdims=True))
-        return odds / sum_in_order(odds)[:, None]
-    return exp(scores) if link == EXPONENTIAL else scores
+def _mean(targets: Targets) -> Array:
+    with np.errstate(over="ignore"):
+        mean = np.ldexp(targets.channels.mean(targets.totals[None], 0.0), -targets.value_exponent)
+        return targets.centre + mean

@@ -8,8 +8,10 @@ import numpy as np
 
 from gputree.backends.local import on_host, readable_by
 from gputree.core.bags import subsample_steps
-from gputree.core.losses import EXPONENTIAL, IDENTITY, SOFTMAX, Objective
+from gputree.core.links import IDENTITY, SOFTMAX
+from gputree.core.losses import LOSSES, Loss, Objective
 from gputree.core.progress import Report
+from gputree.core.rounds import Schedule
 from gputree.core.types import LABEL, Array
 from gputree.data.inputs import listing
 from gputree.data.labels import as_vector, as_weights
@@ -19,11 +21,9 @@ from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, Ensemb
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION, resolve_key, resolve_limits
 from gputree.estimators.predicting import predicting
 from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned
-from gputree.growth.boosting import Schedule, boosting_rounds, first_scores
+from gputree.growth.boosting import boosting_rounds
 from gputree.model.ensemble import Ensemble, joined, trees_per_round
 from gputree.model.fitted import FittedEnsemble
-
-LINK_OF_LOSS = {"squared_error": IDENTITY, "poisson": EXPONENTIAL, "log_loss": SOFTMAX}
 
 
 @with_parameters
@@ -61,13 +61,14 @@ class BaseBoosting(BaseEnsemble):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
         if X_val is not None and not self.early_stopping:
             raise ValueError("X_val and y_val serve only to stop early. Set early_stopping=True.")
-        link, key, held_out = LINK_OF_LOSS[self.loss], resolve_key(self.random_state), None
-        _check_target(link, examples)
+        loss, key, held_out = LOSSES[self.loss], resolve_key(self.random_state), None
+        _check_target(loss, examples)
         if self.early_stopping and X_val is None:
             examples, held_out = set_aside(examples, self.validation_fraction, key)
         targets = examples.targets()
-        limits, baseline = resolve_limits(parameters, targets, examples.schema), first_scores(link, targets)
+        limits, baseline = resolve_limits(parameters, targets, examples.schema), loss.first_scores(targets)
         schedule = Schedule(
+            int(self.n_estimators),
             float(self.learning_rate),
             float(self.l2_regularization),
             key,
@@ -83,11 +84,11 @@ class BaseBoosting(BaseEnsemble):
                 validation = Validation(table, held_out.y, held_out.weights)
             elif X_val is not None:
                 validation = self._given_validation(ready, examples.classes, X_val, y_val, sample_weight_val)
-            objective = _objective(link, examples, baseline)
+            objective = _objective(loss, examples, baseline)
             rounds = boosting_rounds(ready.backend, ready.bins, objective, baseline, ready.limits, schedule)
             steps = _reported(rounds, self.n_estimators, ready.report)
             kept = (
-                best_rounds(ready.backend, steps, validation, self.n_iter_no_change)
+                best_rounds(ready.backend, steps, loss, validation, self.n_iter_no_change)
                 if validation
                 else list(steps)
             )
@@ -101,8 +102,7 @@ class BaseBoosting(BaseEnsemble):
         y = self._known_target(given, classes)
         if classes is not None and (y < 0).any():
             raise ValueError(f"y_val holds {listing(np.unique(given[y < 0]).tolist())}, which y lacks.")
-        if self.loss == "poisson" and y.min() < 0:
-            raise ValueError(f"loss='poisson' needs counts or rates, but y_val holds {y.min()}.")
+        LOSSES[self.loss].check_targets(y.min(), y.max(), is_validation=True)
         weights = None if weights is None else as_weights(on_host(weights), table.n_rows)
         return Validation(
             readable_by(ready.name, table).in_memory(), y, self._with_class_weights(y, weights, classes)
@@ -119,22 +119,19 @@ def _reported(rounds: Iterator[Ensemble], n_rounds: int, report: Report) -> Iter
         yield next(rounds)
 
 
-def _check_target(link: int, examples: Examples) -> None:
+def _check_target(loss: Loss, examples: Examples) -> None:
     if examples.classes is not None and len(examples.classes) < 2:
         raise ValueError(
             f"Boosting needs two classes or more, but y has one class: {listing(examples.classes.tolist())}."
         )
-    if link == EXPONENTIAL and (examples.y.min() < 0 or not examples.y.any()):
-        raise ValueError(
-            f"loss='poisson' needs y to be at least 0 and somewhere above; its lowest is {examples.y.min()}."
-        )
+    loss.check_targets(examples.y.min(), examples.y.max(), is_validation=False)
 
 
-def _objective(link: int, examples: Examples, baseline: Array) -> Objective:
-    labels, exact = (examples.y, np.empty(0)) if link == SOFTMAX else (np.empty(0, LABEL), examples.y)
+def _objective(loss: Loss, examples: Examples, baseline: Array) -> Objective:
+    labels, exact = (examples.y, np.empty(0)) if loss.link == SOFTMAX else (np.empty(0, LABEL), examples.y)
     is_weighted = examples.weights is not None and (examples.weights != 1).any()
     weights = np.asarray(examples.weights) if is_weighted else np.empty(0)
-    return Objective(link, labels, exact, weights, baseline[-trees_per_round(len(baseline)) :])
+    return Objective(loss, labels, exact, weights, baseline[-trees_per_round(len(baseline)) :])
 
 
 @with_parameters

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gputree.backends.protocol import Backend, Query
-from gputree.core.criteria import log2, sum_in_order
+from gputree.core.criteria import sum_in_order
 from gputree.core.hashing import draw
-from gputree.core.losses import IDENTITY, LOG2_E, SOFTMAX, exp
+from gputree.core.links import IDENTITY
+from gputree.core.losses import Loss
 from gputree.core.segments import ranks_within
 from gputree.core.types import KEY, Array
 from gputree.data.table import Table
@@ -41,7 +42,7 @@ def set_aside(examples: Examples, share: float, key: Array) -> tuple[Examples, E
 
 
 def best_rounds(
-    backend: Backend, steps: Iterator[Ensemble], validation: Validation, patience: int
+    backend: Backend, steps: Iterator[Ensemble], loss: Loss, validation: Validation, patience: int
 ) -> list[Ensemble]:
     """The rounds up to that of the least loss, taken until `patience` more have not beaten it."""
     table, y, weights = validation
@@ -56,20 +57,10 @@ def best_rounds(
         alone = replace(step, baseline=np.zeros_like(step.baseline))
         scores += backend.predict_ensemble(alone, table, Query(IDENTITY, to_host=True))
         with np.errstate(over="ignore", invalid="ignore"):
-            losses = _losses(step.link, scores, y)
-            loss = float(sum_in_order(losses if weights is None else losses * (weights / weights.max())))
-        if loss < least_loss:
-            least_loss, n_best = loss, len(taken)
+            losses = loss.values(scores, y, int(np.frexp(np.abs(y).max())[1]))
+            total = float(sum_in_order(losses if weights is None else losses * (weights / weights.max())))
+        if total < least_loss:
+            least_loss, n_best = total, len(taken)
         if len(taken) - n_best >= patience:
             break
     return taken[:n_best]
-
-
-def _losses(link: int, scores: Array, y: Array) -> Array:
-    """Each row's loss, up to a scale and a constant, computed alike on every platform."""
-    if link == SOFTMAX:
-        scores = scores - scores.max(axis=1, keepdims=True)
-        return log2(sum_in_order(exp(scores))) / LOG2_E - scores[np.arange(len(y)), y]
-    if link == IDENTITY:  # scaled, so that squares neither overflow nor vanish
-        return np.square(np.ldexp(y - scores[:, 0], -np.frexp(np.abs(y).max())[1]))
-    return exp(scores[:, 0]) - y * scores[:, 0]

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputree.backends.protocol import Query
 from gputree.backends.selection import backend_for_prediction, open_backend
-from gputree.core.losses import AVERAGE
+from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel

@@ -10,7 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from gputree.backends.protocol import Query
 from gputree.core.bags import EVERY_ROW, Bags, bootstrap_steps
 from gputree.core.hashing import child_keys
-from gputree.core.losses import AVERAGE
+from gputree.core.links import AVERAGE
 from gputree.estimators.base import with_parameters
 from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, EnsembleRegressor
 from gputree.estimators.parameters import (

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.core.losses import IDENTITY
+from gputree.core.links import IDENTITY
 from gputree.core.types import Array
 from gputree.model.fitted import FittedModel
 from gputree.model.tree import heaviest_classes, routes

@@ -11,6 +11,8 @@ from sklearn.utils import check_random_state
 from gputree.backends.selection import BACKEND_NAMES
 from gputree.core import criteria
 from gputree.core.hashing import mix
+from gputree.core.links import SOFTMAX
+from gputree.core.losses import LOSSES
 from gputree.core.records import CATEGORICAL, FALLING, FREE, RISING, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, MAX_BINS, MAX_ROWS, Array
@@ -105,8 +107,10 @@ _ALLOWED = {
     ],
     "verbose": [_FLAG],
 }
-FOR_CLASSES = {"criterion": [_one_of(CLASS_CRITERIA)], "loss": [_one_of(["log_loss"])]}
-FOR_REGRESSION = {"criterion": [_one_of(["squared_error"])], "loss": [_one_of(["squared_error", "poisson"])]}
+_CLASS_LOSSES = [name for name, loss in LOSSES.items() if loss.link == SOFTMAX]
+_REGRESSION_LOSSES = [name for name in LOSSES if name not in _CLASS_LOSSES]
+FOR_CLASSES = {"criterion": [_one_of(CLASS_CRITERIA)], "loss": [_one_of(_CLASS_LOSSES)]}
+FOR_REGRESSION = {"criterion": [_one_of(["squared_error"])], "loss": [_one_of(_REGRESSION_LOSSES)]}
 FOR_CLASS_FORESTS = FOR_CLASSES | {
     "class_weight": [_DICT, _one_of(["balanced", "balanced_subsample"]), _NONE]
 }

@@ -5,7 +5,7 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
-from gputree.core.losses import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
+from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
 from gputree.estimators import boosting, forest, tree
 from gputree.model.file import damaged, read_model
 from gputree.model.fitted import FittedEnsemble

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.core.losses import AVERAGE
+from gputree.core.links import AVERAGE
 from gputree.explain.conditions import Condition, Describer, count_of_rows, printable
 from gputree.explain.text import check_max_depth
 from gputree.model.fitted import FittedEnsemble, FittedModel

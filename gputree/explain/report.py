@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment
 
-from gputree.core.losses import AVERAGE
+from gputree.core.links import AVERAGE
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature
 from gputree.explain.conditions import Condition, Describer, Wording, merged, names_of, printable

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputree.backends.cpu.shap import ShapTree, add_shap_values
 from gputree.backends.local import on_host
-from gputree.core.losses import AVERAGE, SOFTMAX
+from gputree.core.links import AVERAGE, SOFTMAX
 from gputree.core.threads import map_on_threads, thread_count
 from gputree.core.types import Array
 from gputree.data.table import spans

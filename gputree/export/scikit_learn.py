@@ -8,7 +8,7 @@ import sklearn.tree
 from sklearn.tree._tree import NODE_DTYPE
 from sklearn.tree._tree import Tree as SklearnTree
 
-from gputree.core.losses import AVERAGE
+from gputree.core.links import AVERAGE
 from gputree.data.inputs import listing
 from gputree.data.schema import Kind
 from gputree.model.additive import Additive, additive

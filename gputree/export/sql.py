@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.core.losses import AVERAGE, EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
+from gputree.core.links import AVERAGE, EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
 from gputree.export.checks import refuse_to_raise_errors
 from gputree.export.sql_dialects import DIALECTS, Dialect
 from gputree.export.sql_trees import Input, TreeCases

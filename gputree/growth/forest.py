@@ -7,7 +7,7 @@ import numpy as np
 
 from gputree.backends.protocol import Backend, Grower
 from gputree.core.bags import Bags
-from gputree.core.losses import AVERAGE
+from gputree.core.links import AVERAGE
 from gputree.core.targets import Targets
 from gputree.core.threads import map_on_threads
 from gputree.data.cuts import Bins

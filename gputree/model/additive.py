@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.core.losses import AVERAGE
+from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.data.schema import Schema
 from gputree.model.ensemble import summing_unit

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.core.losses import AVERAGE, SOFTMAX
+from gputree.core.links import AVERAGE, SOFTMAX
 from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import NODE, Array
 from gputree.model.tree import BY_CATEGORY, NO_CHILD, ROUTE, UNDEFINED, Tree, levels_of

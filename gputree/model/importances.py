@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputree.core.losses import AVERAGE
+from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.model.fitted import FittedEnsemble
 from gputree.model.tree import Tree, parents

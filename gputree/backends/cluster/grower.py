@@ -10,7 +10,7 @@ from gputree.backends.cluster.link import Request
 from gputree.backends.cluster.shards import Scope, Shards
 from gputree.backends.sizing import histogram_layout, histogram_room
 from gputree.core.bags import Bags
-from gputree.core.losses import Objective, pooled_statistics
+from gputree.core.losses import Objective
 from gputree.core.records import (
     NO_BUFFER,
     Channels,
@@ -21,6 +21,7 @@ from gputree.core.records import (
     SearchRules,
     Splits,
 )
+from gputree.core.rounds import pooled_statistics
 from gputree.core.segments import members
 from gputree.core.types import Array
 from gputree.data.cuts import Bins

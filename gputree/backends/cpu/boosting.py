@@ -3,6 +3,10 @@
 Until they are rounded, the derivatives lie as floats in the trees' own weights and values.
 """
 
+from collections.abc import Callable
+from functools import cache
+from typing import NamedTuple
+
 import numpy as np
 
 from gputree.backends.byte_routes import BYTE_CHILD, BYTE_FEATURE, BYTE_MASK, BYTE_WIDTH, byte_routes
@@ -11,20 +15,16 @@ from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import TrainingData, read_only
 from gputree.backends.cpu.tasks import ROW_VISIT_CELLS, Dealer
 from gputree.backends.row_ranges import PIECE_COUNT, PIECE_START, run_pieces
-from gputree.core.losses import (
+from gputree.core.links import EXPONENTIAL, SOFTMAX, exp, logistic
+from gputree.core.losses import Loss, Objective
+from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
+from gputree.core.rounds import (
     EXPONENT_STATISTICS,
     EXPONENT_SUM,
-    EXPONENTIAL,
     LARGEST_EXPONENT,
     N_EXPONENTS,
-    SOFTMAX,
-    Objective,
-    curvature,
-    exp,
-    logistic,
     pooled_statistics,
 )
-from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.types import Array
 from gputree.data.cuts import Bins
 from gputree.model.ensemble import Ensemble
@@ -33,11 +33,16 @@ from gputree.model.ensemble import Ensemble
 PIECE_ROWS = 512
 
 
+class _RowTargets(NamedTuple):
+    labels: Array
+    exact: Array
+    weights: Array
+
+
 class CpuScores:
     def __init__(self, objective: Objective, data: TrainingData, bins: Bins, dealer: Dealer) -> None:
-        self._objective = objective._replace(
-            exact=read_only(objective.exact), weights=read_only(objective.weights)
-        )
+        self._rows = _RowTargets(objective.labels, read_only(objective.exact), read_only(objective.weights))
+        self._differentiate = _differentiator(type(objective.loss))
         self._data, self._bins, self._dealer = data, bins, dealer
         self._scores = np.repeat(objective.baseline[:, None], data.n_rows, axis=1)
         self._pieces = run_pieces(np.array([0]), np.array([data.n_rows]), PIECE_ROWS)
@@ -46,8 +51,8 @@ class CpuScores:
     def differentiate(self) -> Array:
         def work(span: slice) -> Array:
             statistics, scratch = np.zeros((2, EXPONENT_STATISTICS), np.int64), np.empty((4, PIECE_ROWS))
-            _differentiate(
-                self._objective, self._scores, self._pieces[span], scratch, self._data.weights, statistics
+            self._differentiate(
+                self._rows, self._scores, self._pieces[span], scratch, self._data.weights, statistics
             )
             return statistics
 
@@ -69,44 +74,51 @@ class CpuScores:
         )
 
 
-@kernel
-def _differentiate(
-    objective: Objective, all_scores: Array, pieces: Array, scratch: Array, pairs: Array, statistics: Array
-) -> None:
-    (n_trees, n_rows), link = all_scores.shape, objective.link
-    highest, total = at(scratch, 0), at(scratch, PIECE_ROWS)
-    hessians, gradients = at(scratch, 2 * PIECE_ROWS), at(scratch, 3 * PIECE_ROWS)
-    for piece in range(len(pieces)):
-        first, count = pieces[piece, PIECE_START], pieces[piece, PIECE_COUNT]
-        labels, exact = at(objective.labels, first), at(objective.exact, first)
-        if n_trees > 1:
-            _softmax_terms(at(all_scores, first), n_trees, n_rows, count, highest, total)
-        for tree in range(n_trees):
-            scores, predictions = at(all_scores, tree * n_rows + first), hessians
+@cache
+def _differentiator(loss_type: type[Loss]) -> Callable[..., None]:
+    """A kernel for one loss, whose formulas it inlines."""
+    link, derivatives = loss_type.link, loss_type.derivatives
+
+    def differentiate(
+        rows: _RowTargets, all_scores: Array, pieces: Array, scratch: Array, pairs: Array, statistics: Array
+    ) -> None:
+        n_trees, n_rows = all_scores.shape
+        highest, total = at(scratch, 0), at(scratch, PIECE_ROWS)
+        hessians, gradients = at(scratch, 2 * PIECE_ROWS), at(scratch, 3 * PIECE_ROWS)
+        for piece in range(len(pieces)):
+            first, count = pieces[piece, PIECE_START], pieces[piece, PIECE_COUNT]
+            labels, exact = at(rows.labels, first), at(rows.exact, first)
             if n_trees > 1:
+                _softmax_terms(at(all_scores, first), n_trees, n_rows, count, highest, total)
+            for tree in range(n_trees):
+                # The derivatives take the place of what they are made from.
+                scores, predictions = at(all_scores, tree * n_rows + first), hessians
+                if n_trees > 1:
+                    for row in range(count):
+                        predictions[row] = exp(scores[row] - highest[row]) / total[row]
+                elif link == SOFTMAX:
+                    for row in range(count):
+                        predictions[row] = logistic(scores[row])
+                else:
+                    for row in range(count):
+                        predictions[row] = exp(scores[row]) if link == EXPONENTIAL else scores[row]
+                own_label = 1 if n_trees == 1 else tree
                 for row in range(count):
-                    predictions[row] = exp(scores[row] - highest[row]) / total[row]
-            elif link == SOFTMAX:
+                    target = (1.0 if labels[row] == own_label else 0.0) if link == SOFTMAX else exact[row]
+                    hessians[row], gradients[row] = derivatives(hessians[row], target)
+                if len(rows.weights):
+                    weights = at(rows.weights, first)
+                    for row in range(count):
+                        hessians[row] *= weights[row]
+                        gradients[row] *= weights[row]
+                own = at(pairs, 2 * (tree * n_rows + first))
                 for row in range(count):
-                    predictions[row] = logistic(scores[row])
-            else:
-                for row in range(count):
-                    predictions[row] = exp(scores[row]) if link == EXPONENTIAL else scores[row]
-            if link == SOFTMAX:
-                for row in range(count):
-                    gradients[row] = (1.0 if labels[row] == tree + (n_trees == 1) else 0.0) - predictions[row]
-            else:
-                for row in range(count):
-                    gradients[row] = exact[row] - predictions[row]
-            for row in range(count):
-                hessians[row] = curvature(link, hessians[row])
-            weights, own = at(objective.weights, first), at(pairs, 2 * (tree * n_rows + first))
-            for row in range(count * (len(objective.weights) > 0)):
-                gradients[row], hessians[row] = gradients[row] * weights[row], hessians[row] * weights[row]
-            for row in range(count):
-                own[2 * row], own[2 * row + 1] = float_bits(hessians[row]), float_bits(gradients[row])
-            _note_exponents(hessians, count, at(statistics, WEIGHT_CHANNEL * EXPONENT_STATISTICS))
-            _note_exponents(gradients, count, at(statistics, VALUE_CHANNEL * EXPONENT_STATISTICS))
+                    own[2 * row], own[2 * row + 1] = float_bits(hessians[row]), float_bits(gradients[row])
+                _note_exponents(hessians, count, at(statistics, WEIGHT_CHANNEL * EXPONENT_STATISTICS))
+                _note_exponents(gradients, count, at(statistics, VALUE_CHANNEL * EXPONENT_STATISTICS))
+
+    differentiate.__qualname__ = f"differentiate_{loss_type.name}"  # names its cache files
+    return kernel(differentiate)
 
 
 @inline

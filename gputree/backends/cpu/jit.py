@@ -13,7 +13,7 @@ from numba.extending import overload, register_jitable
 
 from gputree.backends import row_ranges
 from gputree.backends.cpu.intrinsics import bits_float
-from gputree.core import bags, criteria, hashing, losses, targets
+from gputree.core import bags, criteria, hashing, links, losses, targets
 from gputree.core.notices import announce_compilation
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,
@@ -70,7 +70,7 @@ def _scalar_frexp(value):  # type: ignore[no-untyped-def]  # Numba wants the lam
     return lambda value: math.frexp(value)
 
 
-@overload(losses.power_of_two, jit_options=_OPTIONS)
+@overload(links.power_of_two, jit_options=_OPTIONS)
 def _scalar_power_of_two(whole_number):  # type: ignore[no-untyped-def]
     return lambda whole_number: bits_float((np.int64(np.int32(whole_number)) + 1023) << 52)
 
@@ -98,7 +98,8 @@ for _shared_formula in (
 ):
     subroutine(_shared_formula)
 # Loops over these vectorise only without a call.
-inline(losses.exp)
-inline(losses.logistic)
-inline(losses.curvature)
+inline(links.exp)
+inline(links.logistic)
+for _loss in losses.LOSSES.values():
+    inline(_loss.derivatives)
 inline(row_ranges.other_half)

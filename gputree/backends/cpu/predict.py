@@ -10,7 +10,7 @@ from gputree.backends.cpu.intrinsics import Pointer, at, prefetch
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.protocol import Query
 from gputree.core.bags import EVERY_ROW, copies
-from gputree.core.losses import AVERAGE, EXPONENTIAL, SOFTMAX, exp
+from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, exp
 from gputree.core.types import KEY, NODE, Array
 from gputree.model.ensemble import Ensemble, Walk
 from gputree.model.tree import BY_CATEGORY, Tree, routes

@@ -7,7 +7,8 @@ from gputree.backends.cuda import tuning
 from gputree.backends.cuda.binning import BinnedTable
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.program import Launcher, table_program
-from gputree.core.losses import EXPONENT_STATISTICS, Objective
+from gputree.core.losses import Objective
+from gputree.core.rounds import EXPONENT_STATISTICS
 from gputree.core.types import KEY, Array
 from gputree.data.cuts import Bins
 from gputree.model.ensemble import Ensemble
@@ -27,7 +28,7 @@ class CudaScores:
         self._launch = Launcher(
             device,
             table_program(),
-            link=objective.link,
+            link=objective.loss.link,
             labels=device.upload(objective.labels),
             exact=device.upload(objective.exact),
             row_weights=device.upload(objective.weights),

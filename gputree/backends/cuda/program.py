@@ -11,7 +11,7 @@ import numpy as np
 from gputree.backends import byte_routes, row_ranges
 from gputree.backends.cuda import tuning
 from gputree.backends.cuda.device import Device, DeviceArray
-from gputree.core import criteria, hashing, losses, records, types
+from gputree.core import criteria, hashing, links, records, rounds, types
 from gputree.core.records import Channels
 from gputree.model import tree
 
@@ -61,7 +61,7 @@ def _program(file_names: tuple[str, ...], settings: dict[str, int], aliases: dic
         f'#line 1 "{name}"\n{files("gputree.kernels").joinpath(name).read_text()}' for name in file_names
     )
     constants: dict[str, Any] = {f"CELL_{code.upper()}": index for index, code in enumerate(CELL_TYPES)}
-    for module in (types, hashing, criteria, losses, records, row_ranges, byte_routes, tree, tuning):
+    for module in (types, hashing, criteria, links, rounds, records, row_ranges, byte_routes, tree, tuning):
         constants |= {name: value for name, value in vars(module).items() if type(value) in (int, float)}
     used = set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", body))
     definitions = {

@@ -3,7 +3,8 @@
 import numpy as np
 
 from gputree.backends.byte_routes import BYTE_CHILD, BYTE_FEATURE, BYTE_MASK, byte_routes
-from gputree.core.losses import SOFTMAX, Objective, curvature, linked, logistic
+from gputree.core.links import SOFTMAX, linked, logistic
+from gputree.core.losses import Objective
 from gputree.core.types import Array
 from gputree.data.cuts import Bins
 from gputree.model.ensemble import Ensemble
@@ -20,15 +21,14 @@ class NumpyScores:
         self._scores = np.repeat(objective.baseline[:, None], len(binned), axis=1)
 
     def differentiate(self) -> Array:
-        link, labels, target, weights, _ = self._objective
+        loss, labels, target, weights, _ = self._objective
+        link = loss.link
         is_binary = link == SOFTMAX and len(self._scores) == 1
         if link == SOFTMAX:
             target = labels == np.arange(len(self._scores))[:, None] + is_binary
         with np.errstate(over="ignore", invalid="ignore"):  # the statistics tell
             prediction = logistic(self._scores) if is_binary else linked(link, self._scores.T).T
-            self._derivatives = np.stack(
-                np.broadcast_arrays(curvature(link, prediction), target - prediction)
-            )
+            self._derivatives = np.stack(np.broadcast_arrays(*loss.derivatives(prediction, target)))
             self._derivatives *= weights if len(weights) else 1.0
         exponents = self._derivatives.reshape(2, -1).view(np.int64) >> 52 & 0x7FF
         return np.column_stack([exponents.max(axis=1), exponents.sum(axis=1), (exponents > 0).sum(axis=1)])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputree.core.bags import Bags
-from gputree.core.losses import AVERAGE, linked
+from gputree.core.links import AVERAGE, linked
 from gputree.core.types import NODE, Array
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
