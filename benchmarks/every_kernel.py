@@ -10,9 +10,9 @@ from gputree import (
     DecisionTreeRegressor,
     ExtraTreesRegressor,
     GradientBoostingClassifier,
+    GradientBoostingRegressor,
     RandomForestClassifier,
 )
-from gputree.backends.binning import bin_table
 from gputree.backends.cluster.exchange import Share, pack, search_packets
 from gputree.backends.local import open_local_backend
 from gputree.core.bags import Bags
@@ -27,6 +27,7 @@ def run_fits(to_device) -> int:
     X[:, 8] = X[:, 8].round()
     quantity, weights = y + X[:, 0], np.abs(X[:, 7]) + 0.1
     X[::7, 4] = np.nan
+    weights[::11] = 0
     beyond_the_sample = np.zeros((200_001, 1), np.uint8)
     beyond_the_sample[:20, 0] = np.arange(20)
     few = {"n_estimators": 2, "max_depth": 4, "random_state": 0}
@@ -51,17 +52,23 @@ def run_fits(to_device) -> int:
         (RandomForestClassifier(class_weight="balanced_subsample", **few), X, y, None),
         (ExtraTreesRegressor(bootstrap=True, max_features=2, **few), X, quantity, None),
         (GradientBoostingClassifier(subsample=0.5, **few), X, y + (X[:, 8] == 1), weights),
+        (GradientBoostingRegressor(early_stopping=True, monotonic_cst={0: 1}, **few), X, quantity, None),
+        (GradientBoostingRegressor(loss="poisson", max_leaf_nodes=5, **few), X, np.abs(quantity), None),
+        (DecisionTreeClassifier(max_depth=2, class_weight="balanced"), X, (quantity * 40).astype(int), None),
         (DecisionTreeClassifier(max_depth=1), beyond_the_sample, beyond_the_sample[:, 0] > 9, None),
     ]
     for model, table, target, weight in fits:
-        expected = (
-            model.set_params(backend="numpy").fit(table, target, weight).fingerprint(),
-            model.predict(table),
-        )
-        assert model.set_params(backend="cuda").fit(table, target, weight).fingerprint() == expected[0]
-        assert np.array_equal(model.predict(table), expected[1])
+        fingerprint = model.set_params(backend="numpy").fit(table, target, weight).fingerprint()
+        predictions = model.predict(table)
+        assert model.set_params(backend="cuda").fit(table, target, weight).fingerprint() == fingerprint
+        assert np.array_equal(model.predict(table), predictions)
         if model.categorical_features == "from_dtype":
-            assert np.array_equal(model.predict(to_device(table)).get(), expected[1])
+            table, target = to_device(table), to_device(target)
+            assert (
+                model.fit(table, target, None if weight is None else to_device(weight)).fingerprint()
+                == fingerprint
+            )
+            assert np.array_equal(model.predict(table).get(), predictions)
     assert np.array_equal(_exchanged_splits("cuda", X, y, weights), _exchanged_splits("numpy", X, y, weights))
     return len(fits)
 
@@ -69,11 +76,11 @@ def run_fits(to_device) -> int:
 def _exchanged_splits(backend_name, X, y, weights):
     """A root that is searched as on a cluster, once from its histogram and once from its rows."""
     model, root, key = DecisionTreeClassifier(), np.zeros(1, int), np.zeros(1, np.uint64)
-    examples = model._examples(X, y, weights)
+    examples = model._learn(X, y, weights + 1, lambda examples, parameters: examples)
     targets = examples.targets()
     rules = resolve_limits(model.get_params(), targets, examples.schema).search
     with open_local_backend(backend_name, 1) as backend:
-        bins = bin_table(backend, examples.table, 255, np.zeros(X.shape[1], int))
+        bins = backend.bin_table(examples.table, 255, np.zeros(X.shape[1], int))
         grower = backend.grower(bins, targets, rules, 1, 1)
         frontier = Frontier(0, root, root, key, grower.start_trees(Bags(key), rules), np.zeros((1, 2)))
         grower.build_histograms(HistogramJobs(root, key, root, root + NO_BUFFER), 0)
@@ -88,5 +95,5 @@ if __name__ == "__main__":
         with emulator.emulated_gpu():
             print(run_fits(emulator.to_device), "fits equal the reference")
     else:
-        import_module("gputree.backends.cuda.cupy_device").CupyDevice.pools_memory = False
+        import_module("gputree.backends.cuda.cupy_device").CupyDevice.separate_parts = True
         print(run_fits(import_module("cupy").asarray), "fits equal the reference")

@@ -19,16 +19,18 @@ from typing import Any
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.process import ROOT, run_trial
-from benchmarks.report import TABLE_HEAD, stage_line, table_row
+from benchmarks.report import TABLE_HEAD, kernel_line, stage_line, table_row
 from benchmarks.trial import Trial
-from benchmarks.workloads import write_workload
+from benchmarks.workloads import WORKLOADS, write_workload
 from gputree.backends.cuda import opening
 from gputree.core.threads import thread_count
 
 TOTAL_SECONDS = 465
 TESTS_SECONDS, SANITIZER_SECONDS, TRIAL_SECONDS = 150, 50, 60
 MEMORY_CAP_BYTES = 48e9
-SCALES = {"tall": 5.0, "deep": 1.0, "wide": 1.0, "forest": 1.0, "boost": 5.0}  # 10M rows for tall and boost
+# 10M rows for tall and boost.
+SCALES = {"tall": 5.0, "deep": 1.0, "wide": 1.0, "mixed": 1.0, "forest": 1.0, "boost": 5.0}
+FRAME_WORKLOADS = ("mixed",)  # a frame cannot lie on the device
 EMULATED_SCALES = {"tall": 0.0003, "deep": 0.001, "forest": 0.001, "boost": 0.0003}
 GPU_PEERS = ("XGBoost", "bonsai")
 
@@ -82,24 +84,30 @@ class Report:
                 self.say(f"Skipped: {error}.")
                 return
             on_gpu = Trial("gputree", name, folder, thread_count(None), "cuda", emulated=self._emulated)
-            trials = {
-                "gputree CUDA, host input": on_gpu,
-                "gputree CUDA, device input": replace(on_gpu, input_on_device=True),
-                "gputree CPU": replace(on_gpu, device="cpu"),
-            }
+            inputs = {"host": False} if name in FRAME_WORKLOADS else {"host": False, "device": True}
+
+            def from_each_input(contender: str) -> dict[str, Trial]:
+                return {
+                    f"{contender} CUDA, {place} input": replace(
+                        on_gpu, contender=contender, input_on_device=on_device
+                    )
+                    for place, on_device in inputs.items()
+                }
+
+            trials = from_each_input("gputree") | {"gputree CPU": replace(on_gpu, device="cpu")}
             n_ours = len(trials)
             for peer in GPU_PEERS:
-                if name in ("tall", "boost") and CONTENDERS[peer].is_installed and not self._emulated:
-                    trials[f"{peer} CUDA, host input"] = replace(on_gpu, contender=peer)
-                    trials[f"{peer} CUDA, device input"] = replace(
-                        on_gpu, contender=peer, input_on_device=True
-                    )
+                # They have no tree without a depth limit.
+                if WORKLOADS[name].max_depth and CONTENDERS[peer].is_installed and not self._emulated:
+                    trials |= from_each_input(peer)
             self.say(TABLE_HEAD)
             results = {label: self._trial(label, trial) for label, trial in trials.items()}
         ours = dict(list(results.items())[:n_ours])
         self.say("")
         for label, result in ours.items():
-            if "stages" in result:
+            if "kernels" in result:
+                self.say(f"- {kernel_line(label, result)}")
+            elif "stages" in result:
                 self.say(f"- {stage_line(label, result)}")
         fingerprints = {result.get("fingerprint") for result in ours.values()}
         self._verdict(
@@ -154,6 +162,7 @@ def main() -> None:
     )
     parser.add_argument("--only", nargs="+", choices=["checks", *SCALES], default=["checks", *SCALES])
     parser.add_argument("--sweep", action="store_true", help="vary the tunable sizes, in place of the peers")
+    parser.add_argument("--commit", help="this code's commit, if it has left its repository")
     parser.add_argument("--emulate", action="store_true")
     options = parser.parse_args()
     with import_module("tests.emulator").emulated_gpu() if options.emulate else nullcontext():
@@ -163,7 +172,10 @@ def main() -> None:
             card = gpu.name
 
     report = Report(options.out, options.emulate)
-    report.say(f"# GPU report\n\n{card}, {thread_count(None)} CPU threads, commit {_commit()}")
+    commit = options.commit or own_commit(ROOT)
+    report.say(f"# GPU report\n\n{card}, {thread_count(None)} CPU threads, commit {commit}")
+    if absent := [peer for peer in GPU_PEERS if not CONTENDERS[peer].is_installed]:
+        report.say(f"\nNot installed, and so not raced: {', '.join(absent)}.")
     if "checks" in options.only:
         report.run_checks()
     for name, scale in (EMULATED_SCALES if options.emulate else SCALES).items():
@@ -173,11 +185,12 @@ def main() -> None:
     sys.exit(bool(report.problems))
 
 
-def _commit() -> str:
-    if not shutil.which("git"):
+def own_commit(folder: Path) -> str:
+    """Git would otherwise describe any repository that a copy of the code happens to lie in."""
+    if not shutil.which("git") or not (folder / ".git").exists():
         return "unknown"
     described = subprocess.run(
-        ["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True
+        ["git", "describe", "--always", "--dirty"], cwd=folder, capture_output=True, text=True
     )
     return described.stdout.strip() or "unknown"
 

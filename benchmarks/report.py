@@ -2,6 +2,7 @@
 
 from typing import Any
 
+N_KERNELS_SHOWN = 8
 TABLE_HEAD = (
     "| Contender | Version | Fit, s | Fits | Held-out score | Peak MB | One row, µs | Many rows, ms |\n"
     "|---|---|--:|--:|--:|--:|--:|--:|"
@@ -21,3 +22,13 @@ def table_row(label: str, result: dict[str, Any]) -> str:
 def stage_line(label: str, result: dict[str, Any]) -> str:
     stages = ", ".join(f"{stage} {1000 * seconds:.1f}" for stage, seconds in result["stages"].items())
     return f"{label}, milliseconds by stage: {stages}."
+
+
+def kernel_line(label: str, result: dict[str, Any]) -> str:
+    """Kernels are timed in a fit of their own."""
+    kernels = result["kernels"]
+    longest = ", ".join(
+        f"{name} {1e3 * seconds:.1f}" for name, seconds in list(kernels.items())[:N_KERNELS_SHOWN]
+    )
+    in_all, in_kernels = 1e3 * result["seconds"], 1e3 * sum(kernels.values())
+    return f"{label}: {in_all:.1f} ms in all, {in_kernels:.1f} ms in kernels ({longest})."

@@ -85,7 +85,7 @@ def host_seconds(X: Any, y: Any, repeats: int) -> float:
             times.append(time.perf_counter() - start)
         return trees
 
-    with mock.patch("gputree.estimators.training.grow_trees", replayed):
+    with mock.patch("gputree.growth.scheduler.grow_trees", replayed):
         tree().fit(X, y)
     return statistics.median(times)
 

@@ -1,12 +1,14 @@
-"""Time a gputree fit by stage, by wrapping the shipped back end."""
+"""Time a CPU fit by stage, by wrapping the shipped back end."""
 
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from unittest import mock
 
+from gputree.backends.binning import bin_in_steps
 from gputree.backends.selection import open_backend
 
 STAGE_OF_METHOD = {
@@ -30,6 +32,8 @@ class _Timed:
 
     def __getattr__(self, name: str) -> Any:
         method = getattr(self._inner, name)
+        if name == "bin_table":  # whose steps are then taken through this wrapper
+            return partial(bin_in_steps, self)
         if name == "grower":
             return lambda *arguments: _Timed(method(*arguments), self._seconds, 1 / arguments[-1])
         if name == "keep_scores":
@@ -38,8 +42,6 @@ class _Timed:
         def timed(*arguments: Any) -> Any:
             start = time.perf_counter()
             result = method(*arguments)
-            if device := getattr(self._inner, "_device", None):
-                device.download(device.zeros((1,), "u1"))  # waits for the stage's kernels
             self._seconds[STAGE_OF_METHOD[name]] += (time.perf_counter() - start) * self._share
             return result
 

@@ -18,6 +18,7 @@ import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
 from benchmarks.contenders import CONTENDERS, TextEncoded
+from benchmarks.kernel_times import seconds_by_kernel
 from benchmarks.stages import seconds_by_stage
 from benchmarks.workloads import WORKLOADS, read_workload
 
@@ -93,7 +94,11 @@ def measure(trial: Trial, requests: Iterable[str]) -> Iterator[dict[str, Any]]:
         "prediction_seconds": [turn(1), turn(2)],
     }
     if trial.contender == "gputree":
-        result |= {"fingerprint": model.fingerprint(), "stages": seconds_by_stage(lambda: model.fit(X, y))}
+        result["fingerprint"] = model.fingerprint()
+        if trial.device == "cuda":
+            result["kernels"] = seconds_by_kernel(partial(model.fit, X, y), trial.emulated)
+        else:
+            result["stages"] = seconds_by_stage(partial(model.fit, X, y))
     yield result
     for task in requests:
         yield {"seconds": turn(int(task))}

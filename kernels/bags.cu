@@ -1,35 +1,62 @@
 // Put each tree's rows in its root; see gputree/core/bags.py.
 
-// A block owns a piece of the table for one tree, and a thread some of its rows. A warp claims room for
-// those in the bag. `n_listed` and `totals`, of the shape (channels, trees), must be zero beforehand.
-KERNEL(BLOCK_THREADS) fill_bags(In<i64> pieces, In<i64> shifts, i64 n_table_rows,
-                                In<u64> keys, In<u64> steps, i32 n_steps, In<f64> class_factors,
-                                i32 has_class_factors, i32 resampled, In<i64> given_weights, In<i64> given_values,
-                                In<u16> labels, i32 width, i64 n_trees, i64 table_rows, i64 tree_step,
-                                Out<i64> weights, Out<i64> values, Out<i32> n_listed, Out<i32> rows, Out<Sum> totals) {
-  SHARED(u32, words, MAX_TOTALS_ENTRIES * SUM_WORDS);
-  In<i64> piece = pieces + (i64)blockIdx.x * PIECE_WIDTH;
-  i64 tree = piece[PIECE_OWNER], end = piece[PIECE_START] + piece[PIECE_COUNT];
-  count_into(GlobalTile{totals + tree, n_trees}, 1, width, words, MAX_TOTALS_ENTRIES, [&](auto tile) {
-    for (i64 row = piece[PIECE_START] + threadIdx.x; row - lane() < end; row += BLOCK_THREADS) {
-      int n_copies = row < end ? copies(keys[tree], row + shifts[blockIdx.x], n_table_rows, steps, n_steps) : 0;
-      i64 position = row, own = tree * tree_step + row;
-      if (n_steps) {
+RECORD Bags {
+  In<u64> keys, steps;
+  // The rows at hand are runs of the table: each one's first row here, and how much further on it lies there.
+  In<i64> run_starts, run_shifts;
+  In<i64> given_weights, given_values;  // given if each tree multiplies them by its copies of the rows
+  Out<f64> class_factors;               // (trees, classes), if given
+  Out<i32> n_listed;
+  Out<Sum> root_sums;  // (channels, trees)
+  i64 n_table_rows;
+  i32 n_trees, n_steps, n_runs;
+
+  DEVICE int copies_of(int tree, i64 row) const {
+    int run = count_leading(n_runs, [&](int own) { return run_starts[own] <= row; }) - 1;
+    return copies(keys[tree], row + run_shifts[run], n_table_rows, steps, n_steps);
+  }
+};
+
+// A block owns a share of the table for one tree, and a thread some of its rows. A warp claims room for
+// those in the bag. `n_listed` and `root_sums` must be zero beforehand.
+KERNEL(BLOCK_THREADS) fill_bags(Growth work, Bags bags) {
+  int tree = blockIdx.x % bags.n_trees;
+  Range share = share_of(work.table_rows, blockIdx.x / bags.n_trees, gridDim.x / bags.n_trees, BLOCK_THREADS);
+  total_into(GlobalTile{bags.root_sums + tree, bags.n_trees}, 1, work.width, [&](auto tile) {
+    for (i64 row = share.begin + threadIdx.x; row - lane() < share.end; row += BLOCK_THREADS) {
+      int n_copies = row >= share.end ? 0 : bags.n_steps ? bags.copies_of(tree, row) : 1;
+      i64 position = row, own = tree * work.tree_step + row;
+      if (bags.n_steps) {
         u32 taken = __ballot_sync(ALL_LANES, n_copies > 0);
-        int first = lane() ? 0 : add_atomically(n_listed[tree], __popc(taken));
+        int first = lane() ? 0 : add_atomically(bags.n_listed[tree], __popc(taken));
         position = __shfl_sync(ALL_LANES, first, 0) + set_before_lane(taken);
       }
       if (!n_copies) continue;
-      rows[2 * tree * table_rows + position] = (i32)row;
-      int label = CLASSES ? labels[row] : 0;
-      if (WEIGHTED && resampled) {
-        i64 weight = given_weights[row];
-        if (has_class_factors)
-          weight = max(__double2ll_rn((f64)weight * class_factors[tree * (width - 1) + label]), 1ll);
-        weights[own] = weight * n_copies;
-        if (!CLASSES) values[own] = given_values[row] * n_copies;
+      work.rows[2 * tree * work.table_rows + position] = (i32)row;
+      int label = CLASSES ? work.labels[row] : 0;
+      if (WEIGHTED && is_given(bags.given_weights)) {
+        i64 weight = bags.given_weights[row];
+        if (is_given(bags.class_factors))
+          weight = max(__double2ll_rn((f64)weight * bags.class_factors[(i64)tree * (work.width - 1) + label]), 1ll);
+        work.weights[own] = weight * n_copies;
+        if (!CLASSES) work.values[own] = bags.given_values[row] * n_copies;
       }
-      add_row(tile, 0, width, Amounts{label, WEIGHTED ? weights[own] : 1, CLASSES ? 0 : values[own]});
+      add_row(tile, 0, work.width, Amounts{label, WEIGHTED ? work.weights[own] : 1, CLASSES ? 0 : work.values[own]});
     }
   });
+}
+
+// The factors that give the classes in each filled bag equal shares of its weight. A thread owns a tree.
+KERNEL(BLOCK_THREADS) balance_bags(Bags bags, i32 n_classes) {
+  for (i64 tree = thread_in_grid(); tree < bags.n_trees; tree += grid_threads()) {
+    auto weight_of = [&](i64 label) { return (i64)bags.root_sums[label * bags.n_trees + tree]; };
+    i64 total = 0, n_present = 0;
+    for (int label = 0; label < n_classes; ++label) {
+      total += weight_of(label);
+      n_present += weight_of(label) > 0;
+    }
+    f64 fair = (f64)total / (f64)n_present;
+    for (int label = 0; label < n_classes; ++label)
+      bags.class_factors[tree * n_classes + label] = weight_of(label) ? fair / (f64)weight_of(label) : 0.0;
+  }
 }

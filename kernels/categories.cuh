@@ -1,7 +1,5 @@
 // The best way to group a categorical feature's occupied bins. Missing is one more category.
 
-constexpr int MASK_HALVES = 2 * MASK_WORDS;  // a mask in words of one bit per lane
-
 // Takes the bins whose rank lies in a range or, if there is one, in a subset.
 struct RankCut {
   Out<u8> ranks;
@@ -15,7 +13,7 @@ struct RankCut {
 };
 
 struct MaskCut {
-  In<u32> mask;
+  Out<u32> mask;
 
   DEVICE bool goes_left(int bin) const { return mask[bin / WARP_LANES] >> bin % WARP_LANES & 1; }
 };
@@ -76,7 +74,7 @@ DEVICE Candidate multiway_split(const Sums& sums, int feature, int n_occupied, C
 // Call with the whole warp, once `room.occupied` lists at least two bins. `masks` gets the occupied bins,
 // then those that go left.
 template <class Sums>
-DEVICE Candidate best_grouping(const Sums& sums, int feature, int n_occupied, CategoryRoom room, Node node,
+DEVICE Candidate best_grouping(const Sums& sums, int feature, int n_occupied, CategoryRoom room, OpenNode node,
                                Rules rules, Out<u32> masks) {
   for (int bin = lane(); bin < BYTE_VALUES; bin += WARP_LANES) room.ranks[bin] = 0;
   __syncwarp();
@@ -93,17 +91,17 @@ DEVICE Candidate best_grouping(const Sums& sums, int feature, int n_occupied, Ca
   if (rules.multiway) return multiway_split(sums, feature, n_occupied, room, rules);
 
   int n_present = 0;
-  for (int label = lane(); CLASSES && label < node.n_classes(); label += WARP_LANES) n_present += node.total(label) > 0;
+  for (int label = lane(); CLASSES && label < node.totals.n_classes(); label += WARP_LANES)
+    n_present += node.totals[label] > 0;
   bool exhaustive = (warp_sum(n_present) > 2 || rules.restricted) && n_occupied <= MAX_EXHAUSTIVE_CATEGORIES;
   if (!exhaustive) rank_by_mean(sums, n_occupied, room, rules.l2);
   auto cut_at = [&](int index) { return RankCut{room.ranks, 0, index, exhaustive ? index + 1u : 0u}; };
 
   Candidate best{CONSTANT_FEATURE, 0, 0};
-  Side whole = whole_side(node);
   int first = 0, end = (exhaustive ? 1 << (n_occupied - 1) : n_occupied) - 1;
-  if (rules.random_cuts) end = (first = drawn_cut(node[NODE_KEY], feature, end)) + 1;
+  if (rules.random_cuts) end = (first = drawn_cut(node.record->key, feature, end)) + 1;
   for (int index = first + lane(); index < end; index += WARP_LANES)
-    best = better_of(best, candidate_of(sums, cut_at(index), sums.left_side(cut_at(index)), whole, FREE,
+    best = better_of(best, candidate_of(sums, cut_at(index), sums.left_side(cut_at(index)), FREE,
                                         place_of(feature, index, 0), node, rules));
   best = warp_best(best);
   write_mask(masks + MASK_HALVES, [&](int bin) { return cut_at(best.bin()).goes_left(bin); });

@@ -11,15 +11,16 @@ template <int EXPONENT_BITS, int MANTISSA_BITS> DEVICE f64 widen_float(u32 bits)
   return __longlong_as_double((i64)(sign | wide_exponent << 52 | (u64)mantissa << (52 - MANTISSA_BITS)));
 }
 
-struct CellTable {
+// A table on the device, or a chunk of one from the host.
+RECORD CellTable {
   In<u8> cells;
-  int cell_type;
-  i64 row_step;            // in bytes
-  In<i64> column_starts;   // in bytes, for each feature
-  In<i32> chosen_rows;     // read only if `has_chosen_rows`
-  int has_chosen_rows;
+  In<i64> column_starts;  // in bytes, for each feature
+  In<i32> chosen_rows;    // if given, only these are read
+  i64 row_step;           // in bytes
+  i64 first_row, n_rows;  // the chunk's place in the table
+  i32 cell_type;
 
-  DEVICE i64 row_start(i64 row) const { return (has_chosen_rows ? chosen_rows[row] : row) * row_step; }
+  DEVICE i64 row_start(i64 row) const { return (is_given(chosen_rows) ? chosen_rows[row] : row) * row_step; }
 
   DEVICE f64 value_at(i64 byte) const {
     In<u8> cell = cells + byte;

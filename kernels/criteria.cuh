@@ -13,7 +13,7 @@ DEVICE f64 exact_log2(f64 value) {
 }
 
 DEVICE f64 xlog2x(In<f64> table, i64 number) {
-  return number < XLOG2X_TABLE_SIZE ? table[number] : (f64)number * exact_log2((f64)number);
+  return number < XLOG2X_TABLE_SIZE ? read_only(table, number) : (f64)number * exact_log2((f64)number);
 }
 
 DEVICE f64 gini_term(f64 left, f64 right, f64 left_weight, f64 right_weight) {

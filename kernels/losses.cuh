@@ -1,30 +1,32 @@
-// The twin of gputree/core/losses.py: the same operations in the same order. Needs --fmad=false.
+// The twins of the classes in gputree/core/losses.py: the same operations in the same order.
+// The boosting kernels are compiled once for each, as LOSS, with its link as LOSS_LINK.
 
-DEVICE f64 exact_exp(f64 value) {
-  value = min(max(value, -MAX_EXP_ARGUMENT), MAX_EXP_ARGUMENT);
-  i64 doublings = __double2ll_rn(value * LOG2_E);
-  f64 rest = (value - (f64)doublings * LN2_HIGH) - (f64)doublings * LN2_LOW, series = 1.0;
-#pragma unroll
-  for (int term = EXP_SERIES_TERMS; term > 0; --term) series = 1.0 + series * (rest * (1.0 / term));
-  return series * __longlong_as_double((doublings + 1023) << 52);
-}
-
-DEVICE f64 logistic(f64 score) { return 1.0 / (1.0 + exact_exp(-score)); }
-
-DEVICE f64 curvature(int link, f64 prediction) {
-  return link == SOFTMAX ? prediction * (1.0 - prediction) : link == EXPONENTIAL ? prediction : 1.0;
-}
-
-// Turns any one of a row's scores into its class's probability.
-struct Softmax {
-  f64 highest, total;
-
-  DEVICE f64 operator()(f64 score) const { return exact_exp(score - highest) / total; }
+struct Derivatives {
+  f64 hessian, gradient;  // the gradient is the negative one
 };
 
-template <class Scores> DEVICE Softmax softmax_of(Scores scores, i64 n_scores, i64 step) {
-  Softmax softmax{scores[0], 0.0};
-  for (i64 index = 1; index < n_scores; ++index) softmax.highest = max(softmax.highest, scores[index * step]);
-  for (i64 index = 0; index < n_scores; ++index) softmax.total += exact_exp(scores[index * step] - softmax.highest);
-  return softmax;
-}
+struct SquaredError {
+  static DEVICE Derivatives derivatives(f64 prediction, f64 target) { return {1.0, target - prediction}; }
+
+  static DEVICE f64 value(Out<f64> scores, int, f64 y, int magnitude) {
+    f64 error = times_power_of_two(y - scores[0], -magnitude);
+    return error * error;
+  }
+};
+
+struct Poisson {
+  static DEVICE Derivatives derivatives(f64 prediction, f64 target) { return {prediction, target - prediction}; }
+
+  static DEVICE f64 value(Out<f64> scores, int, f64 y, int) { return exact_exp(scores[0]) - y * scores[0]; }
+};
+
+struct LogLoss {
+  static DEVICE Derivatives derivatives(f64 prediction, f64 target) {
+    return {prediction * (1.0 - prediction), target - prediction};
+  }
+
+  static DEVICE f64 value(Out<f64> scores, int n_columns, f64 y, int) {
+    Softmax softmax = softmax_of(scores, n_columns, 1);
+    return exact_log2(softmax.total) / LOG2_E - (scores[(int)y] - softmax.highest);
+  }
+};

@@ -1,27 +1,24 @@
 // Move each split node's rows to its children's ranges; see gputree/backends/row_ranges.py.
 
-// A warp owns a piece of a node, holds it in registers, and claims room in each child once.
-// Warps claim in any order. That is harmless, since only sums are ever taken over a node's rows.
-KERNEL(BLOCK_THREADS) move_rows(In<i64> pieces, i64 n_pieces, In<u8> binned, i64 row_bytes, In<i64> moves,
-                                In<u8> tables, Out<i64> cursors, Out<i32> rows) {
-  constexpr int ROUNDS = PARTITION_PIECE_ROWS / WARP_LANES, PLACED = BYTE_VALUES;
-  if (warp_in_grid() >= n_pieces) return;
-  In<i64> piece = pieces + warp_in_grid() * PIECE_WIDTH, move = moves + piece[PIECE_OWNER] * MOVE_WIDTH;
-  Cut cut{(int)move[MOVE_LAST_LEFT_BIN], (int)move[MOVE_LEFT_MISSING_BIN]};
-  In<u8> cells = binned + move[MOVE_FEATURE];
-  i64 table = CATEGORIES ? move[MOVE_TABLE] : NO_TABLE;
-  int n_rows = (int)piece[PIECE_COUNT];
+DEVICE int branch_of(const Growth& work, const Move& move, int bin) {
+  if (move.table != NO_TABLE) return work.tables[(i64)move.table * BYTE_VALUES + bin];
+  return !Cut{move.last_left_bin, move.left_missing_bin}.goes_left(bin);
+}
 
+// The warp holds a piece in registers, and claims room in each child once. Warps claim in any order.
+// That is harmless, since only sums are ever taken over a node's rows.
+DEVICE void move_piece(const Growth& work, const Move& move, i64 start, int n_rows) {
+  constexpr int ROUNDS = PIECE_ROWS / WARP_LANES, PLACED = BYTE_VALUES;
   i32 row[ROUNDS];
   int branch[ROUNDS];
 #pragma unroll
-  for (int round = 0; round < ROUNDS; ++round) {
-    int position = round * WARP_LANES + lane();
-    row[round] = rows[piece[PIECE_START] + min(position, n_rows - 1)];
-    int bin = cells[row[round] * row_bytes];
-    branch[round] = table == NO_TABLE ? !cut.goes_left(bin) : tables[table * BYTE_VALUES + bin];
-    if (position >= n_rows) branch[round] = PLACED;
-  }
+  for (int round = 0; round < ROUNDS; ++round)
+    row[round] = work.rows[start + min(round * WARP_LANES + lane(), n_rows - 1)];
+#pragma unroll
+  for (int round = 0; round < ROUNDS; ++round) branch[round] = work.bin_at(row[round], move.feature);
+#pragma unroll
+  for (int round = 0; round < ROUNDS; ++round)
+    branch[round] = round * WARP_LANES + lane() < n_rows ? branch_of(work, move, branch[round]) : PLACED;
 
   for (;;) {
     int current = PLACED;
@@ -37,12 +34,12 @@ KERNEL(BLOCK_THREADS) move_rows(In<i64> pieces, i64 n_pieces, In<u8> binned, i64
       movers[round] = round * WARP_LANES < n_rows ? __ballot_sync(ALL_LANES, branch[round] == current) : 0;
       n_moving += __popc(movers[round]);
     }
-    i64 next = lane() ? 0 : add_atomically(cursors[move[MOVE_FIRST_CHILD] + current], n_moving);
+    i64 next = lane() ? 0 : add_atomically(work.cursors[move.first_child + current], n_moving);
     next = __shfl_sync(ALL_LANES, next, 0);
 #pragma unroll
     for (int round = 0; round < ROUNDS; ++round) {
       if (branch[round] == current) {
-        rows[next + set_before_lane(movers[round])] = row[round];
+        work.rows[next + set_before_lane(movers[round])] = row[round];
         branch[round] = PLACED;
       }
       next += __popc(movers[round]);
@@ -50,43 +47,60 @@ KERNEL(BLOCK_THREADS) move_rows(In<i64> pieces, i64 n_pieces, In<u8> binned, i64
   }
 }
 
-// What the children of multiway moves hold. A block owns a piece of a node, and a thread some of its
-// rows. `totals`, zero beforehand, has the shape (channels, children).
-KERNEL(BLOCK_THREADS) sum_branches(In<i64> pieces, In<i32> rows, In<u8> binned, i64 row_bytes, In<i64> moves,
-                                   In<u8> tables, i32 width, In<u16> labels, In<i64> weights, In<i64> values,
-                                   i64 table_rows, i64 tree_step, i64 n_children, Out<Sum> totals) {
-  SHARED(u32, words, MAX_TOTALS_ENTRIES * SUM_WORDS);
-  In<i64> piece = pieces + (i64)blockIdx.x * PIECE_WIDTH, move = moves + piece[PIECE_OWNER] * MOVE_WIDTH;
-  In<u8> branch_of_bin = tables + move[MOVE_TABLE] * BYTE_VALUES;
-  TreeRows own = rows_from(tree_start(piece[PIECE_START], table_rows, tree_step), labels, weights, values);
-  GlobalTile stored{totals + move[MOVE_FIRST_CHILD], n_children};
-  count_into(stored, (int)move[MOVE_N_CHILDREN], width, words, MAX_TOTALS_ENTRIES, [&](auto tile) {
-    for (i64 position = threadIdx.x; position < piece[PIECE_COUNT]; position += BLOCK_THREADS) {
-      i64 row = rows[piece[PIECE_START] + position];
-      int branch = branch_of_bin[binned[row * row_bytes + move[MOVE_FEATURE]]];
-      add_row(tile, branch, width, own[row]);
-    }
+// A warp owns a share of the pieces.
+KERNEL(BLOCK_THREADS) move_rows(Growth work) {
+  u64 list_size = work.tally->moves;
+  each_part(work.moves, list_size, warp_pieces(list_size), [&](int index, i64 start, int n_rows) {
+    Move move = work.moves[index];
+    for (i64 first = 0; first < n_rows; first += PIECE_ROWS)
+      move_piece(work, move, start + first, (int)min(n_rows - first, (i64)PIECE_ROWS));
   });
 }
 
-// Copy nodes' rows out, each piece to its place in `firsts`. A warp owns a piece, and a lane some of its
-// words, then some of its rows.
-KERNEL(BLOCK_THREADS) copy_rows(In<i64> pieces, i64 n_pieces, In<i64> firsts, In<i32> rows, In<u8> binned,
-                                i64 row_bytes, In<u16> labels, In<i64> weights, In<i64> values, i64 table_rows,
-                                i64 tree_step, Out<u8> copied_cells, Out<u16> copied_labels,
-                                Out<i64> copied_weights, Out<i64> copied_values) {
-  if (warp_in_grid() >= n_pieces) return;
-  In<i64> piece = pieces + warp_in_grid() * PIECE_WIDTH;
-  In<i32> piece_rows = rows + piece[PIECE_START];
-  i64 first = firsts[warp_in_grid()], row_words = row_bytes / WORD_FEATURES;
-  for (i64 word = lane(); word < piece[PIECE_COUNT] * row_words; word += WARP_LANES)
-    view_as<u32>(copied_cells)[first * row_words + word] =
-        view_as<u32>(binned)[piece_rows[word / row_words] * row_words + word % row_words];
-  TreeRows own = rows_from(tree_start(piece[PIECE_START], table_rows, tree_step), labels, weights, values);
-  for (i64 position = lane(); position < piece[PIECE_COUNT]; position += WARP_LANES) {
-    Amounts amounts = own[piece_rows[position]];
-    if (CLASSES) copied_labels[first + position] = (u16)amounts.label;
-    else copied_values[first + position] = amounts.value;
-    if (WEIGHTED) copied_weights[first + position] = amounts.weight;
-  }
+// What the children of some moves hold. A block owns a share of the pieces, and a thread some of their
+// rows. `branch_sums`, zero beforehand, has the shape (channels, children).
+KERNEL(BLOCK_THREADS) sum_branches(Growth work, i64 n_children, Out<Sum> branch_sums) {
+  u64 list_size = work.tally->moves;
+  Range pieces = share_of(n_pieces(list_size), blockIdx.x, gridDim.x);
+  each_part(work.moves, list_size, pieces, [&](int index, i64 start, int n_rows) {
+    Move move = work.moves[index];
+    TreeRows own = rows_of_tree(work, start);
+    total_into(GlobalTile{branch_sums + move.first_child, n_children}, move.n_children, work.width, [&](auto tile) {
+      for (i64 position = threadIdx.x; position < n_rows; position += BLOCK_THREADS) {
+        i64 row = work.rows[start + position];
+        add_row(tile, branch_of(work, move, work.bin_at(row, move.feature)), work.width, own[row]);
+      }
+    });
+  });
+}
+
+RECORD Copy {
+  Run run;
+  i64 first_copied;
+};
+
+// `Rows` in gputree/core/records.py.
+RECORD CopiedRows {
+  Out<u8> copied_cells;
+  Out<u16> copied_labels;
+  Out<i64> copied_weights, copied_values;
+};
+
+// Copy nodes' rows out. A warp owns a share of the pieces, and a lane some of their words, then some of their rows.
+KERNEL(BLOCK_THREADS) copy_rows(Growth work, In<Copy> copies, u64 list_size, CopiedRows to) {
+  i64 row_words = work.row_bytes / WORD_FEATURES;
+  each_part(copies, list_size, warp_pieces(list_size), [&](int index, i64 start, int n_rows) {
+    In<i32> rows = work.rows + start;
+    i64 first = copies[index].first_copied + (start - copies[index].run.start);
+    for (i64 word = lane(); word < n_rows * row_words; word += WARP_LANES)
+      view_as<u32>(to.copied_cells)[first * row_words + word] =
+          view_as<u32>(work.binned)[rows[word / row_words] * row_words + word % row_words];
+    TreeRows own = rows_of_tree(work, start);
+    for (i64 position = lane(); position < n_rows; position += WARP_LANES) {
+      Amounts amounts = own[rows[position]];
+      if (CLASSES) to.copied_labels[first + position] = (u16)amounts.label;
+      else to.copied_values[first + position] = amounts.value;
+      if (WEIGHTED) to.copied_weights[first + position] = amounts.weight;
+    }
+  });
 }

@@ -1,23 +1,14 @@
 // Scoring one cut of one feature, and the order of candidates.
 
-// Ordered by score and tie score, the highest first, then by place, the lowest first.
-struct Candidate {
-  i64 score, tie;  // their bits, which order as they do; the score may be one of the two marks below
-  i64 place;       // feature, bin and missing side
-
-  DEVICE int feature() const { return (int)(place >> 24); }
-  DEVICE int bin() const { return (int)(place >> 8) & 0xffff; }
-  DEVICE int missing_side() const { return (int)place & 0xff; }
-};
-
 constexpr i64 NO_ALLOWED_CUT = -1, CONSTANT_FEATURE = -2;
 
 DEVICE i64 place_of(int feature, int bin, int missing_side) { return (i64)feature << 24 | bin << 8 | missing_side; }
 
-DEVICE Candidate better_of(Candidate a, Candidate b) {
-  bool first = a.score != b.score ? a.score > b.score : a.tie != b.tie ? a.tie > b.tie : a.place < b.place;
-  return first ? a : b;
+DEVICE bool beats(Candidate a, Candidate b) {
+  return a.score != b.score ? a.score > b.score : a.tie != b.tie ? a.tie > b.tie : a.place < b.place;
 }
+
+DEVICE Candidate better_of(Candidate a, Candidate b) { return beats(a, b) ? a : b; }
 
 DEVICE Candidate warp_best(Candidate own) {
   i64 score = warp_max(own.score);
@@ -34,30 +25,10 @@ struct Rules {
   In<f64> xlog2x_table;
 };
 
-// A row of the node table; see gputree/backends/row_ranges.py.
-struct Node {
-  In<i64> fields;
-  int width;
-
-  DEVICE i64 operator[](int field) const { return fields[field]; }
-  DEVICE i64 total(int channel) const { return fields[NODE_TOTALS + channel]; }
-  DEVICE int n_classes() const { return width - WEIGHTED; }
-
-  // Call with the whole warp.
-  DEVICE i64 weight() const {
-    if (!WEIGHTED) return fields[NODE_COUNT];
-    if (!CLASSES) return total(WEIGHT_CHANNEL);
-    i64 sum = 0;
-    for (int label = lane(); label < n_classes(); label += WARP_LANES) sum += total(label);
-    return warp_sum(sum);
-  }
-
-  DEVICE int feature_at(i64 position, i64 max_features, i64 n_features) const {
-    return max_features < n_features ? drawn_feature(fields[NODE_KEY], position, n_features) : (int)position;
-  }
-};
-
-DEVICE Node node_at(In<i64> nodes, i64 index, int width) { return {nodes + index * (NODE_TOTALS + width), width}; }
+DEVICE Rules rules_of(const Growth& work) {
+  return {work.criterion,   work.min_rows,  work.scale->min_weight, work.multiway, work.restricted,
+          work.random_cuts, work.scale->l2, work.xlog2x_table};
+}
 
 // What a cut sends left.
 struct Side {
@@ -67,8 +38,17 @@ struct Side {
   DEVICE Side less(Side part) const { return {count - part.count, weight - part.weight, value - part.value}; }
 };
 
-// Call with the whole warp.
-DEVICE Side whole_side(Node node) { return {node[NODE_COUNT], node.weight(), CLASSES ? 0 : node.total(VALUE_CHANNEL)}; }
+// A node that is being searched.
+struct OpenNode {
+  Out<Node> record;
+  Totals totals;
+  Side whole;
+};
+
+DEVICE OpenNode open_node(const Growth& work, int index) {
+  Totals totals = totals_of(work, index);
+  return {work.nodes + index, totals, {work.nodes[index].count, totals.weight(), CLASSES ? 0 : totals[VALUE_CHANNEL]}};
+}
 
 struct Scores {
   f64 score, tie;
@@ -109,70 +89,44 @@ DEVICE Scores score_cut(const Sums& sums, AnyCut cut, Side left, Scope scope, Si
 
 // A two-way cut as a candidate. `direction` is the one in which the means must go from left to right.
 template <class Sums, class AnyCut>
-DEVICE Candidate candidate_of(const Sums& sums, AnyCut cut, Side left, Side whole, int direction, i64 place,
-                              Node node, Rules rules) {
+DEVICE Candidate candidate_of(const Sums& sums, AnyCut cut, Side left, int direction, i64 place, OpenNode node,
+                              Rules rules) {
+  Side whole = node.whole;
   if (!left.is_enough(rules) || !whole.less(left).is_enough(rules)) return {NO_ALLOWED_CUT, 0, place};
   if (direction != FREE) {
     i64 value = left.value;
     if (CLASSES) sums.each_class(cut, Whole{}, [&](i64 part, i64) { value = part; });  // the second of two
     f64 on_left = (f64)value / ((f64)left.weight + rules.l2);
-    f64 on_right = (f64)(node.total(VALUE_CHANNEL) - value) / ((f64)(whole.weight - left.weight) + rules.l2);
-    if (min(on_left, on_right) < __longlong_as_double(node[NODE_LOWEST]) ||
-        max(on_left, on_right) > __longlong_as_double(node[NODE_HIGHEST]) || direction * (on_right - on_left) < 0.0)
+    f64 on_right = (f64)(node.totals[VALUE_CHANNEL] - value) / ((f64)(whole.weight - left.weight) + rules.l2);
+    if (min(on_left, on_right) < node.record->lowest || max(on_left, on_right) > node.record->highest ||
+        direction * (on_right - on_left) < 0.0)
       return {NO_ALLOWED_CUT, 0, place};
   }
   Scores scores = score_cut(sums, cut, left, Whole{}, whole, rules);
   return {__double_as_longlong(scores.score), __double_as_longlong(scores.tie), place};
 }
 
-// The best of a number's cuts, which the lanes of a warp share out. `bin_of(i)` is cut i's last left bin.
-// `lowest` and `highest` are its occupied value bins' extremes, which only random cuts need.
-template <class Sums, class BinOf>
-DEVICE Candidate best_cut(const Sums& sums, int feature, int direction, int n_cuts, BinOf bin_of, int missing_bin,
-                          i64 n_missing, int lowest, int highest, Node node, Rules rules) {
+// The best cut of a number that has two occupied bins or more. The lanes of a warp share out the cuts.
+template <class Sums>
+DEVICE Candidate best_cut(const Sums& sums, int feature, int direction, Out<u8> occupied, int n_occupied,
+                          int missing_bin, OpenNode node, Rules rules) {
+  bool has_missing = occupied[n_occupied - 1] == missing_bin;
+  i64 n_missing = has_missing ? sums.left_side(OneBin{missing_bin}).count : 0;
+  int first_side = has_missing ? MISSING_RIGHT : NONE_MISSING, last_side = has_missing ? MISSING_LEFT : NONE_MISSING;
   Candidate best{CONSTANT_FEATURE, 0, 0};
-  Side whole = whole_side(node);
-  int first_side = n_missing ? MISSING_RIGHT : NONE_MISSING, last_side = n_missing ? MISSING_LEFT : NONE_MISSING;
-  if (rules.random_cuts) n_cuts = lowest <= highest;
-  for (int index = lane(); index < n_cuts; index += WARP_LANES) {
-    int bin = rules.random_cuts ? lowest + drawn_cut(node[NODE_KEY], feature, highest - lowest + (n_missing > 0))
-                                : bin_of(index);
+  for (int index = lane(); index < (rules.random_cuts ? 1 : n_occupied - 1); index += WARP_LANES) {
+    int bin = occupied[index];
+    if (rules.random_cuts)
+      bin += drawn_cut(node.record->key, feature, occupied[n_occupied - 1 - has_missing] - bin + has_missing);
     for (int side = first_side; side <= last_side; ++side) {
       Cut cut{bin, side == MISSING_LEFT ? missing_bin : -1};
       Side left = sums.left_side(cut);
-      if (left.count == 0 || left.count == whole.count) break;
+      if (left.count == node.whole.count) break;
       // Missing values have no place in the feature's order, so splitting them off needs no direction.
-      bool missing_alone = side == MISSING_RIGHT && left.count + n_missing == whole.count;
-      best = better_of(best, candidate_of(sums, cut, left, whole, missing_alone ? FREE : direction,
+      bool missing_alone = side == MISSING_RIGHT && left.count + n_missing == node.whole.count;
+      best = better_of(best, candidate_of(sums, cut, left, missing_alone ? FREE : direction,
                                           place_of(feature, bin, side), node, rules));
     }
   }
   return warp_best(best);
-}
-
-// The best candidate among the features that a node has drawn. Call with the whole warp.
-template <class Candidates> DEVICE Candidate best_drawn(Candidates candidates, i64 max_features) {
-  Candidate best{CONSTANT_FEATURE, 0, 0};
-  for (i64 position = lane(); position < max_features; position += WARP_LANES)
-    best = better_of(best, candidates[position]);
-  return warp_best(best);
-}
-
-// C4.5's choice: the best gain ratio among the features of at least average gain. Call with the whole warp.
-DEVICE i64 place_of_best_ratio(In<Candidate> candidates, i64 max_features, f64 best_gain) {
-  f64 total = 0.0, n_found = 0.0;
-  for (i64 position = 0; position < max_features; ++position)
-    if (candidates[position].score >= 0) {
-      total += __longlong_as_double(candidates[position].score);
-      n_found += 1.0;
-    }
-  i64 least_gain = __double_as_longlong(min(total / n_found, best_gain));
-  Candidate best{CONSTANT_FEATURE, 0, 0};
-  for (i64 position = lane(); position < max_features; position += WARP_LANES) {
-    Candidate own = candidates[position];
-    if (own.score < least_gain) continue;
-    f64 ratio = gain_ratio(__longlong_as_double(own.score), __longlong_as_double(own.tie));
-    best = better_of(best, {__double_as_longlong(ratio), 0, own.place});
-  }
-  return warp_best(best).place;
 }

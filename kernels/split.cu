@@ -1,311 +1,216 @@
-// Find each node's best split: first every feature's best cut, then the best of those.
+// Find the best split of each listed node. A node that has none keeps the feature NO_FEATURE.
 //
-// `candidates` has the shape (nodes, features), in each node's own order of features. With
-// `max_features`, a second launch covers the later positions, for nodes whose drawn features were
-// all constant. If only drawn features are counted, large nodes leave those to later calls, which
-// begin at `first_position`. `masks` holds two masks of bins for each candidate of a categorical feature.
+//     large    a stored histogram; a warp for each feature, then one that chooses
+//     medium   a block, which counts a few features at a time into shared memory and scores them there
+//     tiny     a warp, with a lane for each row
 
-constexpr int N_WARPS = BLOCK_THREADS / WARP_LANES;
-constexpr int ROOM_ENTRIES = CATEGORIES ? N_WARPS * BYTE_VALUES : 1;
-
-// A feature's running sums in a stored histogram.
-struct StoredSums {
-  In<Sum> sums;
-  i64 n_slots;
-  int missing_bin;
-  Node node;
-
-  DEVICE i64 left_of(int channel, Whole) const { return node.total(channel); }
-
-  DEVICE i64 left_of(int channel, Cut cut) const {
-    In<Sum> run = sums + channel * n_slots;
-    return (i64)run[cut.last_left_bin] + (cut.left_missing_bin < 0 ? 0 : run[cut.left_missing_bin]);
-  }
-
-  DEVICE i64 left_of(int channel, OneBin cut) const {
-    In<Sum> run = sums + channel * n_slots;
-    return (i64)run[cut.only] - (cut.only == 0 || cut.only == missing_bin ? 0 : run[cut.only - 1]);
-  }
-
-  template <class Group> DEVICE i64 left_of(int channel, Group cut) const {
-    i64 sum = 0;
-    for (int bin = 0; bin <= missing_bin; ++bin)
-      if (cut.goes_left(bin)) sum += left_of(channel, OneBin{bin});
-    return sum;
-  }
-
-  template <class AnyCut, class Scope, class Visit> DEVICE void each_class(AnyCut cut, Scope scope, Visit visit) const {
-    for (int label = 0; label < node.n_classes(); ++label)
-      if (node.total(label)) visit(left_of(label, cut), left_of(label, scope));
-  }
-
-  template <class AnyCut> DEVICE Side left_side(AnyCut cut) const {
-    i64 weight = CLASSES ? 0 : left_of(WEIGHT_CHANNEL, cut);
-    if (CLASSES) each_class(cut, Whole{}, [&](i64 part, i64) { weight += part; });
-    return {WEIGHTED ? left_of(node.width - 1, cut) : weight, weight, CLASSES ? 0 : left_of(VALUE_CHANNEL, cut)};
-  }
+// The candidates of the large nodes, in the shape (listed nodes, counted positions).
+RECORD Candidates {
+  Out<Candidate> candidates;
+  Out<u32> candidate_masks;
 };
 
-// The stored histograms. With `counts_drawn`, their columns are a node's positions from `first_position` on.
-struct Stored {
-  In<Sum> histograms;
-  i64 n_slots;
-  In<i64> offsets, slot_starts;
-  int counts_drawn;
-  i64 first_position;
+DEVICE int end_position(const Growth& work) { return min(work.first_position + work.n_counted, work.n_features); }
 
-  DEVICE StoredSums sums(Node node, int feature, i64 position) const {
-    i64 column = counts_drawn ? position - first_position : feature;
-    i64 start = node[NODE_BUFFER] * node.width * n_slots + slot_starts[column];
-    return {histograms + start, n_slots, missing_bin_of(offsets, feature), node};
-  }
-};
-
-// Lists the bins for which `mask_at(first_bin)` has a bit, and returns their number. Call with the whole warp.
-template <class MaskAt> DEVICE int list_bins(int missing_bin, MaskAt mask_at, Out<u8> listed) {
-  int n_listed = 0;
-  for (int first = 0; first <= missing_bin; first += WARP_LANES) {
-    u32 mask = mask_at(first);
-    if (mask >> lane() & 1) listed[n_listed + set_before_lane(mask)] = (u8)(first + lane());
-    n_listed += __popc(mask);
-  }
-  __syncwarp();
-  return n_listed;
+DEVICE HistogramSums stored_sums(const Growth& work, OpenNode node, int feature, int position) {
+  int column = work.counts_drawn ? position - work.first_position : feature;
+  Out<Sum> sums = work.histogram(node.record->buffer) + work.slot_starts[column];
+  return {sums, work.n_slots, work.missing_bin(feature), node.totals};
 }
 
-// A warp owns a feature of a large node, and a lane some of its cuts. A cut after an empty bin ties
-// with the one before it, and loses.
-KERNEL(BLOCK_THREADS) search_histograms(In<i64> nodes, i64 first_node, i64 n_nodes, i64 launch_position,
-                                        i64 n_positions, i64 max_features, i64 n_features, In<i64> offsets,
-                                        In<i64> slot_starts, i32 counts_drawn, i64 first_position, i64 n_slots,
-                                        i32 width, In<Sum> histograms, In<i64> roles, i32 criterion, i64 min_rows,
-                                        i64 min_weight, i32 multiway, i32 restricted, i32 random_cuts, f64 l2,
-                                        In<f64> xlog2x_table, Out<i64> candidates, Out<i64> masks) {
-  SHARED(u8, all_occupied, ROOM_ENTRIES);
-  SHARED(u8, all_ranks, ROOM_ENTRIES);
-  SHARED(f64, all_keys, ROOM_ENTRIES);
-  i64 index = warp_in_grid() / n_positions, position = launch_position + warp_in_grid() % n_positions;
-  if (index >= n_nodes) return;
-  Out<Candidate> found = view_as<Candidate>(candidates) + index * n_features;
-  if (launch_position > first_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
-
-  Rules rules{criterion, min_rows, min_weight, multiway, restricted, random_cuts, l2, xlog2x_table};
-  Node node = node_at(nodes, first_node + index, width);
-  int feature = node.feature_at(position, max_features, n_features);
-  Stored stored{histograms, n_slots, offsets, slot_starts, counts_drawn, first_position};
-  StoredSums sums = stored.sums(node, feature, position);
-  auto count_in = [&](int bin) { return bin <= sums.missing_bin ? sums.left_side(OneBin{bin}).count : 0; };
-  Candidate best{CONSTANT_FEATURE, 0, 0};
-  if (CATEGORIES && roles[feature] == CATEGORICAL) {
-    int start = threadIdx.x / WARP_LANES * BYTE_VALUES;
-    CategoryRoom room{all_occupied + start, all_ranks + start, all_keys + start};
-    auto mask_at = [&](int first) { return __ballot_sync(ALL_LANES, count_in(first + lane()) > 0); };
-    int n_occupied = list_bins(sums.missing_bin, mask_at, room.occupied);
-    Out<u32> own_masks = view_as<u32>(masks) + (index * n_features + position) * 2 * MASK_HALVES;
-    if (n_occupied > 1) best = best_grouping(sums, feature, n_occupied, room, node, rules, own_masks);
-  } else {
-    int lowest = BYTE_VALUES, highest = -1;
-    if (random_cuts) {
-      for (int bin = lane(); bin < sums.missing_bin; bin += WARP_LANES)
-        if (count_in(bin)) lowest = min(lowest, highest = bin);
-      lowest = warp_min(lowest);
-      highest = warp_max(highest);
-    }
-    best = best_cut(sums, feature, (int)roles[feature], sums.missing_bin, [](int cut) { return cut; },
-                    sums.missing_bin, count_in(sums.missing_bin), lowest, highest, node, rules);
+// A warp owns a slice of a large regression node's rows.
+KERNEL(BLOCK_THREADS) mark_mixed_nodes(Growth work) {
+  for (i64 item = warp_in_grid(); item < (i64)work.tally->n_large * PURITY_SLICES; item += grid_warps()) {
+    Node& node = work.nodes[work.large[item / PURITY_SLICES]];
+    if (targets_differ(work, node, (int)(item % PURITY_SLICES), PURITY_SLICES) && lane() == 0) node.is_mixed = 1;
   }
-  if (lane() == 0) found[position] = best;
 }
 
-// A feature of a small node, whose rows lie in shared memory in class order. Summing them anew for
-// each cut needs no room per class, and all lanes read the same row at once.
-struct RowSums {
-  Out<u8> bins;
-  Out<u16> class_ends;
-  Out<i64> weights, values;
-  int n_rows;
+// A warp owns a feature of a large node, and a lane some of its cuts.
+KERNEL(BLOCK_THREADS) search_histograms(Growth work, Candidates found) {
+  for (i64 item = warp_in_grid(); item < (i64)work.tally->n_large * work.n_counted; item += grid_warps()) {
+    int position = work.first_position + (int)(item % work.n_counted);
+    if (position >= work.n_features) continue;
+    OpenNode node = open_node(work, work.large[item / work.n_counted]);
+    int feature = work.feature_at(node.record->key, position);
+    Out<u32> masks = found.candidate_masks + item * 2 * MASK_HALVES;
+    Candidate best = search_feature(work, stored_sums(work, node, feature, position), feature, node, masks);
+    if (lane() == 0) found.candidates[item] = best;
+  }
+}
 
-  template <class AnyCut, class Scope, class Visit> DEVICE void each_class(AnyCut cut, Scope scope, Visit visit) const {
-    for (int row = 0; row < n_rows;) {
-      Sum part = 0, total = 0;
-      for (int end = class_ends[row]; row < end; ++row) {
-        Sum weight = WEIGHTED ? weights[row] : 1;
-        if (cut.goes_left(bins[row])) part += weight;
-        if (scope.goes_left(bins[row])) total += weight;
-      }
-      visit(part, total);
+// A warp owns a large node. If its counted features are all constant and others are left, the node either
+// joins the medium ones or, where its rows may lie elsewhere, is marked DRAW_AGAIN.
+KERNEL(BLOCK_THREADS) choose_splits(Growth work, Candidates found, i32 has_all_rows) {
+  for (i64 item = warp_in_grid(); item < work.tally->n_large; item += grid_warps()) {
+    int index = work.large[item];
+    OpenNode node = open_node(work, index);
+    if (has_exact(work) && !node.record->is_mixed) continue;
+    i64 position_zero = item * work.n_counted - work.first_position;
+    Choice choice = start_choice(work, work.first_position, end_position(work));
+    while (choice.is_open()) choice.offer(found.candidates[position_zero + choice.position]);
+
+    if (choice.has_split()) {
+      Out<u32> masks = found.candidate_masks + (position_zero + choice.winner) * 2 * MASK_HALVES;
+      write_split(work, index, choice.best, stored_sums(work, node, choice.best.feature(), choice.winner), masks);
+    } else if (choice.best.score == CONSTANT_FEATURE && end_position(work) < work.n_features && lane() == 0) {
+      if (has_all_rows) work.medium[add_atomically(work.tally->n_medium, 1)] = index;
+      else work.splits[index].feature = DRAW_AGAIN;
     }
   }
-
-  template <class AnyCut> DEVICE Side left_side(AnyCut cut) const {
-    int count = 0;
-    i64 weight = 0, value = 0;
-    for (int row = 0; row < n_rows; ++row)
-      if (cut.goes_left(bins[row])) {
-        ++count;
-        if (WEIGHTED) weight += weights[row];
-        if (!CLASSES) value += values[row];
-      }
-    return {count, WEIGHTED ? weight : count, value};
-  }
-};
-
-// Lists the distinct bins in order, and returns their number. Call with the whole warp.
-DEVICE int list_occupied(Out<u8> bins, int n_rows, int missing_bin, Out<u32> marks, Out<u8> occupied) {
-  if (lane() < MASK_HALVES) marks[lane()] = 0;
-  __syncwarp();
-  for (int row = lane(); row < n_rows; row += WARP_LANES)
-    atomicOr(&marks[bins[row] / WARP_LANES], 1u << bins[row] % WARP_LANES);
-  __syncwarp();  // every bin is marked
-  return list_bins(missing_bin, [&](int first) { return marks[first / WARP_LANES]; }, occupied);
 }
 
-// A block owns a tile of a small node's features, a warp some of these, and a lane some occupied bins.
-KERNEL(BLOCK_THREADS) search_rows(In<i64> nodes, i64 first_node, i64 launch_position, i64 n_positions,
-                                  i64 max_features, In<i32> rows, In<u8> binned, i64 row_bytes, i64 n_features,
-                                  In<i64> offsets, i32 width, In<u16> labels, In<i64> weights, In<i64> values,
-                                  i64 table_rows, i64 tree_step, In<i64> roles, i32 criterion, i64 min_rows,
-                                  i64 min_weight, i32 multiway, i32 restricted, i32 random_cuts, f64 l2,
-                                  In<f64> xlog2x_table, Out<i64> candidates, Out<i64> masks) {
-  constexpr int COLUMN_BYTES = MAX_SMALL_ROWS + 4;  // the extra word spreads a row's bytes over the banks
-  SHARED(u8, tile_bins, WARP_LANES * COLUMN_BYTES);
-  SHARED(u16, unsorted_labels, CLASSES ? MAX_SMALL_ROWS : 1);
-  SHARED(u16, class_ends, CLASSES ? MAX_SMALL_ROWS : 1);
-  SHARED(i64, row_weights, WEIGHTED ? MAX_SMALL_ROWS : 1);
-  SHARED(i64, row_values, CLASSES ? 1 : MAX_SMALL_ROWS);
-  SHARED(i32, sorted_rows, MAX_SMALL_ROWS);
-  SHARED(u32, marks, N_WARPS * MASK_HALVES);
-  SHARED(u8, all_occupied, N_WARPS * BYTE_VALUES);
-  SHARED(u8, all_ranks, ROOM_ENTRIES);
-  SHARED(f64, all_keys, ROOM_ENTRIES);
+// Where a block keeps the histograms of the features that it has in hand.
+RECORD BlockRoom {
+  Out<Sum> block_histograms;  // given only if a feature may be too big for shared memory
+  i32 block_slots;
+};
 
-  i64 n_tiles = (n_positions + WARP_LANES - 1) / WARP_LANES, index = blockIdx.x / n_tiles;
-  i64 tile_start = launch_position + blockIdx.x % n_tiles * WARP_LANES;
-  int n_columns = (int)min((i64)WARP_LANES, launch_position + n_positions - tile_start);
-  Out<Candidate> found = view_as<Candidate>(candidates) + index * n_features;
-  if (launch_position && best_drawn(found, max_features).score != CONSTANT_FEATURE) return;
-  Node node = node_at(nodes, first_node + index, width);
-  In<i32> node_rows = rows + node[NODE_START];
-  TreeRows own = rows_from(tree_start(node[NODE_START], table_rows, tree_step), labels, weights, values);
-  int n_rows = (int)node[NODE_COUNT], warp = threadIdx.x / WARP_LANES;
+// A block takes one medium node after another. In counting a thread owns some rows, and in scoring a warp
+// owns a feature.
+PAIRED_KERNEL(BLOCK_THREADS) search_in_blocks(Growth work, BlockRoom room) {
+  DYNAMIC_SHARED(u32, words);
+  SHARED(i32, taken, 1);
+  SHARED(i32, features, BLOCK_WARPS);
+  SHARED(i32, first_slots, BLOCK_WARPS + 1);
+  SHARED(Candidate, found, BLOCK_WARPS);
+  SHARED(u32, masks, BLOCK_WARPS * 2 * MASK_HALVES);
+  bool is_shared = !is_given(room.block_histograms);
+  int n_slots = room.block_slots, warp = warp_in_block();
+  Out<Sum> histogram = is_shared ? view_as<Sum>(words) : room.block_histograms + (i64)blockIdx.x * n_slots * work.width;
 
-  if (CLASSES) {
-    for (int row = threadIdx.x; row < n_rows; row += BLOCK_THREADS) unsorted_labels[row] = labels[node_rows[row]];
+  for (;;) {
+    __syncthreads();  // the last node is done with
+    if (threadIdx.x == 0) taken[0] = add_atomically(work.tally->n_medium_taken, 1);
     __syncthreads();
-  }
-  for (int row = threadIdx.x; row < n_rows; row += BLOCK_THREADS) {
-    Amounts amounts = own[node_rows[row]];
-    int rank = CLASSES ? 0 : row, class_end = 0;
-    if (CLASSES) {
-      for (int other = 0; other < n_rows; ++other) {
-        int label = unsorted_labels[other];
-        rank += label < amounts.label || (label == amounts.label && other < row);
-        class_end += label <= amounts.label;
+    if (taken[0] >= work.tally->n_medium) return;
+    int index = work.medium[taken[0]];
+    if (is_pure(work, index)) continue;
+    OpenNode node = open_node(work, index);
+    auto sums_of = [&](int own) {
+      return HistogramSums{histogram + first_slots[own], n_slots, work.missing_bin(features[own]), node.totals};
+    };
+    // The channels of absent classes are never read.
+    auto each_channel = [&](auto visit) {
+      for (int channel = 0; channel < work.width; ++channel)
+        if (!CLASSES || node.totals[channel]) visit(histogram + ((i64)channel * n_slots + first_slots[warp]));
+    };
+
+    auto search = [&](int first, int end) {
+      // 1. Take as many features as there are warps and as the room holds.
+      __syncthreads();  // the last candidates have been read
+      if (warp == 0) {
+        int feature = work.feature_at(node.record->key, min(first + lane(), end - 1));
+        int slots_so_far = warp_running_sum(work.missing_bin(feature) + 1);
+        if (lane() == 0) first_slots[0] = 0;
+        if (lane() < BLOCK_WARPS) {
+          features[lane()] = feature;
+          first_slots[lane() + 1] = slots_so_far;
+        }
       }
-      class_ends[rank] = (u16)class_end;
-    }
-    if (WEIGHTED) row_weights[rank] = amounts.weight;
-    if (!CLASSES) row_values[rank] = amounts.value;
-    sorted_rows[rank] = node_rows[row];
-  }
-  __syncthreads();
+      __syncthreads();
+      int count = count_leading(min(end - first, BLOCK_WARPS), [&](int own) { return first_slots[own + 1] <= n_slots; });
+      int missing_bin = work.missing_bin(features[warp]);
+      if (warp < count)
+        each_channel([&](Out<Sum> sums) {
+          for (int bin = lane(); bin <= missing_bin; bin += WARP_LANES) sums[bin] = 0;
+        });
+      __syncthreads();
 
-  int lane_feature = lane() < n_columns ? node.feature_at(tile_start + lane(), max_features, n_features) : 0;
-  if (lane() < n_columns)
-    for (int row = warp; row < n_rows; row += N_WARPS)
-      tile_bins[lane() * COLUMN_BYTES + row] = binned[sorted_rows[row] * row_bytes + lane_feature];
-  __syncthreads();
+      // 2. Count them.
+      auto add_rows = [&](auto tile) {
+        In<i32> rows = work.rows + node.record->start;
+        TreeRows own_rows = rows_of_tree(work, node.record->start);
+        for (i64 place = threadIdx.x; place < node.whole.count; place += BLOCK_THREADS) {
+          i64 row = read_only(rows, place);
+          Amounts amounts = own_rows[row];
+          int bins[BLOCK_WARPS];
+#pragma unroll
+          for (int own = 0; own < BLOCK_WARPS; ++own) bins[own] = own < count ? work.bin_at(row, features[own]) : 0;
+#pragma unroll
+          for (int own = 0; own < BLOCK_WARPS; ++own)
+            if (own < count) add_row(tile, first_slots[own] + bins[own], work.width, amounts);
+        }
+      };
+      if (is_shared) add_rows(SharedTile{words, words + 1, n_slots, SUM_WORDS});
+      else add_rows(GlobalTile{room.block_histograms + (i64)blockIdx.x * n_slots * work.width, n_slots});
+      __syncthreads();  // the node's rows are counted
 
-  Rules rules{criterion, min_rows, min_weight, multiway, restricted, random_cuts, l2, xlog2x_table};
-  CategoryRoom room{all_occupied + warp * BYTE_VALUES, all_ranks + warp * BYTE_VALUES, all_keys + warp * BYTE_VALUES};
-  for (int column = warp; column < n_columns; column += N_WARPS) {
-    int feature = __shfl_sync(ALL_LANES, lane_feature, column), missing_bin = missing_bin_of(offsets, feature);
-    RowSums sums{tile_bins + column * COLUMN_BYTES, class_ends, row_weights, row_values, n_rows};
-    int n_cuts = list_occupied(sums.bins, n_rows, missing_bin, marks + warp * MASK_HALVES, room.occupied) - 1;
-    Candidate best{CONSTANT_FEATURE, 0, 0};
-    if (n_cuts && CATEGORIES && roles[feature] == CATEGORICAL) {
-      Out<u32> own_masks = view_as<u32>(masks) + (index * n_features + tile_start + column) * 2 * MASK_HALVES;
-      best = best_grouping(sums, feature, n_cuts + 1, room, node, rules, own_masks);
-    } else if (n_cuts) {
-      i64 n_missing = room.occupied[n_cuts] == missing_bin ? sums.left_side(OneBin{missing_bin}).count : 0;
-      best = best_cut(sums, feature, (int)roles[feature], n_cuts, [&](int cut) { return (int)room.occupied[cut]; },
-                      missing_bin, n_missing, room.occupied[0], room.occupied[n_cuts - (n_missing > 0)], node, rules);
-    }
-    if (lane() == 0) found[tile_start + column] = best;
+      // 3. Score them.
+      if (warp < count) {
+        each_channel([&](Out<Sum> sums) { accumulate(sums, missing_bin); });
+        __syncwarp();
+        Candidate best = search_feature(work, sums_of(warp), features[warp], node, masks + warp * 2 * MASK_HALVES);
+        if (lane() == 0) found[warp] = best;
+      }
+      __syncthreads();
+      return count;
+    };
+
+    Choice choice = start_choice(work, 0, work.n_features);
+    int winner = settle(choice, search, [&](int own) { return found[own]; });
+    if (choice.has_split() && warp == winner)
+      write_split(work, index, choice.best, sums_of(warp), masks + warp * 2 * MASK_HALVES);
   }
 }
 
-// The winner among some positions of a node's order of features, or -1 if all are constant. Call with the
-// whole warp.
-DEVICE i64 winning_position(In<Candidate> found, i64 max_features, i64 begin, i64 end, int criterion) {
-  Candidate best = best_drawn(found, begin ? 0 : max_features);
-  bool draws_on = best.score == CONSTANT_FEATURE;
-  if (best.score >= 0 && criterion == GAIN_RATIO)
-    best.place = place_of_best_ratio(found, max_features, __longlong_as_double(best.score));
-  if (!draws_on) end = max_features;
-  for (i64 first = draws_on ? max(begin, max_features) : 0; first < end; first += WARP_LANES) {
-    i64 position = first + lane();
-    bool wins = position < end && found[position].score != CONSTANT_FEATURE &&
-                (draws_on || found[position].place == best.place);
-    if (u32 winners = __ballot_sync(ALL_LANES, wins)) return first + __ffs(winners) - 1;
-  }
-  return -1;
-}
+// A warp owns a tiny node. A lane owns one of its rows and, in scoring, one of its cuts.
+PAIRED_KERNEL(BLOCK_THREADS) search_in_warps(Growth work) {
+  SHARED(u8, bins, BLOCK_THREADS);
+  SHARED(u8, class_ends, BLOCK_THREADS);
+  SHARED(u16, labels, BLOCK_THREADS);
+  SHARED(i64, weights, WEIGHTED ? BLOCK_THREADS : 1);
+  SHARED(i64, values, CLASSES ? 1 : BLOCK_THREADS);
+  SHARED(u32, marks, BLOCK_WARPS * MASK_HALVES);
+  SHARED(u32, all_masks, BLOCK_WARPS * 2 * MASK_HALVES);
+  int own = warp_in_block() * WARP_LANES;
+  Out<u32> masks = all_masks + warp_in_block() * 2 * MASK_HALVES;
+  RowSums sums{bins + own, class_ends + own, labels + own, weights + own, values + own,
+               marks + warp_in_block() * MASK_HALVES, 0, 0, work.width};
 
-// A warp owns a node. It picks the winner and completes its record, which must be zero beforehand.
-KERNEL(BLOCK_THREADS) choose_splits(In<i64> nodes, i64 first_node, i64 n_nodes, i64 max_features, In<i32> rows,
-                                    In<u8> binned, i64 row_bytes, i64 n_features, In<i64> offsets, i64 n_slots,
-                                    In<i64> slot_starts, i32 counts_drawn, i64 first_position, i64 end_position,
-                                    i32 width, In<u16> labels, In<i64> weights, In<i64> values, i64 table_rows,
-                                    i64 tree_step, In<Sum> histograms, In<i64> roles, i32 criterion, i32 multiway,
-                                    i32 has_exact, In<u64> ranges, In<i64> candidates, In<i64> masks,
-                                    Out<i64> records) {
-  if (warp_in_grid() >= n_nodes) return;
-  i64 index = first_node + warp_in_grid();
-  In<Candidate> found = view_as<Candidate>(candidates) + warp_in_grid() * n_features;
-  i64 winner = winning_position(found, max_features, first_position, end_position, criterion);
-  Out<i64> record = records + index * (SPLIT_LEFT + width);
-  bool is_pure = has_exact && ~ranges[2 * index] == ranges[2 * index + 1];
-  if (is_pure || winner < 0 || found[winner].score < 0) {
-    bool draws_again = !is_pure && winner < 0 && end_position < n_features;
-    if (lane() == 0) record[SPLIT_FEATURE] = draws_again ? DRAW_AGAIN : NO_FEATURE;
-    return;
-  }
+  for (i64 item = warp_in_grid(); item < work.tally->n_tiny; item += grid_warps()) {
+    int index = work.tiny[item];
+    if (is_pure(work, index)) continue;
+    OpenNode node = open_node(work, index);
+    sums.n_rows = (int)node.whole.count;
+    bool has_row = lane() < sums.n_rows;
+    i64 row = work.rows[node.record->start + (has_row ? lane() : 0)];
+    Amounts amounts = rows_of_tree(work, node.record->start)[row];
 
-  Candidate best = found[winner];
-  Node node = node_at(nodes, index, width);
-  int feature = best.feature(), missing_bin = missing_bin_of(offsets, feature), next_bin = missing_bin;
-  bool is_small = node[NODE_BUFFER] == NO_BUFFER;
-  Stored stored{histograms, n_slots, offsets, slot_starts, counts_drawn, first_position};
-  StoredSums sums = stored.sums(node, feature, is_small ? first_position : winner);  // not read for a small node
-  TreeRows own = rows_from(tree_start(node[NODE_START], table_rows, tree_step), labels, weights, values);
-  auto write_left = [&](auto cut) {
-    for (int channel = lane(); !is_small && channel < width; channel += WARP_LANES)
-      record[SPLIT_LEFT + channel] = sums.left_of(channel, cut);
-    auto add = [&](int channel, i64 amount) { add_atomically(record[SPLIT_LEFT + channel], amount); };
-    for (i64 position = lane(); is_small && position < node[NODE_COUNT]; position += WARP_LANES) {
-      i64 row = rows[node[NODE_START] + position];
-      int bin = binned[row * row_bytes + feature];
-      if (bin > best.bin()) next_bin = min(next_bin, bin);
-      if (cut.goes_left(bin)) own[row].visit(width, add, [&](int channel) { add(channel, 1); });
+    // Put the rows in class order.
+    int rank = CLASSES ? 0 : lane(), class_end = 0;
+    for (int other = 0; CLASSES && other < sums.n_rows; ++other) {
+      int label = __shfl_sync(ALL_LANES, amounts.label, other);
+      rank += label < amounts.label || (label == amounts.label && other < lane());
+      class_end += label <= amounts.label;
     }
-  };
-  if (CATEGORIES && roles[feature] == CATEGORICAL) {
-    In<i64> own_masks = masks + (warp_in_grid() * n_features + winner) * 2 * MASK_WORDS;
-    if (lane() < (multiway ? 1 : 2) * MASK_WORDS) record[SPLIT_MASKS + lane()] = own_masks[lane()];
-    if (!multiway) write_left(MaskCut{view_as<u32>(own_masks + MASK_WORDS)});
-  } else {
-    write_left(Cut{best.bin(), best.missing_side() == MISSING_LEFT ? missing_bin : -1});
-    for (int bin = best.bin() + 1 + lane(); !is_small && bin < next_bin; bin += WARP_LANES)
-      if (sums.left_side(OneBin{bin}).count) next_bin = bin;
-  }
-  next_bin = warp_min(next_bin);
-  if (lane() == 0) {
-    record[SPLIT_SCORE] = best.score;
-    record[SPLIT_TIE] = best.tie;
-    record[SPLIT_FEATURE] = feature;
-    record[SPLIT_BIN] = best.bin();
-    record[SPLIT_NEXT_BIN] = next_bin;
-    record[SPLIT_MISSING] = best.missing_side();
+    __syncwarp();  // the last node is done with
+    if (has_row) {
+      sums.class_ends[rank] = (u8)class_end;
+      sums.labels[rank] = (u16)amounts.label;
+      if (WEIGHTED) sums.weights[rank] = amounts.weight;
+      if (!CLASSES) sums.values[rank] = amounts.value;
+    }
+
+    // A draw is dear, so the lanes make those of 32 positions at once.
+    int drawn_from = -1, lane_feature = 0;
+    Candidate found;
+    auto search = [&](int position, int) {
+      if (drawn_from != position - position % WARP_LANES) {
+        drawn_from = position - position % WARP_LANES;
+        lane_feature = work.feature_at(node.record->key, min(drawn_from + lane(), work.n_features - 1));
+      }
+      int feature = __shfl_sync(ALL_LANES, lane_feature, position % WARP_LANES), bin = work.bin_at(row, feature);
+      found = {CONSTANT_FEATURE, 0, 0};
+      if (!__ballot_sync(ALL_LANES, bin != __shfl_sync(ALL_LANES, bin, 0))) return 1;
+      sums.missing_bin = work.missing_bin(feature);
+      if (has_row) sums.bins[rank] = (u8)bin;
+      found = search_feature(work, sums, feature, node, masks);
+      return 1;
+    };
+
+    Choice choice = start_choice(work, 0, work.n_features);
+    settle(choice, search, [&](int) { return found; });
+    if (choice.has_split()) write_split(work, index, choice.best, sums, masks);
   }
 }

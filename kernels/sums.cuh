@@ -1,7 +1,4 @@
 // What a row adds to a histogram: the twin of `Channels` in gputree/core/records.py.
-//
-// The growth kernels are compiled once for each setting of CLASSES, WEIGHTED and CATEGORIES. A stored
-// histogram has the shape (channels, slots) and the entry type Sum.
 
 struct Amounts {
   int label;
@@ -16,24 +13,47 @@ struct Amounts {
   }
 };
 
+template <class Tile> DEVICE void add_row(Tile tile, int slot, int width, Amounts amounts) {
+  amounts.visit(width, [&](int channel, i64 amount) { tile.add(channel, slot, amount); },
+                [&](int channel) { tile.count(channel, slot); });
+}
+
 // The labels, weights and values of one tree's rows.
 struct TreeRows {
   In<u16> labels;
   In<i64> weights, values;
 
   DEVICE Amounts operator[](i64 row) const {
-    return {CLASSES ? labels[row] : 0, WEIGHTED ? weights[row] : 1, CLASSES ? 0 : values[row]};
+    return {CLASSES ? read_only(labels, row) : 0, WEIGHTED ? read_only(weights, row) : 1,
+            CLASSES ? 0 : read_only(values, row)};
   }
 };
 
-// Where the weights and values begin of the tree that owns a place in the row list.
-DEVICE i64 tree_start(i64 place, i64 table_rows, i64 tree_step) {
-  return tree_step ? place / (2 * table_rows) * tree_step : 0;
+// Those of the tree that owns a place in the row list.
+DEVICE TreeRows rows_of_tree(const Growth& work, i64 place) {
+  i64 start = work.tree_step ? place / (2 * work.table_rows) * work.tree_step : 0;
+  return {work.labels, work.weights + start, work.values + start};
 }
 
-DEVICE TreeRows rows_from(i64 start, In<u16> labels, In<i64> weights, In<i64> values) {
-  return {labels, weights + start, values + start};
-}
+// A node's sums, for one thread.
+struct Totals {
+  Out<i64> sums;
+  int width;
+
+  DEVICE i64 operator[](int channel) const { return sums[channel]; }
+  DEVICE int n_classes() const { return width - WEIGHTED; }
+  DEVICE i64 count() const { return WEIGHTED ? sums[width - 1] : weight(); }
+  DEVICE f64 mean(f64 l2) const { return (f64)sums[VALUE_CHANNEL] / ((f64)weight() + l2); }
+
+  DEVICE i64 weight() const {
+    if (!CLASSES) return sums[WEIGHT_CHANNEL];
+    i64 sum = 0;
+    for (int label = 0; label < n_classes(); ++label) sum += sums[label];
+    return sum;
+  }
+};
+
+DEVICE Totals totals_of(const Growth& work, i64 node) { return {work.totals + node * work.width, work.width}; }
 
 // Sends a node's rows left up to a bin, and its missing values too if their bin is given.
 struct Cut {

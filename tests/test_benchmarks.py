@@ -1,5 +1,6 @@
 """The benchmark commands run, at a tiny size. Nothing here judges a time."""
 
+import os
 import re
 import subprocess
 import sys
@@ -8,11 +9,11 @@ from importlib import import_module
 import pytest
 
 from benchmarks.every_kernel import run_fits
-from benchmarks.gpu_report import Report
+from benchmarks.gpu_report import Report, own_commit
 from benchmarks.process import ROOT, run_trial
 from benchmarks.trial import Trial
 from benchmarks.workloads import write_workload
-from gputree.backends.cuda.program import growth_program, table_program
+from gputree.backends.cuda.program import all_programs
 from tests.emulator import to_device
 from tests.support import emulated_gpu
 
@@ -40,7 +41,7 @@ def test_the_benchmark_prints_times_scores_memory_stages_and_ratios(tmp_path):
         ("scaling --scale 0.001 --repeats 1", r"host's own time for its levels \| \d"),
         ("floors --scale 0.001 --workloads boost", r"\| boost \| 0 \| [1-9]"),
         ("sweep tall --scale 0.0001 --repeats 1 --emulate", r"`tile_bytes`(?s:.*)the same model"),
-        ("device_traffic --rows 3000", r"\| 12 \| \d+ \| \d \| 1 \|"),
+        ("device_traffic --rows 99 300 --trees 1 2 --rounds 1 2", r"Boosting, 2 rounds \| 99 \| \d+ \| 3 \|"),
     ],
 )
 def test_the_other_measurements_run(monkeypatch, capsys, command, printed):
@@ -69,6 +70,29 @@ def test_the_gpu_report_runs_under_the_emulator(tmp_path):
         output = run("benchmarks.gpu_report", "--emulate", "--out", tmp_path, "--only", "checks", "boost")
     assert output == (tmp_path / "report.md").read_text()
     assert re.findall(r"- (.*): passed", output) == ["tests", "every-kernel", "boost fingerprints"]
+    assert len(re.findall(r"input: [\d.]+ ms in all, [\d.]+ ms in kernels \(\w+ \d", output)) == 2
+
+
+def test_the_gpu_report_names_no_commit_of_a_repository_that_it_only_lies_in(tmp_path):
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    subprocess.run([*git, "init", "-q"], cwd=tmp_path, check=True)
+    subprocess.run([*git, "commit", "-q", "--allow-empty", "-m", "first"], cwd=tmp_path, check=True)
+    (tmp_path / "copy").mkdir()
+    assert re.fullmatch("[0-9a-f]{7,}", own_commit(tmp_path))
+    assert own_commit(tmp_path / "copy") == "unknown"
+
+
+def test_the_tests_can_be_collected_on_a_bare_server():
+    absent = (
+        "xlsxwriter python_calamine duckdb dask distributed polars onnx onnxruntime shap psycopg playwright"
+    )
+    code = f"import sys, pytest; sys.modules.update(dict.fromkeys({absent.split()})); "
+    code += "sys.exit(pytest.main(['--collect-only', '-q', '-k', 'cuda', '-p', 'no:cacheprovider']))"
+    environment = {name: value for name, value in os.environ.items() if name != "CI"}
+    result = subprocess.run(
+        [sys.executable, "-c", code], cwd=ROOT, env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stdout[-3000:]
 
 
 @pytest.mark.parametrize(
@@ -88,7 +112,5 @@ def test_a_check_that_fails_hangs_or_is_missing_fails_the_report(tmp_path, comma
 def test_the_sanitizer_gets_to_see_every_kernel():
     with emulated_gpu() as devices:
         run_fits(to_device)
-    programs = table_program(), growth_program(classes=False, weighted=False, categories=True)
-    assert {name for device in devices for name in device.launches} == {
-        name for p in programs for name in p.kernels
-    }
+    kernels = {name for program in all_programs().values() for name in program.kernels}
+    assert {name for device in devices for name in device.launches} == {*kernels, "memset"}

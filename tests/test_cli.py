@@ -207,7 +207,7 @@ def test_the_task_follows_from_the_target(gputree_command, frame, target, flags,
 def test_a_mistake_gets_one_message_and_status_2(gputree_command, frame, tmp_path, command, message):
     gputree_command("train data.csv --target size --drop label -o m.gtree")
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-    with mock.patch("gputree.backends.cuda.opening.why_unusable", lambda: "no driver."):
+    with mock.patch("gputree.backends.cuda.opening.why_unusable", lambda near=None: "no driver."):
         run = gputree_command(command)
     assert (run.status, run.out) == (2, "")
     assert message in run.err
@@ -284,7 +284,7 @@ def test_a_model_without_names_takes_columns_in_order(gputree_command, tmp_path)
 
 
 def test_doctor_says_why_a_back_end_is_unavailable(gputree_command):
-    with mock.patch("gputree.backends.cuda.opening.why_unusable", lambda: "no driver."):
+    with mock.patch("gputree.backends.cuda.opening.why_unusable", lambda near=None: "no driver."):
         run = gputree_command("doctor")
     assert run.status == 0
     assert "cuda   unavailable: no driver.\ncpu    works" in run.out

@@ -8,15 +8,12 @@ from itertools import product
 
 import pytest
 
-from gputree.backends.cuda.program import COMPILE_OPTIONS, growth_program, table_program
+from gputree.backends.cuda import tuning
+from gputree.backends.cuda.program import COMPILE_OPTIONS, all_programs
 from tests.support import unavailable
 
-PROGRAMS = {"table": table_program()} | {
-    "weighted " * weighted + task + " with categories" * categories: growth_program(
-        task == "classes", weighted, categories
-    )
-    for task, weighted, categories in product(["classes", "regression"], [False, True], [False, True])
-}
+PROGRAMS = all_programs()
+GROWTH_PROGRAMS = [name for name, program in PROGRAMS.items() if "count_rows" in program.kernels]
 OPTIONS_THAT_CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
 
 
@@ -46,12 +43,19 @@ def inspect_cubin(tool, flag, source, folder):
     return subprocess.check_output([executable, flag, folder / "kernels.cubin"], text=True)
 
 
-@pytest.mark.parametrize("architecture", ["sm_75", "sm_80", "sm_90", "sm_120"])
-@pytest.mark.parametrize("name", PROGRAMS)
+# The variants differ only in settings, so the two that use every line stand for them on other cards.
+BROAD_PROGRAMS = [name for name in PROGRAMS if name not in GROWTH_PROGRAMS]
+BROAD_PROGRAMS += ["plain classes with categories", "weighted regression with categories"]
+
+
+@pytest.mark.parametrize(
+    ("name", "architecture"),
+    [*product(PROGRAMS, ["sm_90"]), *product(BROAD_PROGRAMS, ["sm_75", "sm_80", "sm_120"])],
+)
 def test_every_kernel_compiles(name, architecture):
     program = PROGRAMS[name]
     cubin = compiled(program.source, architecture)
-    assert len(program.kernels) == len(re.findall(r"^KERNEL\(", program.source, re.M)) > 0
+    assert len(program.kernels) == len(re.findall(r"^(?:PAIRED_)?KERNEL\(", program.source, re.M)) > 0
     for kernel in program.kernels:
         assert f".text.{kernel}\0".encode() in cubin
 
@@ -64,7 +68,7 @@ def test_no_multiply_is_fused_with_an_add(name):
 
 
 def test_the_check_for_fused_operations_can_fail():
-    ptx = compiled(PROGRAMS["classes"].source, "compute_90", "PTX", options=("--std=c++17",))
+    ptx = compiled(PROGRAMS["plain classes"].source, "compute_90", "PTX", options=("--std=c++17",))
     assert b"fma.rn.f64" in ptx
 
 
@@ -75,7 +79,23 @@ def test_no_kernel_spills_registers(name, tmp_path):
     assert stack_bytes == dict.fromkeys(PROGRAMS[name].kernels, "0")
 
 
-@pytest.mark.parametrize("name", [name for name in PROGRAMS if name != "table"])
+@pytest.mark.parametrize("name", GROWTH_PROGRAMS)
+def test_two_blocks_fit_a_multiprocessor_where_the_tuning_expects_it(name, tmp_path):
+    usage = inspect_cubin("cuobjdump", "--dump-resource-usage", PROGRAMS[name].source, tmp_path)
+    found = re.findall(r"Function (\w+):\s+REG:(\d+) STACK:\d+ SHARED:(\d+)", usage)
+    registers, shared_bytes = ({kernel[0]: int(kernel[field]) for kernel in found} for field in (1, 2))
+    for kernel in ("count_rows", "search_in_blocks", "search_in_warps"):
+        assert 2 * PROGRAMS[name].kernels[kernel].threads * registers[kernel] <= 65_536
+    assert shared_bytes["search_in_blocks"] <= tuning.SEARCH_STATIC_BYTES
+
+
+def test_a_record_that_python_misreads_does_not_compile():
+    source = PROGRAMS["prediction"].source.replace("  i32 n_steps;", "  i32 n_steps, unread[2];")
+    with pytest.raises(AssertionError, match="NumPy lays out Voting in another way"):
+        compiled(source, "sm_90")
+
+
+@pytest.mark.parametrize("name", GROWTH_PROGRAMS)
 def test_no_atomic_is_a_compare_and_swap_loop(name, tmp_path):
     machine_code = inspect_cubin("nvdisasm", "--print-code", PROGRAMS[name].source, tmp_path)
     atomics = set(re.findall(r"\b(?:ATOM|RED)[\w.]*", machine_code))
@@ -92,12 +112,10 @@ def global_loads(source, kernel, folder):
 
 @pytest.mark.parametrize("kernel", ["find_leaves", "sum_leaves"])
 def test_a_step_down_a_tree_is_one_load(kernel, tmp_path):
-    assert 128 in global_loads(PROGRAMS["table"].source, kernel, tmp_path)
+    assert 128 in global_loads(PROGRAMS["prediction"].source, kernel, tmp_path)
 
 
-@pytest.mark.parametrize("name", ["classes", "weighted regression"])
+@pytest.mark.parametrize("name", ["plain classes", "weighted regression"])
 def test_counting_reads_single_bytes_only_of_drawn_features(name, tmp_path):
-    source = PROGRAMS[name].source
-    never_drawn = source.replace("if (!counts_drawn) return view_as<u32>", "return view_as<u32>")
-    assert 8 in global_loads(source, "count_rows", tmp_path)
-    assert 8 not in global_loads(never_drawn, "count_rows", tmp_path)
+    assert 8 in global_loads(PROGRAMS[name].source, "count_drawn_rows", tmp_path)
+    assert 8 not in global_loads(PROGRAMS[name].source, "count_rows", tmp_path)

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from gputree import DecisionTreeClassifier
-from gputree.backends.cuda.program import Launcher, table_program
-from tests.emulator import EmulatedDevice, KernelFault
+from gputree.backends.cuda.launcher import Launcher
+from gputree.backends.cuda.program import all_programs, table_program
+from tests.emulator import EmulatedDevice, KernelFault, to_device
 from tests.support import emulated_gpu, noisy_table
 
 X, SIGNAL = noisy_table(3000, 5)
@@ -16,6 +17,7 @@ def fingerprint(backend):
 
 
 def replacing(old, new):
+    assert any(old in program.source for program in all_programs().values())
     return {"edit_source": lambda source: source.replace(old, new)}
 
 
@@ -28,13 +30,18 @@ def device():
 def test_the_kernels_as_shipped_pass():
     with emulated_gpu() as devices:
         assert fingerprint("cuda") == fingerprint("numpy")
-    assert {"bin_cells", "count_rows", "search_histograms", "search_rows", "move_rows"} <= set(
+    assert {"cut_columns", "count_rows", "search_in_blocks", "search_in_warps", "branch_out"} <= set(
         devices[0].launches
     )
 
 
 @pytest.mark.parametrize(
-    "barrier", ["__syncthreads();  // every row is counted", "__syncwarp();  // every bin is marked"]
+    "barrier",
+    [
+        "__syncthreads();  // the node's rows are counted",
+        "__syncwarp();  // every bin is marked",
+        "__syncthreads();  // every start is proposed",
+    ],
 )
 def test_a_removed_barrier_is_noticed(barrier):
     with emulated_gpu(**replacing(barrier, "")):
@@ -48,16 +55,16 @@ def test_a_removed_barrier_is_noticed(barrier):
 @pytest.mark.parametrize(
     ("old", "new", "fault"),
     [
-        ("if (job < n_jobs) histograms", "if (job <= n_jobs) histograms", "clear_histograms: out of bounds"),
+        ("= lossless;", "= lossless + cuts.lossless[feature + 1];", "cut_columns: out of bounds"),
         ("edge < BYTE_VALUES; edge", "edge <= BYTE_VALUES; edge", "bin_cells: out of bounds"),
         (
-            "(cells + first_column)",
-            "(cells + first_column / 4)",
+            "work.row_bytes + first_column)",
+            "work.row_bytes + first_column / 4)",
             "count_rows: misaligned",
         ),
         (
-            "  __syncthreads();\n  if (index >= n_features) return;",
-            "  if (index >= n_features) return;\n  __syncthreads();",
+            "  __syncthreads();\n  if (feature < 0) return;",
+            "  if (feature < 0) return;\n  __syncthreads();",
             "do not meet",
         ),
     ],
@@ -74,9 +81,9 @@ def test_a_bad_access_or_barrier_is_a_fault(old, new, fault):
         lambda device, good: [5, *good[1:]],
         lambda device, good: [np.int32(5), *good[1:]],
         lambda device, good: [np.float64(5), *good[1:]],
-        lambda device, good: [*good[:3], np.zeros(9, np.int32)],
-        lambda device, good: [*good[:3], device.zeros((9,), np.int64)],
-        lambda device, good: [*good[:3], np.int32(0)],
+        lambda device, good: [*good[:3], np.zeros(9, np.int32), *good[4:]],
+        lambda device, good: [*good[:3], device.zeros((9,), np.int64), *good[4:]],
+        lambda device, good: [*good[:3], np.int32(0), *good[4:]],
         lambda device, good: good[:3],
     ],
     ids=[
@@ -91,6 +98,7 @@ def test_a_bad_access_or_barrier_is_a_fault(old, new, fault):
 )
 def test_a_wrong_argument_is_a_fault(device, spoil):
     good = [np.int64(5), np.uint64(2**64 - 1), np.int64(8), device.zeros((9,), np.int32)]
+    good += [device.empty((0,), np.uint32), np.uint64(0)]
     device.launch(table_program().source, "list_sampled_rows", 1, 256, 0, good)
     assert sorted(device.download(good[3])[:6]) == [0, 1, 2, 3, 4, 5]
     with pytest.raises(KernelFault, match=r"wrong (type|number) of argument"):
@@ -105,18 +113,69 @@ def test_an_impossible_launch_is_a_fault(device, blocks, threads, shared_bytes):
         device.launch(table_program().source, "list_sampled_rows", blocks, threads, shared_bytes, [])
 
 
-def test_fresh_memory_is_poisoned_and_hidden_from_the_host(device):
-    array = device.empty((4,), np.int64)
-    assert device.download(array).all()
+def test_fresh_memory_is_poisoned_and_a_users_array_hidden_from_the_host(device):
+    assert device.download(device.empty((4,), np.int64)).all()
     with pytest.raises(TypeError, match="cannot be read"):
-        np.asarray(array.memory)
+        np.asarray(device.result((4,), np.int64)[0])
+
+
+def test_a_record_is_checked_like_any_argument(device):
+    fields = {"features": None, "n_columns": 1, "column_length": 4, "n_earlier": 0}
+    launch = Launcher(device, table_program(), **fields)
+    keys = device.upload(np.array([3, 1, 2, 0], np.uint64))
+    launch.per_block("sort_tiles", 1, keys=keys)
+    assert device.download(keys).tolist() == [0, 1, 2, 3]
+    with pytest.raises(TypeError, match="Argument 'keys' of kernel sort_tiles"):
+        launch.per_block("sort_tiles", 1, keys=device.empty((4,), np.int64))
+    for too_short in (keys.rows(0, 3), None):
+        with pytest.raises(KernelFault, match="out of bounds"):
+            launch.per_block("sort_tiles", 1, keys=too_short)
+    launch.stand(keys=keys)
+    launch.per_block("sort_tiles", 1)
+    device.close()
+    with pytest.raises(KernelFault, match="has been freed"):
+        launch.per_block("sort_tiles", 1)
+
+
+def test_an_uploads_source_must_last_until_the_host_has_waited(device):
+    source = np.arange(4)
+    uploaded = device.upload(source)
+    source[0] = 9
+    with pytest.raises(KernelFault, match="changed or freed"):
+        device.download(uploaded)
+    [staging] = device.stagings(1, uploaded.nbytes)
+    device.send(staging, uploaded)
+    staging.bytes[0] += 1
+    with pytest.raises(KernelFault, match="changed or freed"):
+        device.await_staging(staging)
+
+
+def test_every_kind_of_transfer_and_wait_is_counted(device):
+    array = device.upload(np.arange(4))
+    device.download(array)
+    device.download(array)  # nothing is queued, so there is nothing to wait for
+    assert (device.n_waits, device.bytes_up, device.bytes_down) == (1, 32, 64)
+    device.download_foreign(to_device(np.arange(5)))
+    assert (device.n_waits, device.bytes_down) == (2, 104)
+    [staging] = device.stagings(1, 32)
+    device.send(staging, array)
+    device.await_staging(staging)
+    assert (device.n_waits, device.bytes_up) == (3, 64)
+    device.fill(array, 0)
+    device.close()
+    assert device.n_waits == 4
 
 
 def test_the_launcher_refuses_wrong_arguments_before_any_device_sees_them(device):
     launch = Launcher(
-        device, table_program(), n_rows=5, largest_key=0, capacity=8, found=device.zeros((9,), np.int32)
+        device, table_program(), n_rows=5, largest_key=0, capacity=8, missed_rows=None, attempt=0
     )
-    for wrong in ({"n_rows": 5.0}, {"found": np.zeros(9, np.int32)}, {"found": device.zeros((9,), np.int64)}):
+    launch.stand(sampled=device.empty((9,), np.int32))
+    for wrong in (
+        {"n_rows": 5.0},
+        {"sampled": np.zeros(9, np.int32)},
+        {"sampled": device.empty((9,), np.int64)},
+    ):
         with pytest.raises(TypeError, match=f"Argument '{next(iter(wrong))}' of kernel list_sampled_rows"):
             launch.per_thread("list_sampled_rows", 5, **wrong)
     with pytest.raises(OverflowError):

@@ -46,6 +46,8 @@ def written(write):
 
 
 def workbook(stream, start=0, sheets=("data",), frame=FRAME):
+    pytest.importorskip("xlsxwriter")
+    pytest.importorskip("python_calamine")
     with pd.ExcelWriter(stream, engine="xlsxwriter") as writer:
         for sheet in sheets:
             frame.to_excel(writer, sheet_name=sheet, index=False, startrow=start, startcol=start)
@@ -209,13 +211,15 @@ def test_standard_input(gputree_command, tmp_path, monkeypatch, form):
             "--encoding shift_jis",
             "x,y\n1,あ\n2,、\n",
         ),
-        (written(lambda stream: workbook(stream, sheets="ab")), "sheets 'a', 'b'", "--sheet B", CSV),
+        (lambda stream: workbook(stream, sheets="ab"), "sheets 'a', 'b'", "--sheet B", CSV),
     ],
     ids=lambda value: value if isinstance(value, str) and value.startswith("--") else "",
 )
 def test_an_ambiguous_file_names_the_flag_that_settles_it(
     gputree_command, tmp_path, content, message, flag, clean
 ):
+    if callable(content):
+        content = written(content)
     run = gputree_command("train", saved(tmp_path, content), "--target y")
     assert (run.status, run.out) == (2, "")
     assert message in run.err

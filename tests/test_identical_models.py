@@ -37,13 +37,17 @@ CPU_IN_PIECES = {
 }
 CUDA_IN_PIECES = {
     "upload_chunk_bytes": 3000,
+    "pinned_bytes": 12_000,
     "sort_group_bytes": 9000,
     "bin_block_rows": 50,
-    "candidate_budget_bytes": 2000,
-    "min_count_piece_rows": 300,
+    "min_count_rows": 300,
     "max_tile_words": 3,
-    "leaf_piece_rows": 70,
+    "tile_bytes": cuda.SEARCH_STATIC_BYTES + 7000,
+    "medium_rows": 200,
     "batch_budget_bytes": 100_000,
+    "node_budget_bytes": 0,
+    "scratch_budget_bytes": 3000,
+    "rounds_per_wait": 2,
 }
 BUDGETS = {
     "default": (cpu.Tuning(), cuda.Tuning(), 32 << 20),
@@ -59,17 +63,17 @@ BUDGETS = {
             small_cells_per_entry=0.02,
             **CPU_IN_PIECES,
         ),
-        cuda.Tuning(histogram_budget_bytes=50_000, small_rows_per_channel=8, tile_bytes=5000),
+        cuda.Tuning(histogram_budget_bytes=50_000, medium_rows=20, tile_bytes=5000),
         70_000,
     ),
     "one buffer": (
         cpu.Tuning(histogram_budget_bytes=0, histogram_budget_share=0, small_cells_per_entry=0),
-        cuda.Tuning(histogram_budget_bytes=0, small_rows_per_channel=16, tile_bytes=0),
+        cuda.Tuning(histogram_budget_bytes=0, medium_rows=50, tile_bytes=0),
         200_000,
     ),
     "no histograms": (
         cpu.Tuning(small_cells_per_entry=1e9),
-        cuda.Tuning(small_rows_per_channel=512),
+        cuda.Tuning(medium_rows=10**9, blocks_per_multiprocessor=1),
         32 << 20,
     ),
 }

@@ -5,18 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from gputree.backends.protocol import Backend
+from gputree.backends.protocol import Binner
 from gputree.core.hashing import largest_sampled_key, mix
 from gputree.core.types import KEY, Array
 from gputree.data.cuts import Bins, ColumnCuts, cut_again, cut_column
 from gputree.data.table import Table
 
 
-def bin_table(backend: Backend, table: Table, max_bins: int, given_bins: Array) -> Bins:
-    """Leave the binned table in the back end, and return its bins.
-
-    A feature with a number in `given_bins` holds the bins below it already, as categories do.
-    """
+def bin_in_steps(backend: Binner, table: Table, max_bins: int, given_bins: Array) -> Bins:
+    """`Backend.bin_table`. The CUDA back end takes the same steps on the device."""
     sampled_rows = backend.start_binning(table.n_rows, table.n_features)
     sample = table if len(sampled_rows) == table.n_rows else table.take_rows(sampled_rows)
     cuts = {

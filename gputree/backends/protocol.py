@@ -1,23 +1,26 @@
 """What the scheduler may ask of a back end."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from gputree.core.bags import Bags
-from gputree.core.losses import Objective
+from gputree.core.losses import Loss, Objective
 from gputree.core.records import (
     Channels,
     Frontier,
     HistogramJobs,
     LeafScales,
+    Limits,
     Moves,
     Rows,
     SearchRules,
     Splits,
 )
+from gputree.core.rounds import Schedule
 from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.data.cuts import Bins, ColumnCuts
+from gputree.data.outcomes import Outcomes
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
@@ -42,6 +45,16 @@ class Query(NamedTuple):
     to_host: bool = False  # even for a device table
 
 
+class Batch(NamedTuple):
+    """Trees to grow: one for each bag."""
+
+    bins: Bins
+    targets: Targets
+    limits: Limits
+    bags: Bags
+    balance_bags: bool = False  # give the classes in each bag equal shares of its weight
+
+
 class HistogramRoom(NamedTuple):
     n_buffers: int  # histograms that fit the budget
     small_rows: int  # a node with at most this many rows is searched without a stored histogram
@@ -54,8 +67,8 @@ class Scores(Protocol):
     def differentiate(self) -> Array:
         """Find the hessians and negative gradients, and return their (2, EXPONENT_STATISTICS)."""
 
-    def round_derivatives(self, hessian_scale: float, gradient_scale: float) -> None:
-        """Make them the trees' weights and values. A hessian is at least one unit."""
+    def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
+        """Scale them into the trees' weights and values. A hessian is at least one unit."""
 
     def add(self, step: Ensemble) -> None:
         """Add a round's leaves, also for rows that were out of its bags."""
@@ -113,11 +126,40 @@ class LocalGrower(Grower, Protocol):
         """In a started tree, give node i the next `counts[i]` of these rows."""
 
 
-class Backend(Protocol):
-    """One fit's or one prediction's work."""
+class ValidationLoss(Protocol):
+    def loss_after(self, step: Ensemble) -> float:
+        """Add a round to the validation rows' scores, and return their loss, up to a scale and a constant."""
 
-    def free_bytes(self) -> float:
-        """Of the memory that would hold the binned table."""
+
+class Resident(Protocol):
+    """A back end that keeps the books: it applies the stop rules itself, and returns finished trees.
+
+    Growth needs limits that `suit_resident_growth`, and gives the trees that stepwise growth does.
+    """
+
+    def grow_trees(self, batch: Batch, on_level: Callable[[int], None]) -> list[Tree]:
+        """`on_level` gets each depth."""
+
+    def grow_forest(self, batch: Batch, on_trees: Callable[[int], None]) -> Ensemble:
+        """In as many parts as its memory needs. `on_trees` gets the number finished so far."""
+
+    def boost(
+        self,
+        bins: Bins,
+        objective: Objective,
+        baseline: Array,
+        limits: Limits,
+        schedule: Schedule,
+        on_rounds: Callable[[int], None],
+    ) -> Iterator[Ensemble]:
+        """As `boosting_rounds` in growth/boosting.py."""
+
+    def validation(self, table: Table, outcomes: Outcomes, loss: Loss) -> ValidationLoss:
+        """One that keeps its scores in the back end."""
+
+
+class Binner(Protocol):
+    """The steps of `bin_in_steps`, for a back end that leaves the cut-point rule to the host."""
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         """Make room for the binned table, and return the rows of the cut-point sample."""
@@ -127,6 +169,22 @@ class Backend(Protocol):
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         """Bin the table's columns into the given columns of the binned table."""
+
+
+class Backend(Protocol):
+    """One fit's or one prediction's work."""
+
+    @property
+    def resident(self) -> Resident | None: ...
+
+    def free_bytes(self) -> float:
+        """Of the memory that would hold the binned table."""
+
+    def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        """Keep the binned table, and return its bins.
+
+        A feature with a number in `given_bins` holds the bins below it already, as categories do.
+        """
 
     def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
         """How many of a forest's trees a grower should take, and how many growers should run at once."""
@@ -144,6 +202,13 @@ class Backend(Protocol):
 
 
 class LocalBackend(Backend, Protocol):
+    """What a cluster asks of a worker's back end besides."""
+
+    def start_binning(self, n_rows: int, n_features: int) -> object:
+        """Make room for the binned table."""
+
+    def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses: ...
+
     def grower(
         self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
     ) -> LocalGrower: ...

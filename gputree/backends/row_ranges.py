@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from gputree.core.bags import Bags
-from gputree.core.records import Channels, Frontier, HistogramJobs, Moves
+from gputree.core.records import Channels, Frontier, Moves
 from gputree.core.segments import owners, ranks_within, running_sums, starts
 from gputree.core.types import Array
 
@@ -23,8 +23,6 @@ from gputree.core.types import Array
 PIECE_START, PIECE_COUNT, PIECE_OWNER, PIECE_WIDTH = range(4)
 # Columns of a node to search. The bounds are float64.
 NODE_START, NODE_COUNT, NODE_BUFFER, NODE_KEY, NODE_LOWEST, NODE_HIGHEST, NODE_TOTALS = range(7)
-# Columns of a histogram job.
-JOB_KEY, JOB_BUFFER, JOB_PARENT_BUFFER, JOB_WIDTH = range(4)
 # Columns of a move.
 MOVE_FEATURE, MOVE_LAST_LEFT_BIN, MOVE_LEFT_MISSING_BIN, MOVE_TABLE = range(4)
 MOVE_FIRST_CHILD, MOVE_N_CHILDREN, MOVE_WIDTH = range(4, 7)
@@ -76,18 +74,17 @@ def run_pieces(start: Array, count: Array, max_rows: int) -> Array:
     return np.column_stack([start[owner] + first, (index + 1) * count // n_pieces - first, owner])
 
 
-def job_table(jobs: HistogramJobs) -> Array:
-    return np.column_stack([jobs.key.view(np.int64), jobs.buffer, jobs.parent_buffer])
+def left_missing_bins(moves: Moves, n_bins: Array) -> Array:
+    """Without a table, a row goes left if its bin is at most the last left one, or is this one."""
+    return np.where(moves.missing_branch == 0, n_bins[moves.feature], -1)
 
 
 def move_table(moves: Moves, n_bins: Array) -> Array:
-    """Without a table, a row goes left if its bin is at most the last left one, or the left missing one."""
-    left_missing_bin = np.where(moves.missing_branch == 0, n_bins[moves.feature], -1)
     return np.column_stack(
         [
             moves.feature,
             moves.last_left_bin,
-            left_missing_bin,
+            left_missing_bins(moves, n_bins),
             moves.table,
             moves.first_children,
             moves.n_children,

@@ -1,13 +1,15 @@
 """Which back end does a job, and its opening and closing."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, NamedTuple, TypeVar
 
 from gputree.backends.cuda import opening as gpu
-from gputree.backends.local import open_local_backend
+from gputree.backends.cuda.device import Device, GpuMemoryError
+from gputree.backends.local import backend_on, open_local_backend, readable_by
 from gputree.backends.protocol import Backend
+from gputree.core.records import Channels
 from gputree.core.types import Array
 from gputree.data.columns import TextIndexer
 from gputree.data.table import Table
@@ -22,6 +24,22 @@ MAX_TREES_COUNTED = 10
 MIN_ROWS_FOR_TEXT_KERNEL = 10_000
 
 
+Result = TypeVar("Result")
+
+
+class Fit(NamedTuple):
+    """What decides where a fit runs."""
+
+    requested: str
+    table: Table
+    n_trees: int
+    state_bytes: int  # the least that growth needs for each row
+    channels: Channels
+    n_jobs: int | None
+    key: Hashable  # equal for fits that are likely to need the same memory
+    device: Device | None  # if given, it is open and holds the table
+
+
 def backend_for_fit(requested: str, table: Table, n_trees: int) -> str:
     if requested != "auto":
         return requested
@@ -31,7 +49,7 @@ def backend_for_fit(requested: str, table: Table, n_trees: int) -> str:
         from gputree.backends.cluster.backend import workers_have_gpus
 
         return "cuda" if workers_have_gpus(table) else "cpu"
-    return "cuda" if gains and gpu.why_unusable() is None else "cpu"
+    return "cuda" if gains and _has_gpu(table) else "cpu"
 
 
 def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> str:
@@ -40,9 +58,21 @@ def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> st
         return "cuda"
     # Walking one tree takes less than sending its rows.
     gains = requested == "auto" and table.n_rows * (n_trees - 1) >= MIN_CELLS_FOR_GPU
-    if (gains or requested == "cuda") and table.n_rows > 1 and gpu.why_unusable() is None:
+    if (gains or requested == "cuda") and table.n_rows > 1 and _has_gpu(table):
         return "cuda"
     return "numpy" if requested == "numpy" else "cpu"
+
+
+def _has_gpu(table: Table) -> bool:
+    """Someone who has installed CuPy expects it to be used, and is told why it is not."""
+    reason = gpu.why_unusable(_device_array(table))
+    if reason not in (None, gpu.NOT_INSTALLED):
+        warnings.warn(f"gputree runs on the CPU, because the GPU is not usable: {reason}", stacklevel=2)
+    return reason is None
+
+
+def _device_array(table: Table) -> Any:
+    return table.source if table.on_device else None
 
 
 def text_indexer(requested: str) -> TextIndexer | None:
@@ -58,33 +88,68 @@ def _index_long_column(cells: Any) -> tuple[Any, Array] | None:
     return index_texts(cells)
 
 
-def open_backend(name: str, n_jobs: int | None, table: Table) -> AbstractContextManager[Backend]:
+def open_backend(
+    name: str, n_jobs: int | None, table: Table, job: Hashable | None = None
+) -> AbstractContextManager[Backend]:
     """Where the table is. On a cluster, `name` is the workers' back end."""
     if not table.on_cluster:
-        return open_local_backend(name, n_jobs)
+        return open_local_backend(name, n_jobs, _device_array(table), job)
     from gputree.backends.cluster.backend import open_cluster
 
     return open_cluster(table, name, n_jobs)
 
 
 @contextmanager
-def open_for_fit(
-    requested: str, table: Table, n_trees: int, state_bytes: int, n_jobs: int | None
-) -> Iterator[tuple[Backend, str]]:
-    """A back end with room for the binned table and `state_bytes` for each row, and its name."""
-    name, need = backend_for_fit(requested, table, n_trees), table.n_rows * (table.n_features + state_bytes)
-    with open_backend(name, n_jobs, table) as backend:
+def open_for_fit(fit: Fit) -> Iterator[tuple[Backend, str]]:
+    """A back end with room for the least that the fit needs, and its name."""
+    table = fit.table
+    name = "cuda" if fit.device else backend_for_fit(fit.requested, table, fit.n_trees)
+    need = table.n_rows * (table.n_features + fit.state_bytes)
+    if name == "cuda":
+        from gputree.backends.cuda.footprint import least_bytes
+
+        need = least_bytes(table, fit.state_bytes, fit.channels)
+    opening: AbstractContextManager[Backend] = (
+        nullcontext(backend_on(fit.device, fit.n_jobs))
+        if fit.device
+        else open_backend(name, fit.n_jobs, table, fit.key)
+    )
+    with opening as backend:
         if need <= (free := backend.free_bytes()):
             yield backend, name
             return
     memory = "GPU memory" if name == "cuda" else "memory"
     shortage = f"Training needs at least {need / 1e9:,.2f} GB of {memory}, and {free / 1e9:,.2f} GB are free."
-    if name != "cuda" or requested != "auto":
-        on_cpu = "backend='cpu', " * (name == "cuda")
-        more = "more workers, " if table.on_cluster else "a Dask cluster, "
-        raise MemoryError(
-            f"{shortage} Use {on_cpu}{more}fewer rows or columns or, in boosting, fewer classes."
-        )
+    if name == "cuda":
+        raise GpuMemoryError(shortage)
+    more = "more workers" if table.on_cluster else "a Dask cluster"
+    raise MemoryError(f"{shortage} Use {more}, fewer rows or columns or, in boosting, fewer classes.")
+
+
+def falling_back(name: str, is_binding: bool, attempt: Callable[[str], Result], advice: str) -> Result:
+    """Unless the back end's name is binding, a job that fills the GPU starts again on the CPU."""
+    try:
+        return attempt(name)
+    except GpuMemoryError as error:
+        if is_binding:
+            raise GpuMemoryError(f"{error} {advice}") from error
+        shortage = str(error)
     warnings.warn(f"{shortage} It runs on the CPU instead.", stacklevel=2)
-    with open_for_fit("cpu", table, n_trees, state_bytes, n_jobs) as opened:
-        yield opened
+    return attempt("cpu")
+
+
+def run_prediction(
+    requested: str,
+    table: Table,
+    n_trees: int,
+    n_jobs: int | None,
+    predict: Callable[[Backend, Table], Result],
+) -> Result:
+    name = backend_for_prediction(requested, table, n_trees)
+
+    def attempt(own: str) -> Result:
+        with open_backend(own, n_jobs, table) as backend:
+            return predict(backend, readable_by(own, table) if table.on_device else table)
+
+    advice = "Predict fewer rows at a time, or a host array with backend='cpu'."
+    return falling_back(name, requested == "cuda", attempt, advice)

@@ -69,6 +69,25 @@ class SearchRules(NamedTuple):
     l2: float = 0.0  # joins the weight in every mean, in fixed point
 
 
+# A gain that equals `min_impurity_decrease` on paper must not fail by a rounding error.
+GAIN_SLACK = 1 + 2.0**-40
+
+
+@dataclass(frozen=True)
+class Limits:
+    search: SearchRules
+    max_depth: int | None
+    min_rows_to_split: int
+    min_impurity_decrease: float
+    max_leaves: int | None
+    is_categorical: Array  # also of features that are searched in the order of their bins
+
+    @property
+    def suit_resident_growth(self) -> bool:
+        """Every split has two children, and whether it is made depends on its node alone."""
+        return not self.max_leaves and not self.search.multiway
+
+
 @dataclass(frozen=True)
 class Frontier:
     """Nodes of one level of some trees, in order of tree. Below the roots, siblings are neighbours."""
@@ -157,6 +176,10 @@ class Moves(NamedTuple):
         return self._replace(
             **{name: getattr(self, name)[which] for name in self._fields if name != "tables"}
         )
+
+
+# Keeps a leaf's power of two and its inverse among the normal floats.
+MAX_LEAF_EXPONENT = 1020
 
 
 class LeafScales(NamedTuple):

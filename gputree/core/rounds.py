@@ -32,6 +32,7 @@ class Schedule(NamedTuple):
     l2: float
     key: Array  # of one element
     bag_steps: Array
+    is_watched: bool  # each round is wanted as soon as it is grown
 
     def bags(self, first_tree: int, n_trees: int) -> Bags:
         """Trees are numbered through all rounds."""

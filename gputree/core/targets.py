@@ -15,11 +15,15 @@ SUM_BITS = 61
 # Whole weights that add up to more would leave a regression target under 29 bits.
 MAX_WHOLE_WEIGHT_SUM = 2**32
 LOWEST_EXPONENT = -1073  # of the smallest float, as `frexp` gives it
+N_EXPONENT_SUMS = 1024 - LOWEST_EXPONENT + 1  # one for each exponent that a float can have
 
 
 @dataclass(frozen=True)
 class Targets:
-    """What each row adds to a histogram. Arrays that the task does not use are empty."""
+    """What each row adds to a histogram. Arrays that the task does not use are empty.
+
+    Those with an element for each row lie where `y` does, which may be on a device.
+    """
 
     channels: Channels
     totals: Array  # the root's
@@ -101,7 +105,7 @@ def derived_targets(weighted: bool, weight_exponent: int = 0, value_exponent: in
 def weighted_units(value: Any, weight: Any, whole_weights: bool) -> Any:
     """`value * weight` as an integer. A whole weight multiplies after rounding, so 3 equals three copies.
 
-    Serves NumPy and Numba; `kernels/leaves.cu` holds the CUDA twin.
+    Serves NumPy and Numba; `kernels/fixed_point.cuh` holds the CUDA twin.
     """
     if whole_weights:
         return np.int64(np.rint(value)) * weight

@@ -6,8 +6,9 @@ Numba's own threading layers kill a forked child or abort when two fits run at o
 import itertools
 import os
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache
 from typing import TypeVar
 
@@ -70,3 +71,24 @@ def map_on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_thre
     for helper in started:
         helper.result()
     return [results[ticket] for ticket in range(len(tasks))]
+
+
+def map_ahead(
+    work: Callable[[Task], Result], tasks: Iterable[Task], n_ahead: int
+) -> Generator[Result, None, None]:
+    """The results in order, with `n_ahead` tasks under way. Closing it waits for those that have begun."""
+    if n_ahead == 1:
+        yield from map(work, tasks)
+        return
+    pending: deque[Future[Result]] = deque()
+    try:
+        for task in tasks:
+            pending.append(_executor().submit(work, task))
+            if len(pending) == n_ahead:
+                yield pending[0].result()
+                pending.popleft()
+        while pending:
+            yield pending[0].result()
+            pending.popleft()
+    finally:
+        wait([future for future in pending if not future.cancel()])

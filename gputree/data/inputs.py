@@ -45,7 +45,14 @@ class _Input(NamedTuple):
 
 
 def is_device_array(data: Any) -> bool:
-    return hasattr(data, "__cuda_array_interface__")
+    if hasattr(type(data), "__cuda_array_interface__") and "bfloat16" in str(getattr(data, "dtype", "")):
+        raise ValueError(
+            "An array of bfloat16 cannot be read. Convert it to float32, which holds it exactly."
+        )
+    try:
+        return hasattr(data, "__cuda_array_interface__")
+    except (TypeError, NotImplementedError):  # how cuDF says so of categories and text
+        return False
 
 
 def is_dask_collection(data: Any) -> bool:

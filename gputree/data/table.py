@@ -33,7 +33,7 @@ class Table:
     n_rows: int
     n_features: int
     float_type: np.dtype  # float32 if that holds every value exactly, else float64
-    rows: Array | None = None  # None: all of the source's
+    rows: Array | None = None  # None: all of the source's. Those of a device array may lie on the device.
     features: Array | None = None
 
     @property

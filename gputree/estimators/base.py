@@ -3,30 +3,45 @@
 import os
 import warnings
 from abc import ABCMeta, abstractmethod
+from collections.abc import Callable
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
-from sklearn.base import BaseEstimator
+from sklearn.base import BaseEstimator, ClassifierMixin
 
-from gputree.backends.local import on_host
-from gputree.backends.selection import text_indexer
+from gputree.backends.cuda import opening as gpu
+from gputree.backends.local import device_outcomes, on_host
+from gputree.backends.selection import falling_back, text_indexer
 from gputree.core.threads import thread_count
 from gputree.core.types import MAX_ROWS, Array
 from gputree.data.inputs import is_dask_collection, learn_table, read_table
 from gputree.data.labels import as_vector, as_weights
+from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.data.schema import Schema
 from gputree.data.survey import PartedRows, learn_parts
 from gputree.data.table import Table
 from gputree.estimators.one_row import RowAnswers
 from gputree.estimators.parameters import Allowed, check_parameters
-from gputree.estimators.training import Examples
+from gputree.estimators.training import Examples, job_key
 from gputree.files.scan import Scan
 from gputree.files.scanned_table import open_scan, read_scan
 from gputree.model.file import write_model
 from gputree.model.fitted import FittedEnsemble, FittedModel
 
 Estimator = TypeVar("Estimator")
+Learned = TypeVar("Learned")
+
+
+class _Given(NamedTuple):
+    """A checked table, with `y` and the weights as the user holds them."""
+
+    table: Table
+    schema: Schema
+    y: Any
+    weights: Any
+    rows_with_target: Array | None  # if given, `y` is that of these rows only
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False)
@@ -50,8 +65,12 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     verbose: bool = False
 
     @abstractmethod
-    def _encode_target(self, examples: Examples) -> Examples:
-        """The examples with `y` as the growth needs it."""
+    def _encode_target(self, outcomes: HostOutcomes) -> HostOutcomes:
+        """With `y` as the growth needs it."""
+
+    @abstractmethod
+    def _class_factors(self, outcomes: Outcomes) -> Array | None:
+        """What `class_weight` makes of each class's weights, if anything."""
 
     @abstractmethod
     def _known_target(self, y: Array, classes: Array | None) -> Array:
@@ -81,7 +100,25 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     def _check_parameters(self) -> None:
         check_parameters(self.get_params(), self._allowed)
 
-    def _examples(self, X: Any, y: Any, sample_weight: Any) -> Examples:
+    def _learn(
+        self, X: Any, y: Any, sample_weight: Any, learn: Callable[[Examples, dict[str, Any]], Learned]
+    ) -> Learned:
+        """`learn` takes the examples and the parameters. It is called anew if a GPU turns out too small."""
+        given, parameters = self._given(X, y, sample_weight), self.get_params()
+        random_state = parameters["random_state"]
+        drawn_from = random_state.get_state() if isinstance(random_state, np.random.RandomState) else None
+
+        def attempt(backend: str) -> Learned:
+            if drawn_from is not None:
+                random_state.set_state(drawn_from)
+            own = parameters | {"backend": backend}
+            with ExitStack() as resources:
+                return learn(self._examples(given, own, resources), own)
+
+        advice = "Use backend='cpu', a Dask cluster, fewer rows or columns or, in boosting, fewer classes."
+        return falling_back(self.backend, self.backend == "cuda", attempt, advice)
+
+    def _given(self, X: Any, y: Any, sample_weight: Any) -> _Given:
         self._check_parameters()
         name, na_values, n_threads = getattr(y, "name", None), tuple[str, ...](), thread_count(self.n_jobs)
         if isinstance(X, Scan):
@@ -105,19 +142,32 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             )
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
-        if (n_rows := table.n_rows) > MAX_ROWS:
-            raise ValueError(f"X has {n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
-        weights = None if sample_weight is None else as_weights(on_host(sample_weight), n_rows)
-        if rows_with_target is not None:
-            table, weights = (
-                table.take_rows(rows_with_target),
-                None if weights is None else weights[rows_with_target],
-            )
+        if table.n_rows > MAX_ROWS:
+            raise ValueError(f"X has {table.n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
         schema = replace(schema, target=name if isinstance(name, str) and name else None, na_values=na_values)
-        y = as_vector(on_host(y), "y", table.n_rows)
-        return self._encode_target(
-            Examples(table, schema, y, weights, None, n_rows).without_weightless_rows()
-        )
+        return _Given(table, schema, y, sample_weight, rows_with_target)
+
+    def _examples(self, given: _Given, parameters: dict[str, Any], resources: ExitStack) -> Examples:
+        """If they stay on a device, `resources` gets its closing."""
+        table, device = given.table, None
+        outcomes: Outcomes | None = None
+        # Cross-validation deals the rows out on the host.
+        if (
+            table.on_device
+            and parameters["backend"] in ("auto", "cuda")
+            and parameters.get("pruning") != "cv"
+        ):
+            device = resources.enter_context(
+                closing(gpu.open_device(table.source, job_key(table, parameters)))
+            )
+            outcomes = device_outcomes(
+                device, given.y, given.weights, table.n_rows, isinstance(self, ClassifierMixin)
+            )
+        if outcomes is None:
+            outcomes = self._encode_target(_host_outcomes(given).without_weightless_rows())
+        if (factors := self._class_factors(outcomes)) is not None:
+            outcomes = outcomes.with_class_weights(factors)
+        return Examples(table, given.schema, outcomes, table.n_rows, device).with_outcomes(outcomes)
 
     def _adopt(self, model: Any) -> Self:
         self._schema, self.backend_ = model.schema, model.backend
@@ -155,3 +205,12 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             text_indexer(self.backend),
             type(self).__name__,
         )
+
+
+def _host_outcomes(given: _Given) -> HostOutcomes:
+    table, rows = given.table, given.rows_with_target
+    weights = None if given.weights is None else as_weights(on_host(given.weights), table.n_rows)
+    if rows is not None:
+        table = table.take_rows(rows)
+        weights = None if weights is None else weights[rows]
+    return HostOutcomes(as_vector(on_host(given.y), "y", table.n_rows), weights, table.rows, None)

@@ -1,29 +1,36 @@
 """The two gradient-boosting estimators."""
 
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, Self
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from gputree.backends.local import on_host, readable_by
 from gputree.core.bags import subsample_steps
-from gputree.core.links import IDENTITY, SOFTMAX
+from gputree.core.links import IDENTITY
 from gputree.core.losses import LOSSES, Loss, Objective
-from gputree.core.progress import Report
 from gputree.core.rounds import Schedule
 from gputree.core.types import LABEL, Array
 from gputree.data.inputs import listing
 from gputree.data.labels import as_vector, as_weights
+from gputree.data.outcomes import HostOutcomes, Outcomes
+from gputree.data.table import Table
 from gputree.estimators.base import with_parameters
-from gputree.estimators.early_stopping import Validation, best_rounds, set_aside
+from gputree.estimators.early_stopping import best_rounds, set_aside, watch
 from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, EnsembleRegressor
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION, resolve_key, resolve_limits
 from gputree.estimators.predicting import predicting
 from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned
 from gputree.growth.boosting import boosting_rounds
-from gputree.model.ensemble import Ensemble, joined, trees_per_round
+from gputree.model.ensemble import joined, trees_per_round
 from gputree.model.fitted import FittedEnsemble
+
+
+class _GivenValidation(NamedTuple):
+    X: Any
+    y: Any
+    weights: Any
 
 
 @with_parameters
@@ -56,23 +63,29 @@ class BaseBoosting(BaseEnsemble):
         With `early_stopping=True`, the loss is watched on `X_val` and `y_val` or, without them, on a
         `validation_fraction` of the rows that is set aside.
         """
-        examples, parameters = self._examples(X, y, sample_weight), self.get_params()
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
         if X_val is not None and not self.early_stopping:
             raise ValueError("X_val and y_val serve only to stop early. Set early_stopping=True.")
+        given = None if X_val is None else _GivenValidation(X_val, y_val, sample_weight_val)
+        return self._adopt(self._learn(X, y, sample_weight, partial(self._boost, given)))
+
+    def _boost(
+        self, given: _GivenValidation | None, examples: Examples, parameters: dict[str, Any]
+    ) -> FittedEnsemble:
         loss, key, held_out = LOSSES[self.loss], resolve_key(self.random_state), None
-        _check_target(loss, examples)
-        if self.early_stopping and X_val is None:
+        _check_target(loss, examples.outcomes)
+        if self.early_stopping and given is None:
             examples, held_out = set_aside(examples, self.validation_fraction, key)
         targets = examples.targets()
         limits, baseline = resolve_limits(parameters, targets, examples.schema), loss.first_scores(targets)
         schedule = Schedule(
-            int(self.n_estimators),
-            float(self.learning_rate),
-            float(self.l2_regularization),
-            key,
-            subsample_steps(float(self.subsample)),
+            n_rounds=int(self.n_estimators),
+            learning_rate=float(self.learning_rate),
+            l2=float(self.l2_regularization),
+            key=key,
+            bag_steps=subsample_steps(float(self.subsample)),
+            is_watched=bool(self.early_stopping),
         )
 
         # Each tree of a round has a score, a gradient and a hessian for each row.
@@ -81,56 +94,58 @@ class BaseBoosting(BaseEnsemble):
             validation = None
             if held_out is not None:
                 table = replace(held_out.table, source=ready.table.source).in_memory()
-                validation = Validation(table, held_out.y, held_out.weights)
-            elif X_val is not None:
-                validation = self._given_validation(ready, examples.classes, X_val, y_val, sample_weight_val)
-            objective = _objective(loss, examples, baseline)
-            rounds = boosting_rounds(ready.backend, ready.bins, objective, baseline, ready.limits, schedule)
-            steps = _reported(rounds, self.n_estimators, ready.report)
-            kept = (
-                best_rounds(ready.backend, steps, loss, validation, self.n_iter_no_change)
-                if validation
-                else list(steps)
-            )
-        return self._adopt(FittedEnsemble(joined(kept), ready.schema, examples.classes, ready.name))
+                validation = watch(ready.backend, table, held_out.outcomes, loss)
+            elif given is not None:
+                validation = watch(
+                    ready.backend, *self._read_validation(ready, examples.classes, given), loss
+                )
 
-    def _given_validation(
-        self, ready: Binned, classes: Array | None, X: Any, y: Any, weights: Any
-    ) -> Validation:
-        table, _ = self._read(X, ready.schema, refuse_unknown=False)
-        given = as_vector(on_host(y), "y_val", table.n_rows)
-        y = self._known_target(given, classes)
+            def on_rounds(n_done: int) -> None:
+                n_rounds = schedule.n_rounds
+                ready.report(f"Round {min(n_done + 1, n_rounds):,} of {n_rounds:,}", n_done / n_rounds)
+
+            on_rounds(0)
+            objective = _objective(loss, examples.outcomes, baseline)
+            steps = boosting_rounds(
+                ready.backend, ready.bins, objective, baseline, ready.limits, schedule, on_rounds
+            )
+            kept = best_rounds(steps, validation, self.n_iter_no_change) if validation else list(steps)
+        return FittedEnsemble(joined(kept), ready.schema, examples.classes, ready.name)
+
+    def _read_validation(
+        self, ready: Binned, classes: Array | None, given: _GivenValidation
+    ) -> tuple[Table, HostOutcomes]:
+        table, _ = self._read(given.X, ready.schema, refuse_unknown=False)
+        raw = as_vector(on_host(given.y), "y_val", table.n_rows)
+        y = self._known_target(raw, classes)
         if classes is not None and (y < 0).any():
-            raise ValueError(f"y_val holds {listing(np.unique(given[y < 0]).tolist())}, which y lacks.")
-        LOSSES[self.loss].check_targets(y.min(), y.max(), is_validation=True)
-        weights = None if weights is None else as_weights(on_host(weights), table.n_rows)
-        return Validation(
-            readable_by(ready.name, table).in_memory(), y, self._with_class_weights(y, weights, classes)
-        )
+            raise ValueError(f"y_val holds {listing(np.unique(raw[y < 0]).tolist())}, which y lacks.")
+        weights = None if given.weights is None else as_weights(on_host(given.weights), table.n_rows)
+        outcomes = HostOutcomes(y if classes is None else y.astype(LABEL), weights, None, classes)
+        LOSSES[self.loss].check_targets(*outcomes.target_range(), is_validation=True)
+        if (factors := self._class_factors(outcomes)) is not None:
+            outcomes = outcomes.times_class_weights(factors)
+        return readable_by(ready.name, table).in_memory(), outcomes
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         self.n_estimators_ = len(model.ensemble) // trees_per_round(len(model.ensemble.baseline))
         return super()._adopt(model)
 
 
-def _reported(rounds: Iterator[Ensemble], n_rounds: int, report: Report) -> Iterator[Ensemble]:
-    for number in range(1, n_rounds + 1):
-        report(f"Round {number:,} of {n_rounds:,}", (number - 1) / n_rounds)
-        yield next(rounds)
-
-
-def _check_target(loss: Loss, examples: Examples) -> None:
-    if examples.classes is not None and len(examples.classes) < 2:
+def _check_target(loss: Loss, outcomes: Outcomes) -> None:
+    if outcomes.classes is None:
+        loss.check_targets(*outcomes.target_range(), is_validation=False)
+    elif len(outcomes.classes) < 2:
         raise ValueError(
-            f"Boosting needs two classes or more, but y has one class: {listing(examples.classes.tolist())}."
+            f"Boosting needs two classes or more, but y has one class: {listing(outcomes.classes.tolist())}."
         )
-    loss.check_targets(examples.y.min(), examples.y.max(), is_validation=False)
 
 
-def _objective(loss: Loss, examples: Examples, baseline: Array) -> Objective:
-    labels, exact = (examples.y, np.empty(0)) if loss.link == SOFTMAX else (np.empty(0, LABEL), examples.y)
-    is_weighted = examples.weights is not None and (examples.weights != 1).any()
-    weights = np.asarray(examples.weights) if is_weighted else np.empty(0)
+def _objective(loss: Loss, outcomes: Outcomes, baseline: Array) -> Objective:
+    labels, exact = (
+        (np.empty(0, LABEL), outcomes.y) if outcomes.classes is None else (outcomes.y, np.empty(0))
+    )
+    weights = np.empty(0) if outcomes.weight_range() == (1, 1) else outcomes.weights
     return Objective(loss, labels, exact, weights, baseline[-trees_per_round(len(baseline)) :])
 
 

@@ -7,8 +7,8 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from gputree.backends.protocol import Query
-from gputree.backends.selection import backend_for_prediction, open_backend
+from gputree.backends.protocol import Backend, Query
+from gputree.backends.selection import run_prediction
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.data.table import Table
@@ -60,8 +60,11 @@ class BaseEnsemble(BaseModel):
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, with the shape (rows, *estimators_.shape)."""
         ensemble, table = self._fitted().ensemble, self._table(X)
-        with open_backend(backend_for_prediction(self.backend, table), self.n_jobs, table) as backend:
-            leaves = [backend.predict(ensemble.tree(index), table, None) for index in range(len(ensemble))]
+
+        def find_leaves(backend: Backend, own: Table) -> list[Array]:
+            return [backend.predict(ensemble.tree(index), own, None) for index in range(len(ensemble))]
+
+        leaves = run_prediction(self.backend, table, 1, self.n_jobs, find_leaves)
         return np.column_stack(leaves).astype(np.intp).reshape(table.n_rows, *self.estimators_.shape)
 
     def _fitted(self) -> FittedEnsemble:
@@ -80,10 +83,11 @@ class BaseEnsemble(BaseModel):
         table, ensemble = self._table(X), self._model.ensemble
         link = ensemble.link if link is None else link
         query = Query(link, self.classes_ if answers else None, None, to_host)
-        with open_backend(
-            backend_for_prediction(self.backend, table, len(ensemble)), self.n_jobs, table
-        ) as backend:
-            return backend.predict_ensemble(ensemble, table, query)
+
+        def predict(backend: Backend, own: Table) -> Any:
+            return backend.predict_ensemble(ensemble, own, query)
+
+        return run_prediction(self.backend, table, len(ensemble), self.n_jobs, predict)
 
 
 class EnsembleClassifier(Classifier, BaseEnsemble):

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputree.backends.protocol import Query
+from gputree.backends.protocol import Batch, Query
 from gputree.core.bags import EVERY_ROW, Bags, bootstrap_steps
 from gputree.core.hashing import child_keys
 from gputree.core.links import AVERAGE
@@ -39,11 +39,10 @@ class BaseForest(BaseEnsemble, TreeLimits):
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees. The arguments are those of `DecisionTreeClassifier.fit`."""
-        examples, parameters, n_trees = (
-            self._examples(X, y, sample_weight),
-            self.get_params(),
-            self.n_estimators,
-        )
+        return self._adopt(self._learn(X, y, sample_weight, self._grow))
+
+    def _grow(self, examples: Examples, parameters: dict[str, Any]) -> FittedEnsemble:
+        n_trees = self.n_estimators
         balance_bags = parameters.get("class_weight") == "balanced_subsample"
         targets = examples.targets(resampled=bool(self.bootstrap) or balance_bags, fine=balance_bags)
         bag_share = resolve_bag_share(self.max_samples, examples.table.n_rows)
@@ -57,11 +56,10 @@ class BaseForest(BaseEnsemble, TreeLimits):
                 ready.report(f"Grown {n_done:,} of {n_trees:,} trees", n_done / n_trees)
 
             on_trees(0)
-            ensemble = grow_forest(
-                ready.backend, ready.bins, targets, ready.limits, bags, balance_bags, self.ccp_alpha, on_trees
-            )
+            forest = Batch(ready.bins, targets, ready.limits, bags, balance_bags)
+            ensemble = grow_forest(ready.backend, forest, self.ccp_alpha, on_trees)
             out_of_bag = _out_of_bag(ready, ensemble, bags, examples) if self.oob_score else None
-        return self._adopt(FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, out_of_bag))
+        return FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, out_of_bag)
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         for name in ("oob_score_", "oob_prediction_", "oob_decision_function_"):
@@ -82,18 +80,19 @@ def _out_of_bag(ready: Binned, ensemble: Ensemble, bags: Bags, examples: Example
         warnings.warn(
             f"{np.count_nonzero(~is_scored):,} rows are in every tree's bag, so they have no out-of-bag "
             "prediction and take no part in oob_score_. Use more trees.",
-            stacklevel=3,
+            stacklevel=7,
         )
-    y, scored, score = examples.y[is_scored], predictions[is_scored], np.nan
+    outcomes = examples.outcomes.on_host()
+    y, scored, score = outcomes.y[is_scored], predictions[is_scored], np.nan
     if len(y) > 1:
         score = (
             r2_score(y, scored[:, 0])
             if examples.classes is None
             else accuracy_score(y, scored.argmax(axis=1))
         )
-    if ready.table.rows is not None:  # rows of weight zero keep their places
+    if outcomes.rows is not None:  # rows of weight zero keep their places
         with_gaps = np.full((examples.n_given_rows, predictions.shape[1]), np.nan)
-        with_gaps[ready.table.rows], predictions = predictions, with_gaps
+        with_gaps[outcomes.rows], predictions = predictions, with_gaps
     return OutOfBag(float(score), predictions)
 
 

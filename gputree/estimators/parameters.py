@@ -13,12 +13,11 @@ from gputree.core import criteria
 from gputree.core.hashing import mix
 from gputree.core.links import SOFTMAX
 from gputree.core.losses import LOSSES
-from gputree.core.records import CATEGORICAL, FALLING, FREE, RISING, SearchRules
+from gputree.core.records import CATEGORICAL, FALLING, FREE, RISING, Limits, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, MAX_BINS, MAX_ROWS, Array
 from gputree.data.inputs import find_features
 from gputree.data.schema import Schema
-from gputree.growth.stop_rules import Limits
 
 CLASS_CRITERIA = {
     "gini": criteria.GINI,

@@ -36,11 +36,12 @@ def grow_and_prune(examples: Examples, parameters: dict[str, Any]) -> FittedMode
 
 def _cross_validate(examples: Examples, parameters: dict[str, Any], alphas: Array) -> int:
     """The index of the largest alpha whose loss is within one standard error of the least."""
-    n_rows, is_regression = len(examples.y), examples.classes is None
+    outcomes = examples.outcomes.on_host()
+    n_rows, is_regression = len(outcomes.y), examples.classes is None
     key = resolve_key(parameters["random_state"] or 0)
     fold_of_row = np.empty(n_rows, np.int8)
     fold_of_row[np.argsort(mix(np.arange(n_rows, dtype=KEY) ^ key))] = np.arange(n_rows) % N_FOLDS
-    weights = np.ones(n_rows) if examples.weights is None else examples.weights / examples.weights.max()
+    weights = np.ones(n_rows) if outcomes.weights is None else outcomes.weights / outcomes.weights.max()
     totals = np.zeros((2, len(alphas)))
     for fold in range(min(N_FOLDS, n_rows)):
         # Categories are binned anew for each fold, since that reads the labels.
@@ -48,7 +49,9 @@ def _cross_validate(examples: Examples, parameters: dict[str, Any], alphas: Arra
         held_out = examples.take_rows(np.flatnonzero(fold_of_row == fold))
         tree, leaves = grown.model.tree, grown.leaves_of(held_out, parameters["n_jobs"])
         path = pruning_path(tree)
-        by_node = losses_by_node(tree, leaves, held_out.y, weights[fold_of_row == fold], is_regression)
+        by_node = losses_by_node(
+            tree, leaves, held_out.outcomes.y, weights[fold_of_row == fold], is_regression
+        )
         totals += [totals_along_path(tree, path, sums, alphas) for sums in by_node]
     loss, square = totals / np.cumsum(weights)[-1]
     best = loss.argmin()

@@ -7,9 +7,10 @@ import numpy as np
 
 from gputree.core import criteria
 from gputree.data.schema import Schema
-from gputree.estimators.training import grow
+from gputree.estimators.training import Examples, grow
 from gputree.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.explain.conditions import Describer
+from gputree.model.fitted import FittedModel
 from gputree.model.tree import Tree
 
 DECIMALS = 12  # beyond this, class scores that are equal on paper differ by rounding
@@ -39,14 +40,8 @@ def rank_splits(
     stump = estimator(criterion=criterion, multiway=multiway, max_depth=1, **parameters)
     if stump.monotonic_cst is not None:
         raise ValueError("rank_splits takes no monotonic_cst.")
-    examples = stump._examples(X, y, sample_weight)
     found = []
-    for index, name in enumerate(examples.schema.display_names):
-        alone = examples._replace(
-            table=examples.table.take_features(np.array([index])),
-            schema=Schema([examples.schema.features[index]], [name]),
-        )
-        model = grow(alone, stump.get_params()).model
+    for name, model in stump._learn(X, y, sample_weight, _stumps):
         if model.tree.node_count == 1:
             found.append((RankedSplit(name, 0.0, None), 0.0))
             continue
@@ -65,6 +60,18 @@ def rank_splits(
         return split.condition is None, -split.gain, -second
 
     return [split for split, _ in sorted(found, key=preference)]
+
+
+def _stumps(examples: Examples, parameters: dict[str, Any]) -> list[tuple[str, FittedModel]]:
+    """Each feature's name, and the tree that it grows alone."""
+    stumps = []
+    for index, name in enumerate(examples.schema.display_names):
+        alone = examples._replace(
+            table=examples.table.take_features(np.array([index])),
+            schema=Schema([examples.schema.features[index]], [name]),
+        )
+        stumps.append((name, grow(alone, parameters).model))
+    return stumps
 
 
 def _scores(stump: Tree, criterion: str) -> tuple[float, float]:

@@ -11,7 +11,7 @@ from gputree.backends.local import on_host
 from gputree.core.types import Array
 from gputree.data.inputs import listing
 from gputree.data.labels import encode_classes, finite_numbers
-from gputree.estimators.training import Examples
+from gputree.data.outcomes import HostOutcomes, Outcomes
 
 
 class Classifier(ClassifierMixin):
@@ -21,17 +21,14 @@ class Classifier(ClassifierMixin):
             accuracy_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
         )
 
-    def _encode_target(self, examples: Examples) -> Examples:
-        classes, labels = encode_classes(examples.y)
-        weights = self._with_class_weights(labels, examples.weights, classes)
-        return examples._replace(y=labels, weights=weights, classes=classes).without_weightless_rows()
+    def _encode_target(self, outcomes: HostOutcomes) -> HostOutcomes:
+        classes, labels = encode_classes(outcomes.y)
+        return outcomes._replace(y=labels, classes=classes)
 
-    def _with_class_weights(self, labels: Array, weights: Array | None, classes: Any) -> Array | None:
+    def _class_factors(self, outcomes: Outcomes) -> Array | None:
         if self.class_weight in (None, "balanced_subsample"):
-            return weights
-        of_class = _class_weights(self.class_weight, classes, labels)[labels]
-        with np.errstate(over="ignore"):
-            return of_class if weights is None else finite_numbers(of_class * weights, "The weight")
+            return None
+        return _class_weights(self.class_weight, outcomes)
 
     def _known_target(self, y: Array, known: Any) -> Array:
         """Indices into the known classes, and -1 for a class that training never saw."""
@@ -50,20 +47,21 @@ class Regressor(RegressorMixin):
         """R²."""
         return float(r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)))
 
-    def _encode_target(self, examples: Examples) -> Examples:
-        return examples._replace(y=self._known_target(examples.y, None))
+    def _encode_target(self, outcomes: HostOutcomes) -> HostOutcomes:
+        return outcomes._replace(y=self._known_target(outcomes.y, None))
 
     def _known_target(self, y: Array, known: Any) -> Array:
         return finite_numbers(y, "y")
 
-    def _with_class_weights(self, labels: Array, weights: Array | None, classes: Any) -> Array | None:
-        return weights
+    def _class_factors(self, outcomes: Outcomes) -> Array | None:
+        return None
 
 
-def _class_weights(class_weight: dict[Any, float] | str, classes: Array, labels: Array) -> Array:
+def _class_weights(class_weight: dict[Any, float] | str, outcomes: Outcomes) -> Array:
     if isinstance(class_weight, str):
-        return len(labels) / (len(classes) * np.bincount(labels).clip(1))
-    names = classes.tolist()
+        counts = outcomes.group_sizes()
+        return counts.sum() / (len(counts) * counts.clip(1))
+    names = np.asarray(outcomes.classes).tolist()
     # As in scikit-learn, a class that this sample lacks may have a weight if all the others do.
     if (unknown := [key for key in class_weight if key not in names]) and not set(names) <= set(class_weight):
         raise ValueError(f"class_weight names {listing(unknown)}, but the classes are {listing(names)}.")

@@ -1,30 +1,30 @@
 """From checked examples to a binned table, and to a grown tree."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends.binning import bin_table
 from gputree.backends.checks import check_rules, check_table, check_targets
+from gputree.backends.cuda.device import Device
 from gputree.backends.local import readable_by
-from gputree.backends.protocol import Backend
-from gputree.backends.selection import open_backend, open_for_fit
+from gputree.backends.protocol import Backend, Batch
+from gputree.backends.selection import Fit, open_backend, open_for_fit
 from gputree.core.bags import Bags
 from gputree.core.progress import Report, progress_bar
-from gputree.core.records import FREE
-from gputree.core.targets import Targets, class_targets, regression_targets
+from gputree.core.records import FREE, Limits
+from gputree.core.targets import Targets
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.categories import bin_categories
 from gputree.data.cuts import Bins
+from gputree.data.outcomes import Outcomes
 from gputree.data.schema import Schema
 from gputree.data.table import Table
 from gputree.estimators.parameters import resolve_key, resolve_limits
-from gputree.growth.scheduler import grow_trees
-from gputree.growth.stop_rules import Limits
+from gputree.growth.scheduler import grow_batch
 from gputree.model.fitted import FittedModel
 
 ROW_LIST_BYTES = 8
@@ -33,26 +33,31 @@ ROW_LIST_BYTES = 8
 class Examples(NamedTuple):
     table: Table  # its categories are still codes into the schema's levels
     schema: Schema
-    y: Array  # indices into `classes`, or float64
-    weights: Array | None
-    classes: Array | None
+    outcomes: Outcomes
     n_given_rows: int
+    device: Device | None  # the open one that holds the table, and maybe the outcomes
+
+    @property
+    def classes(self) -> Array | None:
+        return self.outcomes.classes
 
     def targets(self, resampled: bool = False, fine: bool = False) -> Targets:
-        if self.classes is None:
-            return regression_targets(self.y, self.weights, resampled)
-        return class_targets(self.y, len(self.classes), self.weights, resampled, fine)
+        return self.outcomes.targets(resampled, fine)
+
+    def with_outcomes(self, outcomes: Outcomes) -> "Examples":
+        """Those of some of the rows."""
+        table = replace(self.table, n_rows=len(outcomes.y), rows=outcomes.rows)
+        return self._replace(table=table, outcomes=outcomes)
 
     def take_rows(self, rows: Array) -> "Examples":
-        weights = None if self.weights is None else self.weights[rows]
-        return self._replace(table=self.table.take_rows(rows), y=self.y[rows], weights=weights)
+        return self.with_outcomes(self.outcomes.on_host().take_rows(rows))
 
-    def without_weightless_rows(self) -> "Examples":
-        if self.weights is None or self.weights.all():
-            return self
-        if not self.weights.any():
-            raise ValueError("Every row has a weight of zero, so there is nothing to learn from.")
-        return self.take_rows(np.flatnonzero(self.weights))
+
+def job_key(table: Table, parameters: dict[str, Any]) -> Hashable:
+    """Equal for fits that are likely to need the same memory."""
+    plain = {name: value for name, value in parameters.items() if isinstance(value, int | float | str)}
+    plain.pop("random_state", None)
+    return table.n_rows, table.n_features, table.on_device, *plain.items()
 
 
 class Grown(NamedTuple):
@@ -96,8 +101,17 @@ def binned(
         limits = replace(
             limits, search=limits.search._replace(roles=np.where(in_order, FREE, limits.search.roles))
         )
-    job = parameters["backend"], table, parameters.get("n_estimators", 1), state_bytes, parameters["n_jobs"]
-    with open_for_fit(*job) as (backend, name), progress_bar(parameters["verbose"]) as report:
+    job = Fit(
+        requested=parameters["backend"],
+        table=table,
+        n_trees=parameters.get("n_estimators", 1),
+        state_bytes=state_bytes,
+        channels=targets.channels,
+        n_jobs=parameters["n_jobs"],
+        key=job_key(table, parameters),
+        device=examples.device,
+    )
+    with open_for_fit(job) as (backend, name), progress_bar(parameters["verbose"]) as report:
         table = readable_by(name, table)
         check_table(table)
         check_targets(targets, table.n_rows)
@@ -105,7 +119,7 @@ def binned(
         report("Binning", 0.0)
         if table.in_parts:
             table.source.partitions.report = report
-        bins = bin_table(backend, table, max_bins, np.array([feature.n_bins for feature in schema.features]))
+        bins = backend.bin_table(table, max_bins, np.array([feature.n_bins for feature in schema.features]))
         yield Binned(backend, name, table, schema, bins, limits, report)
 
 
@@ -119,7 +133,6 @@ def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:
             done = max(1 - n_open_rows / n_rows, depth / (limits.max_depth or np.inf))
             ready.report(f"Growing level {depth + 1}", done)
 
-        grower = ready.backend.grower(ready.bins, targets, ready.limits.search, 1, 1)
-        [tree] = grow_trees(grower, ready.bins, targets, ready.limits, Bags(key), on_level)
+        [tree] = grow_batch(ready.backend, Batch(ready.bins, targets, ready.limits, Bags(key)), 1, on_level)
     model = FittedModel(tree, ready.schema, examples.classes, ready.name)
     return Grown(model, ready.table.source, ready.bins.n_bins, limits.search.max_features)

@@ -9,7 +9,7 @@ from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
 from gputree.backends.local import on_host
-from gputree.backends.selection import backend_for_prediction, open_backend
+from gputree.backends.selection import run_prediction
 from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.table import Table
@@ -55,9 +55,8 @@ class BaseDecisionTree(TreeLimits):
         are missing values. Rows whose `sample_weight` is 0 have no effect on the model. A `gputree.scan`
         with a target needs no `y`.
         """
-        examples = self._examples(X, y, sample_weight)
         # Attributes are set last, so that a fit that fails leaves the previous model whole.
-        return self._adopt(grow_and_prune(examples, self.get_params()))
+        return self._adopt(self._learn(X, y, sample_weight, grow_and_prune))
 
     @predicting
     def apply(self, X: Any) -> Any:
@@ -73,7 +72,7 @@ class BaseDecisionTree(TreeLimits):
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which an unpruned tree on these rows shrinks, and its leaves' `impurities`."""
-        grown = grow(self._examples(X, y, sample_weight), self.get_params())
+        grown = self._learn(X, y, sample_weight, grow)
         path = pruning_path(grown.model.tree)
         return Bunch(ccp_alphas=path.alphas, impurities=path.impurities)
 
@@ -137,8 +136,13 @@ class BaseDecisionTree(TreeLimits):
         return self._route(table, answers[indices])
 
     def _route(self, table: Table, answers: Array | None) -> Any:
-        with open_backend(backend_for_prediction(self.backend, table), self.n_jobs, table) as backend:
-            return backend.predict(self.tree_, table, answers)
+        return run_prediction(
+            self.backend,
+            table,
+            1,
+            self.n_jobs,
+            lambda backend, own: backend.predict(self.tree_, own, answers),
+        )
 
 
 @with_parameters

@@ -4,16 +4,13 @@ import numpy as np
 
 from gputree.backends.protocol import Grower
 from gputree.core.criteria import class_impurity
-from gputree.core.records import LeafScales, SearchRules
+from gputree.core.records import MAX_LEAF_EXPONENT, LeafScales, SearchRules
 from gputree.core.segments import members, ranges
 from gputree.core.targets import SUM_BITS, Targets
 from gputree.core.types import NODE, Array
 from gputree.data.cuts import Bins
 from gputree.growth.branching import Level
 from gputree.model.tree import NO_CHILD, UNDEFINED, Tree, arrays_of, category_starts
-
-# Keeps a power of two and its inverse among the normal floats.
-MAX_EXPONENT = 1020
 
 
 def assemble_trees(
@@ -104,7 +101,7 @@ def _leaf_statistics(grower: Grower, leaves: Array, weight: Array) -> tuple[Arra
 
 def _power_of_two_to_fit(magnitude: Array) -> Array:
     """The factor that brings a magnitude into [0.5, 1), as far as floats allow."""
-    return np.ldexp(1.0, np.clip(-np.frexp(magnitude)[1], -MAX_EXPONENT, MAX_EXPONENT))
+    return np.ldexp(1.0, np.clip(-np.frexp(magnitude)[1], -MAX_LEAF_EXPONENT, MAX_LEAF_EXPONENT))
 
 
 def _pool(children: Array, parent_of: Array, weight: Array, mean: Array, variance: Array) -> None:

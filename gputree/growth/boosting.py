@@ -1,31 +1,43 @@
 """Gradient boosting: each round fits trees to the derivatives, and takes a Newton step in each leaf."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from gputree.backends.protocol import Backend
 from gputree.core.losses import Objective
+from gputree.core.records import Limits
 from gputree.core.rounds import Schedule, check_finite, scale_of
 from gputree.core.targets import derived_targets
 from gputree.core.types import Array
 from gputree.data.cuts import Bins
 from gputree.growth.scheduler import grow_trees
-from gputree.growth.stop_rules import Limits
 from gputree.model.ensemble import Ensemble, joined, pack
 
 
 def boosting_rounds(
-    backend: Backend, bins: Bins, objective: Objective, baseline: Array, limits: Limits, schedule: Schedule
+    backend: Backend,
+    bins: Bins,
+    objective: Objective,
+    baseline: Array,
+    limits: Limits,
+    schedule: Schedule,
+    on_rounds: Callable[[int], None],
 ) -> Iterator[Ensemble]:
-    """Each round's trees, for as long as they are asked for."""
+    """The rounds' trees, for as long as they are asked for. Unless they are watched, several may come as one.
+
+    `on_rounds` gets the number of rounds finished so far.
+    """
+    if backend.resident and limits.suit_resident_growth:
+        yield from backend.resident.boost(bins, objective, baseline, limits, schedule, on_rounds)
+        return
     loss, n_trees, weighted = objective.loss, len(objective.baseline), objective.has_hessians
     grower = backend.grower(bins, derived_targets(weighted), limits.search, n_trees, 1)
     scores = grower.keep_scores(objective)
     for round_ in range(schedule.n_rounds):
         scale = scale_of(scores.differentiate(), objective.n_rows, weighted, schedule.l2)
-        scores.round_derivatives(2.0**scale.weight_exponent, 2.0**scale.gradient_exponent)
+        scores.round_derivatives(scale.weight_exponent, scale.gradient_exponent)
 
         search = limits.search._replace(min_weight=scale.min_weight, restricted=True, l2=scale.l2)
         value_exponent = scale.gradient_exponent - scale.weight_exponent
@@ -40,5 +52,6 @@ def boosting_rounds(
             values = schedule.learning_rate * np.clip(step.entry_value, -loss.max_step, loss.max_step) + 0.0
         check_finite(np.isfinite(values).all())
         step = replace(step, entry_value=values)
+        on_rounds(round_ + 1)
         yield step
         scores.add(step)

@@ -11,13 +11,13 @@ from gputree.core.records import (
     NO_TABLE,
     NONE_MISSING,
     Channels,
+    Limits,
     Moves,
     Splits,
 )
 from gputree.core.segments import first_by, owners, ranks_within
 from gputree.core.types import BIN, BYTE_VALUES, Array
 from gputree.data.cuts import Bins
-from gputree.growth.stop_rules import Limits
 
 
 class Level(NamedTuple):

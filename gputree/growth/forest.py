@@ -5,16 +5,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputree.backends.protocol import Backend, Grower
-from gputree.core.bags import Bags
+from gputree.backends.protocol import Backend, Batch
 from gputree.core.links import AVERAGE
-from gputree.core.targets import Targets
 from gputree.core.threads import map_on_threads
-from gputree.data.cuts import Bins
 from gputree.data.table import spans
 from gputree.growth.cost_complexity import pruned_at, pruning_path
-from gputree.growth.scheduler import grow_trees
-from gputree.growth.stop_rules import Limits
+from gputree.growth.scheduler import grow_batch
 from gputree.model.ensemble import Ensemble, joined, pack
 
 
@@ -23,16 +19,13 @@ class _Abandoned(Exception):
 
 
 def grow_forest(
-    backend: Backend,
-    bins: Bins,
-    targets: Targets,
-    limits: Limits,
-    bags: Bags,
-    balance_bags: bool,
-    ccp_alpha: float,
-    on_trees: Callable[[int], None],
+    backend: Backend, forest: Batch, ccp_alpha: float, on_trees: Callable[[int], None]
 ) -> Ensemble:
     """`on_trees` gets the number of trees finished so far."""
+    # Pruning needs whole trees on the host.
+    if backend.resident and forest.limits.suit_resident_growth and not ccp_alpha:
+        return backend.resident.grow_forest(forest, on_trees)
+    bags, targets = forest.bags, forest.targets
     batch_trees, n_at_once = backend.share_out(len(bags.keys), targets.channels)
     baseline, finished, abandoned = np.zeros(targets.channels.n_classes or 1), [], threading.Event()
 
@@ -40,12 +33,10 @@ def grow_forest(
         if abandoned.is_set():
             raise _Abandoned
 
-    def grow_batch(span: slice) -> list[Ensemble]:
+    def grow_span(span: slice) -> list[Ensemble]:
         try:
-            own = bags._replace(keys=bags.keys[span])
-            grower = backend.grower(bins, targets, limits.search, len(own.keys), n_at_once)
-            own = _balanced(grower, own, targets, limits) if balance_bags else own
-            trees = grow_trees(grower, bins, targets, limits, own, check_in)
+            batch = forest._replace(bags=bags._replace(keys=bags.keys[span]))
+            trees = grow_batch(backend, batch, n_at_once, check_in)
             if ccp_alpha:
                 trees = [pruned_at(tree, pruning_path(tree), ccp_alpha) for tree in trees]
             finished.append(len(trees))
@@ -58,14 +49,7 @@ def grow_forest(
             raise
 
     try:
-        batches = map_on_threads(grow_batch, spans(len(bags.keys), batch_trees), n_at_once)
+        batches = map_on_threads(grow_span, spans(len(bags.keys), batch_trees), n_at_once)
     finally:
         abandoned.set()
     return joined([part for batch in batches for part in batch])
-
-
-def _balanced(grower: Grower, bags: Bags, targets: Targets, limits: Limits) -> Bags:
-    """Give the classes in each bag equal shares of its weight."""
-    weights = grower.start_trees(bags, limits.search)[:, : targets.channels.n_classes]
-    fair = weights.sum(axis=1) / np.count_nonzero(weights, axis=1)
-    return bags._replace(class_factors=(weights > 0) * fair[:, None] / np.maximum(weights, 1))

@@ -10,16 +10,18 @@ from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs, Moves
 from gputree.core.types import Array
 
 
-class Batch(NamedTuple):
+class Search(NamedTuple):
+    """A batch of a level's nodes."""
+
     jobs: HistogramJobs
     members: Array  # positions in the frontier to search once the jobs are done
     buffers: Array  # each member's histogram, or NO_BUFFER for a small node
 
-    def again(self, frontier: Frontier, which: Array) -> "Batch":
+    def again(self, frontier: Frontier, which: Array) -> "Search":
         """Count some members once more, into the same buffers."""
         members, buffers = self.members[which], self.buffers[which]
         no_parents = np.full(len(members), NO_BUFFER)
-        return Batch(
+        return Search(
             HistogramJobs(frontier.node[members], frontier.key[members], buffers, no_parents),
             members,
             buffers,
@@ -43,7 +45,7 @@ class HistogramPlan:
         self._pairs = self._parent_buffers = np.empty(0, np.int64)
         self._buffers = np.empty(0, np.int64)  # one for each node of the frontier
 
-    def batches(self, frontier: Frontier, n_rows: Array, is_open: Array, is_last: bool) -> Iterator[Batch]:
+    def batches(self, frontier: Frontier, n_rows: Array, is_open: Array, is_last: bool) -> Iterator[Search]:
         """Cover the open nodes of a level. A batch must be searched before the next one is taken."""
         if is_last:  # no child will want a histogram
             self._n_reserved = len(self._in_use)
@@ -62,7 +64,7 @@ class HistogramPlan:
             jobs = HistogramJobs(
                 frontier.node[counted[now]], frontier.key[counted[now]], buffers, inherited[now]
             )
-            yield Batch(jobs, members, self._buffers[members])
+            yield Search(jobs, members, self._buffers[members])
             self._restore_reserve(n_rows)
             counted, heirs, inherited, small = counted[later], heirs[later], inherited[later], small[:0]
 

@@ -1,14 +1,14 @@
-"""The level loop. It makes every decision, with arrays that hold a whole level of one tree or of many."""
+"""The level loop of stepwise growth. It makes every decision, with arrays that hold a whole level."""
 
 import itertools
 from collections.abc import Callable
 
 import numpy as np
 
-from gputree.backends.protocol import Grower
+from gputree.backends.protocol import Backend, Batch, Grower
 from gputree.core.bags import Bags
 from gputree.core.hashing import child_keys
-from gputree.core.records import DRAW_AGAIN, FREE, Channels, Frontier, SearchRules, Splits
+from gputree.core.records import DRAW_AGAIN, FREE, Channels, Frontier, Limits, SearchRules, Splits
 from gputree.core.segments import owners, ranks_within
 from gputree.core.targets import Targets
 from gputree.data.cuts import Bins
@@ -16,9 +16,25 @@ from gputree.growth import monotonic
 from gputree.growth.assembly import assemble_trees
 from gputree.growth.best_first import LeafBudget
 from gputree.growth.branching import Level, branch_out
-from gputree.growth.histogram_plan import Batch, HistogramPlan
-from gputree.growth.stop_rules import Limits, gains_enough, impurity_gain, may_split
+from gputree.growth.histogram_plan import HistogramPlan, Search
+from gputree.growth.stop_rules import gains_enough, impurity_gain, may_split
 from gputree.model.tree import Tree
+
+
+def grow_batch(
+    backend: Backend, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]
+) -> list[Tree]:
+    """Resident where the back end and the limits allow, and otherwise stepwise."""
+    bins, targets, limits, bags, balance_bags = batch
+    if backend.resident and limits.suit_resident_growth:
+        n_rows = len(bags.keys) * int(targets.channels.count(targets.totals))  # the host hears of no fewer
+        return backend.resident.grow_trees(batch, lambda depth: on_level(depth, n_rows))
+    grower = backend.grower(bins, targets, limits.search, len(bags.keys), n_at_once)
+    if balance_bags:
+        weights = grower.start_trees(bags, limits.search)[:, : targets.channels.n_classes]
+        fair = weights.sum(axis=1) / np.count_nonzero(weights, axis=1)
+        bags = bags._replace(class_factors=(weights > 0) * fair[:, None] / np.maximum(weights, 1))
+    return grow_trees(grower, bins, targets, limits, bags, on_level)
 
 
 def grow_trees(
@@ -67,7 +83,7 @@ def grow_trees(
     return [monotonic.clip_values(tree, rules.roles) for tree in trees] if rules.bounded else trees
 
 
-def _search(grower: Grower, frontier: Frontier, batch: Batch, n_drawn: int, splits: Splits) -> None:
+def _search(grower: Grower, frontier: Frontier, batch: Search, n_drawn: int, splits: Splits) -> None:
     """Enter the batch's splits. A node whose counted features are all constant counts its next ones."""
     for first_position in itertools.count(0, n_drawn):
         if len(batch.jobs.node):

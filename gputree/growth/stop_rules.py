@@ -1,26 +1,20 @@
-"""Which nodes are searched, and which splits are accepted."""
-
-from dataclasses import dataclass
+"""Which nodes are searched, and which splits are accepted. `kernels/books.cu` holds the CUDA twin."""
 
 import numpy as np
 
 from gputree.core.criteria import KOLMOGOROV_SMIRNOV
-from gputree.core.records import NO_FEATURE, VALUE_CHANNEL, WEIGHT_CHANNEL, Frontier, SearchRules, Splits
+from gputree.core.records import (
+    GAIN_SLACK,
+    NO_FEATURE,
+    VALUE_CHANNEL,
+    WEIGHT_CHANNEL,
+    Frontier,
+    Limits,
+    SearchRules,
+    Splits,
+)
 from gputree.core.targets import Targets
 from gputree.core.types import Array
-
-# A gain that equals `min_impurity_decrease` on paper must not fail by a rounding error.
-GAIN_SLACK = 1 + 2.0**-40
-
-
-@dataclass(frozen=True)
-class Limits:
-    search: SearchRules
-    max_depth: int | None
-    min_rows_to_split: int
-    min_impurity_decrease: float
-    max_leaves: int | None
-    is_categorical: Array  # also of features that are searched in the order of their bins
 
 
 def may_split(frontier: Frontier, targets: Targets, limits: Limits) -> Array:

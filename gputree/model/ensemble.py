@@ -194,6 +194,8 @@ def pack(tree: Tree, baseline: Array, link: int, column: int = 0) -> Ensemble:
 
 
 def joined(parts: list[Ensemble]) -> Ensemble:
+    if len(parts) == 1:
+        return parts[0]
     arrays: dict[str, Any] = {
         name: np.concatenate([getattr(part, name) for part in parts]) for name in ENSEMBLE_FIELDS
     }

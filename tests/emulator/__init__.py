@@ -19,9 +19,9 @@ def emulated_gpu(**options):
     """Make `backend="cuda"` use the emulator. Yields the list of the devices opened so far."""
     opened = []
 
-    def open_device():
-        opened.append(EmulatedDevice(**options))
+    def open_device(near=None, job=None):
+        opened.append(EmulatedDevice(job, **options))
         return opened[-1]
 
-    with mock.patch.multiple(seam, open_device=open_device, why_unusable=lambda: None):
+    with mock.patch.multiple(seam, open_device=open_device, why_unusable=lambda near=None: None):
         yield opened

@@ -20,7 +20,7 @@ FLAGS = (
 @cache
 def library_of(source):
     exports = "".join(
-        f"EXPORT_KERNEL({name})\n" for name in re.findall(r"^KERNEL\(\w+\) (\w+)", source, re.M)
+        f"EXPORT_KERNEL({name})\n" for name in re.findall(r"^(?:PAIRED_)?KERNEL\(\w+\) (\w+)", source, re.M)
     )
     text = f"{HEADER.read_text()}\n{source}\n{exports}"
     path = BUILD_FOLDER / f"{hashlib.sha256((FLAGS + text).encode()).hexdigest()[:20]}.so"

@@ -23,7 +23,7 @@
 struct Dimension {
   unsigned x;
 };
-static Dimension threadIdx, blockIdx, blockDim;
+static Dimension threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
@@ -125,6 +125,8 @@ template <class T> struct Span {
 
   Span operator+(long long count) const { return {pointer + count, begin, end}; }
 
+  T* operator->() const { return &(*this)[0]; }
+
   T& operator[](long long index) const {
     const char* address = (const char*)(pointer + index);
     if (address < begin || address + sizeof(T) > end) fail("out of bounds at byte", address - begin);
@@ -167,14 +169,15 @@ struct Argument {
 };
 
 template <class T> void check_type(const Argument& argument, bool is_array, size_t position) {
-  int kind = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : 'u';
+  int kind = std::is_class_v<T> ? 'V' : std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : 'u';
   if (argument.is_array != is_array || argument.kind != kind || argument.size != sizeof(T))
     fail("wrong type of argument", position);
 }
 
 template <class T> void unpack(const Argument& argument, size_t position, T& value) {
   check_type<T>(argument, false, position);
-  memcpy(&value, &argument.bits, sizeof value);
+  // A record is given by its address.
+  memcpy((void*)&value, std::is_class_v<T> ? (const void*)argument.bits : &argument.bits, sizeof value);
 }
 
 template <class T> void unpack(const Argument& argument, size_t position, Span<T>& span) {
@@ -200,6 +203,7 @@ template <class... Parameters> const char* launch(void (*kernel)(Parameters...),
   run_thread = [] { std::apply(current, values); };
 
   blockDim.x = launch.threads;
+  gridDim.x = launch.blocks;
   dynamic_shared_bytes = launch.shared_bytes;
   dynamic_shared.resize(launch.shared_bytes / 8 + 1);
   shuffler.seed(launch.seed);
@@ -219,6 +223,7 @@ template <class... Parameters> const char* launch(void (*kernel)(Parameters...),
   extern "C" const char* launch_##name(const emulator::Launch* launch) { return emulator::launch(name, *launch); }
 
 #define KERNEL(threads) static void
+#define PAIRED_KERNEL(threads) static void
 #define DEVICE inline
 #define SHARED(type, name, count)                             \
   static emulator::SharedArray<type, (count)> name##_storage; \
@@ -228,6 +233,8 @@ template <class... Parameters> const char* launch(void (*kernel)(Parameters...),
 template <class T> using In = emulator::Span<const T>;
 template <class T> using Out = emulator::Span<T>;
 
+template <class T> bool is_given(emulator::Span<T> span) { return span.begin != nullptr; }
+template <class T> std::remove_const_t<T> read_only(emulator::Span<T> span, long long index) { return span[index]; }
 template <class T> T load_whole(emulator::Span<const T> span) { return span[0]; }
 template <class To, class From> auto view_as(emulator::Span<From> span) {
   using Element = std::conditional_t<std::is_const_v<From>, const To, To>;
@@ -257,6 +264,9 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LIN
 template <class T> T atomicAdd(T* address, T amount) { return std::exchange(*address, *address + amount); }
 template <class T> T atomicOr(T* address, T bits) { return std::exchange(*address, *address | bits); }
 template <class T> T atomicMax(T* address, T value) { return std::exchange(*address, std::max(*address, value)); }
+template <class T> T atomicCAS(T* address, T expected, T value) {
+  return std::exchange(*address, *address == expected ? value : *address);
+}
 
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }

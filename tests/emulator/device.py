@@ -3,16 +3,18 @@
 import ctypes
 import itertools
 import weakref
+import zlib
 from collections import Counter
+from contextlib import nullcontext
+from functools import cache
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 
-from gputree.backends.cuda.device import Cells, DeviceArray
+from gputree.backends.cuda.device import Device, DeviceArray, GpuMemoryError, Record
+from gputree.backends.cuda.workspace import ALIGNMENT, Allocation
 from tests.emulator.compiler import library_of
 
 POISON = 0xA5
-ALIGNMENT = 256
 
 _seeds = itertools.count(1)
 
@@ -47,7 +49,7 @@ class EmulatedArray:
 
     @property
     def __cuda_array_interface__(self):
-        return self._contents.__array_interface__ | {"data": (0, False)}
+        return self._contents.__array_interface__
 
     def __array__(self, *args, **kwargs):
         raise TypeError("Device memory cannot be read from the host.")
@@ -64,117 +66,147 @@ def to_device(array):
     return EmulatedArray(np.array(array, order="K"))
 
 
-class EmulatedStaging:
-    """An upload happens as late as it may, so refilling the buffer too early corrupts it."""
+class EmulatedDevice(Device):
+    """Counts what crosses to and from the host, which waits when it blocks on queued work."""
 
-    def __init__(self, device, n_bytes):
-        self._device, self._bytes = device, np.full(n_bytes, POISON, np.uint8)
-
-    def wait(self):
-        self._device.finish_uploads()
-        return self._bytes
-
-    def send(self, destination, n_bytes):
-        assert n_bytes <= min(len(self._bytes), destination.memory._contents.nbytes)
-        self._device.pending_uploads.append((destination.memory._contents[:n_bytes], self._bytes[:n_bytes]))
-
-
-class EmulatedDevice:
     name = "emulated GPU"
     multiprocessors = 2
+    pointer_type = np.dtype([(name, np.uint64) for name in ("pointer", "begin", "end")], align=True)
+    idle_pinned = []
 
-    def __init__(self, memory_bytes=8 << 30, max_shared_bytes=64 << 10, edit_source=lambda source: source):
-        self.memory_bytes, self.max_shared_bytes, self._edit_source = (
-            memory_bytes,
-            max_shared_bytes,
-            edit_source,
-        )
-        self.launches, self.n_downloads, self.pending_uploads = Counter(), 0, []
-        self._arrays, self.bytes_moved = weakref.WeakSet(), 0
+    def __init__(
+        self, job=None, memory_bytes=8 << 30, max_shared_bytes=64 << 10, edit_source=None, separate_parts=True
+    ):
+        self.memory_bytes, self.max_shared_bytes = memory_bytes, max_shared_bytes
+        self._edit_source, self.separate_parts = edit_source, separate_parts
+        super().__init__(job)
+        self.launches = Counter()
+        self.n_waits = self.bytes_up = self.bytes_down = self.n_allocations = self.n_pinned = 0
+        self._allocations = weakref.WeakSet()
+        self._n_queued = self._n_done = 0
+        self._uploads = []  # that may be under way: when each was queued, its source, and a checksum
 
     def used_bytes(self):
-        return sum(array.memory._contents.nbytes for array in self._arrays if array.memory is not None)
+        return sum(array._contents.nbytes for array in self._allocations)
 
-    def free_bytes(self):
-        return self.memory_bytes - self.used_bytes()
-
-    def empty(self, shape, dtype):
-        if int(np.prod(shape)) * np.dtype(dtype).itemsize > self.free_bytes():
-            raise MemoryError("The emulated GPU is out of memory.")
-        array = DeviceArray(EmulatedArray.poisoned(shape, dtype), shape, np.dtype(dtype))
-        self._arrays.add(array)
-        return array
-
-    def zeros(self, shape, dtype):
-        return self.upload(np.zeros(shape, dtype))
-
-    def upload(self, array):
-        uploaded = self.empty(array.shape, array.dtype)
-        uploaded.memory._contents[...] = array
-        self.bytes_moved += array.nbytes
-        return uploaded
-
-    def download(self, array):
-        self.n_downloads += 1
-        self.bytes_moved += array.memory._contents.nbytes
-        self.finish_uploads()
-        return array.memory.get()
-
-    def staging(self, n_bytes):
-        return EmulatedStaging(self, n_bytes)
-
-    def finish_uploads(self):
-        for destination, source in self.pending_uploads:
-            destination[:] = source
-        self.pending_uploads.clear()
-
-    def adopt(self, foreign):
-        return Cells(_bytes_of(foreign), foreign._contents.dtype, foreign._contents.strides)
-
-    def download_foreign(self, foreign):
-        return foreign.get()
-
-    def result(self, shape, dtype):
-        array = EmulatedArray.poisoned(shape, dtype)
-        return array, _bytes_of(array)
-
-    def sort_rows(self, array):
-        assert (array.dtype, len(array.shape)) == (np.float64, 2)
-        array.memory._contents.sort()
+    def pointer(self, array):
+        address = super().pointer(array)
+        return address, address, address and address + array.nbytes
 
     def launch(self, source, kernel, blocks, threads, shared_bytes, arguments):
         if not (0 < blocks < 2**31 and 0 < threads <= 1024 and threads % 32 == 0):
             raise KernelFault(f"{kernel}: impossible grid of {blocks} blocks of {threads} threads")
         if shared_bytes > self.max_shared_bytes:
             raise KernelFault(f"{kernel}: {shared_bytes} bytes of shared memory are too many")
-        self.finish_uploads()
+        self._n_queued += 1
         self.launches[kernel] += 1
-        packed = (Argument * len(arguments))(*map(_packed, arguments))
-        function = getattr(library_of(self._edit_source(source)), f"launch_{kernel}")
-        function.restype = ctypes.c_char_p
+        packed = (Argument * len(arguments))(*map(self._packed, arguments))
+        function = _launcher_of(self._edit_source(source) if self._edit_source else source, kernel)
         if fault := function(
             ctypes.byref(Launch(blocks, threads, shared_bytes, next(_seeds), len(packed), packed))
         ):
             raise KernelFault(f"{kernel}: {fault.decode()}")
 
-    def close(self):
-        for array in self._arrays:
-            array.memory = None
+    def stage(self, name):
+        return nullcontext()
 
+    def holds(self, foreign):
+        return True
 
-def _bytes_of(array):
-    return DeviceArray(array, (array._contents.nbytes,), np.dtype(np.uint8))
+    def _packed(self, value):
+        if isinstance(value, DeviceArray):
+            return Argument(*self.pointer(value), True, ord(value.dtype.kind), value.dtype.itemsize)
+        if isinstance(value, Record):
+            if any(array.part.allocation is None for array in value.arrays):
+                raise KernelFault("a record points to memory that has been freed")
+            return Argument(value.value.ctypes.data, 0, 0, False, ord("V"), value.value.nbytes)
+        if not isinstance(value, np.generic):
+            kind = type(value).__name__
+            raise KernelFault(f"wrong type of argument: {kind} is no device array, record or NumPy scalar")
+        bits = int.from_bytes(value.tobytes(), "little")
+        return Argument(bits, 0, 0, False, ord(value.dtype.kind), value.dtype.itemsize)
 
+    def _allocate(self, n_bytes):
+        if n_bytes > self._unallocated_bytes():
+            raise GpuMemoryError("The emulated GPU is out of memory.")
+        self.n_allocations += 1
+        self._allocations.add(array := EmulatedArray.poisoned((n_bytes,), np.uint8))
+        return Allocation(array._contents.ctypes.data, array)
 
-def _packed(value):
-    if isinstance(value, DeviceArray):
-        contents = value.memory._contents
-        begin, end = byte_bounds(contents)
-        return Argument(contents.ctypes.data, begin, end, True, ord(value.dtype.kind), value.dtype.itemsize)
-    if not isinstance(value, np.generic):
-        raise KernelFault(
-            f"wrong type of argument: {type(value).__name__} is neither a device array nor a NumPy scalar"
+    def _unallocated_bytes(self):
+        return self.memory_bytes - self.used_bytes()
+
+    def _pin(self, n_bytes):
+        self.n_pinned += 1
+        return np.full(n_bytes, POISON, np.uint8)
+
+    def _new_foreign(self, shape, dtype):
+        return EmulatedArray.poisoned(shape, dtype)
+
+    def _set_bytes(self, address, byte, n_bytes):
+        self._n_queued += 1
+        self.launches["memset"] += 1
+        ctypes.memset(address, byte, n_bytes)
+
+    def _copy_up(self, address, source):
+        self._n_queued += 1
+        self.bytes_up += source.nbytes
+        ctypes.memmove(address, source.ctypes.data, source.nbytes)
+        owner = source.base if isinstance(source.base, np.ndarray) else source
+        self._uploads.append(
+            (
+                self._n_queued,
+                weakref.ref(owner),
+                source.ctypes.data,
+                source.nbytes,
+                _checksum(address, source.nbytes),
+            )
         )
-    return Argument(
-        int.from_bytes(value.tobytes(), "little"), 0, 0, False, ord(value.dtype.kind), value.dtype.itemsize
-    )
+
+    def _copy_down(self, destination, address):
+        self.bytes_down += destination.nbytes
+        ctypes.memmove(destination.ctypes.data, address, destination.nbytes)
+
+    def _copy_within(self, destination, source, n_bytes):
+        self._n_queued += 1
+        ctypes.memmove(destination, source, n_bytes)
+
+    def _copy_foreign_down(self, foreign):
+        self.n_waits += 1
+        self.bytes_down += foreign._contents.nbytes
+        return foreign.get()
+
+    def _stream_handle(self):
+        return 1
+
+    def _record_event(self):
+        return self._n_queued
+
+    def _await_event(self, event):
+        if event > self._n_done:
+            self.n_waits += 1
+            self._n_done = event
+        done = [upload for upload in self._uploads if upload[0] <= event]
+        self._uploads = self._uploads[len(done) :]
+        for _, owner, address, n_bytes, checksum in done:
+            if owner() is None or _checksum(address, n_bytes) != checksum:
+                raise KernelFault(
+                    "the source of an upload was changed or freed before the host had waited for it"
+                )
+
+    def _await_stream(self, handle):
+        self.n_waits += 1
+
+    def _synchronize(self):
+        self._await_event(self._n_queued)
+
+
+@cache
+def _launcher_of(source, kernel):
+    function = getattr(library_of(source), f"launch_{kernel}")
+    function.restype = ctypes.c_char_p
+    return function
+
+
+def _checksum(address, n_bytes):
+    return zlib.crc32((ctypes.c_char * n_bytes).from_address(address))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gputree.backends.binning import bin_in_steps
 from gputree.backends.cluster.grower import ClusterGrower
 from gputree.backends.cluster.link import ClusterError, WorkerLost
 from gputree.backends.cluster.shard import Layout
@@ -31,6 +32,8 @@ USABLE_MEMORY_SHARE = 0.7
 
 
 class ClusterBackend:
+    resident = None
+
     def __init__(self, table: Table, name: str, n_jobs: int | None) -> None:
         self._table, self._name, self._n_jobs = table, name, n_jobs
         self.shards: Shards | None = None
@@ -61,6 +64,9 @@ class ClusterBackend:
             free = free if self._name == "cuda" else min(free, USABLE_MEMORY_SHARE * shard.memory_limit)
             room.append(free * table.n_rows / shard.runs[:, 1].sum())
         return min(room)
+
+    def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        return bin_in_steps(self, table, max_bins, given_bins)
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         self._shards.tell(Scope.TABLE, "start_binning")

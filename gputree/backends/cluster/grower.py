@@ -130,8 +130,8 @@ class ClusterScores:
         self._shards.tell(Scope.DERIVATIVES, "scores.differentiate")
         return pooled_statistics(self._shards.answers())
 
-    def round_derivatives(self, hessian_scale: float, gradient_scale: float) -> None:
-        self._shards.tell(Scope.DERIVATIVES, "scores.round_derivatives", hessian_scale, gradient_scale)
+    def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
+        self._shards.tell(Scope.DERIVATIVES, "scores.round_derivatives", weight_exponent, gradient_exponent)
 
     def add(self, step: Ensemble) -> None:
         self._shards.tell(Scope.GROWER, "scores.add", step)

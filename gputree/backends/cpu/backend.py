@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gputree.backends.binning import bin_in_steps
 from gputree.backends.cpu import binning, predict, tuning
 from gputree.backends.cpu.binned_table import BinnedTable
 from gputree.backends.cpu.grower import CpuGrower
@@ -21,12 +22,17 @@ from gputree.model.tree import Tree
 
 
 class CpuBackend:
+    resident = None
+
     def __init__(self, n_threads: int) -> None:
         self._n_threads = n_threads
         self._tuning = tuning.TUNING
 
     def free_bytes(self) -> float:
         return free_host_bytes()
+
+    def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        return bin_in_steps(self, table, max_bins, given_bins)
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         self._table = BinnedTable.allocate(n_rows, n_features)

@@ -58,8 +58,8 @@ class CpuScores:
 
         return pooled_statistics(self._dealer.run(work, self._cells))
 
-    def round_derivatives(self, hessian_scale: float, gradient_scale: float) -> None:
-        scales = hessian_scale, gradient_scale
+    def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
+        scales = 2.0**weight_exponent, 2.0**gradient_exponent
         self._dealer.run(
             lambda span: _round_derivatives(self._data, self._pieces[span], *scales), self._cells
         )

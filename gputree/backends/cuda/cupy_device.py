@@ -1,39 +1,54 @@
-"""The real `Device`: the only file that imports CuPy. All work goes to CuPy's current device and stream."""
+"""The real `Device`: the only file that imports CuPy. Work goes to CuPy's current stream on its card."""
 
-import weakref
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import nvtx, runtime
 
-from gputree.backends.cuda.device import Cells, DeviceArray
+from gputree.backends.cuda.device import Device, DeviceArray, GpuMemoryError, Record
 from gputree.backends.cuda.program import COMPILE_OPTIONS
+from gputree.backends.cuda.workspace import Allocation
 from gputree.core.notices import announce_compilation
 from gputree.core.types import Array
 
-DEFAULT_SHARED_BYTES = 48 << 10
+LEAST_CUPY = (14, 1)
+OUT_OF_MEMORY = 2  # the status in both the runtime and the driver
+LEGACY_STREAM = 1
 
 
-def why_no_gpu() -> str | None:
+def why_no_gpu(near: Any) -> str | None:
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < LEAST_CUPY:
+        return f"CuPy is version {cupy.__version__}, and gputree needs {'.'.join(map(str, LEAST_CUPY))}."
     try:
-        if not cupy.cuda.runtime.getDeviceCount():
+        if not runtime.getDeviceCount():
             return "no CUDA device was found."
-        cupy.cuda.runtime.memGetInfo()  # fails in a forked child, or on a card that another process holds
-        _check_compiler()
+        with cupy.cuda.Device(card := card_of(near)):
+            runtime.memGetInfo()  # fails in a forked child, or on a card that another process holds
+            _check_compiler(card)
     except Exception as error:  # CuPy's errors for a missing driver or library share no other base
         return f"CuPy cannot use a GPU: {error}"
     return None
 
 
+def card_of(array: Any) -> int:
+    """Where a device array lies. For None, or an empty array, the current card."""
+    address = 0 if array is None else array.__cuda_array_interface__["data"][0]
+    card = runtime.pointerGetAttributes(address).device if address else -1
+    return card if card >= 0 else runtime.getDevice()
+
+
 @cache
-def _check_compiler() -> None:
-    """Compiling needs NVRTC and the toolkit's headers, which a runtime image may lack."""
+def _check_compiler(card: int) -> None:
+    """Compiling needs headers that a runtime image may lack, and an NVRTC that knows the card."""
     cupy.RawModule(code='extern "C" __global__ void probe() {}').get_function("probe")
 
 
 @cache
-def _module(source: str, device_id: int) -> Any:
+def _module(source: str, card: int) -> Any:
     announce_compilation(
         "gputree is loading its CUDA kernels, and compiling them if this is their first use."
     )
@@ -41,127 +56,129 @@ def _module(source: str, device_id: int) -> Any:
 
 
 @cache
-def _function(source: str, kernel: str, device_id: int, max_shared_bytes: int) -> Any:
-    function = _module(source, device_id).get_function(kernel)
-    if max_shared_bytes:
-        function.max_dynamic_shared_size_bytes = max_shared_bytes - function.shared_size_bytes
+def _function(source: str, kernel: str, card: int, has_dynamic_memory: bool) -> Any:
+    with _telling_shortage():
+        function = _module(source, card).get_function(kernel)
+    if has_dynamic_memory:  # a block gets over 48 KB only if its kernel has asked
+        most = _properties(card)["sharedMemPerBlockOptin"]
+        function.max_dynamic_shared_size_bytes = most - function.shared_size_bytes
     return function
 
 
 @cache
-def _properties(device_id: int) -> dict[str, Any]:
-    return cupy.cuda.runtime.getDeviceProperties(device_id)
+def _properties(card: int) -> dict[str, Any]:
+    return runtime.getDeviceProperties(card)
 
 
-class PinnedStaging:
-    def __init__(self, n_bytes: int) -> None:
-        self._bytes = np.frombuffer(cupy.cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes)
-        self._sent = cupy.cuda.Event(disable_timing=True)
-
-    def wait(self) -> Array:
-        self._sent.synchronize()  # returns at once if nothing was recorded
-        return self._bytes
-
-    def send(self, destination: DeviceArray, n_bytes: int) -> None:
-        destination.memory.data.copy_from_host_async(self._bytes.ctypes.data, n_bytes)
-        self._sent.record()
+@contextmanager
+def _telling_shortage() -> Iterator[None]:
+    """CuPy's pool and RMM raise MemoryError, and CUDA itself gives a status."""
+    try:
+        yield
+    except (MemoryError, runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+        if getattr(error, "status", OUT_OF_MEMORY) != OUT_OF_MEMORY:
+            raise
+        raise GpuMemoryError(f"The GPU is out of memory: {str(error).rstrip('.')}.") from error
 
 
-class CupyDevice:
-    # compute-sanitizer sees an overrun only if each array is an allocation of its own.
-    pools_memory = True
+class CupyDevice(Device):
+    idle_pinned = []
 
-    def __init__(self) -> None:
-        self._id = cupy.cuda.runtime.getDevice()
-        properties = _properties(self._id)
+    def __init__(self, near: Any, job: Hashable | None) -> None:
+        super().__init__(job)
+        self._card, self._earlier_card = card_of(near), runtime.getDevice()
+        properties = _properties(self._card)
         self.name = properties["name"].decode()
         self.multiprocessors = properties["multiProcessorCount"]
         self.max_shared_bytes = properties["sharedMemPerBlockOptin"]
-        # A pool of its own, so that closing returns this job's memory and leaves the user's cached.
-        self._pool = cupy.cuda.MemoryPool()
-        self._arrays: weakref.WeakSet[DeviceArray] = weakref.WeakSet()
-        self._stagings: list[PinnedStaging] = []  # kept until their uploads are surely done
-
-    def free_bytes(self) -> int:
-        free = cupy.cuda.runtime.memGetInfo()[0] + self._pool.free_bytes()
-        free += cupy.get_default_memory_pool().free_bytes()  # `_allocate` takes it back if need be
-        limit = self._pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT
-        return min(free, limit - self._pool.used_bytes()) if limit else free
-
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
-        with cupy.cuda.using_allocator(self._allocate):
-            array = DeviceArray(cupy.empty(shape, dtype), shape, np.dtype(dtype))
-        self._arrays.add(array)
-        return array
-
-    def zeros(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
-        array = self.empty(shape, dtype)
-        array.memory.data.memset_async(0, array.memory.nbytes)
-        return array
-
-    def upload(self, array: Array) -> DeviceArray:
-        array = np.ascontiguousarray(array)
-        uploaded = self.empty(array.shape, array.dtype)
-        # CUDA has taken its own copy of pageable memory by the time this returns.
-        uploaded.memory.data.copy_from_host_async(array.ctypes.data, array.nbytes)
-        return uploaded
-
-    def download(self, array: DeviceArray) -> Array:
-        return array.memory.get()
-
-    def staging(self, n_bytes: int) -> PinnedStaging:
-        self._stagings.append(PinnedStaging(n_bytes))
-        return self._stagings[-1]
-
-    def adopt(self, foreign: Any) -> Cells:
-        array = cupy.asarray(foreign)
-        if any(step % array.itemsize for step in (array.data.ptr, *array.strides)):
-            raise ValueError("X is a device array whose cells are not aligned. Pass a contiguous copy.")
-        return Cells(_bytes_of(array), array.dtype, array.strides)
-
-    def download_foreign(self, foreign: Any) -> Array:
-        return cupy.asarray(foreign).get(order="A")
-
-    def result(self, shape: tuple[int, ...], dtype: Any) -> tuple[Any, DeviceArray]:
-        array = cupy.empty(shape, dtype)
-        return array, _bytes_of(array)
-
-    def sort_rows(self, array: DeviceArray) -> None:
-        with cupy.cuda.using_allocator(self._allocate):
-            array.memory.sort(axis=-1)
+        if self._card != self._earlier_card:
+            runtime.setDevice(self._card)
+        self._stream = cupy.cuda.get_current_stream()
 
     def launch(
         self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]
     ) -> None:
-        shared_limit = self.max_shared_bytes if shared_bytes > DEFAULT_SHARED_BYTES else 0
-        function = _function(source, kernel, self._id, shared_limit)
-        # The CuPy arrays get no name here, or a traceback would keep them alive past `close`.
-        function(
-            (blocks,),
-            (threads,),
-            tuple(value.memory if isinstance(value, DeviceArray) else value for value in arguments),
-            shared_mem=shared_bytes,
-        )
+        function = _function(source, kernel, self._card, shared_bytes > 0)
+        values = tuple(map(self._by_value, arguments))
+        function((blocks,), (threads,), values, shared_mem=shared_bytes, stream=self._stream)
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        if not nvtx.available:
+            yield
+            return
+        nvtx.RangePush(name)
+        try:
+            yield
+        finally:
+            nvtx.RangePop()
+
+    def holds(self, foreign: Any) -> bool:
+        return card_of(foreign) == self._card
 
     def close(self) -> None:
         try:
-            cupy.cuda.get_current_stream().synchronize()
+            super().close()
         finally:
-            for array in list(self._arrays):  # a traceback may still hold them
-                array.memory = None
-            self._stagings.clear()
-            self._pool.free_all_blocks()
+            if self._card != self._earlier_card:
+                runtime.setDevice(self._earlier_card)
 
-    def _allocate(self, n_bytes: int) -> Any:
-        if not self.pools_memory:
-            return cupy.cuda.MemoryPointer(cupy.cuda.Memory(n_bytes), 0)
-        try:
-            return self._pool.malloc(n_bytes)
-        except MemoryError:
-            cupy.get_default_memory_pool().free_all_blocks()  # what CuPy keeps of the user's dropped arrays
-            return self._pool.malloc(n_bytes)
+    def _by_value(self, argument: Any) -> Any:
+        """CuPy passes a host array of one element as its bytes."""
+        if isinstance(argument, Record):
+            return argument.value
+        return np.uint64(self.pointer(argument)) if isinstance(argument, DeviceArray) else argument
 
+    def _allocate(self, n_bytes: int) -> Allocation:
+        with _telling_shortage():
+            memory = cupy.cuda.Memory(n_bytes) if self.separate_parts else cupy.cuda.alloc(n_bytes)
+        return Allocation(memory.ptr, memory)
 
-def _bytes_of(array: Any) -> DeviceArray:
-    """A kernel gets only an array's address, so the CuPy array itself serves, whatever its type."""
-    return DeviceArray(array, (array.nbytes,), np.dtype(np.uint8))
+    def _unallocated_bytes(self) -> int:
+        free, total = runtime.memGetInfo()
+        pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
+        if not isinstance(pool, cupy.cuda.MemoryPool):
+            return total  # another allocator does not say what it holds in reserve, so it is simply tried
+        free += pool.free_bytes()
+        limit = pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT
+        return min(free, limit - pool.used_bytes()) if limit else free
+
+    def _pin(self, n_bytes: int) -> Array:
+        return np.frombuffer(cupy.cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes)
+
+    def _new_foreign(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        with _telling_shortage():
+            return cupy.empty(shape, dtype)
+
+    def _set_bytes(self, address: int, byte: int, n_bytes: int) -> None:
+        runtime.memsetAsync(address, byte, n_bytes, self._stream.ptr)
+
+    def _copy_up(self, address: int, source: Array) -> None:
+        self._copy(address, source.ctypes.data, source.nbytes, runtime.memcpyHostToDevice)
+
+    def _copy_down(self, destination: Array, address: int) -> None:
+        self._copy(destination.ctypes.data, address, destination.nbytes, runtime.memcpyDeviceToHost)
+
+    def _copy_within(self, destination: int, source: int, n_bytes: int) -> None:
+        self._copy(destination, source, n_bytes, runtime.memcpyDeviceToDevice)
+
+    def _copy(self, destination: int, source: int, n_bytes: int, kind: int) -> None:
+        runtime.memcpyAsync(destination, source, n_bytes, kind, self._stream.ptr)
+
+    def _copy_foreign_down(self, foreign: Any) -> Array:
+        return cupy.asarray(foreign).get(order="A")
+
+    def _stream_handle(self) -> int:
+        return self._stream.ptr or LEGACY_STREAM
+
+    def _record_event(self) -> Any:
+        return self._stream.record(cupy.cuda.Event(disable_timing=True))
+
+    def _await_event(self, event: Any) -> None:
+        event.synchronize()
+
+    def _await_stream(self, handle: int) -> None:
+        runtime.streamSynchronize(handle)
+
+    def _synchronize(self) -> None:
+        self._stream.synchronize()

@@ -1,73 +1,279 @@
-"""The seam between the launchers and a GPU."""
+"""The seam between the launchers and a GPU. A subclass supplies a few calls of the CUDA runtime."""
 
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gputree.backends.cuda.workspace import Allocation, Part, Workspace
 from gputree.core.types import Array
+
+# Stepwise growth uploads at every level, and need not keep it all.
+MAX_HELD_UPLOADS = 4096
+
+
+class GpuMemoryError(MemoryError):
+    """The card is full, where the host may not be."""
 
 
 @dataclass(eq=False)
 class DeviceArray:
     """A C-contiguous array in device memory. It is freed when dropped, or when its device closes."""
 
-    memory: Any  # the device's own handle
+    part: Part
     shape: tuple[int, ...]
     dtype: np.dtype
+    first_byte: int = 0
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def address(self) -> int:
+        assert self.part.allocation is not None, "its device is closed"
+        return self.part.allocation.address + self.first_byte
+
+    def rows(self, start: int, stop: int) -> "DeviceArray":
+        assert 0 <= start <= stop <= len(self)
+        first_byte = self.first_byte + start * math.prod(self.shape[1:]) * self.dtype.itemsize
+        return DeviceArray(self.part, (stop - start, *self.shape[1:]), self.dtype, first_byte)
+
+    def as_bytes(self) -> "DeviceArray":
+        return DeviceArray(self.part, (self.nbytes,), np.dtype(np.uint8), self.first_byte)
 
 
 class Cells(NamedTuple):
-    """A table in device memory, of any numeric type and layout."""
+    """An array in device memory, of any numeric type and layout."""
 
-    first_byte: DeviceArray
+    span: DeviceArray  # all the bytes between its extremes
+    origin: int  # where its first cell lies among them
     dtype: np.dtype
-    byte_steps: tuple[int, ...]  # from row to row, and from column to column
+    byte_steps: tuple[int, ...]
 
 
-class Staging(Protocol):
+class Record(NamedTuple):
+    """A struct that a kernel takes by value."""
+
+    value: Array  # of one element
+    arrays: list[DeviceArray]  # those that it points to
+
+
+@dataclass(eq=False)
+class Staging:
     """Pinned host memory, from which uploads run in the background."""
 
-    def wait(self) -> Array:
-        """Its bytes, once the last upload from them is done."""
-
-    def send(self, destination: DeviceArray, n_bytes: int) -> None: ...
+    bytes: Array
+    sent: Any = None  # an event after the last upload
 
 
-class Device(Protocol):
-    """Work is queued in order. Only downloads and `Staging.wait` wait for it."""
+class Device(ABC):
+    """Work is queued in order. Only downloads, `await_staging` and `close` wait for it."""
 
     name: str
     multiprocessors: int
     max_shared_bytes: int  # per block
+    pointer_type: ClassVar[np.dtype] = np.dtype(np.uint64)
+    # A sanitizer sees an overrun only if each array is an allocation of its own.
+    separate_parts = False
+    # Pinning is slow, so blocks that no device is using wait here for the next.
+    idle_pinned: ClassVar[list[Array]]
 
-    def free_bytes(self) -> int: ...
+    def __init__(self, job: Hashable | None) -> None:
+        """`job` is equal for jobs that are likely to need the same memory."""
+        self._workspace = Workspace(self._allocate, None if self.separate_parts else job)
+        # CUDA may read an upload's source at any time until the next wait.
+        self._held: list[Any] = []
+        self._pinned: Array | None = None
+        self._stagings: list[Staging] = []
 
-    def empty(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray: ...
+    def free_bytes(self) -> int:
+        return self._unallocated_bytes() + self._workspace.spare_bytes()
 
-    def zeros(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray: ...
+    def empty(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
+        shape, dtype = tuple(map(int, shape)), np.dtype(dtype)
+        n_bytes = math.prod(shape) * dtype.itemsize
+        return DeviceArray(self._workspace.take(n_bytes) if n_bytes else _NOWHERE, shape, dtype)
 
-    def upload(self, array: Array) -> DeviceArray: ...
+    def zeros(self, shape: tuple[int, ...], dtype: Any) -> DeviceArray:
+        array = self.empty(shape, dtype)
+        self.fill(array, 0)
+        return array
 
-    def download(self, array: DeviceArray) -> Array: ...
+    def fill(self, array: DeviceArray, byte: int) -> None:
+        if array.nbytes:
+            self._set_bytes(array.address, byte, array.nbytes)
 
-    def staging(self, n_bytes: int) -> Staging: ...
+    def enlarged(self, array: DeviceArray, length: int) -> DeviceArray:
+        """A longer copy."""
+        longer = self.empty((length, *array.shape[1:]), array.dtype)
+        if array.nbytes:
+            self._copy_within(longer.address, array.address, array.nbytes)
+        return longer
+
+    def upload(self, array: Array | DeviceArray) -> DeviceArray:
+        """A host array must not change before the next download. A device array is returned as it is."""
+        if isinstance(array, DeviceArray):
+            return array
+        array = np.ascontiguousarray(array)
+        uploaded = self.empty(array.shape, array.dtype)
+        if len(self._held) >= MAX_HELD_UPLOADS:
+            self._wait()
+        if array.nbytes:
+            self._held.append(array)
+            self._copy_up(uploaded.address, array)
+        return uploaded
+
+    def download(self, array: DeviceArray, out: Array | None = None) -> Array:
+        out = np.empty(array.shape, array.dtype) if out is None else out
+        assert (out.shape, out.dtype, out.flags.c_contiguous) == (array.shape, array.dtype, True)
+        if array.nbytes:
+            self._copy_down(out, array.address)
+            self._wait()
+        return out
+
+    def stagings(self, count: int, n_bytes: int) -> list[Staging]:
+        """Buffers that take the place of any earlier ones."""
+        for earlier in self._stagings:
+            self.await_staging(earlier)
+        if self._pinned is None:
+            with suppress(IndexError):
+                self._pinned = self.idle_pinned.pop()
+        if self._pinned is None or len(self._pinned) < count * n_bytes:
+            self._pinned = self._pin(count * n_bytes)
+        self._stagings = [Staging(part) for part in self._pinned[: count * n_bytes].reshape(count, n_bytes)]
+        return self._stagings
+
+    def send(self, staging: Staging, destination: DeviceArray) -> None:
+        self._copy_up(destination.address, staging.bytes[: destination.nbytes])
+        staging.sent = self._record_event()
+
+    def await_staging(self, staging: Staging) -> None:
+        """Its bytes may then be written again."""
+        if staging.sent is not None:
+            self._await_event(staging.sent)
+            staging.sent = None
 
     def adopt(self, foreign: Any) -> Cells:
-        """Another library's device array, without a copy."""
+        """Another library's device array, without a copy. Work that is queued later sees it complete."""
+        self._follow_writer(foreign)
+        interface = foreign.__cuda_array_interface__
+        shape, dtype, address = interface["shape"], np.dtype(interface["typestr"]), interface["data"][0]
+        steps = interface.get("strides") or tuple(
+            dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))
+        )
+        if interface.get("mask") is not None:
+            raise ValueError("A device array with a mask cannot be read. Put NaN in place of missing values.")
+        if any(step % dtype.itemsize for step in (address, *steps)):
+            raise ValueError("The cells of a device array are not aligned. Pass a contiguous copy.")
+        reaches = [(length - 1) * step for length, step in zip(shape, steps, strict=True)]
+        origin = -sum(reach for reach in reaches if reach < 0)
+        n_bytes = sum(map(abs, reaches)) + dtype.itemsize
+        span = DeviceArray(Part(Allocation(address - origin, foreign), 0, 0), (n_bytes,), np.dtype(np.uint8))
+        return Cells(span, origin, dtype, tuple(steps))
 
-    def download_foreign(self, foreign: Any) -> Array: ...
+    def download_foreign(self, foreign: Any) -> Array:
+        self._follow_writer(foreign)
+        return self._copy_foreign_down(foreign)
 
     def result(self, shape: tuple[int, ...], dtype: Any) -> tuple[Any, DeviceArray]:
-        """A new array for the user, which outlives the device's closing, and its bytes for a kernel."""
+        """A new array for the user, which outlives the device's closing, and the same for a kernel."""
+        array = self._new_foreign(shape, np.dtype(dtype))
+        allocation = Allocation(array.__cuda_array_interface__["data"][0], array)
+        return array, DeviceArray(Part(allocation, 0, 0), shape, np.dtype(dtype))
 
-    def sort_rows(self, array: DeviceArray) -> None:
-        """Sort each row of a float64 matrix in place, NaN last."""
+    def close(self) -> None:
+        """Hand all memory back, also that of arrays which are still referred to."""
+        try:
+            self._wait()
+            if self._pinned is not None:
+                self.idle_pinned.append(self._pinned)
+        finally:
+            self._pinned, self._stagings = None, []
+            self._workspace.close()
 
+    def pointer(self, array: DeviceArray | None) -> Any:
+        """As an element of `pointer_type`. An empty array is a null pointer."""
+        return array.address if array is not None and array.nbytes else 0
+
+    def _wait(self) -> None:
+        self._synchronize()
+        self._held.clear()
+
+    def _follow_writer(self, foreign: Any) -> None:
+        """DLPack has the array's own library order the streams. PyTorch's array interface names none."""
+        if hasattr(foreign, "__dlpack__"):
+            with suppress(BufferError):  # an array that DLPack cannot describe
+                foreign.__dlpack__(stream=self._stream_handle())
+                return
+        stream = foreign.__cuda_array_interface__.get("stream")
+        if stream is not None and stream != self._stream_handle():
+            self._await_stream(stream)
+
+    @abstractmethod
     def launch(
         self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]
     ) -> None:
-        """Arguments are device arrays and NumPy scalars. The source is compiled at its first use."""
+        """Arguments are device arrays, records and NumPy scalars. The source is compiled at its first use."""
 
-    def close(self) -> None:
-        """Free all memory, also that of arrays which are still referred to."""
+    @abstractmethod
+    def stage(self, name: str) -> AbstractContextManager[Any]:
+        """Names what is queued within, for a profiler."""
+
+    @abstractmethod
+    def holds(self, foreign: Any) -> bool:
+        """Whether a device array lies on this card."""
+
+    @abstractmethod
+    def _allocate(self, n_bytes: int) -> Allocation:
+        """Raises `GpuMemoryError` if there is no room."""
+
+    @abstractmethod
+    def _unallocated_bytes(self) -> int: ...
+
+    @abstractmethod
+    def _pin(self, n_bytes: int) -> Array: ...
+
+    @abstractmethod
+    def _new_foreign(self, shape: tuple[int, ...], dtype: np.dtype) -> Any: ...
+
+    @abstractmethod
+    def _set_bytes(self, address: int, byte: int, n_bytes: int) -> None: ...
+
+    @abstractmethod
+    def _copy_up(self, address: int, source: Array) -> None: ...
+
+    @abstractmethod
+    def _copy_down(self, destination: Array, address: int) -> None: ...
+
+    @abstractmethod
+    def _copy_within(self, destination: int, source: int, n_bytes: int) -> None: ...
+
+    @abstractmethod
+    def _copy_foreign_down(self, foreign: Any) -> Array: ...
+
+    @abstractmethod
+    def _stream_handle(self) -> int:
+        """As DLPack and the array interface name a stream: the legacy default one is 1."""
+
+    @abstractmethod
+    def _record_event(self) -> Any: ...
+
+    @abstractmethod
+    def _await_event(self, event: Any) -> None: ...
+
+    @abstractmethod
+    def _await_stream(self, handle: int) -> None: ...
+
+    @abstractmethod
+    def _synchronize(self) -> None: ...
+
+
+_NOWHERE = Part(Allocation(0, None), 0, 0)

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.cuda.device import Device, DeviceArray
-from gputree.backends.cuda.program import CELL_TYPES, Launcher, table_program
+from gputree.backends.cuda.launcher import Launcher
+from gputree.backends.cuda.program import CELL_TYPES, prediction_program
 from gputree.backends.cuda.tables import TableFeed
 from gputree.backends.protocol import Query
 from gputree.core.bags import Bags
@@ -15,36 +16,52 @@ from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree, routes
 
 
-def predict(device: Device, feed: TableFeed, tree: Tree, table: Table, answers: Array | None) -> Any:
+def predict(feed: TableFeed, tree: Tree, table: Table, answers: Array | None) -> Any:
+    device = feed.device
     leaves = device.empty((table.n_rows,), NODE)
-    category_branch = device.upload(tree.category_branch)
     launch = Launcher(
-        device, table_program(), leaves=leaves, routes=device.upload(routes(tree).view(np.uint8))
+        device,
+        prediction_program(),
+        leaves=leaves,
+        routes=device.upload(routes(tree).view(np.uint8)),
+        category_branch=device.upload(tree.category_branch),
     )
-    for chunk in feed.chunks(table):
-        launch.per_thread("find_leaves", chunk["n_rows"], category_branch=category_branch, **chunk)
+    with device.stage("predict"), feed.chunks(table) as chunks:
+        for chunk in chunks:
+            launch.per_thread("find_leaves", chunk["n_rows"], **chunk)
     return device.download(leaves) if answers is None else _look_up(device, leaves, answers, table.on_device)
 
 
-def predict_ensemble(device: Device, feed: TableFeed, ensemble: Ensemble, table: Table, query: Query) -> Any:
-    walk, shape = ensemble.walk, (table.n_rows, len(ensemble.baseline))
-    stays, bags = (
-        table.on_device and not query.to_host,
-        (query.bags or Bags(np.empty(0, KEY))).placed(shape[0]),
-    )
-    if stays and query.answers is None:
-        result, output = device.result(shape, np.float64)
-    else:
-        output = device.empty((8 * shape[0] * shape[1],), np.uint8)
-    winners = device.empty((table.n_rows,), NODE)
+def predict_ensemble(feed: TableFeed, ensemble: Ensemble, table: Table, query: Query) -> Any:
+    device, shape = feed.device, (table.n_rows, len(ensemble.baseline))
+    stays = table.on_device and not query.to_host
+    if query.answers is not None:
+        winners = device.empty((table.n_rows,), NODE)
+        sum_leaves(feed, ensemble, table, query, device.empty(shape, np.float64), winners)
+        return _look_up(device, winners, query.answers, stays)
+    result, output = device.result(shape, np.float64) if stays else (None, device.empty(shape, np.float64))
+    sum_leaves(feed, ensemble, table, query, output, None)
+    return result if stays else device.download(output)
+
+
+def sum_leaves(
+    feed: TableFeed,
+    ensemble: Ensemble,
+    table: Table,
+    query: Query,
+    output: DeviceArray,
+    winners: DeviceArray | None,
+) -> None:
+    device, walk = feed.device, ensemble.walk
+    bags = (query.bags or Bags(np.empty(0, KEY))).placed(table.n_rows)
     arrays = walk._asdict() | {"routes": walk.routes.view(np.uint8), "baseline": ensemble.baseline}
     launch = Launcher(
         device,
-        table_program(),
+        prediction_program(),
         **{name: device.upload(array) for name, array in arrays.items() if name != "unit"},
         unit=walk.unit,
         n_trees=len(ensemble),
-        n_columns=shape[1],
+        n_columns=len(ensemble.baseline),
         link=query.link,
         keys=device.upload(bags.keys),
         steps=device.upload(bags.steps),
@@ -54,11 +71,9 @@ def predict_ensemble(device: Device, feed: TableFeed, ensemble: Ensemble, table:
         output=output,
         winners=winners,
     )
-    for chunk in feed.chunks(table):
-        launch.per_thread("sum_leaves", chunk["n_rows"], **chunk)
-    if query.answers is not None:
-        return _look_up(device, winners, query.answers, stays)
-    return result if stays else device.download(output).view(np.float64).reshape(shape)
+    with device.stage("predict"), feed.chunks(table) as chunks:
+        for chunk in chunks:
+            launch.per_thread("sum_leaves", chunk["n_rows"], **chunk)
 
 
 def _look_up(device: Device, indices: DeviceArray, answers: Array, on_device: bool) -> Any:
@@ -67,7 +82,7 @@ def _look_up(device: Device, indices: DeviceArray, answers: Array, on_device: bo
     [n_rows], answer_bytes = indices.shape, answers[:1].nbytes
     result, output = device.result((n_rows, *answers.shape[1:]), answers.dtype)
     unit_bytes = 1 if answer_bytes % 8 else 8
-    Launcher(device, table_program()).per_thread(
+    Launcher(device, prediction_program()).per_thread(
         "look_up_answers",
         n_rows * answer_bytes // unit_bytes,
         indices=indices,
@@ -75,6 +90,6 @@ def _look_up(device: Device, indices: DeviceArray, answers: Array, on_device: bo
         answers=device.upload(answers.ravel().view(np.uint8)),
         unit_bytes=unit_bytes,
         answer_units=answer_bytes // unit_bytes,
-        output=output,
+        output=output.as_bytes(),
     )
     return result

@@ -1,122 +1,159 @@
-"""The kernel sources, joined with the constants that they share with Python, and a typed launcher."""
+"""The kernel sources, joined with the constants that they share with Python, and read for their types."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends import byte_routes, row_ranges
+from gputree.backends import byte_routes
 from gputree.backends.cuda import tuning
-from gputree.backends.cuda.device import Device, DeviceArray
-from gputree.core import criteria, hashing, links, records, rounds, types
+from gputree.core import criteria, hashing, links, records, rounds, targets, types
+from gputree.core.losses import LOSSES
 from gputree.core.records import Channels
+from gputree.data import cuts
 from gputree.model import tree
 
 COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 CELL_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1")
 
-_C_TYPES = {"u8": "u1", "u16": "u2", "i32": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "f64": "f8"}
-_KERNEL = re.compile(r"^KERNEL\((\w+)\) (\w+)\(([^)]*)\)", re.MULTILINE)
-_PARAMETER = re.compile(r"(?:(?:In|Out)<(\w+)>|(\w+)) (\w+)")
+# A kernel may use any number that one of these defines.
+_CONSTANT_MODULES = types, hashing, criteria, links, records, rounds, targets, cuts, byte_routes, tree, tuning
+_C_TYPES = {
+    "u8": "u1",
+    "i16": "i2",
+    "u16": "u2",
+    "i32": "i4",
+    "u32": "u4",
+    "i64": "i8",
+    "u64": "u8",
+    "f64": "f8",
+}
+_KERNEL = re.compile(r"^(?:PAIRED_)?KERNEL\((\w+)\) (\w+)\(([^)]*)\)", re.MULTILINE)
+_RECORD = re.compile(r"^RECORD (\w+) \{\n(.*?)^(?:\};|$)", re.MULTILINE | re.DOTALL)
+_TYPE = r"(?:(?:In|Out)<(\w+)>|(\w+))"
+_PARAMETER = re.compile(rf"{_TYPE} (\w+)")
+_FIELDS = re.compile(rf"^  {_TYPE} ([\w, ]+);", re.MULTILINE)
 
 
-class Parameter(NamedTuple):
+class Variable(NamedTuple):
+    """A kernel's parameter, or a record's field."""
+
     name: str
-    dtype: np.dtype
+    c_type: str  # of its elements, if it is an array
     is_array: bool
 
 
 class Kernel(NamedTuple):
     threads: int
-    parameters: list[Parameter]
+    parameters: list[Variable]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Program:
     source: str
     kernels: dict[str, Kernel]
+    records: dict[str, list[Variable]]
+    _dtypes: dict[tuple[str, np.dtype], np.dtype] = field(default_factory=dict)
+
+    def dtype(self, c_type: str, pointer_type: np.dtype = np.dtype(np.uint64)) -> np.dtype:  # noqa: B008
+        """A number's type, or a record's layout as a C compiler has it."""
+        if (key := (c_type, pointer_type)) not in self._dtypes:
+            layout: Any = _C_TYPES.get(c_type) or [
+                (own.name, pointer_type if own.is_array else self.dtype(own.c_type, pointer_type))
+                for own in self.records[c_type]
+            ]
+            self._dtypes[key] = np.dtype(layout, align=True)
+        return self._dtypes[key]
 
 
 @cache
 def table_program() -> Program:
-    headers = ("common.cuh", "hashing.cuh", "cells.cuh", "losses.cuh")
-    return _program((*headers, "binning.cu", "boosting.cu", "predict.cu"), {}, {})
+    return _program("hashing.cuh cells.cuh thresholds.cuh binning.cu sorting.cu cuts.cu")
+
+
+@cache
+def outcomes_program() -> Program:
+    headers = "hashing.cuh cells.cuh tiles.cuh fixed_point.cuh"
+    return _program(f"{headers} outcomes.cu selection.cu targets.cu", Sum="i64")
 
 
 @cache
 def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
-    headers = ("common.cuh", "hashing.cuh", "criteria.cuh", "sums.cuh", "scoring.cuh", "categories.cuh")
-    stages = ("histogram.cu", "bags.cu", "split.cu", "partition.cu", *(() if classes else ("leaves.cu",)))
-    settings = {"CLASSES": int(classes), "WEIGHTED": int(weighted), "CATEGORIES": int(categories)}
-    sum_bits = 8 * Channels(int(classes), weighted).histogram_type.itemsize
-    return _program(headers + stages, settings, {"Sum": f"i{sum_bits}"})
+    headers = "hashing.cuh criteria.cuh fixed_point.cuh thresholds.cuh tiles.cuh work.cuh sums.cuh"
+    search = "scoring.cuh categories.cuh choice.cuh feature_search.cuh split.cu"
+    leaves = "" if classes else "leaves.cu"
+    return _program(
+        f"{headers} histogram.cu bags.cu {search} partition.cu books.cu {leaves} packing.cu",
+        CLASSES=int(classes),
+        WEIGHTED=int(weighted),
+        CATEGORIES=int(categories),
+        Sum=f"i{8 * Channels(int(classes), weighted).histogram_type.itemsize}",
+    )
 
 
-def _program(file_names: tuple[str, ...], settings: dict[str, int], aliases: dict[str, str]) -> Program:
+@cache
+def boosting_program(loss_name: str) -> Program:
+    loss = LOSSES[loss_name]
+    headers = "criteria.cuh fixed_point.cuh links.cuh losses.cuh"
+    return _program(f"{headers} boosting.cu", LOSS=type(loss).__name__, LOSS_LINK=loss.link)
+
+
+@cache
+def prediction_program() -> Program:
+    return _program("hashing.cuh cells.cuh links.cuh predict.cu")
+
+
+def all_programs() -> dict[str, Program]:
+    programs = {"table": table_program(), "outcomes": outcomes_program(), "prediction": prediction_program()}
+    programs |= {name: boosting_program(name) for name in LOSSES}
+    for classes, weighted, categories in product([False, True], repeat=3):
+        words = ["weighted" if weighted else "plain", "classes" if classes else "regression"]
+        words += ["with categories"] if categories else []
+        programs[" ".join(words)] = growth_program(classes, weighted, categories)
+    return programs
+
+
+def _program(file_names: str, **settings: int | str) -> Program:
     # One string, because CuPy's cache does not see changes in included files.
     body = "".join(
-        f'#line 1 "{name}"\n{files("gputree.kernels").joinpath(name).read_text()}' for name in file_names
+        f'#line 1 "{name}"\n{files("gputree.kernels").joinpath(name).read_text()}'
+        for name in ("common.cuh", *file_names.split())
     )
     constants: dict[str, Any] = {f"CELL_{code.upper()}": index for index, code in enumerate(CELL_TYPES)}
-    for module in (types, hashing, criteria, links, rounds, records, row_ranges, byte_routes, tree, tuning):
+    for module in _CONSTANT_MODULES:
         constants |= {name: value for name, value in vars(module).items() if type(value) in (int, float)}
     used = set(re.findall(r"\b[A-Z][A-Z0-9_]+\b", body))
-    definitions = {
-        name: f"({value!r}{'ull' * (type(value) is int and value >= 2**63)})"
-        for name, value in (constants | settings).items()
-        if name in used
-    }
-    prelude = "".join(f"#define {name} {text}\n" for name, text in (definitions | aliases).items())
+    definitions = {name: _literal(value) for name, value in constants.items() if name in used}
+    prelude = "".join(f"#define {name} {text}\n" for name, text in (definitions | settings).items())
 
-    def parameter(element_type: str, scalar_type: str, name: str) -> Parameter:
-        c_type = element_type or scalar_type
-        return Parameter(name, np.dtype(_C_TYPES[aliases.get(c_type, c_type)]), bool(element_type))
+    def variables(pattern: re.Pattern[str], text: str) -> list[Variable]:
+        return [
+            Variable(name, str(settings.get(element or scalar, element or scalar)), bool(element))
+            for element, scalar, names in pattern.findall(text)
+            for name in names.split(", ")
+        ]
 
     kernels = {
-        name: Kernel(constants[threads], [parameter(*found) for found in _PARAMETER.findall(parameters)])
+        name: Kernel(constants[threads], variables(_PARAMETER, parameters))
         for threads, name, parameters in _KERNEL.findall(body)
     }
-    return Program(prelude + body, kernels)
-
-
-class Launcher:
-    """Matches arguments to a kernel's parameters by name, and checks their types, which CuPy does not.
-
-    `standing` arguments go to every kernel that has a parameter of their name.
-    """
-
-    def __init__(self, device: Device, program: Program, **standing: Any) -> None:
-        self._device, self._program, self._standing = device, program, standing
-
-    def stand(self, **standing: Any) -> None:
-        self._standing |= standing
-
-    def per_block(self, kernel: str, n_blocks: int, shared_bytes: int = 0, **given: Any) -> None:
-        threads, parameters = self._program.kernels[kernel]
-        named = self._standing | given
-        arguments = [_typed(kernel, parameter, named[parameter.name]) for parameter in parameters]
-        if n_blocks:  # CuPy would run one block for a grid of none
-            self._device.launch(self._program.source, kernel, int(n_blocks), threads, shared_bytes, arguments)
-
-    def per_warp(self, kernel: str, n_warps: int, **given: Any) -> None:
-        self.per_thread(kernel, n_warps * tuning.WARP_LANES, **given)
-
-    def per_thread(self, kernel: str, n_threads: int, **given: Any) -> None:
-        self.per_block(kernel, -(-n_threads // self._program.kernels[kernel].threads), **given)
-
-
-def _typed(kernel: str, parameter: Parameter, value: Any) -> Any:
-    if not parameter.is_array and isinstance(value, int | np.integer):
-        return parameter.dtype.type(int(value))  # raises if it does not fit
-    if not parameter.is_array and isinstance(value, float) and parameter.dtype == np.float64:
-        return np.float64(value)
-    if parameter.is_array and isinstance(value, DeviceArray) and value.dtype == parameter.dtype:
-        return value
-    wanted = (
-        f"a device array of {parameter.dtype}" if parameter.is_array else f"a scalar of {parameter.dtype}"
+    program = Program(
+        prelude + body, kernels, {name: variables(_FIELDS, own) for name, own in _RECORD.findall(body)}
     )
-    found = f"{type(value).__name__} of {value.dtype}" if hasattr(value, "dtype") else type(value).__name__
-    raise TypeError(f"Argument '{parameter.name}' of kernel {kernel} must be {wanted}, not {found}.")
+    program.source += "".join(_size_check(program, name) for name in program.records)
+    return program
+
+
+def _literal(value: float) -> str:
+    return f"({value}ull)" if isinstance(value, int) and value >= 2**63 else f"({value!r})"
+
+
+def _size_check(program: Program, record: str) -> str:
+    """Fails to compile if the record has been misread. An emulated pointer is longer than a real one."""
+    n_pointers = sum(own.is_array for own in program.records[record])
+    size = f"{program.dtype(record).itemsize} + {n_pointers} * (sizeof(Out<u8>) - 8)"
+    return f'static_assert(sizeof({record}) == {size}, "NumPy lays out {record} in another way");\n'

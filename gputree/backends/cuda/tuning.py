@@ -11,32 +11,46 @@ WORD_FEATURES = 4
 BLOCK_THREADS = 256
 COUNT_THREADS = 512
 BIN_TILE_FEATURES = 16  # their edges take 32 KB of shared memory
-MAX_SMALL_ROWS = 512  # a tile of a small node's bytes takes 16 KB
-PARTITION_PIECE_ROWS = 256  # 8 rows in each lane's registers
-DERIVATIVE_PIECE_ROWS = 512  # a warp's six atomics are spread over this many rows
+SORT_TILE_KEYS = 2048  # twice these take 32 KB
+PIECE_ROWS = 256  # 8 rows in each lane's registers
+PURITY_SLICES = 64  # warps that share the rows of a large node, in case all its targets are equal
+CLASS_SLOTS = 1 << 14  # a hash table that the most classes fill to a quarter
+MEDIAN_RANK = -1
+
+# What `search_in_blocks` may take of shared memory besides its histograms.
+SEARCH_STATIC_BYTES = 22 << 10
 
 
 @dataclass(frozen=True)
 class Tuning:
-    upload_chunk_bytes: int = 32 << 20
+    # Kernels stride through their work, so a grid need only fill the card.
+    blocks_per_multiprocessor: int = 8
+    # A thread fills one chunk of pinned memory at a time. The second size is for all chunks together.
+    upload_chunk_bytes: int = 8 << 20
+    pinned_bytes: int = 128 << 20
     sort_group_bytes: int = 256 << 20
     # Enough rows for a block to pay for loading its edges.
     bin_block_rows: int = 2048
-    # Stored histograms may take this much, and at most this share of the free memory.
+    # Each budget is also at most this share of the memory that is free when it is spent.
+    budget_share: float = 0.4
     histogram_budget_bytes: int = 4 << 30
-    histogram_budget_share: float = 0.5
-    # The same for the trees of a forest that grow at once. The host holds their totals.
-    batch_budget_bytes: int = 2 << 30
-    batch_budget_share: float = 0.5
-    candidate_budget_bytes: int = 64 << 20
+    batch_budget_bytes: int = 8 << 30  # for the trees of a forest that grow at once
+    node_budget_bytes: int = 2 << 30  # for room that is taken before the nodes are known to need it
+    scratch_budget_bytes: int = 256 << 20  # for blocks' histograms of many classes, and for finished rounds
     # Two blocks of this size fit one multiprocessor of an H100.
     tile_bytes: int = 96 << 10
     max_tile_words: int = 32
     count_blocks_per_multiprocessor: int = 4
-    min_count_piece_rows: int = 4096
-    # Searching rows costs their number squared, and a stored histogram its channels.
-    small_rows_per_channel: int = 64
-    leaf_piece_rows: int = 1024
+    min_count_rows: int = 4096
+    # A node of more rows gets a stored histogram, which many blocks count and its children subtract from.
+    medium_rows: int = 2048
+    # Without a depth limit, the host asks this often whether any node is still open.
+    levels_per_wait: int = 4
+    # Boosting waits this often, so that progress is true and Ctrl-C is prompt.
+    rounds_per_wait: int = 32
+
+    def budget(self, most_bytes: int, free_bytes: int) -> int:
+        return min(most_bytes, int(self.budget_share * free_bytes))
 
 
 TUNING = Tuning()

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gputree.backends.binning import bin_in_steps
 from gputree.backends.numpy import binning, predict
 from gputree.backends.numpy.grower import NumpyGrower
 from gputree.backends.protocol import CutRule, Misses, Query
@@ -20,8 +21,13 @@ BATCH_BUDGET_BYTES = 1 << 20
 
 
 class NumpyBackend:
+    resident = None
+
     def free_bytes(self) -> float:
         return free_host_bytes()
+
+    def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        return bin_in_steps(self, table, max_bins, given_bins)
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         self._binned = np.empty((n_rows, n_features), BIN)

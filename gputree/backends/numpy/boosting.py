@@ -33,9 +33,9 @@ class NumpyScores:
         exponents = self._derivatives.reshape(2, -1).view(np.int64) >> 52 & 0x7FF
         return np.column_stack([exponents.max(axis=1), exponents.sum(axis=1), (exponents > 0).sum(axis=1)])
 
-    def round_derivatives(self, hessian_scale: float, gradient_scale: float) -> None:
-        self._weights[:] = np.maximum(np.rint(self._derivatives[0] * hessian_scale), 1.0)
-        self._values[:] = np.rint(self._derivatives[1] * gradient_scale)
+    def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
+        self._weights[:] = np.maximum(np.rint(self._derivatives[0] * 2.0**weight_exponent), 1.0)
+        self._values[:] = np.rint(self._derivatives[1] * 2.0**gradient_exponent)
 
     def add(self, step: Ensemble) -> None:
         roots, routes, values = byte_routes(step, self._bins)

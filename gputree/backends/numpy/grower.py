@@ -46,7 +46,8 @@ class NumpyGrower:
         counts = bags.placed(n_rows).counts(slice(None))
         weights = targets.weights
         if len(bags.class_factors):
-            weights = scaled_weight(weights, bags.class_factors[:, targets.labels])
+            # The factors keep only the weights of the rows in the bag within range.
+            weights = scaled_weight(weights * (counts > 0), bags.class_factors[:, targets.labels])
         for own, given in ((self._weights, weights), (self._values, targets.values)):
             if len(given):
                 own[:] = given * counts

@@ -1,0 +1,203 @@
+"""Launches the stages of growth. Resident and stepwise growth share them, and write their own work lists.
+
+A method takes bounds on the lengths of the lists. They size the grid, and the kernels read the true ones.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.cuda import tuning
+from gputree.backends.cuda.binning import BinnedTable
+from gputree.backends.cuda.device import Device, DeviceArray
+from gputree.backends.cuda.launcher import Launcher
+from gputree.backends.cuda.program import growth_program
+from gputree.backends.sizing import histogram_layout, tile_bounds
+from gputree.core.bags import Bags
+from gputree.core.criteria import ENTROPY, GAIN_RATIO, XLOG2X_TABLE_SIZE
+from gputree.core.records import CATEGORICAL, MASK_WORDS, SearchRules
+from gputree.core.segments import starts
+from gputree.core.targets import Targets
+from gputree.core.types import ROW, SUM, Array
+from gputree.data.cuts import Bins
+
+BLOCK_WARPS = tuning.BLOCK_THREADS // tuning.WARP_LANES
+# The fields of `Growth` in work.cuh that are left to whoever writes the lists.
+_LISTED = (
+    "histograms nodes splits totals left_totals split_masks cursors tally jobs large medium tiny moves tables"
+)
+
+
+class Stages:
+    def __init__(
+        self,
+        device: Device,
+        binned: BinnedTable,
+        bins: Bins,
+        targets: Targets,
+        rules: SearchRules,
+        n_trees: int,
+    ) -> None:
+        """The targets' arrays must be on the device."""
+        channels, has_categories = targets.channels, CATEGORICAL in rules.roles
+        self._device, self._tuning = device, tuning.TUNING
+        self._channels, self._has_exact = channels, targets.has_exact
+        self._n_trees, self._n_rows = n_trees, binned.n_rows
+        self.n_places = n_trees * binned.n_rows
+        self.mask_halves = 4 * MASK_WORDS if has_categories else 0  # of a split's two masks
+        self.slot_starts, self.counts_drawn = histogram_layout(bins, rules.max_features)
+        self.n_counted = len(self.slot_starts) - 1
+        self.histogram_entries = int(self.slot_starts[-1]) * channels.width
+        self.histogram_bytes = self.histogram_entries * channels.histogram_type.itemsize
+
+        self.launch = Launcher(
+            device,
+            growth_program(channels.n_classes > 0, channels.weighted, has_categories),
+            **dict.fromkeys(_LISTED.split()),
+            **self._amounts(targets),
+            binned=binned.cells,
+            n_bins=device.upload(bins.n_bins),
+            rows=device.empty((2 * self.n_places,), ROW),
+            table_rows=binned.n_rows,
+            row_bytes=binned.row_bytes,
+            n_features=binned.n_features,
+            width=channels.width,
+            roles=device.upload(rules.roles),
+            slot_starts=device.upload(self.slot_starts),
+            n_slots=int(self.slot_starts[-1]),
+            n_counted=self.n_counted,
+            counts_drawn=self.counts_drawn,
+            first_position=0,
+            n_trees=n_trees,
+            n_listed=device.empty((n_trees,), ROW),
+            root_sums=device.empty((channels.width, n_trees), channels.histogram_type),
+            xlog2x_table=None,
+        )
+        if rules.criterion in (ENTROPY, GAIN_RATIO):
+            entries = device.empty((XLOG2X_TABLE_SIZE,), np.float64)
+            self.launch.over_threads("tabulate_xlog2x", XLOG2X_TABLE_SIZE, entries=entries)
+            self.launch.stand(xlog2x_table=entries)
+        self._divide_into_tiles()
+        self._make_block_room(int(bins.n_bins.max()) + 1, min(rules.max_features, BLOCK_WARPS))
+
+    def dtype(self, record: str) -> np.dtype:
+        return self.launch.program.dtype(record)
+
+    def use_rules(self, rules: SearchRules, weight_exponent: int = 0, value_exponent: int = 0) -> None:
+        scale = np.array([(rules.min_weight, rules.l2, weight_exponent, value_exponent)], self.dtype("Scale"))
+        names = "criterion", "min_rows", "max_features", "multiway", "restricted", "random_cuts"
+        self.launch.stand(scale=self._device.upload(scale), **{name: getattr(rules, name) for name in names})
+
+    def use_bags(self, bags: Bags) -> None:
+        device, bags = self._device, bags.placed(self._n_rows)
+        table_rows, lengths = bags.runs.T
+        self.launch.stand(
+            keys=device.upload(bags.keys),
+            steps=device.upload(bags.steps),
+            n_steps=len(bags.steps),
+            run_starts=device.upload(starts(lengths)),
+            run_shifts=device.upload(table_rows - starts(lengths)),
+            n_runs=len(lengths),
+            n_table_rows=bags.n_table_rows,
+            class_factors=device.upload(bags.class_factors),
+        )
+
+    def fill_bags(self) -> None:
+        """Leaves the roots' totals in `root_sums`."""
+        launch = self.launch
+        with self._device.stage("bags"):
+            self._device.fill(launch["n_listed"], 0)
+            self._device.fill(launch["root_sums"], 0)
+            n_shares = min(
+                -(-self._n_rows // self._tuning.min_count_rows), -(-launch.max_blocks // self._n_trees)
+            )
+            launch.per_block("fill_bags", n_shares * self._n_trees)
+
+    def empty_histograms(self, n_buffers: int) -> DeviceArray:
+        return self._device.empty((n_buffers, self.histogram_entries), self._channels.histogram_type)
+
+    def make_candidate_room(self, n_large: int) -> None:
+        self.launch.stand(
+            candidates=self._device.empty((n_large, self.n_counted), self.dtype("Candidate")),
+            candidate_masks=self._device.empty((n_large, self.n_counted, self.mask_halves), np.uint32),
+        )
+
+    def count(self, n_jobs: int, n_rows: int) -> None:
+        launch, tune = self.launch, self._tuning
+        filling = -(-self._device.multiprocessors * tune.count_blocks_per_multiprocessor // self._n_tiles)
+        n_shares = min(filling, n_rows // tune.min_count_rows + 1)
+        with self._device.stage("histogram"):
+            launch.over_threads("clear_histograms", n_jobs * self.histogram_entries // 16 + 1)
+            kernel = "count_drawn_rows" if self.counts_drawn else "count_rows"
+            launch.per_block(kernel, n_shares * self._n_tiles, self._tile_bytes)
+            launch.over_warps("accumulate_and_subtract", n_jobs * self._channels.width * self.n_counted)
+
+    def search(self, n_large: int, n_medium: int, n_tiny: int, has_all_rows: bool) -> None:
+        launch = self.launch
+        with self._device.stage("split"):
+            if n_large:
+                if self._has_exact:
+                    launch.over_warps("mark_mixed_nodes", n_large * tuning.PURITY_SLICES)
+                launch.over_warps("search_histograms", n_large * self.n_counted)
+                launch.over_warps("choose_splits", n_large, has_all_rows=has_all_rows)
+            launch.per_block("search_in_blocks", min(n_medium, self._n_search_blocks), self._block_bytes)
+            launch.over_warps("search_in_warps", n_tiny)
+
+    def move(self, n_moves: int) -> None:
+        with self._device.stage("partition"):
+            self.launch.over_warps("move_rows", self.most_pieces(n_moves))
+
+    def most_pieces(self, n_runs: int) -> int:
+        return self.n_places // tuning.PIECE_ROWS + n_runs
+
+    def _amounts(self, targets: Targets) -> dict[str, Any]:
+        device = self._device
+        labels, exact, weights, values = map(
+            device.upload, (targets.labels, targets.exact, targets.weights, targets.values)
+        )
+        common = {"labels": labels, "exact": exact, "whole_weights": targets.whole_weights}
+        if not targets.per_tree:
+            unused = dict.fromkeys(["given_weights", "given_values"])
+            return common | unused | {"weights": weights, "values": values, "tree_step": 0}
+        return common | {
+            "given_weights": weights,
+            "given_values": values,
+            "weights": device.empty((self.n_places,), SUM),
+            "values": device.empty((0 if self._channels.n_classes else self.n_places,), SUM),
+            "tree_step": self._n_rows,
+        }
+
+    def _divide_into_tiles(self) -> None:
+        tune, slot_bytes = self._tuning, self._channels.width * self._channels.histogram_type.itemsize
+        word_offsets: Array = np.append(self.slot_starts[: -1 : tuning.WORD_FEATURES], self.slot_starts[-1])
+        max_slots = min(tune.tile_bytes, self._device.max_shared_bytes) // slot_bytes
+        tile_words = tile_bounds(word_offsets, max_slots, 1, tune.max_tile_words)
+        tile_slots = np.diff(word_offsets[tile_words])
+        shared_slots = int(tile_slots[tile_slots <= max_slots].max(initial=0))
+        self._n_tiles, self._tile_bytes = len(tile_slots), shared_slots * slot_bytes
+        self.launch.stand(
+            tile_words=self._device.upload(tile_words),
+            n_tiles=self._n_tiles,
+            shared_entries=shared_slots * self._channels.width,
+            least_pieces=max(tune.min_count_rows // tuning.PIECE_ROWS, 1),
+        )
+
+    def _make_block_room(self, feature_slots: int, n_at_once: int) -> None:
+        """In shared memory if the largest feature fits there, and otherwise in device memory."""
+        device, tune, channels = self._device, self._tuning, self._channels
+        slot_bytes, n_slots = channels.width * channels.histogram_type.itemsize, n_at_once * feature_slots
+        shared_bytes = min(tune.tile_bytes, device.max_shared_bytes) - tuning.SEARCH_STATIC_BYTES
+        shared_slots = shared_bytes // slot_bytes
+        self._n_search_blocks, self._block_bytes, in_memory = self.launch.max_blocks, 0, None
+        if feature_slots <= shared_slots:
+            n_slots = min(n_slots, shared_slots)
+            self._block_bytes = n_slots * slot_bytes
+        else:
+            fitting = tune.budget(tune.scratch_budget_bytes, device.free_bytes()) // (n_slots * slot_bytes)
+            self._n_search_blocks = max(
+                min(fitting, self._n_search_blocks, self.n_places // tuning.WARP_LANES), 1
+            )
+            in_memory = device.empty(
+                (self._n_search_blocks, n_slots * channels.width), channels.histogram_type
+            )
+        self.launch.stand(block_histograms=in_memory, block_slots=n_slots)

@@ -1,0 +1,12 @@
+// Weights and targets as integers; see gputree/core/targets.py and rounds.py.
+
+// What the integers of the trees in hand stand for, and the limits that are set in their units.
+RECORD Scale {
+  i64 min_weight;  // in each child
+  f64 l2;
+  i32 weight_exponent, value_exponent;
+};
+
+DEVICE i64 weighted_units(f64 value, i64 weight, bool whole_weights) {
+  return whole_weights ? __double2ll_rn(value) * weight : __double2ll_rn(value * (f64)weight);
+}
