@@ -116,7 +116,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs=2, default=[50_000, 200_000], help="the two table sizes")
     parser.add_argument("--trees", type=int, nargs=2, default=[2, 8], help="the forest's two sizes")
-    parser.add_argument("--rounds", type=int, nargs=2, default=[4, 68], help="boosting's two lengths")
+    parser.add_argument("--rounds", type=int, nargs=2, default=[4, 36], help="boosting's two lengths")
     options, tall, boost = parser.parse_args(), WORKLOADS["tall"], WORKLOADS["boost"]
     fits: list[tuple[str, Any, int]] = [
         (f"Tree of depth {tall.max_depth}", DecisionTreeClassifier(max_depth=tall.max_depth), n_rows)

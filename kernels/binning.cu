@@ -9,7 +9,8 @@ RECORD Misses {
 
 // A thread owns some rows. `sampled[0]` counts the sampled ones, and they follow in any order. If
 // `missed_rows` is given, only those are sampled, by keys that are new in each attempt.
-KERNEL(BLOCK_THREADS) list_sampled_rows(i64 n_rows, u64 largest_key, i64 capacity, Out<i32> sampled, In<u32> missed_rows,
+KERNEL(BLOCK_THREADS) list_sampled_rows(i64 n_rows, u64 largest_key, i64 capacity, Out<i32> sampled,
+    In<u32> missed_rows,
                                         u64 attempt) {
   for (i64 row = thread_in_grid(); row < n_rows; row += grid_threads()) {
     u64 key = mix((u64)row);
@@ -37,7 +38,8 @@ KERNEL(BLOCK_THREADS) repeat_samples(Sample sample, CutPoints cuts) {
     i64 column = item / sample.n_earlier, place = item % sample.n_earlier, feature = sample.features[column];
     int n_values = (int)cuts.n_value_bins[feature];
     int bin = count_leading(n_values, [&](int own) { return cuts.run_ends[feature * BYTE_VALUES + own] <= place; });
-    if (bin < n_values) sample.keys[column * sample.column_length + place] = ordered_key(cuts.edges[feature * BYTE_VALUES + bin]);
+    if (bin < n_values)
+      sample.keys[column * sample.column_length + place] = ordered_key(cuts.edges[feature * BYTE_VALUES + bin]);
   }
 }
 
@@ -47,7 +49,8 @@ KERNEL(BLOCK_THREADS) gather_samples(CellTable table, In<i32> sampled, Sample sa
   i64 n_rows = is_given(sampled) ? min(sampled[0], sample.column_length - sample.n_earlier) : table.n_rows;
   for (i64 cell = thread_in_grid(); cell < n_rows * sample.n_columns; cell += grid_threads()) {
     i64 place = cell / sample.n_columns, column = cell % sample.n_columns;
-    f64 value = table.value_at(table.row_start(is_given(sampled) ? sampled[1 + place] : place) + table.column_starts[column]);
+    f64 value =
+        table.value_at(table.row_start(is_given(sampled) ? sampled[1 + place] : place) + table.column_starts[column]);
     if (sample.n_earlier) {
       Out<f64> edges = cuts.edges + sample.features[column] * BYTE_VALUES;
       if (edges[count_leading(MAX_BINS, [&](int bin) { return edges[bin] < value; })] == value) continue;

@@ -21,7 +21,8 @@ DEVICE bool is_split(const Growth& work, i64 node) { return work.splits[node].fe
 DEVICE bool may_split(const Growth& work, const Books& books, int node, int depth) {
   Totals totals = totals_of(work, node);
   i64 least_rows = max((i64)books.min_rows_to_split, 2 * (i64)work.min_rows);
-  if (depth == books.max_depth || totals.count() < least_rows || totals.weight() < 2 * work.scale->min_weight) return false;
+  if (depth == books.max_depth || totals.count() < least_rows || totals.weight() < 2 * work.scale->min_weight)
+    return false;
   int n_present = 0;
   for (int label = 0; CLASSES && label < totals.n_classes(); ++label) n_present += totals[label] > 0;
   return !CLASSES || n_present > 1;
@@ -158,7 +159,8 @@ DEVICE void write_table(const Growth& work, i64 node, bool missing_left, Out<u8>
     Out<u32> masks = work.split_masks + node * 2 * MASK_HALVES;
     MaskCut occupied{masks}, chosen{masks + MASK_HALVES};
     if (occupied.goes_left(missing_bin)) missing_left = chosen.goes_left(missing_bin);
-    for (int bin = 0; bin < missing_bin; ++bin) table[bin] = !(occupied.goes_left(bin) ? chosen.goes_left(bin) : missing_left);
+    for (int bin = 0; bin < missing_bin; ++bin)
+      table[bin] = !(occupied.goes_left(bin) ? chosen.goes_left(bin) : missing_left);
   } else {
     int middle = split.next_bin == missing_bin ? missing_bin : (split.bin + split.next_bin + 1) / 2;
     for (int bin = 0; bin < missing_bin; ++bin) table[bin] = bin >= middle;
@@ -233,7 +235,8 @@ KERNEL(BLOCK_THREADS) branch_out(Growth work, Books books, i32 depth, i32 large_
     make_children(work, books, node);
     settle_routes(work, books, node);
     // Class shares and Newton steps follow from the totals, but exact means need their rows once more.
-    if (list_siblings(work, books, work.nodes[node], depth + 1, large_rows) || has_exact(work)) add_move(work, books, node);
+    if (list_siblings(work, books, work.nodes[node], depth + 1, large_rows) || has_exact(work))
+      add_move(work, books, node);
   }
   if (is_last_block && threadIdx.x == 0) books.level_starts[depth + 2] = work.tally->n_nodes = (i32)next_child;
 }

@@ -72,7 +72,8 @@ KERNEL(BLOCK_THREADS) differentiate(Boosting boosting, Outcomes rows, Step step,
       if (is_first) score = boosting.baseline[tree];
       if (is_given(step.step_roots)) score += step.value_for(row, tree);
     }
-    Softmax softmax = LOSS_LINK == SOFTMAX && n_trees > 1 ? softmax_of(scores, n_trees, rows.n_rows) : Softmax{0.0, 1.0};
+    Softmax softmax =
+        LOSS_LINK == SOFTMAX && n_trees > 1 ? softmax_of(scores, n_trees, rows.n_rows) : Softmax{0.0, 1.0};
     f64 weight = is_given(rows.row_weights) ? rows.row_weights[row] : 1.0;
     for (int tree = 0; tree < n_trees; ++tree) {
       f64 prediction = scores[tree * rows.n_rows];
@@ -100,7 +101,8 @@ KERNEL(WARP_LANES) set_scale(Boosting boosting, i32 row_bits, i32 has_hessians, 
   if (thread_in_grid()) return;
   Out<u64> of_hessians = boosting.statistics + WEIGHT_CHANNEL * EXPONENT_STATISTICS;
   Out<u64> of_gradients = boosting.statistics + VALUE_CHANNEL * EXPONENT_STATISTICS;
-  if (max(of_hessians[LARGEST_EXPONENT], of_gradients[LARGEST_EXPONENT]) == INFINITE_EXPONENT) boosting.overflowed[0] = 1;
+  if (max(of_hessians[LARGEST_EXPONENT], of_gradients[LARGEST_EXPONENT]) == INFINITE_EXPONENT)
+    boosting.overflowed[0] = 1;
   int weight_exponent = has_hessians ? scale_exponent(of_hessians, row_bits) : 0;
   f64 unit = times_power_of_two(1.0, weight_exponent);
   boosting.scale[0] = {(i64)ceil(min(MIN_HESSIAN * unit, power_of_two(SUM_BITS))), min(l2 * unit, MAX_PENALTY),

@@ -9,8 +9,12 @@ struct SortedColumn {
   Out<u64> keys;
   int length;  // without missing values
 
-  DEVICE int run_start(int place) const { return count_leading(place, [&](int own) { return keys[own] < keys[place]; }); }
-  DEVICE int run_end(int place) const { return count_leading(length, [&](int own) { return keys[own] <= keys[place]; }); }
+  DEVICE int run_start(int place) const {
+    return count_leading(place, [&](int own) { return keys[own] < keys[place]; });
+  }
+  DEVICE int run_end(int place) const {
+    return count_leading(length, [&](int own) { return keys[own] <= keys[place]; });
+  }
 };
 
 // Runs of one value that are longer than a fair bin of the rows left by the other such runs, in any order.

@@ -181,4 +181,6 @@ DEVICE bool targets_differ(const Growth& work, const Node& node, int slice, int 
 }
 
 DEVICE bool has_exact(const Growth& work) { return !CLASSES && is_given(work.exact); }
-DEVICE bool is_pure(const Growth& work, int node) { return has_exact(work) && !targets_differ(work, work.nodes[node], 0, 1); }
+DEVICE bool is_pure(const Growth& work, int node) {
+  return has_exact(work) && !targets_differ(work, work.nodes[node], 0, 1);
+}

@@ -125,6 +125,7 @@ KERNEL(BLOCK_THREADS) accumulate_and_subtract(Growth work) {
     if (job.parent_buffer == NO_BUFFER) continue;
     __syncwarp();  // every running sum is written
     Out<Sum> parent = work.histogram(job.parent_buffer) + start, sibling = work.histogram(job.sibling_buffer) + start;
-    for (int bin = lane(); bin <= work.missing_bin(feature); bin += WARP_LANES) sibling[bin] = parent[bin] - counted[bin];
+    for (int bin = lane(); bin <= work.missing_bin(feature); bin += WARP_LANES)
+      sibling[bin] = parent[bin] - counted[bin];
   }
 }

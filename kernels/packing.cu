@@ -29,7 +29,9 @@ struct Values {
 
   DEVICE int size() const { return CLASSES ? totals.n_classes() : 1; }
   DEVICE f64 share(int label) const { return (f64)totals[label] / weight; }
-  DEVICE f64 operator[](int column) const { return !CLASSES ? value : !is_clipped ? share(column) : column ? value : 1.0 - value; }
+  DEVICE f64 operator[](int column) const {
+    return !CLASSES ? value : !is_clipped ? share(column) : column ? value : 1.0 - value;
+  }
   DEVICE bool is_entry(int column) const { return size() == 1 || (*this)[column] != 0.0; }
 
   DEVICE int n_entries() const {

@@ -52,7 +52,8 @@ KERNEL(BLOCK_THREADS) sum_leaves(CellTable table, Walk walk, Voting voting, Out<
   Out<f64> scores = output + row * walk.n_columns;
   for (int column = 0; column < walk.n_columns; ++column) scores[column] = walk.baseline[column];
   for (int tree = 0; tree < walk.n_trees; ++tree) {
-    if (voting.n_steps && copies(voting.keys[tree], row + voting.shift, voting.n_table_rows, voting.steps, voting.n_steps))
+    if (voting.n_steps && copies(voting.keys[tree], row + voting.shift, voting.n_table_rows, voting.steps,
+        voting.n_steps))
       continue;
     In<Route> nodes = view_as<Route>(walk.routes) + walk.roots[tree];
     Route leaf = nodes[leaf_of(table, row_start, nodes, walk.category_branch)];

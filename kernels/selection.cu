@@ -18,7 +18,8 @@ RECORD Selection {
 // Sums the rows by their key's byte at `shift`, if its higher ones are those selected. A thread owns some rows.
 KERNEL(BLOCK_THREADS) count_digits(Selection selection, i32 shift) {
   total_into(GlobalTile{selection.digit_sums, BYTE_VALUES}, BYTE_VALUES, selection.n_groups, [&](auto tile) {
-    for (i64 row = thread_in_grid() * selection.row_step; row < selection.n_rows; row += grid_threads() * selection.row_step) {
+    for (i64 row = thread_in_grid() * selection.row_step; row < selection.n_rows;
+        row += grid_threads() * selection.row_step) {
       u64 key = selection.key_of(row);
       int group = selection.group_of(row);
       if ((key ^ selection.selected[group]) >> shift >= BYTE_VALUES) continue;

@@ -24,7 +24,8 @@ DEVICE void merge_some(Out<u64> from, Out<u64> to, int length, int run, int firs
 // A block owns a tile of a column, and sorts it in shared memory.
 KERNEL(BLOCK_THREADS) sort_tiles(Sample sample) {
   SHARED(u64, halves, 2 * SORT_TILE_KEYS);
-  int n_tiles = (sample.column_length + SORT_TILE_KEYS - 1) / SORT_TILE_KEYS, first = blockIdx.x % n_tiles * SORT_TILE_KEYS;
+  int n_tiles = (sample.column_length + SORT_TILE_KEYS - 1) / SORT_TILE_KEYS,
+      first = blockIdx.x % n_tiles * SORT_TILE_KEYS;
   Out<u64> keys = sample.keys + ((i64)(blockIdx.x / n_tiles) * sample.column_length + first);
   int length = min(sample.column_length - first, SORT_TILE_KEYS), sorted = 0;
   for (int place = threadIdx.x; place < length; place += BLOCK_THREADS) halves[place] = keys[place];

@@ -109,7 +109,8 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_blocks(Growth work, BlockRoom room) {
         }
       }
       __syncthreads();
-      int count = count_leading(min(end - first, BLOCK_WARPS), [&](int own) { return first_slots[own + 1] <= n_slots; });
+      int count =
+          count_leading(min(end - first, BLOCK_WARPS), [&](int own) { return first_slots[own + 1] <= n_slots; });
       int missing_bin = work.missing_bin(features[warp]);
       if (warp < count)
         each_channel([&](Out<Sum> sums) {

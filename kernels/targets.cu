@@ -25,7 +25,8 @@ KERNEL(BLOCK_THREADS) count_exponents(Fixing fixing) {
     for (i64 row = thread_in_grid(); row < fixing.n_rows; row += grid_threads()) {
       f64 number = fixing.number(row);
       if (!fixing.whole_weights) number *= (f64)fixing.weight(row);
-      if (number != 0.0) tile.add(0, binary_exponent(number) - LOWEST_EXPONENT, fixing.whole_weights ? fixing.weight(row) : 1);
+      if (number != 0.0)
+        tile.add(0, binary_exponent(number) - LOWEST_EXPONENT, fixing.whole_weights ? fixing.weight(row) : 1);
     }
   });
 }

@@ -121,7 +121,7 @@ def test_scores_stay_on_the_device_between_rounds():
     with emulated_gpu() as devices:
         for n_rounds in (1, 4):
             GradientBoostingClassifier(n_estimators=n_rounds, max_depth=2, backend="cuda").fit(X, SIGNAL > 0)
-    once, later = (device.bytes_moved for device in devices)
+    once, later = (device.bytes_up + device.bytes_down for device in devices)
     assert (later - once) / 3 < len(X) * 2  # a quarter of one array of scores
 
 

@@ -54,7 +54,8 @@ def test_a_model_from_a_gpu_opens_and_predicts_without_one(tmp_path):
     expected = model.predict(X)
     with without_gpu(), mock.patch.object(seam, "open_device", side_effect=AssertionError):
         loaded = gputree.load(tmp_path / "model.gtree")
-        assert (loaded.backend_, loaded.predict(X).tolist()) == ("cuda", expected.tolist())
+        with pytest.warns(UserWarning, match="runs on the CPU"):
+            assert (loaded.backend_, loaded.predict(X).tolist()) == ("cuda", expected.tolist())
 
 
 def test_the_raw_table_need_not_fit_on_the_card():
