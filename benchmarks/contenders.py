@@ -90,7 +90,9 @@ def _xgboost(workload: Workload, n_threads: int, device: str) -> Any:
         return None
     settings = {"max_depth": workload.max_depth, "n_jobs": n_threads, "device": device, "tree_method": "hist"}
     if workload.model == "boosting":
-        return xgboost.XGBClassifier(n_estimators=workload.n_trees, learning_rate=0.1, **settings)
+        return xgboost.XGBClassifier(
+            n_estimators=workload.n_trees, learning_rate=0.1, enable_categorical=True, **settings
+        )
     model = xgboost.XGBRegressor if workload.n_classes <= 2 else xgboost.XGBClassifier
     return model(n_estimators=1, learning_rate=1, reg_lambda=0, enable_categorical=True, **settings)
 

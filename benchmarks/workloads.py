@@ -47,6 +47,13 @@ def covertype(n_rows: int) -> tuple[Array, Array]:
     return X[order].astype(np.float32), table["Cover_Type"].to_numpy()[order].astype(np.int64) - 1
 
 
+def adult(n_rows: int) -> tuple[Any, Array]:
+    """A pandas frame with text columns."""
+    frame = _real_table("adult").to_pandas()
+    frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:n_rows]].reset_index(drop=True)
+    return frame.drop(columns="income"), (frame["income"] == ">50K").to_numpy(np.int64)
+
+
 def ten_classes(n_rows: int) -> tuple[Array, Array]:
     """800 columns, of which 20 spread among the noise decide the class."""
     rng = np.random.default_rng(0)
@@ -56,14 +63,19 @@ def ten_classes(n_rows: int) -> tuple[Array, Array]:
 
 
 WORKLOADS = {
-    "tall": Workload(two_classes, 2_000_000, 200_000, n_classes=2, max_depth=12, target_ratio=4),
-    "deep": Workload(covertype, 464_809, 116_203, n_classes=7, max_depth=None, target_ratio=3),
-    "wide": Workload(ten_classes, 60_000, 10_000, n_classes=10, max_depth=12, target_ratio=3),
+    "tall": Workload(two_classes, 2_000_000, 200_000, n_classes=2, max_depth=12, target_ratio=5),
+    "deep": Workload(covertype, 464_809, 116_203, n_classes=7, max_depth=None, target_ratio=6),
+    "wide": Workload(ten_classes, 60_000, 10_000, n_classes=10, max_depth=12, target_ratio=4),
     "mixed": Workload(flights, 261_876, 65_470, n_classes=0, max_depth=10, target_ratio=3),
 }
 WORKLOADS |= {
-    "forest": WORKLOADS["deep"]._replace(target_ratio=2, model="forest", n_trees=100),
-    "boost": WORKLOADS["tall"]._replace(max_depth=8, target_ratio=1.2, model="boosting", n_trees=100),
+    "forest": WORKLOADS["deep"]._replace(target_ratio=4, model="forest", n_trees=100),
+    "boost": WORKLOADS["tall"]._replace(max_depth=8, target_ratio=1.5, model="boosting", n_trees=100),
+}
+_SMALL_BOOSTING = WORKLOADS["boost"]._replace(max_depth=6, target_ratio=1.2)
+WORKLOADS |= {
+    "short": _SMALL_BOOSTING._replace(train_rows=30_000, test_rows=20_000),
+    "adult": _SMALL_BOOSTING._replace(make=adult, train_rows=39_074, test_rows=9_768),
 }
 
 

@@ -27,13 +27,16 @@ SIZES = [(1, 1), (2, 3), (40, 70), (150, 35), (300, 1), (700, 6), (1500, 9), (25
 # Budgets that make small tables take the paths of large ones.
 CPU_IN_PIECES = {
     "min_task_cells": 40,
-    "tile_bytes": 600,
-    "min_tile_features": 2,
-    "partition_piece_rows": 33,
-    "min_swept_piece_rows": 20,
+    "task_cells_per_entry": 0,
+    "max_task_cells": 3000,
+    "max_task_rows": 400,
+    "tile_bytes": 15_000,
+    "piece_rows": 33,
+    "compact_bytes": 8000,
+    "node_budget_bytes": 4000,
     "batch_budget_bytes": 100_000,
     "walks_per_task": (50, 200),
-    "max_column_copies": 2,
+    "max_copied_columns": 4,
 }
 CUDA_IN_PIECES = {
     "upload_chunk_bytes": 3000,

@@ -137,8 +137,8 @@ class Resident(Protocol):
     Growth needs limits that `suit_resident_growth`, and gives the trees that stepwise growth does.
     """
 
-    def grow_trees(self, batch: Batch, on_level: Callable[[int], None]) -> list[Tree]:
-        """`on_level` gets each depth."""
+    def grow_trees(self, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]) -> list[Tree]:
+        """So many batches grow side by side. `on_level` gets the depth reached, and the rows still in play."""
 
     def grow_forest(self, batch: Batch, on_trees: Callable[[int], None]) -> Ensemble:
         """In as many parts as its memory needs. `on_trees` gets the number finished so far."""

@@ -47,11 +47,22 @@ def subsample_steps(share: float) -> Array:
 
 
 def copies(tree_key: Any, row: Any, n_rows: Any, steps: Any) -> Any:
-    """How often a tree takes a row. It always takes one, so that no tree is empty."""
+    """How often a tree takes a row."""
     drawn, count = draw(tree_key, row), 0
     for step in steps:
         count = count + (drawn >= step)
-    return np.maximum(count, (row == scale_below(tree_key, n_rows)) | (len(steps) == 0))
+    return np.maximum(count, is_kept(tree_key, row, n_rows) | (len(steps) == 0))
+
+
+def is_kept(tree_key: Any, row: Any, n_rows: Any) -> Any:
+    """A tree always takes one row, so that none is empty."""
+    return row == scale_below(tree_key, n_rows)
+
+
+def balanced(bags: Bags, class_weights: Array) -> Bags:
+    """With equal weight for the classes in each bag, given their weights by tree and class."""
+    fair = class_weights.sum(axis=1) / np.count_nonzero(class_weights, axis=1)
+    return bags._replace(class_factors=(class_weights > 0) * fair[:, None] / np.maximum(class_weights, 1))
 
 
 def scaled_weight(weight: Any, factor: Any) -> Any:

@@ -78,6 +78,11 @@ def squared_error_gain(left_sum: Any, right_sum: Any, left_weight: Any, right_we
     return (left_weight * right_weight) / (left_weight + right_weight) * (step * step)
 
 
+def penalised_gain(score: Any, value: Any, weight: Any, l2: Any) -> Any:
+    """A score compares the children with a parent that bears both their penalties. The real one bears one."""
+    return score - value / (weight + l2) * (value / (weight + 2 * l2)) * l2
+
+
 def leaning(left: Any, right: Any, total: Any) -> Any:
     """A class's share on the left, less a half. Swapping the sides changes only its sign."""
     return 0.5 * ((left - right) / total)

@@ -59,7 +59,7 @@ def scale_of(statistics: Array, n_rows: int, has_hessians: bool, l2: float) -> S
     )
 
 
-def pooled_statistics(parts: list[Array]) -> Array:
+def pooled_statistics(parts: list[Array] | Array) -> Array:
     is_maximum = np.arange(EXPONENT_STATISTICS) == LARGEST_EXPONENT
     return np.where(is_maximum, np.max(parts, axis=0), np.sum(parts, axis=0))
 

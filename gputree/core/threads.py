@@ -8,22 +8,55 @@ import os
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
-from functools import cache
-from typing import TypeVar
+from concurrent.futures import Future, wait
+from functools import cache, partial
+from queue import SimpleQueue
+from typing import Any, TypeAlias, TypeVar
 
 from joblib import cpu_count
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+_Inbox: TypeAlias = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
 
 MAX_THREADS = 1024
 
+# Python's own pool refuses work once the main thread has ended, though other threads may still be fitting.
+_idle_inboxes: list[_Inbox] = []
 
-@cache
-def _executor() -> ThreadPoolExecutor:
-    # Threads start on demand and are reused.
-    return ThreadPoolExecutor(MAX_THREADS, thread_name_prefix="gputree")
+
+def start(work: Callable[[], Result]) -> Future[Result]:
+    """On an idle thread, or a new one. Where the system gives none, the work is done here and now."""
+    future: Future[Result] = Future()
+    try:
+        inbox = _idle_inboxes.pop()
+    except IndexError:
+        inbox = SimpleQueue()
+        try:
+            threading.Thread(target=_serve, args=(inbox,), name="gputree", daemon=True).start()
+        except RuntimeError:
+            _fulfil(work, future, lambda: None)
+            return future
+    inbox.put((work, future))
+    return future
+
+
+def _serve(inbox: _Inbox) -> None:
+    while True:
+        _fulfil(*inbox.get(), partial(_idle_inboxes.append, inbox))
+
+
+def _fulfil(work: Callable[[], Result], future: Future[Result], on_idle: Callable[[], None]) -> None:
+    """The thread is free again before anyone hears of the result, so that the next task can reuse it."""
+    tell: Callable[[], None] | None = None
+    if future.set_running_or_notify_cancel():
+        try:
+            tell = partial(future.set_result, work())
+        except BaseException as error:
+            tell = partial(future.set_exception, error)
+    on_idle()
+    if tell:
+        tell()
 
 
 @cache
@@ -32,7 +65,7 @@ def _usable_cores() -> int:
 
 
 def _forget_parent() -> None:
-    _executor.cache_clear()
+    _idle_inboxes.clear()
     _usable_cores.cache_clear()
 
 
@@ -41,10 +74,15 @@ if hasattr(os, "register_at_fork"):
 
 
 def thread_count(n_jobs: int | None, n_cores: int | None = None) -> int:
-    """None and -1 mean every usable core, -2 all but one, and so on."""
-    if n_jobs is None or n_jobs < 0:
-        return max(1, (n_cores or _usable_cores()) + 1 + (n_jobs or -1))
-    return min(n_jobs, MAX_THREADS)
+    """-1 means every usable core, -2 all but one, and so on. None is -1, up to `OMP_NUM_THREADS`."""
+    if n_jobs is not None and n_jobs > 0:
+        return min(n_jobs, MAX_THREADS)
+    n_threads = max(1, (n_cores or _usable_cores()) + 1 + (n_jobs or -1))
+    # joblib sets this in its workers. A list gives the counts of nested levels, the outermost first.
+    allowed = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if n_jobs is None and n_cores is None and allowed.isdecimal() and int(allowed):
+        return min(n_threads, int(allowed))
+    return n_threads
 
 
 def map_on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_threads: int) -> list[Result]:
@@ -62,7 +100,7 @@ def map_on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_thre
         finally:
             finished.set()
 
-    helpers = [_executor().submit(take_tasks) for _ in range(min(n_threads, len(tasks)) - 1)]
+    helpers = [start(take_tasks) for _ in range(min(n_threads, len(tasks)) - 1)]
     try:
         take_tasks()
     finally:
@@ -71,6 +109,35 @@ def map_on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_thre
     for helper in started:
         helper.result()
     return [results[ticket] for ticket in range(len(tasks))]
+
+
+class _Abandoned(Exception):
+    """Another thread has failed or been interrupted, and raises that."""
+
+
+def map_long_tasks(
+    work: Callable[[Task, Callable[[], None]], Result], tasks: Sequence[Task], n_threads: int
+) -> list[Result]:
+    """As `map_on_threads`. A task often calls its second argument, which ends it if another has failed."""
+    abandoned = threading.Event()
+
+    def check_in() -> None:
+        if abandoned.is_set():
+            raise _Abandoned
+
+    def attempt(task: Task) -> Any:
+        try:
+            return work(task, check_in)
+        except _Abandoned:
+            return None
+        except BaseException:
+            abandoned.set()
+            raise
+
+    try:
+        return map_on_threads(attempt, tasks, n_threads)
+    finally:
+        abandoned.set()
 
 
 def map_ahead(
@@ -83,7 +150,7 @@ def map_ahead(
     pending: deque[Future[Result]] = deque()
     try:
         for task in tasks:
-            pending.append(_executor().submit(work, task))
+            pending.append(start(partial(work, task)))
             if len(pending) == n_ahead:
                 yield pending[0].result()
                 pending.popleft()

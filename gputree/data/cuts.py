@@ -6,10 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from gputree.core.thresholds import between, rounding_noise
 from gputree.core.types import BYTE_VALUES, MAX_BINS, Array
-
-MAX_DECIMALS = 22  # 1e22 is the largest exact power of ten
-POWERS_OF_TEN = np.array([float(f"1e{exponent}") for exponent in range(-MAX_DECIMALS, MAX_DECIMALS + 1)])
 
 
 class ColumnCuts(NamedTuple):
@@ -48,7 +46,8 @@ class Bins:
                 edges[index, n_bins[index] - 1] = np.inf
         is_cut = ~np.isnan(next_lowest)
         low, high = edges[is_cut], next_lowest[is_cut]
-        edges[is_cut] = between(low, high, leeway=high / 4 - low / 4)
+        with np.errstate(invalid="ignore", over="ignore"):
+            edges[is_cut] = between(low, high, leeway=high / 4 - low / 4)
         return cls(edges, n_bins, np.array([column.counts is not None for column in columns]))
 
     def __getitem__(self, features: Array) -> "Bins":
@@ -63,7 +62,8 @@ class Bins:
         """The threshold between two occupied bins."""
         threshold, lossless = self.edges[feature, (left_bin + right_bin - 1) // 2], self.lossless[feature]
         low, high = (self.edges[feature[lossless], bin_[lossless]] for bin_ in (left_bin, right_bin))
-        threshold[lossless] = between(low, high, _rounding_noise(low, high))
+        with np.errstate(invalid="ignore", over="ignore"):
+            threshold[lossless] = between(low, high, rounding_noise(low, high))
         threshold[right_bin == self.n_bins[feature]] = np.inf  # only missing values go right
         return threshold
 
@@ -73,32 +73,6 @@ class Bins:
         for step in (128, 64, 32, 16, 8, 4, 2, 1):
             last_left_bin += step * (self.edges[feature, last_left_bin + step] <= threshold)
         return last_left_bin
-
-
-def between(low: Array, high: Array, leeway: Array | float) -> Array:
-    """A short decimal within `leeway` of the midpoint, or the midpoint. It lies in [low, high), or is low."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        middle = low / 2 + high / 2
-        # Whole powers of ten are exact, so a product or quotient with one rounds to the nearest decimal.
-        exponent = np.searchsorted(POWERS_OF_TEN, leeway).clip(1, len(POWERS_OF_TEN) - 1) - MAX_DECIMALS
-        chosen = middle
-        for places in (1 - exponent, -exponent):
-            power = POWERS_OF_TEN[MAX_DECIMALS + np.abs(places)]
-            decimal = np.where(places > 0, np.rint(middle * power) / power, np.rint(middle / power) * power)
-            chosen = np.where(np.abs(decimal - middle) <= leeway, decimal, chosen)
-    return np.where((low <= chosen) & (chosen < high), chosen, low) + 0.0  # the sum turns -0.0 into 0.0
-
-
-def _rounding_noise(low: Array, high: Array) -> Array:
-    """How far the midpoint of two decimals may stray, as 0.15000000000000002 does between 0.1 and 0.2."""
-    with np.errstate(invalid="ignore", over="ignore"):
-        both = np.stack([low, high])
-        was_float32 = (both.astype(np.float32) == both).all(axis=0) & (np.rint(both * 64) != both * 64).any(
-            axis=0
-        )
-        return np.minimum(
-            np.abs(both).max(axis=0) * np.where(was_float32, 2.0**-23, 2.0**-52), (high - low) / 100
-        )
 
 
 def cut_column(sample: Array, max_bins: int) -> ColumnCuts:

@@ -4,9 +4,10 @@ import numpy as np
 
 from gputree.backends.protocol import Grower
 from gputree.core.criteria import class_impurity
-from gputree.core.records import MAX_LEAF_EXPONENT, LeafScales, SearchRules
+from gputree.core.leaf_statistics import leaf_scales, mean_and_variance
+from gputree.core.records import SearchRules
 from gputree.core.segments import members, ranges
-from gputree.core.targets import SUM_BITS, Targets
+from gputree.core.targets import Targets
 from gputree.core.types import NODE, Array
 from gputree.data.cuts import Bins
 from gputree.growth.branching import Level
@@ -87,21 +88,10 @@ def _separate(whole: Tree, nodes_of_each: list[Array]) -> list[Tree]:
 
 
 def _leaf_statistics(grower: Grower, leaves: Array, weight: Array) -> tuple[Array, Array]:
-    """Means and variances from integer sums at each leaf's own scale, which no other leaf can blur."""
     lowest, highest = (bound + 0.0 for bound in grower.target_ranges(leaves))  # no -0.0
-    shrink = _power_of_two_to_fit(np.maximum(-lowest, highest))
-    origin = lowest * shrink
-    stretch = _power_of_two_to_fit(highest * shrink - origin)
-    unit = np.ldexp(_power_of_two_to_fit(weight), SUM_BITS)
-    sums = grower.target_moments(leaves, LeafScales(shrink, origin, stretch, unit))
-    mean, mean_square = sums.T / (weight * unit)
-    variance = np.maximum(mean_square - mean * mean, 0.0) / stretch / stretch / shrink / shrink
-    return np.clip((origin + mean / stretch) / shrink, lowest, highest) + 0.0, variance
-
-
-def _power_of_two_to_fit(magnitude: Array) -> Array:
-    """The factor that brings a magnitude into [0.5, 1), as far as floats allow."""
-    return np.ldexp(1.0, np.clip(-np.frexp(magnitude)[1], -MAX_LEAF_EXPONENT, MAX_LEAF_EXPONENT))
+    scales = leaf_scales(lowest, highest, weight)
+    total, total_square = grower.target_moments(leaves, scales).T
+    return mean_and_variance(total, total_square, weight, scales, lowest, highest)
 
 
 def _pool(children: Array, parent_of: Array, weight: Array, mean: Array, variance: Array) -> None:

@@ -1,21 +1,16 @@
 """A forest: its trees grow in batches, side by side if the back end likes."""
 
-import threading
 from collections.abc import Callable
 
 import numpy as np
 
 from gputree.backends.protocol import Backend, Batch
 from gputree.core.links import AVERAGE
-from gputree.core.threads import map_on_threads
+from gputree.core.threads import map_long_tasks
 from gputree.data.table import spans
 from gputree.growth.cost_complexity import pruned_at, pruning_path
 from gputree.growth.scheduler import grow_batch
 from gputree.model.ensemble import Ensemble, joined, pack
-
-
-class _Abandoned(Exception):
-    """Another thread has failed or been interrupted, and raises that."""
 
 
 def grow_forest(
@@ -27,29 +22,16 @@ def grow_forest(
         return backend.resident.grow_forest(forest, on_trees)
     bags, targets = forest.bags, forest.targets
     batch_trees, n_at_once = backend.share_out(len(bags.keys), targets.channels)
-    baseline, finished, abandoned = np.zeros(targets.channels.n_classes or 1), [], threading.Event()
+    baseline, finished = np.zeros(targets.channels.n_classes or 1), []
 
-    def check_in(depth: int, n_rows: int) -> None:
-        if abandoned.is_set():
-            raise _Abandoned
+    def grow_span(span: slice, check_in: Callable[[], None]) -> list[Ensemble]:
+        batch = forest._replace(bags=bags._replace(keys=bags.keys[span]))
+        trees = grow_batch(backend, batch, n_at_once, lambda depth, n_rows: check_in())
+        if ccp_alpha:
+            trees = [pruned_at(tree, pruning_path(tree), ccp_alpha) for tree in trees]
+        finished.append(len(trees))
+        on_trees(sum(finished))
+        return [pack(tree, baseline, AVERAGE) for tree in trees]
 
-    def grow_span(span: slice) -> list[Ensemble]:
-        try:
-            batch = forest._replace(bags=bags._replace(keys=bags.keys[span]))
-            trees = grow_batch(backend, batch, n_at_once, check_in)
-            if ccp_alpha:
-                trees = [pruned_at(tree, pruning_path(tree), ccp_alpha) for tree in trees]
-            finished.append(len(trees))
-            on_trees(sum(finished))
-            return [pack(tree, baseline, AVERAGE) for tree in trees]
-        except _Abandoned:
-            return []
-        except BaseException:
-            abandoned.set()
-            raise
-
-    try:
-        batches = map_on_threads(grow_span, spans(len(bags.keys), batch_trees), n_at_once)
-    finally:
-        abandoned.set()
+    batches = map_long_tasks(grow_span, spans(len(bags.keys), batch_trees), n_at_once)
     return joined([part for batch in batches for part in batch])

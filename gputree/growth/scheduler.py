@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gputree.backends.protocol import Backend, Batch, Grower
-from gputree.core.bags import Bags
+from gputree.core.bags import Bags, balanced
 from gputree.core.hashing import child_keys
 from gputree.core.records import DRAW_AGAIN, FREE, Channels, Frontier, Limits, SearchRules, Splits
 from gputree.core.segments import owners, ranks_within
@@ -27,13 +27,10 @@ def grow_batch(
     """Resident where the back end and the limits allow, and otherwise stepwise."""
     bins, targets, limits, bags, balance_bags = batch
     if backend.resident and limits.suit_resident_growth:
-        n_rows = len(bags.keys) * int(targets.channels.count(targets.totals))  # the host hears of no fewer
-        return backend.resident.grow_trees(batch, lambda depth: on_level(depth, n_rows))
+        return backend.resident.grow_trees(batch, n_at_once, on_level)
     grower = backend.grower(bins, targets, limits.search, len(bags.keys), n_at_once)
     if balance_bags:
-        weights = grower.start_trees(bags, limits.search)[:, : targets.channels.n_classes]
-        fair = weights.sum(axis=1) / np.count_nonzero(weights, axis=1)
-        bags = bags._replace(class_factors=(weights > 0) * fair[:, None] / np.maximum(weights, 1))
+        bags = balanced(bags, grower.start_trees(bags, limits.search)[:, : targets.channels.n_classes])
     return grow_trees(grower, bins, targets, limits, bags, on_level)
 
 

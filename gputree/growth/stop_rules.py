@@ -1,8 +1,11 @@
-"""Which nodes are searched, and which splits are accepted. `kernels/books.cu` holds the CUDA twin."""
+"""Which nodes are searched, and which splits are accepted.
+
+`backends/cpu/books.py` and `kernels/books.cu` hold the twins that resident growth uses.
+"""
 
 import numpy as np
 
-from gputree.core.criteria import KOLMOGOROV_SMIRNOV
+from gputree.core.criteria import KOLMOGOROV_SMIRNOV, penalised_gain
 from gputree.core.records import (
     GAIN_SLACK,
     NO_FEATURE,
@@ -33,9 +36,8 @@ def impurity_gain(splits: Splits, frontier: Frontier, rules: SearchRules) -> Arr
     """The fall in impurity times the node's weight."""
     if not rules.l2:
         return splits.tie if rules.criterion == KOLMOGOROV_SMIRNOV else splits.score
-    # A score compares the children with a parent that bears both their penalties. The real one bears one.
     weight, value = frontier.totals[:, WEIGHT_CHANNEL], frontier.totals[:, VALUE_CHANNEL]
-    return splits.score - value / (weight + rules.l2) * (value / (weight + 2 * rules.l2)) * rules.l2
+    return penalised_gain(splits.score, value, weight, rules.l2)
 
 
 def gains_enough(splits: Splits, gain: Array, tree_weight: Array, targets: Targets, limits: Limits) -> Array:

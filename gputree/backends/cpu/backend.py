@@ -1,32 +1,41 @@
 """The threaded back end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
 from gputree.backends.binning import bin_in_steps
-from gputree.backends.cpu import binning, predict, tuning
+from gputree.backends.cpu import binning, ensembles, predict, tuning
 from gputree.backends.cpu.binned_table import BinnedTable
 from gputree.backends.cpu.grower import CpuGrower
+from gputree.backends.cpu.resident import ResidentGrower
+from gputree.backends.cpu.workspace import Workspace
 from gputree.backends.numpy.binning import cut_columns
-from gputree.backends.protocol import CutRule, Misses, Query
+from gputree.backends.protocol import Batch, CutRule, Misses, Query
 from gputree.backends.sizing import batch_trees, free_host_bytes
-from gputree.core.records import Channels, SearchRules
-from gputree.core.targets import Targets
+from gputree.backends.validation import HostValidation
+from gputree.core.losses import Loss, Objective
+from gputree.core.records import Channels, Limits, SearchRules
+from gputree.core.rounds import Schedule
+from gputree.core.targets import Targets, derived_targets
 from gputree.core.threads import map_on_threads
 from gputree.core.types import NODE, Array
 from gputree.data.cuts import Bins, ColumnCuts
+from gputree.data.outcomes import Outcomes
 from gputree.data.table import Table, spans
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
 
 
 class CpuBackend:
-    resident = None
-
     def __init__(self, n_threads: int) -> None:
         self._n_threads = n_threads
         self._tuning = tuning.TUNING
+
+    @property
+    def resident(self) -> "CpuBackend":
+        return self
 
     def free_bytes(self) -> float:
         return free_host_bytes()
@@ -58,8 +67,45 @@ class CpuBackend:
     def grower(
         self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
     ) -> CpuGrower:
-        n_threads = max(self._n_threads // n_at_once, 1)
-        return CpuGrower(self._table, bins, targets, rules, n_trees, n_threads)
+        return CpuGrower(self._workspace(bins, targets, rules, n_trees, n_at_once))
+
+    def grow_trees(self, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]) -> list[Tree]:
+        n_trees = len(batch.bags.keys)
+        grower = self._resident_grower(batch, n_trees, n_at_once)
+        with grower.workspace.team:
+            grower.grow(batch.bags, batch.balance_bags, on_level)
+        return [grower.packer.tree(root) for root in range(n_trees)]
+
+    def grow_forest(self, batch: Batch, on_trees: Callable[[int], None]) -> Ensemble:
+        n_at_once = min(self._n_threads, len(batch.bags.keys))
+        return ensembles.grow_forest(
+            batch, partial(self._resident_grower, batch, 1, n_at_once), n_at_once, on_trees
+        )
+
+    def boost(
+        self,
+        bins: Bins,
+        objective: Objective,
+        baseline: Array,
+        limits: Limits,
+        schedule: Schedule,
+        on_rounds: Callable[[int], None],
+    ) -> Iterator[Ensemble]:
+        targets = derived_targets(objective.has_hessians)
+        workspace = self._workspace(bins, targets, limits.search, len(objective.baseline), 1)
+        return ensembles.boost(ResidentGrower(workspace, limits), objective, baseline, schedule, on_rounds)
+
+    def validation(self, table: Table, outcomes: Outcomes, loss: Loss) -> HostValidation:
+        return HostValidation(self, table, outcomes, loss)
+
+    def _resident_grower(self, batch: Batch, n_trees: int, n_at_once: int) -> ResidentGrower:
+        workspace = self._workspace(batch.bins, batch.targets, batch.limits.search, n_trees, n_at_once)
+        return ResidentGrower(workspace, batch.limits)
+
+    def _workspace(
+        self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
+    ) -> Workspace:
+        return Workspace(self._table, bins, targets, rules, n_trees, max(self._n_threads // n_at_once, 1))
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:
         like = np.empty(0, NODE) if answers is None else answers

@@ -3,18 +3,19 @@
 Until they are rounded, the derivatives lie as floats in the trees' own weights and values.
 """
 
-from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gputree.backends.byte_routes import BYTE_CHILD, BYTE_FEATURE, BYTE_MASK, BYTE_WIDTH, byte_routes
-from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
-from gputree.backends.cpu.jit import inline, kernel
-from gputree.backends.cpu.state import TrainingData, read_only
-from gputree.backends.cpu.tasks import ROW_VISIT_CELLS, Dealer
-from gputree.backends.row_ranges import PIECE_COUNT, PIECE_START, run_pieces
+from gputree.backends.cpu.counting import BLOCK_ROWS
+from gputree.backends.cpu.intrinsics import Pointer, at, float_bits
+from gputree.backends.cpu.jit import inline
+from gputree.backends.cpu.routines import routine
+from gputree.backends.cpu.state import ROW_VISIT_CELLS, Sample, Scratch
+from gputree.backends.cpu.structs import Floats, Int32s, Ints, Labels, Struct
+from gputree.backends.cpu.workspace import Workspace
 from gputree.core.links import EXPONENTIAL, SOFTMAX, exp, logistic
 from gputree.core.losses import Loss, Objective
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
@@ -26,104 +27,131 @@ from gputree.core.rounds import (
     pooled_statistics,
 )
 from gputree.core.types import Array
-from gputree.data.cuts import Bins
 from gputree.model.ensemble import Ensemble
 
-# A piece's bytes, scores and derivatives stay in the first-level cache between loops.
-PIECE_ROWS = 512
+# A run's bytes, scores and derivatives stay in the first-level cache between loops.
+RUN_ROWS = BLOCK_ROWS // 2
+TASK_ROWS = 8 * RUN_ROWS
 
 
-class _RowTargets(NamedTuple):
-    labels: Array
-    exact: Array
-    weights: Array
+class Scoring(Struct):
+    table: Sample
+    n_trees: int
+    scores: Floats  # (trees, rows)
+    # As in `Objective`.
+    labels: Labels
+    exact: Floats
+    weights: Floats
+    has_weights: bool
+    statistics: Ints  # (tasks, 2, EXPONENT_STATISTICS)
+    # A round's trees, as `byte_routes` gives them.
+    roots: Ints
+    depths: Ints
+    routes: Int32s
+    values: Floats
 
 
 class CpuScores:
-    def __init__(self, objective: Objective, data: TrainingData, bins: Bins, dealer: Dealer) -> None:
-        self._rows = _RowTargets(objective.labels, read_only(objective.exact), read_only(objective.weights))
-        self._differentiate = _differentiator(type(objective.loss))
-        self._data, self._bins, self._dealer = data, bins, dealer
-        self._scores = np.repeat(objective.baseline[:, None], data.n_rows, axis=1)
-        self._pieces = run_pieces(np.array([0]), np.array([data.n_rows]), PIECE_ROWS)
-        self._cells = self._pieces[:, PIECE_COUNT] * len(self._scores) * ROW_VISIT_CELLS
+    def __init__(self, objective: Objective, workspace: Workspace) -> None:
+        self._workspace, table = workspace, workspace.growth.table
+        self._differentiate_step = _differentiator(type(objective.loss))
+        self._n_tasks = -(-table.n_rows // TASK_ROWS)
+        self.scores = np.repeat(objective.baseline[:, None], table.n_rows, axis=1)
+        self._scoring = Scoring(
+            table=table,
+            n_trees=len(self.scores),
+            scores=self.scores,
+            labels=objective.labels,
+            exact=objective.exact,
+            weights=objective.weights,
+            has_weights=len(objective.weights) > 0,
+            statistics=np.empty((self._n_tasks, 2, EXPONENT_STATISTICS), np.int64),
+        )
 
     def differentiate(self) -> Array:
-        def work(span: slice) -> Array:
-            statistics, scratch = np.zeros((2, EXPONENT_STATISTICS), np.int64), np.empty((4, PIECE_ROWS))
-            self._differentiate(
-                self._rows, self._scores, self._pieces[span], scratch, self._data.weights, statistics
-            )
-            return statistics
+        with self._workspace.team:
+            return self.find_derivatives()
 
-        return pooled_statistics(self._dealer.run(work, self._cells))
+    def find_derivatives(self) -> Array:
+        """`differentiate`, for a team that is at work."""
+        self._scoring.statistics[:] = 0
+        self._workspace.team.run(self._differentiate_step, self._scoring, self._n_tasks)
+        return pooled_statistics(self._scoring.statistics)
 
     def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
-        scales = 2.0**weight_exponent, 2.0**gradient_exponent
-        self._dealer.run(
-            lambda span: _round_derivatives(self._data, self._pieces[span], *scales), self._cells
+        """The pass that fills the bags does it."""
+        self._workspace.bagging.update(
+            hessian_scale=2.0**weight_exponent, gradient_scale=2.0**gradient_exponent
         )
 
     def add(self, step: Ensemble) -> None:
-        roots, routes, values = byte_routes(step, self._bins)
-        depths = step.depths
-        work = self._data, roots, depths, routes, values
-        self._dealer.run(
-            lambda span: _add_steps(*work, self._pieces[span], np.empty(PIECE_ROWS, np.int64), self._scores),
-            self._cells,
-        )
+        roots, routes, values = byte_routes(step, self._workspace.bins)
+        self._scoring.update(roots=roots, depths=step.depths, routes=routes.view(np.int32), values=values)
+        self._workspace.run_alone(_add_step, self._scoring, self._n_tasks)
 
 
 @cache
-def _differentiator(loss_type: type[Loss]) -> Callable[..., None]:
-    """A kernel for one loss, whose formulas it inlines."""
+def _differentiator(loss_type: type[Loss]) -> Any:
+    """A step for one loss, whose formulas it inlines."""
     link, derivatives = loss_type.link, loss_type.derivatives
 
-    def differentiate(
-        rows: _RowTargets, all_scores: Array, pieces: Array, scratch: Array, pairs: Array, statistics: Array
-    ) -> None:
-        n_trees, n_rows = all_scores.shape
-        highest, total = at(scratch, 0), at(scratch, PIECE_ROWS)
-        hessians, gradients = at(scratch, 2 * PIECE_ROWS), at(scratch, 3 * PIECE_ROWS)
-        for piece in range(len(pieces)):
-            first, count = pieces[piece, PIECE_START], pieces[piece, PIECE_COUNT]
-            labels, exact = at(rows.labels, first), at(rows.exact, first)
-            if n_trees > 1:
-                _softmax_terms(at(all_scores, first), n_trees, n_rows, count, highest, total)
+    def differentiate_step(scoring: Scoring, scratch: Scratch, task: int) -> int:
+        n_trees, n_rows = scoring.n_trees, scoring.table.n_rows
+        highest, total = scratch.run_floats, at(scratch.run_floats, RUN_ROWS)
+        hessians, gradients = at(highest, 2 * RUN_ROWS), at(highest, 3 * RUN_ROWS)
+        statistics = at(scoring.statistics, task * 2 * EXPONENT_STATISTICS)
+        for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, n_rows), RUN_ROWS):
+            count, labels, exact = (
+                min(RUN_ROWS, n_rows - first),
+                at(scoring.labels, first),
+                at(scoring.exact, first),
+            )
+            if link == SOFTMAX and n_trees > 1:
+                _softmax_terms(at(scoring.scores, first), n_trees, n_rows, count, highest, total)
             for tree in range(n_trees):
                 # The derivatives take the place of what they are made from.
-                scores, predictions = at(all_scores, tree * n_rows + first), hessians
-                if n_trees > 1:
-                    for row in range(count):
-                        predictions[row] = exp(scores[row] - highest[row]) / total[row]
-                elif link == SOFTMAX:
-                    for row in range(count):
-                        predictions[row] = logistic(scores[row])
-                else:
+                scores, predictions = at(scoring.scores, tree * n_rows + first), hessians
+                if link != SOFTMAX:
                     for row in range(count):
                         predictions[row] = exp(scores[row]) if link == EXPONENTIAL else scores[row]
+                elif n_trees > 1:
+                    for row in range(count):
+                        predictions[row] = exp(scores[row] - highest[row]) / total[row]
+                else:
+                    for row in range(count):
+                        predictions[row] = logistic(scores[row])
                 own_label = 1 if n_trees == 1 else tree
                 for row in range(count):
                     target = (1.0 if labels[row] == own_label else 0.0) if link == SOFTMAX else exact[row]
                     hessians[row], gradients[row] = derivatives(hessians[row], target)
-                if len(rows.weights):
-                    weights = at(rows.weights, first)
-                    for row in range(count):
-                        hessians[row] *= weights[row]
-                        gradients[row] *= weights[row]
-                own = at(pairs, 2 * (tree * n_rows + first))
-                for row in range(count):
-                    own[2 * row], own[2 * row + 1] = float_bits(hessians[row]), float_bits(gradients[row])
-                _note_exponents(hessians, count, at(statistics, WEIGHT_CHANNEL * EXPONENT_STATISTICS))
-                _note_exponents(gradients, count, at(statistics, VALUE_CHANNEL * EXPONENT_STATISTICS))
+                _keep_derivatives(scoring, tree, first, count, hessians, gradients, statistics)
+        return TASK_ROWS * n_trees * ROW_VISIT_CELLS
 
-    differentiate.__qualname__ = f"differentiate_{loss_type.name}"  # names its cache files
-    return kernel(differentiate)
+    differentiate_step.__qualname__ = (
+        f"differentiate_{loss_type.name}"  # names its symbol and its cache files
+    )
+    return routine(differentiate_step)
 
 
-@inline
+@routine
+def _keep_derivatives(
+    scoring: Scoring, tree: int, first: int, count: int, hessians: Floats, gradients: Floats, statistics: Ints
+) -> None:
+    if scoring.has_weights:
+        weights = at(scoring.weights, first)
+        for row in range(count):
+            hessians[row] *= weights[row]
+            gradients[row] *= weights[row]
+    pairs = at(scoring.table.weights, tree * scoring.table.tree_step + 2 * first)
+    for row in range(count):
+        pairs[2 * row], pairs[2 * row + 1] = float_bits(hessians[row]), float_bits(gradients[row])
+    _note_exponents(hessians, count, at(statistics, WEIGHT_CHANNEL * EXPONENT_STATISTICS))
+    _note_exponents(gradients, count, at(statistics, VALUE_CHANNEL * EXPONENT_STATISTICS))
+
+
+@routine
 def _softmax_terms(
-    scores: Pointer, n_trees: int, tree_step: int, count: int, highest: Pointer, total: Pointer
+    scores: Floats, n_trees: int, tree_step: int, count: int, highest: Floats, total: Floats
 ) -> None:
     for row in range(count):
         highest[row], total[row] = scores[row], 0.0
@@ -146,46 +174,23 @@ def _note_exponents(numbers: Pointer, count: int, statistics: Pointer) -> None:
     statistics[N_EXPONENTS] += n_nonzero
 
 
-@kernel
-def _round_derivatives(
-    data: TrainingData, pieces: Array, hessian_scale: float, gradient_scale: float
-) -> None:
-    for piece in range(len(pieces)):
-        for start in range(2 * pieces[piece, PIECE_START], len(data.weights), data.tree_step):
-            pairs = at(data.weights, start)
-            for row in range(pieces[piece, PIECE_COUNT]):
-                pairs[2 * row] = max(np.int64(np.rint(bits_float(pairs[2 * row]) * hessian_scale)), 1)
-                pairs[2 * row + 1] = np.int64(np.rint(bits_float(pairs[2 * row + 1]) * gradient_scale))
-
-
-@kernel
-def _add_steps(
-    data: TrainingData,
-    roots: Array,
-    depths: Array,
-    routes: Array,
-    values: Array,
-    pieces: Array,
-    scratch: Array,
-    all_scores: Array,
-) -> None:
-    """A piece's rows take each step together. A leaf leads to itself, so all take as many."""
-    nodes = at(scratch, 0)
-    for piece in range(len(pieces)):
-        first, count = pieces[piece, PIECE_START], pieces[piece, PIECE_COUNT]
-        for tree in range(len(roots)):
+@routine
+def _add_step(scoring: Scoring, scratch: Scratch, task: int) -> int:
+    """A run's rows go down a tree together. A leaf leads to itself, so all take as many steps."""
+    table, nodes = scoring.table, scratch.row_starts
+    for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, table.n_rows), RUN_ROWS):
+        count = min(RUN_ROWS, table.n_rows - first)
+        for tree in range(scoring.n_trees):
             for row in range(count):
-                nodes[row] = roots[tree]
-            for _ in range(depths[tree]):
+                nodes[row] = scoring.roots[tree]
+            for _ in range(scoring.depths[tree]):
                 for row in range(count):
-                    nodes[row] = _child(routes, nodes[row], at(data.binned, (first + row) * data.row_bytes))
-            scores = at(all_scores, tree * data.n_rows + first)
+                    route = at(scoring.routes, nodes[row] * BYTE_WIDTH)
+                    bin_ = np.int64(table.cells[(first + row) * table.row_bytes + route[BYTE_FEATURE]])
+                    nodes[row] = route[BYTE_CHILD] + (
+                        np.int64(route[BYTE_MASK + (bin_ >> 5)]) >> (bin_ & 31) & 1
+                    )
+            scores = at(scoring.scores, tree * table.n_rows + first)
             for row in range(count):
-                scores[row] += at(values, nodes[row])[0]
-
-
-@inline
-def _child(routes: Array, node: int, cells: Pointer) -> int:
-    route = at(routes, node * BYTE_WIDTH)
-    bin_ = np.int64(cells[route[BYTE_FEATURE]])
-    return route[BYTE_CHILD] + (np.int64(route[BYTE_MASK + (bin_ >> 5)]) >> (bin_ & 31) & 1)
+                scores[row] += scoring.values[nodes[row]]
+    return TASK_ROWS * scoring.n_trees * ROW_VISIT_CELLS

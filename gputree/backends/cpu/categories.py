@@ -2,13 +2,16 @@
 
 import numpy as np
 
-from gputree.backends.cpu.intrinsics import Pointer, at, lowest_bit
-from gputree.backends.cpu.jit import subroutine
+from gputree.backends.cpu.intrinsics import at, lowest_bit
+from gputree.backends.cpu.routines import routine
+from gputree.backends.cpu.state import Scratch
+from gputree.backends.cpu.structs import Ints
 from gputree.core.records import MASK_WORDS, MAX_EXHAUSTIVE_CATEGORIES, VALUE_CHANNEL, WEIGHT_CHANNEL
 
 
-@subroutine
-def separate_bins(running: Pointer, n_used: int, n_occupied: int, per_bin: Pointer) -> None:
+@routine
+def separate_bins(scratch: Scratch, n_used: int, n_occupied: int) -> None:
+    running, per_bin = scratch.running, scratch.per_bin
     for used in range(n_used):
         before = 0
         for index in range(used * n_occupied, (used + 1) * n_occupied):
@@ -16,12 +19,12 @@ def separate_bins(running: Pointer, n_used: int, n_occupied: int, per_bin: Point
             before = running[index]
 
 
-@subroutine
-def sum_subsets(per_bin: Pointer, n_used: int, n_occupied: int, running: Pointer) -> int:
+@routine
+def sum_subsets(scratch: Scratch, n_used: int, n_occupied: int) -> int:
     """Cut i takes the bins at the set bits of i + 1, and so never the last. Returns the number of points."""
     n_points = 1 << (n_occupied - 1)
     for used in range(n_used):
-        own, sums = at(per_bin, used * n_occupied), at(running, used * n_points - 1)
+        own, sums = at(scratch.per_bin, used * n_occupied), at(scratch.running, used * n_points - 1)
         for subset in range(1, n_points):
             rest = subset & (subset - 1)
             sums[subset] = own[lowest_bit(np.uint64(subset))] + (sums[rest] if rest else 0)
@@ -29,18 +32,10 @@ def sum_subsets(per_bin: Pointer, n_used: int, n_occupied: int, running: Pointer
     return n_points
 
 
-@subroutine
-def sum_in_order_of_mean(
-    per_bin: Pointer,
-    n_classes: int,
-    n_used: int,
-    n_occupied: int,
-    l2: float,
-    keys: Pointer,
-    ranks: Pointer,
-    running: Pointer,
-) -> None:
+@routine
+def sum_in_order_of_mean(scratch: Scratch, n_classes: int, n_used: int, n_occupied: int, l2: float) -> None:
     """Rank the bins by their mean target, or by their share of the node's heaviest class."""
+    per_bin, keys, ranks, running = scratch.per_bin, scratch.floats, scratch.ranks, scratch.running
     channel, totals = 0 if n_classes else VALUE_CHANNEL, at(running, n_occupied - 1)
     for used in range(n_classes):
         if totals[used * n_occupied] > totals[channel * n_occupied]:
@@ -64,10 +59,9 @@ def sum_in_order_of_mean(
             sums[index] += sums[index - 1]
 
 
-@subroutine
-def write_masks(
-    occupied: Pointer, n_occupied: int, ranks: Pointer, is_ranked: bool, cut: int, masks: Pointer
-) -> None:
+@routine
+def write_masks(scratch: Scratch, n_occupied: int, is_ranked: bool, cut: int, masks: Ints) -> None:
+    occupied, ranks = scratch.occupied, scratch.ranks
     for word in range(2 * MASK_WORDS):
         masks[word] = 0
     for index in range(n_occupied):

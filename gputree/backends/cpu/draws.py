@@ -1,9 +1,8 @@
-"""Several positions of a node's random order of features at once."""
+"""A node's order of features."""
 
-import numpy as np
-
-from gputree.backends.cpu.intrinsics import Pointer
-from gputree.backends.cpu.jit import subroutine
+from gputree.backends.cpu.intrinsics import at
+from gputree.backends.cpu.routines import routine
+from gputree.backends.cpu.structs import Ints, Key
 from gputree.core.hashing import SHUFFLE_ROUNDS, mix, rotated, swapped_or_not
 from gputree.core.types import KEY
 
@@ -11,13 +10,17 @@ from gputree.core.types import KEY
 DRAW_LANES = 8
 
 
-@subroutine
-def draw_features(node_key: np.uint64, first_position: int, n_features: int, features: Pointer) -> None:
-    """`drawn_feature` for DRAW_LANES positions. Those past the last feature mean nothing."""
+@routine
+def draw_features(node_key: Key, first: int, end: int, n_features: int, order: Ints) -> int:
+    """Enter `drawn_feature` for a range of positions, and maybe a few more. Returns where they end."""
     limit = KEY(n_features)
-    for lane in range(DRAW_LANES):
-        features[lane] = rotated(node_key, KEY(min(first_position + lane, n_features - 1)), limit)
-    for _ in range(SHUFFLE_ROUNDS):
-        node_key = mix(node_key)
+    while first < end:
+        features, round_key = at(order, first), node_key
         for lane in range(DRAW_LANES):
-            features[lane] = swapped_or_not(node_key, KEY(features[lane]), limit)
+            features[lane] = rotated(node_key, KEY(min(first + lane, n_features - 1)), limit)
+        for _ in range(SHUFFLE_ROUNDS):
+            round_key = mix(round_key)
+            for lane in range(DRAW_LANES):
+                features[lane] = swapped_or_not(round_key, KEY(features[lane]), limit)
+        first += DRAW_LANES
+    return first

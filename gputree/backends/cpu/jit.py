@@ -3,22 +3,24 @@
 import hashlib
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
-from numba.core import event
+from numba.core.caching import FunctionCache, NullCache
 from numba.extending import overload, register_jitable
 
 from gputree.backends import row_ranges
 from gputree.backends.cpu.intrinsics import bits_float
-from gputree.core import bags, criteria, hashing, links, losses, targets
+from gputree.core import bags, criteria, hashing, leaf_statistics, links, losses, targets, thresholds
 from gputree.core.notices import announce_compilation
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,
 # loops that divide can be vectorised.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_NOTICE = "gputree is compiling its CPU kernels; later runs reuse them."
 
 
 def _source_digest() -> str:
@@ -31,52 +33,65 @@ def _source_digest() -> str:
 _SOURCE_DIGEST = _source_digest()
 
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """A function that Python calls, on any thread."""
+class _Cache(FunctionCache):
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        if (compiled := super().load_overload(signature, target_context)) is None:
+            announce_compilation(_NOTICE)
+        return compiled
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError):  # a full disk costs the next process its time, and this one nothing
+            super().save_overload(signature, compiled)
+
+
+class _NoCache(NullCache):
+    def load_overload(self, signature: Any, target_context: Any) -> None:
+        announce_compilation(_NOTICE)
+
+
+def cache_for(function: Callable[..., Any]) -> Any:
     # Numba names its cache files after this, and by itself misses a change to a callee in another file.
     function.__qualname__ += f"_{_SOURCE_DIGEST}"
     try:
-        return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+        return _Cache(function)
     except RuntimeError:  # no folder is writable: compile in each process
-        return numba.njit(nogil=True, **_OPTIONS)(function)
+        return _NoCache()
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """A function of arrays that Python calls, on any thread. It is compiled for each type of them."""
+    cache = cache_for(function)
+    dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
+    dispatcher._cache = cache
+    return dispatcher
 
 
 def inline(function: Callable[..., Any]) -> Any:
-    """A part of a kernel."""
-    return register_jitable(forceinline=True, **_OPTIONS)(function)
+    """A part of a kernel or a routine."""
+    return register_jitable(forceinline=True, no_cfunc_wrapper=True, **OPTIONS)(function)
 
 
-def subroutine(function: Callable[..., Any]) -> Any:
-    """A part of a kernel that is too long to repeat at each call. Pass it pointers, not arrays."""
-    return register_jitable(**_OPTIONS)(function)
+def _scalar_form(formula: Callable[..., Any], form: Callable[..., Any]) -> None:
+    """What Numba compiles in place of a function that only NumPy can run."""
+    options = OPTIONS | {"forceinline": True, "no_cfunc_wrapper": True}
+    overload(formula, jit_options=options, strict=False)(lambda *arguments: form)
 
 
-class _CompileNotice(event.Listener):
-    """Numba sends this event only when its cache has missed."""
-
-    def on_start(self, compilation: Any) -> None:
-        if compilation.data["dispatcher"].py_func.__module__.startswith(__package__):
-            announce_compilation("gputree is compiling its CPU kernels; later runs reuse them.")
-
-    def on_end(self, compilation: Any) -> None:
-        pass
+def _powers_of_ten_below(value: float) -> int:
+    count = 0
+    for power in thresholds.POWERS_OF_TEN:
+        count += power < value
+    return count
 
 
-event.register("numba:compile", _CompileNotice())
-
-
-@overload(criteria.mantissa_and_exponent, jit_options=_OPTIONS)
-def _scalar_frexp(value):  # type: ignore[no-untyped-def]  # Numba wants the lambda's exact signature
-    return lambda value: math.frexp(value)
-
-
-@overload(links.power_of_two, jit_options=_OPTIONS)
-def _scalar_power_of_two(whole_number):  # type: ignore[no-untyped-def]
-    return lambda whole_number: bits_float((np.int64(np.int32(whole_number)) + 1023) << 52)
-
+_scalar_form(criteria.mantissa_and_exponent, lambda value: math.frexp(value))
+_scalar_form(links.power_of_two, lambda whole: bits_float((np.int64(np.int32(whole)) + 1023) << 52))
+_scalar_form(thresholds.choose, lambda holds, if_so, if_not: if_so if holds else if_not)
+_scalar_form(thresholds.powers_of_ten_below, _powers_of_ten_below)
 
 for _shared_formula in (
     bags.copies,
+    bags.is_kept,
     bags.scaled_weight,
     criteria.log2,
     criteria.xlog2x,
@@ -85,6 +100,7 @@ for _shared_formula in (
     criteria.entropy_term,
     criteria.entropy_gain,
     criteria.squared_error_gain,
+    criteria.penalised_gain,
     criteria.leaning,
     criteria.gain_ratio,
     hashing.mix,
@@ -94,12 +110,15 @@ for _shared_formula in (
     hashing.wrap_below,
     hashing.rotated,
     hashing.swapped_or_not,
+    leaf_statistics.leaf_scales,
+    leaf_statistics.mean_and_variance,
+    leaf_statistics.power_of_two_to_fit,
+    links.exp,
+    links.logistic,
+    row_ranges.other_half,
     targets.weighted_units,
+    thresholds.between,
+    thresholds.rounding_noise,
+    *(loss.derivatives for loss in losses.LOSSES.values()),
 ):
-    subroutine(_shared_formula)
-# Loops over these vectorise only without a call.
-inline(links.exp)
-inline(links.logistic)
-for _loss in losses.LOSSES.values():
-    inline(_loss.derivatives)
-inline(row_ranges.other_half)
+    inline(_shared_formula)

@@ -3,41 +3,71 @@
 import numpy as np
 
 from gputree.backends.cpu.intrinsics import at
-from gputree.backends.cpu.jit import kernel
-from gputree.backends.cpu.state import TrainingData, tree_start
-from gputree.backends.row_ranges import PIECE_COUNT, PIECE_OWNER, PIECE_START
-from gputree.core.records import LeafScales
+from gputree.backends.cpu.routines import routine
+from gputree.backends.cpu.state import ROW_VISIT_CELLS, Growth, Node, Piece, Sample, Scratch, tree_start
+from gputree.backends.cpu.structs import Floats, Ints, Struct
+from gputree.core.leaf_statistics import leaf_scales, mean_and_variance
 from gputree.core.targets import weighted_units
-from gputree.core.types import Array
+
+N_SCALES = 4  # as in `LeafScales`
 
 
-@kernel
-def target_ranges(data: TrainingData, pieces: Array, ranges: Array) -> None:
-    exact = at(data.exact, 0)
-    for piece in range(len(pieces)):
-        rows = at(data.rows, pieces[piece, PIECE_START])
-        lowest, highest = np.inf, -np.inf
-        for position in range(pieces[piece, PIECE_COUNT]):
-            target = exact[rows[position]]
-            lowest, highest = min(lowest, target), max(highest, target)
-        ranges[piece, 0], ranges[piece, 1] = lowest, highest
+class LeafPass(Struct):
+    growth: Growth
+    pieces: Piece
+    scales: Floats  # (leaves, N_SCALES)
+    ranges: Floats  # (pieces, 2)
+    moments: Ints  # (pieces, 2)
 
 
-@kernel
-def target_moments(
-    data: TrainingData, whole_weights: bool, scales: LeafScales, pieces: Array, moments: Array
+@routine
+def _find_range(sample: Sample, start: int, n_rows: int, bounds: Floats) -> None:
+    lowest, highest = np.inf, -np.inf
+    for place in range(start, start + n_rows):
+        target = sample.exact[sample.rows[place]]
+        lowest, highest = min(lowest, target), max(highest, target)
+    bounds[0], bounds[1] = lowest, highest
+
+
+@routine
+def _sum_moments(
+    growth: Growth, sample: Sample, start: int, n_rows: int, scales: Floats, moments: Ints
 ) -> None:
-    exact = at(data.exact, 0)
-    for piece in range(len(pieces)):
-        rows, leaf = at(data.rows, pieces[piece, PIECE_START]), pieces[piece, PIECE_OWNER]
-        weights = at(data.weights, tree_start(data, pieces[piece, PIECE_START]))
-        shrink, origin = scales.shrink[leaf], scales.origin[leaf]
-        stretch, unit = scales.stretch[leaf], scales.unit[leaf]
-        total = total_square = 0
-        for position in range(pieces[piece, PIECE_COUNT]):
-            row = rows[position]
-            scaled = (exact[row] * shrink - origin) * stretch
-            weight = weights[row * data.row_step] if data.weighted else 1
-            total += weighted_units(scaled * unit, weight, whole_weights)
-            total_square += weighted_units(scaled * scaled * unit, weight, whole_weights)
-        moments[piece, 0], moments[piece, 1] = total, total_square
+    shrink, origin, stretch, unit = scales[0], scales[1], scales[2], scales[3]
+    weights, total, total_square = at(sample.weights, tree_start(sample, start)), 0, 0
+    for place in range(start, start + n_rows):
+        row = sample.rows[place]
+        scaled = (sample.exact[row] * shrink - origin) * stretch
+        weight = weights[row * sample.row_step] if growth.weighted else 1
+        total += weighted_units(scaled * unit, weight, growth.whole_weights)
+        total_square += weighted_units(scaled * scaled * unit, weight, growth.whole_weights)
+    moments[0], moments[1] = total, total_square
+
+
+@routine
+def range_step(leaves: LeafPass, scratch: Scratch, index: int) -> int:
+    piece = leaves.pieces[index]
+    _find_range(leaves.growth.table, piece.start, piece.count, at(leaves.ranges, 2 * index))
+    return piece.count * ROW_VISIT_CELLS
+
+
+@routine
+def moments_step(leaves: LeafPass, scratch: Scratch, index: int) -> int:
+    growth, piece = leaves.growth, leaves.pieces[index]
+    scales = at(leaves.scales, N_SCALES * piece.node)
+    _sum_moments(growth, growth.table, piece.start, piece.count, scales, at(leaves.moments, 2 * index))
+    return piece.count * ROW_VISIT_CELLS
+
+
+@routine
+def describe_leaf(
+    growth: Growth, scratch: Scratch, sample: Sample, node: Node, weight: float, found: Floats
+) -> None:
+    """Find its mean and its variance."""
+    floats, moments = scratch.floats, scratch.places
+    _find_range(sample, node.start, node.count, floats)
+    lowest, highest = floats[0] + 0.0, floats[1] + 0.0  # no -0.0
+    scales = leaf_scales(lowest, highest, weight)
+    floats[0], floats[1], floats[2], floats[3] = scales
+    _sum_moments(growth, sample, node.start, node.count, floats, moments)
+    found[0], found[1] = mean_and_variance(moments[0], moments[1], weight, scales, lowest, highest)

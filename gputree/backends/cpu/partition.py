@@ -3,185 +3,202 @@
 import numpy as np
 
 from gputree.backends.cpu.bags import add_up
-from gputree.backends.cpu.column_copies import NO_COPY
 from gputree.backends.cpu.intrinsics import Pointer, at, copy_bytes, fetch_add, prefetch
-from gputree.backends.cpu.jit import inline, kernel
-from gputree.backends.cpu.state import PREFETCH_ROWS, TrainingData, tree_start
-from gputree.backends.row_ranges import (
-    MOVE_FEATURE,
-    MOVE_FIRST_CHILD,
-    MOVE_LAST_LEFT_BIN,
-    MOVE_LEFT_MISSING_BIN,
-    MOVE_N_CHILDREN,
-    MOVE_TABLE,
-    MOVE_WIDTH,
-    PIECE_COUNT,
-    PIECE_OWNER,
-    PIECE_START,
-    PIECE_WIDTH,
-    other_half,
+from gputree.backends.cpu.jit import inline
+from gputree.backends.cpu.routines import routine
+from gputree.backends.cpu.state import (
+    LOOK_AHEAD_ROWS,
+    ROW_VISIT_CELLS,
+    Growth,
+    Node,
+    Piece,
+    Sample,
+    Scratch,
+    tree_start,
 )
-from gputree.core.records import MISSING_LEFT, NO_TABLE, SPLIT_BIN, SPLIT_FEATURE, SPLIT_MISSING, Rows
-from gputree.core.types import BIN, BYTE_VALUES, Array
+from gputree.backends.cpu.structs import Ints, Struct
+from gputree.core.records import NO_TABLE
+from gputree.core.types import BIN, BYTE_VALUES
 
-# Moving a row takes so little time that its byte must be asked for long before.
-LOOK_AHEAD_ROWS = 4 * PREFETCH_ROWS
+# A row is copied in runs of so many bytes, and its last run is partly overwritten by the next row.
+COPY_BYTES = 32
+
+
+class Moving(Struct):
+    growth: Growth
+    pieces: Piece
 
 
 @inline
+def _cells_of(sample: Sample, feature: int) -> tuple[Pointer, int]:
+    """A feature's cell in the first row, and the step from row to row."""
+    if sample.has_columns:
+        return at(sample.columns, feature * sample.n_rows), 1
+    return at(sample.cells, feature), sample.row_bytes
+
+
+@inline
+def _left_missing_bin(growth: Growth, node: Node) -> int:
+    """The missing bin if it goes left, and otherwise a bin that does anyway."""
+    return 0 if node.missing_branch else growth.offsets[node.feature + 1] - growth.offsets[node.feature] - 1
+
+
+@routine
 def _find_branches(
-    data: TrainingData,
-    piece: Pointer,
-    moves: Array,
-    tables: Array,
-    copies: Array,
-    copy_of_move: Array,
-    branches: Pointer,
-) -> None:
-    """In loops of their own, the loads all overlap and the comparisons vectorise."""
-    rows, n_rows = at(data.rows, piece[PIECE_START]), piece[PIECE_COUNT]
-    move, copy = at(moves, piece[PIECE_OWNER] * MOVE_WIDTH), at(copy_of_move, piece[PIECE_OWNER])[0]
-    cells, row_bytes = at(data.binned, move[MOVE_FEATURE]), data.row_bytes
-    if copy != NO_COPY:
-        cells, row_bytes = at(copies, copy * data.n_rows), 1
+    growth: Growth, scratch: Scratch, sample: Sample, node: Node, start: int, n_rows: int
+) -> int:
+    """Fill `branches` and return their sum. In loops of their own, loads overlap and comparisons vectorise."""
+    rows, branches = at(sample.rows, start), scratch.branches
+    cells, step = _cells_of(sample, node.feature)
     for position in range(n_rows):
-        prefetch(at(cells, np.int64(rows[position + LOOK_AHEAD_ROWS]) * row_bytes))
-        branches[position] = cells[np.int64(rows[position]) * row_bytes]
-    if move[MOVE_TABLE] != NO_TABLE:
-        branch_of_bin = at(tables, move[MOVE_TABLE] * BYTE_VALUES)
+        prefetch(at(cells, np.int64(rows[position + LOOK_AHEAD_ROWS]) * step))
+        branches[position] = cells[np.int64(rows[position]) * step]
+    if node.table != NO_TABLE:
+        branch_of_bin = at(growth.tables, node.table * BYTE_VALUES)
         for position in range(n_rows):
             branches[position] = branch_of_bin[branches[position]]
     else:
-        last_left_bin, left_missing_bin = (
-            BIN(move[MOVE_LAST_LEFT_BIN]),
-            BIN(max(move[MOVE_LEFT_MISSING_BIN], 0)),
-        )
+        last_left_bin, left_missing_bin = BIN(node.last_left_bin), BIN(_left_missing_bin(growth, node))
         for position in range(n_rows):
             branches[position] = (branches[position] > last_left_bin) & (
                 branches[position] != left_missing_bin
             )
+    total = np.int32(0)
+    for position in range(n_rows):
+        total = np.int32(total + branches[position])
+    return int(total)
 
 
-@kernel
-def move_rows(
-    data: TrainingData,
-    pieces: Array,
-    moves: Array,
-    tables: Array,
-    copies: Array,
-    copy_of_move: Array,
-    n_turns: int,
-    next_piece: Array,
-    all_cursors: Array,
-    scratch: Array,
-    all_branches: Array,
-    places: Array,
+@routine
+def _move_piece(
+    growth: Growth, scratch: Scratch, sample: Sample, node: Node, start: int, n_rows: int
 ) -> None:
-    """A piece sorts its rows in `scratch`, of shape (2, rows), then claims room in each child.
+    """Claim room in each child, and copy the rows there.
 
     Threads claim in any order. That is harmless, since only sums are ever taken over a node's rows.
     """
-    lefts, rights, branches = at(scratch, 0), at(scratch, scratch.shape[1]), at(all_branches, 0)
-    for _ in range(n_turns):
-        piece = at(pieces, fetch_add(at(next_piece, 0), 1) * PIECE_WIDTH)
-        _find_branches(data, piece, moves, tables, copies, copy_of_move, branches)
-        rows, n_rows = at(data.rows, piece[PIECE_START]), piece[PIECE_COUNT]
-        move = at(moves, piece[PIECE_OWNER] * MOVE_WIDTH)
-        cursors = at(all_cursors, move[MOVE_FIRST_CHILD])
-        if move[MOVE_N_CHILDREN] > 2:
-            _scatter(rows, n_rows, branches, move[MOVE_N_CHILDREN], cursors, at(places, 0), at(data.rows, 0))
-            continue
-        n_right = 0
+    n_right = _find_branches(growth, scratch, sample, node, start, n_rows)
+    rows, branches, row_list = at(sample.rows, start), scratch.branches, sample.rows
+    cursors = at(growth.cursors, node.first_child)
+    if node.n_children == 2:
+        left, right = fetch_add(cursors, n_rows - n_right), fetch_add(at(cursors, 1), n_right)
         for position in range(n_rows):
-            # Writing to both sides avoids a branch that no processor could predict.
-            row, branch = rows[position], branches[position]
-            lefts[position - n_right] = rights[n_right] = row
-            n_right += branch
-        for branch, (side, count) in enumerate(((lefts, n_rows - n_right), (rights, n_right))):
-            destination = at(data.rows, fetch_add(at(cursors, branch), count))
-            for position in range(count):
-                destination[position] = side[position]
-
-
-@inline
-def move_at_once(data: TrainingData, start: int, n_rows: int, record: Pointer) -> None:
-    """Move a small node's rows by the split just found, while they are in cache.
-
-    Should the scheduler refuse the split, nothing is lost: the node's own range is only read.
-    """
-    feature, last_left_bin = record[SPLIT_FEATURE], record[SPLIT_BIN]
-    missing_bin = at(data.offsets, feature)[1] - at(data.offsets, feature)[0] - 1
-    left_missing_bin = missing_bin if record[SPLIT_MISSING] == MISSING_LEFT else -1
-    rows, cells = at(data.rows, start), at(data.binned, feature)
-    children, n_right = at(data.rows, other_half(start, data.n_rows)), 0
-    for position in range(n_rows):
-        row = rows[position]
-        bin_ = cells[np.int64(row) * data.row_bytes]
-        children[position - n_right] = children[n_rows - 1 - n_right] = row
-        n_right += (bin_ > last_left_bin) & (bin_ != left_missing_bin)
-
-
-@inline
-def _scatter(
-    rows: Pointer,
-    n_rows: int,
-    branches: Pointer,
-    n_children: int,
-    cursors: Pointer,
-    places: Pointer,
-    row_list: Pointer,
-) -> None:
-    for branch in range(n_children):
+            branch = np.int64(branches[position])
+            row_list[left + ((right - left) & -branch)] = rows[position]  # no processor could predict a jump
+            left += 1 - branch
+            right += branch
+        return
+    places = scratch.places
+    for branch in range(node.n_children):
         places[branch] = 0
     for position in range(n_rows):
         places[branches[position]] += 1
-    for branch in range(n_children):
+    for branch in range(node.n_children):
         places[branch] = fetch_add(at(cursors, branch), places[branch])
     for position in range(n_rows):
         row_list[places[branches[position]]] = rows[position]
         places[branches[position]] += 1
 
 
-@kernel
-def sum_branches(
-    data: TrainingData,
-    pieces: Array,
-    moves: Array,
-    tables: Array,
-    copies: Array,
-    copy_of_move: Array,
-    first_child: int,
-    all_branches: Array,
-    totals: Array,
-) -> None:
-    """Add up what the children of some moves would hold. `totals` begins at `first_child`."""
-    branches = at(all_branches, 0)
-    for index in range(len(pieces)):
-        piece = at(pieces, index * PIECE_WIDTH)
-        _find_branches(data, piece, moves, tables, copies, copy_of_move, branches)
-        rows, own = at(data.rows, piece[PIECE_START]), tree_start(data, piece[PIECE_START])
-        first = moves[piece[PIECE_OWNER], MOVE_FIRST_CHILD] - first_child
-        for position in range(piece[PIECE_COUNT]):
-            sums = at(totals, (first + branches[position]) * data.width)
-            add_up(data, at(data.weights, own), at(data.values, own), at(rows, position), 1, sums)
+@routine
+def move_step(moving: Moving, scratch: Scratch, index: int) -> int:
+    growth, piece = moving.growth, moving.pieces[index]
+    _move_piece(growth, scratch, growth.table, growth.nodes[piece.node], piece.start, piece.count)
+    return piece.count * ROW_VISIT_CELLS
 
 
-@kernel
-def copy_rows(data: TrainingData, pieces: Array, firsts: Array, copied: Rows) -> None:
-    """Each piece goes to its place in `firsts`."""
-    row_bytes, n_features = data.row_bytes, data.n_features
-    for piece in range(len(pieces)):
-        rows, own = at(data.rows, pieces[piece, PIECE_START]), tree_start(data, pieces[piece, PIECE_START])
-        for position in range(pieces[piece, PIECE_COUNT]):
-            row, place = np.int64(rows[position]), firsts[piece] + position
-            coming = np.int64(rows[position + PREFETCH_ROWS])
-            prefetch(at(data.binned, coming * row_bytes))
-            prefetch(at(data.binned, (coming + 1) * row_bytes - 1))
-            copy_bytes(at(copied.cells, place * n_features), at(data.binned, row * row_bytes), n_features)
-            if data.n_classes:
-                prefetch(at(data.labels, coming))
-                at(copied.labels, place)[0] = at(data.labels, row)[0]
-            else:
-                at(copied.values, place)[0] = at(data.values, own + row * data.row_step)[0]
-            if data.weighted:
-                at(copied.weights, place)[0] = at(data.weights, own + row * data.row_step)[0]
+@routine
+def move_node(growth: Growth, scratch: Scratch, sample: Sample, node: Node) -> None:
+    """All of a node's rows. A few take a single loop, since each loop's end is a jump that is mispredicted."""
+    if node.table != NO_TABLE or node.count > LOOK_AHEAD_ROWS:
+        for child in range(node.first_child, node.first_child + 2):
+            growth.cursors[child] = growth.nodes[child].start
+        for first in range(0, node.count, growth.piece_rows):
+            n_rows = min(growth.piece_rows, node.count - first)
+            _move_piece(growth, scratch, sample, node, node.start + first, n_rows)
+        return
+    rows, cells, row_bytes = at(sample.rows, node.start), at(sample.cells, node.feature), sample.row_bytes
+    last_left_bin, left_missing_bin = node.last_left_bin, _left_missing_bin(growth, node)
+    left, right = growth.nodes[node.first_child].start, growth.nodes[node.first_child + 1].start
+    for position in range(node.count):
+        bin_ = np.int64(cells[np.int64(rows[position]) * row_bytes])
+        branch = np.int64((bin_ > last_left_bin) & (bin_ != left_missing_bin))
+        sample.rows[left + ((right - left) & -branch)] = rows[position]
+        left += 1 - branch
+        right += branch
+
+
+@routine
+def list_pieces(growth: Growth, nodes: Ints, n_nodes: int, pieces: Piece) -> int:
+    """Cut nodes into pieces, and return their number.
+
+    Each node has rows from all over the table. The pieces are listed roughly in the table's order, so that
+    a cache line is fetched once for all the nodes that have rows in it.
+    """
+    n_stretches, n_listed, piece_rows = 1, 0, growth.piece_rows
+    for index in range(n_nodes):
+        n_stretches = max(n_stretches, growth.nodes[nodes[index]].count // (4 * piece_rows))
+    for stretch in range(n_stretches):
+        for index in range(n_nodes):
+            node = growth.nodes[nodes[index]]
+            n_pieces = -(-node.count // piece_rows)
+            for number in range(stretch * n_pieces // n_stretches, (stretch + 1) * n_pieces // n_stretches):
+                piece, first = pieces[n_listed], number * piece_rows
+                piece.node, piece.start = nodes[index], node.start + first
+                piece.count = min(piece_rows, node.count - first)
+                n_listed += 1
+    return n_listed
+
+
+@routine
+def sum_branches_step(moving: Moving, scratch: Scratch, index: int) -> int:
+    """Add a piece's rows to the totals of the children that they would go to."""
+    growth, piece = moving.growth, moving.pieces[index]
+    table, node, sums = growth.table, growth.nodes[piece.node], scratch.piece_totals
+    _find_branches(growth, scratch, table, node, piece.start, piece.count)
+    own = tree_start(table, piece.start)
+    for position in range(piece.count):
+        row = at(table.rows, piece.start + position)
+        add_up(growth, own, row, 1, at(sums, scratch.branches[position] * growth.width))
+    totals = at(growth.totals, node.first_child * growth.width)
+    for entry in range(node.n_children * growth.width):
+        if sums[entry]:
+            fetch_add(at(totals, entry), sums[entry])
+            sums[entry] = 0
+    return piece.count * ROW_VISIT_CELLS
+
+
+@routine
+def copy_rows(growth: Growth, start: int, n_rows: int, copy: Sample, first_place: int) -> None:
+    """A run of the table's row list, into consecutive rows of another sample."""
+    table, rows, own = growth.table, at(growth.table.rows, start), tree_start(growth.table, start)
+    for position in range(n_rows):
+        row, coming = np.int64(rows[position]), np.int64(rows[position + LOOK_AHEAD_ROWS // 4])
+        place, amount = first_place + position, own + row * table.row_step
+        prefetch(at(table.cells, coming * table.row_bytes))
+        prefetch(at(table.cells, (coming + 1) * table.row_bytes - 1))
+        source, destination = at(table.cells, row * table.row_bytes), at(copy.cells, place * copy.row_bytes)
+        for first in range(0, growth.n_features, COPY_BYTES):
+            copy_bytes(at(destination, first), at(source, first), COPY_BYTES)
+        if growth.n_classes:
+            prefetch(at(table.labels, coming))
+            copy.labels[place] = table.labels[row]
+        else:
+            prefetch(at(table.values, own + coming * table.row_step))
+            copy.values[place * copy.row_step] = table.values[amount]
+        if growth.weighted:
+            prefetch(at(table.weights, own + coming * table.row_step))
+            copy.weights[place * copy.row_step] = table.weights[amount]
+        if copy.is_compact:
+            copy.rows[place], copy.table_rows[place] = place, row
+            if growth.has_exact:
+                prefetch(at(table.exact, coming))
+                copy.exact[place] = table.exact[row]
+
+
+@routine
+def copy_pieces(growth: Growth, pieces: Piece, n_pieces: int, copy: Sample) -> None:
+    place = 0
+    for index in range(n_pieces):
+        copy_rows(growth, pieces[index].start, pieces[index].count, copy, place)
+        place += pieces[index].count

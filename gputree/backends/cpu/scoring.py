@@ -5,7 +5,10 @@
 
 from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
 from gputree.backends.cpu.jit import inline
+from gputree.backends.cpu.routines import routine
 from gputree.backends.cpu.running_sums import MAX_CUTS
+from gputree.backends.cpu.state import Growth
+from gputree.backends.cpu.structs import Floats, Ints
 from gputree.core import criteria
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
 
@@ -33,18 +36,12 @@ def weight_row(running: Pointer, n_classes: int, n_used: int, n_points: int) -> 
     return weights
 
 
-@inline
+@routine
 def score_cuts(
-    criterion: int,
-    l2: float,
-    xlog2x_table: Pointer,
-    running: Pointer,
-    weights: Pointer,
-    n_classes: int,
-    n_points: int,
-    floats: Pointer,
+    growth: Growth, running: Ints, weights: Ints, n_classes: int, n_points: int, floats: Floats
 ) -> None:
     """Put the scores in the first row of `floats`, and any tie scores in the second."""
+    criterion, l2 = growth.rules.criterion, growth.rules.l2
     scores, ties, weight, n_cuts = floats, at(floats, MAX_CUTS), weights[n_points - 1], n_points - 1
     if criterion == criteria.SQUARED_ERROR:
         sums = at(running, VALUE_CHANNEL * n_points)
@@ -56,17 +53,8 @@ def score_cuts(
                 float(weights[cut]) + l2,
                 float(weight - weights[cut]) + l2,
             )
-    elif criterion in (criteria.ENTROPY, criteria.GAIN_RATIO):
-        _entropy(
-            criterion == criteria.GAIN_RATIO,
-            xlog2x_table,
-            running,
-            weights,
-            n_classes,
-            n_points,
-            scores,
-            ties,
-        )
+    elif criterion == criteria.ENTROPY or criterion == criteria.GAIN_RATIO:
+        _entropy(growth, running, weights, n_classes, n_points, floats)
     else:
         _gini(running, weights, n_classes, n_points, scores if criterion == criteria.GINI else ties, floats)
     if criterion == criteria.MISCLASSIFICATION:
@@ -116,18 +104,11 @@ def _gini(
         gains[cut] = criteria.gini_gain(gains[cut], left_weights[cut], right_weights[cut])
 
 
-@inline
+@routine
 def _entropy(
-    with_ties: bool,
-    table: Pointer,
-    running: Pointer,
-    weights: Pointer,
-    n_classes: int,
-    n_points: int,
-    gains: Pointer,
-    ties: Pointer,
+    growth: Growth, running: Ints, weights: Ints, n_classes: int, n_points: int, floats: Floats
 ) -> None:
-    n_cuts = n_points - 1
+    table, gains, ties, n_cuts = growth.xlog2x, floats, at(floats, MAX_CUTS), n_points - 1
     for cut in range(n_cuts):
         gains[cut] = 0.0
     for used in range(n_classes):
@@ -139,7 +120,7 @@ def _entropy(
     for cut in range(n_cuts):
         weight_term = _entropy_term(table, weights[cut], weight, weight_xlog2x)
         gains[cut] = criteria.entropy_gain(gains[cut], weight_term)
-        if with_ties:
+        if growth.rules.criterion == criteria.GAIN_RATIO:
             ties[cut] = criteria.entropy_gain(0.0, weight_term)
 
 
@@ -150,4 +131,9 @@ def _entropy_term(table: Pointer, left: int, total: int, total_xlog2x: float) ->
 
 @inline
 def _xlog2x(table: Pointer, number: int) -> float:
-    return table[number] if number < criteria.XLOG2X_TABLE_SIZE else criteria.xlog2x(float(number))
+    return table[number] if number < criteria.XLOG2X_TABLE_SIZE else _compute_xlog2x(float(number))
+
+
+@routine
+def _compute_xlog2x(number: float) -> float:
+    return criteria.xlog2x(number)

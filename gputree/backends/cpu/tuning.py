@@ -11,25 +11,32 @@ class Tuning:
     histogram_budget_share: float = 0.2
     drawn_budget_bytes: int = 2 << 20  # per thread, for histograms of drawn features
     # A node is small when it has fewer cells than this many times a histogram's entries.
-    small_cells_per_entry: float = 1.5
-    # Features are counted in tiles whose slots fit the second-level cache.
-    tile_bytes: int = 256 << 10
-    min_tile_features: int = 16
-    max_tile_features: int = 256
-    # A task does at least enough to pay for waking a thread, and at most what Ctrl-C may wait for.
-    min_task_cells: int = 1 << 19
+    small_cells_per_entry: float = 0.5
+    # Features are counted in tiles that fit the second-level cache, and that hold whole strips if they can.
+    tile_bytes: int = 336 << 10
+    max_tile_columns: int = 64
+    tile_column_step: int = 16
+    # A task does at least enough to pay for handing it over, and at most what Ctrl-C may wait for.
+    min_task_cells: int = 1 << 16
+    task_cells_per_entry: float = 10.0  # of its tile
     max_task_cells: int = 1 << 26
+    # Few enough for a row count to fit in the low bits of a sum of hessians.
+    max_task_rows: int = (1 << 16) - 1
     tasks_per_thread: int = 4
+    subtrees_per_thread: int = 4
     # A piece's rows are sorted in the first-level cache.
-    partition_piece_rows: int = 4096
-    # Pieces of at least this mean length are taken in the table's order. Shorter ones gain too little.
-    min_swept_piece_rows: int = 2048
-    # In boosting, so many columns may be copied for partitioning, within so many bytes.
-    max_column_copies: int = 32
-    column_budget_bytes: int = 128 << 20
-    # A thread grows as many of a forest's trees at once as fit this, to share the scheduler's calls.
+    piece_rows: int = 4096
+    # A subtree's rows are copied together once they fit this.
+    compact_bytes: int = 2 << 20
+    # Boosting copies a table of at most so many columns, if that takes at most this share of the free memory.
+    max_copied_columns: int = 256
+    column_copy_share: float = 0.25
+    # Nodes get this much at first. A tree that needs more starts again with so many times the room.
+    node_budget_bytes: int = 256 << 20
+    node_room_factor: int = 8
+    # In stepwise growth, a thread grows as many of a forest's trees at once as fit this.
     batch_budget_bytes: int = 96 << 20
-    # Rows times trees in a task of prediction, at least and at most, for the same two reasons as above.
+    # Rows times trees in a task of prediction, at least and at most, for the same reasons as in growth.
     walks_per_task: tuple[int, int] = 1 << 14, 1 << 22
 
 

@@ -71,8 +71,10 @@ class CudaBackend:
     ) -> CudaGrower:
         return CudaGrower(self._device, self._binned, bins, self._on_device(targets), rules, n_trees)
 
-    def grow_trees(self, batch: Batch, on_level: Callable[[int], None]) -> list[Tree]:
-        packer = Packer(self._device, self._grown(batch, batch.bags, on_level))
+    def grow_trees(self, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]) -> list[Tree]:
+        # The host hears of no fewer.
+        n_rows = len(batch.bags.keys) * int(batch.targets.channels.count(batch.targets.totals))
+        packer = Packer(self._device, self._grown(batch, batch.bags, lambda depth: on_level(depth, n_rows)))
         packer.place()
         return packer.trees(batch.targets.channels.n_classes or 1)
 

@@ -1,0 +1,78 @@
+"""Forests and boosting by resident growth."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from gputree.backends.cpu.boosting import CpuScores
+from gputree.backends.cpu.resident import ResidentGrower
+from gputree.backends.protocol import Batch
+from gputree.core.links import AVERAGE
+from gputree.core.losses import Objective
+from gputree.core.rounds import Schedule, check_finite, scale_of
+from gputree.core.threads import map_long_tasks
+from gputree.core.types import Array
+from gputree.model.ensemble import Ensemble, joined
+
+
+def grow_forest(
+    forest: Batch, make_grower: Callable[[], ResidentGrower], n_at_once: int, on_trees: Callable[[int], None]
+) -> Ensemble:
+    """So many threads each take a tree at a time."""
+    bags, baseline = forest.bags, np.zeros(forest.targets.channels.n_classes or 1)
+    idle_growers, finished = [make_grower() for _ in range(n_at_once)], []
+
+    def grow_tree(tree: int, check_in: Callable[[], None]) -> Ensemble:
+        grower, own_bag = idle_growers.pop(), bags._replace(keys=bags.keys[tree : tree + 1])
+        with grower.workspace.team:
+            grower.grow(own_bag, forest.balance_bags, lambda depth, n_rows: check_in())
+        grower.packer.pack(0)
+        packed = grower.packer.take_ensemble(baseline, AVERAGE)
+        idle_growers.append(grower)
+        finished.append(tree)
+        on_trees(len(finished))
+        return packed
+
+    trees = map_long_tasks(grow_tree, range(len(bags.keys)), n_at_once)
+    idle_growers.clear()  # before the trees are copied
+    return joined(trees, n_at_once)
+
+
+def boost(
+    grower: ResidentGrower,
+    objective: Objective,
+    baseline: Array,
+    schedule: Schedule,
+    on_rounds: Callable[[int], None],
+) -> Iterator[Ensemble]:
+    workspace, books, packer = grower.workspace, grower.books, grower.packer
+    scores, rules, n_trees = CpuScores(objective, workspace), workspace.growth.rules, workspace.n_trees
+    # A leaf adds its step to its own rows, unless some rows are in no leaf or a bound may still change it.
+    leaves_add_steps = not len(schedule.bag_steps) and not rules.bounded
+    books.update(
+        leaves_need_rows=leaves_add_steps,
+        scores=scores.scores,
+        learning_rate=schedule.learning_rate,
+        max_step=objective.loss.max_step,
+    )
+    rules.update(restricted=True)
+
+    def grow_round(round_: int) -> None:
+        scale = scale_of(scores.find_derivatives(), objective.n_rows, objective.has_hessians, schedule.l2)
+        scores.round_derivatives(scale.weight_exponent, scale.gradient_exponent)
+        rules.update(min_weight=scale.min_weight, l2=scale.l2)
+        value_exponent = scale.gradient_exponent - scale.weight_exponent
+        books.update(weight_exponent=scale.weight_exponent, value_exponent=value_exponent)
+        grower.grow(schedule.bags(round_ * n_trees, n_trees), False, None)
+        for tree in range(n_trees):
+            check_finite(packer.pack(tree, len(baseline) - n_trees + tree))
+        on_rounds(round_ + 1)
+
+    stretch = schedule.n_rounds if leaves_add_steps and not schedule.is_watched else 1
+    for first in range(0, schedule.n_rounds, stretch):
+        with workspace.team:
+            for round_ in range(first, first + stretch):
+                grow_round(round_)
+        yield (step := packer.take_ensemble(baseline, objective.loss.link))
+        if not leaves_add_steps:
+            scores.add(step)
