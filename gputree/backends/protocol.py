@@ -138,7 +138,7 @@ class Resident(Protocol):
     """
 
     def grow_trees(self, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]) -> list[Tree]:
-        """So many batches grow side by side. `on_level` gets the depth reached, and the rows still in play."""
+        """So many batches grow side by side. `on_level` gets the depth reached, and the rows in play."""
 
     def grow_forest(self, batch: Batch, on_trees: Callable[[int], None]) -> Ensemble:
         """In as many parts as its memory needs. `on_trees` gets the number finished so far."""

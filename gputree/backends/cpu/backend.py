@@ -8,6 +8,7 @@ import numpy as np
 from gputree.backends.binning import bin_in_steps
 from gputree.backends.cpu import binning, ensembles, predict, tuning
 from gputree.backends.cpu.binned_table import BinnedTable
+from gputree.backends.cpu.column_copies import with_columns
 from gputree.backends.cpu.grower import CpuGrower
 from gputree.backends.cpu.resident import ResidentGrower
 from gputree.backends.cpu.workspace import Workspace
@@ -78,6 +79,7 @@ class CpuBackend:
 
     def grow_forest(self, batch: Batch, on_trees: Callable[[int], None]) -> Ensemble:
         n_at_once = min(self._n_threads, len(batch.bags.keys))
+        self._table = with_columns(self._table, self._tuning, self._n_threads)
         return ensembles.grow_forest(
             batch, partial(self._resident_grower, batch, 1, n_at_once), n_at_once, on_trees
         )
@@ -91,6 +93,7 @@ class CpuBackend:
         schedule: Schedule,
         on_rounds: Callable[[int], None],
     ) -> Iterator[Ensemble]:
+        self._table = with_columns(self._table, self._tuning, self._n_threads)
         targets = derived_targets(objective.has_hessians)
         workspace = self._workspace(bins, targets, limits.search, len(objective.baseline), 1)
         return ensembles.boost(ResidentGrower(workspace, limits), objective, baseline, schedule, on_rounds)

@@ -15,6 +15,7 @@ class BinnedTable(NamedTuple):
     flat: Array  # begins on a cache line, and has a spare one at the end for wide loads
     rows: Array  # the same bytes as (rows, features and padding)
     n_features: int
+    columns: Array = np.empty(0, BIN)  # if not empty, the cells once more, column after column
 
     @classmethod
     def allocate(cls, n_rows: int, n_features: int) -> Self:

@@ -1,11 +1,16 @@
-"""Values to bytes: a search in two steps of 16 edges, each one vector comparison."""
+"""Values to bytes.
+
+A column's range is divided into equal buckets, and a table gives the first bin in each. Most buckets hold
+at most one edge, so one comparison finds the bin. Otherwise the edges are searched in two steps of 16.
+"""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
-from gputree.backends.cpu.intrinsics import COMPARE_LANES, at, count_below, prefetch
-from gputree.backends.cpu.jit import kernel
+from gputree.backends.cpu.intrinsics import COMPARE_LANES, LINE_BYTES, at, count_below, prefetch
+from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import PREFETCH_ROWS, read_only
 from gputree.backends.numpy import binning as reference
 from gputree.backends.protocol import Misses
@@ -16,7 +21,9 @@ from gputree.data.cuts import Bins
 from gputree.data.table import Column, Table, spans
 
 # A block's cells and bytes stay in the first-level cache while its features take turns.
-BLOCK_ROWS = 128
+BLOCK_ROWS = 256
+# Enough to part the 255 quantiles of a bell curve. Short tables take fewer.
+MAX_BUCKETS, ROWS_PER_BUCKET = 1024, 4
 SAMPLING_TASK_ROWS = 1 << 17
 MIN_ROWS_FOR_LOOKUP, MAX_LOOKUP_LENGTH = 50_000, 1 << 15
 
@@ -95,6 +102,7 @@ def _searcher(
 ) -> Callable[[slice], None]:
     edges = _rounded_down(bins.edges, table.float_type)
     pivots = np.ascontiguousarray(edges[:, COMPARE_LANES - 1 :: COMPARE_LANES])
+    buckets = _buckets(edges, min(MAX_BUCKETS, table.n_rows // ROWS_PER_BUCKET + 1))
 
     def search(span: slice) -> None:
         cells, row_step, feature_step = flat_cells(table.read(span))
@@ -102,9 +110,10 @@ def _searcher(
             cells,
             row_step,
             feature_step,
+            buckets,
             pivots,
             edges,
-            bins.n_bins,
+            _Block(*np.empty((2, BLOCK_ROWS), table.float_type), np.empty(BLOCK_ROWS, np.int32)),
             bins.lossless,
             features,
             binned[span],
@@ -113,6 +122,38 @@ def _searcher(
         )
 
     return search
+
+
+class _Block(NamedTuple):
+    """One feature's cells in a block of rows."""
+
+    values: Array
+    near_edges: Array
+    places: Array
+
+
+class _Buckets(NamedTuple):
+    """A value's bucket is `(value - origin) * scale`, rounded down and clipped."""
+
+    origins: Array
+    scales: Array
+    first_bins: Array  # (features, buckets): the number of edges in earlier buckets; last, the missing bin
+
+
+def _buckets(edges: Array, n_buckets: int) -> _Buckets:
+    """The edges find their buckets by the operations that cells do, so that rounding keeps their order."""
+    is_finite = np.isfinite(edges)
+    origins = np.min(edges, axis=1, where=is_finite, initial=np.inf)
+    highest = np.max(edges, axis=1, where=is_finite, initial=-np.inf)
+    with np.errstate(all="ignore"):
+        scales = (n_buckets - 1) / (highest - origins)
+        is_usable = np.isfinite(scales) & (scales > 0)
+        origins, scales = np.where(is_usable, origins, 0), np.where(is_usable, scales, 1)
+        places = np.clip((edges - origins[:, None]) * scales[:, None], 0, n_buckets - 1)
+    places[np.isnan(edges)] = n_buckets
+    lengths = np.diff(places.astype(np.int16), prepend=np.int16(-1))
+    first_bins = np.repeat(np.tile(np.arange(BYTE_VALUES, dtype=BIN), len(edges)), lengths.ravel())
+    return _Buckets(origins, scales, first_bins.reshape(len(edges), n_buckets + 1))
 
 
 def flat_cells(chunk: Array) -> tuple[Array, int, int]:
@@ -154,9 +195,10 @@ def _bin_cells(
     cells: Array,
     row_step: int,
     feature_step: int,
+    buckets: _Buckets,
     all_pivots: Array,
     all_edges: Array,
-    n_bins: Array,
+    block: _Block,
     lossless: Array,
     features: Array,
     binned: Array,
@@ -164,18 +206,48 @@ def _bin_cells(
     missed_features: Array,
 ) -> None:
     n_rows, row_bytes = binned.shape
+    n_entries, zero = buckets.first_bins.shape[1], cells.dtype.type(0)
+    last_bucket, missing_bucket = cells.dtype.type(n_entries - 2), cells.dtype.type(n_entries - 1)
+    values, near_edges, places = at(block.values, 0), at(block.near_edges, 0), at(block.places, 0)
+    # The cells to ask for: the same row's next ones if it is long, and otherwise the next block's.
+    ahead = LINE_BYTES // cells.itemsize if row_step > LINE_BYTES else BLOCK_ROWS * row_step
     for first in range(0, n_rows, BLOCK_ROWS):
+        count = min(BLOCK_ROWS, n_rows - first)
         for index in range(len(features)):
-            values, output = at(cells, index * feature_step), at(binned, features[index])
-            pivots, edges = at(all_pivots, index * COMPARE_LANES), at(all_edges, index * BYTE_VALUES)
-            missing_bin, check = n_bins[index], lossless[index]
-            for row in range(first, min(first + BLOCK_ROWS, n_rows)):
-                value = values[row * row_step]
-                found = count_below(pivots, value) * COMPARE_LANES if missing_bin >= COMPARE_LANES else 0
-                found += count_below(at(edges, found), value)
-                output[row * row_bytes] = found if value == value else missing_bin
-                if check and (edges[found] != value) & (value == value):
-                    missed_rows[row] = missed_features[index] = True
+            # In one loop, a cell's chain of steps would be too long for the processor to overlap many.
+            source = at(cells, first * row_step + index * feature_step)
+            for row in range(count):
+                prefetch(at(source, row * row_step + ahead))
+                values[row] = source[row * row_step]
+            origin, scale = buckets.origins[index], buckets.scales[index]
+            for row in range(count):
+                place = (values[row] - origin) * scale
+                place = place if place > zero else zero
+                place = place if place < last_bucket else last_bucket
+                places[row] = np.int32(place if values[row] == values[row] else missing_bucket)
+            first_bins, edges = at(buckets.first_bins, index * n_entries), at(all_edges, index * BYTE_VALUES)
+            output = at(binned, first * row_bytes + features[index])
+            for row in range(count):
+                found = np.int64(first_bins[places[row]])
+                found += edges[found] < values[row]
+                output[row * row_bytes], near_edges[row] = found, edges[found]
+            is_lossless, any_astray = lossless[index], False
+            for row in range(count):
+                any_astray |= _is_astray(values[row], near_edges[row], is_lossless)
+            if not any_astray:
+                continue
+            for row in range(count):
+                if _is_astray(values[row], near_edges[row], is_lossless):
+                    found = count_below(at(all_pivots, index * COMPARE_LANES), values[row]) * COMPARE_LANES
+                    found += count_below(at(edges, found), values[row])
+                    output[row * row_bytes] = found
+                    if is_lossless and edges[found] != values[row]:
+                        missed_rows[first + row] = missed_features[index] = True
+
+
+@inline
+def _is_astray(value: float, edge: float, is_lossless: bool) -> bool:
+    return (value > edge) | (is_lossless & (value != edge) & (value == value))
 
 
 @kernel

@@ -25,7 +25,7 @@ from gputree.backends.cpu.intrinsics import (
 )
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.routines import routine
-from gputree.backends.cpu.state import PREFETCH_ROWS, Growth, Sample, Scratch, tree_start
+from gputree.backends.cpu.state import Growth, Sample, Scratch, tree_start
 from gputree.backends.cpu.structs import Int32s, Ints
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.types import BYTE_VALUES
@@ -36,8 +36,8 @@ BLOCK_STEP = BLOCK_ROWS + LINE_BYTES
 PLANE_SLOTS = BYTE_VALUES + 4
 # Columns that take a row together, so that one's sum need not wait for the row before.
 GROUP_COLUMNS = 4
-# The planes of a group of plain counts that still fit the first-level cache.
-MAX_GROUP_PLANES = 24
+# With rows at most so far apart on average, a cache line of a column holds several.
+MAX_COLUMN_GAP = 20
 # A group takes this many rows, and then asks for its share of the next block.
 RUN_ROWS = 32
 # A column in which at most so many of the first LINE_BYTES rows differ from the first is skewed.
@@ -66,45 +66,33 @@ def count_rows(
     are_neighbours = n_columns > 2
     for column in range(n_columns):
         are_neighbours &= features[column] == features[0] + column
+    # Scattered cells of rows that lie close together are best read from their columns.
+    by_column = sample.has_columns and not are_neighbours and n_rows * MAX_COLUMN_GAP > sample.n_rows
     first_byte = features[0] if are_neighbours else 0
-    last_byte = first_byte + (n_columns if are_neighbours else min(sample.row_bytes, LINE_BYTES)) - 1
-    cells, row_starts = sample.cells, scratch.row_starts
+    n_bytes = n_columns if are_neighbours else min(sample.row_bytes, LINE_BYTES)
 
-    _fetch_rows(growth, sample, own, at(sample.rows, start), min(n_rows, BLOCK_ROWS), first_byte, last_byte)
+    n_asked = 0
     for first in range(0, n_rows, BLOCK_ROWS):
         rows, n_block_rows = at(sample.rows, start + first), min(BLOCK_ROWS, n_rows - first)
-        gather_amounts(growth, scratch, sample, own, rows, n_block_rows, n_count_bits)
-        for position in range(n_block_rows, n_block_rows + STRIP_ROWS):
-            row_starts[position] = row_starts[0]
-        for position in range(0, n_block_rows, STRIP_ROWS):
-            copy, starts = at(scratch.block_cells, position), at(row_starts, position)
-            if are_neighbours:
-                for column in range(0, n_columns, STRIP_COLUMNS):
-                    source = at(cells, first_byte + column)
-                    transpose_strip(at(copy, column * BLOCK_STEP), BLOCK_STEP, source, starts)
-                continue
-            for column in range(n_columns):
-                source, destination = at(cells, features[column]), at(copy, column * BLOCK_STEP)
-                for row in range(STRIP_ROWS):
-                    destination[row] = source[starts[row]]
-
+        if not by_column:
+            _fetch_rows(growth, sample, own, at(rows, n_asked), n_block_rows - n_asked, first_byte, n_bytes)
+        _gather_amounts(growth, scratch, sample, own, rows, n_block_rows, n_count_bits)
+        if by_column:
+            _copy_from_columns(scratch, sample, rows, n_block_rows, features, n_columns)
+        else:
+            _copy_from_rows(scratch, sample, n_block_rows, features, n_columns, are_neighbours)
         n_spread = _add_skewed_columns(growth, scratch, n_block_rows, n_columns)
-        n_coming = min(BLOCK_ROWS, n_rows - first - n_block_rows)
-        group_size = (
-            GROUP_COLUMNS
-            if not growth.is_plain or GROUP_COLUMNS * growth.n_classes <= MAX_GROUP_PLANES
-            else 1
-        )
-        n_grouped = n_spread - n_spread % group_size if group_size > 1 else 0
+
+        n_coming = 0 if by_column else min(BLOCK_ROWS, n_rows - first - n_block_rows)
+        n_grouped = n_spread - n_spread % GROUP_COLUMNS
         n_passes = n_grouped // GROUP_COLUMNS + n_spread - n_grouped
-        n_asked, share = 0, RUN_ROWS // max(n_passes, 1) + 1
-        index = 0
+        n_asked, share, index = 0, RUN_ROWS // max(n_passes, 1) + 1, 0
         while index < n_spread:
             columns, is_group = at(scratch.spread_columns, index), index < n_grouped
             for position in range(0, n_block_rows, RUN_ROWS):
                 if n_asked < n_coming:
                     _fetch_rows(
-                        growth, sample, own, at(rows, BLOCK_ROWS + n_asked), share, first_byte, last_byte
+                        growth, sample, own, at(rows, BLOCK_ROWS + n_asked), share, first_byte, n_bytes
                     )
                     n_asked += share
                 end = min(position + RUN_ROWS, n_block_rows)
@@ -113,34 +101,70 @@ def count_rows(
                 else:
                     _add_column(growth, scratch, columns[0], position, end)
             index += GROUP_COLUMNS if is_group else 1
-        _fetch_rows(
-            growth, sample, own, at(rows, BLOCK_ROWS + n_asked), n_coming - n_asked, first_byte, last_byte
-        )
-
         if growth.weighted and not growth.n_classes and not n_count_bits:
-            for column in range(n_columns):
-                counts = at(scratch.tile_pairs, 2 * (2 * column + 1) * PLANE_SLOTS)
-                bins = at(scratch.block_cells, column * BLOCK_STEP)
-                for position in range(n_block_rows):
-                    counts[2 * np.int64(bins[position])] += 1
+            _count_apart(scratch, n_block_rows, n_columns)
+
+
+@routine
+def _copy_from_rows(
+    scratch: Scratch, sample: Sample, n_rows: int, features: Ints, n_columns: int, are_neighbours: bool
+) -> None:
+    for position in range(n_rows, n_rows + STRIP_ROWS):
+        scratch.row_starts[position] = scratch.row_starts[0]
+    for position in range(0, n_rows, STRIP_ROWS):
+        starts = at(scratch.row_starts, position)
+        for column in range(0, n_columns, STRIP_COLUMNS if are_neighbours else 1):
+            source, copy = (
+                at(sample.cells, features[column]),
+                at(scratch.block_cells, column * BLOCK_STEP + position),
+            )
+            if are_neighbours:
+                transpose_strip(copy, BLOCK_STEP, source, starts)
+            else:
+                for row in range(STRIP_ROWS):
+                    copy[row] = source[starts[row]]
+
+
+@routine
+def _copy_from_columns(
+    scratch: Scratch, sample: Sample, rows: Int32s, n_rows: int, features: Ints, n_columns: int
+) -> None:
+    for column in range(n_columns):
+        source, copy = (
+            at(sample.columns, features[column] * sample.n_rows),
+            at(scratch.block_cells, column * BLOCK_STEP),
+        )
+        for position in range(n_rows):
+            copy[position] = source[rows[position]]
+
+
+@routine
+def _count_apart(scratch: Scratch, n_rows: int, n_columns: int) -> None:
+    for column in range(n_columns):
+        second_plane = at(scratch.tile_pairs, 2 * (2 * column + 1) * PLANE_SLOTS)
+        bins = at(scratch.block_cells, column * BLOCK_STEP)
+        for position in range(n_rows):
+            second_plane[2 * np.int64(bins[position])] += 1
 
 
 @inline
 def _fetch_rows(
-    growth: Growth, sample: Sample, own: int, rows: Pointer, n_rows: int, first_byte: int, last_byte: int
+    growth: Growth, sample: Sample, own: int, rows: Pointer, n_rows: int, first_byte: int, n_bytes: int
 ) -> None:
     for position in range(n_rows):
         row = np.int64(rows[position])
         prefetch(at(sample.cells, row * sample.row_bytes + first_byte))
-        prefetch(at(sample.cells, row * sample.row_bytes + last_byte))
+        prefetch(at(sample.cells, row * sample.row_bytes + first_byte + n_bytes - 1))
         if not growth.n_classes:
             prefetch(at(sample.values, own + row * sample.row_step))
-        elif growth.weighted:
+            continue
+        prefetch(at(sample.labels, row))
+        if growth.weighted:
             prefetch(at(sample.weights, own + row))
 
 
 @routine
-def gather_amounts(
+def _gather_amounts(
     growth: Growth, scratch: Scratch, sample: Sample, own: int, rows: Int32s, n_rows: int, n_count_bits: int
 ) -> None:
     """Fill `row_starts`, and what the task needs of `row_planes` and `row_pairs`."""
@@ -150,7 +174,6 @@ def gather_amounts(
     if growth.n_classes:
         for position in range(n_rows):
             row = np.int64(rows[position])
-            prefetch(at(labels, rows[position + PREFETCH_ROWS]))
             row_starts[position], planes[position] = row * row_bytes, np.int64(labels[row]) * PLANE_SLOTS
             if growth.weighted:
                 pairs[2 * position], pairs[2 * position + 1] = weights[row], 1

@@ -15,6 +15,7 @@ Pointer: TypeAlias = Any
 
 LINE_BYTES = 64
 COMPARE_LANES = 16
+N_LANES = 8
 STRIP_ROWS, STRIP_COLUMNS = 32, 16  # what `transpose_strip` takes
 
 _BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -236,6 +237,21 @@ def transpose_strip(typing_context: Any, columns: Any, column_step: Any, cells: 
             _store(builder, vector, builder.gep(arguments[0], [builder.mul(arguments[1], _INT64(column))]))
 
     return types.void(columns, types.int64, cells, row_starts), generate
+
+
+@intrinsic
+def run_lanes(typing_context: Any, pointer: Any, n_steps: Any) -> Any:
+    """Turn so many rows of N_LANES elements into running sums down the rows."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        row_type = ir.VectorType(context.get_value_type(pointer.dtype), N_LANES)
+        total = cgutils.alloca_once_value(builder, row_type(None))
+        with cgutils.for_range(builder, arguments[1]) as loop:
+            row = builder.gep(arguments[0], [builder.mul(loop.index, _INT64(N_LANES))])
+            builder.store(builder.add(builder.load(total), _load(builder, row, row_type)), total)
+            _store(builder, builder.load(total), row)
+
+    return types.void(pointer, types.int64), generate
 
 
 @intrinsic

@@ -1,15 +1,17 @@
 """How kernels are compiled and cached."""
 
+import gc
 import hashlib
 import math
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache, NullCache
+from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload, register_jitable
 
 from gputree.backends import row_ranges
@@ -18,8 +20,8 @@ from gputree.core import bags, criteria, hashing, leaf_statistics, links, losses
 from gputree.core.notices import announce_compilation
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,
-# loops that divide can be vectorised.
-OPTIONS = {"_nrt": False, "error_model": "numpy"}
+# loops that divide can be vectorised. The rewrites serve array expressions, and only take time here.
+OPTIONS = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
 _NOTICE = "gputree is compiling its CPU kernels; later runs reuse them."
 
 
@@ -31,6 +33,19 @@ def _source_digest() -> str:
 
 
 _SOURCE_DIGEST = _source_digest()
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """The compiler makes millions of objects, and looking for cycles among them would take a fifth of its time."""
+    with global_compiler_lock:
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            yield
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class _Cache(FunctionCache):

@@ -47,7 +47,7 @@ def _left_missing_bin(growth: Growth, node: Node) -> int:
 def _find_branches(
     growth: Growth, scratch: Scratch, sample: Sample, node: Node, start: int, n_rows: int
 ) -> int:
-    """Fill `branches` and return their sum. In loops of their own, loads overlap and comparisons vectorise."""
+    """Fill `branches` and return their sum. In loops of their own, the comparisons vectorise."""
     rows, branches = at(sample.rows, start), scratch.branches
     cells, step = _cells_of(sample, node.feature)
     for position in range(n_rows):
@@ -109,7 +109,7 @@ def move_step(moving: Moving, scratch: Scratch, index: int) -> int:
 
 @routine
 def move_node(growth: Growth, scratch: Scratch, sample: Sample, node: Node) -> None:
-    """All of a node's rows. A few take a single loop, since each loop's end is a jump that is mispredicted."""
+    """All of a node's rows. A few take a single loop, since each loop's end is mispredicted."""
     if node.table != NO_TABLE or node.count > LOOK_AHEAD_ROWS:
         for child in range(node.first_child, node.first_child + 2):
             growth.cursors[child] = growth.nodes[child].start

@@ -13,9 +13,8 @@ from typing import Any
 from llvmlite import binding
 from numba import types
 from numba.core.ccallback import CFunc
-from numba.core.compiler_lock import global_compiler_lock
 
-from gputree.backends.cpu.jit import OPTIONS, cache_for
+from gputree.backends.cpu.jit import OPTIONS, cache_for, compiling
 from gputree.backends.cpu.structs import as_argument, is_pointer, numba_type
 
 
@@ -34,7 +33,7 @@ class Routine:
     @property
     def address(self) -> int:
         if self._compiled is None:
-            with global_compiler_lock:
+            with compiling():
                 self._compile()
         return self._compiled.address
 

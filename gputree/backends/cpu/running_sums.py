@@ -8,7 +8,7 @@ import numpy as np
 
 from gputree.backends.cpu.intrinsics import (
     LINE_BYTES,
-    STRIP_COLUMNS,
+    prefetch,
     Pointer,
     at,
     copy_bytes,
@@ -18,11 +18,12 @@ from gputree.backends.cpu.intrinsics import (
 )
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.routines import routine
-from gputree.backends.cpu.state import Growth, Node, Sample, Scratch, tree_start
+from gputree.backends.cpu.state import PREFETCH_ROWS, Growth, Node, Sample, Scratch, tree_start
 from gputree.backends.cpu.structs import Bytes, Int32s, Ints
 from gputree.core.records import MAX_EXHAUSTIVE_CATEGORIES, VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.types import BYTE_VALUES
 
+STRIP_FEATURES = 32
 MAX_CUTS = max(BYTE_VALUES, 1 << (MAX_EXHAUSTIVE_CATEGORIES - 1))
 
 
@@ -58,8 +59,9 @@ def copy_strip(scratch: Scratch, sample: Sample, first_feature: int, n_rows: int
     """Each wide row is on a page of its own. Side by side, its next cells cost half as much to read."""
     cells = at(sample.cells, first_feature)
     for position in range(n_rows):
+        prefetch(at(cells, scratch.row_starts[position + PREFETCH_ROWS]))
         source = at(cells, scratch.row_starts[position])
-        copy_bytes(at(scratch.strip, position * STRIP_COLUMNS), source, STRIP_COLUMNS)
+        copy_bytes(at(scratch.strip, position * STRIP_FEATURES), source, STRIP_FEATURES)
 
 
 @routine

@@ -1,11 +1,14 @@
 """Allocate a thread's working space."""
 
+from typing import Any
+
 import numpy as np
 
 from gputree.backends.cpu.counting import BLOCK_ROWS, BLOCK_STEP, PLANE_SLOTS, planes_of
 from gputree.backends.cpu.draws import DRAW_LANES
 from gputree.backends.cpu.intrinsics import LINE_BYTES, STRIP_COLUMNS, STRIP_ROWS
-from gputree.backends.cpu.running_sums import MAX_CUTS
+from gputree.backends.cpu.lanes import LANE_COUNT, LANE_PLANE
+from gputree.backends.cpu.running_sums import MAX_CUTS, STRIP_FEATURES
 from gputree.backends.cpu.state import LOOK_AHEAD_ROWS, CountTask, Growth, Sample, Scratch, Walk
 from gputree.backends.cpu.subtrees import STACK_HEIGHT
 from gputree.core.criteria import GAIN_RATIO
@@ -22,11 +25,12 @@ def aligned_zeros(length: int, dtype: type) -> Array:
 
 def allocate_scratch(growth: Growth, compact_rows: int, first_buffer: int) -> Scratch:
     width, n_features, histograms = growth.width, growth.n_features, growth.histograms
-    n_rows = max(BLOCK_ROWS + STRIP_ROWS, histograms.small_rows)
-    n_strip_rows = histograms.small_rows if growth.table.row_bytes > LINE_BYTES else 0
+    n_rows = max(BLOCK_ROWS, histograms.small_rows) + STRIP_ROWS
+    has_lanes = histograms.lane_slots.any()
+    n_strip_rows = histograms.small_rows if has_lanes or growth.table.row_bytes > LINE_BYTES else 0
     tile_slots = histograms.tile_columns * planes_of(growth) * PLANE_SLOTS
     n_ranked_features = n_features if growth.rules.criterion == GAIN_RATIO else 0
-    layout = {
+    layout: dict[str, tuple[int, Any]] = {
         "row_starts": (n_rows, np.int64),
         "row_planes": (n_rows, np.int32),
         "row_pairs": (2 * n_rows, SUM),
@@ -41,9 +45,12 @@ def allocate_scratch(growth: Growth, compact_rows: int, first_buffer: int) -> Sc
         "channels": (width, np.int64),
         "channel_starts": (width, np.int64),
         "varies": (n_features + LINE_BYTES, np.uint8),
-        "strip": (n_strip_rows * STRIP_COLUMNS, BIN),
+        "strip": (n_strip_rows * STRIP_FEATURES, BIN),
         "small_sums": (width * BYTE_VALUES, SUM),
         "marks": (BYTE_VALUES, np.uint8),
+        "lane_counts": (width * LANE_PLANE if has_lanes else 0, LANE_COUNT),
+        "lane_rows": (LANE_PLANE, LANE_COUNT),
+        "lane_bounds": (LANE_PLANE, np.float32),
         "occupied": (BYTE_VALUES, np.int64),
         "running": ((width + 1) * MAX_CUTS, SUM),
         "floats": (4 * MAX_CUTS, np.float64),
@@ -60,9 +67,11 @@ def allocate_scratch(growth: Growth, compact_rows: int, first_buffer: int) -> Sc
         "stack": (STACK_HEIGHT, np.int64),
         "count_task": (1, CountTask.dtype),
     }
+    arrays = {name: aligned_zeros(*size) for name, size in layout.items()}
     return Scratch(
-        **{name: aligned_zeros(*size) for name, size in layout.items()},
-        strip_starts=np.arange(n_strip_rows) * STRIP_COLUMNS,
+        **arrays,
+        lane_bound_bits=arrays["lane_bounds"].view(np.int32),
+        strip_starts=np.arange(n_strip_rows) * STRIP_FEATURES,
         compact=_compact_sample(growth, compact_rows),
         first_buffer=first_buffer,
     )

@@ -4,10 +4,25 @@ from gputree.backends.cpu.counting import count_rows, empty_column
 from gputree.backends.cpu.cuts import try_cuts, try_multiway
 from gputree.backends.cpu.draws import DRAW_LANES, draw_features
 from gputree.backends.cpu.histogram import column_start
-from gputree.backends.cpu.intrinsics import LINE_BYTES, STRIP_COLUMNS, Pointer, at, bits_float, copy_bytes
+from gputree.backends.cpu.intrinsics import (
+    LINE_BYTES,
+    N_LANES,
+    Pointer,
+    at,
+    bits_float,
+    copy_bytes,
+)
 from gputree.backends.cpu.jit import inline
+from gputree.backends.cpu.lanes import (
+    MAX_LANE_ROWS,
+    count_lanes,
+    lane_has_missing,
+    screen_lanes,
+    sums_from_lane,
+)
 from gputree.backends.cpu.routines import routine
 from gputree.backends.cpu.running_sums import (
+    STRIP_FEATURES,
     copy_strip,
     gather_rows,
     list_channels,
@@ -51,7 +66,7 @@ def search_step(searching: Searching, scratch: Scratch, index: int) -> int:
 def search_node(
     growth: Growth, scratch: Scratch, sample: Sample, index: int, first_position: int, record: Ints
 ) -> None:
-    """A feature's sums come from the node's buffer, or from its few rows, or else are counted tile by tile."""
+    """A feature's sums come from the node's buffer or its few rows, or else are counted tile by tile."""
     node, totals = growth.nodes[index], at(growth.totals, index * growth.width)
     rules, histograms, n_features = growth.rules, growth.histograms, growth.n_features
     _clear(growth, record)
@@ -63,6 +78,7 @@ def search_node(
         gather_rows(growth, scratch, sample, node)
     is_drawn = rules.max_features < n_features
     in_strips = not is_drawn and sample.row_bytes > LINE_BYTES and node.count >= MIN_STRIP_ROWS
+    in_lanes, lane_first = is_small and histograms.min_lane_rows <= node.count <= MAX_LANE_ROWS, n_features
     end = n_features
     if is_stored and histograms.counts_drawn:
         end = min(first_position + rules.max_features, n_features)
@@ -89,12 +105,23 @@ def search_node(
             continue
 
         n_slots = growth.offsets[feature + 1] - growth.offsets[feature]
-        if is_small:
+        n_lane_slots = histograms.lane_slots[feature // N_LANES] if in_lanes else 0
+        if is_small and (in_strips or n_lane_slots) and not 0 <= feature - strip_first < STRIP_FEATURES:
+            strip_first = feature - feature % STRIP_FEATURES
+            copy_strip(scratch, sample, strip_first, node.count)
+        if n_lane_slots:
+            lane = feature % N_LANES
+            if lane_first != feature - lane:
+                lane_first = feature - lane
+                count_lanes(scratch, at(scratch.strip, lane_first - strip_first), node.count, n_lane_slots, n_used)
+                screen_lanes(scratch, totals, node.count, n_lane_slots, n_used)
+            is_beaten = scratch.lane_bounds[lane] < bits_float(record[SPLIT_SCORE])
+            if is_beaten and not lane_has_missing(scratch, lane, n_slots, node.count):
+                continue
+            n_occupied = sums_from_lane(scratch, lane, n_slots, n_used)
+        elif is_small:
             cells, row_starts = at(sample.cells, feature), scratch.row_starts
             if in_strips:
-                if not 0 <= feature - strip_first < STRIP_COLUMNS:
-                    strip_first = feature - feature % STRIP_COLUMNS
-                    copy_strip(scratch, sample, strip_first, node.count)
                 cells, row_starts = at(scratch.strip, feature - strip_first), scratch.strip_starts
             n_occupied = sums_from_rows(growth, scratch, cells, row_starts, node.count, n_slots, n_used)
         else:

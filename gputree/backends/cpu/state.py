@@ -4,6 +4,7 @@ from gputree.backends.cpu.intrinsics import Pointer
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.structs import (
     Bytes,
+    Float32s,
     Floats,
     Int16,
     Int32,
@@ -13,6 +14,7 @@ from gputree.backends.cpu.structs import (
     Labels,
     Record,
     Struct,
+    UInt16s,
 )
 from gputree.core.records import WEIGHT_CHANNEL
 from gputree.core.types import Array
@@ -113,6 +115,8 @@ class Histograms(Struct):
     n_columns: int
     tile_columns: int  # that a thread counts together
     small_rows: int  # as in `HistogramRoom`
+    lane_slots: Ints  # per N_LANES features: the most slots of any, or 0 if they are not screened together
+    min_lane_rows: int
     weight_bits: int  # of the largest weight
     locks: Ints  # per buffer, for threads that add to it
 
@@ -169,10 +173,14 @@ class Scratch(Struct):
     channels: Ints  # the node's channels that are in use
     channel_starts: Ints  # per class: where its bins begin in `small_sums`
     varies: Bytes  # per feature: nonzero if the rows differ in it
-    strip: Bytes  # (rows, STRIP_COLUMNS): a copy of some of the rows' cells,
+    strip: Bytes  # (rows, STRIP_FEATURES): a copy of some of the rows' cells,
     strip_starts: Ints  # and each row's place in it
     small_sums: Ints  # (channels in use, 256); all zero between features
     marks: Bytes  # per bin: nonzero if occupied; all zero between features
+    lane_counts: UInt16s  # (classes in use, LANE_PLANE)
+    lane_rows: UInt16s  # (bins, lanes): their sum over the classes
+    lane_bounds: Float32s
+    lane_bound_bits: Int32s  # the same memory
     # One feature's cuts.
     occupied: Ints  # the occupied bins, in order
     running: Ints  # (channels in use + 1, cuts + 1): what each cut sends left, and last the totals

@@ -34,6 +34,8 @@ Int16s: TypeAlias = Annotated[Any, ArrayOf(np.int16)]
 Int32s: TypeAlias = Annotated[Any, ArrayOf(np.int32)]
 Ints: TypeAlias = Annotated[Any, ArrayOf(np.int64)]
 Keys: TypeAlias = Annotated[Any, ArrayOf(KEY)]
+UInt16s: TypeAlias = Annotated[Any, ArrayOf(np.uint16)]
+Float32s: TypeAlias = Annotated[Any, ArrayOf(np.float32)]
 Floats: TypeAlias = Annotated[Any, ArrayOf(np.float64)]
 # Narrow in memory, and read as int64.
 Int16: TypeAlias = Annotated[int, np.int16]

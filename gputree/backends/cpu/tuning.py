@@ -12,6 +12,12 @@ class Tuning:
     drawn_budget_bytes: int = 2 << 20  # per thread, for histograms of drawn features
     # A node is small when it has fewer cells than this many times a histogram's entries.
     small_cells_per_entry: float = 0.5
+    # Gini screens features in lanes if there are so many, with so many bins, in nodes of these sizes. Larger
+    # nodes than the small ones take part only if fewer histograms fit the budget than subtraction needs.
+    min_lane_features: int = 24
+    min_lane_bins: int = 16
+    lane_rows: tuple[int, int] = 20, 8192
+    buffers_to_subtract: int = 8
     # Features are counted in tiles that fit the second-level cache, and that hold whole strips if they can.
     tile_bytes: int = 336 << 10
     max_tile_columns: int = 64
@@ -28,7 +34,7 @@ class Tuning:
     piece_rows: int = 4096
     # A subtree's rows are copied together once they fit this.
     compact_bytes: int = 2 << 20
-    # Boosting copies a table of at most so many columns, if that takes at most this share of the free memory.
+    # An ensemble copies a table of at most so many columns, if that takes at most this share of free memory.
     max_copied_columns: int = 256
     column_copy_share: float = 0.25
     # Nodes get this much at first. A tree that needs more starts again with so many times the room.

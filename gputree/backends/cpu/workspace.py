@@ -8,18 +8,19 @@ import numpy as np
 from gputree.backends.cpu import tuning
 from gputree.backends.cpu.bags import Bagging, bag_step
 from gputree.backends.cpu.binned_table import BinnedTable
-from gputree.backends.cpu.column_copies import COPY_ROWS, copy_columns_step
 from gputree.backends.cpu.counting import PLANE_SLOTS
+from gputree.backends.cpu.intrinsics import N_LANES
+from gputree.backends.cpu.lanes import MAX_LANE_CLASSES
 from gputree.backends.cpu.scratch import allocate_scratch
 from gputree.backends.cpu.state import LOOK_AHEAD_ROWS, Growth, Histograms, Rules, Sample
 from gputree.backends.cpu.team import Team
 from gputree.backends.row_ranges import bag_pieces
-from gputree.backends.sizing import free_host_bytes, histogram_layout, histogram_room
+from gputree.backends.sizing import histogram_layout, histogram_room
 from gputree.core.bags import Bags
-from gputree.core.criteria import ENTROPY, GAIN_RATIO, xlog2x_table
-from gputree.core.records import SearchRules
+from gputree.core.criteria import ENTROPY, GAIN_RATIO, GINI, xlog2x_table
+from gputree.core.records import CATEGORICAL, SearchRules
 from gputree.core.targets import Targets
-from gputree.core.types import BIN, BYTE_VALUES, ROW, SUM, Array
+from gputree.core.types import BYTE_VALUES, ROW, SUM, Array
 from gputree.data.cuts import Bins
 
 
@@ -73,8 +74,6 @@ class Workspace:
             totals=np.empty((n_trees, channels.width), SUM),
         )
         self._bags: Bags | None = None
-        if targets.derived and table.n_features <= tune.max_copied_columns:
-            self._copy_columns()
 
     @property
     def min_task_cells(self) -> int:
@@ -151,6 +150,12 @@ class Workspace:
             budget = tune.drawn_budget_bytes * n_threads
         small_rows = min(int(tune.small_cells_per_entry * n_entries / n_columns), n_rows)
         buffer_bytes = n_entries * channels.histogram_type.itemsize
+        lane_slots = self._lane_slots(rules)
+        if (
+            2 * np.count_nonzero(lane_slots) > len(lane_slots)
+            and budget < tune.buffers_to_subtract * buffer_bytes
+        ):
+            small_rows = min(max(small_rows, tune.lane_rows[1]), n_rows)
         self.room = histogram_room(budget, buffer_bytes, self.n_trees * n_rows, small_rows, counts_drawn)
 
         slot_bytes = 4 if channels.histogram_type == np.int32 else 16
@@ -165,14 +170,21 @@ class Workspace:
             n_columns=n_columns,
             tile_columns=min(tile_columns, n_columns),
             small_rows=small_rows,
+            lane_slots=lane_slots,
+            min_lane_rows=tune.lane_rows[0],
         )
 
-    def _copy_columns(self) -> None:
-        sample = self.growth.table
-        n_bytes = sample.n_rows * self.growth.n_features
-        if n_bytes <= self.tuning.column_copy_share * free_host_bytes():
-            sample.update(columns=np.empty(n_bytes, BIN), has_columns=True)
-            self.run_alone(copy_columns_step, self.growth, -(-sample.n_rows // COPY_ROWS))
+    def _lane_slots(self, rules: SearchRules) -> Array:
+        """Features are screened together if all are numbers with many bins."""
+        channels, n_features = self.targets.channels, len(self.bins.n_bins)
+        n_slots = np.zeros(-(-n_features // N_LANES) * N_LANES, np.int64)
+        is_plain_gini = rules.criterion == GINI and not channels.weighted
+        is_wide = np.count_nonzero(self.bins.n_bins > self.tuning.min_lane_bins) >= self.tuning.min_lane_features
+        is_wide &= rules.max_features == n_features
+        if is_plain_gini and is_wide and channels.n_classes <= MAX_LANE_CLASSES:
+            n_slots[:n_features] = np.where(rules.roles == CATEGORICAL, 0, self.bins.n_bins + 1)
+        groups = n_slots.reshape(-1, N_LANES)
+        return np.where(groups.min(axis=1) > self.tuning.min_lane_bins, groups.max(axis=1), 0)
 
 
 def _table_sample(table: BinnedTable, targets: Targets, n_trees: int) -> Sample:
@@ -183,6 +195,8 @@ def _table_sample(table: BinnedTable, targets: Targets, n_trees: int) -> Sample:
         weights = np.empty(n_trees * n_rows * row_step, SUM)
         values = weights[1:]
     return Sample(
+        columns=table.columns,
+        has_columns=len(table.columns) > 0,
         cells=table.flat,
         row_bytes=row_bytes,
         n_rows=n_rows,

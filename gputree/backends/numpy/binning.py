@@ -11,8 +11,8 @@ from gputree.core.types import KEY, Array
 from gputree.data.cuts import Bins, ColumnCuts
 from gputree.data.table import CHUNK_CELLS, Table, spans
 
-# Columns are sorted a few at a time, so that the sample is never copied whole.
-SORT_GROUP_FEATURES = 8
+# Columns are sorted a few at a time, so that the sample is never copied whole. These fill a cache line.
+SORT_GROUP_FEATURES = 16
 TRANSPOSED_ROWS = 8192  # few enough to stay in cache
 
 
@@ -40,7 +40,11 @@ def cut_columns(
 
     # Columns that lie apart gain nothing from being read together.
     fewest, n_cells = (1, CHUNK_CELLS // 4) if sample.by_column else (SORT_GROUP_FEATURES, CHUNK_CELLS)
-    groups = spans(sample.n_features, max(fewest, n_cells // sample.n_rows))
+    n_features = max(fewest, n_cells // sample.n_rows)
+    n_groups = -(-sample.n_features // n_features)
+    if sample.n_rows * sample.n_features > n_cells:
+        n_groups += -n_groups % n_threads
+    groups = spans(sample.n_features, -(-sample.n_features // n_groups))
     return [column for group in map_on_threads(cut_group, groups, n_threads) for column in group]
 
 
