@@ -29,12 +29,9 @@ def run_python(code, **environment):
 
 def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
     code = """
-        import itertools, sys
-        from tests import checked_intrinsics
-        sys.modules["gputree.backends.cpu.intrinsics"] = checked_intrinsics
-        # Tasks are cut as for three threads but run on one, since `fetch_add` is not atomic here.
-        import gputree.core.threads
-        gputree.core.threads.map_on_threads = lambda work, tasks, n_threads: list(map(work, tasks))
+        import itertools
+        from tests import checked_routines
+        checked_routines.install()
         from tests.problems import CRITERIA, ENSEMBLES, random_ensemble, random_problem
         from tests.test_identical_models import BUDGETS, assert_same_as_reference
 
@@ -56,11 +53,12 @@ def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
                 parameters = {"max_bins": max_bins, "max_depth": 2, "categorical_features": categories}
                 problem = Problem(estimator, parameters, X, y, None)
                 assert_same_as_reference(problem, "default", 2000, [{"backend": "cpu", "n_jobs": 3}])
-        from gputree.backends.cpu import histogram
-        histogram.BLOCK_ROWS, histogram.MAX_CACHED_SLOTS = 64, 0
-        X = np.random.default_rng(0).normal(size=(300, 7))
-        fits = [DecisionTreeRegressor(max_depth=2, backend=name).fit(X, X[:, 6]) for name in ("cpu", "numpy")]
-        assert fits[0].fingerprint() == fits[1].fingerprint()
+        # Several blocks of rows, and rows wide enough for strips.
+        for shape in (1100, 7), (80, 70):
+            X = np.random.default_rng(0).normal(size=shape)
+            for estimator in DecisionTreeClassifier, DecisionTreeRegressor:
+                problem = Problem(estimator, {"max_depth": 2, "max_bins": 20}, X, X[:, 6] > 0, None)
+                assert_same_as_reference(problem, "default", 2000, [{"backend": "cpu", "n_jobs": 1}])
         from tests.test_text_index import assert_indexed
         with np.errstate(over="ignore"):
             for length in range(24):

@@ -37,6 +37,9 @@ CPU_IN_PIECES = {
     "batch_budget_bytes": 100_000,
     "walks_per_task": (50, 200),
     "max_copied_columns": 4,
+    "min_lane_features": 1,
+    "min_lane_bins": 1,
+    "lane_rows": (3, 100),
 }
 CUDA_IN_PIECES = {
     "upload_chunk_bytes": 3000,

@@ -16,11 +16,11 @@ from gputree.data.cuts import Bins
 MAX_DRAWN_SHARE = 1 / 3
 
 
-def histogram_layout(bins: Bins, max_features: int, spare_slots: int = 0) -> tuple[Array, bool]:
+def histogram_layout(bins: Bins, max_features: int) -> tuple[Array, bool]:
     """Where each counted feature's slots begin, with their number last; and whether only drawn ones are."""
     if max_features > MAX_DRAWN_SHARE * len(bins.n_bins):
         return bins.offsets, False
-    return np.arange(max_features + 1) * (bins.n_bins.max() + 1 + spare_slots), True
+    return np.arange(max_features + 1) * (bins.n_bins.max() + 1), True
 
 
 def histogram_room(

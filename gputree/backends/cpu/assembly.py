@@ -135,7 +135,7 @@ def _class_impurity(shares: Floats, n_classes: int, criterion: int) -> float:
     total = most = 0.0
     for label in range(n_classes):
         share = shares[label]
-        if criterion == GINI or criterion == KOLMOGOROV_SMIRNOV:
+        if (criterion == GINI) | (criterion == KOLMOGOROV_SMIRNOV):
             total += share * (1.0 - share)
         elif criterion == MISCLASSIFICATION:
             most = max(most, share)
@@ -160,7 +160,7 @@ def _threshold(assembly: Assembly, node: Node, n_bins: int) -> float:
 def _pool_moments(assembly: Assembly) -> None:
     """From the leaves up, each node gets its mean and variance."""
     books, tree = assembly.books, assembly.tree
-    growth, means, variances = books.growth, tree.value, tree.impurity
+    means, variances = tree.value, tree.impurity
     for place in range(assembly.sizes[NODES] - 1, -1, -1):
         index, left = assembly.order[place], tree.children_left[place]
         if left == NO_CHILD:

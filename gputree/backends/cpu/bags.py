@@ -92,7 +92,7 @@ def _draw_rows(bagging: Bagging, index: int, listed: Pointer, copies: Pointer) -
         drawn, count = draw(key, KEY(row + shift)), 0
         for step in range(bagging.n_steps):
             count += drawn >= bagging.steps[step]
-        count = max(count, np.int64(is_kept(key, KEY(row + shift), KEY(bagging.n_table_rows))))
+        count = max(count, 1 if is_kept(key, KEY(row + shift), KEY(bagging.n_table_rows)) else 0)
         listed[n_listed], copies[n_listed] = row, count
         n_listed += count > 0
     return n_listed

@@ -106,6 +106,7 @@ def _searcher(
 
     def search(span: slice) -> None:
         cells, row_step, feature_step = flat_cells(table.read(span))
+        values, near_edges = np.empty((2, BLOCK_ROWS), table.float_type)
         _bin_cells(
             cells,
             row_step,
@@ -113,7 +114,7 @@ def _searcher(
             buckets,
             pivots,
             edges,
-            _Block(*np.empty((2, BLOCK_ROWS), table.float_type), np.empty(BLOCK_ROWS, np.int32)),
+            _Block(values, near_edges, np.empty(BLOCK_ROWS, np.int32)),
             bins.lossless,
             features,
             binned[span],

@@ -37,7 +37,7 @@ _SOURCE_DIGEST = _source_digest()
 
 @contextmanager
 def compiling() -> Iterator[None]:
-    """The compiler makes millions of objects, and looking for cycles among them would take a fifth of its time."""
+    """Looking for cycles among the compiler's millions of objects would take a fifth of its time."""
     with global_compiler_lock:
         was_collecting = gc.isenabled()
         gc.disable()
@@ -78,6 +78,8 @@ def kernel(function: Callable[..., Any]) -> Any:
     cache = cache_for(function)
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     dispatcher._cache = cache
+    if hasattr(dispatcher, "compile"):  # NUMBA_DISABLE_JIT leaves a plain function
+        dispatcher.compile = compiling()(dispatcher.compile)
     return dispatcher
 
 
@@ -104,7 +106,7 @@ _scalar_form(links.power_of_two, lambda whole: bits_float((np.int64(np.int32(who
 _scalar_form(thresholds.choose, lambda holds, if_so, if_not: if_so if holds else if_not)
 _scalar_form(thresholds.powers_of_ten_below, _powers_of_ten_below)
 
-for _shared_formula in (
+_SHARED_FORMULAS: tuple[Any, ...] = (
     bags.copies,
     bags.is_kept,
     bags.scaled_weight,
@@ -135,5 +137,6 @@ for _shared_formula in (
     thresholds.between,
     thresholds.rounding_noise,
     *(loss.derivatives for loss in losses.LOSSES.values()),
-):
-    inline(_shared_formula)
+)
+for _formula in _SHARED_FORMULAS:
+    inline(_formula)

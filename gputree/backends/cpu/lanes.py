@@ -10,8 +10,8 @@ import numpy as np
 from gputree.backends.cpu.intrinsics import LINE_BYTES, N_LANES, at, run_lanes
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.routines import routine
-from gputree.backends.cpu.state import Scratch
 from gputree.backends.cpu.running_sums import STRIP_FEATURES
+from gputree.backends.cpu.state import Scratch
 from gputree.backends.cpu.structs import Bytes, Ints
 from gputree.core.types import BYTE_VALUES
 
@@ -55,15 +55,24 @@ def screen_lanes(scratch: Scratch, totals: Ints, n_rows: int, n_slots: int, n_us
     # Two classes at a time halve the loads and stores of the sums. An odd one is paired with itself.
     for used in range(0, n_used, 2):
         has_second = used + 1 < n_used
-        first, mask = at(scratch.lane_counts, used * LANE_PLANE), LANE_COUNT(MAX_LANE_ROWS if has_second else 0)
+        first, mask = (
+            at(scratch.lane_counts, used * LANE_PLANE),
+            LANE_COUNT(MAX_LANE_ROWS if has_second else 0),
+        )
         second = at(first, has_second * LANE_PLANE)
         for entry in range(n_entries):
             n_left[entry] += first[entry] + (second[entry] & mask)
     for used in range(0, n_used, 2):
         other = min(used + 1, n_used - 1)
-        first, second = at(scratch.lane_counts, used * LANE_PLANE), at(scratch.lane_counts, other * LANE_PLANE)
+        first, second = (
+            at(scratch.lane_counts, used * LANE_PLANE),
+            at(scratch.lane_counts, other * LANE_PLANE),
+        )
         first_share = np.float32(totals[scratch.channels[used]] / n_rows)
-        second_share, second_weight = np.float32(totals[scratch.channels[other]] / n_rows), np.float32(other - used)
+        second_share, second_weight = (
+            np.float32(totals[scratch.channels[other]] / n_rows),
+            np.float32(other - used),
+        )
         for entry in range(n_entries):
             left = np.float32(n_left[entry])
             first_gap = np.float32(first[entry]) - first_share * left
@@ -92,7 +101,7 @@ def lane_has_missing(scratch: Scratch, lane: int, n_slots: int, n_rows: int) -> 
 @routine
 def sums_from_lane(scratch: Scratch, lane: int, n_slots: int, n_used: int) -> int:
     """Fill `occupied` and `running`, and return the number of occupied bins."""
-    occupied, n_occupied, before = scratch.occupied, 0, 0
+    occupied, n_occupied, before = scratch.occupied, 0, np.int64(0)
     for slot in range(n_slots):
         n_left = np.int64(scratch.lane_rows[slot * N_LANES + lane])
         occupied[n_occupied] = slot

@@ -83,10 +83,10 @@ def _move_piece(
     if node.n_children == 2:
         left, right = fetch_add(cursors, n_rows - n_right), fetch_add(at(cursors, 1), n_right)
         for position in range(n_rows):
-            branch = np.int64(branches[position])
-            row_list[left + ((right - left) & -branch)] = rows[position]  # no processor could predict a jump
-            left += 1 - branch
-            right += branch
+            is_right = np.int64(branches[position])
+            row_list[left + ((right - left) & -is_right)] = rows[position]  # a jump would be mispredicted
+            left += 1 - is_right
+            right += is_right
         return
     places = scratch.places
     for branch in range(node.n_children):
@@ -122,7 +122,7 @@ def move_node(growth: Growth, scratch: Scratch, sample: Sample, node: Node) -> N
     left, right = growth.nodes[node.first_child].start, growth.nodes[node.first_child + 1].start
     for position in range(node.count):
         bin_ = np.int64(cells[np.int64(rows[position]) * row_bytes])
-        branch = np.int64((bin_ > last_left_bin) & (bin_ != left_missing_bin))
+        branch = int((bin_ > last_left_bin) & (bin_ != left_missing_bin))
         sample.rows[left + ((right - left) & -branch)] = rows[position]
         left += 1 - branch
         right += branch

@@ -15,7 +15,7 @@ from gputree.backends.cpu.waves import open_roots, plan_moves, plan_wave, settle
 from gputree.backends.cpu.workspace import Workspace
 from gputree.core.bags import Bags, balanced
 from gputree.core.records import Limits
-from gputree.core.types import BIN, BYTE_VALUES, MAX_ROWS, SUM
+from gputree.core.types import BIN, BYTE_VALUES, MAX_ROWS, SUM, Array
 
 
 class ResidentGrower:
@@ -72,20 +72,11 @@ class ResidentGrower:
     def _grow_from(self, bags: Bags, on_level: Callable[[int, int], None] | None) -> None:
         workspace, books, team = self.workspace, self.books, self.workspace.team
         root_totals, counters = workspace.fill_bags(bags), books.counters
-        n_trees, walks = len(root_totals), [scratch.walk for scratch in team.scratches]
+        n_trees = len(root_totals)
         books.growth.totals[:n_trees] = root_totals
         counters[:] = 0
         counters[N_NODES] = n_trees
-
-        report = None
-        if on_level:
-            n_rows = int(workspace.targets.channels.count(root_totals).sum())
-            for walk in walks:
-                walk[:] = 0
-
-            def report() -> None:
-                all_walks: Any = np.concatenate(walks)
-                on_level(int(all_walks["depth"].max()), n_rows - int(all_walks["n_closed_rows"].sum()))
+        report = self._reporter(on_level, root_totals) if on_level else None
 
         open_roots(books, workspace.bagging.keys, n_trees)
         books.update(n_reserved=-(-books.n_buffers // 4))
@@ -100,6 +91,20 @@ class ResidentGrower:
         team.run(subtree_step, books, int(counters[N_SUBTREES]), report)
         if report:
             report()
+
+    def _reporter(self, on_level: Callable[[int, int], None], root_totals: Array) -> Callable[[], None]:
+        n_rows = int(self.workspace.targets.channels.count(root_totals).sum())
+        walks: list[Any] = [scratch.walk for scratch in self.workspace.team.scratches]
+        for walk in walks:
+            walk[:] = 0
+
+        def report() -> None:
+            depths, n_closed_rows = (
+                [walk[name].item() for walk in walks] for name in ("depth", "n_closed_rows")
+            )
+            on_level(max(depths), n_rows - sum(n_closed_rows))
+
+        return report
 
     def _subtree_rows(self) -> int:
         workspace, growth = self.workspace, self.workspace.growth

@@ -8,12 +8,12 @@ import numpy as np
 
 from gputree.backends.cpu.intrinsics import (
     LINE_BYTES,
-    prefetch,
     Pointer,
     at,
     copy_bytes,
     lowest_bit,
     mark_differences,
+    prefetch,
     take_marks,
 )
 from gputree.backends.cpu.jit import inline

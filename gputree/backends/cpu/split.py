@@ -113,7 +113,9 @@ def search_node(
             lane = feature % N_LANES
             if lane_first != feature - lane:
                 lane_first = feature - lane
-                count_lanes(scratch, at(scratch.strip, lane_first - strip_first), node.count, n_lane_slots, n_used)
+                count_lanes(
+                    scratch, at(scratch.strip, lane_first - strip_first), node.count, n_lane_slots, n_used
+                )
                 screen_lanes(scratch, totals, node.count, n_lane_slots, n_used)
             is_beaten = scratch.lane_bounds[lane] < bits_float(record[SPLIT_SCORE])
             if is_beaten and not lane_has_missing(scratch, lane, n_slots, node.count):

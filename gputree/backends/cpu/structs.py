@@ -155,7 +155,8 @@ class _Fields(AttributeTemplate):
 def _locate(context: Any, builder: Any, struct: type[Struct], base: Any, name: str) -> tuple[Any, Any]:
     """A pointer to the field, and the type that it is stored as."""
     kind = struct.kinds[name]
-    dtype, offset = (struct.dtype.fields or {})[name][:2]
+    assert struct.dtype.fields
+    dtype, offset = struct.dtype.fields[name][:2]
     stored = numba_type(kind) if is_pointer(kind) else from_dtype(dtype)
     place = builder.gep(base, [cgutils.intp_t(offset)])
     return builder.bitcast(place, context.get_value_type(stored).as_pointer()), stored

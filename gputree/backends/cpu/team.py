@@ -17,6 +17,7 @@ import numpy as np
 
 from gputree.backends.cpu.intrinsics import at, call_step, exchange, fetch_add, load_shared, pause
 from gputree.backends.cpu.routines import routine
+from gputree.backends.cpu.state import Scratch
 from gputree.backends.cpu.structs import Ints, Struct, as_argument
 from gputree.core import threads
 
@@ -34,7 +35,7 @@ _DONE, _WORKING, _WAITING = range(3)
 class Team:
     """Use it in a `with` block, since helpers must stop before their memory goes."""
 
-    def __init__(self, scratches: Sequence[Struct], cells_per_call: int) -> None:
+    def __init__(self, scratches: Sequence[Scratch], cells_per_call: int) -> None:
         """A thread for each scratch space. The leader comes back to Python after so many cells."""
         self.scratches, self._cells_per_call = scratches, cells_per_call
         self._addresses = [as_argument(scratch, None) for scratch in scratches]

@@ -16,10 +16,10 @@ class Tuning:
     # nodes than the small ones take part only if fewer histograms fit the budget than subtraction needs.
     min_lane_features: int = 24
     min_lane_bins: int = 16
-    lane_rows: tuple[int, int] = 20, 8192
+    lane_rows: tuple[int, int] = 40, 8192
     buffers_to_subtract: int = 8
     # Features are counted in tiles that fit the second-level cache, and that hold whole strips if they can.
-    tile_bytes: int = 336 << 10
+    tile_bytes: int = 200 << 10
     max_tile_columns: int = 64
     tile_column_step: int = 16
     # A task does at least enough to pay for handing it over, and at most what Ctrl-C may wait for.
@@ -33,7 +33,7 @@ class Tuning:
     # A piece's rows are sorted in the first-level cache.
     piece_rows: int = 4096
     # A subtree's rows are copied together once they fit this.
-    compact_bytes: int = 2 << 20
+    compact_bytes: int = 1 << 20
     # An ensemble copies a table of at most so many columns, if that takes at most this share of free memory.
     max_copied_columns: int = 256
     column_copy_share: float = 0.25

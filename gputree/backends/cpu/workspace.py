@@ -179,7 +179,9 @@ class Workspace:
         channels, n_features = self.targets.channels, len(self.bins.n_bins)
         n_slots = np.zeros(-(-n_features // N_LANES) * N_LANES, np.int64)
         is_plain_gini = rules.criterion == GINI and not channels.weighted
-        is_wide = np.count_nonzero(self.bins.n_bins > self.tuning.min_lane_bins) >= self.tuning.min_lane_features
+        is_wide = (
+            np.count_nonzero(self.bins.n_bins > self.tuning.min_lane_bins) >= self.tuning.min_lane_features
+        )
         is_wide &= rules.max_features == n_features
         if is_plain_gini and is_wide and channels.n_classes <= MAX_LANE_CLASSES:
             n_slots[:n_features] = np.where(rules.roles == CATEGORICAL, 0, self.bins.n_bins + 1)
