@@ -9,11 +9,13 @@ import matplotlib
 import pytest
 from hypothesis import HealthCheck, settings
 
+from gputree.backends.start_up import NUMPY_ALLOWANCE
 from gputree.cli.app import main
 from tests.support import BACKENDS, gpu
 
 collect_ignore = [] if find_spec("distributed") or os.environ.get("CI") else ["test_cluster.py"]
 matplotlib.use("agg")
+NUMPY_ALLOWANCE.use_up()  # so that what "auto" takes does not depend on the tests before
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )

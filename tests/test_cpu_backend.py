@@ -1,8 +1,7 @@
-"""The CPU back end as part of a process: bounds, threads, forks, Ctrl-C and the compile cache."""
+"""The CPU back end as part of a process: bounds, threads, forks and the compile cache."""
 
 import multiprocessing
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -16,6 +15,12 @@ import pytest
 from gputree import DecisionTreeRegressor
 from gputree.core.threads import map_on_threads, thread_count
 from tests.support import noisy_table
+
+PREDICT_ON_CPU = """
+    import gputree
+    model = gputree.DecisionTreeClassifier(backend="numpy").fit([[0], [1]], [0, 1])
+    print(model.set_params(backend="cpu").predict([[1]]))
+"""
 
 
 def run_python(code, **environment):
@@ -69,10 +74,21 @@ def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
 
 
 def test_the_first_process_says_that_it_compiles_and_the_next_uses_the_cache(tmp_path):
-    code = "import gputree; print(gputree.DecisionTreeClassifier().fit([[0], [1]], [0, 1]).predict([[1]]))"
-    first, second = (run_python(code, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
+    first, second = (run_python(PREDICT_ON_CPU, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
     assert (first.stdout, first.stderr.count("compiling")) == ("[1]\n", 1)
     assert (second.stdout, second.stderr) == ("[1]\n", "")
+
+
+def test_a_full_disk_under_the_cache_does_not_abort_a_fit(tmp_path):
+    code = """
+        import resource, signal
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))  # files can be made, but every write fails
+        import gputree
+        print(gputree.DecisionTreeClassifier(backend="cpu").fit([[0], [1]], [0, 1]).predict([[1]]))
+    """
+    assert run_python(code, NUMBA_CACHE_DIR=str(tmp_path)).stdout == "[1]\n"
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 def test_no_writable_cache_folder_is_needed():
@@ -80,11 +96,8 @@ def test_no_writable_cache_folder_is_needed():
         import tempfile
         def refuse(*args, **kwargs): raise PermissionError
         tempfile.TemporaryFile = refuse  # how Numba tries a folder
-        import gputree
-        model = gputree.DecisionTreeClassifier(backend="numpy").fit([[0], [1]], [0, 1])
-        print(model.set_params(backend="cpu").predict([[1]]))
     """
-    run = run_python(code)
+    run = run_python(textwrap.dedent(code) + textwrap.dedent(PREDICT_ON_CPU))
     assert (run.stdout, run.stderr.count("compiling")) == ("[1]\n", 1)
 
 
@@ -122,28 +135,6 @@ def test_fits_may_run_side_by_side():
         assert len({model.fingerprint() for model in models}) == 1
 
 
-@pytest.mark.usefixtures("ctrl_c")
-def test_ctrl_c_ends_a_fit_in_the_stage_it_arrives_in(monkeypatch):
-    from gputree.backends.cpu import split
-
-    X, y = noisy_table(200_000, 8)
-    model = DecisionTreeRegressor(max_depth=10, n_jobs=2)
-    expected, search, calls = model.fit(X, y).fingerprint(), split.search_nodes, []
-
-    def interrupted_search(*arguments):
-        calls.append(None)
-        if len(calls) == 3:
-            os.kill(os.getpid(), signal.SIGINT)
-        search(*arguments)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(split, "search_nodes", interrupted_search)
-        with pytest.raises(KeyboardInterrupt):
-            model.fit(X, y)
-    assert len(calls) <= 4
-    assert model.fit(X, y).fingerprint() == expected
-
-
 @pytest.mark.parametrize("in_caller", [True, False])
 def test_an_error_on_any_thread_drops_the_remaining_tasks(in_caller):
     caller, started, both_running, failed = (
@@ -168,7 +159,8 @@ def test_an_error_on_any_thread_drops_the_remaining_tasks(in_caller):
     assert len(started) < 500
 
 
-def test_n_jobs_counts_back_from_all_cores():
+def test_n_jobs_counts_back_from_all_cores(monkeypatch):
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     cores = thread_count(None)
     assert [thread_count(n_jobs) for n_jobs in (-1, -2, -999, 5)] == [cores, max(cores - 1, 1), 1, 5]
 

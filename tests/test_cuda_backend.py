@@ -281,5 +281,5 @@ def test_a_cupy_that_cannot_make_its_cache_folder_leaves_a_default_fit_to_the_cp
         print(gputree.DecisionTreeClassifier().fit([[0], [1]], [0, 1]).backend_)
     """
     run = run_python(code)
-    assert run.stdout == "cpu\n"
+    assert run.stdout == "numpy\n"
     assert re.search(r"runs on the CPU.*Permission denied.*CUPY_CACHE_DIR", run.stderr)

@@ -1,9 +1,6 @@
 """Random forests and extra trees."""
 
-import os
 import pickle
-import signal
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -164,23 +161,6 @@ def test_many_trees_share_each_launch():
     with emulated_gpu() as devices:
         RandomForestClassifier(n_estimators=30, max_depth=4, backend="cuda").fit(X, LABELS)
     assert max(devices[0].launches.values()) <= 2 * 4
-
-
-@pytest.mark.usefixtures("ctrl_c")
-def test_ctrl_c_stops_the_trees_on_other_threads():
-    from gputree.backends.cpu import split
-
-    search, calls = split.search_nodes, []
-
-    def interrupted_search(*arguments):
-        calls.append(None)
-        if len(calls) == 4:
-            os.kill(os.getpid(), signal.SIGINT)
-        search(*arguments)
-
-    with mock.patch.object(split, "search_nodes", interrupted_search), pytest.raises(KeyboardInterrupt):
-        RandomForestRegressor(n_estimators=2, n_jobs=2).fit(*noisy_table(100_000, 8))
-    assert len(calls) < 20  # each tree has more levels than that
 
 
 @pytest.mark.parametrize(

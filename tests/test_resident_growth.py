@@ -18,6 +18,7 @@ from gputree import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
+from gputree.backends.cpu import resident as cpu
 from gputree.backends.cuda import tuning
 from gputree.backends.cuda.device import GpuMemoryError
 from gputree.backends.cuda.resident import ResidentGrower
@@ -29,49 +30,56 @@ from tests.test_identical_models import BUDGETS, budgets
 SIZES = [(2, 3), (40, 40), (300, 1), (500, 6), (2500, 3)]
 
 
-def never_stepwise():
-    return mock.patch("gputree.backends.cuda.backend.CudaGrower", side_effect=AssertionError)
+RESIDENT_GROWERS = {"cpu": cpu.ResidentGrower, "cuda": ResidentGrower}
 
 
-def assert_resident_equals_stepwise(problem, budget):
+def never_stepwise(backend="cuda"):
+    grower = f"gputree.backends.{backend}.backend.{backend.capitalize()}Grower"
+    return mock.patch(grower, side_effect=AssertionError)
+
+
+def assert_resident_equals_stepwise(backend, problem, budget):
     local = {
         name: off
         for name, off in [("max_leaf_nodes", None), ("multiway", False)]
         if name in problem.parameters
     }
-    with gpu(), budgets(budget):
-        with never_stepwise():
-            resident = problem.fit(backend="cuda", **local)
+    with budgets(budget):
+        with never_stepwise(backend):
+            resident = problem.fit(backend=backend, **local)
         with (
             mock.patch.object(Limits, "suit_resident_growth", False),
-            mock.patch.object(ResidentGrower, "grow", side_effect=AssertionError),
+            mock.patch.object(RESIDENT_GROWERS[backend], "grow", side_effect=AssertionError),
         ):
-            stepwise = problem.fit(backend="cuda", **local)
+            stepwise = problem.fit(backend=backend, **local)
     assert resident.fingerprint() == stepwise.fingerprint()
 
 
+@pytest.mark.parametrize("backend", list(RESIDENT_GROWERS), indirect=True)
 @pytest.mark.parametrize("criterion", CRITERIA)
 @settings(max_examples=15)
 @given(seed=seeds, weights=st.sampled_from(list(WEIGHTS)), budget=st.sampled_from(list(BUDGETS)))
-def test_cuda_grows_one_tree_either_way(criterion, seed, weights, budget):
-    assert_resident_equals_stepwise(random_problem(seed, criterion, weights, SIZES), budget)
+def test_one_tree_grows_either_way(backend, criterion, seed, weights, budget):
+    assert_resident_equals_stepwise(backend, random_problem(seed, criterion, weights, SIZES), budget)
 
 
 @pytest.mark.filterwarnings("ignore:.*every tree's bag")
+@pytest.mark.parametrize("backend", list(RESIDENT_GROWERS), indirect=True)
 @pytest.mark.parametrize("is_regression", [False, True])
 @pytest.mark.parametrize("family", ENSEMBLES)
 @settings(max_examples=10)
 @given(seed=seeds, weights=st.sampled_from(list(WEIGHTS)), budget=st.sampled_from(list(BUDGETS)))
-def test_cuda_grows_one_ensemble_either_way(family, is_regression, seed, weights, budget):
+def test_one_ensemble_grows_either_way(backend, family, is_regression, seed, weights, budget):
     assert_resident_equals_stepwise(
-        random_ensemble(seed, family, is_regression, weights, SIZES[1:-1]), budget
+        backend, random_ensemble(seed, family, is_regression, weights, SIZES[1:-1]), budget
     )
 
 
 def assert_resident_equals_numpy(model, X, y):
     expected = model.set_params(backend="numpy").fit(X, y).fingerprint()
-    with gpu(), never_stepwise():
-        assert model.set_params(backend="cuda").fit(X, y).fingerprint() == expected
+    for backend in RESIDENT_GROWERS:
+        with gpu(), never_stepwise(backend):
+            assert model.set_params(backend=backend).fit(X, y).fingerprint() == expected
 
 
 def adult(n_rows):

@@ -15,17 +15,12 @@ from typing import Any
 import numpy as np
 
 from gputree.core.bags import Bags
-from gputree.core.records import Channels, Frontier, Moves
+from gputree.core.records import Moves
 from gputree.core.segments import owners, ranks_within, running_sums, starts
 from gputree.core.types import Array
 
 # Columns of a piece: a run of rows, and the index of its owner in some list of nodes.
 PIECE_START, PIECE_COUNT, PIECE_OWNER, PIECE_WIDTH = range(4)
-# Columns of a node to search. The bounds are float64.
-NODE_START, NODE_COUNT, NODE_BUFFER, NODE_KEY, NODE_LOWEST, NODE_HIGHEST, NODE_TOTALS = range(7)
-# Columns of a move.
-MOVE_FEATURE, MOVE_LAST_LEFT_BIN, MOVE_LEFT_MISSING_BIN, MOVE_TABLE = range(4)
-MOVE_FIRST_CHILD, MOVE_N_CHILDREN, MOVE_WIDTH = range(4, 7)
 
 
 class RowRanges:
@@ -46,12 +41,6 @@ class RowRanges:
 
     def pieces(self, nodes: Array, max_rows: int) -> Array:
         return run_pieces(self.start[nodes], self.count[nodes], max_rows)
-
-    def search_table(self, frontier: Frontier, buffers: Array, channels: Channels) -> Array:
-        # The count is that of the totals, since a histogram may hold other shards' rows too.
-        start, count = self.start[frontier.node], channels.count(frontier.totals)
-        bits = frontier.key.view(np.int64), frontier.bounds.view(np.int64)
-        return np.column_stack([start, count, buffers, *bits, frontier.totals])
 
     def regroup(self, counts: Array) -> None:
         """Node i gets the next `counts[i]` entries of the first tree's list."""
@@ -77,19 +66,6 @@ def run_pieces(start: Array, count: Array, max_rows: int) -> Array:
 def left_missing_bins(moves: Moves, n_bins: Array) -> Array:
     """Without a table, a row goes left if its bin is at most the last left one, or is this one."""
     return np.where(moves.missing_branch == 0, n_bins[moves.feature], -1)
-
-
-def move_table(moves: Moves, n_bins: Array) -> Array:
-    return np.column_stack(
-        [
-            moves.feature,
-            moves.last_left_bin,
-            left_missing_bins(moves, n_bins),
-            moves.table,
-            moves.first_children,
-            moves.n_children,
-        ]
-    )
 
 
 def bag_pieces(bags: Bags, max_rows: int) -> tuple[Array, Array]:

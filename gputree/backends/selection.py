@@ -9,6 +9,7 @@ from gputree.backends.cuda import opening as gpu
 from gputree.backends.cuda.device import Device, GpuMemoryError
 from gputree.backends.local import backend_on, open_local_backend, readable_by
 from gputree.backends.protocol import Backend
+from gputree.backends.start_up import NUMPY_ALLOWANCE, numpy_prediction_seconds
 from gputree.core.records import Channels
 from gputree.core.types import Array
 from gputree.data.columns import TextIndexer
@@ -33,6 +34,7 @@ class Fit(NamedTuple):
     requested: str
     table: Table
     n_trees: int
+    numpy_seconds: float  # an estimate
     state_bytes: int  # the least that growth needs for each row
     channels: Channels
     n_jobs: int | None
@@ -40,7 +42,7 @@ class Fit(NamedTuple):
     device: Device | None  # if given, it is open and holds the table
 
 
-def backend_for_fit(requested: str, table: Table, n_trees: int) -> str:
+def backend_for_fit(requested: str, table: Table, n_trees: int, numpy_seconds: float) -> str:
     if requested != "auto":
         return requested
     n_cells = table.n_rows * table.n_features * min(n_trees, MAX_TREES_COUNTED)
@@ -49,7 +51,7 @@ def backend_for_fit(requested: str, table: Table, n_trees: int) -> str:
         from gputree.backends.cluster.backend import workers_have_gpus
 
         return "cuda" if workers_have_gpus(table) else "cpu"
-    return "cuda" if gains and _has_gpu(table) else "cpu"
+    return "cuda" if gains and _has_gpu(table) else _without_gpu(table, numpy_seconds)
 
 
 def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> str:
@@ -60,7 +62,13 @@ def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> st
     gains = requested == "auto" and table.n_rows * (n_trees - 1) >= MIN_CELLS_FOR_GPU
     if (gains or requested == "cuda") and table.n_rows > 1 and _has_gpu(table):
         return "cuda"
+    if requested == "auto":
+        return _without_gpu(table, numpy_prediction_seconds(table, n_trees))
     return "numpy" if requested == "numpy" else "cpu"
+
+
+def _without_gpu(table: Table, numpy_seconds: float) -> str:
+    return "numpy" if not table.on_cluster and NUMPY_ALLOWANCE.covers(numpy_seconds) else "cpu"
 
 
 def _has_gpu(table: Table) -> bool:
@@ -76,8 +84,9 @@ def _device_array(table: Table) -> Any:
 
 
 def text_indexer(requested: str) -> TextIndexer | None:
-    """Only where Numba is likely to be loaded anyway."""
-    return _index_long_column if requested in ("auto", "cpu") else None
+    """Only where Numba is loaded anyway."""
+    uses_kernels = requested == "cpu" or (requested == "auto" and NUMPY_ALLOWANCE.is_used_up)
+    return _index_long_column if uses_kernels else None
 
 
 def _index_long_column(cells: Any) -> tuple[Any, Array] | None:
@@ -92,6 +101,8 @@ def open_backend(
     name: str, n_jobs: int | None, table: Table, job: Hashable | None = None
 ) -> AbstractContextManager[Backend]:
     """Where the table is. On a cluster, `name` is the workers' back end."""
+    if name == "cpu":
+        NUMPY_ALLOWANCE.use_up()
     if not table.on_cluster:
         return open_local_backend(name, n_jobs, _device_array(table), job)
     from gputree.backends.cluster.backend import open_cluster
@@ -103,7 +114,7 @@ def open_backend(
 def open_for_fit(fit: Fit) -> Iterator[tuple[Backend, str]]:
     """A back end with room for the least that the fit needs, and its name."""
     table = fit.table
-    name = "cuda" if fit.device else backend_for_fit(fit.requested, table, fit.n_trees)
+    name = "cuda" if fit.device else backend_for_fit(fit.requested, table, fit.n_trees, fit.numpy_seconds)
     need = table.n_rows * (table.n_features + fit.state_bytes)
     if name == "cuda":
         from gputree.backends.cuda.footprint import least_bytes

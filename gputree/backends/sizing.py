@@ -1,10 +1,5 @@
 """How many trees and histograms a local back end holds at once, and which features it counts together."""
 
-import math
-import re
-from contextlib import suppress
-from pathlib import Path
-
 import numpy as np
 
 from gputree.backends.protocol import HistogramRoom
@@ -48,11 +43,3 @@ def tile_bounds(offsets: Array, max_slots: int, min_length: int, max_length: int
         fitting = int(np.searchsorted(offsets, offsets[first] + max_slots, "right")) - 1 - first
         bounds.append(min(first + min(max(fitting, min_length), max_length), n_items))
     return np.array(bounds, np.int64)
-
-
-def free_host_bytes() -> float:
-    """Unlimited where the system does not say."""
-    with suppress(OSError):
-        free = re.findall(r"(?:MemAvailable|SwapFree): +(\d+) kB", Path("/proc/meminfo").read_text())
-        return 1024 * sum(map(int, free)) or math.inf
-    return math.inf

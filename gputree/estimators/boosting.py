@@ -89,8 +89,10 @@ class BaseBoosting(BaseEnsemble):
         )
 
         # Each tree of a round has a score, a gradient and a hessian for each row.
-        state_bytes = trees_per_round(len(baseline)) * (ROW_LIST_BYTES + 3 * 8)
-        with binned(examples, targets, limits, parameters, state_bytes) as ready:
+        state_bytes = ROW_LIST_BYTES + 3 * 8
+        with binned(
+            examples, targets, limits, parameters, state_bytes, trees_per_round(len(baseline))
+        ) as ready:
             validation = None
             if held_out is not None:
                 table = replace(held_out.table, source=ready.table.source).in_memory()

@@ -12,6 +12,7 @@ from gputree.backends.cuda.device import Device
 from gputree.backends.local import readable_by
 from gputree.backends.protocol import Backend, Batch
 from gputree.backends.selection import Fit, open_backend, open_for_fit
+from gputree.backends.start_up import numpy_fit_seconds
 from gputree.core.bags import Bags
 from gputree.core.progress import Report, progress_bar
 from gputree.core.records import FREE, Limits
@@ -91,8 +92,9 @@ def binned(
     limits: Limits,
     parameters: dict[str, Any],
     state_bytes: int = ROW_LIST_BYTES,
+    n_per_round: int = 1,
 ) -> Iterator[Binned]:
-    """`state_bytes` is the least that growth needs for each row."""
+    """`state_bytes` is the least that a tree needs for each row. Boosting grows `n_per_round` at once."""
     max_bins = int(parameters["max_bins"])
     table, schema, in_order = bin_categories(
         examples.table, examples.schema, targets, max_bins, thread_count(parameters["n_jobs"])
@@ -101,11 +103,13 @@ def binned(
         limits = replace(
             limits, search=limits.search._replace(roles=np.where(in_order, FREE, limits.search.roles))
         )
+    n_estimators = parameters.get("n_estimators", 1)
     job = Fit(
         requested=parameters["backend"],
         table=table,
-        n_trees=parameters.get("n_estimators", 1),
-        state_bytes=state_bytes,
+        n_trees=n_estimators,
+        numpy_seconds=numpy_fit_seconds(table, limits, n_estimators * n_per_round),
+        state_bytes=state_bytes * n_per_round,
         channels=targets.channels,
         n_jobs=parameters["n_jobs"],
         key=job_key(table, parameters),

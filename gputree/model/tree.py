@@ -18,7 +18,7 @@ UNDEFINED = -2
 # if missing values go to another. A split on categories has BY_CATEGORY added to its feature, and in
 # place of a threshold the start of its entries in `category_branch`.
 BY_CATEGORY = 1 << 30
-ROUTE = np.dtype([("threshold", np.float64), ("feature", np.int32), ("child", np.uint32)])
+ROUTE = np.dtype((np.record, [("threshold", np.float64), ("feature", np.int32), ("child", np.uint32)]))
 
 FIELD_TYPES: dict[str, Any] = {
     "children_left": NODE,

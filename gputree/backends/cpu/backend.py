@@ -12,9 +12,10 @@ from gputree.backends.cpu.column_copies import with_columns
 from gputree.backends.cpu.grower import CpuGrower
 from gputree.backends.cpu.resident import ResidentGrower
 from gputree.backends.cpu.workspace import Workspace
+from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.numpy.binning import cut_columns
 from gputree.backends.protocol import Batch, CutRule, Misses, Query
-from gputree.backends.sizing import batch_trees, free_host_bytes
+from gputree.backends.sizing import batch_trees
 from gputree.backends.validation import HostValidation
 from gputree.core.losses import Loss, Objective
 from gputree.core.records import Channels, Limits, SearchRules

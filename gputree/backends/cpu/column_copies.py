@@ -11,7 +11,7 @@ from gputree.backends.cpu.intrinsics import at
 from gputree.backends.cpu.routines import routine
 from gputree.backends.cpu.structs import Bytes
 from gputree.backends.cpu.tuning import Tuning
-from gputree.backends.sizing import free_host_bytes
+from gputree.backends.host_memory import free_host_bytes
 from gputree.core.threads import map_on_threads
 from gputree.core.types import BIN
 from gputree.data.table import CHUNK_CELLS, spans

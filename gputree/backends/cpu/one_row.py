@@ -33,8 +33,8 @@ def ensemble_scorer(ensemble: Ensemble, link: int) -> Callable[[Array], Array]:
 @kernel
 def find_leaf(nodes: Array, root: int, category_branch: Array, row: Array) -> int:
     here, node = 0, nodes[np.uint64(root)]
-    while node["feature"] >= 0:
-        here = next_node(node, row[0, np.uint32(node["feature"])], category_branch)
+    while node.feature >= 0:
+        here = next_node(node, row[0, np.uint32(node.feature)], category_branch)
         node = nodes[np.uint64(root + here)]
     return here
 

@@ -82,10 +82,10 @@ def _find_leaves(nodes: Array, category_branch: Array, cells: Cells, leaves: Arr
 @inline
 def next_node(node: Any, value: float, branches: Array) -> int:
     """Of a split, counted from its tree's root."""
-    child = np.int64(node["child"] >> 1)
-    if len(branches) and node["feature"] >= BY_CATEGORY:
-        return child + at(branches, int(node["threshold"]) + (int(value) + 1 if value == value else 0))[0]
-    return child + ((value > node["threshold"]) | ((value != value) & (node["child"] & 1)))
+    child = np.int64(node.child >> 1)
+    if len(branches) and node.feature >= BY_CATEGORY:
+        return child + at(branches, int(node.threshold) + (int(value) + 1 if value == value else 0))[0]
+    return child + ((value > node.threshold) | ((value != value) & (node.child & 1)))
 
 
 @inline
@@ -116,8 +116,8 @@ def _walk(
         for index in range(n_walking):
             here = np.int64(reached[index])
             node = nodes[np.uint64(root + here)]
-            rests = np.int64(node["feature"]) >> 63  # all ones in a leaf; masks keep the loop free of jumps
-            value = cells[rows[index] * row_step + (node["feature"] & ~(rests | BY_CATEGORY)) * feature_step]
+            rests = np.int64(node.feature) >> 63  # all ones in a leaf; masks keep the loop free of jumps
+            value = cells[rows[index] * row_step + (node.feature & ~(rests | BY_CATEGORY)) * feature_step]
             reached[index] = here = here & rests | next_node(node, value, branches) & ~rests
             prefetch(at(nodes, root + here))
             n_resting -= rests
@@ -131,16 +131,16 @@ def _walk(
                 row, here = rows[index], reached[index]
                 leaf_of_row[row] = here
                 rows[n_left], reached[n_left] = row, here
-                n_left += nodes[np.uint64(root + here)]["feature"] >= 0
+                n_left += nodes[np.uint64(root + here)].feature >= 0
             n_walking = n_left
 
 
 @inline
 def add_leaf(leaf: Any, entry_column: Array, entry_value: Array, scores: Pointer) -> None:
-    if leaf["feature"] == -1:
-        scores[leaf["child"]] += leaf["threshold"]
+    if leaf.feature == -1:
+        scores[leaf.child] += leaf.threshold
     else:
-        for entry in range(int(leaf["threshold"]), int(leaf["threshold"]) - leaf["feature"]):
+        for entry in range(int(leaf.threshold), int(leaf.threshold) - leaf.feature):
             scores[at(entry_column, entry)[0]] += at(entry_value, entry)[0]
 
 

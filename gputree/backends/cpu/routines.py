@@ -7,6 +7,7 @@ holds only its symbol, and so does not compile it again.
 import ctypes
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -38,6 +39,15 @@ class Routine:
         return self._compiled.address
 
     @property
+    def is_cached(self) -> bool:
+        folder = self._cache.cache_path
+        return folder is not None and any(Path(folder).glob(f"*.{self._function.__qualname__}-*"))
+
+    @cached_property
+    def _cache(self) -> Any:
+        return cache_for(self._function)
+
+    @property
     def _numba_type_(self) -> Any:
         return types.ExternalFunction(self._symbol, self._signature)
 
@@ -51,7 +61,7 @@ class Routine:
         for callee in _callees(self._function):  # cached code also needs their symbols
             callee._compile()
         compiled = CFunc(self._function, (self._signature.args, self._signature.return_type), {}, OPTIONS)
-        compiled._cache = cache_for(self._function)
+        compiled._cache = self._cache
         compiled.compile()
         binding.add_symbol(self._symbol, compiled.address)
         self._compiled = compiled

@@ -20,14 +20,17 @@ from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.leaves import describe_leaf
 from gputree.backends.cpu.partition import copy_rows, move_node
 from gputree.backends.cpu.routines import routine
-from gputree.backends.cpu.state import NO_NODE, PREFETCH_ROWS, Node, Sample, Scratch, weight_of
+from gputree.backends.cpu.state import NO_NODE, PREFETCH_ROWS, Growth, Node, Sample, Scratch, weight_of
 from gputree.backends.cpu.team import UNFINISHED
 from gputree.core.records import NO_BUFFER, VALUE_CHANNEL
+from gputree.core.types import BYTE_VALUES
 
 STACK_HEIGHT = 64
 # Copying a subtree's rows costs about as much as a level does.
 MIN_LEVELS_TO_COMPACT = 4
 MIN_ROWS_TO_COMPACT = 256
+# Scoring one class at one cut costs about as much as counting this many cells.
+SCORED_SUM_CELLS = 2
 
 
 @routine
@@ -44,7 +47,7 @@ def subtree_step(books: Books, scratch: Scratch, task: int) -> int:
         walk.n_stacked -= 1
         height = walk.n_stacked
         index, node = stack[height], growth.nodes[stack[height]]
-        n_cells += node.count * growth.n_features + growth.histograms.n_entries // 8
+        n_cells += _cost_in_cells(growth, node)
         if height < walk.compact_floor:
             walk.compact_floor = STACK_HEIGHT
             if _repays_compacting(books, scratch, node):
@@ -70,6 +73,12 @@ def subtree_step(books: Books, scratch: Scratch, task: int) -> int:
             stack[walk.n_stacked] = smaller
             walk.n_stacked += 1
     return n_cells
+
+
+@inline
+def _cost_in_cells(growth: Growth, node: Node) -> int:
+    n_scored_sums = min(node.count, BYTE_VALUES) * growth.width
+    return (node.count + SCORED_SUM_CELLS * n_scored_sums) * growth.histograms.n_columns
 
 
 @inline

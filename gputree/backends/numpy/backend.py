@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from gputree.backends.binning import bin_in_steps
+from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.numpy import binning, predict
 from gputree.backends.numpy.grower import NumpyGrower
 from gputree.backends.protocol import CutRule, Misses, Query
-from gputree.backends.sizing import batch_trees, free_host_bytes
+from gputree.backends.sizing import batch_trees
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import BIN, Array
