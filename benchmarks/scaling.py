@@ -1,24 +1,25 @@
-"""Threads, small tables, tenfold sizes, and the host's own time: `python -m benchmarks.scaling`."""
+"""Threads, small tables, tenfold sizes, and serial work: `python -m benchmarks.scaling`."""
 
 import argparse
-import statistics
+import cProfile
 import time
 import tracemalloc
 from collections.abc import Callable
 from functools import cache, partial
 from multiprocessing import get_context
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import sklearn.tree
 
+from benchmarks.contenders import CONTENDERS
+from benchmarks.serial_share import Shares, unshared
 from benchmarks.workloads import WORKLOADS
 from gputree import DecisionTreeClassifier
 from gputree.data.generated import two_classes
-from gputree.growth.scheduler import grow_trees
 
 TALL = WORKLOADS["tall"]
+MAX_UNSHARED = {"tall": 0.05, "deep": 0.05, "boost": 0.05, "forest": 0.03}
 
 
 def medians(repeats: int, *jobs: Callable[[], object]) -> list[float]:
@@ -50,44 +51,42 @@ def peak_bytes(job: Callable[[], object]) -> int:
     return peak
 
 
-class Recording:
-    """Notes a grower's answers, and then gives them again without it."""
-
-    def __init__(self, grower: Any) -> None:
-        self.room, self._grower, self._answers = grower.room, grower, []
-
-    def rewind(self) -> None:
-        self._grower, self._replay = None, iter(self._answers)
-
-    def __getattr__(self, name: str) -> Callable[..., Any]:
-        if self._grower is None:
-            return lambda *arguments: next(self._replay)
-
-        def noted(*arguments: Any) -> Any:
-            self._answers.append(getattr(self._grower, name)(*arguments))
-            return self._answers[-1]
-
-        return noted
+def interpreter_calls(job: Callable[[], object]) -> int:
+    """Of Python's functions and its built-in ones."""
+    with cProfile.Profile() as profile:
+        job()
+    return sum(entry.callcount for entry in profile.getstats())
 
 
-def host_seconds(X: Any, y: Any, repeats: int) -> float:
-    """Of the scheduler and the tree's assembly, with room for a whole level's histograms as a GPU has."""
-    times = []
+def one_thread_fit(name: str, scale: float) -> Callable[..., object]:
+    """It takes changes to the workload, and has run once."""
+    workload = WORKLOADS[name]
+    X, y = workload.make(int(workload.train_rows * scale))
 
-    def replayed(grower: Any, *arguments: Any) -> Any:
-        grower.room = grower.room._replace(n_buffers=2**TALL.max_depth, small_rows=128)
-        grower.reserve(grower.room.n_buffers)
-        trees = grow_trees(recording := Recording(grower), *arguments)
-        for _ in range(repeats):
-            recording.rewind()
-            start = time.perf_counter()
-            grow_trees(recording, *arguments)
-            times.append(time.perf_counter() - start)
-        return trees
+    def fit(**changes: Any) -> None:
+        CONTENDERS["gputree"].make(workload._replace(**changes), 1, "cpu").fit(X, y)
 
-    with mock.patch("gputree.growth.scheduler.grow_trees", replayed):
-        tree().fit(X, y)
-    return statistics.median(times)
+    fit(n_trees=1)
+    return fit
+
+
+def print_unshared_work(scale: float, repeats: int) -> None:
+    print("| Workload | Serial | In shared tasks, holding the GIL | Both | Target |\n|---|---|---|---|---|")
+    for name, workload in WORKLOADS.items():
+        try:
+            fit = one_thread_fit(name, scale)
+        except FileNotFoundError as error:
+            print(f"| {name} | skipped: {error} | | | |")
+            continue
+        n_fits = repeats if workload.n_trees == 1 else 1
+        shares = Shares(*np.median([unshared(fit) for _ in range(n_fits)], axis=0))
+        target = f"at most {MAX_UNSHARED[name]:.0%}" if name in MAX_UNSHARED else ""
+        print(f"| {name} | {shares.serial:.1%} | {shares.holding_gil:.1%} | {sum(shares):.1%} | {target} |")
+        if workload.model == "forest":
+            fewer, more = (interpreter_calls(partial(fit, n_trees=count)) for count in (2, 12))
+            print(
+                f"| {name}: interpreter calls for each tree | | | {(more - fewer) / 10:,.0f} | under 1,500 |"
+            )
 
 
 def main() -> None:
@@ -112,8 +111,6 @@ def main() -> None:
     print(
         f"| 1,000 of its rows | {1e3 * ours:.1f} ms; scikit-learn {1e3 * theirs:.1f} ms | at most 5 ms more |"
     )
-    host = host_seconds(X, y, 5 * repeats)
-    print(f"| The host's own time for its levels | {1e3 * host:.1f} ms | under 10 ms |")
 
     part = X[: n_rows // 10], y[: n_rows // 10]
     ranks = part[0][:, :8].sum(axis=1).argsort().argsort()
@@ -127,6 +124,8 @@ def main() -> None:
         (fewer, more), (less_memory, more_memory) = medians(repeats, *fits), map(peak_bytes, fits)
         growth = f"{more / fewer:.1f}x the time, {more_memory / less_memory:.1f}x the memory"
         print(f"| Ten times the {name} | {growth} | about 10x or less |")
+    print()
+    print_unshared_work(options.scale, repeats)
 
 
 if __name__ == "__main__":

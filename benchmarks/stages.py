@@ -1,65 +1,60 @@
 """Time a CPU fit by stage, by wrapping the shipped back end."""
 
+import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 from unittest import mock
 
-from gputree.backends.binning import bin_in_steps
-from gputree.backends.selection import open_backend
+from gputree.backends.cpu.backend import CpuBackend
+from gputree.backends.cpu.packer import Packer
+from gputree.backends.cpu.team import Team
 
 STAGE_OF_METHOD = {
-    "start_binning": "cuts",
-    "cut_columns": "cuts",
-    "bin_columns": "binning",
-    "build_histograms": "histogram",
-    "find_splits": "split",
-    "partition": "partition",
+    (CpuBackend, "start_binning"): "cuts",
+    (CpuBackend, "cut_columns"): "cuts",
+    (CpuBackend, "bin_columns"): "binning",
+    (Packer, "tree"): "assembly",
+    (Packer, "pack"): "assembly",
+}
+# By the first word of the step's name. Large nodes take three steps, and a subtree takes one for everything.
+STAGE_OF_STEP = {
     "differentiate": "gradients",
-    "round_derivatives": "gradients",
     "add": "gradients",
+    "bag": "bags",
+    "count": "histogram",
+    "settle": "split",
+    "move": "partition",
+    "subtree": "subtrees",
 }
 
 
-class _Timed:
-    """A back end, or something that it hands out. Growers that run at once each count for their share."""
+def seconds_by_stage(fit: Callable[[], object]) -> dict[str, float]:
+    """As the calling thread spends them. "other" is validation, targets and set-up."""
+    seconds: dict[str, float] = defaultdict(float)
+    caller = threading.current_thread()
 
-    def __init__(self, inner: Any, seconds: dict[str, float], share: float = 1.0) -> None:
-        self._inner, self._seconds, self._share = inner, seconds, share
-
-    def __getattr__(self, name: str) -> Any:
-        method = getattr(self._inner, name)
-        if name == "bin_table":  # whose steps are then taken through this wrapper
-            return partial(bin_in_steps, self)
-        if name == "grower":
-            return lambda *arguments: _Timed(method(*arguments), self._seconds, 1 / arguments[-1])
-        if name == "keep_scores":
-            return lambda objective: _Timed(method(objective), self._seconds)
-
-        def timed(*arguments: Any) -> Any:
+    def timed(method: Callable[..., Any], stage: str | None = None) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
             start = time.perf_counter()
             result = method(*arguments)
-            self._seconds[STAGE_OF_METHOD[name]] += (time.perf_counter() - start) * self._share
+            if threading.current_thread() is caller:
+                seconds[stage or _stage_of(arguments[1])] += time.perf_counter() - start
             return result
 
-        return timed if name in STAGE_OF_METHOD else method
+        return call
 
-
-def seconds_by_stage(fit: Callable[[], object]) -> dict[str, float]:
-    """ "other" is validation, labels, set-up and the scheduler."""
-    seconds: dict[str, float] = defaultdict(float)
-
-    @contextmanager
-    def open_timed(*arguments: Any) -> Iterator[_Timed]:
-        with open_backend(*arguments) as backend:
-            yield _Timed(backend, seconds)
-
-    with mock.patch("gputree.backends.selection.open_backend", open_timed):
+    with ExitStack() as patches:
+        patches.enter_context(mock.patch.object(Team, "run", timed(Team.run)))
+        for (owner, name), stage in STAGE_OF_METHOD.items():
+            patches.enter_context(mock.patch.object(owner, name, timed(getattr(owner, name), stage)))
         start = time.perf_counter()
         fit()
         total = time.perf_counter() - start
-    stages = {stage: seconds[stage] for stage in STAGE_OF_METHOD.values() if stage in seconds}
-    return stages | {"other": total - sum(stages.values())}
+    return dict(seconds) | {"other": total - sum(seconds.values())}
+
+
+def _stage_of(step: Any) -> str:
+    return STAGE_OF_STEP[step.name.strip("_").split("_")[0]]

@@ -25,7 +25,7 @@ class Workload(NamedTuple):
     n_trees: int = 1
 
 
-def _real_table(name: str) -> Any:
+def real_table(name: str) -> Any:
     import pyarrow.parquet
 
     if "GPUTREE_DATA" not in os.environ:
@@ -35,13 +35,13 @@ def _real_table(name: str) -> Any:
 
 def flights(n_rows: int) -> tuple[Any, Array]:
     """A pandas frame with text columns, without the two columns that give the delay away."""
-    frame = _real_table("flights").to_pandas().dropna(subset="arr_delay")
+    frame = real_table("flights").to_pandas().dropna(subset="arr_delay")
     frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:n_rows]].reset_index(drop=True)
     return frame.drop(columns=["arr_delay", "arr_time", "air_time"]), frame["arr_delay"].to_numpy(np.float64)
 
 
 def covertype(n_rows: int) -> tuple[Array, Array]:
-    table = _real_table("covertype")
+    table = real_table("covertype")
     order = np.random.default_rng(0).permutation(len(table))[:n_rows]
     X = np.column_stack([column.to_numpy() for column in table.drop_columns("Cover_Type").columns])
     return X[order].astype(np.float32), table["Cover_Type"].to_numpy()[order].astype(np.int64) - 1
@@ -49,7 +49,7 @@ def covertype(n_rows: int) -> tuple[Array, Array]:
 
 def adult(n_rows: int) -> tuple[Any, Array]:
     """A pandas frame with text columns."""
-    frame = _real_table("adult").to_pandas()
+    frame = real_table("adult").to_pandas()
     frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:n_rows]].reset_index(drop=True)
     return frame.drop(columns="income"), (frame["income"] == ">50K").to_numpy(np.int64)
 

@@ -6,14 +6,17 @@ import subprocess
 import sys
 from importlib import import_module
 
+import numpy as np
 import pytest
 
 from benchmarks.every_kernel import run_fits
 from benchmarks.gpu_report import Report, own_commit
 from benchmarks.process import ROOT, run_trial
+from benchmarks.serial_share import unshared
 from benchmarks.trial import Trial
 from benchmarks.workloads import write_workload
 from gputree.backends.cuda.program import all_programs
+from gputree.core import threads
 from tests.emulator import to_device
 from tests.support import emulated_gpu
 
@@ -30,15 +33,15 @@ def test_the_benchmark_prints_times_scores_memory_stages_and_ratios(tmp_path):
     chosen = ["--scale", "0.005", "--workloads", "wide", "--contenders", "gputree", "scikit-learn", "--chart"]
     output = run("benchmarks.run", *chosen, tmp_path / "chart.png", "--race-seconds", 0)
     assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ \| [\d,]+\.\d \|", output)) == 2
-    assert re.search(r"by stage: cuts \d.*split \d", output)
-    assert re.findall(r"\| scikit-learn, .* \| [\d.]+x \| (\d)x \|", output) == ["3", "1", "1"]
+    assert re.search(r"by stage: cuts \d.*subtrees \d", output)
+    assert re.findall(r"\| scikit-learn, .* \| [\d.]+x \| (\d)x \|", output) == ["4", "1", "1"]
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(
     ("command", "printed"),
     [
-        ("scaling --scale 0.001 --repeats 1", r"host's own time for its levels \| \d"),
+        ("scaling --scale 0.001 --repeats 1", r"\| boost \| [\d.]+% \| [\d.]+% \|"),
         ("floors --scale 0.001 --workloads boost", r"\| boost \| 0 \| [1-9]"),
         ("sweep tall --scale 0.0001 --repeats 1 --emulate", r"`tile_bytes`(?s:.*)the same model"),
         ("device_traffic --rows 99 300 --trees 1 2 --rounds 1 2", r"Boosting, 2 rounds \| 99 \| \d+ \| 3 \|"),
@@ -49,6 +52,25 @@ def test_the_other_measurements_run(monkeypatch, capsys, command, printed):
     with emulated_gpu():
         import_module(f"benchmarks.{sys.argv[0]}").main()
     assert re.search(printed, capsys.readouterr().out)
+
+
+def test_the_sampler_tells_serial_work_from_shared_work_with_and_without_the_gil():
+    def in_python(_=None):
+        return sum(range(10**7))
+
+    def in_numpy(_=None):
+        return np.sort(values)
+
+    values = np.random.default_rng(0).random(3 * 10**6)
+    assert unshared(in_numpy) == (1, 0)
+    assert unshared(lambda: threads.map_on_threads(in_python, [0], 1)) == (1, 0)
+    assert unshared(lambda: threads.map_on_threads(in_python, [0, 1], 1)).holding_gil > 0.8
+    assert sum(unshared(lambda: threads.map_on_threads(in_numpy, range(5), 1))) < 0.5
+
+
+@pytest.mark.slow
+def test_the_start_up_benchmark_prints_the_waits():
+    assert re.search(r"\| Compile trees.* \| [\d.]+ s \|", run("benchmarks.start_up", "--repeats", 1))
 
 
 def test_the_streaming_benchmark_prints_time_and_memory():

@@ -96,6 +96,7 @@ def budgets(name):
             patches.enter_context(
                 mock.patch.multiple("gputree.data.table", CHUNK_CELLS=900, MIN_COLUMN_RUN=50)
             )
+            patches.enter_context(mock.patch("gputree.core.threads.SPAN_ROWS", 130))
         yield
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gputree.core.bags import COPY_BITS
 from gputree.core.hashing import sample_halvings
 from gputree.core.records import Channels
+from gputree.core.threads import map_spans
 from gputree.core.types import LABEL, SUM, Array
 
 # Magnitudes add up to under 2^61, which leaves room in an int64 for rounding every row up.
@@ -48,41 +49,65 @@ class Targets:
 
 
 def class_targets(
-    labels: Array, n_classes: int, sample_weight: Array | None, resampled: bool = False, fine: bool = False
+    labels: Array,
+    n_classes: int,
+    sample_weight: Array | None,
+    resampled: bool = False,
+    fine: bool = False,
+    n_threads: int = 1,
 ) -> Targets:
     """`fine` gives even whole weights all the bits there are, so that they can be scaled later."""
-    weights, exponent, whole = _fixed_weights(sample_weight, len(labels), resampled, fine)
+    weights, exponent, whole = _fixed_weights(sample_weight, len(labels), resampled, fine, n_threads)
     channels = Channels(n_classes, weighted=len(weights) > 0)
-    totals = np.zeros(channels.width, SUM)
-    if channels.width == n_classes == 2:  # far quicker
-        totals[:] = len(labels) - (n_second := np.count_nonzero(labels)), n_second
-    else:
-        np.add.at(totals, labels, weights if channels.weighted else 1)
-    if channels.weighted:
-        totals[-1] = len(labels)
+
+    def sum_span(span: slice) -> Array:
+        own, totals = labels[span], np.zeros(channels.width, SUM)
+        if channels.weighted:
+            np.add.at(totals, own, weights[span])
+            totals[-1] = len(own)
+        elif n_classes == 2:  # far quicker
+            totals[:] = len(own) - (n_second := np.count_nonzero(own)), n_second
+        else:
+            totals[:] = np.bincount(own, minlength=n_classes)
+        return totals
+
+    totals = np.sum(map_spans(sum_span, len(labels), n_threads), axis=0)
     return Targets(
         channels, totals, labels, weights, np.empty(0, SUM), np.empty(0), whole, exponent, resampled=resampled
     )
 
 
-def regression_targets(exact: Array, sample_weight: Array | None, resampled: bool = False) -> Targets:
-    weights, weight_exponent, whole = _fixed_weights(sample_weight, len(exact), resampled, fine=False)
+def regression_targets(
+    exact: Array, sample_weight: Array | None, resampled: bool = False, n_threads: int = 1
+) -> Targets:
+    n_rows = len(exact)
+    weights, weight_exponent, whole = _fixed_weights(sample_weight, n_rows, resampled, False, n_threads)
     channels = Channels(0, weighted=len(weights) > 0)
     # Scaling into [-1, 1] first keeps the differences of huge targets finite.
-    magnitude = int(np.frexp(max(-exact.min(), exact.max()))[1])
-    centred = _times_power_of_two(exact, -magnitude)
-    middle = _middle_value(centred, weights)
-    centred -= middle
-    if whole:
-        exponent = _exponent_to_fit(centred, weights if channels.weighted else None)
-    else:
-        exponent = _exponent_to_fit(centred * weights)
-    exponent -= COPY_BITS * resampled
-    values = weighted_units(_times_power_of_two(centred, exponent), weights if len(weights) else 1, whole)
-    totals = [weights.sum(), values.sum(), len(exact)] if channels.weighted else [len(exact), values.sum()]
+    largest = max(map_spans(lambda span: np.abs(exact[span]).max(), n_rows, n_threads))
+    magnitude, step = int(np.frexp(largest)[1]), 1 << sample_halvings(n_rows)
+    middle = _middle_value(_times_power_of_two(exact[::step], -magnitude), weights[::step])
+
+    def centred(span: slice) -> Array:
+        return _times_power_of_two(exact[span], -magnitude) - middle
+
+    def bound_span(span: slice) -> int:
+        if whole:
+            return _magnitude_bound(centred(span), weights[span] if channels.weighted else None)
+        return _magnitude_bound(centred(span) * weights[span])
+
+    exponent = _exponent_to_fit(sum(map_spans(bound_span, n_rows, n_threads))) - COPY_BITS * resampled
+    values = np.empty(n_rows, SUM)
+
+    def fill_span(span: slice) -> tuple[int, int]:
+        own_weights = weights[span] if channels.weighted else 1
+        values[span] = weighted_units(_times_power_of_two(centred(span), exponent), own_weights, whole)
+        return weights[span].sum(), values[span].sum()
+
+    weight_sum, value_sum = np.sum(map_spans(fill_span, n_rows, n_threads), axis=0)
     return Targets(
         channels,
-        np.array(totals, SUM),
+        np.array([weight_sum, value_sum, n_rows] if channels.weighted else [n_rows, value_sum], SUM),
         np.empty(0, LABEL),
         weights,
         values,
@@ -113,19 +138,30 @@ def weighted_units(value: Any, weight: Any, whole_weights: bool) -> Any:
 
 
 def _fixed_weights(
-    sample_weight: Array | None, n_rows: int, resampled: bool, fine: bool
+    sample_weight: Array | None, n_rows: int, resampled: bool, fine: bool, n_threads: int
 ) -> tuple[Array, int, bool]:
     """Positive weights as integers, the power of two that scaled them, and whether they were whole."""
     if not resampled and (sample_weight is None or (sample_weight == 1.0).all()):
         return np.empty(0, SUM), 0, True
-    if sample_weight is None:
-        sample_weight = np.ones(n_rows)
-    if not fine and sample_weight.max() <= MAX_WHOLE_WEIGHT_SUM:
-        weights = sample_weight.astype(SUM)
-        if (weights == sample_weight).all() and weights.sum() <= MAX_WHOLE_WEIGHT_SUM:
-            return weights, 0, True
-    exponent = _exponent_to_fit(sample_weight) - COPY_BITS * resampled
-    return np.maximum(np.rint(_times_power_of_two(sample_weight, exponent)).astype(SUM), 1), exponent, False
+    given = np.broadcast_to(1.0, n_rows) if sample_weight is None else sample_weight
+    weights = np.empty(n_rows, SUM)
+
+    def sum_if_whole(span: slice) -> float:
+        if given[span].max() > MAX_WHOLE_WEIGHT_SUM:
+            return np.inf
+        weights[span] = given[span]
+        return int(weights[span].sum()) if (weights[span] == given[span]).all() else np.inf
+
+    if not fine and sum(map_spans(sum_if_whole, n_rows, n_threads)) <= MAX_WHOLE_WEIGHT_SUM:
+        return weights, 0, True
+    bound = sum(map_spans(lambda span: _magnitude_bound(given[span]), n_rows, n_threads))
+    exponent = _exponent_to_fit(bound) - COPY_BITS * resampled
+
+    def fill_span(span: slice) -> None:
+        weights[span] = np.maximum(np.rint(_times_power_of_two(given[span], exponent)), 1)
+
+    map_spans(fill_span, n_rows, n_threads)
+    return weights, exponent, False
 
 
 def _times_power_of_two(values: Array, exponent: int) -> Array:
@@ -134,26 +170,27 @@ def _times_power_of_two(values: Array, exponent: int) -> Array:
 
 
 def _middle_value(values: Array, weights: Array) -> float:
-    """The weighted median of evenly spaced rows. Centring on it keeps the sum of magnitudes small."""
-    step = 1 << sample_halvings(len(values))
-    values = values[::step]
+    """The weighted median. Centring on it keeps the sum of magnitudes small."""
     if not len(weights):
         middle = (len(values) - 1) // 2
         return np.partition(values, middle)[middle]
     order = np.argsort(values)
-    running = np.cumsum(weights[::step][order])
+    running = np.cumsum(weights[order])
     return values[order[np.searchsorted(running, (running[-1] + 1) // 2)]]
 
 
-def _exponent_to_fit(values: Array, copies: Array | None = None) -> int:
-    """The power of two that brings the sum of the values' magnitudes to between 2^59 and 2^61.
+def _magnitude_bound(values: Array, copies: Array | None = None) -> int:
+    """At most twice the sum of the values' magnitudes, in units of 2^LOWEST_EXPONENT.
 
-    The sum is bounded through counts of binary exponents, since a float sum depends on order.
+    It comes from counts of binary exponents, since a float sum depends on order.
     """
     mantissas, exponents = np.frexp(values)
-    if (is_zero := mantissas == 0.0).all():
-        return 0
+    is_zero = mantissas == 0.0
     counts = np.bincount(np.subtract(exponents, LOWEST_EXPONENT, dtype=np.intp), copies, 1 - LOWEST_EXPONENT)
     counts[-LOWEST_EXPONENT] -= np.count_nonzero(is_zero) if copies is None else copies[is_zero].sum()
-    bound = sum(int(counts[shift]) << shift for shift in np.flatnonzero(counts).tolist())
-    return SUM_BITS - bound.bit_length() - LOWEST_EXPONENT
+    return sum(int(counts[shift]) << shift for shift in np.flatnonzero(counts).tolist())
+
+
+def _exponent_to_fit(magnitude_bound: int) -> int:
+    """The power of two that brings the sum of the magnitudes to between 2^59 and 2^61."""
+    return SUM_BITS - magnitude_bound.bit_length() - LOWEST_EXPONENT if magnitude_bound else 0

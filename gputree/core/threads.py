@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 _Inbox: TypeAlias = SimpleQueue[tuple[Callable[[], Any], Future[Any]]]
 
 MAX_THREADS = 1024
+# Temporary arrays of this length stay in cache, and NumPy's calls on them seldom need the GIL.
+SPAN_ROWS = 1 << 16
 
 # Python's own pool refuses work once the main thread has ended, though other threads may still be fitting.
 _idle_inboxes: list[_Inbox] = []
@@ -109,6 +111,12 @@ def map_on_threads(work: Callable[[Task], Result], tasks: Sequence[Task], n_thre
     for helper in started:
         helper.result()
     return [results[ticket] for ticket in range(len(tasks))]
+
+
+def map_spans(work: Callable[[slice], Result], n_rows: int, n_threads: int) -> list[Result]:
+    """For array code that treats each row alike."""
+    starts = range(0, n_rows, SPAN_ROWS)
+    return map_on_threads(work, [slice(start, start + SPAN_ROWS) for start in starts], n_threads)
 
 
 class _Abandoned(Exception):

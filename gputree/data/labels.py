@@ -7,8 +7,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 from sklearn.utils.validation import column_or_1d
 
+from gputree.core.threads import map_spans
 from gputree.core.types import LABEL, MAX_CLASSES, Array
-from gputree.data.table import CHUNK_CELLS, spans
 
 # Integer labels within this range are encoded through a table, which is ten times faster than sorting.
 MAX_LOOKUP_RANGE = 1 << 16
@@ -69,17 +69,18 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array:
     return weights
 
 
-def encode_classes(y: Array) -> tuple[Array, Array]:
+def encode_classes(y: Array, n_threads: int = 1) -> tuple[Array, Array]:
     """The sorted classes, and each row's index among them."""
     if y.dtype == object:
         classes = _within_limit(np.array(sorted(set(y)), object))
         index_of = {label: index for index, label in enumerate(classes)}
         return classes, np.fromiter(map(index_of.__getitem__, y), LABEL, len(y))
     if y.dtype.kind in "biu":
-        lowest, highest = int(y.min()), int(y.max())
+        bounds = map_spans(lambda span: (y[span].min(), y[span].max()), len(y), n_threads)
+        lowest, highest = int(np.min(bounds)), int(np.max(bounds))
         if highest - lowest < MAX_LOOKUP_RANGE and highest < 2**63:
-            return _encode_by_lookup(y, lowest, highest)
-    classes = np.unique(y)
+            return _encode_by_lookup(y, lowest, highest, n_threads)
+    classes = np.unique(np.concatenate(map_spans(lambda span: np.unique(y[span]), len(y), n_threads)))
     if y.dtype.kind == "f":
         finite_numbers(y, "y")
         if (fractions := classes[classes != np.rint(classes)]).size:
@@ -88,20 +89,30 @@ def encode_classes(y: Array) -> tuple[Array, Array]:
                 "whole numbers, booleans or text. To predict a quantity, use a regressor."
             )
         classes = classes + y.dtype.type(0)  # no -0.0
-    labels = np.empty(len(y), LABEL)
-    for span in spans(len(y), CHUNK_CELLS):
-        labels[span] = np.searchsorted(_within_limit(classes), y[span])
+    classes, labels = _within_limit(classes), np.empty(len(y), LABEL)
+
+    def search_span(span: slice) -> None:
+        labels[span] = np.searchsorted(classes, y[span])
+
+    map_spans(search_span, len(y), n_threads)
     return classes, labels
 
 
-def _encode_by_lookup(y: Array, lowest: int, highest: int) -> tuple[Array, Array]:
-    labels = np.subtract(y, lowest, out=np.empty(len(y), LABEL), dtype=np.int64, casting="unsafe")
-    present = np.ones(highest - lowest + 1, bool)
-    if len(present) > 2:
-        present[:] = False
-        present[labels] = True
-    classes = _within_limit((np.flatnonzero(present) + lowest).astype(y.dtype))
-    return classes, labels if present.all() else (np.cumsum(present) - 1).astype(LABEL)[labels]
+def _encode_by_lookup(y: Array, lowest: int, highest: int, n_threads: int) -> tuple[Array, Array]:
+    labels, is_present = np.empty(len(y), LABEL), np.zeros(highest - lowest + 1, bool)
+    is_present[[0, -1]] = True
+
+    def shift_span(span: slice) -> None:
+        np.subtract(y[span], lowest, out=labels[span], dtype=np.int64, casting="unsafe")
+        if not is_present.all():
+            is_present[labels[span]] = True
+
+    map_spans(shift_span, len(y), n_threads)
+    classes = _within_limit((np.flatnonzero(is_present) + lowest).astype(y.dtype))
+    if not is_present.all():
+        ranks = (np.cumsum(is_present) - 1).astype(LABEL)
+        map_spans(lambda span: ranks.take(labels[span], out=labels[span]), len(y), n_threads)
+    return classes, labels
 
 
 def _within_limit(classes: Array) -> Array:

@@ -53,11 +53,12 @@ class HostOutcomes(NamedTuple):
     weights: Array | None
     rows: Array | None
     classes: Array | None
+    n_threads: int = 1
 
     def targets(self, resampled: bool, fine: bool) -> Targets:
         if self.classes is None:
-            return regression_targets(self.y, self.weights, resampled)
-        return class_targets(self.y, len(self.classes), self.weights, resampled, fine)
+            return regression_targets(self.y, self.weights, resampled, self.n_threads)
+        return class_targets(self.y, len(self.classes), self.weights, resampled, fine, self.n_threads)
 
     def group_sizes(self) -> Array:
         if self.classes is None:
@@ -93,7 +94,7 @@ class HostOutcomes(NamedTuple):
     def take_rows(self, chosen: Array) -> "HostOutcomes":
         weights = None if self.weights is None else self.weights[chosen]
         rows = chosen if self.rows is None else self.rows[chosen]
-        return HostOutcomes(self.y[chosen], weights, rows, self.classes)
+        return self._replace(y=self.y[chosen], weights=weights, rows=rows)
 
     def without_weightless_rows(self) -> "HostOutcomes":
         if self.weights is None or self.weights.all():

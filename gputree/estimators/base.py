@@ -164,7 +164,8 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
                 device, given.y, given.weights, table.n_rows, isinstance(self, ClassifierMixin)
             )
         if outcomes is None:
-            outcomes = self._encode_target(_host_outcomes(given).without_weightless_rows())
+            unencoded = _host_outcomes(given, thread_count(self.n_jobs))
+            outcomes = self._encode_target(unencoded.without_weightless_rows())
         if (factors := self._class_factors(outcomes)) is not None:
             outcomes = outcomes.with_class_weights(factors)
         return Examples(table, given.schema, outcomes, table.n_rows, device).with_outcomes(outcomes)
@@ -207,10 +208,10 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         )
 
 
-def _host_outcomes(given: _Given) -> HostOutcomes:
+def _host_outcomes(given: _Given, n_threads: int) -> HostOutcomes:
     table, rows = given.table, given.rows_with_target
     weights = None if given.weights is None else as_weights(on_host(given.weights), table.n_rows)
     if rows is not None:
         table = table.take_rows(rows)
         weights = None if weights is None else weights[rows]
-    return HostOutcomes(as_vector(on_host(given.y), "y", table.n_rows), weights, table.rows, None)
+    return HostOutcomes(as_vector(on_host(given.y), "y", table.n_rows), weights, table.rows, None, n_threads)

@@ -22,7 +22,7 @@ class Classifier(ClassifierMixin):
         )
 
     def _encode_target(self, outcomes: HostOutcomes) -> HostOutcomes:
-        classes, labels = encode_classes(outcomes.y)
+        classes, labels = encode_classes(outcomes.y, outcomes.n_threads)
         return outcomes._replace(y=labels, classes=classes)
 
     def _class_factors(self, outcomes: Outcomes) -> Array | None:

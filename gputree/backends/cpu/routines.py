@@ -21,7 +21,7 @@ from gputree.backends.cpu.structs import as_argument, is_pointer, numba_type
 
 class Routine:
     def __init__(self, function: Any) -> None:
-        self._function = function
+        self._function, self.name = function, function.__name__
         self._symbol = f"{function.__module__}.{function.__qualname__}".replace(".", "_")
         *self._kinds, self._result_kind = function.__annotations__.values()
         self._signature = numba_type(self._result_kind)(*map(numba_type, self._kinds))
