@@ -1,4 +1,5 @@
-// Cut points, and the thresholds between them. The twin of `Bins` and `between` in gputree/data/cuts.py.
+// Cut points, and the thresholds between them. The twin of `Bins` in gputree/data/cuts.py
+// and `between` in gputree/core/thresholds.py.
 
 RECORD CutPoints {
   Out<f64> edges;  // (features, 256), padded with NaN

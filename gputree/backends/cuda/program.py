@@ -11,7 +11,7 @@ import numpy as np
 
 from gputree.backends import byte_routes
 from gputree.backends.cuda import tuning
-from gputree.core import criteria, hashing, links, records, rounds, targets, types
+from gputree.core import criteria, hashing, links, records, rounds, targets, thresholds, types
 from gputree.core.losses import LOSSES
 from gputree.core.records import Channels
 from gputree.data import cuts
@@ -21,7 +21,10 @@ COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
 CELL_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1")
 
 # A kernel may use any number that one of these defines.
-_CONSTANT_MODULES = types, hashing, criteria, links, records, rounds, targets, cuts, byte_routes, tree, tuning
+_CONSTANT_MODULES = (
+    *(types, hashing, criteria, links, records, rounds, targets, thresholds),
+    *(cuts, byte_routes, tree, tuning),
+)
 _C_TYPES = {
     "u8": "u1",
     "i16": "i2",
