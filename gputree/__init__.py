@@ -1,5 +1,8 @@
 """Decision trees for large tables, on a GPU or CPU, with the same model on both."""
 
+# scikit-learn needs these, and Python cannot import them once the main thread has ended.
+import concurrent.futures.process
+import concurrent.futures.thread  # noqa: F401
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 

@@ -235,15 +235,20 @@ def test_a_partition_that_comes_back_with_other_rows_is_an_error(client, monkeyp
 
 def test_a_frozen_worker_is_an_error(client, monkeypatch):
     frozen = []
-    monkeypatch.setattr(link, "PATIENCE_SECONDS", 3.0)
-    at_exchange(
-        monkeypatch, 2, lambda worker, process: [frozen.append(process), os.kill(process, signal.SIGSTOP)]
-    )
+
+    def freeze(worker, process):
+        # Not sooner, since a new worker is silent while it imports its libraries.
+        monkeypatch.setattr(link, "PATIENCE_SECONDS", 3.0)
+        frozen.append(process)
+        os.kill(process, signal.SIGSTOP)
+
+    at_exchange(monkeypatch, 2, freeze)
     try:
         with pytest.raises(RuntimeError, match=r"the worker tcp://\S+ does not answer"):
             DecisionTreeRegressor().fit(da.from_array(TALL[:900], (300, -1)), TALL_SIGNAL[:900])
     finally:
-        os.kill(*frozen, signal.SIGCONT)
+        for process in frozen:
+            os.kill(process, signal.SIGCONT)
 
 
 def test_a_partition_that_no_worker_may_make_is_an_error(client, monkeypatch):

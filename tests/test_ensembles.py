@@ -73,7 +73,7 @@ def test_one_row_needs_no_thread_and_no_gpu(model):
     expected = model.set_params(max_depth=2, backend="cuda", n_jobs=4).fit(X, target(model)).predict(X)[0]
     with (
         mock.patch.multiple(seam, open_device=None, why_unusable=None),
-        mock.patch("gputree.core.threads._executor", None),
+        mock.patch("gputree.core.threads.start", None),
     ):
         assert model.predict(X[:1]) == [expected]
 

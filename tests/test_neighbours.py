@@ -144,7 +144,7 @@ def test_ctrl_c_stops_every_thread_in_the_middle_of_one_long_tree(model, n_jobs)
 @pytest.mark.parametrize("n_jobs", [1, 2])
 def test_the_progress_bar_moves_during_one_long_tree(n_jobs):
     with mock.patch("rich.progress.Progress.update") as update:
-        DecisionTreeClassifier(verbose=True, n_jobs=n_jobs).fit(*noise(60_000))
+        DecisionTreeClassifier(verbose=True, n_jobs=n_jobs).fit(*noise(200_000))
     done = [call.kwargs["completed"] for call in update.call_args_list]
     assert done == sorted(done)
     assert len({share for share in done if 0 < share < 1}) > 3
