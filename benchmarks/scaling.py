@@ -19,6 +19,8 @@ from gputree import DecisionTreeClassifier
 from gputree.data.generated import two_classes
 
 TALL = WORKLOADS["tall"]
+# For one thread, a whole tree would be a single task.
+PLANNED_THREADS = 2
 MAX_UNSHARED = {"tall": 0.05, "deep": 0.05, "boost": 0.05, "forest": 0.03}
 
 
@@ -58,15 +60,15 @@ def interpreter_calls(job: Callable[[], object]) -> int:
     return sum(entry.callcount for entry in profile.getstats())
 
 
-def one_thread_fit(name: str, scale: float) -> Callable[..., object]:
-    """It takes changes to the workload, and has run once."""
+def warm_fit(name: str, scale: float) -> Callable[..., object]:
+    """It takes a number of threads and changes to the workload, and has run once."""
     workload = WORKLOADS[name]
     X, y = workload.make(int(workload.train_rows * scale))
 
-    def fit(**changes: Any) -> None:
-        CONTENDERS["gputree"].make(workload._replace(**changes), 1, "cpu").fit(X, y)
+    def fit(n_threads: int, **changes: Any) -> None:
+        CONTENDERS["gputree"].make(workload._replace(**changes), n_threads, "cpu").fit(X, y)
 
-    fit(n_trees=1)
+    fit(1, n_trees=1)
     return fit
 
 
@@ -74,16 +76,16 @@ def print_unshared_work(scale: float, repeats: int) -> None:
     print("| Workload | Serial | In shared tasks, holding the GIL | Both | Target |\n|---|---|---|---|---|")
     for name, workload in WORKLOADS.items():
         try:
-            fit = one_thread_fit(name, scale)
+            fit = warm_fit(name, scale)
         except FileNotFoundError as error:
             print(f"| {name} | skipped: {error} | | | |")
             continue
         n_fits = repeats if workload.n_trees == 1 else 1
-        shares = Shares(*np.median([unshared(fit) for _ in range(n_fits)], axis=0))
+        shares = Shares(*np.median([unshared(partial(fit, PLANNED_THREADS)) for _ in range(n_fits)], axis=0))
         target = f"at most {MAX_UNSHARED[name]:.0%}" if name in MAX_UNSHARED else ""
         print(f"| {name} | {shares.serial:.1%} | {shares.holding_gil:.1%} | {sum(shares):.1%} | {target} |")
         if workload.model == "forest":
-            fewer, more = (interpreter_calls(partial(fit, n_trees=count)) for count in (2, 12))
+            fewer, more = (interpreter_calls(partial(fit, 1, n_trees=count)) for count in (2, 12))
             print(
                 f"| {name}: interpreter calls for each tree | | | {(more - fewer) / 10:,.0f} | under 1,500 |"
             )

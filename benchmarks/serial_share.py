@@ -1,5 +1,6 @@
 """The share of a one-thread fit that more threads could not take on.
 
+The fit divides its work as for several threads, but no helper ever starts, so the calling thread does it all.
 A timer interrupts the fit, and its handler notes whether the thread holds the GIL, and whether it is in one
 of several tasks that threads would share. Python's own handlers wait for the GIL, so this one is compiled.
 """
@@ -8,6 +9,7 @@ import ctypes
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -31,11 +33,15 @@ class Shares(NamedTuple):
 
 
 def unshared(job: Callable[[], object]) -> Shares:
-    """The job must run on the main thread alone."""
-    with _marking_shared_work(), _sampling():
+    """Call it on the main thread."""
+    with mock.patch.object(threads, "start", _never_start), _marking_shared_work(), _sampling():
         job()
     n_samples = max(_tally[:_SHARING_DEPTH].sum(), 1)
     return Shares(_tally[_SERIAL] / n_samples, _tally[_SHARED_WITH_GIL] / n_samples)
+
+
+def _never_start(work: Callable[[], object]) -> Future[object]:
+    return Future()
 
 
 @contextmanager

@@ -9,15 +9,12 @@ from typing import Any
 from unittest import mock
 
 from gputree.backends.cpu.backend import CpuBackend
-from gputree.backends.cpu.packer import Packer
 from gputree.backends.cpu.team import Team
 
 STAGE_OF_METHOD = {
     (CpuBackend, "start_binning"): "cuts",
     (CpuBackend, "cut_columns"): "cuts",
     (CpuBackend, "bin_columns"): "binning",
-    (Packer, "tree"): "assembly",
-    (Packer, "pack"): "assembly",
 }
 # By the first word of the step's name. Large nodes take three steps, and a subtree takes one for everything.
 STAGE_OF_STEP = {
@@ -28,6 +25,7 @@ STAGE_OF_STEP = {
     "settle": "split",
     "move": "partition",
     "subtree": "subtrees",
+    "write": "assembly",
 }
 
 

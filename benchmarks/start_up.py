@@ -23,6 +23,7 @@ gputree.{model}Classifier().fit(X, y).score(X, y)
 # Prints how much longer the first pass takes than the second.
 EVERY_KIND = """
 import gputree, itertools, numpy, pandas, time
+import gputree.estimators.saving  # and so all the estimators
 rng = numpy.random.default_rng(0)
 numbers, y, weights = rng.random((500, 3)), rng.integers(0, 2, 500), rng.random(500)
 with_categories = pandas.DataFrame({{"size": numbers[:, 0], "town": rng.choice(list("abcde"), 500)}})

@@ -21,10 +21,10 @@ def free_host_bytes() -> float:
     except OSError:
         return math.inf
     available = 1024 * kilobytes.get("MemAvailable", math.inf)
-    return min([available, *_room_in_groups()]) + 1024 * kilobytes.get("SwapFree", 0)
+    return min([available, *_room_in_groups(available)]) + 1024 * kilobytes.get("SwapFree", 0)
 
 
-def _room_in_groups() -> Iterator[int]:
+def _room_in_groups(enough: float) -> Iterator[int]:
     """The limits of the process's own control group, and of those above it, all hold."""
     with suppress(OSError):
         memberships = (SYSTEM / "proc/self/cgroup").read_text()
@@ -32,11 +32,13 @@ def _room_in_groups() -> Iterator[int]:
             mount, limit, usage = _CONTROL_GROUPS[controller]
             for group in (Path(own), *Path(own).parents):
                 with suppress(OSError, ValueError):  # not visible in this container, or its limit is "max"
-                    yield _room(SYSTEM / mount / group, limit, usage)
+                    yield _room(SYSTEM / mount / group, limit, usage, enough)
 
 
-def _room(group: Path, limit_file: str, usage_file: str) -> int:
+def _room(group: Path, limit_file: str, usage_file: str, enough: float) -> int:
     unused = int((group / limit_file).read_text()) - int((group / usage_file).read_text())
+    if unused >= enough:
+        return unused
     counts = _numbers(group / "memory.stat")
     # Cached files count as used, but make way.
     return unused + sum(
@@ -45,4 +47,6 @@ def _room(group: Path, limit_file: str, usage_file: str) -> int:
 
 
 def _numbers(path: Path) -> dict[str, int]:
-    return {name: int(number) for name, number in re.findall(r"(\w+):? +(\d+)", path.read_text())}
+    return {
+        name.rstrip(":"): int(number) for name, number, *_ in map(str.split, path.read_text().splitlines())
+    }

@@ -5,8 +5,11 @@ they take every job. The model is the same either way.
 """
 
 import math
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
+from gputree.backends.cpu.digest import source_digest
 from gputree.core.records import Limits
 from gputree.data.table import Table
 
@@ -56,6 +59,16 @@ def numpy_prediction_seconds(table: Table, n_trees: int) -> float:
 
 
 def _are_kernels_compiled() -> bool:
+    folder = _cache_folder()
+    return folder is not None and any(Path(folder).rglob(f"*.subtree_step_{source_digest()}-*"))
+
+
+def _cache_folder() -> str | Path | None:
+    """Importing Numba takes a second, so it is asked only if neither of its first choices will do."""
+    if chosen := os.environ.get("NUMBA_CACHE_DIR"):
+        return chosen
+    if os.access(beside_source := Path(__file__).with_name("cpu"), os.W_OK):
+        return beside_source
     from gputree.backends.cpu.subtrees import subtree_step
 
-    return subtree_step.is_cached
+    return subtree_step.cache_folder

@@ -15,6 +15,8 @@ from gputree.core.types import LABEL, SUM, Array
 SUM_BITS = 61
 # Whole weights that add up to more would leave a regression target under 29 bits.
 MAX_WHOLE_WEIGHT_SUM = 2**32
+# So many are counted one by one, which is quicker than `bincount` and releases the GIL.
+FEW_CLASSES = 12
 LOWEST_EXPONENT = -1073  # of the smallest float, as `frexp` gives it
 N_EXPONENT_SUMS = 1024 - LOWEST_EXPONENT + 1  # one for each exponent that a float can have
 
@@ -65,8 +67,8 @@ def class_targets(
         if channels.weighted:
             np.add.at(totals, own, weights[span])
             totals[-1] = len(own)
-        elif n_classes == 2:  # far quicker
-            totals[:] = len(own) - (n_second := np.count_nonzero(own)), n_second
+        elif n_classes <= FEW_CLASSES:
+            totals[:] = [np.count_nonzero(own == label) for label in range(n_classes)]
         else:
             totals[:] = np.bincount(own, minlength=n_classes)
         return totals

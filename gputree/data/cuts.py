@@ -77,12 +77,14 @@ class Bins:
 
 def cut_column(sample: Array, max_bins: int) -> ColumnCuts:
     """Cut a column, given its sorted sample with any NaN last."""
-    sample = sample[: np.searchsorted(sample, sample.dtype.type(np.nan))]
+    if len(sample) and sample[-1] != sample[-1]:
+        sample = sample[: sample.searchsorted(sample[-1])]
     is_first = np.ones(len(sample), bool)
     np.not_equal(sample[1:], sample[:-1], out=is_first[1:])
     if np.count_nonzero(is_first) <= max_bins:
-        starts = np.flatnonzero(is_first)
-        return ColumnCuts(sample[starts], sample[starts], np.diff(starts, append=len(sample)))
+        bounds = is_first.nonzero()[0]
+        values = sample[bounds]
+        return ColumnCuts(values, values, sample.searchsorted(values, "right") - bounds)
     starts = _bin_starts(sample, max_bins)
     return ColumnCuts(sample[np.append(starts, 0) - 1], sample[np.append(0, starts)])
 
@@ -90,8 +92,13 @@ def cut_column(sample: Array, max_bins: int) -> ColumnCuts:
 def cut_again(column: ColumnCuts, more_values: Array, max_bins: int) -> ColumnCuts:
     """Cut a lossless column anew, after adding to its sample those values that it lacks."""
     assert column.counts is not None
-    lacking = more_values[~np.isin(more_values, column.highest)]
-    return cut_column(np.sort(np.concatenate([np.repeat(column.highest, column.counts), lacking])), max_bins)
+    lacking = more_values[~np.isin(more_values, column.highest) & ~np.isnan(more_values)]
+    values, places = np.unique(np.concatenate([column.highest, lacking]), return_inverse=True)
+    counts = np.bincount(places)
+    counts[places[: len(column.counts)]] = column.counts
+    if len(values) <= max_bins:
+        return ColumnCuts(values, values, counts)
+    return cut_column(np.repeat(values, counts), max_bins)
 
 
 def _bin_starts(sample: Array, max_bins: int) -> Array:

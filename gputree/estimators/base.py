@@ -104,7 +104,9 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         self, X: Any, y: Any, sample_weight: Any, learn: Callable[[Examples, dict[str, Any]], Learned]
     ) -> Learned:
         """`learn` takes the examples and the parameters. It is called anew if a GPU turns out too small."""
-        given, parameters = self._given(X, y, sample_weight), self.get_params()
+        parameters = self.get_params()
+        check_parameters(parameters, self._allowed)
+        given = self._given(X, y, sample_weight)
         random_state = parameters["random_state"]
         drawn_from = random_state.get_state() if isinstance(random_state, np.random.RandomState) else None
 
@@ -119,7 +121,6 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         return falling_back(self.backend, self.backend == "cuda", attempt, advice)
 
     def _given(self, X: Any, y: Any, sample_weight: Any) -> _Given:
-        self._check_parameters()
         name, na_values, n_threads = getattr(y, "name", None), tuple[str, ...](), thread_count(self.n_jobs)
         if isinstance(X, Scan):
             if X.target is not None and y is not None:

@@ -8,7 +8,7 @@ from gputree.backends.cpu.books import Books, divide_bounds
 from gputree.backends.cpu.intrinsics import at
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.routines import routine
-from gputree.backends.cpu.state import NO_NODE, Node, weight_of
+from gputree.backends.cpu.state import NO_NODE, ROW_VISIT_CELLS, Node, Scratch, weight_of
 from gputree.backends.cpu.structs import Bytes, Floats, Int16s, Int32s, Ints, Labels, Struct
 from gputree.backends.cpu.subtrees import newton_step, shrunk
 from gputree.core.criteria import GINI, KOLMOGOROV_SMIRNOV, MISCLASSIFICATION, log2
@@ -20,6 +20,8 @@ from gputree.model.tree import NO_CHILD, UNDEFINED
 # What the arrays of an `Ensemble` have an element for, and the places of their numbers.
 UNITS = "tree", "node", "split", "category", "leaf", "entry"
 TREES, NODES, SPLITS, CATEGORIES, LEAVES, ENTRIES = range(len(UNITS))
+# A tree is written in blocks of nodes, which threads can share.
+BLOCK_NODES = 2048
 
 
 class TreeArrays(Struct):
@@ -60,6 +62,7 @@ class Assembly(Struct):
     edges: Floats  # with the next, as in `Bins`
     lossless: Bytes
     order: Int32s  # a tree's nodes, level by level
+    block_starts: Ints  # (blocks, 2): the first child and the first category that follow a block's start
     sizes: Ints  # of that tree, by unit; of its entries, at most
     tree: TreeArrays
     ensemble: EnsembleArrays
@@ -68,17 +71,18 @@ class Assembly(Struct):
 
 @routine
 def list_levels(assembly: Assembly, root: int) -> None:
-    """Fill `order` and `sizes`."""
+    """Fill `order`, `block_starts` and `sizes`."""
     growth, order, sizes = assembly.books.growth, assembly.order, assembly.sizes
     order[0] = root
     n_nodes, n_categories, n_entries, place = 1, 0, 0, 0
     while place < n_nodes:
-        node, totals = growth.nodes[order[place]], at(growth.totals, order[place] * growth.width)
+        if place % BLOCK_NODES == 0:
+            block_start = at(assembly.block_starts, 2 * (place // BLOCK_NODES))
+            block_start[0], block_start[1] = n_nodes, n_categories
+        node = growth.nodes[order[place]]
         place += 1
         if node.first_child == NO_NODE:
-            n_entries += 1  # a bound may give an absent class a share
-            for label in range(growth.n_classes):
-                n_entries += totals[label] != 0
+            n_entries += min(node.count, growth.n_classes) + 1  # a bound may give an absent class a share
             continue
         order[n_nodes], order[n_nodes + 1] = node.first_child, node.first_child + 1
         n_nodes += 2
@@ -89,10 +93,10 @@ def list_levels(assembly: Assembly, root: int) -> None:
 
 
 @routine
-def write_tree(assembly: Assembly) -> None:
-    books, tree, n_nodes = assembly.books, assembly.tree, assembly.sizes[NODES]
-    growth, left, n_categories = books.growth, 1, 0
-    for place in range(n_nodes):
+def write_step(assembly: Assembly, scratch: Scratch, block: int) -> int:
+    books, tree, growth = assembly.books, assembly.tree, assembly.books.growth
+    left, n_categories = assembly.block_starts[2 * block], assembly.block_starts[2 * block + 1]
+    for place in range(block * BLOCK_NODES, min((block + 1) * BLOCK_NODES, assembly.sizes[NODES])):
         index = assembly.order[place]
         node, totals = growth.nodes[index], at(growth.totals, index * growth.width)
         weight = float(weight_of(growth, totals))
@@ -124,6 +128,13 @@ def write_tree(assembly: Assembly) -> None:
             branches[bin_ + 1] = table[bin_]
         tree.category_count[place] = n_bins + 1
         n_categories += n_bins + 1
+    return BLOCK_NODES * growth.width * ROW_VISIT_CELLS
+
+
+@routine
+def finish_values(assembly: Assembly) -> None:
+    """Those that depend on other nodes."""
+    growth = assembly.books.growth
     if growth.has_exact:
         _pool_moments(assembly)
     if growth.rules.bounded:

@@ -76,7 +76,7 @@ class CpuBackend:
         grower = self._resident_grower(batch, n_trees, n_at_once)
         with grower.workspace.team:
             grower.grow(batch.bags, batch.balance_bags, on_level)
-        return [grower.packer.tree(root) for root in range(n_trees)]
+            return [grower.packer.tree(root) for root in range(n_trees)]
 
     def grow_forest(self, batch: Batch, on_trees: Callable[[int], None]) -> Ensemble:
         n_at_once = min(self._n_threads, len(batch.bags.keys))

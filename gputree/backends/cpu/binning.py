@@ -5,6 +5,7 @@ at most one edge, so one comparison finds the bin. Otherwise the edges are searc
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ import numpy as np
 from gputree.backends.cpu.intrinsics import COMPARE_LANES, LINE_BYTES, at, count_below, prefetch
 from gputree.backends.cpu.jit import inline, kernel
 from gputree.backends.cpu.state import PREFETCH_ROWS, read_only
+from gputree.backends.cpu.tuning import TUNING
 from gputree.backends.numpy import binning as reference
 from gputree.backends.protocol import Misses
 from gputree.core.hashing import largest_sampled_key, mix, sample_halvings
@@ -25,6 +27,7 @@ BLOCK_ROWS = 256
 # Enough to part the 255 quantiles of a bell curve. Short tables take fewer.
 MAX_BUCKETS, ROWS_PER_BUCKET = 1024, 4
 SAMPLING_TASK_ROWS = 1 << 17
+MAX_TASK_CELLS = 1 << 22
 MIN_ROWS_FOR_LOOKUP, MAX_LOOKUP_LENGTH = 50_000, 1 << 15
 
 
@@ -41,18 +44,20 @@ def sampled_rows(n_rows: int, n_threads: int) -> Array:
 
 def gather_columns(part: Table) -> Array:
     """A copy of shape (features, rows). The rows of a float array lie far apart, and are prefetched."""
-    source = part.source
-    if (
-        part.by_column
-        or source.dtype != part.float_type
-        or not (source.flags.c_contiguous and source.flags.aligned)
-    ):
+    if not _is_readable_in_place(part):
         return reference.gather_columns(part)
     rows = np.arange(part.n_rows) if part.rows is None else part.rows
     features = np.arange(part.n_features) if part.features is None else part.features
     columns = np.empty((part.n_features, part.n_rows), part.float_type)
-    _gather(flat_cells(source)[0], source.shape[1], rows, features, columns)
+    _gather(flat_cells(part.source)[0], part.source.shape[1], rows, features, columns)
     return columns
+
+
+def _is_readable_in_place(table: Table) -> bool:
+    """Whether its source is an array of its float type, row after row."""
+    if table.by_column or table.source.dtype != table.float_type:
+        return False
+    return table.source.flags.c_contiguous and table.source.flags.aligned
 
 
 def bin_columns(table: Table, bins: Bins, features: Array, binned: Array, n_threads: int) -> Misses:
@@ -72,7 +77,11 @@ def bin_columns(table: Table, bins: Bins, features: Array, binned: Array, n_thre
             if _look_up(own, lowest, bytes_, is_missed, features[index], binned[span], misses.rows[span]):
                 misses.features[index] = True
 
-    map_on_threads(bin_chunk, table.chunks(), n_threads)
+    chunk_rows = table.chunk_rows
+    if table.rows is None and _is_readable_in_place(table):  # no copy must stay in cache
+        fair_rows = table.n_rows // (TUNING.tasks_per_thread * n_threads)
+        chunk_rows = max(chunk_rows, min(fair_rows, MAX_TASK_CELLS // table.n_features))
+    map_on_threads(bin_chunk, spans(table.n_rows, chunk_rows), n_threads)
     misses.features[searched] = found.features
     return misses
 
@@ -103,6 +112,10 @@ def _searcher(
     edges = _rounded_down(bins.edges, table.float_type)
     pivots = np.ascontiguousarray(edges[:, COMPARE_LANES - 1 :: COMPARE_LANES])
     buckets = _buckets(edges, min(MAX_BUCKETS, table.n_rows // ROWS_PER_BUCKET + 1))
+    positions = np.arange(table.n_features)
+    if table.features is not None and table.rows is None and _is_readable_in_place(table):
+        positions = table.features.astype(np.int64)
+        table = replace(table, n_features=table.source.shape[1], features=None)
 
     def search(span: slice) -> None:
         cells, row_step, feature_step = flat_cells(table.read(span))
@@ -110,7 +123,7 @@ def _searcher(
         _bin_cells(
             cells,
             row_step,
-            feature_step,
+            positions * feature_step,
             buckets,
             pivots,
             edges,
@@ -195,7 +208,7 @@ def _gather(cells: Array, row_step: int, rows: Array, features: Array, columns: 
 def _bin_cells(
     cells: Array,
     row_step: int,
-    feature_step: int,
+    feature_starts: Array,
     buckets: _Buckets,
     all_pivots: Array,
     all_edges: Array,
@@ -216,7 +229,7 @@ def _bin_cells(
         count = min(BLOCK_ROWS, n_rows - first)
         for index in range(len(features)):
             # In one loop, a cell's chain of steps would be too long for the processor to overlap many.
-            source = at(cells, first * row_step + index * feature_step)
+            source = at(cells, first * row_step + feature_starts[index])
             for row in range(count):
                 prefetch(at(source, row * row_step + ahead))
                 values[row] = source[row * row_step]

@@ -26,7 +26,7 @@ def grow_forest(
         grower, own_bag = idle_growers.pop(), bags._replace(keys=bags.keys[tree : tree + 1])
         with grower.workspace.team:
             grower.grow(own_bag, forest.balance_bags, lambda depth, n_rows: check_in())
-        grower.packer.pack(0)
+            grower.packer.pack(0)
         packed = grower.packer.take_ensemble(baseline, AVERAGE)
         idle_growers.append(grower)
         finished.append(tree)

@@ -1,11 +1,9 @@
 """How kernels are compiled and cached."""
 
 import gc
-import hashlib
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import numba
@@ -15,6 +13,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload, register_jitable
 
 from gputree.backends import row_ranges
+from gputree.backends.cpu.digest import source_digest
 from gputree.backends.cpu.intrinsics import bits_float
 from gputree.core import bags, criteria, hashing, leaf_statistics, links, losses, targets, thresholds
 from gputree.core.notices import announce_compilation
@@ -23,16 +22,6 @@ from gputree.core.notices import announce_compilation
 # loops that divide can be vectorised. The rewrites serve array expressions, and only take time here.
 OPTIONS = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
 _NOTICE = "gputree is compiling its CPU kernels; later runs reuse them."
-
-
-def _source_digest() -> str:
-    package = Path(__file__).parents[2]
-    patterns = ("core/*.py", "backends/*.py", "backends/cpu/*.py", "model/*.py")
-    sources = sorted(path for pattern in patterns for path in package.glob(pattern))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
-
-
-_SOURCE_DIGEST = _source_digest()
 
 
 @contextmanager
@@ -66,7 +55,7 @@ class _NoCache(NullCache):
 
 def cache_for(function: Callable[..., Any]) -> Any:
     # Numba names its cache files after this, and by itself misses a change to a callee in another file.
-    function.__qualname__ += f"_{_SOURCE_DIGEST}"
+    function.__qualname__ += f"_{source_digest()}"
     try:
         return _Cache(function)
     except RuntimeError:  # no folder is writable: compile in each process

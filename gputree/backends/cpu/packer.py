@@ -3,17 +3,20 @@
 import numpy as np
 
 from gputree.backends.cpu.assembly import (
+    BLOCK_NODES,
     CATEGORIES,
     NODES,
     UNITS,
     Assembly,
     EnsembleArrays,
     TreeArrays,
+    finish_values,
     list_levels,
     pack_tree,
-    write_tree,
+    write_step,
 )
 from gputree.backends.cpu.books import Books
+from gputree.backends.cpu.team import Team
 from gputree.core.types import NODE, Array
 from gputree.data.cuts import Bins
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
@@ -21,7 +24,10 @@ from gputree.model.tree import FIELD_TYPES, Tree
 
 
 class Packer:
-    def __init__(self, books: Books, bins: Bins) -> None:
+    """Its team must be at work."""
+
+    def __init__(self, books: Books, bins: Bins, team: Team) -> None:
+        self._team = team
         self._n_values = max(books.growth.n_classes, 1)
         self._sizes, self._n_packed, self._room = np.zeros((3, len(UNITS)), np.int64)
         self._tree_room = 0, 0
@@ -38,7 +44,7 @@ class Packer:
     def tree(self, root: int) -> Tree:
         n_nodes, n_categories = self._list_levels(root)
         arrays = self._make_tree_room(n_nodes, n_categories)
-        write_tree(self._assembly)
+        self._write_tree(n_nodes)
         self._tree_room = 0, 0  # the tree keeps it
         return Tree(**arrays)
 
@@ -53,7 +59,7 @@ class Packer:
                 kept, self._packed[name] = self._filled(name), np.empty(self._room[UNITS.index(unit)], dtype)
                 self._packed[name][: len(kept)] = kept
             self._assembly.update(ensemble=EnsembleArrays(**self._packed))
-        write_tree(self._assembly)
+        self._write_tree(n_nodes)
         return bool(pack_tree(self._assembly, first_column))
 
     def take_ensemble(self, baseline: Array, link: int) -> Ensemble:
@@ -67,9 +73,14 @@ class Packer:
 
     def _list_levels(self, root: int) -> tuple[int, int]:
         if len(self._assembly.order) < (n_nodes := self._assembly.books.node_capacity):
-            self._assembly.update(order=np.empty(n_nodes, NODE))
+            block_starts = np.empty((n_nodes // BLOCK_NODES + 1, 2), np.int64)
+            self._assembly.update(order=np.empty(n_nodes, NODE), block_starts=block_starts)
         list_levels(self._assembly, root)
         return int(self._sizes[NODES]), int(self._sizes[CATEGORIES])
+
+    def _write_tree(self, n_nodes: int) -> None:
+        self._team.run(write_step, self._assembly, -(-n_nodes // BLOCK_NODES))
+        finish_values(self._assembly)
 
     def _make_tree_room(self, n_nodes: int, n_categories: int) -> dict[str, Array]:
         shapes = {"value": (n_nodes, 1, self._n_values), "category_branch": (n_categories,)}

@@ -52,7 +52,7 @@ class ResidentGrower:
         )
         self._counting = Counting(growth=growth, tasks=self.books.count_tasks)
         self._moving = Moving(growth=growth, pieces=self.books.pieces)
-        self.packer = Packer(self.books, workspace.bins)
+        self.packer = Packer(self.books, workspace.bins, workspace.team)
         # Memory that is never touched costs nothing. Boosting cannot start a tree again, so it takes all.
         node_bytes = Node.dtype.itemsize + 8 * growth.width
         self._make_room(self._most_nodes() if targets.derived else tune.node_budget_bytes // node_bytes)
@@ -97,12 +97,10 @@ class ResidentGrower:
         walks: list[Any] = [scratch.walk for scratch in self.workspace.team.scratches]
         for walk in walks:
             walk[:] = 0
+        depths, closed_rows = ([walk[name] for walk in walks] for name in ("depth", "n_closed_rows"))
 
         def report() -> None:
-            depths, n_closed_rows = (
-                [walk[name].item() for walk in walks] for name in ("depth", "n_closed_rows")
-            )
-            on_level(max(depths), n_rows - sum(n_closed_rows))
+            on_level(max(map(np.ndarray.item, depths)), n_rows - sum(map(np.ndarray.item, closed_rows)))
 
         return report
 

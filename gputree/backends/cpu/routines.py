@@ -7,7 +7,6 @@ holds only its symbol, and so does not compile it again.
 import ctypes
 from collections.abc import Callable, Iterator
 from functools import cached_property
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -39,9 +38,8 @@ class Routine:
         return self._compiled.address
 
     @property
-    def is_cached(self) -> bool:
-        folder = self._cache.cache_path
-        return folder is not None and any(Path(folder).glob(f"*.{self._function.__qualname__}-*"))
+    def cache_folder(self) -> str | None:
+        return self._cache.cache_path
 
     @cached_property
     def _cache(self) -> Any:
