@@ -120,3 +120,13 @@ def test_classes_encoded_on_threads_are_those_of_numpy(kind, values):
     y = np.array(values).astype(kind)
     with mock.patch("gputree.core.threads.SPAN_ROWS", 3):
         np.testing.assert_equal(encode_classes(y, 3), np.unique(y, return_inverse=True))
+
+
+@pytest.mark.parametrize("n_levels", [2, 62, 63, 64])
+def test_shallow_trees_route_categories_up_to_a_masks_last_bit_and_beyond(n_levels):
+    rng = np.random.default_rng(n_levels)
+    X = np.column_stack([rng.integers(0, n_levels, 3000), rng.normal(size=3000)])
+    y = rng.normal(size=n_levels)[X[:, 0].astype(int)] + X[:, 1]
+    X[rng.random(X.shape) < 0.1] = np.nan
+    model = GradientBoostingRegressor(n_estimators=5, categorical_features=[0], backend="cpu").fit(X, y)
+    assert np.array_equal(model.predict(X), model.set_params(backend="numpy").predict(X))

@@ -69,6 +69,8 @@ def _sum_shallow_leaves(
     features: Array,
     thresholds: Array,
     links: Array,
+    is_category: Array,
+    masks: Array,
     row: Array,
     link: int,
     block: Array,
@@ -76,7 +78,7 @@ def _sum_shallow_leaves(
     scores: Array,
 ) -> None:
     """The trees take each step together, from a copy of `roots` in `reached`."""
-    steps = Steps(depth, features, thresholds, links)
+    steps = Steps(depth, features, thresholds, links, is_category, masks)
     lay_out(steps, at(row, 0), 0, 1, 1, at(block, 0))
     for _ in range(depth):
         for tree in range(len(roots)):

@@ -1,7 +1,9 @@
-"""Predict with many shallow trees on numbers, in a quarter of the general walk's instructions.
+"""Predict with many shallow trees, in a quarter of the general walk's instructions.
 
 A block's cells are laid out twice, once with missing values as they are, which go right, and once with
 them below everything. A step is then one comparison. A leaf leads to itself, so all rows take as many.
+
+A category is laid out as a float of which only one bit is set, and a split on it has a mask of those bits.
 """
 
 from typing import NamedTuple
@@ -9,14 +11,16 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gputree.backends.cpu.intrinsics import Pointer, at
+from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
 from gputree.backends.cpu.jit import inline
+from gputree.core.segments import owners, ranks_within
 from gputree.core.types import Array
 from gputree.model.ensemble import Ensemble
 
 BLOCK_ROWS = 64
 # Deeper trees are uneven, so most steps would be spent in leaves.
 MAX_DEPTH = 10
+MASK_BITS = 64
 
 
 class Steps(NamedTuple):
@@ -24,6 +28,8 @@ class Steps(NamedTuple):
     features: Array  # those in use
     thresholds: Array
     links: Array  # (nodes, 2): the start of its cells in a block, and its left child
+    is_category: Array  # per feature in use
+    masks: Array  # per node: the categories that go right; empty if there are none at all
 
 
 _STEPS: WeakKeyDictionary[Ensemble, Steps | None] = WeakKeyDictionary()
@@ -32,7 +38,8 @@ _STEPS: WeakKeyDictionary[Ensemble, Steps | None] = WeakKeyDictionary()
 def steps_of(ensemble: Ensemble) -> Steps | None:
     if ensemble not in _STEPS:
         is_shallow = ensemble.node_count.max() < 2 << MAX_DEPTH and ensemble.depths.max() <= MAX_DEPTH
-        _STEPS[ensemble] = _steps(ensemble) if is_shallow and not len(ensemble.category_branch) else None
+        fits_masks = ensemble.category_count.max(initial=0) <= MASK_BITS
+        _STEPS[ensemble] = _steps(ensemble) if is_shallow and fits_masks else None
     return _STEPS[ensemble]
 
 
@@ -43,7 +50,14 @@ def _steps(ensemble: Ensemble) -> Steps:
     roots = np.repeat(ensemble.walk.roots, ensemble.node_count)
     child = np.where(is_split, roots + ensemble.first_children, np.arange(len(routes)))
     links = np.column_stack([(2 * column + missing_left) * BLOCK_ROWS, child]).astype(np.uint32)
-    return Steps(int(ensemble.depths.max()), features, np.where(is_split, routes["threshold"], np.inf), links)
+    splits, thresholds = np.flatnonzero(is_split), np.full(len(routes), np.inf)
+    by_category = ensemble.category_count > 0
+    thresholds[splits[~by_category]] = ensemble.threshold[~by_category]
+    is_category = np.isin(features, ensemble.feature[splits[by_category]])
+    masks = np.zeros(len(routes) if by_category.any() else 0, np.int64)
+    bits = ensemble.category_branch.astype(np.int64) << ranks_within(ensemble.category_count)
+    np.bitwise_or.at(masks, splits[owners(ensemble.category_count)], bits)
+    return Steps(int(ensemble.depths.max()), features, thresholds, links, is_category, masks)
 
 
 @inline
@@ -53,14 +67,19 @@ def lay_out(
     for column in range(len(steps.features)):
         given, own = at(cells, steps.features[column] * feature_step), at(block, 2 * column * BLOCK_ROWS)
         for row in range(n_rows):
-            value = given[row * row_step]
+            value = np.float64(given[row * row_step])
+            if steps.is_category[column]:
+                value = bits_float(1 << (np.int64(value) + 1 if value == value else 0))
             own[row], own[BLOCK_ROWS + row] = value, value if value == value else -np.inf
 
 
 @inline
 def step(steps: Steps, node: int, row: Pointer) -> int:
     links = at(steps.links, 2 * node)
-    return links[1] + (not row[links[0]] <= at(steps.thresholds, node)[0])
+    goes_right = not row[links[0]] <= at(steps.thresholds, node)[0]
+    if len(steps.masks):
+        goes_right |= float_bits(row[links[0]]) & at(steps.masks, node)[0] != 0
+    return links[1] + goes_right
 
 
 @inline
