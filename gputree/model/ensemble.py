@@ -8,7 +8,6 @@ import numpy as np
 
 from gputree.core.links import AVERAGE, SOFTMAX
 from gputree.core.segments import owners, ranks_within, starts
-from gputree.core.threads import map_on_threads
 from gputree.core.types import NODE, Array
 from gputree.model.tree import BY_CATEGORY, NO_CHILD, ROUTE, UNDEFINED, Tree, levels_of
 
@@ -194,15 +193,13 @@ def pack(tree: Tree, baseline: Array, link: int, column: int = 0) -> Ensemble:
     return Ensemble(**typed, baseline=baseline, link=link)
 
 
-def joined(parts: list[Ensemble], n_threads: int = 1) -> Ensemble:
+def joined(parts: list[Ensemble]) -> Ensemble:
     if len(parts) == 1:
         return parts[0]
-
-    def join(name: str) -> Any:
-        return np.concatenate([getattr(part, name) for part in parts])
-
-    names = list(ENSEMBLE_FIELDS)
-    return replace(parts[0], **dict(zip(names, map_on_threads(join, names, n_threads), strict=True)))
+    arrays: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in ENSEMBLE_FIELDS
+    }
+    return replace(parts[0], **arrays)
 
 
 def summing_unit(link: int, n_trees: int) -> float:

@@ -1,5 +1,6 @@
 """Forests and boosting by resident growth."""
 
+import threading
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -12,7 +13,8 @@ from gputree.core.losses import Objective
 from gputree.core.rounds import Schedule, check_finite, scale_of
 from gputree.core.threads import map_long_tasks
 from gputree.core.types import Array
-from gputree.model.ensemble import Ensemble, joined
+from gputree.model.collection import Collection
+from gputree.model.ensemble import Ensemble
 
 
 def grow_forest(
@@ -20,22 +22,27 @@ def grow_forest(
 ) -> Ensemble:
     """So many threads each take a tree at a time."""
     bags, baseline = forest.bags, np.zeros(forest.targets.channels.n_classes or 1)
-    idle_growers, finished = [make_grower() for _ in range(n_at_once)], []
+    idle_growers, collection = [make_grower() for _ in range(n_at_once)], Collection()
+    # Trees wait here for those before them.
+    waiting: dict[int, Ensemble] = {}
+    n_collected, collecting = 0, threading.Lock()
 
-    def grow_tree(tree: int, check_in: Callable[[], None]) -> Ensemble:
+    def grow_tree(tree: int, check_in: Callable[[], None]) -> None:
+        nonlocal n_collected
         grower, own_bag = idle_growers.pop(), bags._replace(keys=bags.keys[tree : tree + 1])
         with grower.workspace.team:
             grower.grow(own_bag, forest.balance_bags, lambda depth, n_rows: check_in())
             grower.packer.pack(0)
-        packed = grower.packer.take_ensemble(baseline, AVERAGE)
+        waiting[tree] = grower.packer.take_ensemble(baseline, AVERAGE)
         idle_growers.append(grower)
-        finished.append(tree)
-        on_trees(len(finished))
-        return packed
+        with collecting:
+            while n_collected in waiting:
+                collection.add(waiting.pop(n_collected))
+                n_collected += 1
+            on_trees(n_collected)
 
-    trees = map_long_tasks(grow_tree, range(len(bags.keys)), n_at_once)
-    idle_growers.clear()  # before the trees are copied
-    return joined(trees, n_at_once)
+    map_long_tasks(grow_tree, range(len(bags.keys)), n_at_once)
+    return collection.ensemble(baseline, AVERAGE)
 
 
 def boost(

@@ -9,7 +9,7 @@ from gputree.backends.cuda import tuning
 from gputree.backends.cuda.binning import BinnedTable
 from gputree.backends.cuda.boosting import CudaScores
 from gputree.backends.cuda.device import Device, GpuMemoryError
-from gputree.backends.cuda.packing import NO_STEPPING, Collection, Packer, Sizes
+from gputree.backends.cuda.packing import NO_STEPPING, Packer, Sizes
 from gputree.backends.cuda.resident import ResidentGrower
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective
@@ -18,6 +18,7 @@ from gputree.core.rounds import Schedule, check_finite
 from gputree.core.targets import derived_targets
 from gputree.core.types import Array
 from gputree.data.cuts import Bins
+from gputree.model.collection import Collection
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
 
 # A node's share of an ensemble's arrays, without categories.

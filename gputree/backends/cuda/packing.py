@@ -6,8 +6,8 @@ import numpy as np
 
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.resident import ResidentGrower
-from gputree.core.types import Array
-from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
+from gputree.model.collection import Collection
+from gputree.model.ensemble import ENSEMBLE_FIELDS
 from gputree.model.tree import FIELD_TYPES, Tree
 
 # The fields of `Stepping` in packing.cu, outside boosting.
@@ -89,29 +89,10 @@ class Packer:
         with self._device.stage("packing"):
             self._launch.over_threads("write_ensemble", self._grower.most_nodes)
 
-    def hand_over(self, sizes: Sizes, collection: "Collection") -> None:
+    def hand_over(self, sizes: Sizes, collection: Collection) -> None:
         for name, array in self._output.items():
             length = sizes.length(name)
             self._device.download(array.rows(0, length), collection.more_of(name, length))
 
     def empty(self) -> None:
         self._device.fill(self._launch["packed"], 0)
-
-
-class Collection:
-    """An ensemble's arrays on the host. They are lengthened in place, so that no node is held twice."""
-
-    def __init__(self) -> None:
-        self._arrays: dict[str, Any] = {}
-
-    def more_of(self, name: str, length: int) -> Array:
-        """The new end of an array. It must be dropped before the next call."""
-        if name not in self._arrays:
-            self._arrays[name] = np.empty(length, ENSEMBLE_FIELDS[name][0])
-            return self._arrays[name]
-        array = self._arrays[name]
-        array.resize(len(array) + length, refcheck=False)
-        return array[len(array) - length :]
-
-    def ensemble(self, baseline: Array, link: int) -> Ensemble:
-        return Ensemble(**self._arrays, baseline=baseline, link=link)
