@@ -24,10 +24,10 @@ class TextEncoded:
     def __init__(self, model: Any, text_as: str) -> None:
         self._model, self._text_as = model, text_as
 
-    def fit(self, frame: Any, y: Any) -> None:
+    def fit(self, frame: Any, y: Any, **more: Any) -> None:
         encoded = frame.astype(dict.fromkeys(frame.select_dtypes(exclude=["number", "datetime"]), "category"))
         self._levels = {name: encoded[name].cat.categories for name in encoded.select_dtypes("category")}
-        self._model.fit(self._final(encoded), y)
+        self._model.fit(self._final(encoded), y, **more)
 
     def predict(self, frame: Any) -> Any:
         known = {

@@ -21,6 +21,11 @@ from gputree.data.generated import two_classes
 from gputree.estimators.parameters import resolve_limits
 
 
+def _squared_error(y, scores):
+    y, scores = (own.get() if hasattr(own, "get") else own for own in (y, scores))
+    return scores - y, 1.0
+
+
 def run_fits(to_device) -> int:
     """Compare each fit with the reference, and return their number."""
     X, y = two_classes(3000, n_features=9)
@@ -54,6 +59,13 @@ def run_fits(to_device) -> int:
         (GradientBoostingClassifier(subsample=0.5, **few), X, y + (X[:, 8] == 1), weights),
         (GradientBoostingRegressor(early_stopping=True, monotonic_cst={0: 1}, **few), X, quantity, None),
         (GradientBoostingRegressor(loss="poisson", max_leaf_nodes=5, **few), X, np.abs(quantity), None),
+        (
+            GradientBoostingRegressor(loss="huber", l1_regularization=0.5, interaction_cst="pairwise", **few),
+            X,
+            quantity,
+            weights,
+        ),
+        (GradientBoostingRegressor(loss=_squared_error, **few), X, quantity, None),
         (DecisionTreeClassifier(max_depth=2, class_weight="balanced"), X, (quantity * 40).astype(int), None),
         (DecisionTreeClassifier(max_depth=1), beyond_the_sample, beyond_the_sample[:, 0] > 9, None),
     ]
@@ -82,7 +94,8 @@ def _exchanged_splits(backend_name, X, y, weights):
     with open_local_backend(backend_name, 1) as backend:
         bins = backend.bin_table(examples.table, 255, np.zeros(X.shape[1], int))
         grower = backend.grower(bins, targets, rules, 1, 1)
-        frontier = Frontier(0, root, root, key, grower.start_trees(Bags(key), rules), np.zeros((1, 2)))
+        totals = grower.start_trees(Bags(key), rules)
+        frontier = Frontier(0, root, root, key, totals, np.zeros((1, 2)), np.zeros((1, 0), int))
         grower.build_histograms(HistogramJobs(root, key, root, root + NO_BUFFER), 0)
         packet = pack(grower, Share(twice := root.repeat(2), root), np.array([len(y)]), None)
         splits = search_packets(backend, bins, targets.channels, rules, frontier[twice], 0, [packet])

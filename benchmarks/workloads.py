@@ -54,6 +54,38 @@ def adult(n_rows: int) -> tuple[Any, Array]:
     return frame.drop(columns="income"), (frame["income"] == ">50K").to_numpy(np.int64)
 
 
+def diamonds(n_rows: int) -> tuple[Any, Array]:
+    frame = real_table("diamonds").to_pandas()
+    frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:n_rows]].reset_index(drop=True)
+    return frame.drop(columns="price"), frame["price"].to_numpy(np.float64)
+
+
+def claims(n_rows: int) -> tuple[Any, Array]:
+    """Motor policies with an exposure in years. Each has a Poisson number of claims of gamma sizes."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    age, power, region = rng.integers(18, 85, n_rows), rng.gamma(9, 10, n_rows), rng.integers(0, 12, n_rows)
+    exposure, density = rng.uniform(0.05, 1, n_rows), rng.lognormal(5, 1.5, n_rows)
+    rate = 0.05 * (1 + 3 * (age < 26) * power / 90) * density**0.15 * rng.uniform(0.6, 1.5, 12)[region]
+    costs = rng.gamma(2 * rng.poisson(rate * exposure), 400 + 3 * power)
+    columns = {"age": age, "power": power, "density": density, "exposure": exposure}
+    return pd.DataFrame(columns | {"region": np.array(list("ABCDEFGHIJKL"))[region]}), costs
+
+
+def word_counts(n_texts: int) -> tuple[Any, Array]:
+    """Texts of 100 words, drawn by Zipf's law from 20,000. A tenth of the words lean to a class."""
+    from scipy.sparse import csr_array
+
+    rng, n_words = np.random.default_rng(0), 20_000
+    chances = 1 / np.arange(1, n_words + 1)
+    words = rng.permutation(n_words)[rng.choice(n_words, (n_texts, 100), p=chances / chances.sum())]
+    leanings = (rng.normal(size=n_words) * (rng.random(n_words) < 0.1))[words].sum(axis=1)
+    places = np.repeat(np.arange(n_texts, dtype=np.int32), 100), words.ravel().astype(np.int32)
+    counts = csr_array((np.ones(words.size), places), shape=(n_texts, n_words))
+    return counts, (leanings + rng.normal(size=n_texts) > np.median(leanings)).astype(np.int64)
+
+
 def ten_classes(n_rows: int) -> tuple[Array, Array]:
     """800 columns, of which 20 spread among the noise decide the class."""
     rng = np.random.default_rng(0)

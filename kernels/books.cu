@@ -31,14 +31,16 @@ DEVICE bool may_split(const Growth& work, const Books& books, int node, int dept
 // The fall in impurity times the node's weight.
 DEVICE f64 impurity_gain(const Growth& work, i64 node) {
   Split split = work.splits[node];
-  f64 l2 = work.scale->l2;
-  if (l2 == 0.0) return work.criterion == KOLMOGOROV_SMIRNOV ? split.tie : split.score;
+  f64 l2 = work.scale->l2, l1 = work.scale->l1;
+  if (l2 == 0.0 && l1 == 0.0) return work.criterion == KOLMOGOROV_SMIRNOV ? split.tie : split.score;
   f64 weight = (f64)totals_of(work, node)[WEIGHT_CHANNEL], value = (f64)totals_of(work, node)[VALUE_CHANNEL];
+  if (l1 != 0.0) return split.score - lasso_score(value, weight + l2, l1);
   return split.score - value / (weight + l2) * (value / (weight + 2 * l2)) * l2;
 }
 
 DEVICE bool gains_enough(const Growth& work, const Books& books, i64 node) {
-  if (books.derived) return impurity_gain(work, node) > 0.0;
+  int gain_exponent = work.scale->weight_exponent + 2 * work.scale->value_exponent;
+  if (books.derived) return impurity_gain(work, node) > times_power_of_two(books.min_impurity_decrease, gain_exponent);
   if (books.min_impurity_decrease == 0.0) return true;
   f64 share = impurity_gain(work, node) / (f64)totals_of(work, work.nodes[node].tree).weight() * GAIN_SLACK;
   return times_power_of_two(share, -2 * work.scale->value_exponent) >= books.min_impurity_decrease;
@@ -52,7 +54,7 @@ DEVICE void make_node(const Growth& work, const Books& books, int index, Node no
   node.is_mixed = 0;
   node.value = node.impurity = 0.0;
   if (books.derived || books.bounded)
-    node.value = times_power_of_two(totals.mean(work.scale->l2), -work.scale->value_exponent);
+    node.value = times_power_of_two(totals.mean(work.scale[0]), -work.scale->value_exponent);
   work.nodes[index] = node;
   work.splits[index].feature = NO_FEATURE;
   work.cursors[index] = node.start;
@@ -112,6 +114,7 @@ KERNEL(BLOCK_THREADS) plant_trees(Growth work, Books books, Bags bags, i32 large
   for (i64 tree = thread_in_grid(); tree < books.n_trees; tree += grid_threads()) {
     for (i64 channel = 0; channel < work.width; ++channel)
       work.totals[tree * work.width + channel] = bags.root_sums[channel * books.n_trees + tree];
+    for (int word = 0; word < work.n_group_words; ++word) work.node_groups[tree * work.n_group_words + word] = -1;
     Node root{2 * tree * work.table_rows, bags.keys[tree], -infinity(), infinity()};
     root.tree = (i32)tree;
     make_node(work, books, (int)tree, root);
@@ -193,6 +196,10 @@ DEVICE void make_children(const Growth& work, const Books& books, i64 node) {
     work.totals[left * work.width + channel] = part;
     work.totals[right * work.width + channel] = work.totals[node * work.width + channel] - part;
   }
+  for (i64 word = 0, n_words = work.n_group_words; word < n_words; ++word) {
+    i64 kept = work.node_groups[node * n_words + word] & work.groups[work.splits[node].feature * n_words + word];
+    work.node_groups[left * n_words + word] = work.node_groups[right * n_words + word] = kept;
+  }
   // The children's rows go to the same range of the other half of their tree's part.
   Node first = parent, second = parent;
   first.start += parent.start / work.table_rows % 2 ? -work.table_rows : work.table_rows;
@@ -200,8 +207,8 @@ DEVICE void make_children(const Growth& work, const Books& books, i64 node) {
   first.key = mix(parent.key ^ mix(0));
   second.key = mix(parent.key ^ mix(1));
   if (books.bounded)
-    divide_bounds(first, second, direction_of(work, work.splits[node]), totals_of(work, left).mean(work.scale->l2),
-                  totals_of(work, right).mean(work.scale->l2));
+    divide_bounds(first, second, direction_of(work, work.splits[node]), totals_of(work, left).mean(work.scale[0]),
+                  totals_of(work, right).mean(work.scale[0]));
   make_node(work, books, (int)left, first);
   make_node(work, books, (int)right, second);
 }

@@ -39,6 +39,13 @@ DEVICE f64 squared_error_gain(f64 left_sum, f64 right_sum, f64 left_weight, f64 
   return (left_weight * right_weight) / (left_weight + right_weight) * (step * step);
 }
 
+DEVICE f64 shrunk_sum(f64 value, f64 l1) { return max(value - l1, 0.0) + min(value + l1, 0.0); }
+
+DEVICE f64 lasso_score(f64 value, f64 weight, f64 l1) {
+  f64 shrunk = shrunk_sum(value, l1);
+  return shrunk * shrunk / weight;
+}
+
 DEVICE f64 leaning(f64 left, f64 right, f64 total) { return 0.5 * ((left - right) / total); }
 
 DEVICE f64 gain_ratio(f64 gain, f64 branch_entropy) { return gain / (branch_entropy > 1.0 ? branch_entropy : 1.0); }

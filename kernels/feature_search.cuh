@@ -142,7 +142,7 @@ template <class Sums>
 DEVICE Candidate search_feature(const Growth& work, const Sums& sums, int feature, OpenNode node, Out<u32> masks) {
   CategoryRoom room = warp_room();
   int role = (int)work.roles[feature], n_occupied = sums.list_occupied(room.occupied);
-  if (n_occupied < 2) return {CONSTANT_FEATURE, 0, 0};
+  if (n_occupied < 2 || !work.may_use(node.index, feature)) return {CONSTANT_FEATURE, 0, 0};
   Rules rules = rules_of(work);
   Candidate best = CATEGORIES && role == CATEGORICAL
                        ? best_grouping(sums, feature, n_occupied, room, node, rules, masks)

@@ -42,11 +42,6 @@ KERNEL(BLOCK_THREADS) target_ranges(Growth work, Out<Leaf> leaves) {
   });
 }
 
-// The factor that brings a magnitude into [0.5, 1), as far as floats allow.
-DEVICE f64 power_of_two_to_fit(f64 magnitude) {
-  return power_of_two(min(max(-binary_exponent(magnitude), -MAX_LEAF_EXPONENT), MAX_LEAF_EXPONENT));
-}
-
 // A thread owns a leaf.
 KERNEL(BLOCK_THREADS) scale_leaves(Growth work, Out<Leaf> leaves) {
   for (i64 index = thread_in_grid(); index < n_items(work.tally->leaves); index += grid_threads()) {

@@ -5,28 +5,92 @@ struct Derivatives {
   f64 hessian, gradient;  // the gradient is the negative one
 };
 
-struct SquaredError {
-  static DEVICE Derivatives derivatives(f64 prediction, f64 target) { return {1.0, target - prediction}; }
+// What a row's derivatives are taken from.
+struct Estimate {
+  f64 score, prediction, target, setting;
+};
 
-  static DEVICE f64 value(Out<f64> scores, int, f64 y, int magnitude) {
-    f64 error = times_power_of_two(y - scores[0], -magnitude);
+// What a row's loss is taken from.
+struct Outcome {
+  Out<f64> scores;
+  int n_columns, magnitude;
+  f64 y, setting;
+};
+
+struct SquaredError {
+  static DEVICE Derivatives derivatives(Estimate row) { return {1.0, row.target - row.prediction}; }
+
+  static DEVICE f64 value(Outcome row) {
+    f64 error = times_power_of_two(row.y - row.scores[0], -row.magnitude);
     return error * error;
   }
 };
 
-struct Poisson {
-  static DEVICE Derivatives derivatives(f64 prediction, f64 target) { return {prediction, target - prediction}; }
+struct AbsoluteError {
+  static DEVICE Derivatives derivatives(Estimate row) {
+    return {1.0, (f64)(row.target > row.prediction) - (f64)(row.target < row.prediction)};
+  }
 
-  static DEVICE f64 value(Out<f64> scores, int, f64 y, int) { return exact_exp(scores[0]) - y * scores[0]; }
+  static DEVICE f64 value(Outcome row) { return fabs(row.y - row.scores[0]); }
+};
+
+struct Quantile {
+  static DEVICE Derivatives derivatives(Estimate row) {
+    return {1.0, row.target > row.prediction ? row.setting : row.target < row.prediction ? row.setting - 1.0 : 0.0};
+  }
+
+  static DEVICE f64 value(Outcome row) {
+    f64 residual = row.y - row.scores[0];
+    return max(row.setting * residual, (row.setting - 1.0) * residual);
+  }
+};
+
+struct Huber {
+  static DEVICE Derivatives derivatives(Estimate row) {
+    return {1.0, clipped(row.target - row.prediction, -row.setting, row.setting)};
+  }
+
+  static DEVICE f64 value(Outcome row) {
+    f64 distance = fabs(row.y - row.scores[0]), within = min(distance, row.setting);
+    return within * (distance - 0.5 * within);
+  }
+};
+
+struct Poisson {
+  static DEVICE Derivatives derivatives(Estimate row) { return {row.prediction, row.target - row.prediction}; }
+
+  static DEVICE f64 value(Outcome row) { return exact_exp(row.scores[0]) - row.y * row.scores[0]; }
+};
+
+struct Gamma {
+  static DEVICE Derivatives derivatives(Estimate row) {
+    f64 ratio = row.target / row.prediction;
+    return {ratio, ratio - 1.0};
+  }
+
+  static DEVICE f64 value(Outcome row) { return row.scores[0] + row.y / exact_exp(row.scores[0]); }
+};
+
+struct Tweedie {
+  static DEVICE Derivatives derivatives(Estimate row) {
+    f64 power = row.setting, factor = exact_exp((1.0 - power) * row.score);
+    return {factor * ((power - 1.0) * row.target + (2.0 - power) * row.prediction),
+            factor * (row.target - row.prediction)};
+  }
+
+  static DEVICE f64 value(Outcome row) {
+    f64 score = row.scores[0], power = row.setting;
+    return exact_exp((1.0 - power) * score) * (exact_exp(score) / (2.0 - power) + row.y / (power - 1.0));
+  }
 };
 
 struct LogLoss {
-  static DEVICE Derivatives derivatives(f64 prediction, f64 target) {
-    return {prediction * (1.0 - prediction), target - prediction};
+  static DEVICE Derivatives derivatives(Estimate row) {
+    return {row.prediction * (1.0 - row.prediction), row.target - row.prediction};
   }
 
-  static DEVICE f64 value(Out<f64> scores, int n_columns, f64 y, int) {
-    Softmax softmax = softmax_of(scores, n_columns, 1);
-    return exact_log2(softmax.total) / LOG2_E - (scores[(int)y] - softmax.highest);
+  static DEVICE f64 value(Outcome row) {
+    Softmax softmax = softmax_of(row.scores, row.n_columns, 1);
+    return exact_log2(softmax.total) / LOG2_E - (row.scores[(int)row.y] - softmax.highest);
   }
 };

@@ -3,9 +3,10 @@
 
 DEVICE i64 cell_of(const CellTable& vector, i64 row) { return vector.row_start(row) + vector.column_starts[0]; }
 
-KERNEL(BLOCK_THREADS) read_numbers(CellTable vector, Out<f64> numbers) {
-  for (i64 row = thread_in_grid(); row < vector.n_rows; row += grid_threads())
-    numbers[row] = vector.value_at(cell_of(vector, row));
+KERNEL(BLOCK_THREADS) read_numbers(CellTable table, i32 n_columns, Out<f64> numbers) {
+  for (i64 row = thread_in_grid(); row < table.n_rows; row += grid_threads())
+    for (int column = 0; column < n_columns; ++column)
+      numbers[row * n_columns + column] = table.value_at(table.row_start(row) + table.column_starts[column]);
 }
 
 // All zero beforehand. A NaN shows as the highest key.

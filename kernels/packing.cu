@@ -179,6 +179,7 @@ RECORD Stepping {
   Out<u32> step_routes;
   Out<f64> step_values;
   Out<i32> overflowed;
+  In<f64> renewed;  // if given, each leaf takes this in place of its Newton step
   f64 learning_rate, max_step;
   i32 first_column;
 };
@@ -231,6 +232,7 @@ KERNEL(BLOCK_THREADS) write_ensemble(Growth work, Books books, CutPoints cuts, P
       continue;
     }
     if (books.derived) {
+      if (is_given(stepping.renewed)) values.value = stepping.renewed[node];
       values.value = stepping.learning_rate * clipped(values.value, -stepping.max_step, stepping.max_step) + 0.0;
       stepping.step_values[node] = values.value;
       if (stored_exponent(values.value) == INFINITE_EXPONENT) stepping.overflowed[0] = 1;

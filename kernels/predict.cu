@@ -33,8 +33,9 @@ RECORD Walk {
   In<u8> routes, category_branch;
   In<u16> entry_column;
   In<f64> entry_value, baseline;
+  Out<f64> offsets;  // if given, for each row's last columns; they may lie in the output
   f64 unit;
-  i32 n_trees, n_columns, link;
+  i32 n_trees, n_columns, n_offsets, link;
 };
 
 // With `steps`, a tree passes over the rows of its bag.
@@ -50,7 +51,11 @@ KERNEL(BLOCK_THREADS) sum_leaves(CellTable table, Walk walk, Voting voting, Out<
   if (thread_in_grid() >= table.n_rows) return;
   i64 row = table.first_row + thread_in_grid(), row_start = table.row_start(thread_in_grid()), votes = 0;
   Out<f64> scores = output + row * walk.n_columns;
-  for (int column = 0; column < walk.n_columns; ++column) scores[column] = walk.baseline[column];
+  for (int column = 0; column < walk.n_columns; ++column) {
+    int offset = column - (walk.n_columns - walk.n_offsets);
+    f64 start = walk.baseline[column];
+    scores[column] = offset < 0 ? start : start + walk.offsets[row * walk.n_offsets + offset];
+  }
   for (int tree = 0; tree < walk.n_trees; ++tree) {
     if (voting.n_steps && copies(voting.keys[tree], row + voting.shift, voting.n_table_rows, voting.steps,
         voting.n_steps))

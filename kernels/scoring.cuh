@@ -21,13 +21,13 @@ struct Rules {
   int criterion;
   i64 min_rows, min_weight;
   int multiway, restricted, random_cuts;
-  f64 l2;
+  f64 l2, l1;
   In<f64> xlog2x_table;
 };
 
 DEVICE Rules rules_of(const Growth& work) {
   return {work.criterion,   work.min_rows,  work.scale->min_weight, work.multiway, work.restricted,
-          work.random_cuts, work.scale->l2, work.xlog2x_table};
+          work.random_cuts, work.scale->l2, work.scale->l1, work.xlog2x_table};
 }
 
 // What a cut sends left.
@@ -43,11 +43,13 @@ struct OpenNode {
   Out<Node> record;
   Totals totals;
   Side whole;
+  int index;
 };
 
 DEVICE OpenNode open_node(const Growth& work, int index) {
   Totals totals = totals_of(work, index);
-  return {work.nodes + index, totals, {work.nodes[index].count, totals.weight(), CLASSES ? 0 : totals[VALUE_CHANNEL]}};
+  Side whole{work.nodes[index].count, totals.weight(), CLASSES ? 0 : totals[VALUE_CHANNEL]};
+  return {work.nodes + index, totals, whole, index};
 }
 
 struct Scores {
@@ -60,6 +62,10 @@ template <class Sums, class AnyCut, class Scope>
 DEVICE Scores score_cut(const Sums& sums, AnyCut cut, Side left, Scope scope, Side whole, Rules rules) {
   Side right = whole.less(left);
   f64 on_left = (f64)left.weight, on_right = (f64)right.weight, terms = 0.0;
+  if (!CLASSES && rules.l1 != 0.0) {
+    f64 of_left = lasso_score((f64)left.value, on_left + rules.l2, rules.l1);
+    return {of_left + lasso_score((f64)right.value, on_right + rules.l2, rules.l1), 0.0};
+  }
   if (!CLASSES)
     return {squared_error_gain((f64)left.value, (f64)right.value, on_left + rules.l2, on_right + rules.l2), 0.0};
 
@@ -96,8 +102,9 @@ DEVICE Candidate candidate_of(const Sums& sums, AnyCut cut, Side left, int direc
   if (direction != FREE) {
     i64 value = left.value;
     if (CLASSES) sums.each_class(cut, Whole{}, [&](i64 part, i64) { value = part; });  // the second of two
-    f64 on_left = (f64)value / ((f64)left.weight + rules.l2);
-    f64 on_right = (f64)(node.totals[VALUE_CHANNEL] - value) / ((f64)(whole.weight - left.weight) + rules.l2);
+    f64 l1 = CLASSES ? 0.0 : rules.l1, right_value = (f64)(node.totals[VALUE_CHANNEL] - value);
+    f64 on_left = shrunk_sum((f64)value, l1) / ((f64)left.weight + rules.l2);
+    f64 on_right = shrunk_sum(right_value, l1) / ((f64)(whole.weight - left.weight) + rules.l2);
     if (min(on_left, on_right) < node.record->lowest || max(on_left, on_right) > node.record->highest ||
         direction * (on_right - on_left) < 0.0)
       return {NO_ALLOWED_CUT, 0, place};

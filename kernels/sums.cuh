@@ -43,7 +43,9 @@ struct Totals {
   DEVICE i64 operator[](int channel) const { return sums[channel]; }
   DEVICE int n_classes() const { return width - WEIGHTED; }
   DEVICE i64 count() const { return WEIGHTED ? sums[width - 1] : weight(); }
-  DEVICE f64 mean(f64 l2) const { return (f64)sums[VALUE_CHANNEL] / ((f64)weight() + l2); }
+  DEVICE f64 mean(const Scale& scale) const {
+    return shrunk_sum((f64)sums[VALUE_CHANNEL], scale.l1) / ((f64)weight() + scale.l2);
+  }
 
   DEVICE i64 weight() const {
     if (!CLASSES) return sums[WEIGHT_CHANNEL];

@@ -80,6 +80,8 @@ RECORD Growth {
   In<f64> xlog2x_table;
   In<Scale> scale;
   i32 criterion, min_rows, max_features, multiway, restricted, random_cuts;
+  In<i64> groups;
+  i32 n_group_words;
   // Stored histograms, of the shape (channels, slots); see `histogram_layout` in gputree/backends/sizing.py.
   Out<Sum> histograms;
   In<i64> slot_starts;
@@ -88,6 +90,7 @@ RECORD Growth {
   Out<Node> nodes;
   Out<Split> splits;
   Out<i64> totals, left_totals;
+  Out<i64> node_groups;  // as in `Frontier`
   Out<u32> split_masks;  // the occupied bins, then those that go left
   Out<i64> cursors;      // where its next row goes
   // The lists.
@@ -100,6 +103,13 @@ RECORD Growth {
   DEVICE int missing_bin(int feature) const { return (int)read_only(n_bins, feature); }
   DEVICE int bin_at(i64 row, int feature) const { return read_only(binned, row * row_bytes + feature); }
   DEVICE Out<Sum> histogram(i64 buffer) const { return histograms + buffer * width * n_slots; }
+
+  DEVICE bool may_use(i64 node, i64 feature) const {
+    i64 shared = !n_group_words;
+    for (int word = 0; word < n_group_words; ++word)
+      shared |= node_groups[node * n_group_words + word] & groups[feature * n_group_words + word];
+    return shared != 0;
+  }
 
   // A node meets the features in an order of its own, and takes the first `max_features`.
   DEVICE int feature_at(u64 key, int position) const {

@@ -148,12 +148,21 @@ def random_ensemble(seed, family, is_regression, weight_kind, sizes):
             "subsample": pick(1, 1, 0.6, 0.01),
             "min_samples_leaf": pick(1, 5, 20),
             "early_stopping": len(y) > 200 and pick(False, True),
-            "n_iter_no_change": 1,
+            "l1_regularization": pick(0, 0, 0.3),
+            "min_split_gain": pick(0, 0, 0.2),
+            "interaction_cst": pick(None, None, "pairwise", [[0]]),
         }
+        if parameters["early_stopping"]:
+            parameters["n_iter_no_change"] = 1
         if not is_regression:
             y = y % 4  # a tree for each of 40 classes would be slow under the emulator
         elif pick(False, True):
-            parameters["loss"], y = "poisson", np.abs(y) + (np.arange(len(y)) == len(y) - 1)
+            parameters["loss"], y = pick("poisson", "gamma", "tweedie"), np.abs(y) + 0.01
+        elif "monotonic_cst" not in parameters:
+            parameters |= {
+                "loss": pick("squared_error", "absolute_error", "huber", "quantile"),
+                "quantile": 0.8,
+            }
     else:
         if pick(True, True, False):
             parameters |= {

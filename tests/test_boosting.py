@@ -104,7 +104,9 @@ def test_early_stopping_keeps_the_round_of_the_least_loss(task, weighted):
     model.set_params(early_stopping=True).fit(X[train], y[train], **validation)
     n_kept, fingerprint, losses = model.n_estimators_, model.fingerprint(), {}
     for n_rounds in range(1, n_kept + 5):
-        model.set_params(early_stopping=False, n_estimators=n_rounds).fit(X[train], y[train])
+        model.set_params(early_stopping=False, n_iter_no_change=10, n_estimators=n_rounds).fit(
+            X[train], y[train]
+        )
         losses[model.fingerprint()] = metric(y[held], expectations(model, X[held]), sample_weight=weights)
     assert min(losses, key=losses.get) == fingerprint
 
@@ -132,7 +134,6 @@ def test_scores_stay_on_the_device_between_rounds():
         (GradientBoostingRegressor(loss="poisson"), {"y": 0 * SIGNAL}, "somewhere above"),
         (GradientBoostingRegressor(loss="log_loss"), {"y": SIGNAL}, "'squared_error' or 'poisson'"),
         (GradientBoostingRegressor(learning_rate=1e30), {"y": SIGNAL}, "Lower learning_rate"),
-        (GradientBoostingRegressor(), {"y": SIGNAL, "X_val": X, "y_val": SIGNAL}, "early_stopping=True"),
         (GradientBoostingRegressor(early_stopping=True), {"y": SIGNAL, "X_val": X}, "go together"),
         (
             GradientBoostingRegressor(early_stopping=True, validation_fraction=1e-9),

@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from distributed import wait
+from sklearn.base import clone
 
 import gputree
 from benchmarks.cluster import bytes_between_workers
@@ -88,11 +89,28 @@ def test_random_problems(client, seed):
     assert spread.fit(backend=backend).fingerprint() == problem.fit(backend="numpy").fingerprint()
 
 
+@pytest.mark.parametrize("loss", ["quantile", "huber", "tweedie", lambda y, scores: (scores - y, 1.0)])
+def test_losses_offsets_and_a_warm_start(client, loss):
+    X, y, offset = TALL[:3000], np.abs(TALL_SIGNAL[:3000]), np.cos(np.arange(3000))
+    model = gputree.GradientBoostingRegressor(
+        loss=loss, max_depth=3, interaction_cst="pairwise", backend="cpu"
+    )
+    expected, spread = (
+        clone(model).set_params(n_estimators=3).fit(X, y, y, offset=offset),
+        da.from_array(X, (700, -1)),
+    )
+    for n_rounds in (1, 3):
+        model.set_params(n_estimators=n_rounds, warm_start=True).fit(
+            spread, y, y, offset=da.from_array(offset)
+        )
+    assert model.fingerprint() == expected.fingerprint()
+
+
 def test_workers_with_gpus(client, monkeypatch):
     monkeypatch.setattr("gputree.backends.selection.MIN_CELLS_FOR_GPU", 1)
     X, signal = TALL[:4000].round(1), TALL_SIGNAL[:4000]
     fits = [(DecisionTreeClassifier(max_depth=7), signal > 0), (DecisionTreeRegressor(max_depth=6), signal)]
-    fits += [(BOOSTING, signal), (FOREST, signal > 0)]
+    fits += [(BOOSTING, signal), (FOREST, signal > 0), (clone(BOOSTING).set_params(loss="huber"), signal)]
     expected = [model.fit(X, y).fingerprint() for model, y in fits]
     with emulated_gpu():
         pass  # skips without g++

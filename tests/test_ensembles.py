@@ -30,7 +30,8 @@ def target(model, signal=SIGNAL):
 
 def test_check_estimator(model):
     # scikit-learn declares the same for its own random forests and boosting.
-    draws = {"check_sample_weight_equivalence_on_dense_data": "bags and leaf sizes count rows"}
+    checks = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
+    draws = dict.fromkeys(checks, "bags and leaf sizes count rows")
     name = type(model).__name__
     model.set_params(n_estimators=30 if "Boosting" in name else 5)
     results = check_estimator(model, expected_failed_checks={} if "Extra" in name else draws, on_skip=None)

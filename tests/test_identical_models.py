@@ -67,13 +67,18 @@ BUDGETS = {
             histogram_budget_bytes=30_000,
             drawn_budget_bytes=9000,
             small_cells_per_entry=0.02,
+            boosting_buffers=0,
+            min_entry_columns=1,
+            max_entry_share=1,
             **CPU_IN_PIECES,
         ),
         cuda.Tuning(histogram_budget_bytes=50_000, medium_rows=20, tile_bytes=5000),
         70_000,
     ),
     "one buffer": (
-        cpu.Tuning(histogram_budget_bytes=0, histogram_budget_share=0, small_cells_per_entry=0),
+        cpu.Tuning(
+            histogram_budget_bytes=0, histogram_budget_share=0, boosting_buffers=0, small_cells_per_entry=0
+        ),
         cuda.Tuning(histogram_budget_bytes=0, medium_rows=50, tile_bytes=0),
         200_000,
     ),

@@ -178,7 +178,7 @@ X4, Y4 = np.arange(8.0).reshape(4, 2), np.array([0, 1, 0, 1])
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((scipy.sparse.csr_array(X4), Y4), "Sparse input"),
+        ((scipy.sparse.csr_array(X4 * 1j), Y4), "Complex data"),
         ((X4, [0, 1, np.nan, 1]), "y contains NaN.*position 2"),
         ((X4, [0, None, 0, 1]), "y contains NaN.*position 1"),
         ((X4, ["a", "b", np.nan, "b"]), "y contains NaN.*position 2"),

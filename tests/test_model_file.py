@@ -100,7 +100,9 @@ def test_files_of_every_format_version_open(sample):
     expected = json.loads(sample.with_suffix(".json").read_text())
     model = gputree.load(sample)
     assert model.fingerprint() == expected["fingerprint"]
-    assert model.predict(pd.DataFrame(expected["X"])).tolist() == expected["prediction"]
+    offset = {"offset": expected["offset"]} if "offset" in expected else {}
+    assert model.predict(pd.DataFrame(expected["X"]), **offset).tolist() == expected["prediction"]
+    assert list(getattr(model, "validation_score_", [])) == expected.get("validation_score", [])
     assert last_tree(model).tree_.n_node_samples.tolist() == expected["n_node_samples"]
 
 

@@ -34,8 +34,8 @@ RESIDENT_GROWERS = {"cpu": cpu.ResidentGrower, "cuda": ResidentGrower}
 
 
 def never_stepwise(backend="cuda"):
-    grower = f"gputree.backends.{backend}.backend.{backend.capitalize()}Grower"
-    return mock.patch(grower, side_effect=AssertionError)
+    search = f"gputree.backends.{backend}.backend.{backend.capitalize()}Grower.find_splits"
+    return mock.patch(search, side_effect=AssertionError)
 
 
 def assert_resident_equals_stepwise(backend, problem, budget):

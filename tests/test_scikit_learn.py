@@ -1,14 +1,19 @@
 """Parameters mean what they do in scikit-learn, and the estimators work among its tools."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import sklearn.tree
+from sklearn.base import clone
 from sklearn.datasets import load_breast_cancer, load_diabetes, load_digits
 from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.utils.estimator_checks import check_estimator
 
+import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.core.hashing import drawn_feature, mix
+from tests.support import noisy_table
 
 LIMITS = [
     {"max_depth": 3},
@@ -182,3 +187,49 @@ def test_each_node_has_its_own_even_order_of_features(n_features):
     if n_features == 7:
         pairs = np.bincount(order[:, 0] * 7 + order[:, 1], minlength=49).reshape(7, 7)[~np.eye(7, dtype=bool)]
         assert ((pairs - pairs.mean()) ** 2 / pairs.mean()).sum() < 75  # chi-square, 41 degrees, p = 0.001
+
+
+class ShallowBooster(gputree.GradientBoostingClassifier):
+    def __init__(self, rounds=3):
+        super().__init__(n_estimators=rounds, max_depth=2)
+        self.rounds = rounds
+
+
+def test_a_subclass_may_have_its_own_parameters(tmp_path):
+    X, signal = noisy_table(300, 3)
+    model = clone(ShallowBooster(4)).fit(X, signal > 0)
+    model.save(tmp_path / "model.gtree")
+    twin = gputree.GradientBoostingClassifier(n_estimators=4, max_depth=2).fit(X, signal > 0)
+    assert model.fingerprint() == gputree.load(tmp_path / "model.gtree").fingerprint() == twin.fingerprint()
+    assert model.estimators_[0, 0].max_depth == 2
+    assert "ShallowBooster" in gputree.export_html(model)
+
+
+def test_a_forest_has_the_surface_of_scikit_learns():
+    X, signal = noisy_table(300, 3, missing=0)
+    forest = gputree.RandomForestClassifier(3, max_depth=3, random_state=0).fit(X, signal > 0)
+    theirs = gputree.to_sklearn(forest)
+    assert (len(forest.estimators_), forest.n_outputs_) == (3, 1)
+    assert forest.predict_log_proba(X) == pytest.approx(theirs.predict_log_proba(X))
+    (paths, starts), (their_paths, their_starts) = forest.decision_path(X), theirs.decision_path(X)
+    assert starts.tolist() == their_starts.tolist()
+    assert (paths != their_paths).nnz == 0
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        ("num_leaves", "max_leaf_nodes"),
+        ("reg_lambda", "l2_regularization"),
+        ("max_iter", "n_estimators"),
+        ("eval_set", "X_val"),
+        ("early_stopping_rounds", "n_iter_no_change"),
+    ],
+)
+def test_another_librarys_keyword_gets_the_name_of_ours(theirs, ours):
+    for call in (
+        gputree.GradientBoostingRegressor,
+        partial(gputree.GradientBoostingRegressor().fit, [[0]], [0]),
+    ):
+        with pytest.raises(TypeError, match=f"{theirs!r}.*pass {ours!r}"):
+            call(**{theirs: 5})

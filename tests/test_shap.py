@@ -16,7 +16,7 @@ from tests.support import noisy_table
 
 def outputs(model, X):
     """What the values add up to."""
-    if getattr(model, "loss", None) == "poisson":
+    if getattr(model, "loss", None) in ("poisson", "gamma", "tweedie"):
         return np.log(model.predict(X))
     return next(
         getattr(model, name)

@@ -8,7 +8,7 @@ import numpy as np
 from gputree.backends.protocol import Binner
 from gputree.core.hashing import largest_sampled_key, mix
 from gputree.core.types import KEY, Array
-from gputree.data.cuts import Bins, ColumnCuts, cut_again, cut_column
+from gputree.data.cuts import Bins, ColumnCuts, Sample, cut_again, cut_column
 from gputree.data.table import Table
 
 
@@ -30,7 +30,7 @@ def bin_in_steps(backend: Binner, table: Table, max_bins: int, given_bins: Array
         )
     columns = [cuts[index] for index in range(table.n_features)]
 
-    def with_missed_values(features: Array, index: int, values: Array) -> ColumnCuts:
+    def with_missed_values(features: Array, index: int, values: Sample) -> ColumnCuts:
         return cut_again(columns[features[index]], values, max_bins)
 
     features = np.arange(table.n_features)

@@ -19,14 +19,14 @@ from gputree.core.records import (
 from gputree.core.rounds import Schedule
 from gputree.core.targets import Targets
 from gputree.core.types import Array
-from gputree.data.cuts import Bins, ColumnCuts
+from gputree.data.cuts import Bins, ColumnCuts, Sample
 from gputree.data.outcomes import Outcomes
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
 
 # Takes a column's index and its sorted values, NaN last.
-CutRule = Callable[[int, Array], ColumnCuts]
+CutRule = Callable[[int, Sample], ColumnCuts]
 
 
 class Misses(NamedTuple):
@@ -43,6 +43,7 @@ class Query(NamedTuple):
     answers: Array | None = None  # if given, each row gets the one of its highest column
     bags: Bags | None = None  # if given, a tree passes over the rows that it learned from
     to_host: bool = False  # even for a device table
+    offsets: Any = None  # (rows, columns): if given, they join the last columns of the baseline
 
 
 class Batch(NamedTuple):
@@ -72,6 +73,18 @@ class Scores(Protocol):
 
     def add(self, step: Ensemble) -> None:
         """Add a round's leaves, also for rows that were out of its bags."""
+
+    def find_residuals(self, step: Ensemble) -> None:
+        """Note the leaf that each row reaches in a tree that is not added yet, for the next two."""
+
+    def count_digits(self, selected: Array, shift: int, bits: int) -> Array:
+        """(nodes, 2^bits): the weight by a digit of the residuals' keys, where the higher ones are selected.
+
+        It is asked for digit after digit, the highest first.
+        """
+
+    def sum_deviations(self, centres: Array, units: Array) -> Array:
+        """For each node, the sum of its rows' `deviation_units`."""
 
 
 class Grower(Protocol):
@@ -126,9 +139,17 @@ class LocalGrower(Grower, Protocol):
         """In a started tree, give node i the next `counts[i]` of these rows."""
 
 
-class ValidationLoss(Protocol):
-    def loss_after(self, step: Ensemble) -> float:
-        """Add a round to the validation rows' scores, and return their loss, up to a scale and a constant."""
+class Validation(Protocol):
+    """The running scores of rows that boosting watches."""
+
+    def add(self, step: Ensemble, table: Table) -> None:
+        """Only the first step's baseline counts."""
+
+    def mean_loss(self) -> float:
+        """In the units of `Loss.values`."""
+
+    def host_scores(self) -> Array:
+        """(rows, columns)."""
 
 
 class Resident(Protocol):
@@ -154,7 +175,7 @@ class Resident(Protocol):
     ) -> Iterator[Ensemble]:
         """As `boosting_rounds` in growth/boosting.py."""
 
-    def validation(self, table: Table, outcomes: Outcomes, loss: Loss) -> ValidationLoss:
+    def validation(self, outcomes: Outcomes, offsets: Any, loss: Loss) -> Validation:
         """One that keeps its scores in the back end."""
 
 
@@ -192,7 +213,7 @@ class Backend(Protocol):
     def grower(
         self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
     ) -> Grower:
-        """Later rules may differ from these only in `min_weight`, `restricted` and `l2`."""
+        """Later rules may differ from these only in `min_weight`, `restricted`, `l2` and `l1`."""
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
         """Each row's leaf, or `answers[leaf]`. A device table gives a device array, unless that is text."""

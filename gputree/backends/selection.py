@@ -21,6 +21,7 @@ BACKEND_NAMES = ("cuda", "cpu", "numpy")
 MIN_CELLS_FOR_GPU = 20_000_000
 # More trees do not make up for a smaller table, since each level has a price in launches.
 MAX_TREES_COUNTED = 10
+CUT_POINT_BYTES = 4096  # of a feature, while its edges are made
 # Below this, setting up the kernel's table takes as long as Arrow does.
 MIN_ROWS_FOR_TEXT_KERNEL = 10_000
 
@@ -115,7 +116,7 @@ def open_for_fit(fit: Fit) -> Iterator[tuple[Backend, str]]:
     """A back end with room for the least that the fit needs, and its name."""
     table = fit.table
     name = "cuda" if fit.device else backend_for_fit(fit.requested, table, fit.n_trees, fit.numpy_seconds)
-    need = table.n_rows * (table.n_features + fit.state_bytes)
+    need = table.n_rows * (table.n_features + fit.state_bytes) + table.n_features * CUT_POINT_BYTES
     if name == "cuda":
         from gputree.backends.cuda.footprint import least_bytes
 

@@ -83,6 +83,17 @@ def penalised_gain(score: Any, value: Any, weight: Any, l2: Any) -> Any:
     return score - value / (weight + l2) * (value / (weight + 2 * l2)) * l2
 
 
+def shrunk_sum(value: Any, l1: Any) -> Any:
+    """The L1 penalty moves a sum of gradients towards zero, and no further."""
+    return np.maximum(value - l1, 0.0) + np.minimum(value + l1, 0.0)
+
+
+def lasso_score(value: Any, weight: Any, l1: Any) -> Any:
+    """A leaf's worth under the L1 penalty. A split scores its children's, and gains that less its own."""
+    shrunk = shrunk_sum(value, l1)
+    return shrunk * shrunk / weight
+
+
 def leaning(left: Any, right: Any, total: Any) -> Any:
     """A class's share on the left, less a half. Swapping the sides changes only its sign."""
     return 0.5 * ((left - right) / total)

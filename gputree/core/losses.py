@@ -4,7 +4,7 @@ Both use the same operations in the same order, so that they give the same bits.
 """
 
 import math
-from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -17,73 +17,162 @@ from gputree.core.types import Array
 # On a logarithmic scale, a leaf with almost no curvature would leap to where `exp` overflows.
 MAX_LOG_STEP = 10.0
 LEAST_SHARE = 2.0**-100  # of a class of no weight, whose logarithm must be finite
+CUSTOM = "custom"  # what a saved model has in place of a user's function
 
 
-class Loss(ABC):
+class Loss:
     name: ClassVar[str]  # the value of the parameter `loss`
-    link: ClassVar[int]
-    max_step: ClassVar[float] = math.inf  # a leaf's Newton step is clipped to this
-    has_unit_hessians: ClassVar[bool] = False  # then a count of rows stands in for their sum
+    parameter: ClassVar[str | None] = None  # the one that gives its setting
+    link: int = IDENTITY
+    max_step = math.inf  # a leaf's Newton step is clipped to this
+    has_unit_hessians = False  # then a count of rows stands in for their sum
+    # If set, a leaf takes this quantile of its residuals in place of a Newton step; see core/quantiles.py.
+    leaf_quantile = 0.0
+    huber_delta = 0.0
+    function: Callable[[Any, Any], Any] | None = None  # a user's, in place of `derivatives`
+    # The targets that it is defined for: those from this on, in words too.
+    least_target, targets_in_words = -math.inf, "finite"
 
-    def check_targets(self, lowest: float, highest: float, is_validation: bool) -> None:  # noqa: B027
-        """Raise unless the loss is defined for quantities in this range. Most take any."""
+    def __init__(self, setting: float = 0.0) -> None:
+        self.setting = setting
 
-    @abstractmethod
-    def first_scores(self, targets: Targets) -> Array:
-        """The best constant for each column of the scores. From integer sums, so row order cannot matter."""
+    @property
+    def formulas(self) -> type["Loss"]:
+        """The built-in loss whose compiled code serves this one."""
+        return type(self)
+
+    def first_scores(self, targets: Targets) -> Array | None:
+        """The best constant for each column of the scores, if it follows from the sums of the targets."""
+        return None
 
     @staticmethod
-    @abstractmethod
-    def derivatives(prediction: Any, target: Any) -> tuple[Any, Any]:
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         """The hessian and the negative gradient by the score, for NumPy's arrays or Numba's scalars.
 
         A class's target is 1 in its own rows, and 0 in the others.
         """
+        raise NotImplementedError
 
-    @abstractmethod
     def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        """Each row's loss, up to a scale and a constant. Quantities are under 2^magnitude."""
+        """Each row's loss as in scikit-learn, over 2^`value_exponent`. Quantities are under 2^magnitude."""
+        raise NotImplementedError
+
+    def value_exponent(self, magnitude: int) -> int:
+        return 0
 
 
 class SquaredError(Loss):
     name = "squared_error"
-    link = IDENTITY
     has_unit_hessians = True
 
     def first_scores(self, targets: Targets) -> Array:
         return _mean(targets)
 
     @staticmethod
-    def derivatives(prediction: Any, target: Any) -> tuple[Any, Any]:
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return 1.0, target - prediction
 
     def values(self, scores: Array, y: Array, magnitude: int) -> Array:
         # Scaled, so that squares neither overflow nor vanish.
         return np.square(np.ldexp(y - scores[:, 0], -magnitude))
 
+    def value_exponent(self, magnitude: int) -> int:
+        return 2 * magnitude - 1
 
-class Poisson(Loss):
-    name = "poisson"
+
+class AbsoluteError(Loss):
+    name = "absolute_error"
+    has_unit_hessians = True
+    leaf_quantile = 0.5
+
+    @staticmethod
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
+        return 1.0, (target > prediction) * 1.0 - (target < prediction) * 1.0
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        return np.abs(y - scores[:, 0])
+
+
+class Quantile(Loss):
+    name, parameter = "quantile", "quantile"
+    has_unit_hessians = True
+
+    def __init__(self, setting: float) -> None:
+        self.setting = self.leaf_quantile = setting
+
+    @staticmethod
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
+        return 1.0, (target > prediction) * setting - (target < prediction) * (1.0 - setting)
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        residual = y - scores[:, 0]
+        return np.maximum(self.setting * residual, (self.setting - 1.0) * residual)
+
+
+class Huber(Loss):
+    name, parameter = "huber", "huber_delta"
+    has_unit_hessians = True
+    leaf_quantile = 0.5
+
+    def __init__(self, setting: float) -> None:
+        self.setting = self.huber_delta = setting
+
+    @staticmethod
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
+        return 1.0, np.minimum(np.maximum(target - prediction, -setting), setting)
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        distance = np.abs(y - scores[:, 0])
+        within = np.minimum(distance, self.setting)
+        return within * (distance - 0.5 * within)
+
+
+class _OfLogMean(Loss):
     link = EXPONENTIAL
     max_step = MAX_LOG_STEP
-
-    def check_targets(self, lowest: float, highest: float, is_validation: bool) -> None:
-        if is_validation and lowest < 0:
-            raise ValueError(f"loss='poisson' needs counts or rates, but y_val holds {lowest}.")
-        if not is_validation and (lowest < 0 or highest == 0):
-            raise ValueError(
-                f"loss='poisson' needs y to be at least 0 and somewhere above; its lowest is {lowest}."
-            )
+    least_target, targets_in_words = 0.0, "at least 0"
 
     def first_scores(self, targets: Targets) -> Array:
         return log2(np.maximum(_mean(targets), np.finfo(float).tiny)) / LOG2_E
 
+
+class Poisson(_OfLogMean):
+    name = "poisson"
+
     @staticmethod
-    def derivatives(prediction: Any, target: Any) -> tuple[Any, Any]:
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return prediction, target - prediction
 
     def values(self, scores: Array, y: Array, magnitude: int) -> Array:
         return exp(scores[:, 0]) - y * scores[:, 0]
+
+
+class Gamma(_OfLogMean):
+    name = "gamma"
+    least_target, targets_in_words = math.ulp(0.0), "above 0"
+
+    @staticmethod
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
+        ratio = target / prediction
+        return ratio, ratio - 1.0
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        return scores[:, 0] + y / exp(scores[:, 0])
+
+
+class Tweedie(_OfLogMean):
+    name, parameter = "tweedie", "tweedie_power"
+
+    @staticmethod
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
+        factor = exp((1.0 - setting) * score)
+        return factor * ((setting - 1.0) * target + (2.0 - setting) * prediction), factor * (
+            target - prediction
+        )
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        score, power = scores[:, 0], self.setting
+        return exp((1.0 - power) * score) * (exp(score) / (2.0 - power) + y / (power - 1.0))
 
 
 class LogLoss(Loss):
@@ -98,7 +187,7 @@ class LogLoss(Loss):
         return scores - scores[0] if channels.n_classes == 2 else scores
 
     @staticmethod
-    def derivatives(prediction: Any, target: Any) -> tuple[Any, Any]:
+    def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return prediction * (1.0 - prediction), target - prediction
 
     def values(self, scores: Array, y: Array, magnitude: int) -> Array:
@@ -106,7 +195,25 @@ class LogLoss(Loss):
         return log2(sum_in_order(exp(scores))) / LOG2_E - scores[np.arange(len(y)), y]
 
 
-LOSSES: dict[str, Loss] = {loss.name: loss for loss in (SquaredError(), Poisson(), LogLoss())}
+class CustomLoss(Loss):
+    """A user's function, with the link of the task's default loss."""
+
+    name = CUSTOM
+
+    def __init__(self, function: Callable[[Any, Any], Any], default: type[Loss]) -> None:
+        super().__init__()
+        self.function, self._default = function, default
+        self.link, self.max_step = default.link, default.max_step
+
+    @property
+    def formulas(self) -> type[Loss]:
+        return self._default
+
+
+LOSSES: dict[str, type[Loss]] = {
+    loss.name: loss
+    for loss in (SquaredError, Poisson, Gamma, Tweedie, AbsoluteError, Quantile, Huber, LogLoss)
+}
 
 
 class Objective(NamedTuple):
@@ -120,6 +227,8 @@ class Objective(NamedTuple):
     exact: Array
     weights: Array  # float64
     baseline: Array  # where each tree of a round starts its scores
+    offsets: Array  # (rows, trees), added to those starts
+    came_from_device: bool = False  # a user's function then gets device arrays
 
     @property
     def n_rows(self) -> int:
@@ -129,6 +238,13 @@ class Objective(NamedTuple):
     def has_hessians(self) -> bool:
         """Whether a row's weight in a tree can be other than 1."""
         return not self.loss.has_unit_hessians or len(self.weights) > 0
+
+    def host_scores(self) -> Array:
+        """(trees, rows), before any tree."""
+        scores = np.repeat(self.baseline[:, None], self.n_rows, axis=1)
+        if len(self.offsets):
+            scores += self.offsets.T
+        return scores
 
 
 def _mean(targets: Targets) -> Array:

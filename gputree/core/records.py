@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gputree.core.criteria import shrunk_sum
 from gputree.core.segments import starts
 from gputree.core.types import SUM, Array
 
@@ -43,9 +44,9 @@ class Channels:
     def count(self, sums: Array) -> Array:
         return sums[..., -1] if self.weighted else self.weight(sums)
 
-    def mean(self, sums: Array, l2: float) -> Array:
+    def mean(self, sums: Array, l2: float, l1: float = 0.0) -> Array:
         """The mean target in fixed point or, for two classes, the second one's share."""
-        return sums[..., VALUE_CHANNEL] / (self.weight(sums) + l2)
+        return shrunk_sum(sums[..., VALUE_CHANNEL], l1) / (self.weight(sums) + l2)
 
 
 # A feature's role. A number's is the direction in which the prediction must follow it.
@@ -67,6 +68,9 @@ class SearchRules(NamedTuple):
     roles: Array
     random_cuts: bool = False  # try one cut of each feature
     l2: float = 0.0  # joins the weight in every mean, in fixed point
+    l1: float = 0.0  # shrinks the value in every mean, in fixed point
+    # (features, words): a bit for each group that a feature is in. The features on a path must share one.
+    groups: Array = np.empty((0, 0), np.int64)
 
 
 # A gain that equals `min_impurity_decrease` on paper must not fail by a rounding error.
@@ -78,7 +82,7 @@ class Limits:
     search: SearchRules
     max_depth: int | None
     min_rows_to_split: int
-    min_impurity_decrease: float
+    min_impurity_decrease: float  # in boosting, the gain that a split must exceed
     max_leaves: int | None
     is_categorical: Array  # also of features that are searched in the order of their bins
 
@@ -98,12 +102,13 @@ class Frontier:
     key: Array  # seeds the node's random choices
     totals: Array  # (nodes, channels)
     bounds: Array  # (nodes, 2), on `Channels.mean`
+    groups: Array  # (nodes, words): those of `SearchRules` that hold every feature on the node's path
 
     def __len__(self) -> int:
         return len(self.node)
 
     def __getitem__(self, indices: Array) -> "Frontier":
-        arrays = self.tree, self.node, self.key, self.totals, self.bounds
+        arrays = self.tree, self.node, self.key, self.totals, self.bounds, self.groups
         return Frontier(self.depth, *(array.take(indices, axis=0) for array in arrays))
 
 

@@ -30,13 +30,16 @@ class Schedule(NamedTuple):
     n_rounds: int
     learning_rate: float
     l2: float
+    l1: float
     key: Array  # of one element
     bag_steps: Array
     is_watched: bool  # each round is wanted as soon as it is grown
+    n_earlier_trees: int  # those of a warm start
 
     def bags(self, first_tree: int, n_trees: int) -> Bags:
-        """Trees are numbered through all rounds."""
-        return Bags(child_keys(self.key, first_tree + np.arange(n_trees)), self.bag_steps)
+        """Trees are numbered through all these rounds."""
+        numbers = self.n_earlier_trees + first_tree + np.arange(n_trees)
+        return Bags(child_keys(self.key, numbers), self.bag_steps)
 
 
 class Scale(NamedTuple):
@@ -46,16 +49,24 @@ class Scale(NamedTuple):
     gradient_exponent: int
     min_weight: int
     l2: float
+    l1: float
+
+    @property
+    def value_exponent(self) -> int:
+        """As in `Targets`."""
+        return self.gradient_exponent - self.weight_exponent
 
 
-def scale_of(statistics: Array, n_rows: int, has_hessians: bool, l2: float) -> Scale:
+def scale_of(statistics: Array, n_rows: int, has_hessians: bool, l2: float, l1: float) -> Scale:
     check_finite(statistics[:, LARGEST_EXPONENT].max() < INFINITE_EXPONENT)
     weight_exponent = _scale_exponent(statistics[WEIGHT_CHANNEL], n_rows) if has_hessians else 0
+    gradient_exponent = _scale_exponent(statistics[VALUE_CHANNEL], n_rows)
     return Scale(
         weight_exponent,
-        _scale_exponent(statistics[VALUE_CHANNEL], n_rows),
+        gradient_exponent,
         math.ceil(min(MIN_HESSIAN * 2.0**weight_exponent, 2.0**SUM_BITS)),
         min(l2 * 2.0**weight_exponent, MAX_PENALTY),
+        min(l1 * 2.0**gradient_exponent, MAX_PENALTY),
     )
 
 

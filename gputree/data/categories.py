@@ -24,13 +24,12 @@ MAX_MIXED_LEVELS = 2
 
 def bin_categories(
     table: Table, schema: Schema, targets: Targets, max_bins: int, n_threads: int
-) -> tuple[Table, Schema, Array]:
-    """The table with bins in place of codes, the schema of the levels that its rows hold, and a mask of the
-    features whose bins are to be split in their order."""
-    in_order = np.zeros(table.n_features, bool)
-    if not schema.is_categorical.any():
-        return table, schema, in_order
+) -> tuple[Table, Schema]:
+    """The table with bins in place of codes, and the schema of the levels that its rows hold."""
     features, indices = list(schema.features), np.flatnonzero(schema.is_categorical).tolist()
+    if all(features[index].bins is not None for index in indices):  # as in a warm start
+        return table, schema
+    in_order = np.zeros(table.n_features, bool)
     counts = {index: sums[0] for index, sums in _level_sums(table, schema, indices, [1], n_threads).items()}
     bins = {index: _groups(own[own > 0], max_bins) for index, own in counts.items()}
     if crowded := [index for index in indices if bins[index].max(initial=0) >= max_bins]:
@@ -48,7 +47,10 @@ def bin_categories(
     for index in indices:
         position, seen = index if table.features is None else table.features[index], counts[index] > 0
         features[index] = Feature(
-            Kind.CATEGORY, np.asarray(features[index].levels)[seen], bins[index].astype(BIN)
+            Kind.CATEGORY,
+            np.asarray(features[index].levels)[seen],
+            bins[index].astype(BIN),
+            bool(in_order[index]),
         )
         if table.in_parts:
             sources[position] = features[index]
@@ -61,7 +63,7 @@ def bin_categories(
         if table.in_parts
         else sources
     )
-    return replace(table, source=source), replace(schema, features=features), in_order
+    return replace(table, source=source), replace(schema, features=features)
 
 
 def _groups(counts: Array, max_bins: int) -> Array:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -75,24 +75,57 @@ class Bins:
         return last_left_bin
 
 
-def cut_column(sample: Array, max_bins: int) -> ColumnCuts:
+class SparseSample:
+    """Stands in for a sorted sample without NaN, whose run of fills it holds only once."""
+
+    def __init__(self, entries: Array, fill: float, n_fills: int) -> None:
+        self.stored = np.sort(entries[entries == entries])
+        self._place, self._n_more = self.stored.searchsorted(fill), 0
+        if n_fills and fill == fill:
+            around = self.stored[: self._place], [fill], self.stored[self._place :]
+            self.stored, self._n_more = np.concatenate(around), n_fills - 1
+
+    def __len__(self) -> int:
+        return len(self.stored) + self._n_more
+
+    def __getitem__(self, chosen: Array | slice) -> Array:
+        places = np.arange(*chosen.indices(len(self))) if isinstance(chosen, slice) else chosen % len(self)
+        return self.stored[places - np.minimum(np.maximum(places - self._place, 0), self._n_more)]
+
+    def searchsorted(self, values: Array, side: Any = "left") -> Array:
+        places = self.stored.searchsorted(values, side)
+        return places + self._n_more * (places > self._place)
+
+    def without(self, known: Array) -> Array:
+        counts = np.ones(len(self.stored), int)
+        counts[self._place : self._place + 1] += self._n_more
+        return np.repeat(self.stored, counts * ~np.isin(self.stored, known))
+
+
+Sample = Array | SparseSample
+
+
+def cut_column(sample: Sample, max_bins: int) -> ColumnCuts:
     """Cut a column, given its sorted sample with any NaN last."""
-    if len(sample) and sample[-1] != sample[-1]:
+    if isinstance(sample, np.ndarray) and len(sample) and sample[-1] != sample[-1]:
         sample = sample[: sample.searchsorted(sample[-1])]
-    is_first = np.ones(len(sample), bool)
-    np.not_equal(sample[1:], sample[:-1], out=is_first[1:])
+    stored = sample.stored if isinstance(sample, SparseSample) else sample
+    is_first = np.ones(len(stored), bool)
+    np.not_equal(stored[1:], stored[:-1], out=is_first[1:])
     if np.count_nonzero(is_first) <= max_bins:
-        bounds = is_first.nonzero()[0]
-        values = sample[bounds]
-        return ColumnCuts(values, values, sample.searchsorted(values, "right") - bounds)
+        values = stored[is_first.nonzero()[0]]
+        return ColumnCuts(values, values, sample.searchsorted(values, "right") - sample.searchsorted(values))
     starts = _bin_starts(sample, max_bins)
     return ColumnCuts(sample[np.append(starts, 0) - 1], sample[np.append(0, starts)])
 
 
-def cut_again(column: ColumnCuts, more_values: Array, max_bins: int) -> ColumnCuts:
+def cut_again(column: ColumnCuts, more_values: Sample, max_bins: int) -> ColumnCuts:
     """Cut a lossless column anew, after adding to its sample those values that it lacks."""
     assert column.counts is not None
-    lacking = more_values[~np.isin(more_values, column.highest) & ~np.isnan(more_values)]
+    if isinstance(more_values, SparseSample):
+        lacking = more_values.without(column.highest)
+    else:
+        lacking = more_values[~np.isin(more_values, column.highest) & ~np.isnan(more_values)]
     values, places = np.unique(np.concatenate([column.highest, lacking]), return_inverse=True)
     counts = np.bincount(places)
     counts[places[: len(column.counts)]] = column.counts
@@ -101,7 +134,7 @@ def cut_again(column: ColumnCuts, more_values: Array, max_bins: int) -> ColumnCu
     return cut_column(np.repeat(values, counts), max_bins)
 
 
-def _bin_starts(sample: Array, max_bins: int) -> Array:
+def _bin_starts(sample: Sample, max_bins: int) -> Array:
     """Where in the sample the bins after the first begin. Heavy values get a bin each."""
     heavy_starts, heavy_lengths = _heavy_runs(sample, max_bins)
     if not len(heavy_starts):
@@ -113,11 +146,11 @@ def _bin_starts(sample: Array, max_bins: int) -> Array:
     fences = np.array(inner_fences[: max_bins - 1], np.int64)
     parts = _light_quantiles(len(sample), heavy_starts, heavy_lengths, max_bins - len(fences))
     # The first part begins the sample or follows a heavy run, so it has no claim to a start of its own.
-    starts = np.union1d(fences, np.searchsorted(sample, sample[parts[1:]]))
+    starts = np.union1d(fences, sample.searchsorted(sample[parts[1:]]))
     return starts[starts > 0]
 
 
-def _heavy_runs(sample: Array, max_bins: int) -> tuple[Array, Array]:
+def _heavy_runs(sample: Sample, max_bins: int) -> tuple[Array, Array]:
     """Runs of one value that are longer than a fair bin of the rows left by the other such runs."""
     starts = lengths = np.empty(0, np.int64)
     # Such a run would hold two neighbours among values that are half a bin apart.
@@ -127,8 +160,8 @@ def _heavy_runs(sample: Array, max_bins: int) -> tuple[Array, Array]:
         n_light_rows, n_light_bins = len(sample) - lengths.sum(), max_bins - len(starts)
         # A run longer than the distance between quantiles must hold one of them.
         probes = _distinct(sample[_light_quantiles(len(sample), starts, lengths, n_light_bins)])
-        probe_starts = np.searchsorted(sample, probes)
-        probe_lengths = np.searchsorted(sample, probes, "right") - probe_starts
+        probe_starts = sample.searchsorted(probes)
+        probe_lengths = sample.searchsorted(probes, "right") - probe_starts
         heavy = probe_lengths * n_light_bins > n_light_rows
         if not heavy.any():
             return starts, lengths

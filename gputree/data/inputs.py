@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
@@ -12,7 +12,8 @@ from scipy.sparse import issparse
 
 from gputree.core.threads import map_on_threads
 from gputree.data.columns import TextIndexer, learn_column, read_column
-from gputree.data.schema import NUMBER, Feature, Schema
+from gputree.data.schema import NUMBER, Feature, Kind, Schema
+from gputree.data.sparse import SparseCells, SparseColumn, as_sparse
 from gputree.data.table import Column, Table, exact_float_type, narrowest_float_type
 
 NUMERIC_KINDS = "biuf"
@@ -22,7 +23,7 @@ MIN_ROWS_FOR_THREADS = 20_000
 
 
 class _Input(NamedTuple):
-    source: Any  # a narwhals frame, a host array or a device array
+    source: Any  # a narwhals frame, a host array, a device array or `SparseCells`
     shape: tuple[int, ...]
     keys: Sequence[Any]  # the columns to read
     names: list[str] | None
@@ -37,6 +38,8 @@ class _Input(NamedTuple):
             raise ValueError(
                 "A device array cannot hold categories or dates. Pass a data frame or a host array."
             )
+        if isinstance(self.source, SparseCells):
+            return self.source.columns()
         if isinstance(self.source, np.ndarray):
             return list(self.source.T)
         if not self.source.implementation.is_pandas():
@@ -68,8 +71,10 @@ def learn_table(
     if given.numeric_type is not None and not any(categorical):
         return given.as_table(), Schema([NUMBER] * given.shape[1], None)
 
-    def learn(raw: Any, key: Any, is_categorical: bool | None) -> tuple[Column, Feature, np.dtype]:
-        column, feature = learn_column(raw, key, is_categorical, indexer)
+    def learn(raw: Any, key: Any, is_categorical: bool | None) -> tuple[Any, Feature, np.dtype]:
+        if isinstance(raw, SparseColumn) and not is_categorical:
+            return raw, Feature(Kind.BOOLEAN) if raw.entries.dtype == bool else NUMBER, _value_type(raw)
+        column, feature = learn_column(_dense(raw), key, is_categorical, indexer)
         return (column := column.with_bounds()), feature, narrowest_float_type(column)
 
     columns, features, types = zip(*_for_each_column(learn, given, categorical, n_threads), strict=True)
@@ -90,9 +95,14 @@ def read_table(
         )
     if given.numeric_type is not None and schema.is_numeric:
         return given.as_table(), False
-    read = partial(read_column, refuse_unknown=refuse_unknown, indexer=indexer)
+
+    def read(raw: Any, key: Any, feature: Feature) -> Any:
+        if isinstance(raw, SparseColumn) and feature.kind in (Kind.NUMBER, Kind.BOOLEAN):
+            return raw
+        return read_column(_dense(raw), key, feature, refuse_unknown, indexer)
+
     columns = _for_each_column(read, given, schema.features, n_threads)
-    return _table_of(columns), given.names is not None
+    return as_sparse(_table_of(columns, given.shape[0])), given.names is not None
 
 
 def read_features(X: Any, schema: Schema, positions: Sequence[int], refuse_unknown: bool) -> Table:
@@ -101,18 +111,16 @@ def read_features(X: Any, schema: Schema, positions: Sequence[int], refuse_unkno
     if isinstance(X, np.ndarray) and X.dtype.kind in NUMERIC_KINDS and Schema(features, None).is_numeric:
         return _open(X, None).as_table().take_features(np.array(positions))
     columns = pick_columns(X, schema.names, positions)
-    return _table_of(
-        [
-            read_column(*column, feature, refuse_unknown)
-            for column, feature in zip(columns, features, strict=True)
-        ]
-    )
+    read = [
+        read_column(*own, feature, refuse_unknown) for own, feature in zip(columns, features, strict=True)
+    ]
+    return _table_of(read, len(read[0].values))
 
 
 def pick_columns(X: Any, names: list[str] | None, positions: Sequence[int]) -> list[tuple[Any, Any]]:
     """Some columns, each with its key. A frame needs to have only those."""
     given = _open(X, names and [names[position] for position in positions])
-    columns = list(zip(given.columns(), given.keys, strict=True))
+    columns = list(zip(map(_dense, given.columns()), given.keys, strict=True))
     return columns if names else [columns[position] for position in positions]
 
 
@@ -143,7 +151,7 @@ def listing(names: Sequence[object]) -> str:
 def _open(X: Any, wanted: list[str] | None) -> _Input:
     """If `X` has column names and some are `wanted`, take those in that order."""
     if issparse(X):
-        raise TypeError("Sparse input is not supported. Pass a dense array, such as X.toarray().")
+        return _open_array(X, X.shape, X.dtype)._replace(source=SparseCells.of(X))
     if is_device_array(X):
         interface = X.__cuda_array_interface__
         return _open_array(X, tuple(interface["shape"]), np.dtype(interface["typestr"]))
@@ -173,6 +181,11 @@ def _pandas_column(series: Any) -> Any:
     """Wrapping a column takes longer than predicting from it, and plain numbers and text need no wrapper."""
     if isinstance(dtype := series.dtype, np.dtype) and dtype.kind in NUMERIC_KINDS:
         return series.to_numpy()
+    if hasattr(dtype, "fill_value"):
+        cells = series.array
+        if dtype.subtype.kind not in NUMERIC_KINDS or not isinstance(dtype.fill_value, Real | np.bool_):
+            return _pandas_column(series.sparse.to_dense())
+        return SparseColumn(cells.sp_index.indices, cells.sp_values, float(dtype.fill_value), len(cells))
     if getattr(dtype, "storage", None) == "pyarrow" and dtype.type is str:
         return pa.array(series.array)
     return nw.from_native(series, series_only=True)
@@ -219,9 +232,18 @@ def categorical_mask(
     return [position in chosen for position in range(n_features)]
 
 
-def _table_of(columns: list[Column]) -> Table:
-    types = {(column.values if column.lookup is None else column.lookup).dtype for column in columns}
-    return Table(columns, len(columns[0].values), len(columns), exact_float_type(*types))
+def _table_of(columns: list[Any], n_rows: int) -> Table:
+    return Table(columns, n_rows, len(columns), exact_float_type(*set(map(_value_type, columns))))
+
+
+def _value_type(column: Column | SparseColumn) -> np.dtype:
+    if isinstance(column, SparseColumn):
+        return column.entries.dtype
+    return (column.values if column.lookup is None else column.lookup).dtype
+
+
+def _dense(raw: Any) -> Any:
+    return raw.dense() if isinstance(raw, SparseColumn) else raw
 
 
 def _for_each_column(

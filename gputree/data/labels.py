@@ -69,6 +69,22 @@ def as_weights(sample_weight: Any, n_rows: int) -> Array:
     return weights
 
 
+def as_matrix(values: Any, name: str, n_rows: int, n_columns: int) -> Array:
+    """Finite numbers of the shape (rows, columns). A single number stands for all."""
+    if isinstance(values, Real):
+        values = np.full((n_rows, n_columns), values)
+    check_matrix_shape(np.shape(values), name, n_rows, n_columns)
+    flat = values if np.ndim(values) == 1 else np.asarray(values).ravel()
+    return finite_numbers(as_vector(flat, name, n_rows * n_columns), name).reshape(n_rows, n_columns)
+
+
+def check_matrix_shape(shape: tuple[int, ...], name: str, n_rows: int, n_columns: int) -> None:
+    wanted = (n_rows,) if n_columns == 1 else (n_rows, n_columns)
+    if shape not in (wanted, (n_rows, n_columns)):
+        each = "row" if n_columns == 1 else "row and class"
+        raise ValueError(f"The shape of {name} must be {wanted}, with a value for each {each}; got {shape}.")
+
+
 def encode_classes(y: Array, n_threads: int = 1) -> tuple[Array, Array]:
     """The sorted classes, and each row's index among them."""
     if y.dtype == object:

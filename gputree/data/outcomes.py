@@ -45,6 +45,9 @@ class Outcomes(Protocol):
     def set_aside(self, n_held: Array, key: Array) -> tuple["Outcomes", "Outcomes"]:
         """The rest, and so many rows of each group: those whose draws are lowest."""
 
+    def own_offsets(self, offsets: Any) -> Any:
+        """Given those of all the source's rows, as (rows, columns)."""
+
     def on_host(self) -> "HostOutcomes": ...
 
 
@@ -87,6 +90,9 @@ class HostOutcomes(NamedTuple):
         order, is_held = np.lexsort((draw(key, np.arange(n_rows, dtype=KEY)), group)), np.empty(n_rows, bool)
         is_held[order] = ranks_within(sizes) < np.repeat(n_held, sizes)
         return self.take_rows(np.flatnonzero(~is_held)), self.take_rows(np.flatnonzero(is_held))
+
+    def own_offsets(self, offsets: Array) -> Array:
+        return offsets if self.rows is None else offsets[self.rows]
 
     def on_host(self) -> "HostOutcomes":
         return self

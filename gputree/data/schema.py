@@ -25,6 +25,7 @@ class Feature:
     kind: Kind
     levels: Array | None = None  # sorted: strings as objects, or int64, or float64
     bins: Array | None = None  # each level's bin; levels share bins only if they outnumber `max_bins`
+    is_ordered: bool = False  # its bins are split in their order
 
     @cached_property
     def n_bins(self) -> int:
@@ -40,6 +41,8 @@ class Schema:
     names: list[str] | None
     target: str | None = None  # the name of `y`, if it had one
     na_values: tuple[str, ...] = ()  # cells that were read as missing in the training file
+    has_offset: bool = False
+    offset: str | None = None  # the training file's column that held it
 
     @cached_property
     def is_categorical(self) -> Array:

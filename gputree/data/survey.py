@@ -1,6 +1,7 @@
 """Learn what the columns of a table in parts are, from what each part shows."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ import numpy as np
 
 from gputree.core.types import Array
 from gputree.data.columns import learn_column
-from gputree.data.inputs import categorical_mask, pick_columns
+from gputree.data.inputs import categorical_mask, listing, pick_columns
 from gputree.data.parts import Partitions, Parts, map_all
 from gputree.data.schema import NUMBER, Feature, Kind, Schema
 from gputree.data.table import Column, Table, exact_float_type
@@ -53,6 +54,16 @@ def learn_parts(given: PartedRows, categorical_features: Any) -> tuple[Table, Sc
     return Table(
         Parts(given.partitions, starts, schema), int(starts[-1]), len(keys), exact_float_type(*types)
     ), schema
+
+
+def read_parts_as(table: Table, schema: Schema) -> Table:
+    """With the columns and levels of a model that is trained further."""
+    names, n_features = table.source.schema.names, len(schema.features)
+    if schema.names and (absent := [name for name in schema.names if name not in (names or ())]):
+        raise ValueError(f"The model needs columns that the table lacks: {listing(absent)}.")
+    if not schema.names and table.n_features != n_features:
+        raise ValueError(f"X has {table.n_features} features, but the model has {n_features}.")
+    return replace(table, source=replace(table.source, schema=schema), n_features=n_features)
 
 
 def sight(column: Column, feature: Feature) -> Sighting:

@@ -27,7 +27,7 @@ class Column(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Some rows and features of a 2-D host array, a list of columns, a device array or `Parts`."""
+    """Some rows and features of a host or device array, a list of columns, `SparseCells` or `Parts`."""
 
     source: Any
     n_rows: int
@@ -45,15 +45,19 @@ class Table:
         return hasattr(self.source, "partitions")
 
     @property
+    def is_sparse(self) -> bool:
+        return hasattr(self.source, "fills")
+
+    @property
     def on_cluster(self) -> bool:
         return self.in_parts and self.source.partitions.on_cluster
 
     @property
     def by_column(self) -> bool:
         """Whether a host table's columns, rather than its rows, are runs in memory."""
-        return not isinstance(self.source, np.ndarray) or abs(self.source.strides[0]) < abs(
-            self.source.strides[1]
-        )
+        if not isinstance(self.source, np.ndarray):
+            return not self.is_sparse
+        return abs(self.source.strides[0]) < abs(self.source.strides[1])
 
     @property
     def chunk_rows(self) -> int:
@@ -69,7 +73,11 @@ class Table:
         return replace(self, n_features=len(features), features=chosen)
 
     def in_memory(self) -> "Table":
-        """For a few rows that are read more than once."""
+        """For a few rows that are read more than once. A sparse table stays so."""
+        if self.is_sparse:
+            return replace(
+                self, source=self.source.subset(self.rows, self.features), rows=None, features=None
+            )
         if not self.in_parts:
             return self
         return Table(self.read(slice(0, self.n_rows)), self.n_rows, self.n_features, self.float_type)
@@ -83,6 +91,8 @@ class Table:
         if self.in_parts:
             return self.source.read(rows, self.features, self.float_type)
         with np.errstate(over="ignore"):  # long doubles beyond float64 become infinite
+            if self.is_sparse:
+                return self.source.subset(rows, self.features).dense(self.float_type)
             cells = self._read_columns(rows) if isinstance(self.source, list) else self._read_array(rows)
             return np.require(cells, self.float_type, ["ALIGNED", "F" if self.by_column else "C"])
 

@@ -5,7 +5,7 @@ import warnings
 from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
@@ -20,8 +20,9 @@ from gputree.data.inputs import is_dask_collection, learn_table, read_table
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.data.schema import Schema
-from gputree.data.survey import PartedRows, learn_parts
+from gputree.data.survey import PartedRows, learn_parts, read_parts_as
 from gputree.data.table import Table
+from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.one_row import RowAnswers
 from gputree.estimators.parameters import Allowed, check_parameters
 from gputree.estimators.training import Examples, job_key
@@ -44,10 +45,12 @@ class _Given(NamedTuple):
     rows_with_target: Array | None  # if given, `y` is that of these rows only
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False)
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 def with_parameters(estimator: type[Estimator]) -> type[Estimator]:
     """Write the `__init__` that scikit-learn expects, from the annotated attributes of a class."""
-    return dataclass(kw_only=True, eq=False, repr=False)(estimator)
+    made: Any = dataclass(kw_only=True, eq=False, repr=False)(estimator)
+    made.__init__ = naming_ours(made.__init__)
+    return made
 
 
 @with_parameters
@@ -90,21 +93,30 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `gputree.load` opens on any machine."""
         self._check_parameters()  # they may have been changed since the fit
-        write_model(path, self._kind, self.get_params(), self._fitted())
+        write_model(path, self._kind, self._parameters(), self._fitted())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = True
+        tags.input_tags.allow_nan = tags.input_tags.sparse = True
         return tags
 
+    def _parameters(self) -> dict[str, Any]:
+        """Those of gputree's own class. A user's subclass may have fewer, or others."""
+        own_class = next(kind for kind in type(self).__mro__ if "_kind" in vars(kind))
+        return {name: getattr(self, name) for name in sorted(own.name for own in fields(own_class))}
+
     def _check_parameters(self) -> None:
-        check_parameters(self.get_params(), self._allowed)
+        check_parameters(self._parameters(), self._allowed)
+
+    def _continued(self) -> FittedEnsemble | None:
+        """The model that a warm start goes on from."""
+        return None
 
     def _learn(
         self, X: Any, y: Any, sample_weight: Any, learn: Callable[[Examples, dict[str, Any]], Learned]
     ) -> Learned:
         """`learn` takes the examples and the parameters. It is called anew if a GPU turns out too small."""
-        parameters = self.get_params()
+        parameters = self._parameters()
         check_parameters(parameters, self._allowed)
         given = self._given(X, y, sample_weight)
         random_state = parameters["random_state"]
@@ -134,13 +146,15 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             X, (y, sample_weight) = open_collections(X, y, sample_weight)
             name = getattr(y, "name", None)  # a Dask array's own is that of its task
         indexer = text_indexer(self.backend)
+        earlier, rows_with_target = self._continued(), None
         if isinstance(X, PartedRows):
             (table, schema), rows_with_target = learn_parts(X, self.categorical_features), X.rows
+            if earlier:
+                table, schema = read_parts_as(table, earlier.schema), earlier.schema
+        elif earlier:
+            table, schema = self._table(X), earlier.schema
         else:
-            (table, schema), rows_with_target = (
-                learn_table(X, self.categorical_features, n_threads, indexer),
-                None,
-            )
+            table, schema = learn_table(X, self.categorical_features, n_threads, indexer)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if table.n_rows > MAX_ROWS:
@@ -173,7 +187,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
 
     def _adopt(self, model: Any) -> Self:
         self._schema, self.backend_ = model.schema, model.backend
-        self.n_features_in_ = len(model.schema.features)
+        self.n_features_in_, self.n_outputs_ = len(model.schema.features), 1
         self._row_answers = RowAnswers(model)
         if model.classes is not None:
             self.classes_, self.n_classes_ = model.classes, len(model.classes)

@@ -1,29 +1,32 @@
 """The two gradient-boosting estimators."""
 
-from dataclasses import replace
+import warnings
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from sklearn.metrics import accuracy_score, r2_score
 
 from gputree.backends.local import on_host, readable_by
-from gputree.core.bags import subsample_steps
-from gputree.core.links import IDENTITY
-from gputree.core.losses import LOSSES, Loss, Objective
-from gputree.core.rounds import Schedule
+from gputree.backends.protocol import Query
+from gputree.core.links import IDENTITY, linked
 from gputree.core.types import LABEL, Array
 from gputree.data.inputs import listing
 from gputree.data.labels import as_vector, as_weights
-from gputree.data.outcomes import HostOutcomes, Outcomes
+from gputree.data.outcomes import HostOutcomes
 from gputree.data.table import Table
 from gputree.estimators.base import with_parameters
-from gputree.estimators.early_stopping import best_rounds, set_aside, watch
-from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, EnsembleRegressor
-from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION, resolve_key, resolve_limits
+from gputree.estimators.boosting_fit import BoostingFit, Request
+from gputree.estimators.ensemble import BaseEnsemble
+from gputree.estimators.foreign_names import naming_ours
+from gputree.estimators.objectives import read_offsets
+from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.predicting import predicting
-from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned
-from gputree.growth.boosting import boosting_rounds
-from gputree.model.ensemble import joined, trees_per_round
+from gputree.estimators.steering import Callback, WatchedRows
+from gputree.estimators.tasks import Classifier, Regressor, log_of
+from gputree.estimators.training import Binned, Examples
+from gputree.model.ensemble import trees_per_round, without_baseline, without_trees
 from gputree.model.fitted import FittedEnsemble
 
 
@@ -31,142 +34,144 @@ class _GivenValidation(NamedTuple):
     X: Any
     y: Any
     weights: Any
+    offset: Any
 
 
 @with_parameters
 class BaseBoosting(BaseEnsemble):
-    loss: str = "squared_error"
-    n_estimators: int = 100
+    loss: str | Callable[[Any, Any], Any] = "squared_error"
     learning_rate: float = 0.1
     max_depth: int | None = 6
     max_leaf_nodes: int | None = None
     min_samples_leaf: float = 20
+    l1_regularization: float = 0.0
     l2_regularization: float = 1.0
+    min_split_gain: float = 0.0
+    interaction_cst: Any = None
     subsample: float = 1.0
     max_features: float | str | None = None
     early_stopping: bool = False
+    scoring: str | Callable[..., float] = "loss"
     validation_fraction: float = 0.1
     n_iter_no_change: int = 10
 
+    @naming_ours
     def fit(
         self,
         X: Any,
         y: Any = None,
         sample_weight: Any = None,
         *,
+        offset: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        offset_val: Any = None,
+        callback: Callback | None = None,
     ) -> Self:
         """Boost. The first three arguments are those of `DecisionTreeClassifier.fit`.
 
-        With `early_stopping=True`, the loss is watched on `X_val` and `y_val` or, without them, on a
-        `validation_fraction` of the rows that is set aside.
+        `offset` is added to each row's score before the link. `X_val` and `y_val` are scored after each
+        round. Without them, `early_stopping=True` sets a `validation_fraction` of the rows aside.
+        `callback(number, scores)` is called after each round, and stops the fit by returning True.
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
-        if X_val is not None and not self.early_stopping:
-            raise ValueError("X_val and y_val serve only to stop early. Set early_stopping=True.")
-        given = None if X_val is None else _GivenValidation(X_val, y_val, sample_weight_val)
-        return self._adopt(self._learn(X, y, sample_weight, partial(self._boost, given)))
+        if (offset_val is not None) != (offset is not None and X_val is not None):
+            raise ValueError("offset_val is needed if there are both an offset and X_val, and only then.")
+        if self.n_iter_no_change != BaseBoosting.n_iter_no_change and not self.early_stopping:
+            warnings.warn("n_iter_no_change has no effect without early_stopping=True.", stacklevel=3)
+        given = _GivenValidation(X_val, y_val, sample_weight_val, offset_val)
 
-    def _boost(
-        self, given: _GivenValidation | None, examples: Examples, parameters: dict[str, Any]
-    ) -> FittedEnsemble:
-        loss, key, held_out = LOSSES[self.loss], resolve_key(self.random_state), None
-        _check_target(loss, examples.outcomes)
-        if self.early_stopping and given is None:
-            examples, held_out = set_aside(examples, self.validation_fraction, key)
-        targets = examples.targets()
-        limits, baseline = resolve_limits(parameters, targets, examples.schema), loss.first_scores(targets)
-        schedule = Schedule(
-            n_rounds=int(self.n_estimators),
-            learning_rate=float(self.learning_rate),
-            l2=float(self.l2_regularization),
-            key=key,
-            bag_steps=subsample_steps(float(self.subsample)),
-            is_watched=bool(self.early_stopping),
-        )
+        def learn(examples: Examples, parameters: dict[str, Any]) -> FittedEnsemble:
+            self._check_warm_start(examples.classes)
+            read = None if X_val is None else partial(self._read_validation, given, examples.classes)
+            request = Request(X, offset, read, callback, self._continued())
+            return BoostingFit(request, examples, parameters).run()
 
-        # Each tree of a round has a score, a gradient and a hessian for each row.
-        state_bytes = ROW_LIST_BYTES + 3 * 8
-        with binned(
-            examples, targets, limits, parameters, state_bytes, trees_per_round(len(baseline))
-        ) as ready:
-            validation = None
-            if held_out is not None:
-                table = replace(held_out.table, source=ready.table.source).in_memory()
-                validation = watch(ready.backend, table, held_out.outcomes, loss)
-            elif given is not None:
-                validation = watch(
-                    ready.backend, *self._read_validation(ready, examples.classes, given), loss
-                )
+        return self._adopt(self._learn(X, y, sample_weight, learn))
 
-            def on_rounds(n_done: int) -> None:
-                n_rounds = schedule.n_rounds
-                ready.report(f"Round {min(n_done + 1, n_rounds):,} of {n_rounds:,}", n_done / n_rounds)
-
-            on_rounds(0)
-            objective = _objective(loss, examples.outcomes, baseline)
-            steps = boosting_rounds(
-                ready.backend, ready.bins, objective, baseline, ready.limits, schedule, on_rounds
-            )
-            kept = best_rounds(steps, validation, self.n_iter_no_change) if validation else list(steps)
-        return FittedEnsemble(joined(kept), ready.schema, examples.classes, ready.name)
-
-    def _read_validation(
-        self, ready: Binned, classes: Array | None, given: _GivenValidation
-    ) -> tuple[Table, HostOutcomes]:
-        table, _ = self._read(given.X, ready.schema, refuse_unknown=False)
+    def _read_validation(self, given: _GivenValidation, classes: Array | None, ready: Binned) -> WatchedRows:
+        table = readable_by(ready.name, self._read(given.X, ready.schema, refuse_unknown=False)[0])
         raw = as_vector(on_host(given.y), "y_val", table.n_rows)
         y = self._known_target(raw, classes)
         if classes is not None and (y < 0).any():
             raise ValueError(f"y_val holds {listing(np.unique(raw[y < 0]).tolist())}, which y lacks.")
         weights = None if given.weights is None else as_weights(on_host(given.weights), table.n_rows)
         outcomes = HostOutcomes(y if classes is None else y.astype(LABEL), weights, None, classes)
-        LOSSES[self.loss].check_targets(*outcomes.target_range(), is_validation=True)
         if (factors := self._class_factors(outcomes)) is not None:
             outcomes = outcomes.times_class_weights(factors)
-        return readable_by(ready.name, table).in_memory(), outcomes
+        n_trees = 1 if classes is None else trees_per_round(len(classes))
+        offsets = read_offsets(given.offset, "offset_val", table.n_rows, n_trees, table.on_device)
+        return WatchedRows(table, outcomes, offsets, given.X)
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         self.n_estimators_ = len(model.ensemble) // trees_per_round(len(model.ensemble.baseline))
+        for name in ("train_score_", "validation_score_"):
+            self.__dict__.pop(name, None)
+        if model.history:
+            self.train_score_, self.validation_score_ = model.history
         return super()._adopt(model)
 
+    def _ask(self, X: Any, offset: Any, link: int | None = None, answers: Array | None = None) -> Any:
+        """With `answers`, that of each row's likeliest class."""
+        ensemble, table = self._fitted().ensemble, self._table(X)
+        query = Query(ensemble.link if link is None else link, answers, offsets=self._offsets(offset, table))
+        return self._predict(ensemble, table, query)
 
-def _check_target(loss: Loss, outcomes: Outcomes) -> None:
-    if outcomes.classes is None:
-        loss.check_targets(*outcomes.target_range(), is_validation=False)
-    elif len(outcomes.classes) < 2:
-        raise ValueError(
-            f"Boosting needs two classes or more, but y has one class: {listing(outcomes.classes.tolist())}."
-        )
+    def _stages(
+        self, X: Any, offset: Any, link: int | None = None, answers: Array | None = None
+    ) -> Iterator[Any]:
+        """`_ask` after each round. A round's scores are the next one's offsets."""
+        ensemble, table = self._fitted().ensemble, self._table(X).in_memory()
+        link, n_trees = ensemble.link if link is None else link, trees_per_round(len(ensemble.baseline))
+        scores, no_trees = self._offsets(offset, table), without_trees(0.0 * ensemble.baseline, link)
+        for first in range(0, len(ensemble), n_trees):
+            step = ensemble.part(first, n_trees)
+            scores = self._predict(
+                without_baseline(step) if first else step, table, Query(IDENTITY, offsets=scores)
+            )
+            if isinstance(scores, np.ndarray):
+                predictions = linked(link, scores.copy())
+                yield predictions if answers is None else answers[predictions.argmax(axis=1)]
+            else:
+                yield self._predict(no_trees, table, Query(link, answers, offsets=scores))
 
-
-def _objective(loss: Loss, outcomes: Outcomes, baseline: Array) -> Objective:
-    labels, exact = (
-        (np.empty(0, LABEL), outcomes.y) if outcomes.classes is None else (outcomes.y, np.empty(0))
-    )
-    weights = np.empty(0) if outcomes.weight_range() == (1, 1) else outcomes.weights
-    return Objective(loss, labels, exact, weights, baseline[-trees_per_round(len(baseline)) :])
+    def _offsets(self, offset: Any, table: Table) -> Any:
+        if offset is None and self._schema.has_offset:
+            warnings.warn(
+                "The model was fitted with an offset, and predicts here with 0. Pass offset=.", stacklevel=5
+            )
+        n_trees = trees_per_round(len(self._model.ensemble.baseline))
+        return read_offsets(offset, "offset", table.n_rows, n_trees, table.on_device)
 
 
 @with_parameters
-class GradientBoostingClassifier(EnsembleClassifier, BaseBoosting):
+class GradientBoostingClassifier(Classifier, BaseBoosting):
     """Second-order gradient boosting of the log loss, on numbers, categories and dates, with missing values.
 
     Parameters
     ----------
+    loss : "log_loss" or a function
+        `function(y, scores)` returns `(gradients, hessians)`.
     n_estimators : int
         Rounds. A round grows one tree for two classes, and one per class for more.
     learning_rate : float
         Shrinks each leaf's step.
-    l2_regularization : float
-        Is added to each leaf's sum of hessians.
+    l1_regularization, l2_regularization : float
+        The first shrinks each leaf's sum of gradients, and the second is added to its sum of hessians.
+    min_split_gain : float
+        What a split must gain, as XGBoost's `gamma`.
+    interaction_cst : lists of features, "pairwise", "no_interactions" or None
+        The features on a path all come from one list.
     subsample : float
         The chance that a tree takes a row.
     early_stopping, validation_fraction, n_iter_no_change
-        Stop once the validation loss has not fallen for that many rounds, and keep the best round.
+        Stop once the validation score has not risen for that many rounds, and keep the best round.
+    scoring : "loss", a scikit-learn scorer or its name
+        What validation measures.
+    warm_start : bool
+        Go on from the fitted model, up to `n_estimators` in all.
     The others are those of `DecisionTreeClassifier`.
 
     Attributes
@@ -174,25 +179,83 @@ class GradientBoostingClassifier(EnsembleClassifier, BaseBoosting):
     n_estimators_ : int
         The rounds kept.
     estimators_ : (rounds, trees per round) of DecisionTreeRegressor
+    train_score_, validation_score_ : arrays
+        With validation: the scores before any tree and after each round. Higher is better.
     """
 
     _kind, _allowed = "boosting_classifier", FOR_CLASSES
 
-    loss: str = "log_loss"
+    loss: str | Callable[[Any, Any], Any] = "log_loss"
     class_weight: dict[Any, float] | str | None = None
 
     @predicting
-    def decision_function(self, X: Any) -> Any:
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """Each row's likeliest class; of equal ones, the first in `classes_`."""
+        return self._ask(X, offset, answers=self._fitted().classes)
+
+    @predicting
+    def predict_proba(self, X: Any, offset: Any = None) -> Any:
+        """Each row's class probabilities, in the order of `classes_`."""
+        return self._ask(X, offset)
+
+    def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
+        """The logarithm of `predict_proba`, on the host."""
+        return log_of(self.predict_proba(X, offset))
+
+    @predicting
+    def decision_function(self, X: Any, offset: Any = None) -> Any:
         """The log odds of the second of two classes; for more, each class's score before the softmax."""
-        scores = self._ask(X, link=IDENTITY)
+        return self._decisions(self._ask(X, offset, IDENTITY))
+
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
+        """`predict` after each round."""
+        return self._stages(X, offset, answers=self._fitted().classes)
+
+    def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Any]:
+        """`predict_proba` after each round."""
+        return self._stages(X, offset)
+
+    def staged_decision_function(self, X: Any, offset: Any = None) -> Iterator[Any]:
+        """`decision_function` after each round."""
+        return map(self._decisions, self._stages(X, offset, IDENTITY))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """The accuracy."""
+        predicted = on_host(self.predict(X, offset))
+        return float(accuracy_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
+
+    def _decisions(self, scores: Any) -> Any:
         return scores[:, 1] if self.n_classes_ == 2 else scores
 
 
 @with_parameters
-class GradientBoostingRegressor(EnsembleRegressor, BaseBoosting):
-    """Second-order gradient boosting of `loss="squared_error"` or `"poisson"`.
+class GradientBoostingRegressor(Regressor, BaseBoosting):
+    """Gradient boosting of a quantity.
 
-    See `GradientBoostingClassifier`.
+    Parameters
+    ----------
+    loss : "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie" or a function
+    quantile, huber_delta, tweedie_power : float
+        The settings of those three losses.
+    The others are those of `GradientBoostingClassifier`.
     """
 
     _kind, _allowed = "boosting_regressor", FOR_REGRESSION
+
+    quantile: float = 0.5
+    huber_delta: float = 1.0
+    tweedie_power: float = 1.5
+
+    @predicting
+    def predict(self, X: Any, offset: Any = None) -> Any:
+        """Each row's expected target, or the quantile that the loss asks for."""
+        return self._ask(X, offset)[:, 0]
+
+    def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
+        """`predict` after each round."""
+        return (predictions[:, 0] for predictions in self._stages(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+        """R²."""
+        predicted = on_host(self.predict(X, offset))
+        return float(r2_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))

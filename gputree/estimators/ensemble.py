@@ -1,5 +1,6 @@
 """What forests and boosting share: prediction, importances and their trees."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn, Self
@@ -7,16 +8,18 @@ from typing import Any, NoReturn, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
+from gputree.backends.local import on_host
 from gputree.backends.protocol import Backend, Query
 from gputree.backends.selection import run_prediction
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
+from gputree.data.inputs import listing
 from gputree.data.table import Table
-from gputree.estimators.base import BaseModel
+from gputree.estimators.base import BaseModel, with_parameters
 from gputree.estimators.predicting import predicting
-from gputree.estimators.tasks import Classifier, Regressor
+from gputree.estimators.sparse_features import on_used_features
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gputree.model.ensemble import trees_per_round
+from gputree.model.ensemble import Ensemble, trees_per_round
 from gputree.model.fitted import FittedEnsemble
 from gputree.model.importances import ensemble_importances
 
@@ -41,7 +44,11 @@ class Members(Sequence[Any]):
         return f"<{' x '.join(map(str, self.shape))} trees>"
 
 
+@with_parameters
 class BaseEnsemble(BaseModel):
+    n_estimators: int = 100
+    warm_start: bool = False
+
     @property
     def estimators_(self) -> Members:
         """The trees: one after another in a forest, and by round and class in boosting."""
@@ -49,7 +56,7 @@ class BaseEnsemble(BaseModel):
         indices: Array = np.arange(len(model.ensemble))
         if model.ensemble.link != AVERAGE:
             indices = indices.reshape(-1, trees_per_round(len(model.ensemble.baseline)))
-        return Members(indices, partial(_member, model, self.get_params()))
+        return Members(indices, partial(_member, model, self._parameters()))
 
     @property
     def feature_importances_(self) -> Array:
@@ -59,7 +66,7 @@ class BaseEnsemble(BaseModel):
     @predicting
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, with the shape (rows, *estimators_.shape)."""
-        ensemble, table = self._fitted().ensemble, self._table(X)
+        ensemble, table = on_used_features(self._fitted().ensemble, self._table(X))
 
         def find_leaves(backend: Backend, own: Table) -> list[Array]:
             return [backend.predict(ensemble.tree(index), own, None) for index in range(len(ensemble))]
@@ -76,37 +83,37 @@ class BaseEnsemble(BaseModel):
         return super()._adopt(model)
 
     def _values(self, table: Table) -> Array:
-        return self._ask(table, to_host=True)
+        return self._predict(self._model.ensemble, table, Query(self._model.ensemble.link, to_host=True))
 
-    def _ask(self, X: Any, link: int | None = None, answers: bool = False, to_host: bool = False) -> Any:
-        """With `answers`, each row's likeliest class."""
-        table, ensemble = self._table(X), self._model.ensemble
-        link = ensemble.link if link is None else link
-        query = Query(link, self.classes_ if answers else None, None, to_host)
+    def _continued(self) -> FittedEnsemble | None:
+        return self._fitted() if self.warm_start and hasattr(self, "_model") else None
+
+    def _check_warm_start(self, classes: Array | None) -> None:
+        if self._continued() is None:
+            return
+        if classes is not None and classes.tolist() != self.classes_.tolist():
+            raise ValueError(
+                f"warm_start=True needs the model's classes, {listing(self.classes_.tolist())}, "
+                f"but y has {listing(classes.tolist())}."
+            )
+        if self.n_estimators < (n_done := len(self.estimators_)):
+            raise ValueError(
+                f"With warm_start=True, n_estimators is the total, and the model has {n_done:,} already; "
+                f"got {self.n_estimators:,}."
+            )
+        if self.n_estimators == n_done:
+            warnings.warn("With warm_start=True, raise n_estimators to grow more trees.", stacklevel=2)
+
+    def _predict(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
+        ensemble, table = on_used_features(ensemble, table)
 
         def predict(backend: Backend, own: Table) -> Any:
-            return backend.predict_ensemble(ensemble, own, query)
+            offsets = query.offsets
+            if table.on_device and not own.on_device and offsets is not None:
+                offsets = on_host(offsets).reshape(table.n_rows, -1)
+            return backend.predict_ensemble(ensemble, own, query._replace(offsets=offsets))
 
         return run_prediction(self.backend, table, len(ensemble), self.n_jobs, predict)
-
-
-class EnsembleClassifier(Classifier, BaseEnsemble):
-    @predicting
-    def predict(self, X: Any) -> Any:
-        """Each row's likeliest class; of equal ones, the first in `classes_`."""
-        return self._ask(X, answers=True)
-
-    @predicting
-    def predict_proba(self, X: Any) -> Any:
-        """Each row's class probabilities, in the order of `classes_`."""
-        return self._ask(X)
-
-
-class EnsembleRegressor(Regressor, BaseEnsemble):
-    @predicting
-    def predict(self, X: Any) -> Any:
-        """Each row's expected target."""
-        return self._ask(X)[:, 0]
 
 
 def _member(model: FittedEnsemble, parameters: dict[str, Any], index: int) -> BaseDecisionTree:

@@ -1,18 +1,22 @@
 """Random forests and extra trees."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import field, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from scipy.sparse import csr_matrix, hstack
 from sklearn.metrics import accuracy_score, r2_score
 
+from gputree.backends.local import on_host
 from gputree.backends.protocol import Batch, Query
 from gputree.core.bags import EVERY_ROW, Bags, bootstrap_steps
 from gputree.core.hashing import child_keys
 from gputree.core.links import AVERAGE
+from gputree.core.types import Array
 from gputree.estimators.base import with_parameters
-from gputree.estimators.ensemble import BaseEnsemble, EnsembleClassifier, EnsembleRegressor
+from gputree.estimators.ensemble import BaseEnsemble
+from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.parameters import (
     FOR_CLASS_FORESTS,
     FOR_REGRESSION,
@@ -20,10 +24,12 @@ from gputree.estimators.parameters import (
     resolve_key,
     resolve_limits,
 )
+from gputree.estimators.predicting import predicting
+from gputree.estimators.tasks import Classifier, Regressor
 from gputree.estimators.training import Binned, Examples, binned
-from gputree.estimators.tree import TreeLimits
+from gputree.estimators.tree import TreeLimits, path_matrix
 from gputree.growth.forest import grow_forest
-from gputree.model.ensemble import Ensemble
+from gputree.model.ensemble import Ensemble, joined
 from gputree.model.fitted import FittedEnsemble, OutOfBag
 
 
@@ -31,18 +37,30 @@ from gputree.model.fitted import FittedEnsemble, OutOfBag
 class BaseForest(BaseEnsemble, TreeLimits):
     _random_cuts: ClassVar[bool] = False
 
-    n_estimators: int = 100
+    n_estimators: int = field(default=100, kw_only=False)
     max_features: float | str | None = 1.0
     bootstrap: bool = True
     max_samples: float | None = None
     oob_score: bool = False
 
+    @naming_ours
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the trees. The arguments are those of `DecisionTreeClassifier.fit`."""
         return self._adopt(self._learn(X, y, sample_weight, self._grow))
 
+    def decision_path(self, X: Any) -> tuple[csr_matrix, Array]:
+        """A sparse matrix with a 1 for each node that a row passes, and where each tree's columns begin."""
+        ensemble, leaves = self._fitted().ensemble, self.apply(self._table(on_host(X)))
+        paths = [path_matrix(ensemble.tree(index), own) for index, own in enumerate(leaves.T)]
+        return hstack(paths, "csr"), np.append(0, np.cumsum(ensemble.node_count))
+
+    def _ask(self, X: Any, answers: Array | None = None) -> Any:
+        return self._predict(self._fitted().ensemble, self._table(X), Query(AVERAGE, answers))
+
     def _grow(self, examples: Examples, parameters: dict[str, Any]) -> FittedEnsemble:
-        n_trees = self.n_estimators
+        self._check_warm_start(examples.classes)
+        n_trees, earlier = self.n_estimators, self._continued()
+        n_earlier = len(earlier.ensemble) if earlier else 0
         balance_bags = parameters.get("class_weight") == "balanced_subsample"
         targets = examples.targets(resampled=bool(self.bootstrap) or balance_bags, fine=balance_bags)
         bag_share = resolve_bag_share(self.max_samples, examples.table.n_rows)
@@ -53,11 +71,16 @@ class BaseForest(BaseEnsemble, TreeLimits):
         with binned(examples, targets, limits, parameters) as ready:
 
             def on_trees(n_done: int) -> None:
+                n_done += n_earlier
                 ready.report(f"Grown {n_done:,} of {n_trees:,} trees", n_done / n_trees)
 
             on_trees(0)
-            forest = Batch(ready.bins, targets, ready.limits, bags, balance_bags)
-            ensemble = grow_forest(ready.backend, forest, self.ccp_alpha, on_trees)
+            parts = [earlier.ensemble] if earlier else []
+            if n_earlier < n_trees:
+                new_bags = bags._replace(keys=keys[n_earlier:])
+                forest = Batch(ready.bins, targets, ready.limits, new_bags, balance_bags)
+                parts.append(grow_forest(ready.backend, forest, self.ccp_alpha, on_trees))
+            ensemble = joined(parts)
             out_of_bag = _out_of_bag(ready, ensemble, bags, examples) if self.oob_score else None
         return FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, out_of_bag)
 
@@ -97,12 +120,31 @@ def _out_of_bag(ready: Binned, ensemble: Ensemble, bags: Bags, examples: Example
 
 
 @with_parameters
-class BaseForestClassifier(EnsembleClassifier, BaseForest):
+class BaseForestClassifier(Classifier, BaseForest):
     _allowed = FOR_CLASS_FORESTS
 
     criterion: str = "gini"
     max_features: float | str | None = "sqrt"
     class_weight: dict[Any, float] | str | None = None
+
+    @predicting
+    def predict(self, X: Any) -> Any:
+        """Each row's likeliest class; of equal ones, the first in `classes_`."""
+        return self._ask(X, self._fitted().classes)
+
+    @predicting
+    def predict_proba(self, X: Any) -> Any:
+        """Each row's class probabilities, in the order of `classes_`."""
+        return self._ask(X)
+
+
+class BaseForestRegressor(Regressor, BaseForest):
+    _allowed = FOR_REGRESSION
+
+    @predicting
+    def predict(self, X: Any) -> Any:
+        """Each row's expected target."""
+        return self._ask(X)[:, 0]
 
 
 @with_parameters
@@ -111,7 +153,7 @@ class RandomForestClassifier(BaseForestClassifier):
 
     Parameters
     ----------
-    n_estimators, bootstrap, max_samples, oob_score
+    n_estimators, bootstrap, max_samples, oob_score, warm_start
         As in scikit-learn, except that a tree takes each row a Poisson number of times.
     class_weight : dict, "balanced", "balanced_subsample" or None
     The others are those of `DecisionTreeClassifier`, without `multiway` and `pruning`.
@@ -127,13 +169,13 @@ class RandomForestClassifier(BaseForestClassifier):
 
 
 @with_parameters
-class RandomForestRegressor(EnsembleRegressor, BaseForest):
+class RandomForestRegressor(BaseForestRegressor):
     """The mean of regression trees that each see a bootstrap of the rows.
 
     See `RandomForestClassifier`. With `oob_score=True` it has `oob_score_` and `oob_prediction_`.
     """
 
-    _kind, _allowed = "forest_regressor", FOR_REGRESSION
+    _kind = "forest_regressor"
 
 
 @with_parameters
@@ -146,9 +188,9 @@ class ExtraTreesClassifier(BaseForestClassifier):
 
 
 @with_parameters
-class ExtraTreesRegressor(EnsembleRegressor, BaseForest):
+class ExtraTreesRegressor(BaseForestRegressor):
     """A forest whose nodes try one random cut of each drawn feature. See `RandomForestRegressor`."""
 
-    _kind, _allowed, _random_cuts = "extra_trees_regressor", FOR_REGRESSION, True
+    _kind, _random_cuts = "extra_trees_regressor", True
 
     bootstrap: bool = False

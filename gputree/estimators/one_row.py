@@ -19,8 +19,8 @@ class RowAnswers(dict[str, Callable[[Array], Array] | None]):
 
     def __init__(self, model: Any) -> None:
         self._model, self.classes = model, model.classes
-        # With names or other kinds of column, an array needs a warning or a conversion.
-        is_plain = model.schema.names is None and model.schema.is_numeric
+        # With names, other kinds of column or an offset, an array needs a warning or a conversion.
+        is_plain = model.schema.names is None and model.schema.is_numeric and not model.schema.has_offset
         self.shape = (1, len(model.schema.features)) if is_plain else None
 
     def __reduce__(self) -> tuple[Any, ...]:

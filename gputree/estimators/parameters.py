@@ -12,12 +12,13 @@ from gputree.backends.selection import BACKEND_NAMES
 from gputree.core import criteria
 from gputree.core.hashing import mix
 from gputree.core.links import SOFTMAX
-from gputree.core.losses import LOSSES
+from gputree.core.losses import CUSTOM, LOSSES
 from gputree.core.records import CATEGORICAL, FALLING, FREE, RISING, Limits, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, MAX_BINS, MAX_ROWS, Array
 from gputree.data.inputs import find_features
 from gputree.data.schema import Schema
+from gputree.estimators.interactions import NAMED_GROUPS, interaction_groups, is_group_list
 
 CLASS_CRITERIA = {
     "gini": criteria.GINI,
@@ -67,6 +68,10 @@ _RATE = Allowed(
 _FLAG = Allowed("True or False", lambda value: isinstance(value, Integral | np.bool_))
 _DICT = Allowed("a dict", lambda value: isinstance(value, dict))
 _LIST = Allowed("a list", lambda value: np.array(value, object).ndim == 1)
+_POSITIVE = Allowed("a number above 0", lambda value: isinstance(value, Real) and 0 < float(value) < math.inf)
+_FUNCTION = Allowed(
+    "a function", lambda value: callable(value) or (isinstance(value, str) and value == CUSTOM)
+)
 _ALLOWED = {
     "max_depth": [_whole(1), _NONE],
     "min_samples_split": [_whole(2), _SHARE],
@@ -90,7 +95,17 @@ _ALLOWED = {
     "bootstrap": [_FLAG],
     "max_samples": [_whole(1), _SHARE, _NONE],
     "oob_score": [_FLAG],
-    "learning_rate": [Allowed("a number above 0", lambda v: isinstance(v, Real) and 0 < float(v) < math.inf)],
+    "learning_rate": [_POSITIVE],
+    "quantile": [_PART],
+    "huber_delta": [_POSITIVE],
+    "tweedie_power": [
+        Allowed("a number between 1 and 2", lambda value: isinstance(value, Real) and 1 < float(value) < 2)
+    ],
+    "l1_regularization": [_number(0)],
+    "min_split_gain": [_number(0)],
+    "interaction_cst": [_one_of(NAMED_GROUPS), Allowed("a list of lists of features", is_group_list), _NONE],
+    "scoring": [Allowed("'loss', or a scorer's name", lambda value: isinstance(value, str)), _FUNCTION],
+    "warm_start": [_FLAG],
     "l2_regularization": [_number(0)],
     "subsample": [_RATE],
     "early_stopping": [_FLAG],
@@ -108,8 +123,8 @@ _ALLOWED = {
 }
 _CLASS_LOSSES = [name for name, loss in LOSSES.items() if loss.link == SOFTMAX]
 _REGRESSION_LOSSES = [name for name in LOSSES if name not in _CLASS_LOSSES]
-FOR_CLASSES = {"criterion": [_one_of(CLASS_CRITERIA)], "loss": [_one_of(_CLASS_LOSSES)]}
-FOR_REGRESSION = {"criterion": [_one_of(["squared_error"])], "loss": [_one_of(_REGRESSION_LOSSES)]}
+FOR_CLASSES = {"criterion": [_one_of(CLASS_CRITERIA)], "loss": [_one_of(_CLASS_LOSSES), _FUNCTION]}
+FOR_REGRESSION = {"criterion": [_one_of(["squared_error"])], "loss": [_one_of(_REGRESSION_LOSSES), _FUNCTION]}
 FOR_CLASS_FORESTS = FOR_CLASSES | {
     "class_weight": [_DICT, _one_of(["balanced", "balanced_subsample"]), _NONE]
 }
@@ -151,12 +166,13 @@ def resolve_limits(
         bounded=bounded,
         restricted=min_rows > 1 or min_weight > 0,
         roles=roles,
+        groups=interaction_groups(parameters.get("interaction_cst"), schema),
     )
     return Limits(
         search,
         parameters["max_depth"],
         _rows(parameters.get("min_samples_split", 2), n_rows),
-        float(parameters.get("min_impurity_decrease", 0)),
+        float(parameters.get("min_impurity_decrease", parameters.get("min_split_gain", 0))),
         parameters["max_leaf_nodes"] and min(int(parameters["max_leaf_nodes"]), MAX_ROWS),
         schema.is_categorical,
     )

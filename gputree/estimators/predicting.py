@@ -13,12 +13,14 @@ from gputree.data.table import Table
 from gputree.estimators.one_row import FLOAT_TYPES
 
 
-def predicting(method: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def predicting(method: Callable[..., Any]) -> Callable[..., Any]:
     """One plain row takes the short way. A Dask collection gives a Dask array with a chunk per partition."""
     name = method.__name__
 
     @wraps(method)
-    def answer(model: Any, X: Any) -> Any:
+    def answer(model: Any, X: Any, *more: Any, **named: Any) -> Any:
+        if more or named:
+            return method(model, X, *more, **named)
         if type(X) is np.ndarray and (short := model.__dict__.get("_row_answers")) is not None:
             is_plain = X.shape == short.shape and X.dtype in FLOAT_TYPES and model.backend != "numpy"
             # Users sometimes rename the classes after the fit.

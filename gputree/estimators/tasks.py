@@ -21,6 +21,10 @@ class Classifier(ClassifierMixin):
             accuracy_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
         )
 
+    def predict_log_proba(self, X: Any) -> Array:
+        """The logarithm of `predict_proba`, on the host."""
+        return log_of(self.predict_proba(X))
+
     def _encode_target(self, outcomes: HostOutcomes) -> HostOutcomes:
         classes, labels = encode_classes(outcomes.y, outcomes.n_threads)
         return outcomes._replace(y=labels, classes=classes)
@@ -55,6 +59,11 @@ class Regressor(RegressorMixin):
 
     def _class_factors(self, outcomes: Outcomes) -> Array | None:
         return None
+
+
+def log_of(probabilities: Any) -> Array:
+    with np.errstate(divide="ignore"):
+        return np.log(on_host(probabilities))
 
 
 def _class_weights(class_weight: dict[Any, float] | str, outcomes: Outcomes) -> Array:

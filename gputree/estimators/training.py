@@ -23,8 +23,10 @@ from gputree.data.categories import bin_categories
 from gputree.data.cuts import Bins
 from gputree.data.outcomes import Outcomes
 from gputree.data.schema import Schema
+from gputree.data.sparse import as_sparse
 from gputree.data.table import Table
 from gputree.estimators.parameters import resolve_key, resolve_limits
+from gputree.estimators.sparse_features import limits_for, renumbered, splittable_features
 from gputree.growth.scheduler import grow_batch
 from gputree.model.fitted import FittedModel
 
@@ -83,6 +85,7 @@ class Binned(NamedTuple):
     bins: Bins
     limits: Limits
     report: Report
+    features: Array | None  # if given, the back end holds only these, and the bins and limits are theirs
 
 
 @contextmanager
@@ -93,16 +96,22 @@ def binned(
     parameters: dict[str, Any],
     state_bytes: int = ROW_LIST_BYTES,
     n_per_round: int = 1,
+    may_skip_features: bool = False,
 ) -> Iterator[Binned]:
     """`state_bytes` is the least that a tree needs for each row. Boosting grows `n_per_round` at once."""
     max_bins = int(parameters["max_bins"])
-    table, schema, in_order = bin_categories(
+    whole, schema = bin_categories(
         examples.table, examples.schema, targets, max_bins, thread_count(parameters["n_jobs"])
     )
+    table = whole = as_sparse(whole)
     if not limits.search.multiway:
-        limits = replace(
-            limits, search=limits.search._replace(roles=np.where(in_order, FREE, limits.search.roles))
-        )
+        roles = np.where([feature.is_ordered for feature in schema.features], FREE, limits.search.roles)
+        limits = replace(limits, search=limits.search._replace(roles=roles))
+    given_bins = np.array([feature.n_bins for feature in schema.features])
+    features = splittable_features(table, limits) if may_skip_features else None
+    if features is not None:
+        table, limits = table.take_features(features), limits_for(features, limits)
+        given_bins = given_bins[features]
     n_estimators = parameters.get("n_estimators", 1)
     job = Fit(
         requested=parameters["backend"],
@@ -123,20 +132,23 @@ def binned(
         report("Binning", 0.0)
         if table.in_parts:
             table.source.partitions.report = report
-        bins = backend.bin_table(table, max_bins, np.array([feature.n_bins for feature in schema.features]))
-        yield Binned(backend, name, table, schema, bins, limits, report)
+        bins = backend.bin_table(table, max_bins, given_bins)
+        yield Binned(
+            backend, name, table if features is None else whole, schema, bins, limits, report, features
+        )
 
 
 def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:
     targets, (n_rows, n_features) = examples.targets(), (examples.table.n_rows, examples.table.n_features)
     limits = resolve_limits(parameters, targets, examples.schema)
     key = resolve_key(parameters["random_state"] if limits.search.max_features < n_features else 0)
-    with binned(examples, targets, limits, parameters) as ready:
+    counts_cuts = parameters["pruning"] == "significance"  # of every feature
+    with binned(examples, targets, limits, parameters, may_skip_features=not counts_cuts) as ready:
 
         def on_level(depth: int, n_open_rows: int) -> None:
             done = max(1 - n_open_rows / n_rows, depth / (limits.max_depth or np.inf))
             ready.report(f"Growing level {depth + 1}", done)
 
         [tree] = grow_batch(ready.backend, Batch(ready.bins, targets, ready.limits, Bags(key)), 1, on_level)
-    model = FittedModel(tree, ready.schema, examples.classes, ready.name)
+    model = FittedModel(renumbered(tree, ready.features), ready.schema, examples.classes, ready.name)
     return Grown(model, ready.table.source, ready.bins.n_bins, limits.search.max_features)

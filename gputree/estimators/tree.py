@@ -14,9 +14,11 @@ from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
+from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.predicting import predicting
 from gputree.estimators.pruned import grow_and_prune
+from gputree.estimators.sparse_features import on_used_features
 from gputree.estimators.tasks import Classifier, Regressor
 from gputree.estimators.training import grow
 from gputree.growth.cost_complexity import pruning_path
@@ -24,6 +26,14 @@ from gputree.growth.pruning import losses_by_node, prune_by_cost
 from gputree.model.fitted import FittedModel
 from gputree.model.importances import feature_importances
 from gputree.model.tree import Tree, heaviest_classes, paths_to
+
+
+def path_matrix(tree: Tree, reached: Array) -> csr_matrix:
+    """(rows, nodes), given each row's leaf."""
+    leaves, leaf_of_row = np.unique(reached, return_inverse=True)
+    nodes, lengths = paths_to(tree, leaves)
+    layout = np.ones(len(nodes), np.intp), nodes, np.append(0, np.cumsum(lengths))
+    return csr_matrix(layout, shape=(len(leaves), tree.node_count))[leaf_of_row]
 
 
 @with_parameters
@@ -48,12 +58,13 @@ class BaseDecisionTree(TreeLimits):
     significance_level: float = 0.05
     confidence: float = 0.25
 
+    @naming_ours
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Grow the tree, and prune it if the parameters say so.
 
-        `X` is an array, a data frame or a device array of shape (rows, features), in which NaN and null
-        are missing values. Rows whose `sample_weight` is 0 have no effect on the model. A `gputree.scan`
-        with a target needs no `y`.
+        `X` is an array, a sparse matrix, a frame or a device array of shape (rows, features), in which NaN
+        and null are missing values. Rows whose `sample_weight` is 0 have no effect on the model. A
+        `gputree.scan` with a target needs no `y`.
         """
         # Attributes are set last, so that a fit that fails leaves the previous model whole.
         return self._adopt(self._learn(X, y, sample_weight, grow_and_prune))
@@ -65,10 +76,7 @@ class BaseDecisionTree(TreeLimits):
 
     def decision_path(self, X: Any) -> csr_matrix:
         """A sparse matrix of shape (rows, nodes), with a 1 for each node that a row passes."""
-        leaves, leaf_of_row = np.unique(self._leaves(self._table(X)), return_inverse=True)
-        nodes, lengths = paths_to(self.tree_, leaves)
-        layout = np.ones(len(nodes), np.intp), nodes, np.append(0, np.cumsum(lengths))
-        return csr_matrix(layout, shape=(len(leaves), self.tree_.node_count))[leaf_of_row]
+        return path_matrix(self._tree, self._leaves(self._table(X)))
 
     def cost_complexity_pruning_path(self, X: Any, y: Any, sample_weight: Any = None) -> Bunch:
         """The `ccp_alphas` at which an unpruned tree on these rows shrinks, and its leaves' `impurities`."""
@@ -136,12 +144,9 @@ class BaseDecisionTree(TreeLimits):
         return self._route(table, answers[indices])
 
     def _route(self, table: Table, answers: Array | None) -> Any:
+        tree, table = on_used_features(self.tree_, table)
         return run_prediction(
-            self.backend,
-            table,
-            1,
-            self.n_jobs,
-            lambda backend, own: backend.predict(self.tree_, own, answers),
+            self.backend, table, 1, self.n_jobs, lambda backend, own: backend.predict(tree, own, answers)
         )
 
 
@@ -170,7 +175,7 @@ max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
     backend : "auto", "cuda", "cpu" or "numpy"
         All give the same model. "auto" takes a usable GPU for a large job; "cuda" never falls back.
     n_jobs : int or None
-        Threads. None and -1 mean every core.
+        Threads. -1 means every core, and so does None unless `OMP_NUM_THREADS` is lower.
     random_state : int, RandomState or None
         Seeds `max_features` and the folds of `pruning="cv"`.
     verbose : bool

@@ -1,6 +1,7 @@
 """One self-contained page: a model's trees, rules, importances and columns."""
 
 from collections.abc import Sequence
+from dataclasses import fields
 from importlib.resources import files
 from typing import Any
 
@@ -30,7 +31,7 @@ def export_html(model: Any, *, title: str | None = None, feature_names: Sequence
         {"name": printable(names[index]), "share": importances[index], "kind": _kind(schema.features[index])}
         for index in np.argsort(-importances, kind="stable")
     ]
-    defaults = type(model)().get_params()
+    defaults = {own.name: own.default for own in fields(model)}
     folder = files("gputree.explain").joinpath("page")
     template = Environment(autoescape=True).from_string(folder.joinpath("report.html").read_text("utf-8"))
     return template.render(
@@ -40,7 +41,7 @@ def export_html(model: Any, *, title: str | None = None, feature_names: Sequence
         estimator=type(model).__name__,
         parameters={
             name: printable(value)
-            for name, value in model.get_params().items()
+            for name, value in model._parameters().items()
             if name not in ("verbose", "n_jobs", "backend", "categorical_features")
             and repr(value) != repr(defaults[name])
         },

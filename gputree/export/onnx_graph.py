@@ -52,19 +52,19 @@ class _Graph:
         return self.constants[-1].name
 
 
-def onnx_model(model: Any) -> Any:
+def onnx_model(model: Any, offsets: list[str]) -> Any:
     parts = additive(model)
     refuse_to_raise_errors(model, "ONNX")
     schema, classes, n_columns = parts.schema, parts.model.classes, len(parts.baseline)
     _check_size(parts.n_nodes * (NODE_BYTES + 8 * (n_columns if parts.link == AVERAGE else 1)))
     if schema.is_numeric:
-        graph, cells = _Graph(["X"]), "X"
+        graph, cells = _Graph(["X", *offsets]), "X"
         inputs = [helper.make_tensor_value_info("X", TensorProto.DOUBLE, ["rows", len(schema.features)])]
     else:
         if "" in schema.display_names:
             raise ValueError("ONNX cannot have an input without a name. Name the column, and train again.")
         graph, named = (
-            _Graph(schema.display_names),
+            _Graph([*schema.display_names, *offsets]),
             list(zip(schema.display_names, schema.features, strict=True)),
         )
         inputs = [
@@ -74,10 +74,14 @@ def onnx_model(model: Any) -> Any:
             "Concat", *(graph.add("Unsqueeze", _numbers(graph, *pair), [1]) for pair in named), axis=1
         )
 
+    if taken := [own.name for own in inputs if own.name in offsets]:
+        raise ValueError(f"The offset needs an input of its own, but {taken[0]!r} holds features.")
+    inputs += [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in offsets]
+
     trees = [tree for tree, _ in parts.trees()]
     found = graph.add("TreeEnsemble", cells, domain=ML, **_tree_attributes(trees))
     leaves = graph.add("Cast", found, to=TensorProto.INT64, name="leaves")
-    predicted = _predictions(graph, parts, trees, leaves)
+    predicted = _predictions(graph, parts, trees, leaves, offsets)
     outputs: list[tuple[str, int, list[Any]]]
     if classes is None:
         outputs = [(graph.add("Squeeze", predicted, [1], name="prediction"), TensorProto.DOUBLE, ["rows"])]
@@ -176,7 +180,7 @@ def _tree_attributes(trees: list[Tree]) -> dict[str, Any]:
     }
 
 
-def _predictions(graph: _Graph, parts: Additive, trees: list[Tree], leaves: str) -> str:
+def _predictions(graph: _Graph, parts: Additive, trees: list[Tree], leaves: str, offsets: list[str]) -> str:
     values = np.concatenate([tree.value[:, 0] for tree in trees]) * parts.unit
     first_nodes = starts(np.array([tree.node_count for tree in trees]))
     each = graph.add("Gather", values, graph.add("Add", leaves, first_nodes))
@@ -184,9 +188,11 @@ def _predictions(graph: _Graph, parts: Additive, trees: list[Tree], leaves: str)
         return graph.add("Div", graph.add("ReduceSum", each, [1], keepdims=0), parts.n_trees * parts.unit)
     n_columns, per_round = len(parts.baseline), trees_per_round(len(parts.baseline))
     by_round = graph.add("Reshape", each, [0, parts.n_trees // per_round, per_round])
-    sums = graph.add(
-        "Pad", graph.add("ReduceSum", by_round, [1], keepdims=0), [0, n_columns - per_round, 0, 0]
-    )
+    sums = graph.add("ReduceSum", by_round, [1], keepdims=0)
+    if offsets:
+        given = graph.add("Concat", *(graph.add("Unsqueeze", name, [1]) for name in offsets), axis=1)
+        sums = graph.add("Add", sums, given)
+    sums = graph.add("Pad", sums, [0, n_columns - per_round, 0, 0])
     scores = graph.add("Add", sums, parts.baseline)
     if parts.link == EXPONENTIAL:
         return graph.add("Exp", graph.add("Clip", scores, -MAX_EXP_ARGUMENT, MAX_EXP_ARGUMENT))

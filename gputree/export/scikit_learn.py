@@ -57,7 +57,7 @@ def to_sklearn(model: Any) -> Any:
 
 
 def _estimator(model: Any, kind: Any, parts: Additive) -> Any:
-    estimator, given = kind(), model.get_params()
+    estimator, given = kind(), model._parameters()
     shared = {
         name: given[name] for name in estimator.get_params() if name in given and name not in OWN_PARAMETERS
     }

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree.core.links import AVERAGE, EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
-from gputree.export.checks import refuse_to_raise_errors
+from gputree.export.checks import offset_columns, refuse_to_raise_errors
 from gputree.export.sql_dialects import DIALECTS, Dialect
 from gputree.export.sql_trees import Input, TreeCases
 from gputree.model.additive import Additive, additive
@@ -29,11 +29,13 @@ def export_sql(
     *,
     keep: Sequence[str] = (),
     leaves: bool = False,
+    offset: str | Sequence[str] | None = None,
 ) -> str:
     """A SELECT over `table` with the columns `keep`, `prediction` and, for classes, `probability_LABEL`.
 
     `dialect` is "duckdb", "sqlite" or "postgres". Dots in `table` separate a schema from a name; a list gives
-    the parts as they are. `leaves=True` adds `leaf_N`, each row's leaf in tree N.
+    the parts as they are. `leaves=True` adds `leaf_N`, each row's leaf in tree N. `offset` names
+    the column of a booster's offset, or one for each of more than two classes.
     """
     if dialect not in DIALECTS:
         raise ValueError(f"dialect must be {' or '.join(map(repr, DIALECTS))}; got {dialect!r}.")
@@ -64,6 +66,10 @@ def export_sql(
     }
     prefix = _free_prefix(names)
     kept = {f"{prefix}kept_{index}": f"t.{sql.identifier(name)}" for index, name in enumerate(keep)}
+    offsets = {
+        f"{prefix}kept_offset_{index}": f"CAST(t.{sql.identifier(name)} AS {sql.double})"
+        for index, name in enumerate(offset_columns(model, offset))
+    }
     cases = [TreeCases(tree, inputs) for tree in trees]
     found = {
         f"leaf_{index}": own.expression(list(map(str, range(tree.node_count))))
@@ -73,8 +79,10 @@ def export_sql(
 
     columns = [f"score_{column}" for column in range(n_columns)]
     stages = [
-        kept | {own.alias: own.prepared for own in inputs.values()} or {"one": "1"},
-        {name: name for name in kept} | found | dict(zip(columns, _sums(parts, cases, sql), strict=True)),
+        kept | offsets | {own.alias: own.prepared for own in inputs.values()} or {"one": "1"},
+        {name: name for name in kept}
+        | found
+        | dict(zip(columns, _sums(parts, cases, list(offsets), sql), strict=True)),
         *(passed | dict(zip(columns, stage, strict=True)) for stage in _link(parts, columns, sql)),
     ]
     results = [
@@ -100,11 +108,13 @@ def _select(stage: Stage) -> str:
     )
 
 
-def _sums(parts: Additive, cases: list[TreeCases], sql: Dialect) -> list[str]:
+def _sums(parts: Additive, cases: list[TreeCases], offsets: list[str], sql: Dialect) -> list[str]:
     def as_double(expression: str) -> str:
         return f"CAST({expression} AS {sql.double})"
 
     terms = [[as_double(sql.number(start))] * (start != 0) for start in parts.baseline.tolist()]
+    for column, name in enumerate(offsets, len(terms) - len(offsets)):
+        terms[column].append(name)
     for (tree, first_column), own in zip(parts.trees(), cases, strict=True):
         for column, values in enumerate(tree.value[:, 0].T * parts.unit, first_column):
             distinct, index = np.unique(

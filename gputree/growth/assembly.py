@@ -47,7 +47,7 @@ def assemble_trees(
             impurity = class_impurity(value, rules.criterion)
         elif targets.derived:
             value, impurity = (
-                np.ldexp(channels.mean(totals, rules.l2), -targets.value_exponent),
+                np.ldexp(channels.mean(totals, rules.l2, rules.l1), -targets.value_exponent),
                 np.zeros(n_nodes),
             )
         else:

@@ -47,7 +47,9 @@ def grow_trees(
     root_totals = grower.start_trees(bags, rules)
     plan = HistogramPlan(grower.room)
     leaf_budget = LeafBudget(limits.max_leaves, rules.multiway, len(roots)) if limits.max_leaves else None
-    frontier = Frontier(0, roots, roots, bags.keys, root_totals, np.tile([-np.inf, np.inf], (len(roots), 1)))
+    no_bounds = np.tile([-np.inf, np.inf], (len(roots), 1))
+    all_groups = np.full((len(roots), rules.groups.shape[1]), -1)
+    frontier = Frontier(0, roots, roots, bags.keys, root_totals, no_bounds, all_groups)
     is_open = may_split(frontier, targets, limits)
     levels = []
 
@@ -102,7 +104,10 @@ def _children(
         feature = level.moves.feature
         direction = monotonic.directions(rules.roles, feature, level.next_bin == bins.n_bins[feature])
         left = level.moves.first_children[direction != FREE]
-        means = channels.mean(level.totals[left], rules.l2), channels.mean(level.totals[left + 1], rules.l2)
+        means = [channels.mean(level.totals[side], rules.l2, rules.l1) for side in (left, left + 1)]
         monotonic.divide_bounds(bounds, left, direction[direction != FREE], *means)
+    groups = parents.groups[parent]
+    if rules.groups.size:
+        groups &= rules.groups[level.moves.feature[parent]]
     nodes = first_node + np.arange(len(parent))
-    return Frontier(parents.depth + 1, parents.tree[parent], nodes, keys, level.totals, bounds)
+    return Frontier(parents.depth + 1, parents.tree[parent], nodes, keys, level.totals, bounds, groups)

@@ -5,7 +5,7 @@
 
 import numpy as np
 
-from gputree.core.criteria import KOLMOGOROV_SMIRNOV, penalised_gain
+from gputree.core.criteria import KOLMOGOROV_SMIRNOV, lasso_score, penalised_gain
 from gputree.core.records import (
     GAIN_SLACK,
     NO_FEATURE,
@@ -34,16 +34,22 @@ def may_split(frontier: Frontier, targets: Targets, limits: Limits) -> Array:
 
 def impurity_gain(splits: Splits, frontier: Frontier, rules: SearchRules) -> Array:
     """The fall in impurity times the node's weight."""
-    if not rules.l2:
+    if not rules.l2 and not rules.l1:
         return splits.tie if rules.criterion == KOLMOGOROV_SMIRNOV else splits.score
     weight, value = frontier.totals[:, WEIGHT_CHANNEL], frontier.totals[:, VALUE_CHANNEL]
+    if rules.l1:
+        return splits.score - lasso_score(value, weight + rules.l2, rules.l1)
     return penalised_gain(splits.score, value, weight, rules.l2)
 
 
 def gains_enough(splits: Splits, gain: Array, tree_weight: Array, targets: Targets, limits: Limits) -> Array:
     found = splits.feature != NO_FEATURE
     if targets.derived:
-        return found & (gain > 0)
+        with np.errstate(over="ignore"):
+            least = np.ldexp(
+                limits.min_impurity_decrease, targets.weight_exponent + 2 * targets.value_exponent
+            )
+        return found & (gain > least)
     if not limits.min_impurity_decrease:
         return found
     with np.errstate(over="ignore"):

@@ -77,10 +77,10 @@ class Ensemble:
     def arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in (*ENSEMBLE_FIELDS, "baseline")}
 
-    def part(self, index: int) -> "Ensemble":
-        """One tree alone."""
+    def part(self, first: int, n_trees: int = 1) -> "Ensemble":
+        """Some trees alone."""
         chosen: dict[str, Any] = {
-            name: getattr(self, name)[slice(*self._bounds[unit][index : index + 2])]
+            name: getattr(self, name)[self._bounds[unit][first] : self._bounds[unit][first + n_trees]]
             for name, (_, unit) in ENSEMBLE_FIELDS.items()
         }
         return replace(self, **chosen)
@@ -191,6 +191,27 @@ def pack(tree: Tree, baseline: Array, link: int, column: int = 0) -> Ensemble:
     }
     typed = {name: np.array(array, ENSEMBLE_FIELDS[name][0]) for name, array in arrays.items()}
     return Ensemble(**typed, baseline=baseline, link=link)
+
+
+def constant_step(values: Array, baseline: Array, link: int) -> Ensemble:
+    """A round of boosting whose trees are lone leaves with these values."""
+    n_trees = len(values)
+    arrays: dict[str, Any] = dict.fromkeys(
+        ["node_count", "leaf_rows", "leaf_weight", "entry_count"], np.ones(n_trees)
+    )
+    arrays |= {"feature": np.full(n_trees, UNDEFINED), "impurity": np.zeros(n_trees), "entry_value": values}
+    arrays["entry_column"] = np.arange(len(baseline))[-n_trees:]
+    typed = {name: np.array(arrays.get(name, ()), dtype) for name, (dtype, _) in ENSEMBLE_FIELDS.items()}
+    return Ensemble(**typed, baseline=baseline, link=link)
+
+
+def without_trees(baseline: Array, link: int) -> Ensemble:
+    """A booster that predicts its baseline."""
+    return constant_step(np.zeros(trees_per_round(len(baseline))), baseline, link)
+
+
+def without_baseline(ensemble: Ensemble) -> Ensemble:
+    return replace(ensemble, baseline=np.zeros_like(ensemble.baseline))
 
 
 def joined(parts: list[Ensemble]) -> Ensemble:

@@ -6,19 +6,21 @@ import math
 import os
 import struct
 import zlib
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputree.core.atomic_file import replacing
+from gputree.core.losses import CUSTOM
 from gputree.core.types import BIN, MAX_BINS, Array
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, check_ensemble
-from gputree.model.fitted import FittedEnsemble, FittedModel, OutOfBag, described, little_endian
+from gputree.model.fitted import FittedEnsemble, FittedModel, History, OutOfBag, described, little_endian
 from gputree.model.tree import FIELD_TYPES, Tree, arrays_of, check_structure
 
 MAGIC = b"\x89GTREE\r\n"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the header
 DIGEST_BYTES = hashlib.sha256().digest_size
 ARRAY_KINDS = "biufSUMm"  # never objects: they would be pointers
@@ -41,6 +43,8 @@ def write_model(
         arrays, link = model.ensemble.arrays, LINK_NAMES[model.ensemble.link]
         if model.out_of_bag:
             arrays |= {"oob_score": np.array([model.out_of_bag.score]), "oob": model.out_of_bag.predictions}
+        if model.history:
+            arrays |= model.history._asdict()
     if model.classes is not None and model.classes.dtype == object:
         text_classes = model.classes.tolist()
     elif model.classes is not None:
@@ -55,6 +59,9 @@ def write_model(
         "feature_names": model.schema.names,
         "target": model.schema.target,
         "na_values": model.schema.na_values,
+        "has_offset": model.schema.has_offset,
+        "offset": model.schema.offset,
+        "ordered_categories": [index for index, own in enumerate(model.schema.features) if own.is_ordered],
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
     }
@@ -114,8 +121,13 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
         [(feature.n_bins + 1) * (feature.kind == Kind.CATEGORY) for feature in features]
     )
     sizes = category_counts, 1 if classes is None else len(classes)
-    target = None if header.get("target") is None else str(header["target"])
-    schema = Schema(features, names, target, tuple(_text_list(header.get("na_values", []))))
+    for index in header.get("ordered_categories", []):
+        if features[index].kind != Kind.CATEGORY:
+            raise ValueError("its features are not described properly")
+        features[index] = replace(features[index], is_ordered=True)
+    target, offset = (None if header.get(key) is None else str(header[key]) for key in ("target", "offset"))
+    na_values = tuple(_text_list(header.get("na_values", [])))
+    schema = Schema(features, names, target, na_values, bool(header.get("has_offset")), offset)
     common = schema, classes, str(header["backend"])
     model: FittedModel | FittedEnsemble
     if header.get("link") is None:
@@ -123,11 +135,13 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
         model = FittedModel(Tree(**arrays), *common)
         check_structure(model.tree, *sizes)
     else:
-        out_of_bag = _decode_out_of_bag(arrays, sizes[1])
+        out_of_bag, history = _decode_out_of_bag(arrays, sizes[1]), _decode_history(arrays)
         _check_types(
             arrays, {name: dtype for name, (dtype, _) in ENSEMBLE_FIELDS.items()} | {"baseline": float}
         )
-        model = FittedEnsemble(Ensemble(**arrays, link=LINK_NAMES.index(header["link"])), *common, out_of_bag)
+        model = FittedEnsemble(
+            Ensemble(**arrays, link=LINK_NAMES.index(header["link"])), *common, out_of_bag, history
+        )
         check_ensemble(model.ensemble, *sizes)
     parameters = {name: _from_json(value) for name, value in header["parameters"].items()}
     return SavedModel(str(header["kind"]), parameters, model)
@@ -142,6 +156,12 @@ def _decode_out_of_bag(arrays: dict[str, Array], n_columns: int) -> OutOfBag | N
     if "oob" not in arrays:
         return None
     return OutOfBag(float(arrays.pop("oob_score").item()), arrays.pop("oob").reshape(-1, n_columns))
+
+
+def _decode_history(arrays: dict[str, Array]) -> History | None:
+    if "train_score" not in arrays:
+        return None
+    return History(*(arrays.pop(name).astype(np.float64).ravel() for name in History._fields))
 
 
 def _decode_feature(kind: str, levels: Any = None, bins: Any = None) -> Feature:
@@ -185,7 +205,11 @@ def _text_list(values: Any) -> list[str]:
 def _to_json(value: Any) -> Any:
     if isinstance(value, dict):  # JSON would turn its keys into text
         return {"items": [[_to_json(key), _to_json(item)] for key, item in value.items()]}
-    if np.ndim(value) == 1:
+    if callable(value):  # a file holds no code
+        return CUSTOM
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)
+    if isinstance(value, list | tuple) or np.ndim(value):
         return [_to_json(item) for item in value]
     if isinstance(value, np.random.RandomState):  # it has moved on since the fit
         return None

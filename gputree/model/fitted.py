@@ -28,12 +28,20 @@ class OutOfBag(NamedTuple):
     predictions: Array  # (rows, columns); NaN for a row that every tree has seen
 
 
+class History(NamedTuple):
+    """Boosting's scores before any tree and after each round. Higher is better."""
+
+    train_score: Array
+    validation_score: Array
+
+
 class FittedEnsemble(NamedTuple):
     ensemble: Ensemble
     schema: Schema
     classes: Array | None
     backend: str
     out_of_bag: OutOfBag | None = None
+    history: History | None = None
 
     def fingerprint(self) -> str:
         arrays = self.ensemble.arrays | {"link": np.array([self.ensemble.link], np.uint8)}

@@ -103,35 +103,39 @@ class ClusterBackend:
         return ClusterGrower(self._shards, self._table.n_rows, bins, targets.channels, rules, n_trees)
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:
-        return self._by_part(table, lambda backend, part, run: backend.predict(tree, part, answers))
+        return self._by_part(table, None, lambda backend, part, run, _: backend.predict(tree, part, answers))
 
     def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Array:
-        n_rows = table.n_rows
+        n_rows, shared = table.n_rows, query._replace(offsets=None)
 
-        def predict(backend: Any, part: Table, run: Array) -> Array:
-            bags = query.bags and query.bags._replace(runs=run, n_table_rows=n_rows)
-            return backend.predict_ensemble(ensemble, part, query._replace(bags=bags))
+        def predict(backend: Any, part: Table, run: Array, offsets: Array | None) -> Array:
+            bags = shared.bags and shared.bags._replace(runs=run, n_table_rows=n_rows)
+            return backend.predict_ensemble(ensemble, part, shared._replace(bags=bags, offsets=offsets))
 
-        return self._by_part(table, predict)
+        return self._by_part(table, query.offsets, predict)
 
     @property
     def _shards(self) -> Shards:
         assert self.shards is not None, "`free_bytes` comes first"
         return self.shards
 
-    def _by_part(self, table: Table, predict: Callable[[Any, Table, Array], Array]) -> Array:
+    def _by_part(self, table: Table, offsets: Array | None, predict: Callable[..., Array]) -> Array:
+        """`predict` takes a back end, a part's table, its run of rows, and its offsets."""
         name, n_jobs = self._name, self._n_jobs
         if not table.on_cluster:  # validation rows
             with open_local_backend("numpy" if name == "numpy" else "cpu", n_jobs) as backend:
-                return predict(backend, table, np.array([[0, table.n_rows]]))
+                return predict(backend, table, np.array([[0, table.n_rows]]), offsets)
         opener = table.source.opener(table.features)
 
-        def work(frame: Any, span: slice, within: Within) -> Array:
+        def work(frame: Any, span: slice, within: Within, own_offsets: Array | None) -> Array:
             with open_local_backend(name, n_jobs or 1) as backend:
                 run = np.array([[span.start, span.stop - span.start]])
-                return predict(backend, rows_of(opener(frame), within), run)
+                return predict(backend, rows_of(opener(frame), within), run, own_offsets)
 
-        located = {part: (span, within) for part, span, within in table.source.locate(table.rows)}
+        located = {
+            part: (span, within, None if offsets is None else offsets[span])
+            for part, span, within in table.source.locate(table.rows)
+        }
         return np.concatenate(table.source.partitions.map(work, located, None))
 
 

@@ -96,7 +96,9 @@ class ClusterGrower:
         self._shards.tell_each(
             Scope.GROWER,
             "keep_scores",
-            lambda shard: (objective._replace(**shard.own(objective, "labels", "exact", "weights")),),
+            lambda shard: (
+                objective._replace(**shard.own(objective, "labels", "exact", "weights", "offsets")),
+            ),
         )
         return ClusterScores(self._shards)
 
@@ -135,3 +137,12 @@ class ClusterScores:
 
     def add(self, step: Ensemble) -> None:
         self._shards.tell(Scope.GROWER, "scores.add", step)
+
+    def find_residuals(self, step: Ensemble) -> None:
+        self._shards.tell(Scope.DERIVATIVES, "scores.find_residuals", step)
+
+    def count_digits(self, selected: Array, shift: int, bits: int) -> Array:
+        return np.sum(self._shards.ask("scores.count_digits", selected, shift, bits), axis=0)
+
+    def sum_deviations(self, centres: Array, units: Array) -> Array:
+        return np.sum(self._shards.ask("scores.sum_deviations", centres, units), axis=0)

@@ -109,6 +109,8 @@ def write_step(assembly: Assembly, scratch: Scratch, block: int) -> int:
             tree.impurity[place] = _class_impurity(shares, growth.n_classes, growth.rules.criterion)
         elif books.derived:
             tree.value[place], tree.impurity[place] = newton_step(books, totals[VALUE_CHANNEL], weight), 0.0
+            if books.renews_leaves and node.first_child == NO_NODE:
+                tree.value[place] = books.moments[2 * index]
 
         tree.threshold[place], tree.category_count[place] = UNDEFINED, 0
         if node.first_child == NO_NODE:

@@ -9,6 +9,7 @@ from gputree.backends.binning import bin_in_steps
 from gputree.backends.cpu import binning, ensembles, predict, tuning
 from gputree.backends.cpu.binned_table import BinnedTable
 from gputree.backends.cpu.column_copies import with_columns
+from gputree.backends.cpu.entries import with_entries
 from gputree.backends.cpu.grower import CpuGrower
 from gputree.backends.cpu.resident import ResidentGrower
 from gputree.backends.cpu.workspace import Workspace
@@ -16,6 +17,7 @@ from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.numpy.binning import cut_columns
 from gputree.backends.protocol import Batch, CutRule, Misses, Query
 from gputree.backends.sizing import batch_trees
+from gputree.backends.sparse_binning import bin_sparse
 from gputree.backends.validation import HostValidation
 from gputree.core.losses import Loss, Objective
 from gputree.core.records import Channels, Limits, SearchRules
@@ -43,6 +45,9 @@ class CpuBackend:
         return free_host_bytes()
 
     def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        if table.is_sparse:
+            self._table = BinnedTable.allocate(table.n_rows, table.n_features)
+            return bin_sparse(table, max_bins, given_bins, self._table.rows)
         return bin_in_steps(self, table, max_bins, given_bins)
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
@@ -99,8 +104,8 @@ class CpuBackend:
         workspace = self._workspace(bins, targets, limits.search, len(objective.baseline), 1)
         return ensembles.boost(ResidentGrower(workspace, limits), objective, baseline, schedule, on_rounds)
 
-    def validation(self, table: Table, outcomes: Outcomes, loss: Loss) -> HostValidation:
-        return HostValidation(self, table, outcomes, loss)
+    def validation(self, outcomes: Outcomes, offsets: Array | None, loss: Loss) -> HostValidation:
+        return HostValidation(self, outcomes, offsets, loss)
 
     def _resident_grower(self, batch: Batch, n_trees: int, n_at_once: int) -> ResidentGrower:
         workspace = self._workspace(batch.bins, batch.targets, batch.limits.search, n_trees, n_at_once)
@@ -109,6 +114,8 @@ class CpuBackend:
     def _workspace(
         self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
     ) -> Workspace:
+        if targets.derived:  # many rounds repay the listing
+            self._table = with_entries(self._table, self._tuning, self._n_threads)
         return Workspace(self._table, bins, targets, rules, n_trees, max(self._n_threads // n_at_once, 1))
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:

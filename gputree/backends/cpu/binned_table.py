@@ -16,6 +16,9 @@ class BinnedTable(NamedTuple):
     rows: Array  # the same bytes as (rows, features and padding)
     n_features: int
     columns: Array = np.empty(0, BIN)  # if not empty, the cells once more, column after column
+    # As in entries.py, if `entry_starts` is not empty.
+    entries: Array = np.empty(0, np.uint16)
+    entry_starts: Array = np.empty(0, np.int64)  # for each band and row, and last their number
 
     @classmethod
     def allocate(cls, n_rows: int, n_features: int) -> Self:

@@ -6,12 +6,23 @@ import numpy as np
 
 from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, exchange, fetch_add, load_shared
 from gputree.backends.cpu.jit import inline
+from gputree.backends.cpu.renewal import Renewal
 from gputree.backends.cpu.routines import routine
 from gputree.backends.cpu.split import search_node
-from gputree.backends.cpu.state import NO_NODE, CountTask, Growth, Node, Piece, Sample, Scratch, weight_of
+from gputree.backends.cpu.state import (
+    NO_NODE,
+    CountTask,
+    Growth,
+    Node,
+    Piece,
+    Sample,
+    Scratch,
+    mean_of,
+    weight_of,
+)
 from gputree.backends.cpu.structs import Bytes, Floats, Ints, Key, Struct
 from gputree.backends.row_ranges import other_half
-from gputree.core.criteria import KOLMOGOROV_SMIRNOV, penalised_gain
+from gputree.core.criteria import KOLMOGOROV_SMIRNOV, lasso_score, penalised_gain
 from gputree.core.hashing import mix
 from gputree.core.records import (
     CATEGORICAL,
@@ -34,11 +45,12 @@ from gputree.core.records import (
     SPLIT_SCORE,
     SPLIT_TIE,
     VALUE_CHANNEL,
+    WEIGHT_CHANNEL,
 )
 from gputree.core.types import BYTE_VALUES, KEY
 
 # Places in `Books.counters`. Nodes are counted on when there is no more room for them.
-N_NODES, N_TABLES, N_PENDING, N_WAVE, N_SUBTREES, N_COUNTERS = range(6)
+N_NODES, N_TABLES, N_PENDING, N_WAVE, N_SUBTREES, N_RESIDUALS, N_COUNTERS = range(7)
 
 
 class Books(Struct):
@@ -60,10 +72,12 @@ class Books(Struct):
     n_reserved: int  # the first buffers are never inherited, so each wave finds them free
     # What becomes of a leaf's rows.
     leaves_need_rows: bool
-    moments: Floats  # (nodes, 2): with exact targets, the mean and the variance
+    moments: Floats  # (nodes, 2): with exact targets, the mean and the variance; or a renewed step
     scores: Floats  # (trees, rows): otherwise, the leaf's step is added to these
     learning_rate: float
     max_step: float
+    renews_leaves: bool
+    renewal: Renewal
     # The work lists.
     pending: Ints  # nodes that wait for a wave
     wave: Ints
@@ -153,6 +167,11 @@ def settle(books: Books, scratch: Scratch, sample: Sample, index: int) -> bool:
         start += child.count
         scratch.walk.n_closed_rows += 0 if child.is_open else child.count
     _branch_out(books, node, record)
+    n_words = growth.rules.n_group_words
+    for word in range(n_words):
+        kept = growth.node_groups[index * n_words + word] & growth.rules.groups[node.feature * n_words + word]
+        growth.node_groups[first_child * n_words + word] = kept
+        growth.node_groups[(first_child + 1) * n_words + word] = kept
 
     # The smaller child is counted, and the larger gets the rest of the histogram.
     smaller, larger = by_size(growth, node)
@@ -184,11 +203,15 @@ def _gains_enough(books: Books, index: int, record: Pointer) -> bool:
     if record[SPLIT_FEATURE] == NO_FEATURE:
         return False
     gain = bits_float(record[SPLIT_TIE if rules.criterion == KOLMOGOROV_SMIRNOV else SPLIT_SCORE])
-    if rules.l2:
-        totals = at(growth.totals, index * growth.width)
-        gain = penalised_gain(gain, totals[VALUE_CHANNEL], weight_of(growth, totals), rules.l2)
+    totals = at(growth.totals, index * growth.width)
+    if rules.l1:
+        gain -= lasso_score(float(totals[VALUE_CHANNEL]), totals[WEIGHT_CHANNEL] + rules.l2, rules.l1)
+    elif rules.l2:
+        gain = penalised_gain(gain, totals[VALUE_CHANNEL], totals[WEIGHT_CHANNEL], rules.l2)
     if books.derived:
-        return gain > 0
+        return gain > math.ldexp(
+            books.min_impurity_decrease, books.weight_exponent + 2 * books.value_exponent
+        )
     if not books.min_impurity_decrease:
         return True
     tree_weight = weight_of(growth, at(growth.totals, growth.nodes[index].tree * growth.width))
@@ -224,8 +247,8 @@ def _branch_out(books: Books, node: Node, record: Ints) -> None:
         )
 
     if role != FREE and role != CATEGORICAL and node.next_bin != missing_bin:
-        left_mean = left[VALUE_CHANNEL] / (left_weight + rules.l2)
-        right_mean = right[VALUE_CHANNEL] / (right_weight + rules.l2)
+        left_mean = mean_of(rules, left[VALUE_CHANNEL], left_weight)
+        right_mean = mean_of(rules, right[VALUE_CHANNEL], right_weight)
         divide_bounds(growth.nodes[node.first_child], role, left_mean, right_mean)
 
 

@@ -16,8 +16,10 @@ from gputree.backends.cpu.routines import routine
 from gputree.backends.cpu.state import ROW_VISIT_CELLS, Sample, Scratch
 from gputree.backends.cpu.structs import Floats, Int32s, Ints, Labels, Struct
 from gputree.backends.cpu.workspace import Workspace
+from gputree.backends.custom_loss import host_derivatives
+from gputree.backends.renewal import HostResiduals
 from gputree.core.links import EXPONENTIAL, SOFTMAX, exp, logistic
-from gputree.core.losses import Loss, Objective
+from gputree.core.losses import LOSSES, Objective
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.rounds import (
     EXPONENT_STATISTICS,
@@ -43,20 +45,29 @@ class Scoring(Struct):
     exact: Floats
     weights: Floats
     has_weights: bool
+    setting: float  # the loss's
+    # (trees, rows), from a user's function.
+    hessians: Floats
+    gradients: Floats
     statistics: Ints  # (tasks, 2, EXPONENT_STATISTICS)
     # A round's trees, as `byte_routes` gives them.
     roots: Ints
     depths: Ints
     routes: Int32s
     values: Floats
+    notes_leaves: bool  # in place of adding their values
+    leaves: Ints
 
 
-class CpuScores:
+class CpuScores(HostResiduals):
     def __init__(self, objective: Objective, workspace: Workspace) -> None:
         self._workspace, table = workspace, workspace.growth.table
-        self._differentiate_step = _differentiator(type(objective.loss))
+        self._objective, loss = objective, objective.loss
+        self._differentiate_step = (
+            _differentiate_given if loss.function else _differentiator(loss.formulas.name)
+        )
         self._n_tasks = -(-table.n_rows // TASK_ROWS)
-        self.scores = np.repeat(objective.baseline[:, None], table.n_rows, axis=1)
+        self.scores = objective.host_scores()
         self._scoring = Scoring(
             table=table,
             n_trees=len(self.scores),
@@ -65,6 +76,7 @@ class CpuScores:
             exact=objective.exact,
             weights=objective.weights,
             has_weights=len(objective.weights) > 0,
+            setting=loss.setting,
             statistics=np.empty((self._n_tasks, 2, EXPONENT_STATISTICS), np.int64),
         )
 
@@ -74,29 +86,42 @@ class CpuScores:
 
     def find_derivatives(self) -> Array:
         """`differentiate`, for a team that is at work."""
+        if self._objective.loss.function:
+            hessians, gradients = host_derivatives(self._objective, self.scores)
+            self._scoring.update(hessians=hessians.copy(), gradients=gradients)  # weights change them
         self._scoring.statistics[:] = 0
         self._workspace.team.run(self._differentiate_step, self._scoring, self._n_tasks)
         return pooled_statistics(self._scoring.statistics)
 
     def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
         """The pass that fills the bags does it."""
+        self._weight_exponent = weight_exponent
         self._workspace.bagging.update(
             hessian_scale=2.0**weight_exponent, gradient_scale=2.0**gradient_exponent
         )
 
     def add(self, step: Ensemble) -> None:
+        self._scoring.update(notes_leaves=False)
+        self._route(step)
+
+    def find_residuals(self, step: Ensemble) -> None:
+        self._scoring.update(notes_leaves=True, leaves=np.empty(self._objective.n_rows, np.int64))
+        self._route(step)
+        self.keep_residuals(self._objective, self.scores[0], self._scoring.leaves, self._weight_exponent)
+
+    def _route(self, step: Ensemble) -> None:
         roots, routes, values = byte_routes(step, self._workspace.bins)
         self._scoring.update(roots=roots, depths=step.depths, routes=routes.view(np.int32), values=values)
         self._workspace.run_alone(_add_step, self._scoring, self._n_tasks)
 
 
 @cache
-def _differentiator(loss_type: type[Loss]) -> Any:
+def _differentiator(loss_name: str) -> Any:
     """A step for one loss, whose formulas it inlines."""
-    link, derivatives = loss_type.link, loss_type.derivatives
+    link, derivatives = LOSSES[loss_name].link, LOSSES[loss_name].derivatives
 
     def differentiate_step(scoring: Scoring, scratch: Scratch, task: int) -> int:
-        n_trees, n_rows = scoring.n_trees, scoring.table.n_rows
+        n_trees, n_rows, setting = scoring.n_trees, scoring.table.n_rows, scoring.setting
         highest, total = scratch.run_floats, at(scratch.run_floats, RUN_ROWS)
         hessians, gradients = at(highest, 2 * RUN_ROWS), at(highest, 3 * RUN_ROWS)
         statistics = at(scoring.statistics, task * 2 * EXPONENT_STATISTICS)
@@ -123,14 +148,25 @@ def _differentiator(loss_type: type[Loss]) -> Any:
                 own_label = 1 if n_trees == 1 else tree
                 for row in range(count):
                     target = (1.0 if labels[row] == own_label else 0.0) if link == SOFTMAX else exact[row]
-                    hessians[row], gradients[row] = derivatives(hessians[row], target)
+                    hessians[row], gradients[row] = derivatives(scores[row], hessians[row], target, setting)
                 _keep_derivatives(scoring, tree, first, count, hessians, gradients, statistics)
         return TASK_ROWS * n_trees * ROW_VISIT_CELLS
 
-    differentiate_step.__qualname__ = (
-        f"differentiate_{loss_type.name}"  # names its symbol and its cache files
-    )
+    differentiate_step.__qualname__ = f"differentiate_{loss_name}"  # names its symbol and its cache files
     return routine(differentiate_step)
+
+
+@routine
+def _differentiate_given(scoring: Scoring, scratch: Scratch, task: int) -> int:
+    n_rows, first = scoring.table.n_rows, task * TASK_ROWS
+    statistics = at(scoring.statistics, task * 2 * EXPONENT_STATISTICS)
+    for tree in range(scoring.n_trees):
+        hessians = at(scoring.hessians, tree * n_rows + first)
+        gradients = at(scoring.gradients, tree * n_rows + first)
+        _keep_derivatives(
+            scoring, tree, first, min(TASK_ROWS, n_rows - first), hessians, gradients, statistics
+        )
+    return TASK_ROWS * scoring.n_trees * ROW_VISIT_CELLS
 
 
 @routine
@@ -192,5 +228,8 @@ def _add_step(scoring: Scoring, scratch: Scratch, task: int) -> int:
                     )
             scores = at(scoring.scores, tree * table.n_rows + first)
             for row in range(count):
-                scores[row] += scoring.values[nodes[row]]
+                if scoring.notes_leaves:
+                    scoring.leaves[first + row] = nodes[row]
+                else:
+                    scores[row] += scoring.values[nodes[row]]
     return TASK_ROWS * scoring.n_trees * ROW_VISIT_CELLS

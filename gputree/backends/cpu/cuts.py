@@ -8,7 +8,7 @@ from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.routines import routine
 from gputree.backends.cpu.running_sums import MAX_CUTS
 from gputree.backends.cpu.scoring import score_cuts, weight_row
-from gputree.backends.cpu.state import Growth, Node, Rules, Scratch
+from gputree.backends.cpu.state import Growth, Node, Rules, Scratch, mean_of
 from gputree.backends.cpu.structs import Floats, Ints, Key
 from gputree.core.hashing import drawn_cut
 from gputree.core.records import (
@@ -154,8 +154,8 @@ def _rule_out_wrong_way(
 ) -> None:
     values, last = at(scratch.running, VALUE_CHANNEL * n_points), n_points - 1
     for cut in range(n_cuts):
-        left = float(values[cut]) / (float(weights[cut]) + rules.l2)
-        right = float(values[last] - values[cut]) / (float(weights[last] - weights[cut]) + rules.l2)
+        left = mean_of(rules, values[cut], weights[cut])
+        right = mean_of(rules, values[last] - values[cut], weights[last] - weights[cut])
         if (
             direction * (right - left) < 0
             or min(left, right) < node.lowest

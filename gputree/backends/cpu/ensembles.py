@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gputree.backends.cpu.boosting import CpuScores
+from gputree.backends.cpu.renewal import Renewal
 from gputree.backends.cpu.resident import ResidentGrower
 from gputree.backends.protocol import Batch
+from gputree.backends.renewal import renewed
 from gputree.core.links import AVERAGE
 from gputree.core.losses import Objective
 from gputree.core.rounds import Schedule, check_finite, scale_of
 from gputree.core.threads import map_long_tasks
-from gputree.core.types import Array
+from gputree.core.types import SUM, Array
 from gputree.model.collection import Collection
 from gputree.model.ensemble import Ensemble
 
@@ -52,6 +54,7 @@ def boost(
     schedule: Schedule,
     on_rounds: Callable[[int], None],
 ) -> Iterator[Ensemble]:
+    loss = objective.loss
     workspace, books, packer = grower.workspace, grower.books, grower.packer
     scores, rules, n_trees = CpuScores(objective, workspace), workspace.growth.rules, workspace.n_trees
     # A leaf adds its step to its own rows, unless some rows are in no leaf or a bound may still change it.
@@ -60,16 +63,18 @@ def boost(
         leaves_need_rows=leaves_add_steps,
         scores=scores.scores,
         learning_rate=schedule.learning_rate,
-        max_step=objective.loss.max_step,
+        max_step=loss.max_step,
     )
+    if loss.leaf_quantile and leaves_add_steps:
+        books.update(renews_leaves=True, renewal=_renewal(objective, scores.scores))
     rules.update(restricted=True)
 
     def grow_round(round_: int) -> None:
-        scale = scale_of(scores.find_derivatives(), objective.n_rows, objective.has_hessians, schedule.l2)
+        statistics = scores.find_derivatives()
+        scale = scale_of(statistics, objective.n_rows, objective.has_hessians, schedule.l2, schedule.l1)
         scores.round_derivatives(scale.weight_exponent, scale.gradient_exponent)
-        rules.update(min_weight=scale.min_weight, l2=scale.l2)
-        value_exponent = scale.gradient_exponent - scale.weight_exponent
-        books.update(weight_exponent=scale.weight_exponent, value_exponent=value_exponent)
+        rules.update(min_weight=scale.min_weight, l2=scale.l2, l1=scale.l1)
+        books.update(weight_exponent=scale.weight_exponent, value_exponent=scale.value_exponent)
         grower.grow(schedule.bags(round_ * n_trees, n_trees), False, None)
         for tree in range(n_trees):
             check_finite(packer.pack(tree, len(baseline) - n_trees + tree))
@@ -80,6 +85,21 @@ def boost(
         with workspace.team:
             for round_ in range(first, first + stretch):
                 grow_round(round_)
-        yield (step := packer.take_ensemble(baseline, objective.loss.link))
+        step = packer.take_ensemble(baseline, loss.link)
+        if loss.leaf_quantile and not leaves_add_steps:
+            step = renewed(step, scores, objective, schedule.learning_rate)
+        yield step
         if not leaves_add_steps:
             scores.add(step)
+
+
+def _renewal(objective: Objective, scores: Array) -> Renewal:
+    return Renewal(
+        leaf_quantile=objective.loss.leaf_quantile,
+        huber_delta=objective.loss.huber_delta,
+        is_weighted=objective.has_hessians,
+        exact=objective.exact,
+        scores=scores,
+        residuals=np.empty(objective.n_rows),
+        weights=np.empty(objective.n_rows, SUM),
+    )

@@ -66,6 +66,7 @@ class CpuGrower:
             frontier.key,
             buffers,
         )
+        self._growth.update(node_groups=np.ascontiguousarray(frontier.groups))
         nodes["lowest"], nodes["highest"] = frontier.bounds.T
         splits = Splits.none(len(frontier), self._channels)
         searching = Searching(growth=self._growth, first_position=first_position, records=splits.records)

@@ -2,6 +2,7 @@
 
 from gputree.backends.cpu.counting import count_rows, empty_column
 from gputree.backends.cpu.draws import draw_features
+from gputree.backends.cpu.entries import BAND_COLUMNS, count_entries
 from gputree.backends.cpu.intrinsics import Pointer, at, exchange, load_shared, pause
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.routines import routine
@@ -34,6 +35,9 @@ def count_columns(
 ) -> None:
     """A node that is counted in several pieces needs its buffer zero beforehand."""
     histograms, node = growth.histograms, growth.nodes[task.node]
+    if histograms.counts_entries:
+        count_entries(growth, scratch, sample, task)
+        return
     totals, is_whole = at(growth.totals, task.node * growth.width), task.count == node.count
     features, end = at(scratch.order, first_position), task.end_column
     if histograms.counts_drawn:
@@ -102,6 +106,8 @@ def list_count_tasks(
         task_columns = histograms.tile_columns if node.count * n_columns > task_cells else n_columns
         task_rows = min(max(task_cells // min(task_columns, n_columns), 1), most_rows)
         n_pieces = max(-(-node.count // task_rows), 1)
+        if histograms.counts_entries:
+            task_columns, n_pieces = BAND_COLUMNS, 1
         if n_pieces > 1 and node.buffer != NO_BUFFER:
             n_words = histograms.n_entries if growth.is_plain else 2 * histograms.n_entries
             words = at(histograms.counts, node.buffer * n_words)

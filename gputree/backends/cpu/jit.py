@@ -15,7 +15,17 @@ from numba.extending import overload, register_jitable
 from gputree.backends import row_ranges
 from gputree.backends.cpu.digest import source_digest
 from gputree.backends.cpu.intrinsics import bits_float
-from gputree.core import bags, criteria, hashing, leaf_statistics, links, losses, targets, thresholds
+from gputree.core import (
+    bags,
+    criteria,
+    hashing,
+    leaf_statistics,
+    links,
+    losses,
+    quantiles,
+    targets,
+    thresholds,
+)
 from gputree.core.notices import announce_compilation
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,
@@ -107,6 +117,8 @@ _SHARED_FORMULAS: tuple[Any, ...] = (
     criteria.entropy_gain,
     criteria.squared_error_gain,
     criteria.penalised_gain,
+    criteria.shrunk_sum,
+    criteria.lasso_score,
     criteria.leaning,
     criteria.gain_ratio,
     hashing.mix,
@@ -121,6 +133,10 @@ _SHARED_FORMULAS: tuple[Any, ...] = (
     leaf_statistics.power_of_two_to_fit,
     links.exp,
     links.logistic,
+    quantiles.quantile_rank,
+    quantiles.deviation_unit,
+    quantiles.deviation_units,
+    quantiles.huber_step,
     row_ranges.other_half,
     targets.weighted_units,
     thresholds.between,

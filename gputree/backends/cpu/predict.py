@@ -51,6 +51,8 @@ def predict_chunk(ensemble: Ensemble, chunk: Array, query: Query, first_row: int
         voting = Voting(bags.keys, bags.steps, int(bags.runs[0, 0]) + first_row, bags.n_table_rows)
     scores = np.empty((len(chunk), len(ensemble.baseline)))
     scores[:] = ensemble.baseline
+    if query.offsets is not None:
+        scores[:, -query.offsets.shape[1] :] += query.offsets[first_row : first_row + len(chunk)]
     cells = Cells(*flat_cells(chunk))
     if (
         query.bags is None

@@ -54,7 +54,7 @@ class ResidentGrower:
         self._moving = Moving(growth=growth, pieces=self.books.pieces)
         self.packer = Packer(self.books, workspace.bins, workspace.team)
         # Memory that is never touched costs nothing. Boosting cannot start a tree again, so it takes all.
-        node_bytes = Node.dtype.itemsize + 8 * growth.width
+        node_bytes = Node.dtype.itemsize + 8 * (growth.width + growth.rules.n_group_words)
         self._make_room(self._most_nodes() if targets.derived else tune.node_budget_bytes // node_bytes)
 
     def grow(self, bags: Bags, balance_bags: bool, on_level: Callable[[int, int], None] | None) -> None:
@@ -74,6 +74,7 @@ class ResidentGrower:
         root_totals, counters = workspace.fill_bags(bags), books.counters
         n_trees = len(root_totals)
         books.growth.totals[:n_trees] = root_totals
+        books.growth.node_groups[:n_trees] = -1
         counters[:] = 0
         counters[N_NODES] = n_trees
         report = self._reporter(on_level, root_totals) if on_level else None
@@ -127,11 +128,12 @@ class ResidentGrower:
         growth.update(
             nodes=Node.empty(n_nodes),
             totals=np.empty((n_nodes, growth.width), SUM),
+            node_groups=np.empty((n_nodes, growth.rules.n_group_words), np.int64),
             tables=np.empty((n_tables, BYTE_VALUES), BIN),
             cursors=np.empty(n_nodes, np.int64),
         )
         self.books.update(
             node_capacity=n_nodes,
-            moments=np.empty(2 * n_nodes if growth.has_exact else 0),
+            moments=np.empty(2 * n_nodes if not growth.n_classes else 0),
             subtrees=np.empty(n_nodes, np.int64),
         )

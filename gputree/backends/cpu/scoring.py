@@ -7,7 +7,7 @@ from gputree.backends.cpu.intrinsics import Pointer, at, bits_float, float_bits
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.routines import routine
 from gputree.backends.cpu.running_sums import MAX_CUTS
-from gputree.backends.cpu.state import Growth
+from gputree.backends.cpu.state import Growth, Rules
 from gputree.backends.cpu.structs import Floats, Ints
 from gputree.core import criteria
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
@@ -43,7 +43,9 @@ def score_cuts(
     """Put the scores in the first row of `floats`, and any tie scores in the second."""
     criterion, l2 = growth.rules.criterion, growth.rules.l2
     scores, ties, weight, n_cuts = floats, at(floats, MAX_CUTS), weights[n_points - 1], n_points - 1
-    if criterion == criteria.SQUARED_ERROR:
+    if growth.rules.l1:
+        _lasso(growth.rules, at(running, VALUE_CHANNEL * n_points), weights, n_cuts, scores)
+    elif criterion == criteria.SQUARED_ERROR:
         sums = at(running, VALUE_CHANNEL * n_points)
         total = sums[n_cuts]
         for cut in range(n_cuts):
@@ -76,6 +78,15 @@ def score_cuts(
                 leaning = criteria.leaning(float(part), float(total - part), float(total))
                 lowest, highest = min(lowest, leaning), max(highest, leaning)
             scores[cut] = highest - lowest
+
+
+@routine
+def _lasso(rules: Rules, sums: Ints, weights: Ints, n_cuts: int, scores: Floats) -> None:
+    total, weight, l1, l2 = sums[n_cuts], weights[n_cuts], rules.l1, rules.l2
+    for cut in range(n_cuts):
+        left = criteria.lasso_score(float(sums[cut]), float(weights[cut]) + l2, l1)
+        right = criteria.lasso_score(float(total - sums[cut]), float(weight - weights[cut]) + l2, l1)
+        scores[cut] = left + right
 
 
 @inline

@@ -4,6 +4,7 @@ Most cannot. The test errs only towards scoring a feature, so it never changes a
 """
 
 from gputree.backends.cpu.intrinsics import at
+from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.routines import routine
 from gputree.backends.cpu.running_sums import MAX_CUTS
 from gputree.backends.cpu.state import Growth, Scratch
@@ -12,6 +13,13 @@ from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
 
 # Far more than the rounding errors of the test and of the score, together.
 SLACK = 2.0**-40
+
+
+@inline
+def is_lopsided(growth: Growth, sums: Ints, n_slots: int, n_rows: int) -> bool:
+    """Whether the first bin, as a sparse column's zero, leaves too few rows for another leaf."""
+    n_first = sums[(growth.width - 1 if growth.weighted else WEIGHT_CHANNEL) * n_slots]
+    return n_rows - n_first < growth.rules.min_rows
 
 
 @routine

@@ -29,7 +29,7 @@ from gputree.backends.cpu.running_sums import (
     sums_from_histogram,
     sums_from_rows,
 )
-from gputree.backends.cpu.screening import may_reach
+from gputree.backends.cpu.screening import is_lopsided, may_reach
 from gputree.backends.cpu.state import Growth, Sample, Scratch
 from gputree.backends.cpu.structs import Ints, Struct
 from gputree.core.criteria import GAIN_RATIO, gain_ratio
@@ -79,7 +79,7 @@ def search_node(
     is_drawn = rules.max_features < n_features
     in_strips = not is_drawn and sample.row_bytes > LINE_BYTES and node.count >= MIN_STRIP_ROWS
     in_lanes, lane_first = is_small and histograms.min_lane_rows <= node.count <= MAX_LANE_ROWS, n_features
-    end = n_features
+    is_squared_error, end = not growth.n_classes and not rules.l1, n_features
     if is_stored and histograms.counts_drawn:
         end = min(first_position + rules.max_features, n_features)
 
@@ -138,13 +138,14 @@ def search_node(
                 )
                 if position > rules.max_features and any_varied:
                     continue
-            is_screened = record[SPLIT_SCORE] and not growth.n_classes and rules.roles[feature] != CATEGORICAL
-            if is_screened and not may_reach(
-                growth, scratch, totals, sums, n_slots, bits_float(record[SPLIT_SCORE])
+            is_screened = record[SPLIT_SCORE] and is_squared_error and rules.roles[feature] != CATEGORICAL
+            if is_screened and (
+                is_lopsided(growth, sums, n_slots, node.count)
+                or not may_reach(growth, scratch, totals, sums, n_slots, bits_float(record[SPLIT_SCORE]))
             ):
                 continue
             n_occupied = sums_from_histogram(growth, scratch, counts, sums, n_slots, n_used)
-        if n_occupied < 2:
+        if n_occupied < 2 or (rules.n_group_words and not _may_use(growth, index, feature)):
             continue
 
         any_varied, own_record = True, record
@@ -168,6 +169,14 @@ def _clear(growth: Growth, record: Pointer) -> None:
     for word in range(SPLIT_LEFT + growth.width):
         record[word] = 0
     record[SPLIT_FEATURE] = NO_FEATURE
+
+
+@routine
+def _may_use(growth: Growth, index: int, feature: int) -> bool:
+    n_words, shared = growth.rules.n_group_words, 0
+    for word in range(n_words):
+        shared |= growth.node_groups[index * n_words + word] & growth.rules.groups[feature * n_words + word]
+    return shared != 0
 
 
 @inline

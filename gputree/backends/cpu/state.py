@@ -16,6 +16,7 @@ from gputree.backends.cpu.structs import (
     Struct,
     UInt16s,
 )
+from gputree.core.criteria import shrunk_sum
 from gputree.core.records import WEIGHT_CHANNEL
 from gputree.core.types import Array
 
@@ -45,6 +46,8 @@ class Sample(Struct):
     table_rows: Int32s  # of a compact copy: where each row came from
     has_columns: bool
     columns: Bytes  # the same cells, column after column
+    entries: UInt16s  # with the next, as in `BinnedTable`
+    entry_starts: Ints
 
 
 class Node(Record):
@@ -99,6 +102,9 @@ class Rules(Struct):
     roles: Ints
     random_cuts: bool
     l2: float
+    l1: float
+    groups: Ints
+    n_group_words: int
 
 
 class Histograms(Struct):
@@ -112,6 +118,7 @@ class Histograms(Struct):
     n_entries: int  # in a buffer
     slot_starts: Ints  # with the next, the `histogram_layout`
     counts_drawn: bool
+    counts_entries: bool
     n_columns: int
     tile_columns: int  # that a thread counts together
     small_rows: int  # as in `HistogramRoom`
@@ -138,6 +145,7 @@ class Growth(Struct):
     histograms: Histograms
     nodes: Node
     totals: Ints  # (nodes, channels)
+    node_groups: Ints  # as in `Frontier`
     tables: Bytes  # as in `Moves`
     cursors: Ints  # per node: where its next rows go, while its parent's are moved in pieces
     piece_rows: int
@@ -215,6 +223,12 @@ def weight_of(growth: Growth, totals: Pointer) -> int:
     for label in range(growth.n_classes):
         weight += totals[label]
     return weight
+
+
+@inline
+def mean_of(rules: Rules, value: int, weight: float) -> float:
+    """As `Channels.mean`."""
+    return shrunk_sum(float(value), rules.l1) / (float(weight) + rules.l2)
 
 
 def read_only(array: Array) -> Array:

@@ -6,6 +6,7 @@ The smaller child goes first, so the stack holds at most one node, and one histo
 import math
 
 from gputree.backends.cpu.books import (
+    N_RESIDUALS,
     N_SUBTREES,
     Books,
     by_size,
@@ -15,14 +16,24 @@ from gputree.backends.cpu.books import (
     settle,
 )
 from gputree.backends.cpu.histogram import count_columns
-from gputree.backends.cpu.intrinsics import at, prefetch
+from gputree.backends.cpu.intrinsics import at, fetch_add, prefetch
 from gputree.backends.cpu.jit import inline
 from gputree.backends.cpu.leaves import describe_leaf
 from gputree.backends.cpu.partition import copy_rows, move_node
+from gputree.backends.cpu.renewal import renewed_step
 from gputree.backends.cpu.routines import routine
-from gputree.backends.cpu.state import NO_NODE, PREFETCH_ROWS, Growth, Node, Sample, Scratch, weight_of
+from gputree.backends.cpu.state import (
+    NO_NODE,
+    PREFETCH_ROWS,
+    Growth,
+    Node,
+    Sample,
+    Scratch,
+    mean_of,
+    weight_of,
+)
 from gputree.backends.cpu.team import UNFINISHED
-from gputree.core.records import NO_BUFFER, VALUE_CHANNEL
+from gputree.core.records import NO_BUFFER, VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.types import BYTE_VALUES
 
 STACK_HEIGHT = 64
@@ -89,12 +100,10 @@ def _repays_compacting(books: Books, scratch: Scratch, node: Node) -> bool:
 
 @inline
 def _repays_storing(books: Books, node: Node) -> bool:
-    """Only a child that inherits the histogram makes it worth more than a tile at a time."""
-    return (
-        is_large(books, node)
-        and node.depth + 1 < books.max_depth
-        and not books.growth.histograms.counts_drawn
-    )
+    """Only entries, or a child that inherits the histogram, make it worth more than a tile at a time."""
+    histograms = books.growth.histograms
+    may_be_inherited = node.depth + 1 < books.max_depth and not histograms.counts_drawn
+    return is_large(books, node) and (may_be_inherited or histograms.counts_entries)
 
 
 @inline
@@ -116,7 +125,12 @@ def _finish_leaf(books: Books, scratch: Scratch, sample: Sample, index: int) -> 
     if growth.has_exact:
         describe_leaf(growth, scratch, sample, node, weight, at(books.moments, 2 * index))
         return
-    step = shrunk(books, newton_step(books, totals[VALUE_CHANNEL], weight))
+    step = newton_step(books, totals[VALUE_CHANNEL], weight)
+    if books.renews_leaves:
+        room = fetch_add(at(books.counters, N_RESIDUALS), node.count)
+        step = renewed_step(books.renewal, sample, node, totals[WEIGHT_CHANNEL], room)
+        books.moments[2 * index] = step
+    step = shrunk(books, step)
     scores, rows = at(books.scores, node.tree * growth.table.n_rows), at(sample.rows, node.start)
     if sample.is_compact:
         for position in range(node.count):
@@ -129,7 +143,7 @@ def _finish_leaf(books: Books, scratch: Scratch, sample: Sample, index: int) -> 
 
 @inline
 def newton_step(books: Books, gradient: int, hessian: float) -> float:
-    return math.ldexp(gradient / (hessian + books.growth.rules.l2), -books.value_exponent)
+    return math.ldexp(mean_of(books.growth.rules, gradient, hessian), -books.value_exponent)
 
 
 @inline

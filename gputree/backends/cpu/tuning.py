@@ -9,6 +9,7 @@ class Tuning:
     # Boosting, whose slots are the widest, gets twice that.
     histogram_budget_bytes: int = 12 << 20
     histogram_budget_share: float = 0.2
+    boosting_buffers: int = 12  # it gets so many at least, if they take no more than twice the table
     drawn_budget_bytes: int = 2 << 20  # per thread, for histograms of drawn features
     # A node is small when it has fewer cells than this many times a histogram's entries.
     small_cells_per_entry: float = 0.5
@@ -37,6 +38,9 @@ class Tuning:
     # An ensemble copies a table of at most so many columns, if that takes at most this share of free memory.
     max_copied_columns: int = 256
     column_copy_share: float = 0.25
+    # Boosting counts by entries from so many columns on, if at most this share of cells is beyond bin 0.
+    min_entry_columns: int = 64
+    max_entry_share: float = 0.04
     # Nodes get this much at first. A tree that needs more starts again with so many times the room.
     node_budget_bytes: int = 256 << 20
     node_room_factor: int = 8

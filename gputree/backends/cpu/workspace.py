@@ -99,7 +99,8 @@ class Workspace:
         return (n_nodes + n_rows // least_rows) * -(-histograms.n_columns // histograms.tile_columns)
 
     def use_rules(self, rules: SearchRules) -> None:
-        self.growth.rules.update(**rules._asdict() | {"roles": rules.roles.astype(np.int64)})
+        fields = rules._asdict() | {"roles": rules.roles.astype(np.int64)}
+        self.growth.rules.update(**fields, n_group_words=rules.groups.shape[1])
 
     def use_buffers(self, buffers: Array) -> None:
         self.buffers = np.ascontiguousarray(buffers)
@@ -144,12 +145,12 @@ class Workspace:
         slot_starts, counts_drawn = histogram_layout(self.bins, rules.max_features)
         n_columns, n_entries = len(slot_starts) - 1, int(slot_starts[-1]) * channels.width
         budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(table.flat)))
+        buffer_bytes = n_entries * channels.histogram_type.itemsize
         if self.targets.derived:
-            budget *= 2
+            budget = max(2 * budget, min(tune.boosting_buffers * buffer_bytes, 2 * len(table.flat)))
         if counts_drawn:  # nothing is kept for subtraction, so few buffers do, and they stay in cache
             budget = tune.drawn_budget_bytes * n_threads
         small_rows = min(int(tune.small_cells_per_entry * n_entries / n_columns), n_rows)
-        buffer_bytes = n_entries * channels.histogram_type.itemsize
         lane_slots = self._lane_slots(rules)
         if (
             2 * np.count_nonzero(lane_slots) > len(lane_slots)
@@ -167,6 +168,7 @@ class Workspace:
             n_entries=n_entries,
             slot_starts=slot_starts,
             counts_drawn=counts_drawn,
+            counts_entries=self.targets.derived and len(table.entry_starts) > 0 and not counts_drawn,
             n_columns=n_columns,
             tile_columns=min(tile_columns, n_columns),
             small_rows=small_rows,
@@ -199,6 +201,8 @@ def _table_sample(table: BinnedTable, targets: Targets, n_trees: int) -> Sample:
     return Sample(
         columns=table.columns,
         has_columns=len(table.columns) > 0,
+        entries=table.entries,
+        entry_starts=table.entry_starts,
         cells=table.flat,
         row_bytes=row_bytes,
         n_rows=n_rows,

@@ -96,8 +96,8 @@ class CudaBackend:
         booster = Booster(self._device, self._binned, bins, objective, limits, schedule)
         return booster.stretches(baseline, 1 if schedule.is_watched else schedule.n_rounds, on_rounds)
 
-    def validation(self, table: Table, outcomes: Outcomes, loss: Loss) -> CudaValidation:
-        return CudaValidation(self._device, self._feed, table, outcomes, loss)
+    def validation(self, outcomes: Outcomes, offsets: Any, loss: Loss) -> CudaValidation:
+        return CudaValidation(self._feed, outcomes, offsets, loss)
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
         return predict.predict(self._feed, tree, table, answers)

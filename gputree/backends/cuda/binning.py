@@ -11,6 +11,7 @@ from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.program import table_program
 from gputree.backends.cuda.tables import TableFeed
 from gputree.backends.protocol import Misses
+from gputree.backends.sparse_binning import bin_sparse
 from gputree.core.hashing import largest_sampled_key, sample_capacity, sample_halvings
 from gputree.core.types import BIN, BYTE_VALUES, KEY, ROW, Array
 from gputree.data.cuts import Bins
@@ -56,6 +57,8 @@ class BinnedTable:
         self.cells = device.empty((n_rows, self.row_bytes), BIN)
 
     def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        if table.is_sparse:
+            return self._bin_on_host(table, max_bins, given_bins)
         device = self._device
         self._use_cuts(self._first_cuts(given_bins))
         sample = self._sample(table, table.n_rows, None, 0)
@@ -86,6 +89,15 @@ class BinnedTable:
         row_bits, _, missed_features = map(self._device.download, self._bin(table, features))
         missed_rows = np.unpackbits(row_bits.view(np.uint8), count=table.n_rows, bitorder="little")
         return Misses(missed_rows.view(bool), missed_features.view(bool))
+
+    def _bin_on_host(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        cells = np.zeros(self.cells.shape, BIN)
+        bins = bin_sparse(table, max_bins, given_bins, cells)
+        del self.cells  # frees its room first
+        self.cells = self._device.upload(cells)
+        arrays = bins.edges, bins.n_bins, bins.lossless.view(np.uint8), np.empty(0, ROW)
+        self._use_cuts(CutPoints(*map(self._device.upload, arrays)))
+        return bins
 
     def _use_cuts(self, cuts: CutPoints) -> None:
         self.cuts = cuts

@@ -1,22 +1,29 @@
 """Launches `kernels/boosting.cu`. Scores and derivatives never leave the device."""
 
+from typing import Any
+
 import numpy as np
 
 from gputree.backends.byte_routes import byte_routes
 from gputree.backends.cuda.binning import BinnedTable
 from gputree.backends.cuda.device import DeviceArray
 from gputree.backends.cuda.launcher import Launcher
+from gputree.backends.cuda.outcomes import read_finite_matrix, read_matrix
 from gputree.backends.cuda.program import boosting_program
+from gputree.backends.cuda.renewal import CudaResiduals
 from gputree.backends.cuda.stages import Stages
+from gputree.backends.custom_loss import call_loss
 from gputree.core.losses import Objective
-from gputree.core.rounds import EXPONENT_STATISTICS
+from gputree.core.rounds import EXPONENT_STATISTICS, Schedule
 from gputree.core.types import KEY, Array
 from gputree.data.cuts import Bins
+from gputree.data.inputs import is_device_array
+from gputree.data.labels import as_matrix, check_matrix_shape
 from gputree.model.ensemble import Ensemble
 
 
 class CudaScores:
-    """`Scores` for stepwise growth. Resident growth has `start_round` and `add_routes` instead."""
+    """`Scores` for stepwise growth. Resident growth has the methods from `start_round` on instead."""
 
     def __init__(self, objective: Objective, binned: BinnedTable, bins: Bins, stages: Stages) -> None:
         self._device = device = stages.launch.device
@@ -25,7 +32,7 @@ class CudaScores:
         self.overflowed = device.zeros((1,), np.int32)
         self._launch = Launcher(
             device,
-            boosting_program(objective.loss.name),
+            boosting_program(objective.loss.formulas.name),
             labels=device.upload(objective.labels),
             exact=device.upload(objective.exact),
             row_weights=device.upload(objective.weights),
@@ -37,6 +44,8 @@ class CudaScores:
             scale=None,
             overflowed=self.overflowed,
             baseline=device.upload(objective.baseline),
+            offsets=device.upload(objective.offsets),
+            setting=objective.loss.setting,
             n_trees=len(objective.baseline),
             binned=binned.cells,
             row_bytes=binned.row_bytes,
@@ -62,22 +71,66 @@ class CudaScores:
             self._differentiate()
         self.add_routes(*map(self._device.upload, byte_routes(step, self._bins)))
 
-    def add_routes(self, roots: DeviceArray, routes: DeviceArray, values: DeviceArray) -> None:
-        """The pass that takes the next derivatives adds them."""
-        self._launch.stand(step_roots=roots, step_routes=routes, step_values=values)
+    def find_residuals(self, step: Ensemble) -> None:
+        roots, routes, _ = byte_routes(step, self._bins)
+        self._residuals = self.residuals(self._device.upload(roots), self._device.upload(routes), len(routes))
 
-    def start_round(self, scale: DeviceArray, l2: float) -> None:
+    def count_digits(self, selected: Array, shift: int, bits: int) -> Array:
+        return self._residuals.count_digits(selected, shift, bits)
+
+    def sum_deviations(self, centres: Array, units: Array) -> Array:
+        return self._residuals.sum_deviations(centres, units)
+
+    def start_round(self, scale: DeviceArray, schedule: Schedule) -> None:
         """Give the trees their weights and values, and write the scale of these, without a wait."""
         objective = self._objective
         if self._is_first:
-            row_bits = objective.n_rows.bit_length()
-            self._launch.stand(scale=scale, row_bits=row_bits, has_hessians=objective.has_hessians, l2=l2)
+            self._launch.stand(scale=scale, l2=schedule.l2, l1=schedule.l1)
+            self._launch.stand(row_bits=objective.n_rows.bit_length(), has_hessians=objective.has_hessians)
         with self._device.stage("gradients"):
             self._differentiate()
             self._launch.per_block("set_scale", 1)
             self._launch.over_threads("round_derivatives", self._n_scores)
 
+    def residuals(self, roots: DeviceArray, routes: DeviceArray, n_nodes: int) -> CudaResiduals:
+        """In the leaves of a tree that is not added yet."""
+        fields = self._launch.fields_of("Boosting", "Outcomes", "Step")
+        fields |= {"step_roots": roots, "step_routes": routes}
+        return CudaResiduals(self._device, self._objective.loss, n_nodes, fields)
+
+    def add_routes(self, roots: DeviceArray, routes: DeviceArray, values: DeviceArray) -> None:
+        """The pass that takes the next derivatives adds them."""
+        self._launch.stand(step_roots=roots, step_routes=routes, step_values=values)
+
     def _differentiate(self) -> None:
-        self._launch.over_threads("differentiate", self._objective.n_rows, is_first=self._is_first)
+        if self._objective.loss.function:
+            self._ask_function()
+        else:
+            self._launch.over_threads("differentiate", self._objective.n_rows, is_first=self._is_first)
         self._launch.stand(step_roots=None, step_routes=None, step_values=None)
         self._is_first = False
+
+    def _ask_function(self) -> None:
+        device, objective = self._device, self._objective
+        n_rows, n_trees, has_labels = objective.n_rows, len(objective.baseline), len(objective.labels) > 0
+
+        def shown(shape: tuple[int, ...], dtype: type) -> tuple[Any, DeviceArray]:
+            if objective.came_from_device:
+                return device.result(shape, dtype)
+            return None, device.empty(shape, dtype)
+
+        def read(values: Any, name: str) -> DeviceArray:
+            if not is_device_array(values):
+                return read_matrix(device, as_matrix(values, name, n_rows, n_trees), None)
+            check_matrix_shape(tuple(values.__cuda_array_interface__["shape"]), name, n_rows, n_trees)
+            return read_finite_matrix(device, values, name, None)
+
+        y, own_y = shown((n_rows,), np.int64 if has_labels else np.float64)
+        scores, own_scores = shown((n_rows,) if n_trees == 1 else (n_rows, n_trees), np.float64)
+        outputs: dict[str, Any] = {"shown_scores": own_scores, "shown_exact": None, "shown_labels": None}
+        outputs["shown_labels" if has_labels else "shown_exact"] = own_y
+        self._launch.over_threads("show_scores", n_rows, is_first=self._is_first, **outputs)
+        if not objective.came_from_device:
+            y, scores = device.download(own_y), device.download(own_scores)
+        hessians, gradients = call_loss(objective, y, scores, read)
+        self._launch.over_threads("take_derivatives", n_rows, hessians=hessians, gradients=gradients)

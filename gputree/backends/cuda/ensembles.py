@@ -112,7 +112,7 @@ class Booster:
             self._keys = self._launch["keys"]
         first = round_ % n_at_once * n_trees
         self._launch.stand(keys=self._keys.rows(first, first + n_trees))
-        self._scores.start_round(self._launch["scale"], self._schedule.l2)
+        self._scores.start_round(self._launch["scale"], self._schedule)
         self._grower.grow()
 
     def _pack(self, collection: Collection, most_rounds: int) -> None:
@@ -126,7 +126,10 @@ class Booster:
         self._packer.place()
         self._packer.write()
         self._held_nodes += n_nodes
-        self._scores.add_routes(self._roots, self._launch["step_routes"], self._launch["step_values"])
+        routes = self._launch["step_routes"]
+        if self._loss.leaf_quantile:  # the first writing gave the routes
+            self._packer.write(self._scores.residuals(self._roots, routes, n_nodes).renewed_steps())
+        self._scores.add_routes(self._roots, routes, self._launch["step_values"])
 
     def _make_room(self, round_nodes: int, most_rounds: int) -> None:
         tune = self._tuning

@@ -8,12 +8,12 @@ from gputree.backends.cuda import tuning
 from gputree.backends.cuda.binning import BinnedTable
 from gputree.backends.cuda.boosting import CudaScores
 from gputree.backends.cuda.device import Device, DeviceArray
-from gputree.backends.cuda.keys import values_of_keys
 from gputree.backends.cuda.stages import Stages
 from gputree.backends.row_ranges import RowRanges, left_missing_bins
 from gputree.backends.sizing import histogram_room
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective
+from gputree.core.quantiles import values_of_keys
 from gputree.core.records import (
     NO_BUFFER,
     NO_FEATURE,
@@ -88,6 +88,7 @@ class CudaGrower:
         self._launch.stand(
             nodes=nodes,
             totals=device.upload(frontier.totals),
+            node_groups=device.upload(frontier.groups),
             splits=self._records("Split", n_nodes, feature=NO_FEATURE),
             left_totals=device.zeros(frontier.totals.shape, SUM),
             split_masks=device.zeros((n_nodes, self._stages.mask_halves), np.uint32),

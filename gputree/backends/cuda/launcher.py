@@ -24,6 +24,10 @@ class Launcher:
     def __getitem__(self, name: str) -> Any:
         return self._standing[name]
 
+    def fields_of(self, *records: str) -> dict[str, Any]:
+        """The standing values of some records, for a launcher of another program."""
+        return {name: self._standing[name] for record in records for name in self._field_names(record)}
+
     def stand(self, **standing: Any) -> None:
         self._standing |= standing
         for record in list(self._packed):

@@ -1,18 +1,20 @@
 """`y` and the weights of a device table, which never come to the host. The twin of `data/outcomes.py`."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputree.backends.cuda import tuning
-from gputree.backends.cuda.device import Device, DeviceArray
-from gputree.backends.cuda.keys import labels_of_keys, values_of_keys
+from gputree.backends.cuda.device import Cells, Device, DeviceArray
+from gputree.backends.cuda.keys import labels_of_keys
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.program import CELL_TYPES, outcomes_program
 from gputree.backends.cuda.selection import mark_lowest_draws
 from gputree.backends.cuda.tables import cell_table
 from gputree.backends.cuda.targets import Summary, device_targets
+from gputree.core.quantiles import values_of_keys
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, LABEL, MAX_CLASSES, ROW, SUM, Array
 from gputree.data.outcomes import HostOutcomes
@@ -75,6 +77,9 @@ class DeviceOutcomes:
         marks = mark_lowest_draws(self.launch, n_rows, None if self.classes is None else self.y, n_held, key)
         kept, held = self._thinned(marks, 0, n_rows - n_all_held), self._thinned(marks, 1, n_all_held)
         return _described(self.launch, kept, self.classes), _described(self.launch, held, self.classes)
+
+    def own_offsets(self, offsets: Any) -> DeviceArray:
+        return read_finite_matrix(self.device, offsets, "offset", self.rows)
 
     def on_host(self) -> HostOutcomes:
         weights, rows = (
@@ -164,13 +169,38 @@ def _read(launch: Launcher, y: Any, rows: _Rows, n_rows: int, are_classes: bool)
     return outcomes if is_sound else None
 
 
+def read_matrix(device: Device, given: Any, rows: DeviceArray | None) -> DeviceArray:
+    """Some rows of a vector or a matrix, on the host or on the device, as (rows, columns) of float64."""
+    if isinstance(given, np.ndarray):
+        shape, given = given.shape, np.ascontiguousarray(given, np.float64)
+        cells = Cells(device.upload(given).as_bytes(), 0, given.dtype, given.strides)
+    else:
+        shape, cells = given.__cuda_array_interface__["shape"], device.adopt(given)
+    n_rows, n_columns = shape[0] if rows is None else len(rows), math.prod(shape[1:])
+    numbers = device.empty((n_rows, n_columns), np.float64)
+    fields = cell_table(device, cells, np.arange(n_columns), rows) | {
+        "n_rows": n_rows,
+        "n_columns": n_columns,
+    }
+    Launcher(device, outcomes_program()).over_threads("read_numbers", n_rows, numbers=numbers, **fields)
+    return numbers
+
+
+def read_finite_matrix(device: Device, given: Any, name: str, rows: DeviceArray | None) -> DeviceArray:
+    numbers = read_matrix(device, given, rows)
+    summary = _fetch(device, _summarise(Launcher(device, outcomes_program()), numbers))
+    if not np.isfinite([summary.lowest, summary.highest]).all():
+        raise ValueError(f"{name} contains NaN or infinity.")
+    return numbers
+
+
 def _vector(device: Device, foreign: Any, rows: DeviceArray | None, n_rows: int) -> dict[str, Any]:
     return cell_table(device, device.adopt(foreign), np.zeros(1, int), rows) | {"n_rows": n_rows}
 
 
 def _read_numbers(launch: Launcher, vector: dict[str, Any]) -> DeviceArray:
     numbers = launch.device.empty((vector["n_rows"],), np.float64)
-    launch.over_threads("read_numbers", len(numbers), numbers=numbers, **vector)
+    launch.over_threads("read_numbers", len(numbers), numbers=numbers, n_columns=1, **vector)
     return numbers
 
 
@@ -193,7 +223,8 @@ def _summarise(launch: Launcher, numbers: DeviceArray | None) -> DeviceArray | N
     if numbers is None:
         return None
     summary = launch.device.zeros((1,), launch.program.dtype("Summary"))
-    launch.over_threads("summarise", len(numbers), numbers=numbers, n_rows=len(numbers), summary=summary)
+    count = math.prod(numbers.shape)
+    launch.over_threads("summarise", count, numbers=numbers, n_rows=count, summary=summary)
     return summary
 
 

@@ -84,10 +84,10 @@ class Packer:
         }
         self._launch.stand(**self._output)
 
-    def write(self) -> None:
-        """The batch that was placed last, as part of an ensemble."""
+    def write(self, renewed: DeviceArray | None = None) -> None:
+        """The batch that was placed last, as part of an ensemble. Its leaves may be given their steps."""
         with self._device.stage("packing"):
-            self._launch.over_threads("write_ensemble", self._grower.most_nodes)
+            self._launch.over_threads("write_ensemble", self._grower.most_nodes, renewed=renewed)
 
     def hand_over(self, sizes: Sizes, collection: Collection) -> None:
         for name, array in self._output.items():

@@ -6,11 +6,13 @@ import numpy as np
 
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.launcher import Launcher
+from gputree.backends.cuda.outcomes import read_finite_matrix
 from gputree.backends.cuda.program import CELL_TYPES, prediction_program
 from gputree.backends.cuda.tables import TableFeed
 from gputree.backends.protocol import Query
 from gputree.core.bags import Bags
 from gputree.core.types import KEY, NODE, Array
+from gputree.data.inputs import is_device_array
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree, routes
@@ -53,6 +55,11 @@ def sum_leaves(
     winners: DeviceArray | None,
 ) -> None:
     device, walk = feed.device, ensemble.walk
+    offsets = query.offsets
+    if is_device_array(offsets):
+        offsets = read_finite_matrix(device, offsets, "offset", None)
+    elif offsets is not None:
+        offsets = device.upload(offsets)
     bags = (query.bags or Bags(np.empty(0, KEY))).placed(table.n_rows)
     arrays = walk._asdict() | {"routes": walk.routes.view(np.uint8), "baseline": ensemble.baseline}
     launch = Launcher(
@@ -60,6 +67,8 @@ def sum_leaves(
         prediction_program(),
         **{name: device.upload(array) for name, array in arrays.items() if name != "unit"},
         unit=walk.unit,
+        offsets=offsets,
+        n_offsets=0 if offsets is None else offsets.shape[1],
         n_trees=len(ensemble),
         n_columns=len(ensemble.baseline),
         link=query.link,

@@ -11,7 +11,7 @@ import numpy as np
 
 from gputree.backends import byte_routes
 from gputree.backends.cuda import tuning
-from gputree.core import criteria, hashing, links, records, rounds, targets, thresholds, types
+from gputree.core import criteria, hashing, links, quantiles, records, rounds, targets, thresholds, types
 from gputree.core.losses import LOSSES
 from gputree.core.records import Channels
 from gputree.data import cuts
@@ -22,7 +22,7 @@ CELL_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", 
 
 # A kernel may use any number that one of these defines.
 _CONSTANT_MODULES = (
-    *(types, hashing, criteria, links, records, rounds, targets, thresholds),
+    *(types, hashing, criteria, links, quantiles, records, rounds, targets, thresholds),
     *(cuts, byte_routes, tree, tuning),
 )
 _C_TYPES = {
@@ -101,8 +101,14 @@ def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
 @cache
 def boosting_program(loss_name: str) -> Program:
     loss = LOSSES[loss_name]
-    headers = "criteria.cuh fixed_point.cuh links.cuh losses.cuh"
-    return _program(f"{headers} boosting.cu", LOSS=type(loss).__name__, LOSS_LINK=loss.link)
+    headers = "criteria.cuh fixed_point.cuh links.cuh losses.cuh scores.cuh"
+    return _program(f"{headers} boosting.cu", LOSS=loss.__name__, LOSS_LINK=loss.link)
+
+
+@cache
+def renewal_program() -> Program:
+    headers = "criteria.cuh fixed_point.cuh tiles.cuh scores.cuh"
+    return _program(f"{headers} renewal.cu", Sum="i64")
 
 
 @cache
@@ -112,7 +118,7 @@ def prediction_program() -> Program:
 
 def all_programs() -> dict[str, Program]:
     programs = {"table": table_program(), "outcomes": outcomes_program(), "prediction": prediction_program()}
-    programs |= {name: boosting_program(name) for name in LOSSES}
+    programs |= {"renewal": renewal_program()} | {name: boosting_program(name) for name in LOSSES}
     for classes, weighted, categories in product([False, True], repeat=3):
         words = ["weighted" if weighted else "plain", "classes" if classes else "regression"]
         words += ["with categories"] if categories else []

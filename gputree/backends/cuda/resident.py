@@ -185,6 +185,7 @@ class ResidentGrower:
             "places": _NodeArray(record("Place")),
             "totals": _NodeArray(np.dtype(SUM), width),
             "left_totals": _NodeArray(np.dtype(SUM), width),
+            "node_groups": _NodeArray(np.dtype(np.int64), (self._limits.search.groups.shape[1],)),
             "split_masks": _NodeArray(np.dtype(np.uint32), (self.stages.mask_halves,)),
             "cursors": _NodeArray(np.dtype(np.int64)),
             "medium": _NodeArray(np.dtype(NODE)),

@@ -24,7 +24,8 @@ from gputree.data.cuts import Bins
 BLOCK_WARPS = tuning.BLOCK_THREADS // tuning.WARP_LANES
 # The fields of `Growth` in work.cuh that are left to whoever writes the lists.
 _LISTED = (
-    "histograms nodes splits totals left_totals split_masks cursors tally jobs large medium tiny moves tables"
+    "histograms nodes splits totals left_totals node_groups split_masks cursors "
+    "tally jobs large medium tiny moves tables"
 )
 
 
@@ -63,6 +64,8 @@ class Stages:
             n_features=binned.n_features,
             width=channels.width,
             roles=device.upload(rules.roles),
+            groups=device.upload(rules.groups),
+            n_group_words=rules.groups.shape[1],
             slot_starts=device.upload(self.slot_starts),
             n_slots=int(self.slot_starts[-1]),
             n_counted=self.n_counted,
@@ -84,7 +87,8 @@ class Stages:
         return self.launch.program.dtype(record)
 
     def use_rules(self, rules: SearchRules, weight_exponent: int = 0, value_exponent: int = 0) -> None:
-        scale = np.array([(rules.min_weight, rules.l2, weight_exponent, value_exponent)], self.dtype("Scale"))
+        fields = rules.min_weight, rules.l2, rules.l1, weight_exponent, value_exponent
+        scale = np.array([fields], self.dtype("Scale"))
         names = "criterion", "min_rows", "max_features", "multiway", "restricted", "random_cuts"
         self.launch.stand(scale=self._device.upload(scale), **{name: getattr(rules, name) for name in names})
 

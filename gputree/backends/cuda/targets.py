@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.backends.cuda.device import DeviceArray
-from gputree.backends.cuda.keys import values_of_keys
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.selection import weighted_median
 from gputree.core.bags import COPY_BITS
 from gputree.core.hashing import sample_halvings
+from gputree.core.quantiles import values_of_keys
 from gputree.core.records import Channels
 from gputree.core.targets import MAX_WHOLE_WEIGHT_SUM, N_EXPONENT_SUMS, Targets
 from gputree.core.types import LABEL, SUM, Array

@@ -10,6 +10,7 @@ from gputree.backends.numpy import binning, predict
 from gputree.backends.numpy.grower import NumpyGrower
 from gputree.backends.protocol import CutRule, Misses, Query
 from gputree.backends.sizing import batch_trees
+from gputree.backends.sparse_binning import bin_sparse
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import BIN, Array
@@ -28,6 +29,9 @@ class NumpyBackend:
         return free_host_bytes()
 
     def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        if table.is_sparse:
+            self._binned = np.empty((table.n_rows, table.n_features), BIN)
+            return bin_sparse(table, max_bins, given_bins, self._binned)
         return bin_in_steps(self, table, max_bins, given_bins)
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
@@ -58,5 +62,5 @@ class NumpyBackend:
         return leaves if answers is None else answers[leaves]
 
     def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Array:
-        predictions = predict.predict_ensemble(ensemble, table, query.link, query.bags)
+        predictions = predict.predict_ensemble(ensemble, table, query)
         return predictions if query.answers is None else query.answers[predictions.argmax(axis=1)]

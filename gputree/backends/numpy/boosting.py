@@ -3,6 +3,8 @@
 import numpy as np
 
 from gputree.backends.byte_routes import BYTE_CHILD, BYTE_FEATURE, BYTE_MASK, byte_routes
+from gputree.backends.custom_loss import host_derivatives
+from gputree.backends.renewal import HostResiduals
 from gputree.core.links import SOFTMAX, linked, logistic
 from gputree.core.losses import Objective
 from gputree.core.types import Array
@@ -10,7 +12,7 @@ from gputree.data.cuts import Bins
 from gputree.model.ensemble import Ensemble
 
 
-class NumpyScores:
+class NumpyScores(HostResiduals):
     """The scores, `weights` and `values` have the shape (trees, rows)."""
 
     def __init__(
@@ -18,31 +20,44 @@ class NumpyScores:
     ) -> None:
         self._objective, self._binned, self._bins = objective, binned, bins
         self._weights, self._values = weights, values
-        self._scores = np.repeat(objective.baseline[:, None], len(binned), axis=1)
+        self._scores = objective.host_scores()
 
     def differentiate(self) -> Array:
-        loss, labels, target, weights, _ = self._objective
-        link = loss.link
-        is_binary = link == SOFTMAX and len(self._scores) == 1
-        if link == SOFTMAX:
-            target = labels == np.arange(len(self._scores))[:, None] + is_binary
+        objective = self._objective
+        both = host_derivatives(objective, self._scores) if objective.loss.function else self._by_formula()
         with np.errstate(over="ignore", invalid="ignore"):  # the statistics tell
-            prediction = logistic(self._scores) if is_binary else linked(link, self._scores.T).T
-            self._derivatives = np.stack(np.broadcast_arrays(*loss.derivatives(prediction, target)))
-            self._derivatives *= weights if len(weights) else 1.0
+            self._derivatives = np.stack(np.broadcast_arrays(*both))
+            self._derivatives *= objective.weights if len(objective.weights) else 1.0
         exponents = self._derivatives.reshape(2, -1).view(np.int64) >> 52 & 0x7FF
         return np.column_stack([exponents.max(axis=1), exponents.sum(axis=1), (exponents > 0).sum(axis=1)])
 
     def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
+        self._weight_exponent = weight_exponent
         self._weights[:] = np.maximum(np.rint(self._derivatives[0] * 2.0**weight_exponent), 1.0)
         self._values[:] = np.rint(self._derivatives[1] * 2.0**gradient_exponent)
 
     def add(self, step: Ensemble) -> None:
         roots, routes, values = byte_routes(step, self._bins)
+        with np.errstate(over="ignore"):
+            self._scores += values[self._leaves(roots, routes)]
+
+    def find_residuals(self, step: Ensemble) -> None:
+        [leaves] = self._leaves(*byte_routes(step, self._bins)[:2])
+        self.keep_residuals(self._objective, self._scores[0], leaves, self._weight_exponent)
+
+    def _by_formula(self) -> tuple[Array, Array]:
+        loss, target, scores = self._objective.loss, self._objective.exact, self._scores
+        is_binary = loss.link == SOFTMAX and len(scores) == 1
+        if loss.link == SOFTMAX:
+            target = self._objective.labels == np.arange(len(scores))[:, None] + is_binary
+        with np.errstate(over="ignore", invalid="ignore"):
+            prediction = logistic(scores) if is_binary else linked(loss.link, scores.T).T
+            return loss.derivatives(scores, prediction, target, loss.setting)
+
+    def _leaves(self, roots: Array, routes: Array) -> Array:
         rows = np.arange(len(self._binned))
         node = np.repeat(roots[:, None], len(rows), axis=1)
         while (routes[node, BYTE_CHILD] != node).any():
             bin_ = self._binned[rows, routes[node, BYTE_FEATURE]]
-            node = routes[node, BYTE_CHILD] + (routes[node, BYTE_MASK + bin_ // 32] >> bin_ % 32 & 1)
-        with np.errstate(over="ignore"):
-            self._scores += values[node]
+            node[:] = routes[node, BYTE_CHILD] + (routes[node, BYTE_MASK + bin_ // 32] >> bin_ % 32 & 1)
+        return node

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputree.core.bags import Bags
+from gputree.backends.protocol import Query
 from gputree.core.links import AVERAGE, linked
 from gputree.core.types import NODE, Array
 from gputree.data.table import Table
@@ -24,8 +24,11 @@ def find_leaves(tree: Tree, cells: Array) -> Array:
     return node_of_row
 
 
-def predict_ensemble(ensemble: Ensemble, table: Table, link: int, bags: Bags | None) -> Array:
+def predict_ensemble(ensemble: Ensemble, table: Table, query: Query) -> Array:
+    link, bags = query.link, query.bags
     scores, votes = np.tile(ensemble.baseline, (table.n_rows, 1)), np.zeros((table.n_rows, 1))
+    if query.offsets is not None:
+        scores[:, -query.offsets.shape[1] :] += query.offsets
     unit = ensemble.walk.unit
     for index in range(len(ensemble)):
         tree, column = ensemble.tree(index), ensemble.first_column(index)

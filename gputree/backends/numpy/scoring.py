@@ -20,9 +20,11 @@ def score_cuts(
     criterion, no_tie = rules.criterion, np.zeros(len(totals))
     if criterion == criteria.SQUARED_ERROR:
         left, right, _ = (side[:, VALUE_CHANNEL].astype(np.float64) for side in sums)
-        return criteria.squared_error_gain(
-            left, right, left_weight + rules.l2, right_weight + rules.l2
-        ), no_tie
+        weights = left_weight + rules.l2, right_weight + rules.l2
+        if not rules.l1:
+            return criteria.squared_error_gain(left, right, *weights), no_tie
+        score = criteria.lasso_score(left, weights[0], rules.l1)
+        return score + criteria.lasso_score(right, weights[1], rules.l1), no_tie
 
     left, right, total = (side[:, : channels.n_classes].astype(np.float64) for side in sums)
     if criterion in (criteria.ENTROPY, criteria.GAIN_RATIO):

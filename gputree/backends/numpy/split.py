@@ -26,6 +26,9 @@ def find_splits(
     n_features = len(bins.n_bins)
     position = _positions(frontier.key, n_features, rules.max_features)
     groups = _varying_groups(histograms, bins, channels)
+    if rules.groups.size:  # a feature that the node may not use counts as constant
+        shared = frontier.groups[groups.node] & rules.groups[groups.feature]
+        groups = groups.select(np.count_nonzero(shared, axis=1) > 0)
     groups = groups.select(_is_drawn(groups.node, position[groups.node, groups.feature], rules.max_features))
     is_category = rules.roles[groups.feature] == CATEGORICAL
     parts = [
@@ -95,7 +98,8 @@ def _allowed_and_scored(
     right = frontier.totals[node] - cuts.left
     allowed = is_enough(cuts.left, channels, rules) & is_enough(right, channels, rules)
     if rules.bounded:
-        means, role = channels.mean(np.stack([cuts.left, right]), rules.l2), rules.roles[cuts.feature]
+        means = channels.mean(np.stack([cuts.left, right]), rules.l2, rules.l1)
+        role = rules.roles[cuts.feature]
         direction = np.where((role == CATEGORICAL) | (cuts.next_bin == bins.n_bins[cuts.feature]), FREE, role)
         lowest, highest = frontier.bounds[node].T
         within_bounds = (means.min(axis=0) >= lowest) & (means.max(axis=0) <= highest)

@@ -1,0 +1,188 @@
+"""One fit of a booster, from checked examples to the model."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.sparse import issparse
+from sklearn.utils import _safe_indexing
+
+from gputree.backends.protocol import Query
+from gputree.core.bags import subsample_steps
+from gputree.core.links import IDENTITY
+from gputree.core.losses import Objective
+from gputree.core.records import Limits
+from gputree.core.rounds import Schedule
+from gputree.core.targets import Targets
+from gputree.core.types import Array
+from gputree.data.outcomes import HostOutcomes
+from gputree.estimators.objectives import (
+    check_learnable,
+    check_targets,
+    objective_of,
+    read_offsets,
+    resolve_loss,
+)
+from gputree.estimators.parameters import resolve_key, resolve_limits
+from gputree.estimators.scoring import resolve_scorer
+from gputree.estimators.sparse_features import on_used_features, renumbered
+from gputree.estimators.steering import Callback, Steering, Watch, WatchedRows, scored_part, set_aside
+from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned
+from gputree.growth.boosting import boosting_rounds
+from gputree.growth.first_scores import best_constants
+from gputree.model.ensemble import Ensemble, joined, trees_per_round, without_trees
+from gputree.model.fitted import FittedEnsemble
+
+# Each tree of a round has a score, a gradient and a hessian for each row.
+STATE_BYTES = ROW_LIST_BYTES + 3 * 8
+
+
+class Request(NamedTuple):
+    """What `fit` was given besides the examples."""
+
+    X: Any
+    offset: Any
+    read_validation: Callable[[Binned], WatchedRows] | None
+    callback: Callback | None
+    earlier: FittedEnsemble | None
+
+
+class BoostingFit:
+    def __init__(self, request: Request, examples: Examples, parameters: dict[str, Any]) -> None:
+        self._request, self._parameters = request, parameters
+        self._loss = loss = resolve_loss(parameters, examples.classes is not None)
+        self._key = resolve_key(parameters["random_state"])
+        self._n_columns = 1 if examples.classes is None else len(examples.classes)
+        self._n_trees = trees_per_round(self._n_columns)
+        self._n_earlier = len(request.earlier.ensemble) // self._n_trees if request.earlier else 0
+        stays = not isinstance(examples.outcomes, HostOutcomes)
+        self._offsets = read_offsets(request.offset, "offset", examples.n_given_rows, self._n_trees, stays)
+        check_targets(loss, examples.outcomes, "y")
+        check_learnable(loss, examples.outcomes)
+        self._examples, self._held_out = examples, None
+        if parameters["early_stopping"] and not request.read_validation:
+            self._examples, self._held_out = set_aside(examples, parameters["validation_fraction"], self._key)
+            check_learnable(
+                loss, self._examples.outcomes, " Lower validation_fraction, or pass X_val and y_val."
+            )
+        self._is_validated = bool(parameters["early_stopping"] or request.read_validation)
+        self._scorer = resolve_scorer(parameters["scoring"]) if self._is_validated else None
+
+    def run(self) -> FittedEnsemble:
+        """A `KeyboardInterrupt` carries the rounds that were handed over, as `finished_rounds`."""
+        examples, parameters = self._examples, self._parameters
+        targets = examples.targets()
+        limits = resolve_limits(parameters, targets, examples.schema)
+        self._check_settings(limits)
+        with binned(examples, targets, limits, parameters, STATE_BYTES, self._n_trees, True) as ready:
+            patience = parameters["n_iter_no_change"] if parameters["early_stopping"] else None
+            steering = Steering(self._watches(ready), patience, self._request.callback)
+            try:
+                return self._model(ready, steering, self._boost(ready, targets, steering))
+            except KeyboardInterrupt as interrupt:
+                if steering.steps:
+                    interrupt.__dict__["finished_rounds"] = self._model(ready, steering, steering.steps)
+                raise
+
+    def _check_settings(self, limits: Limits) -> None:
+        loss, earlier = self._loss, self._request.earlier
+        if loss.leaf_quantile and limits.search.bounded:
+            raise ValueError(
+                f"loss={loss.name!r} takes its leaves from quantiles, which cannot keep monotonic_cst."
+            )
+        if loss.function and self._is_validated and not self._scorer:
+            raise ValueError(
+                "A loss's function gives no value to validate by. Set scoring to a scorer or its name."
+            )
+        if earlier and earlier.ensemble.link != loss.link:
+            raise ValueError(
+                f"warm_start=True cannot go on with loss={loss.name!r}, whose scores are on another scale."
+            )
+        if earlier and earlier.schema.has_offset and self._offsets is None:
+            raise ValueError("The model was fitted with an offset, so a warm start needs one too.")
+
+    def _boost(self, ready: Binned, targets: Targets, steering: Steering) -> list[Ensemble]:
+        parameters, n_earlier, n_rounds = (
+            self._parameters,
+            self._n_earlier,
+            int(self._parameters["n_estimators"]),
+        )
+
+        def on_rounds(n_new: int) -> None:
+            score, n_done = steering.latest_scores.get("validation"), n_earlier + n_new
+            scored = "" if score is None else f", validation {score:.5g}"
+            ready.report(f"Round {min(n_done + 1, n_rounds):,} of {n_rounds:,}{scored}", n_done / n_rounds)
+
+        on_rounds(0)
+        start, objective = self._continued_start(ready) if n_earlier else self._fresh_start(ready, targets)
+        schedule = Schedule(
+            n_rounds=n_rounds - n_earlier,
+            learning_rate=float(parameters["learning_rate"]),
+            l2=float(parameters["l2_regularization"]),
+            l1=float(parameters["l1_regularization"]),
+            key=self._key,
+            bag_steps=subsample_steps(float(parameters["subsample"])),
+            is_watched=steering.needs_each_round,
+            n_earlier_trees=n_earlier * self._n_trees,
+        )
+        steps = boosting_rounds(
+            ready.backend, ready.bins, objective, start.baseline, ready.limits, schedule, on_rounds
+        )
+        return steering.follow(start, n_earlier, (renumbered(step, ready.features) for step in steps))
+
+    def _fresh_start(self, ready: Binned, targets: Targets) -> tuple[Ensemble, Objective]:
+        known, offsets = self._loss.first_scores(targets), self._offsets_of(self._examples)
+        baseline = np.zeros(self._n_columns) if known is None else known
+        objective = objective_of(self._loss, self._examples, baseline[-self._n_trees :], offsets)
+        if known is None or offsets is not None:
+            constants = best_constants(ready.backend, ready.bins, objective, ready.limits.search)
+            baseline, objective = (
+                np.append(baseline[: -self._n_trees], constants),
+                objective._replace(baseline=constants),
+            )
+        return without_trees(baseline, self._loss.link), objective
+
+    def _continued_start(self, ready: Binned) -> tuple[Ensemble, Objective]:
+        """Prediction adds in the order that training did, so the scores have the bits that they had."""
+        assert self._request.earlier is not None
+        earlier = self._request.earlier.ensemble
+        query = Query(IDENTITY, to_host=True, offsets=self._offsets_of(self._examples))
+        scores = ready.backend.predict_ensemble(*on_used_features(earlier, ready.table), query)
+        starts = np.ascontiguousarray(scores[:, -self._n_trees :])
+        return earlier, objective_of(self._loss, self._examples, np.zeros(self._n_trees), starts)
+
+    def _model(self, ready: Binned, steering: Steering, steps: list[Ensemble]) -> FittedEnsemble:
+        earlier = self._request.earlier
+        return FittedEnsemble(
+            joined([earlier.ensemble, *steps] if earlier else steps),
+            replace(ready.schema, has_offset=self._offsets is not None),
+            self._examples.classes,
+            ready.name,
+            history=steering.history(earlier.history if earlier else None, self._n_earlier),
+        )
+
+    def _watches(self, ready: Binned) -> dict[str, Watch]:
+        if self._held_out:
+            validation = self._watched(ready, self._held_out)
+        elif self._request.read_validation:
+            validation = self._request.read_validation(ready)
+            check_targets(self._loss, validation.outcomes, "y_val")
+        else:
+            return {}
+        rows = {
+            "train": self._watched(ready, scored_part(self._examples, self._key)),
+            "validation": validation,
+        }
+        return {name: Watch(ready.backend, own, self._loss, self._scorer) for name, own in rows.items()}
+
+    def _watched(self, ready: Binned, part: Examples) -> WatchedRows:
+        table, X = replace(part.table, source=ready.table.source), self._request.X
+        if not callable(self._parameters["scoring"]) or table.in_parts or part.table.on_device:
+            X = table  # scikit-learn's own scorers only hand it back
+        elif (rows := table.rows) is not None:
+            X = _safe_indexing(X.tocsr() if issparse(X) else X, rows)
+        return WatchedRows(table, part.outcomes, self._offsets_of(part), X)
+
+    def _offsets_of(self, part: Examples) -> Array | None:
+        return None if self._offsets is None else part.outcomes.own_offsets(self._offsets)

@@ -1,0 +1,62 @@
+"""From a booster's parameters and examples to its loss, its offsets and its objective."""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.local import on_host
+from gputree.core.losses import CUSTOM, LOSSES, CustomLoss, LogLoss, Loss, Objective, SquaredError
+from gputree.core.types import LABEL, Array
+from gputree.data.inputs import is_device_array, listing
+from gputree.data.labels import as_matrix, check_matrix_shape
+from gputree.data.outcomes import Outcomes
+from gputree.estimators.training import Examples
+
+
+def resolve_loss(parameters: dict[str, Any], has_classes: bool) -> Loss:
+    chosen = parameters["loss"]
+    if callable(chosen):
+        return CustomLoss(chosen, LogLoss if has_classes else SquaredError)
+    if chosen == CUSTOM:
+        raise ValueError(
+            "A model file does not hold the loss's function. Pass it again, with set_params(loss=...)."
+        )
+    kind = LOSSES[chosen]
+    return kind(float(parameters[kind.parameter]) if kind.parameter else 0.0)
+
+
+def check_targets(loss: Loss, outcomes: Outcomes, name: str) -> None:
+    if outcomes.classes is None and outcomes.target_range()[0] < loss.least_target:
+        y, _, rows, *_ = outcomes.on_host()
+        first = int((y < loss.least_target).argmax())
+        raise ValueError(
+            f"loss={loss.name!r} needs {name} to be {loss.targets_in_words}, but it holds {y[first]}, "
+            f"first at position {first if rows is None else rows[first]:,}."
+        )
+
+
+def check_learnable(loss: Loss, outcomes: Outcomes, remedy: str = "") -> None:
+    if outcomes.classes is not None and len(outcomes.classes) < 2:
+        raise ValueError(
+            f"Boosting needs two classes or more, but y has one class: {listing(outcomes.classes.tolist())}."
+        )
+    if loss.least_target == 0 == outcomes.target_range()[1]:
+        raise ValueError(f"loss={loss.name!r} needs y to be somewhere above 0 in the training rows.{remedy}")
+
+
+def read_offsets(offset: Any, name: str, n_rows: int, n_columns: int, may_stay_on_device: bool) -> Any:
+    """None, a checked host array of the shape (rows, columns), or a device array of so many cells."""
+    if offset is None:
+        return None
+    if not (may_stay_on_device and is_device_array(offset)):
+        return as_matrix(on_host(offset), name, n_rows, n_columns)
+    check_matrix_shape(tuple(offset.__cuda_array_interface__["shape"]), name, n_rows, n_columns)
+    return offset
+
+
+def objective_of(loss: Loss, examples: Examples, starts: Array, offsets: Any) -> Objective:
+    outcomes, none = examples.outcomes, np.empty(0)
+    labels, exact = (np.empty(0, LABEL), outcomes.y) if outcomes.classes is None else (outcomes.y, none)
+    weights = none if outcomes.weight_range() == (1, 1) else outcomes.weights
+    own_offsets = none if offsets is None else offsets
+    return Objective(loss, labels, exact, weights, starts, own_offsets, examples.device is not None)

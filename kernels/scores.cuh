@@ -1,0 +1,41 @@
+// Boosting's rows, their running scores, and a round's trees.
+
+// What a loss is taken over: labels or exact targets, and weights if they are given.
+RECORD Outcomes {
+  In<u16> labels;
+  In<f64> exact, row_weights;
+  i64 n_rows;
+  f64 setting;  // the loss's
+};
+
+// `scores`, `weights` and `values` have the shape (trees, rows). Until they are rounded, the last two hold
+// the bits of floats.
+RECORD Boosting {
+  Out<f64> scores;
+  Out<i64> weights, values;
+  Out<u64> statistics;  // (2, EXPONENT_STATISTICS)
+  Out<Scale> scale;
+  Out<i32> overflowed;
+  In<f64> baseline, offsets;  // as in `Objective`
+  i32 n_trees;
+};
+
+// A round's trees; see gputree/backends/byte_routes.py.
+RECORD Step {
+  In<i64> step_roots;
+  In<u32> step_routes;
+  In<f64> step_values;
+  In<u8> binned;
+  i64 row_bytes;
+
+  DEVICE i64 leaf_of(i64 row, int tree) const {
+    i64 node = -1;
+    for (i64 next = step_roots[tree]; next != node;) {
+      node = next;
+      In<u32> route = step_routes + node * BYTE_WIDTH;
+      int bin = read_only(binned, row * row_bytes + read_only(route, BYTE_FEATURE));
+      next = read_only(route, BYTE_CHILD) + (read_only(route, BYTE_MASK + bin / 32) >> bin % 32 & 1);
+    }
+    return node;
+  }
+};
