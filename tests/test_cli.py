@@ -120,7 +120,7 @@ def test_train_reports_columns_identifiers_and_the_baseline(gputree_command, fra
     assert report["age"] == f"number, {frame['age'].isna().sum()} missing"
     assert "2 categories (codes, such as '01067'" in report["zip"]
     assert "Choosing classification" in run.err
-    assert "(always the commonest class: 0." in run.out.splitlines()[-1]
+    assert "(always the commonest class: 0." in run.out.split("Held-out accuracy")[1].splitlines()[0]
     summary = json.loads(gputree_command("train d.csv --target label --use mail --numeric zip --json").out)
     assert (summary["columns"]["mail"], summary["columns"]["zip"]) == ("category", "number")
     assert summary["train_baseline"] == frame["label"].value_counts(normalize=True).max()

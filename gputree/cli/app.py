@@ -68,6 +68,10 @@ Picture = Annotated[
 PictureStyle = Annotated[Style, Option(help="The picture's style.")]
 MaxDepth = Annotated[int | None, Option(min=0, help="Levels of splits to show. Pictures default to 4.")]
 Member = Annotated[int | None, Option(min=0, metavar="N", help="One tree of an ensemble. The first is 0.")]
+Weight = Annotated[str | None, Option(metavar="COLUMN", help="The column of the rows' weights.")]
+Offset = Annotated[
+    str | None, Option(metavar="COLUMN", help="Boosting adds it to each row's score. Models remember it.")
+]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 
@@ -108,8 +112,8 @@ def train(
         Path | None, Option("--output", "-o", metavar="MODEL", help="Where to save the model.")
     ] = None,
     model: Annotated[
-        Family, Option(help="One tree, a random forest, extra trees or boosting.")
-    ] = Family.tree,
+        Family | None, Option(help="One tree (the default), a random forest, extra trees or boosting.")
+    ] = None,
     task: Annotated[
         Task, Option(help="auto: text, booleans and up to 20 whole numbers are classes.")
     ] = Task.auto,
@@ -126,6 +130,14 @@ def train(
         list[str] | None, Option(metavar="COLUMN", help="It is no identifier. Repeatable.")
     ] = None,
     holdout: Annotated[float, Option(metavar="FRACTION", help="Score on this share of rows, unseen.")] = 0.0,
+    weight: Weight = None,
+    offset: Offset = None,
+    validation: Annotated[
+        Path | None, Option(metavar="FILE", help="Score each round of boosting on it.")
+    ] = None,
+    warm_start: Annotated[
+        Path | None, Option(metavar="MODEL", help="Go on from this ensemble, up to --n-estimators.")
+    ] = None,
     backend: Backend = "auto",
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster, whose workers can open DATA.")
@@ -175,33 +187,72 @@ def train(
         Any, Option(parser=_count_or_share, metavar="N", help="Rows, or share of rows, to draw.")
     ] = None,
     oob_score: Annotated[bool | None, Option("--oob-score", help="Score a forest out of bag.")] = None,
-    loss: Annotated[str | None, Option(metavar="NAME", help="Boosting's: squared_error or poisson.")] = None,
+    loss: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help="squared_error, absolute_error, huber, quantile, poisson, gamma, tweedie."
+        ),
+    ] = None,
+    quantile: Annotated[float | None, Option(help="For --loss quantile.")] = None,
+    huber_delta: Annotated[float | None, Option(help="For --loss huber.")] = None,
+    tweedie_power: Annotated[float | None, Option(help="For --loss tweedie.")] = None,
     learning_rate: Annotated[float | None, Option(help="Shrinks boosting's steps.")] = None,
+    l1_regularization: Annotated[float | None, Option(help="Shrinks each leaf's sum of gradients.")] = None,
     l2_regularization: Annotated[float | None, Option(help="Joins each leaf's sum of hessians.")] = None,
+    min_split_gain: Annotated[float | None, Option(help="What a split in boosting must gain.")] = None,
+    interaction_cst: Annotated[
+        list[str] | None,
+        Option(
+            metavar="A,B", help="Columns that may share a path. Repeatable. Or pairwise, no_interactions."
+        ),
+    ] = None,
     subsample: Annotated[float | None, Option(help="Share of rows for each boosted tree.")] = None,
     early_stopping: Annotated[
         bool | None, Option("--early-stopping", help="Keep boosting's best round.")
+    ] = None,
+    scoring: Annotated[
+        str | None, Option(metavar="NAME", help="What validation measures, such as roc_auc.")
     ] = None,
     validation_fraction: Annotated[float | None, Option(help="Share of rows for --early-stopping.")] = None,
     n_iter_no_change: Annotated[int | None, Option(help="Rounds that --early-stopping waits.")] = None,
     max_bins: Annotated[int | None, Option(help="Bins per column, 2 to 255.")] = None,
     n_jobs: Annotated[int | None, Option(help="Threads. The default is every core.")] = None,
-    random_state: Annotated[int, Option(min=0, help="Seeds --holdout and every other draw.")] = 0,
+    random_state: Annotated[
+        int | None, Option(min=0, help="Seeds --holdout and every other draw. The default is 0.")
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Train a model on a file."""
-    from gputree.cli.train import run_train
+    from gputree.cli.train import Run, run_train
     from gputree.cli.training_table import ColumnFlags
 
     # The estimators' parameters are read from the context, under their own names.
     given = {name: value for name, value in context.params.items() if value is not None}
+    given.pop("interaction_cst", None)
+    if interaction_cst:
+        is_rule = interaction_cst in (["pairwise"], ["no_interactions"])
+        groups = [[name.strip() for name in group.split(",")] for group in interaction_cst]
+        given["interaction_cst"] = interaction_cst[0] if is_rule else groups
     if both := set(increasing or []) & set(decreasing or []):
         raise ValueError(f"{both.pop()!r} cannot be both --increasing and --decreasing.")
     directions = dict.fromkeys(increasing or [], 1) | dict.fromkeys(decreasing or [], -1)
     columns = ColumnFlags(
-        target, task.value, drop or [], categorical or [], numeric or [], use or [], directions
+        target,
+        task.value,
+        drop or [],
+        categorical or [],
+        numeric or [],
+        use or [],
+        directions,
+        weight,
+        offset,
     )
-    run_train(data, reading, columns, output, model.value, holdout, scheduler, given, as_json)
+    family = model.value if model else None
+    run_train(
+        Run(data, reading, output, family, holdout, scheduler, validation, warm_start, as_json),
+        columns,
+        given,
+    )
 
 
 @app.command()
@@ -218,11 +269,12 @@ def predict(
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Copy a column of DATA. Repeatable.")
     ] = None,
+    offset: Offset = None,
 ) -> None:
     """Write a prediction for each row of a file."""
     from gputree.cli.predict import run_predict
 
-    run_predict(model, data, reading, output, proba, keep or [])
+    run_predict(model, data, reading, output, proba, keep or [], offset)
 
 
 @app.command()
@@ -232,12 +284,14 @@ def evaluate(
     model: Model,
     data: Data,
     target: Annotated[str | None, Option(metavar="COLUMN", help="The default is the model's.")] = None,
+    weight: Weight = None,
+    offset: Offset = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a model on a file that holds the true values."""
     from gputree.cli.evaluate import run_evaluate
 
-    run_evaluate(model, data, reading, target, as_json)
+    run_evaluate(model, data, reading, target, weight, offset, as_json)
 
 
 @app.command()
@@ -253,11 +307,12 @@ def export(
     keep: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="Select a column too. Repeatable.")
     ] = None,
+    offset: Offset = None,
 ) -> None:
     """Write a model as a SQL query or for ONNX."""
     from gputree.cli.export import run_export
 
-    run_export(model, output, table, dialect, keep or [])
+    run_export(model, output, table, dialect, keep or [], offset)
 
 
 @app.command()
@@ -287,11 +342,12 @@ def explain(
     max_depth: MaxDepth = None,
     style: PictureStyle = Style.boxes,
     tree: Member = None,
+    offset: Offset = None,
 ) -> None:
     """Say why a row gets its prediction, or draw its path."""
     from gputree.cli.show import run_explain
 
-    run_explain(model, tree, data, reading, row, output, max_depth, style.value)
+    run_explain(model, tree, data, reading, row, output, max_depth, style.value, offset)
 
 
 @app.command()

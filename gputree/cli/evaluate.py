@@ -1,64 +1,55 @@
 """`gputree evaluate`."""
 
 import json
-import math
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from sklearn import metrics
 
 from gputree import load
 from gputree.cli.console import notice
-from gputree.cli.model_table import read_for
-from gputree.core.types import Array
+from gputree.cli.model_table import offset_of, read_for, target_in
+from gputree.cli.number_columns import joined_numbers, numbers_with_gaps
+from gputree.cli.scores import class_scores, regression_scores, scores_in_words
 from gputree.data.inputs import listing
-from gputree.data.labels import as_vector
-from gputree.data.schema import NUMBER, Feature, Kind
-from gputree.explain.outline import short
+from gputree.data.labels import as_vector, as_weights
+from gputree.data.schema import Kind
 from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
-from gputree.files.targets import joined_targets, plain_target
-
-LEAST_PROBABILITY = 1e-15
-MAX_CLASSES_SHOWN = 30
-NAMES = {
-    "accuracy": "Accuracy",
-    "auc": "AUC",
-    "ks": "KS",
-    "log_loss": "Log loss",
-    "rmse": "RMSE",
-    "mae": "MAE",
-    "r2": "R2",
-}
+from gputree.files.targets import joined_targets
 
 
 def run_evaluate(
-    model_path: Path, data: Path, reading: FileOptions, target: str | None, as_json: bool
+    model_path: Path,
+    data: Path,
+    reading: FileOptions,
+    target: str | None,
+    weight: str | None,
+    offset: str | None,
+    as_json: bool,
 ) -> None:
     model = load(model_path)
     classes, target = getattr(model, "classes_", None), target or model._fitted().schema.target
     if target is None:
         raise ValueError(f"{model_path} does not know the name of its target. Pass --target COLUMN.")
-    has_text = classes is not None and classes.dtype.kind in "OU"
-    feature, chunks, predictions = (
-        Feature(Kind.CATEGORY, model.classes_.astype(object)) if has_text else NUMBER,
-        [],
-        [],
-    )
-    for file, X in read_for(model, find_files(data), reading, [target]):
+    offset, predict = offset_of(model, offset), model.predict if classes is None else model.predict_proba
+    chunks, predictions, numbers = [], [], {name: list[np.ndarray]() for name in (weight, offset) if name}
+    for file, X in read_for(model, find_files(data), reading, [target, *numbers]):
         [target] = file.find([target])
-        chunks.append(plain_target(pa.table({"y": file.read_as(target, feature)}), "y"))
-        predictions.append(model.predict(X) if classes is None else model.predict_proba(X))
+        chunks.append(target_in(file, target, classes))
+        for name, found in zip(file.find(list(numbers)), numbers.values(), strict=True):
+            found.append(numbers_with_gaps(file.read(name, Kind.NUMBER)))
+        # A gap is refused below, unless its row has no target.
+        predictions.append(predict(X, np.nan_to_num(numbers[offset][-1])) if offset else predict(X))
     labels, rows = joined_targets(chunks, target, notice)
+    scored = slice(None) if rows is None else rows
+    columns = {name: joined_numbers(found, name, rows)[scored] for name, found in numbers.items()}
     given = as_vector(labels, f"Column {target!r}", len(labels))
-    y, predicted = (
-        model._known_target(given, classes),
-        np.concatenate(predictions)[slice(None) if rows is None else rows],
-    )
+    weights = as_weights(columns[weight], len(given)) if weight else None
+    if weights is not None and not weights.any():
+        raise ValueError(f"Column {weight!r} gives every row a weight of zero.")
+    y, predicted = model._known_target(given, classes), np.concatenate(predictions)[scored]
     if classes is None:
-        scores = _regression_scores(y, predicted)
+        scores = regression_scores(model, y, predicted, weights)
     else:
         if len(unseen := np.unique(given[y < 0])):
             notice(f"Column {target!r} holds {listing(unseen.tolist())}, which the model never predicts.")
@@ -66,55 +57,7 @@ def run_evaluate(
         probabilities = np.pad(predicted, [(0, 0), (0, len(unseen))])
         scores = {
             "classes": [*classes.tolist(), *unseen.tolist()],
-            **_class_scores(y, probabilities, len(classes)),
+            **class_scores(y, probabilities, len(classes), weights),
         }
-    summary = {"target": target, "rows": len(y)} | {
-        name: None if isinstance(value, float) and not math.isfinite(value) else value
-        for name, value in scores.items()
-    }
-    print(json.dumps(summary, indent=2, default=str) if as_json else _in_words(summary))
-
-
-def _regression_scores(y: Array, predicted: Array) -> dict[str, Any]:
-    return {
-        "rmse": metrics.root_mean_squared_error(y, predicted),
-        "mae": metrics.mean_absolute_error(y, predicted),
-        "r2": metrics.r2_score(y, predicted) if np.ptp(y) else None,
-    }
-
-
-def _class_scores(y: Array, probabilities: Array, n_known: int) -> dict[str, Any]:
-    """With more than two classes, AUC and KS are means over each class against the rest."""
-    n_classes, predicted = probabilities.shape[1], probabilities.argmax(axis=1)
-    present = [label for label in np.unique(y) if label < n_known and not (y == label).all()]
-    curves = [metrics.roc_curve(y == label, probabilities[:, label])[:2] for label in present]
-    confusion = np.bincount(y * n_classes + predicted, minlength=n_classes**2).reshape(n_classes, -1)
-    return {
-        "accuracy": float(np.mean(y == predicted)),
-        "baseline_accuracy": float(np.bincount(y).max() / len(y)),
-        "auc": float(np.mean([metrics.auc(*curve) for curve in curves])) if curves else None,
-        "ks": float(np.mean([np.abs(true - false).max() for false, true in curves])) if curves else None,
-        "log_loss": float(0.0 - np.log(probabilities[np.arange(len(y)), y].clip(LEAST_PROBABILITY)).mean()),
-        "confusion_matrix": confusion.tolist(),
-    }
-
-
-def _in_words(summary: dict[str, Any]) -> str:
-    lines = [f"Rows      {summary['rows']:,}"]
-    for key, name in NAMES.items():
-        if key in summary:
-            digits = ".6g" if key in ("rmse", "mae") else ".4f"
-            lines.append(f"{name:<9} {'undefined' if summary[key] is None else format(summary[key], digits)}")
-        if key == "accuracy" and key in summary:
-            lines[-1] += f" (always the commonest class: {summary['baseline_accuracy']:.4f})"
-    if len(labels := list(map(short, summary.get("classes", [])))) > MAX_CLASSES_SHOWN:
-        lines.append("The confusion matrix is too wide to print; --json has it.")
-    elif labels:
-        rows = [["true \\ predicted", *labels]]
-        rows += [
-            [label, *map("{:,}".format, counts)]
-            for label, counts in zip(labels, summary["confusion_matrix"], strict=True)
-        ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["", *("  ".join(map(str.rjust, row, widths)) for row in rows)]
-    return "\n".join(lines)
+    summary = {"target": target, "rows": len(y)} | scores
+    print(json.dumps(summary, indent=2, default=str) if as_json else scores_in_words(summary))

@@ -10,17 +10,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.cli.console import notice
+from gputree.cli.number_columns import joined_numbers, numbers_with_gaps
 from gputree.core.progress import progress_bar
 from gputree.core.threads import thread_count
+from gputree.core.types import Array
 from gputree.data.columns import unseen_categories
 from gputree.data.inputs import listing
-from gputree.data.schema import Schema
+from gputree.data.schema import NUMBER, Feature, Kind, Schema
 from gputree.files.cells import matches
 from gputree.files.file_table import FileTable
 from gputree.files.model_columns import ModelColumns
 from gputree.files.numbers import WRITTEN_WITH
 from gputree.files.options import FileOptions
 from gputree.files.scan import parts_of
+from gputree.files.targets import plain_target
 
 
 def read_for(
@@ -39,6 +42,32 @@ def read_for(
             if model.handle_unknown == "missing":
                 _notice_unseen(table, file.find(names), schema, noticed)
             yield file, table
+
+
+def offset_of(model: Any, flag: str | None) -> str | None:
+    """The column that holds a booster's offset."""
+    schema = model._fitted().schema
+    if flag and not hasattr(model, "staged_predict"):
+        raise ValueError("--offset needs a model that was trained with --model boosting.")
+    if schema.has_offset and not (flag or schema.offset):
+        raise ValueError("The model was fitted with an offset. Name its column with --offset COLUMN.")
+    return flag or schema.offset
+
+
+def offsets_in(file: FileTable, name: str | None) -> dict[str, Array]:
+    """As keywords for a method of prediction."""
+    if name is None:
+        return {}
+    [own] = file.find([name])
+    return {"offset": joined_numbers([numbers_with_gaps(file.read(own, Kind.NUMBER))], own)}
+
+
+def target_in(file: FileTable, name: str, classes: Array | None) -> pa.Table:
+    """For `joined_targets`, spelled as the classes are."""
+    feature = NUMBER
+    if classes is not None and classes.dtype.kind in "OU":
+        feature = Feature(Kind.CATEGORY, classes.astype(object))
+    return plain_target(pa.table({"y": file.read_as(name, feature)}), "y")
 
 
 def _notice_unseen(table: pa.Table, names: list[str], schema: Schema, noticed: set[str]) -> None:

@@ -13,7 +13,7 @@ import pyarrow.parquet
 
 from gputree import load
 from gputree.cli.console import check_output
-from gputree.cli.model_table import read_for
+from gputree.cli.model_table import offset_of, offsets_in, read_for
 from gputree.core.atomic_file import replacing
 from gputree.data.inputs import listing
 from gputree.files.cells import matches
@@ -26,7 +26,13 @@ FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 
 
 def run_predict(
-    model_path: Path, data: Path, reading: FileOptions, output: Path | None, proba: bool, keep: list[str]
+    model_path: Path,
+    data: Path,
+    reading: FileOptions,
+    output: Path | None,
+    proba: bool,
+    keep: list[str],
+    offset: str | None,
 ) -> None:
     check_output(output, model_path, *(paths := find_files(data)))
     if reading.ragged_rows == "skip":
@@ -34,7 +40,9 @@ def run_predict(
     model = load(model_path)
     if proba and not hasattr(model, "classes_"):
         raise ValueError(f"--proba needs a classifier, but {model_path} holds a regressor.")
-    tables = (_results(model, file, X, proba, keep) for file, X in read_for(model, paths, reading, keep))
+    offset = offset_of(model, offset)
+    parts = read_for(model, paths, reading, [*keep, offset] if offset else keep)
+    tables = (_results(model, file, X, proba, keep, offset) for file, X in parts)
     if output is None:
         _write_csv(tables, sys.stdout.buffer)
         return
@@ -42,11 +50,16 @@ def run_predict(
         (_write_parquet if output.suffix.lower() == ".parquet" else _write_csv)(tables, stream)
 
 
-def _results(model: Any, file: FileTable, X: pa.Table, proba: bool, keep: list[str]) -> pa.Table:
-    results, kept = {"prediction": model.predict(X)}, file.find(keep)
+def _results(
+    model: Any, file: FileTable, X: pa.Table, proba: bool, keep: list[str], offset: str | None
+) -> pa.Table:
+    offsets = offsets_in(file, offset)
+    results, kept = {"prediction": model.predict(X, **offsets)}, file.find(keep)
     if proba:
         results |= zip(
-            (f"probability_{label}" for label in model.classes_), model.predict_proba(X).T, strict=True
+            (f"probability_{label}" for label in model.classes_),
+            model.predict_proba(X, **offsets).T,
+            strict=True,
         )
     if clashes := [name for name in kept if name in results]:
         raise ValueError(f"--keep {listing(clashes)} clashes with a column of the output.")

@@ -8,8 +8,9 @@ import numpy as np
 
 import gputree
 from gputree.cli.console import check_output, notice, size_in_words, size_of
-from gputree.cli.model_table import read_for
+from gputree.cli.model_table import offset_of, offsets_in, read_for
 from gputree.core.atomic_file import replacing
+from gputree.core.links import EXPONENTIAL
 from gputree.explain.conditions import printable
 from gputree.explain.outline import percent, rounded
 from gputree.files.folders import find_files
@@ -77,18 +78,21 @@ def run_explain(
     output: Path | None,
     max_depth: int | None,
     style: str,
+    offset: str | None,
 ) -> None:
     check_output(output, model_path, *(paths := find_files(data)))
     model = gputree.load(model_path)
-    n_rows = 0
-    for _, part in read_for(model, paths, reading):
+    n_rows, offset = 0, offset_of(model, offset)
+    for file, part in read_for(model, paths, reading, [offset] if offset else []):
         if row < (n_rows := n_rows + len(part)):
-            X = part.slice(row - n_rows + len(part), 1)
+            place = row - n_rows + len(part)
+            X = part.slice(place, 1)
+            offsets = {key: own[place : place + 1] for key, own in offsets_in(file, offset).items()}
             break
     else:
         raise ValueError(f"--row {row} is past the end: {data} has the rows 0 to {n_rows - 1:,}.")
     if tree is None and not output and not hasattr(model, "tree_"):
-        _print_contributions(model, X)
+        _print_contributions(model, X, offsets)
         return
     model = _one_tree(model, tree)
     if output:
@@ -104,13 +108,15 @@ def _cell(X: Any, feature: int) -> str:
     return f"{printable(X.column_names[feature])}: {words}"
 
 
-def _print_contributions(model: Any, X: Any) -> None:
+def _print_contributions(model: Any, X: Any, offsets: dict[str, Any]) -> None:
     """An ensemble has no single path, so its SHAP values say why."""
     values, base = (part[0] for part in gputree.shap_values(model, X))
-    [prediction] = model.predict(X)
+    [prediction] = model.predict(X, **offsets)
+    if offsets:
+        base = base + offsets["offset"].item()
     if hasattr(model, "classes_"):
         [shares], scale = (
-            model.predict_proba(X),
+            model.predict_proba(X, **offsets),
             "score" if hasattr(model, "decision_function") else "probability",
         )
         print(f"class: {printable(prediction)} ({percent(shares.max())})")
@@ -120,8 +126,9 @@ def _print_contributions(model: Any, X: Any) -> None:
             scale, sign = "log odds", 2 * shares.argmax() - 1
             values, base = sign * values, sign * base
     else:
-        scale = "logarithm" if getattr(model, "loss", None) == "poisson" else "value"
+        scale = "logarithm" if model._fitted().ensemble.link == EXPONENTIAL else "value"
         print(f"value: {rounded(prediction)}")
+    scale += " at this offset" if offsets else ""
     print(f"From the usual {scale} of {rounded(base)}, these lead to {rounded(base + values.sum())}:")
     order = np.argsort(-np.abs(values), kind="stable")[: np.count_nonzero(values)]
     for feature in order[:MAX_CONTRIBUTIONS_SHOWN].tolist():

@@ -9,19 +9,19 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.metrics import r2_score
 
 import gputree
-from gputree.cli.console import check_output, notice, size_in_words, size_of
+from gputree.cli.console import check_output, notice, size_of
+from gputree.cli.training_summary import summary_in_words, training_scores
 from gputree.cli.training_table import ColumnFlags, TrainingTable, training_table
-from gputree.core.progress import progress_bar
+from gputree.cli.validation_file import validation_arguments
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
-from gputree.data.parts import Partitions, map_all
-from gputree.explain.conditions import printable
+from gputree.data.inputs import listing
+from gputree.data.parts import Partitions
 from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
 from gputree.files.scan import parts_of
@@ -35,30 +35,53 @@ FAMILIES = {
 }
 
 
-def run_train(
-    data: Path,
-    reading: FileOptions,
-    columns: ColumnFlags,
-    output: Path | None,
-    family: str,
-    holdout: float,
-    scheduler: str | None,
-    flags: dict[str, Any],
-    as_json: bool,
-) -> None:
-    if not 0 <= holdout < 1:
+class Run(NamedTuple):
+    """The flags that are neither a column's nor a parameter's."""
+
+    data: Path
+    reading: FileOptions
+    output: Path | None
+    family: str | None
+    holdout: float
+    scheduler: str | None
+    validation: Path | None
+    warm_start: Path | None
+    as_json: bool
+
+
+def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
+    if not 0 <= run.holdout < 1:
         raise ValueError(
-            f"--holdout is a share of the rows, at least 0 and under 1, such as 0.2; got {holdout}."
+            f"--holdout is a share of the rows, at least 0 and under 1, such as 0.2; got {run.holdout}."
         )
-    paths, parameters = find_files(data), _parameters(family, flags)
-    check_output(output, *paths)
-    with _cluster(scheduler, paths) as spread:
-        parts = parts_of([path.absolute() for path in paths] if spread else paths, reading)
+    earlier = gputree.load(run.warm_start) if run.warm_start else None
+    family = _family(run.family, earlier)
+    paths, parameters = find_files(run.data), _parameters(family, flags, earlier)
+    for flag, value in (("--offset", columns.offset), ("--validation", run.validation)):
+        if value and family != "boosting":
+            raise ValueError(f"{flag} needs --model boosting, not {family}.")
+    validation_paths = find_files(run.validation) if run.validation else []
+    check_output(run.output, *paths, *validation_paths, *filter(None, [run.warm_start]))
+    if earlier:
+        task = "classification" if hasattr(earlier, "classes_") else "regression"
+        schema = earlier._fitted().schema
+        coded = [name for name, own in zip(schema.names or (), schema.is_categorical, strict=False) if own]
+        columns = columns._replace(
+            task=task,
+            offset=columns.offset or schema.offset,
+            use=[*columns.use, *(schema.names or ())],
+            categorical=[*columns.categorical, *coded],
+        )
+    with _cluster(run.scheduler, paths) as spread:
+        parts = parts_of([path.absolute() for path in paths] if spread else paths, run.reading)
         table = training_table(parts, columns, thread_count(parameters.get("n_jobs") or None), spread)
         if columns.categorical:
             parameters["categorical_features"] = table.categories
-        summary = _train(table, reading, output, family, holdout, parameters)
-    print(json.dumps(summary, indent=2) if as_json else _in_words(summary))
+        arguments = {"offset": table.offsets, "callback": _go_on} if family == "boosting" else {}
+        if validation_paths:
+            arguments |= validation_arguments(validation_paths, run.reading, table, columns.weight)
+        summary = _train(_new_model(family, table, parameters, earlier), table, run, arguments)
+    print(json.dumps(summary, indent=2, default=str) if run.as_json else summary_in_words(summary))
 
 
 @contextmanager
@@ -79,89 +102,123 @@ def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Callable[[lis
         yield partial(ClusterPartitions.loaded, client)
 
 
-def _train(
-    table: TrainingTable,
-    reading: FileOptions,
-    output: Path | None,
-    family: str,
-    holdout: float,
-    parameters: dict[str, Any],
-) -> dict[str, Any]:
-    X, y, classes, target, _, constrained = table
-    task = "regression" if classes is None else "classification"
-    if constrained:
-        parameters["monotonic_cst"] = constrained
-    if task == "regression" and "class_weight" in parameters:
-        raise ValueError(f"--class-weight needs classes, but {target!r} is read as a quantity. See --task.")
-    model = _estimator(family, task)(**parameters, verbose=sys.stderr.isatty())
+def _new_model(family: str, table: TrainingTable, parameters: dict[str, Any], earlier: Any) -> Any:
+    """It learns the classes by their indices."""
+    task = "regression" if table.classes is None else "classification"
+    model = earlier or _estimator(family, task)()
+    if table.directions:
+        parameters["monotonic_cst"] = table.directions
+    if table.classes is None and "class_weight" in parameters:
+        raise ValueError(
+            f"--class-weight needs classes, but {table.target!r} is read as a quantity. See --task."
+        )
+    if unknown := parameters.keys() - model.get_params().keys():
+        raise ValueError(
+            f"{_flag(unknown.pop())} needs a quantity, but {table.target!r} holds classes. See --task."
+        )
+    if earlier and table.classes is not None:
+        if table.classes.tolist() != earlier.classes_.tolist():
+            raise ValueError(f"--warm-start needs the model's classes, {listing(earlier.classes_.tolist())}.")
+        model._adopt(model._fitted()._replace(classes=np.arange(len(table.classes))))
+    return model.set_params(**parameters, verbose=sys.stderr.isatty())
 
-    held_out = _held_out_rows(len(y), holdout, parameters["random_state"])
-    X_train, y_train = X, y
-    if holdout:
-        X_train, y_train = (
+
+def _go_on(number: int, scores: dict[str, float]) -> bool:
+    """With a callback, each round is handed over as it is finished, so Ctrl-C can keep it."""
+    return False
+
+
+def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]) -> dict[str, Any]:
+    X, y = table.X, table.y
+    held_out = _held_out_rows(len(y), run.holdout, model.random_state)
+    if run.holdout:
+        X, y = (
             X._replace(rows=np.flatnonzero(~held_out) if X.rows is None else X.rows[~held_out]),
             y[~held_out],
         )
     start = time.perf_counter()
-    model.fit(X_train, y_train)
+    try:
+        model.fit(X, y, table.weights, **arguments)
+    except KeyboardInterrupt as interrupt:
+        if run.output and (finished := getattr(interrupt, "finished_rounds", None)):
+            path = run.output.with_suffix(f".partial{run.output.suffix}")
+            _in_files_terms(model._adopt(finished), table, run.reading).save(path)
+            notice(
+                f"Interrupted. The {model.n_estimators_:,} rounds so far are in {path}; --warm-start goes on."
+            )
+        raise
     seconds = time.perf_counter() - start
-    if not holdout and not parameters.get("oob_score"):
+    if not run.holdout and not hasattr(model, "oob_score_") and not run.validation:
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
-
-    # Held-out rows may hold new values.
-    handle_unknown, model.handle_unknown = model.handle_unknown, "missing"
-    with progress_bar(model.verbose, transient=True) as X.partitions.report:
-        predicted = np.concatenate(map_all(X.partitions, model.predict, X.names))
-    predicted = predicted if X.rows is None else predicted[X.rows]
-    trivial = np.bincount(y_train).argmax() if task == "classification" else np.mean(y_train)
-    train_score, train_baseline = _scores(predicted[~held_out], y_train, trivial, classes is not None)
-    holdout_score, holdout_baseline = _scores(predicted[held_out], y[held_out], trivial, classes is not None)
-    learned = model.set_params(handle_unknown=handle_unknown)._fitted()
-    labels = None if classes is None else classes[learned.classes]
-    model._adopt(
-        learned._replace(
-            schema=replace(learned.schema, target=target, na_values=tuple(reading.na_value)), classes=labels
-        )
-    )
-    if output:
-        model.save(output)
+    scores = training_scores(model, table, held_out)
+    schema = _in_files_terms(model, table, run.reading)._fitted().schema
+    if run.output:
+        model.save(run.output)
     else:
         notice("The model is not saved. Pass -o MODEL to keep it.")
     return {
-        "task": task,
-        "target": target,
+        "task": "regression" if table.classes is None else "classification",
+        "target": table.target,
         "backend": model.backend_,
-        "train_rows": len(y_train),
-        "holdout_rows": len(y) - len(y_train),
+        "train_rows": len(y),
+        "holdout_rows": len(table.y) - len(y),
         "features": model.n_features_in_,
-        "columns": {
-            name: own.kind
-            for name, own in zip(learned.schema.display_names, learned.schema.features, strict=True)
-        },
+        "columns": {name: own.kind for name, own in zip(schema.display_names, schema.features, strict=True)},
         **size_of(model),
         "seconds": seconds,
-        "metric": "accuracy" if task == "classification" else "r2",
-        "train_score": train_score,
-        "train_baseline": train_baseline,
-        "holdout_score": holdout_score,
-        "holdout_baseline": holdout_baseline,
-        "oob_score": _finite(getattr(model, "oob_score_", math.nan)),
+        **scores,
         "fingerprint": model.fingerprint(),
-        "model": str(output) if output else None,
+        "model": str(run.output) if run.output else None,
     }
 
 
-def _estimator(family: str, task: str = "classification") -> Any:
+def _in_files_terms(model: Any, table: TrainingTable, reading: FileOptions) -> Any:
+    learned = model._fitted()
+    schema = replace(
+        learned.schema, target=table.target, na_values=tuple(reading.na_value), offset=table.offset
+    )
+    labels = None if table.classes is None else table.classes[learned.classes]
+    if hasattr(model, "warm_start"):  # a later `fit` of the saved model should start anew
+        model.warm_start = False
+    return model._adopt(learned._replace(schema=schema, classes=labels))
+
+
+def _family(flag: str | None, earlier: Any) -> str:
+    if earlier is None:
+        return flag or "tree"
+    family = next(own for own, prefix in FAMILIES.items() if type(earlier).__name__.startswith(prefix))
+    if family == "tree" or flag not in (None, family):
+        raise ValueError(
+            f"--warm-start needs an ensemble of the kind that --model names, but got a {family}."
+        )
+    return family
+
+
+def _estimator(family: str, task: str) -> Any:
     return getattr(gputree, FAMILIES[family] + ("Classifier" if task == "classification" else "Regressor"))
 
 
-def _parameters(family: str, flags: dict[str, Any]) -> dict[str, Any]:
+def _flag(parameter: str) -> str:
+    return f"--{parameter.replace('_', '-')}"
+
+
+def _parameters(family: str, flags: dict[str, Any], earlier: Any) -> dict[str, Any]:
     """The flags that are parameters. One that belongs to another kind of model is refused."""
-    known = {other: _estimator(other)().get_params() for other in FAMILIES}
-    for name in flags.keys() - known[family].keys():
+    known = {
+        other: {
+            name
+            for task in ("classification", "regression")
+            for name in _estimator(other, task)().get_params()
+        }
+        for other in FAMILIES
+    }
+    for name in flags.keys() - known[family]:
         if takers := [other for other in FAMILIES if name in known[other]]:
-            raise ValueError(f"--{name.replace('_', '-')} needs --model {' or '.join(takers)}, not {family}.")
-    return {name: value for name, value in flags.items() if name in known[family]}
+            raise ValueError(f"{_flag(name)} needs --model {' or '.join(takers)}, not {family}.")
+    parameters = {name: value for name, value in flags.items() if name in known[family]}
+    # The earlier seed holds the same rows out.
+    parameters.setdefault("random_state", (earlier and earlier.random_state) or 0)
+    return parameters | {"warm_start": True} if earlier else parameters
 
 
 def _held_out_rows(n_rows: int, share: float, seed: int) -> Array:
@@ -172,33 +229,3 @@ def _held_out_rows(n_rows: int, share: float, seed: int) -> Array:
     if share:
         held_out[np.random.default_rng(seed).permutation(n_rows)[n_train:]] = True
     return held_out
-
-
-def _scores(predicted: Array, y: Array, trivial: Any, has_classes: bool) -> list[float | None]:
-    """The model's score, and that of always predicting `trivial`."""
-    if len(y) < 2 - has_classes:
-        return [None, None]
-    if has_classes:
-        return [float(np.mean(y == own)) for own in (predicted, trivial)]
-    return [_finite(r2_score(y, own)) for own in (predicted, np.full(len(y), trivial))]
-
-
-def _finite(score: float) -> float | None:
-    return float(score) if math.isfinite(score) else None
-
-
-def _in_words(summary: dict[str, Any]) -> str:
-    metric, trivial = ("accuracy", "commonest class") if summary["metric"] == "accuracy" else ("R2", "mean")
-    lines = [
-        f"Task: {summary['task']} of {printable(summary['target'])} from {summary['features']:,} features",
-        f"Trained on {summary['train_rows']:,} rows in {summary['seconds']:.2f} s ({summary['backend']})",
-        size_in_words(summary),
-    ]
-    if summary["model"]:
-        lines.append(f"Saved to {summary['model']}")
-    for part, name in (("train", "Training"), ("oob", "Out-of-bag"), ("holdout", "Held-out")):
-        rows = "train" if part == "oob" else part
-        if None not in (score := summary[f"{part}_score"], baseline := summary[f"{rows}_baseline"]):
-            scored = f"{name} {metric}: {score:.4f} on {summary[f'{rows}_rows']:,} rows"
-            lines.append(f"{scored} (always the {trivial}: {baseline:z.4f})")
-    return "\n".join(lines)

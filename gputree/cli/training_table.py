@@ -4,6 +4,7 @@ import sys
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,11 +14,12 @@ import pyarrow.compute as pc
 
 from gputree.cli.column_facts import Facts, Verdict, facts_of, numbers_in, verdict_on
 from gputree.cli.console import notice
+from gputree.cli.number_columns import joined_numbers, numbers_with_gaps
 from gputree.core.progress import progress_bar
 from gputree.core.threads import map_on_threads
 from gputree.core.types import Array
 from gputree.data.inputs import listing
-from gputree.data.labels import as_vector, encode_classes
+from gputree.data.labels import as_vector, as_weights, encode_classes
 from gputree.data.parts import Partitions, map_all
 from gputree.data.schema import Kind
 from gputree.data.survey import PartedRows
@@ -41,6 +43,8 @@ class ColumnFlags(NamedTuple):
     numeric: list[str]
     use: list[str]
     directions: dict[str, int]
+    weight: str | None
+    offset: str | None
 
 
 class TrainingTable(NamedTuple):
@@ -50,6 +54,11 @@ class TrainingTable(NamedTuple):
     target: str
     categories: list[str]
     directions: dict[str, int]
+    part_rows: list[int]
+    # These two are of all rows, also those without a target.
+    weights: Array | None
+    offsets: Array | None
+    offset: str | None  # their column
 
 
 class _Seen(NamedTuple):
@@ -72,16 +81,27 @@ def training_table(
         notice(f"Ignoring --numeric for {listing(both)}, which is also --categorical.")
     directions = dict(zip(first.find(list(flags.directions)), flags.directions.values(), strict=True))
     wanted = {*categorical, *numeric, *first.find(flags.use), *directions}
-    names = first.names_without([target, *first.find(flags.drop)])
-    columns = TrainingColumns(first.names, names, target, n_threads, flags.task, categorical, numeric)
+    weight, offset = (name and first.find([name])[0] for name in (flags.weight, flags.offset))
+    if target in (weight, offset):
+        raise ValueError(f"The target {target!r} cannot also be the --weight or the --offset.")
+    extras = list(dict.fromkeys(name for name in (weight, offset) if name))
+    names = first.names_without([target, *extras, *first.find(flags.drop)])
+    columns = TrainingColumns(
+        first.names, names + extras, target, n_threads, flags.task, categorical, numeric + extras
+    )
     with progress_bar(sys.stderr.isatty(), transient=True) as report:
         partitions = training_parts(parts, columns, first, spread, report)
         del first  # its text is as large as its table
         y, rows = read_target(partitions, target, notice)
-        seen = map_all(partitions, partial(_look, columns=columns), None)
+        seen = map_all(partitions, partial(_look, columns=replace(columns, features=names)), None)
 
     def whole_column(name: str) -> Array:
         return np.concatenate(map_all(partitions, lambda table: numbers_in(table[name]), [name]))
+
+    def extra_column(name: str) -> Array:
+        return joined_numbers(
+            map_all(partitions, lambda table: numbers_with_gaps(table[name]), [name]), name, rows
+        )
 
     found = {}
     for name, facts in zip(
@@ -94,7 +114,17 @@ def training_table(
     numbers = {name: found[name].float_type for name in kept if found[name].feature.kind == Kind.NUMBER}
     categories = [name for name in kept if found[name].feature.kind == Kind.CATEGORY]
     X = PartedRows(partitions, kept, len(kept), numbers, rows)
-    return TrainingTable(X, *_targets(y, target, flags.task), target, categories, directions)
+    return TrainingTable(
+        X,
+        *_targets(y, target, flags.task),
+        target=target,
+        categories=categories,
+        directions=directions,
+        part_rows=[part.n_rows for part in seen],
+        weights=as_weights(extra_column(weight), sum(part.n_rows for part in seen)) if weight else None,
+        offsets=extra_column(offset) if offset else None,
+        offset=offset,
+    )
 
 
 def _look(table: pa.Table, columns: TrainingColumns) -> _Seen:

@@ -1,0 +1,121 @@
+"""Weights, offsets, validation files, warm starts and Ctrl-C on the command line."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn import metrics
+
+import gputree
+from benchmarks.workloads import claims
+from gputree import GradientBoostingClassifier, GradientBoostingRegressor
+
+FEATURES = ["age", "power", "density", "region"]
+BOOST = "--model boosting --n-estimators 8 --max-depth 2"
+SAME = {"n_estimators": 8, "max_depth": 2}
+
+
+@pytest.fixture
+def policies(tmp_path):
+    frame, costs = claims(3000)
+    frame = frame.assign(cost=costs, years=np.log(frame.pop("exposure")), share=np.arange(3000) % 3)
+    frame = frame.drop(columns="exposure", errors="ignore").round(3)
+    frame.loc[::100, ["cost", "share", "years"]] = np.nan
+    frame[:2000].to_csv(tmp_path / "train.csv", index=False)
+    frame[2000:].iloc[:, ::-1].to_csv(tmp_path / "later.csv", index=False)
+    frame[2000:].dropna().to_csv(tmp_path / "whole.csv", index=False)
+    return frame[:2000].dropna(), frame[2000:].dropna()
+
+
+def test_weights_offsets_and_a_validation_file_reach_every_command(gputree_command, policies, tmp_path):
+    (train, later), flags = policies, "--loss tweedie --tweedie-power 1.2 --weight share --offset years"
+    run = gputree_command(
+        f"train train.csv --target cost {BOOST} {flags} --validation later.csv -o m.gtree --json"
+    )
+    twin = GradientBoostingRegressor(loss="tweedie", tweedie_power=1.2, **SAME)
+    validation = {"y_val": later["cost"], "sample_weight_val": later["share"], "offset_val": later["years"]}
+    twin.fit(train[FEATURES], train["cost"], train["share"], offset=train["years"], X_val=later, **validation)
+    summary, expected = json.loads(run.out), twin.predict(later, later["years"])
+    assert summary["fingerprint"] == twin.fingerprint()
+    assert summary["validation_score"] == pytest.approx(twin.validation_score_[-1])
+
+    assert pd.read_csv(io.StringIO(gputree_command("predict m.gtree whole.csv").out))[
+        "prediction"
+    ].tolist() == pytest.approx(expected)
+    assert "'years' contains NaN" in gputree_command("predict m.gtree later.csv").err
+    scores = json.loads(gputree_command("evaluate m.gtree later.csv --weight share --json").out)
+    deviance = metrics.mean_tweedie_deviance(later["cost"], expected, sample_weight=later["share"], power=1.2)
+    assert scores["deviance"] == pytest.approx(deviance)
+    assert (
+        f"lead to {np.log(expected[3]):.2f}"[:-1] in gputree_command("explain m.gtree whole.csv --row 3").out
+    )
+    gputree_command("export m.gtree -o m.sql")
+    assert 't."years"' in (tmp_path / "m.sql").read_text()
+
+
+def test_a_holdout_gets_every_score_and_the_losss_own(gputree_command, policies):
+    command = f"train train.csv --target power --drop cost {BOOST} --holdout 0.3"
+    out = gputree_command(command, "--loss quantile --quantile 0.8").out
+    scores = dict(line.split() for line in out.split("On the held-out rows:\n")[1].splitlines())
+    assert list(scores) == ["Rows", "RMSE", "MAE", "R2", "Pinball", "Coverage"]
+    assert float(scores["Coverage"]) == pytest.approx(0.8, abs=0.06)
+    summary = json.loads(
+        gputree_command("train train.csv --target region --max-depth 3 --holdout 0.3 --json").out
+    )
+    assert summary["holdout"]["accuracy"] == summary["holdout_score"]
+    assert np.trace(summary["holdout"]["confusion_matrix"]) == pytest.approx(600 * summary["holdout_score"])
+
+
+def test_regularisers_and_a_scorer_have_flags(gputree_command, policies, tmp_path):
+    train, later = (own[FEATURES].assign(claimed=np.where(own["cost"], "yes", "no")) for own in policies)
+    train.to_csv(tmp_path / "a.csv", index=False)
+    later.to_parquet(tmp_path / "b.parquet")
+    flags = "--l1-regularization 0.5 --min-split-gain 0.1 --interaction-cst age,power --scoring roc_auc"
+    run = gputree_command(
+        f"train a.csv --target claimed {BOOST} {flags} --early-stopping --validation b.parquet --json"
+    )
+    twin = GradientBoostingClassifier(l1_regularization=0.5, min_split_gain=0.1, early_stopping=True, **SAME)
+    twin.set_params(interaction_cst=[["age", "power"]], scoring="roc_auc")
+    twin.fit(train[FEATURES], train["claimed"], X_val=later, y_val=later["claimed"])
+    assert json.loads(run.out)["fingerprint"] == twin.fingerprint()
+
+
+def test_ctrl_c_keeps_the_finished_rounds_and_a_warm_start_goes_on(
+    gputree_command, policies, monkeypatch, tmp_path
+):
+    def interrupt(number, scores):
+        if number == 3:
+            raise KeyboardInterrupt
+
+    command = "train train.csv --target region --holdout 0.2 --json"
+    whole = json.loads(gputree_command(command, BOOST, "--random-state 5").out)
+    with monkeypatch.context() as patch:
+        patch.setattr("gputree.cli.train._go_on", interrupt)
+        run = gputree_command(command, BOOST, "--random-state 5 -o m.gtree")
+    assert (run.status, (tmp_path / "m.gtree").exists()) == (130, False)
+    assert "3 rounds so far are in m.partial.gtree" in run.err
+    assert gputree.load(tmp_path / "m.partial.gtree").classes_[0] == "A"
+    assert (
+        json.loads(gputree_command(command, "--warm-start m.partial.gtree").out)["fingerprint"]
+        == whole["fingerprint"]
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("--target cost --offset years", "--offset needs --model boosting"),
+        ("--target cost --validation later.csv", "--validation needs --model boosting"),
+        ("--target cost --weight cost", "cannot also be the --weight"),
+        ("--target power --weight share", "'share' contains NaN"),
+        ("--target power --weight region", "region"),
+        ("--target region --model boosting --quantile 0.9", "--quantile needs a quantity"),
+        ("--target cost --model boosting --loss gamma", "holds 0.0, first at position"),
+    ],
+)
+def test_a_mistake_gets_one_message(gputree_command, policies, flags, message):
+    run = gputree_command("train train.csv", flags)
+    assert run.status == 2
+    assert message in run.err.split("Error: ")[1]
