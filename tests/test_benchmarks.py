@@ -54,6 +54,13 @@ def test_the_other_measurements_run(monkeypatch, capsys, command, printed):
     assert re.search(printed, capsys.readouterr().out)
 
 
+def test_the_losses_are_compared_with_lightgbms():
+    pytest.importorskip("lightgbm")
+    output = run("benchmarks.losses", "--scale", 0.01, "--repeats", 1)
+    assert re.search(r"\| claims \| tweedie( \| [\d.]+){4} \|", output)
+    assert "the same fingerprint" in output
+
+
 def test_the_sampler_tells_serial_work_from_shared_work_with_and_without_the_gil():
     def in_python(_=None):
         return sum(range(10**7))
