@@ -161,8 +161,9 @@ def random_ensemble(seed, family, is_regression, weight_kind, sizes):
         elif "monotonic_cst" not in parameters:
             parameters |= {
                 "loss": pick("squared_error", "absolute_error", "huber", "quantile"),
-                "quantile": 0.8,
             }
+            if parameters["loss"] == "quantile":
+                parameters["quantile"] = 0.8
     else:
         if pick(True, True, False):
             parameters |= {

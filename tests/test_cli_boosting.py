@@ -119,3 +119,18 @@ def test_a_mistake_gets_one_message(gputree_command, policies, flags, message):
     run = gputree_command("train train.csv", flags)
     assert run.status == 2
     assert message in run.err.split("Error: ")[1]
+
+
+def test_a_warm_start_keeps_the_weights_and_the_holdout(gputree_command, policies):
+    command, flags = "train whole.csv --target age --json", f"{BOOST} --weight share --holdout 0.2"
+    gputree_command(command, flags, "-o m.gtree")
+    warm, whole = (
+        gputree_command(command, own, "--n-estimators 12") for own in ("--warm-start m.gtree", flags)
+    )
+    assert json.loads(warm.out)["holdout"] == json.loads(whole.out)["holdout"]
+    assert "may have learned" in gputree_command(command, "--warm-start m.gtree --holdout 0.3").err
+    assert "the model's target" in gputree_command("train whole.csv --target power --warm-start m.gtree").err
+
+
+def test_a_regression_loss_makes_few_counts_a_quantity(gputree_command, policies):
+    assert "Task: regression" in gputree_command(f"train whole.csv --target share {BOOST} --loss poisson").out

@@ -5,9 +5,11 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 from scipy.optimize import minimize_scalar
 from scipy.special import expit, softmax
 from sklearn import ensemble, metrics
+from sklearn.model_selection import cross_val_score
 
 import gputree
 from benchmarks.workloads import claims
@@ -31,8 +33,10 @@ def loss_named(name):
 
 
 def booster(loss, **parameters):
+    own = getattr(LOSSES.get(loss), "parameter", None)
+    settings = {own: SETTINGS[own]} if own else {}
     return GradientBoostingRegressor(
-        **{"loss": loss, "n_estimators": 3, "max_depth": 3} | SETTINGS | parameters
+        **{"loss": loss, "n_estimators": 3, "max_depth": 3} | settings | parameters
     )
 
 
@@ -327,3 +331,24 @@ def test_the_only_positive_row_may_not_be_held_out():
     model = booster("poisson", early_stopping=True, validation_fraction=0.99, random_state=0)
     with pytest.raises(ValueError, match="somewhere above 0 in the training rows"):
         model.fit(X, np.arange(len(X)) == 5)
+
+
+def test_a_function_without_curvature_still_finds_its_first_score():
+    model = booster(lambda y, scores: (np.sign(scores - y), 1.0)).fit(X, 3000 * POSITIVE)
+    assert baseline_of(model) == pytest.approx([np.median(3000 * POSITIVE)], rel=0.02)
+
+
+def test_offsets_named_after_the_classes_are_matched_by_name():
+    y, offset = np.array(list("abc"))[np.digitize(SIGNAL, [0, 1])], np.outer(OFFSET, [1, -1, 2])
+    model, named = GradientBoostingClassifier(n_estimators=2), pd.DataFrame(offset, columns=list("abc"))
+    expected = model.fit(X, y, offset=offset).predict_proba(X, offset)
+    assert np.array_equal(
+        model.fit(X, y, offset=named[list("cab")]).predict_proba(X, named[list("bca")]), expected
+    )
+
+
+def test_a_search_scores_with_the_offset_by_metadata_routing():
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = booster("gamma").set_fit_request(offset=True).set_score_request(offset=True)
+        scores = cross_val_score(model, X, np.exp(4 * OFFSET), params={"offset": 4 * OFFSET}, cv=2)
+    assert scores == pytest.approx([1, 1])

@@ -194,6 +194,9 @@ class ShallowBooster(gputree.GradientBoostingClassifier):
         super().__init__(n_estimators=rounds, max_depth=2)
         self.rounds = rounds
 
+    def predict(self, X):
+        return self.predict_proba(X)[:, 1] > 0
+
 
 def test_a_subclass_may_have_its_own_parameters(tmp_path):
     X, signal = noisy_table(300, 3)
@@ -201,6 +204,7 @@ def test_a_subclass_may_have_its_own_parameters(tmp_path):
     model.save(tmp_path / "model.gtree")
     twin = gputree.GradientBoostingClassifier(n_estimators=4, max_depth=2).fit(X, signal > 0)
     assert model.fingerprint() == gputree.load(tmp_path / "model.gtree").fingerprint() == twin.fingerprint()
+    assert model.score(X, signal > 0) == np.mean(signal > 0)
     assert model.estimators_[0, 0].max_depth == 2
     assert "ShallowBooster" in gputree.export_html(model)
 

@@ -94,9 +94,32 @@ def test_the_progress_bar_shows_the_validation_score():
     assert any(f"validation {model.validation_score_[3]:.5g}" in own for own in shown)
 
 
-def test_patience_without_early_stopping_warns():
-    with pytest.warns(UserWarning, match="early_stopping=True"):
-        GradientBoostingRegressor(n_iter_no_change=5, **QUICK).fit(X, SIGNAL)
+@pytest.mark.parametrize(
+    ("parameters", "message"),
+    [
+        ({"n_iter_no_change": 5}, "without early_stopping=True"),
+        ({"scoring": "r2"}, "without early_stopping=True or X_val"),
+        ({"quantile": 0.9}, "without loss='quantile'"),
+        ({"early_stopping": True, "scoring": lambda model, rows, y: np.nan}, "No round raised"),
+    ],
+)
+def test_a_setting_that_comes_to_nothing_warns(parameters, message):
+    with pytest.warns(UserWarning, match=message):
+        GradientBoostingRegressor(**QUICK, **parameters).fit(X, SIGNAL)
+
+
+def test_only_true_stops_a_fit():
+    assert GradientBoostingRegressor(**QUICK).fit(X, SIGNAL, callback=lambda *told: 7).n_estimators_ == 6
+
+
+def test_validation_rows_of_no_weight_do_not_count_towards_balanced_classes():
+    model, weights = GradientBoostingClassifier(class_weight="balanced", **QUICK), np.abs(X[:, 2]) < 1
+    weights |= LABELS == "yes"
+    alone = model.fit(X, LABELS, X_val=X[weights], y_val=LABELS[weights]).validation_score_
+    model.fit(X, LABELS, X_val=X, y_val=LABELS, sample_weight_val=weights)
+    assert model.validation_score_ == pytest.approx(alone)
+    model.set_params(scoring=lambda own, rows, y: len(y)).fit(X, LABELS, X_val=X[:9], y_val=LABELS[:9])
+    assert model.validation_score_[0] == 9
 
 
 @pytest.mark.parametrize("method", ["predict", "predict_proba", "decision_function"])
@@ -175,3 +198,22 @@ def test_a_warm_start_that_cannot_go_on_says_why_and_loses_nothing():
         regressor.set_params(n_estimators=9).fit(X, np.abs(SIGNAL))
     with pytest.raises(ValueError, match="another scale"):
         regressor.set_params(loss="poisson").fit(X, np.abs(SIGNAL), offset=OFFSET)
+
+
+@pytest.mark.filterwarnings("ignore:.*in every tree's bag", "ignore:No round raised")
+def test_unseen_rows_stay_unseen_without_a_seed(tmp_path):
+    noise = np.arange(len(X)) % 2
+    RandomForestClassifier(15, warm_start=True).fit(X, noise).save(tmp_path / "forest.gtree")
+    forest = gputree.load(tmp_path / "forest.gtree").set_params(n_estimators=16, oob_score=True)
+    assert forest.fit(X, noise).oob_score_ < 0.6
+    with pytest.raises(ValueError, match="same rows, bootstrap and max_samples"):
+        forest.set_params(n_estimators=17, max_samples=0.5).fit(X, noise)
+
+    booster = GradientBoostingRegressor(n_estimators=3, early_stopping=True, warm_start=True).fit(X, SIGNAL)
+    history = booster.validation_score_[: booster.n_estimators_ + 1].tolist()
+    assert (
+        booster.set_params(n_estimators=5).fit(X, SIGNAL).validation_score_[: len(history)].tolist()
+        == history
+    )
+    with pytest.warns(UserWarning, match="rows that are now set aside"):
+        booster.set_params(n_estimators=9, validation_fraction=0.3).fit(X, SIGNAL)

@@ -129,7 +129,9 @@ def train(
     use: Annotated[
         list[str] | None, Option(metavar="COLUMN", help="It is no identifier. Repeatable.")
     ] = None,
-    holdout: Annotated[float, Option(metavar="FRACTION", help="Score on this share of rows, unseen.")] = 0.0,
+    holdout: Annotated[
+        float | None, Option(metavar="FRACTION", help="Score on this share of rows, unseen.")
+    ] = None,
     weight: Weight = None,
     offset: Offset = None,
     validation: Annotated[

@@ -42,7 +42,7 @@ class Run(NamedTuple):
     reading: FileOptions
     output: Path | None
     family: str | None
-    holdout: float
+    holdout: float | None
     scheduler: str | None
     validation: Path | None
     warm_start: Path | None
@@ -50,7 +50,7 @@ class Run(NamedTuple):
 
 
 def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
-    if not 0 <= run.holdout < 1:
+    if not 0 <= (run.holdout or 0) < 1:
         raise ValueError(
             f"--holdout is a share of the rows, at least 0 and under 1, such as 0.2; got {run.holdout}."
         )
@@ -63,15 +63,9 @@ def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
     validation_paths = find_files(run.validation) if run.validation else []
     check_output(run.output, *paths, *validation_paths, *filter(None, [run.warm_start]))
     if earlier:
-        task = "classification" if hasattr(earlier, "classes_") else "regression"
-        schema = earlier._fitted().schema
-        coded = [name for name, own in zip(schema.names or (), schema.is_categorical, strict=False) if own]
-        columns = columns._replace(
-            task=task,
-            offset=columns.offset or schema.offset,
-            use=[*columns.use, *(schema.names or ())],
-            categorical=[*columns.categorical, *coded],
-        )
+        run, columns = _as_before(earlier, run, columns, parameters["random_state"])
+    elif columns.task == "auto" and parameters.get("loss", "log_loss") != "log_loss":
+        columns = columns._replace(task="regression")
     with _cluster(run.scheduler, paths) as spread:
         parts = parts_of([path.absolute() for path in paths] if spread else paths, run.reading)
         table = training_table(parts, columns, thread_count(parameters.get("n_jobs") or None), spread)
@@ -79,9 +73,30 @@ def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
             parameters["categorical_features"] = table.categories
         arguments = {"offset": table.offsets, "callback": _go_on} if family == "boosting" else {}
         if validation_paths:
-            arguments |= validation_arguments(validation_paths, run.reading, table, columns.weight)
+            arguments |= validation_arguments(validation_paths, run.reading, table)
         summary = _train(_new_model(family, table, parameters, earlier), table, run, arguments)
     print(json.dumps(summary, indent=2, default=str) if run.as_json else summary_in_words(summary))
+
+
+def _as_before(earlier: Any, run: Run, columns: ColumnFlags, seed: int) -> tuple[Run, ColumnFlags]:
+    """What a warm start is not told anew stays as it was."""
+    schema = earlier._fitted().schema
+    if schema.target and schema.target.strip().casefold() != columns.target.strip().casefold():
+        raise ValueError(f"--warm-start needs the model's target, {schema.target!r}; got {columns.target!r}.")
+    holdout = schema.holdout if run.holdout is None else run.holdout
+    if holdout and (holdout > schema.holdout or seed != earlier.random_state):
+        raise ValueError(
+            f"The model may have learned from rows that --holdout {holdout} would score on. "
+            f"It held out {schema.holdout:g}, with --random-state {earlier.random_state}."
+        )
+    coded = [name for name, own in zip(schema.names or (), schema.is_categorical, strict=False) if own]
+    return run._replace(holdout=holdout), columns._replace(
+        task="classification" if hasattr(earlier, "classes_") else "regression",
+        weight=columns.weight or schema.weight,
+        offset=columns.offset or schema.offset,
+        use=[*columns.use, *(schema.names or ())],
+        categorical=[*columns.categorical, *coded],
+    )
 
 
 @contextmanager
@@ -130,7 +145,7 @@ def _go_on(number: int, scores: dict[str, float]) -> bool:
 
 def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]) -> dict[str, Any]:
     X, y = table.X, table.y
-    held_out = _held_out_rows(len(y), run.holdout, model.random_state)
+    held_out = _held_out_rows(len(y), run.holdout or 0, model.random_state)
     if run.holdout:
         X, y = (
             X._replace(rows=np.flatnonzero(~held_out) if X.rows is None else X.rows[~held_out]),
@@ -142,7 +157,7 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     except KeyboardInterrupt as interrupt:
         if run.output and (finished := getattr(interrupt, "finished_rounds", None)):
             path = run.output.with_suffix(f".partial{run.output.suffix}")
-            _in_files_terms(model._adopt(finished), table, run.reading).save(path)
+            _in_files_terms(model._adopt(finished), table, run).save(path)
             notice(
                 f"Interrupted. The {model.n_estimators_:,} rounds so far are in {path}; --warm-start goes on."
             )
@@ -151,7 +166,7 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     if not run.holdout and not hasattr(model, "oob_score_") and not run.validation:
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
     scores = training_scores(model, table, held_out)
-    schema = _in_files_terms(model, table, run.reading)._fitted().schema
+    schema = _in_files_terms(model, table, run)._fitted().schema
     if run.output:
         model.save(run.output)
     else:
@@ -172,10 +187,15 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     }
 
 
-def _in_files_terms(model: Any, table: TrainingTable, reading: FileOptions) -> Any:
+def _in_files_terms(model: Any, table: TrainingTable, run: Run) -> Any:
     learned = model._fitted()
     schema = replace(
-        learned.schema, target=table.target, na_values=tuple(reading.na_value), offset=table.offset
+        learned.schema,
+        target=table.target,
+        na_values=tuple(run.reading.na_value),
+        offset=table.offset,
+        weight=table.weight,
+        holdout=run.holdout or 0.0,
     )
     labels = None if table.classes is None else table.classes[learned.classes]
     if hasattr(model, "warm_start"):  # a later `fit` of the saved model should start anew

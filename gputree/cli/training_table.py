@@ -58,7 +58,9 @@ class TrainingTable(NamedTuple):
     # These two are of all rows, also those without a target.
     weights: Array | None
     offsets: Array | None
-    offset: str | None  # their column
+    # Their columns.
+    weight: str | None
+    offset: str | None
 
 
 class _Seen(NamedTuple):
@@ -123,6 +125,7 @@ def training_table(
         part_rows=[part.n_rows for part in seen],
         weights=as_weights(extra_column(weight), sum(part.n_rows for part in seen)) if weight else None,
         offsets=extra_column(offset) if offset else None,
+        weight=weight,
         offset=offset,
     )
 

@@ -17,11 +17,9 @@ from gputree.files.scan import Scan, parts_of
 from gputree.files.targets import joined_targets
 
 
-def validation_arguments(
-    paths: list[Path], reading: FileOptions, table: TrainingTable, weight: str | None
-) -> dict[str, Any]:
+def validation_arguments(paths: list[Path], reading: FileOptions, table: TrainingTable) -> dict[str, Any]:
     """A row without a target gets another's, and a weight of 0."""
-    parts, chunks = parts_of(paths, reading), []
+    parts, chunks, weight = parts_of(paths, reading), [], table.weight
     numbers = {name: list[np.ndarray]() for name in (weight, table.offset) if name}
     for part in parts:
         file = part.load([table.target, *numbers])

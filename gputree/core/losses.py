@@ -23,6 +23,7 @@ CUSTOM = "custom"  # what a saved model has in place of a user's function
 class Loss:
     name: ClassVar[str]  # the value of the parameter `loss`
     parameter: ClassVar[str | None] = None  # the one that gives its setting
+    default_setting: ClassVar[float] = 0.0
     link: int = IDENTITY
     max_step = math.inf  # a leaf's Newton step is clipped to this
     has_unit_hessians = False  # then a count of rows stands in for their sum
@@ -95,6 +96,7 @@ class AbsoluteError(Loss):
 
 class Quantile(Loss):
     name, parameter = "quantile", "quantile"
+    default_setting = 0.5
     has_unit_hessians = True
 
     def __init__(self, setting: float) -> None:
@@ -111,6 +113,7 @@ class Quantile(Loss):
 
 class Huber(Loss):
     name, parameter = "huber", "huber_delta"
+    default_setting = 1.0
     has_unit_hessians = True
     leaf_quantile = 0.5
 
@@ -162,6 +165,7 @@ class Gamma(_OfLogMean):
 
 class Tweedie(_OfLogMean):
     name, parameter = "tweedie", "tweedie_power"
+    default_setting = 1.5
 
     @staticmethod
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:

@@ -42,7 +42,10 @@ class Schema:
     target: str | None = None  # the name of `y`, if it had one
     na_values: tuple[str, ...] = ()  # cells that were read as missing in the training file
     has_offset: bool = False
-    offset: str | None = None  # the training file's column that held it
+    # What the command line was told: two of the training file's columns, and the share that it held out.
+    offset: str | None = None
+    weight: str | None = None
+    holdout: float = 0.0
 
     @cached_property
     def is_categorical(self) -> Array:

@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from gputree.backends.local import on_host, readable_by
 from gputree.backends.protocol import Query
 from gputree.core.links import IDENTITY, linked
+from gputree.core.losses import Huber, Quantile, Tweedie
 from gputree.core.types import LABEL, Array
 from gputree.data.inputs import listing
 from gputree.data.labels import as_vector, as_weights
@@ -35,6 +36,11 @@ class _GivenValidation(NamedTuple):
     y: Any
     weights: Any
     offset: Any
+
+
+def _if_given(offset: Any) -> dict[str, Any]:
+    """A user's subclass may override a method without this argument."""
+    return {} if offset is None else {"offset": offset}
 
 
 @with_parameters
@@ -81,6 +87,8 @@ class BaseBoosting(BaseEnsemble):
             raise ValueError("offset_val is needed if there are both an offset and X_val, and only then.")
         if self.n_iter_no_change != BaseBoosting.n_iter_no_change and not self.early_stopping:
             warnings.warn("n_iter_no_change has no effect without early_stopping=True.", stacklevel=3)
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be one function, not a {type(callback).__name__}.")
         given = _GivenValidation(X_val, y_val, sample_weight_val, offset_val)
 
         def learn(examples: Examples, parameters: dict[str, Any]) -> FittedEnsemble:
@@ -99,10 +107,10 @@ class BaseBoosting(BaseEnsemble):
             raise ValueError(f"y_val holds {listing(np.unique(raw[y < 0]).tolist())}, which y lacks.")
         weights = None if given.weights is None else as_weights(on_host(given.weights), table.n_rows)
         outcomes = HostOutcomes(y if classes is None else y.astype(LABEL), weights, None, classes)
-        if (factors := self._class_factors(outcomes)) is not None:
+        counted = outcomes.without_weightless_rows() if outcomes.weight_range()[1] else outcomes
+        if (factors := self._class_factors(counted)) is not None:
             outcomes = outcomes.times_class_weights(factors)
-        n_trees = 1 if classes is None else trees_per_round(len(classes))
-        offsets = read_offsets(given.offset, "offset_val", table.n_rows, n_trees, table.on_device)
+        offsets = read_offsets(given.offset, "offset_val", table.n_rows, classes, table.on_device)
         return WatchedRows(table, outcomes, offsets, given.X)
 
     def _adopt(self, model: FittedEnsemble) -> Self:
@@ -142,8 +150,7 @@ class BaseBoosting(BaseEnsemble):
             warnings.warn(
                 "The model was fitted with an offset, and predicts here with 0. Pass offset=.", stacklevel=5
             )
-        n_trees = trees_per_round(len(self._model.ensemble.baseline))
-        return read_offsets(offset, "offset", table.n_rows, n_trees, table.on_device)
+        return read_offsets(offset, "offset", table.n_rows, getattr(self, "classes_", None), table.on_device)
 
 
 @with_parameters
@@ -200,7 +207,7 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         """The logarithm of `predict_proba`, on the host."""
-        return log_of(self.predict_proba(X, offset))
+        return log_of(self.predict_proba(X, **_if_given(offset)))
 
     @predicting
     def decision_function(self, X: Any, offset: Any = None) -> Any:
@@ -221,7 +228,7 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy."""
-        predicted = on_host(self.predict(X, offset))
+        predicted = on_host(self.predict(X, **_if_given(offset)))
         return float(accuracy_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
 
     def _decisions(self, scores: Any) -> Any:
@@ -242,9 +249,9 @@ class GradientBoostingRegressor(Regressor, BaseBoosting):
 
     _kind, _allowed = "boosting_regressor", FOR_REGRESSION
 
-    quantile: float = 0.5
-    huber_delta: float = 1.0
-    tweedie_power: float = 1.5
+    quantile: float = Quantile.default_setting
+    huber_delta: float = Huber.default_setting
+    tweedie_power: float = Tweedie.default_setting
 
     @predicting
     def predict(self, X: Any, offset: Any = None) -> Any:
@@ -257,5 +264,5 @@ class GradientBoostingRegressor(Regressor, BaseBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²."""
-        predicted = on_host(self.predict(X, offset))
+        predicted = on_host(self.predict(X, **_if_given(offset)))
         return float(r2_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))

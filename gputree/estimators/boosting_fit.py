@@ -1,5 +1,6 @@
 """One fit of a booster, from checked examples to the model."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -17,6 +18,7 @@ from gputree.core.rounds import Schedule
 from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.data.outcomes import HostOutcomes
+from gputree.estimators.draws import continued_draws
 from gputree.estimators.objectives import (
     check_learnable,
     check_targets,
@@ -24,7 +26,7 @@ from gputree.estimators.objectives import (
     read_offsets,
     resolve_loss,
 )
-from gputree.estimators.parameters import resolve_key, resolve_limits
+from gputree.estimators.parameters import resolve_limits
 from gputree.estimators.scoring import resolve_scorer
 from gputree.estimators.sparse_features import on_used_features, renumbered
 from gputree.estimators.steering import Callback, Steering, Watch, WatchedRows, scored_part, set_aside
@@ -52,22 +54,33 @@ class BoostingFit:
     def __init__(self, request: Request, examples: Examples, parameters: dict[str, Any]) -> None:
         self._request, self._parameters = request, parameters
         self._loss = loss = resolve_loss(parameters, examples.classes is not None)
-        self._key = resolve_key(parameters["random_state"])
+        sets_aside = parameters["early_stopping"] and not request.read_validation
+        share, earlier = float(parameters["validation_fraction"]) if sets_aside else 0.0, request.earlier
+        self._key, self._draws = continued_draws(
+            earlier, parameters["random_state"], examples.table.n_rows, share
+        )
+        if sets_aside and self._draws.share is None:
+            message = (
+                "The earlier rounds may have learned from rows that are now set aside. Pass X_val and y_val."
+            )
+            warnings.warn(message, stacklevel=2)
         self._n_columns = 1 if examples.classes is None else len(examples.classes)
         self._n_trees = trees_per_round(self._n_columns)
         self._n_earlier = len(request.earlier.ensemble) // self._n_trees if request.earlier else 0
         stays = not isinstance(examples.outcomes, HostOutcomes)
-        self._offsets = read_offsets(request.offset, "offset", examples.n_given_rows, self._n_trees, stays)
+        self._offsets = read_offsets(request.offset, "offset", examples.n_given_rows, examples.classes, stays)
         check_targets(loss, examples.outcomes, "y")
         check_learnable(loss, examples.outcomes)
         self._examples, self._held_out = examples, None
-        if parameters["early_stopping"] and not request.read_validation:
-            self._examples, self._held_out = set_aside(examples, parameters["validation_fraction"], self._key)
+        if sets_aside:
+            self._examples, self._held_out = set_aside(examples, share, self._key)
             check_learnable(
                 loss, self._examples.outcomes, " Lower validation_fraction, or pass X_val and y_val."
             )
         self._is_validated = bool(parameters["early_stopping"] or request.read_validation)
         self._scorer = resolve_scorer(parameters["scoring"]) if self._is_validated else None
+        if parameters["scoring"] != "loss" and not self._is_validated:
+            warnings.warn("scoring has no effect without early_stopping=True or X_val.", stacklevel=2)
 
     def run(self) -> FittedEnsemble:
         """A `KeyboardInterrupt` carries the rounds that were handed over, as `finished_rounds`."""
@@ -160,6 +173,7 @@ class BoostingFit:
             self._examples.classes,
             ready.name,
             history=steering.history(earlier.history if earlier else None, self._n_earlier),
+            draws=self._draws,
         )
 
     def _watches(self, ready: Binned) -> dict[str, Watch]:

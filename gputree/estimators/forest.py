@@ -15,13 +15,13 @@ from gputree.core.hashing import child_keys
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.estimators.base import with_parameters
+from gputree.estimators.draws import continued_draws
 from gputree.estimators.ensemble import BaseEnsemble
 from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.parameters import (
     FOR_CLASS_FORESTS,
     FOR_REGRESSION,
     resolve_bag_share,
-    resolve_key,
     resolve_limits,
 )
 from gputree.estimators.predicting import predicting
@@ -66,7 +66,13 @@ class BaseForest(BaseEnsemble, TreeLimits):
         bag_share = resolve_bag_share(self.max_samples, examples.table.n_rows)
         limits = resolve_limits(parameters, targets, examples.schema, bag_share)
         limits = replace(limits, search=limits.search._replace(random_cuts=self._random_cuts))
-        keys = child_keys(resolve_key(self.random_state), np.arange(n_trees))
+        own_share = bag_share if self.bootstrap else 0.0
+        key, draws = continued_draws(earlier, self.random_state, examples.table.n_rows, own_share)
+        if self.oob_score and draws.share is None:
+            raise ValueError(
+                "oob_score=True after a warm start needs the same rows, bootstrap and max_samples."
+            )
+        keys = child_keys(key, np.arange(n_trees))
         bags = Bags(keys, bootstrap_steps(bag_share) if self.bootstrap else EVERY_ROW)
         with binned(examples, targets, limits, parameters) as ready:
 
@@ -82,7 +88,7 @@ class BaseForest(BaseEnsemble, TreeLimits):
                 parts.append(grow_forest(ready.backend, forest, self.ccp_alpha, on_trees))
             ensemble = joined(parts)
             out_of_bag = _out_of_bag(ready, ensemble, bags, examples) if self.oob_score else None
-        return FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, out_of_bag)
+        return FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, out_of_bag, draws=draws)
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         for name in ("oob_score_", "oob_prediction_", "oob_decision_function_"):

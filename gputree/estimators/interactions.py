@@ -1,6 +1,7 @@
 """`interaction_cst` as the bits of `SearchRules.groups`."""
 
 import math
+from collections.abc import Collection
 from itertools import combinations
 from typing import Any
 
@@ -18,7 +19,9 @@ WORD_BITS = 64
 
 
 def is_group_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) and all(isinstance(own, list | tuple | set) for own in value)
+    return isinstance(value, list | tuple) and all(
+        isinstance(own, Collection) and not isinstance(own, str) for own in value
+    )
 
 
 def interaction_groups(constraint: Any, schema: Schema) -> Array:

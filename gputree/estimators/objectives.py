@@ -1,5 +1,6 @@
 """From a booster's parameters and examples to its loss, its offsets and its objective."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,10 +12,18 @@ from gputree.data.inputs import is_device_array, listing
 from gputree.data.labels import as_matrix, check_matrix_shape
 from gputree.data.outcomes import Outcomes
 from gputree.estimators.training import Examples
+from gputree.model.ensemble import trees_per_round
 
 
 def resolve_loss(parameters: dict[str, Any], has_classes: bool) -> Loss:
     chosen = parameters["loss"]
+    for kind in LOSSES.values():
+        if (
+            kind.parameter in parameters
+            and kind.name != chosen
+            and parameters[kind.parameter] != kind.default_setting
+        ):
+            warnings.warn(f"{kind.parameter} has no effect without loss={kind.name!r}.", stacklevel=2)
     if callable(chosen):
         return CustomLoss(chosen, LogLoss if has_classes else SquaredError)
     if chosen == CUSTOM:
@@ -44,14 +53,24 @@ def check_learnable(loss: Loss, outcomes: Outcomes, remedy: str = "") -> None:
         raise ValueError(f"loss={loss.name!r} needs y to be somewhere above 0 in the training rows.{remedy}")
 
 
-def read_offsets(offset: Any, name: str, n_rows: int, n_columns: int, may_stay_on_device: bool) -> Any:
+def read_offsets(offset: Any, name: str, n_rows: int, classes: Array | None, may_stay_on_device: bool) -> Any:
     """None, a checked host array of the shape (rows, columns), or a device array of so many cells."""
     if offset is None:
         return None
+    n_columns = 1 if classes is None else trees_per_round(len(classes))
+    if n_columns > 1 and classes is not None and hasattr(offset, "columns"):
+        offset = _in_class_order(offset, classes)
     if not (may_stay_on_device and is_device_array(offset)):
         return as_matrix(on_host(offset), name, n_rows, n_columns)
     check_matrix_shape(tuple(offset.__cuda_array_interface__["shape"]), name, n_rows, n_columns)
     return offset
+
+
+def _in_class_order(frame: Any, classes: Array) -> Array:
+    """By position, unless the columns are named after the classes."""
+    names = [str(name) for name in getattr(frame, "column_names", frame.columns)]
+    labels, cells = [str(label) for label in classes.tolist()], np.asarray(on_host(frame))
+    return cells[:, [names.index(label) for label in labels]] if sorted(names) == sorted(labels) else cells
 
 
 def objective_of(loss: Loss, examples: Examples, starts: Array, offsets: Any) -> Objective:

@@ -1,10 +1,11 @@
 """Give a scikit-learn scorer the running scores of boosting, so that it predicts nothing anew."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.metrics import check_scoring, get_scorer, get_scorer_names
 
 from gputree.core.links import linked
 from gputree.core.losses import CUSTOM
@@ -17,7 +18,7 @@ Scorer = Callable[..., float]
 def resolve_scorer(scoring: Any) -> Scorer | None:
     """None stands for the loss."""
     if callable(scoring):
-        return scoring
+        return check_scoring(scoring=scoring)  # which tells a metric from a scorer
     if scoring == CUSTOM:
         raise ValueError(
             "A model file does not hold the scorer. Pass it again, with set_params(scoring=...)."
@@ -31,7 +32,11 @@ def resolve_scorer(scoring: Any) -> Scorer | None:
 
 
 def apply_scorer(scorer: Scorer, X: Any, outcomes: HostOutcomes, scores: Array, link: int) -> float:
-    weights = {} if outcomes.weights is None else {"sample_weight": outcomes.weights}
+    takes_weights = any(
+        own.name == "sample_weight" or own.kind == own.VAR_KEYWORD
+        for own in signature(scorer).parameters.values()
+    )
+    weights = {"sample_weight": outcomes.weights} if takes_weights and outcomes.weights is not None else {}
     if outcomes.classes is None:
         return float(scorer(_KnownQuantities(X, scores, link), X, outcomes.y, **weights))
     model = _KnownClasses(X, scores, link)

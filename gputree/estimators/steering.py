@@ -1,5 +1,6 @@
 """Follow boosting round by round: score some rows, tell a callback, and stop early."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -104,10 +105,17 @@ class Steering:
             self._score(step)
             if self._patience and self._merit() > best_merit:
                 best_merit, n_best = self._merit(), len(self.steps)
-            if self._callback and self._callback(n_earlier + len(self.steps), dict(self.latest_scores)):
+            answer = self._callback and self._callback(n_earlier + len(self.steps), dict(self.latest_scores))
+            if answer is True or answer is np.True_:  # not what a call such as `write` happens to return
                 break
             if self._patience and len(self.steps) - n_best >= self._patience:
                 break
+        if self._patience and not n_earlier and not best_merit > self._watches["validation"].merits[0]:
+            warnings.warn(
+                "No round raised the validation score, so early stopping keeps hardly any. Check scoring, "
+                "or raise n_iter_no_change.",
+                stacklevel=2,
+            )
         return self.steps[:n_best] if self._patience else self.steps
 
     def history(self, earlier: History | None, n_earlier: int) -> History | None:

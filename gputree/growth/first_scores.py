@@ -3,8 +3,6 @@
 They are the values of lone leaves, found from the same integer sums as any other leaf's.
 """
 
-import math
-
 import numpy as np
 
 from gputree.backends.protocol import Backend
@@ -21,6 +19,8 @@ from gputree.model.ensemble import constant_step
 MAX_NEWTON_STEPS = 60
 # Near the precision of the rounded gradients.
 TOLERANCE = 2.0**-22
+# A step that has not shrunk below this share of the last one is getting nowhere.
+CREEPING_SHARE = 0.9
 
 
 def best_constants(backend: Backend, bins: Bins, objective: Objective, rules: SearchRules) -> Array:
@@ -42,14 +42,20 @@ def best_constants(backend: Backend, bins: Bins, objective: Objective, rules: Se
             constants
             + renewed(constant_step(steps, constants, loss.link), scores, objective, 1.0).entry_value
         )
-    # Far from the best constant a step can overshoot, so its reach grows only while the direction holds.
-    reach = np.full(len(constants), math.inf if isinstance(loss, SquaredError) else 1.0)
+    # Far from the best constant a step can overshoot, so it keeps within twice the last one. Or it can
+    # creep: then the last one is doubled or, once a constant beyond the best is known, the gap is halved.
+    beyond = np.full(len(constants), np.nan)
+    taken = steps if isinstance(loss, SquaredError) else np.clip(steps, -1.0, 1.0)
     for _ in range(MAX_NEWTON_STEPS):
-        taken = np.clip(steps, -reach, reach)
         constants = constants + taken
         if (np.abs(taken) <= TOLERANCE * np.maximum(np.abs(constants), 1.0)).all():
             break
         scores.add(constant_step(taken, constants, loss.link))
-        steps = newton_steps()
-        reach = np.where(np.sign(steps) == np.sign(taken), 2.0, 0.5) * np.abs(taken)
+        last_steps, steps = steps, newton_steps()
+        goes_on = np.sign(steps) == np.sign(taken)
+        reach = np.where(goes_on, 2.0, 0.5) * np.abs(taken)
+        creeps = goes_on & (np.abs(steps) > CREEPING_SHARE * np.abs(last_steps))
+        beyond = np.where(goes_on, beyond, constants - taken)
+        leap = np.where(np.isnan(beyond), 2.0 * taken, (beyond - constants) / 2)
+        taken = np.where(creeps, leap, np.clip(steps, -reach, reach))
     return constants

@@ -13,10 +13,18 @@ import numpy as np
 
 from gputree.core.atomic_file import replacing
 from gputree.core.losses import CUSTOM
-from gputree.core.types import BIN, MAX_BINS, Array
+from gputree.core.types import BIN, KEY, MAX_BINS, Array
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, check_ensemble
-from gputree.model.fitted import FittedEnsemble, FittedModel, History, OutOfBag, described, little_endian
+from gputree.model.fitted import (
+    Draws,
+    FittedEnsemble,
+    FittedModel,
+    History,
+    OutOfBag,
+    described,
+    little_endian,
+)
 from gputree.model.tree import FIELD_TYPES, Tree, arrays_of, check_structure
 
 MAGIC = b"\x89GTREE\r\n"
@@ -61,6 +69,9 @@ def write_model(
         "na_values": model.schema.na_values,
         "has_offset": model.schema.has_offset,
         "offset": model.schema.offset,
+        "weight": model.schema.weight,
+        "holdout": model.schema.holdout,
+        "draws": getattr(model, "draws", None),
         "ordered_categories": [index for index, own in enumerate(model.schema.features) if own.is_ordered],
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
@@ -125,9 +136,14 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
         if features[index].kind != Kind.CATEGORY:
             raise ValueError("its features are not described properly")
         features[index] = replace(features[index], is_ordered=True)
-    target, offset = (None if header.get(key) is None else str(header[key]) for key in ("target", "offset"))
-    na_values = tuple(_text_list(header.get("na_values", [])))
-    schema = Schema(features, names, target, na_values, bool(header.get("has_offset")), offset)
+    schema = Schema(
+        features,
+        names,
+        na_values=tuple(_text_list(header.get("na_values", []))),
+        has_offset=bool(header.get("has_offset")),
+        holdout=float(header.get("holdout") or 0),
+        **{key: str(header[key]) for key in ("target", "offset", "weight") if header.get(key) is not None},
+    )
     common = schema, classes, str(header["backend"])
     model: FittedModel | FittedEnsemble
     if header.get("link") is None:
@@ -140,7 +156,11 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
             arrays, {name: dtype for name, (dtype, _) in ENSEMBLE_FIELDS.items()} | {"baseline": float}
         )
         model = FittedEnsemble(
-            Ensemble(**arrays, link=LINK_NAMES.index(header["link"])), *common, out_of_bag, history
+            Ensemble(**arrays, link=LINK_NAMES.index(header["link"])),
+            *common,
+            out_of_bag,
+            history,
+            _decode_draws(header),
         )
         check_ensemble(model.ensemble, *sizes)
     parameters = {name: _from_json(value) for name, value in header["parameters"].items()}
@@ -162,6 +182,13 @@ def _decode_history(arrays: dict[str, Array]) -> History | None:
     if "train_score" not in arrays:
         return None
     return History(*(arrays.pop(name).astype(np.float64).ravel() for name in History._fields))
+
+
+def _decode_draws(header: dict[str, Any]) -> Draws | None:
+    if header.get("draws") is None:
+        return None
+    key, n_rows, share = header["draws"]
+    return Draws(int(KEY(key)), int(n_rows), None if share is None else float(share))
 
 
 def _decode_feature(kind: str, levels: Any = None, bins: Any = None) -> Feature:

@@ -35,6 +35,14 @@ class History(NamedTuple):
     validation_score: Array
 
 
+class Draws(NamedTuple):
+    """What a warm start needs to know which rows the earlier trees have seen."""
+
+    key: int
+    n_rows: int
+    share: float | None  # of a forest's bootstrap, or of the rows that boosting set aside; None if it varied
+
+
 class FittedEnsemble(NamedTuple):
     ensemble: Ensemble
     schema: Schema
@@ -42,6 +50,7 @@ class FittedEnsemble(NamedTuple):
     backend: str
     out_of_bag: OutOfBag | None = None
     history: History | None = None
+    draws: Draws | None = None
 
     def fingerprint(self) -> str:
         arrays = self.ensemble.arrays | {"link": np.array([self.ensemble.link], np.uint8)}
