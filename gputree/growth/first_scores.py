@@ -19,8 +19,8 @@ from gputree.model.ensemble import constant_step
 MAX_NEWTON_STEPS = 60
 # Near the precision of the rounded gradients.
 TOLERANCE = 2.0**-22
-# A step that has not shrunk below this share of the last one is getting nowhere.
-CREEPING_SHARE = 0.9
+# With true hessians, a move changes the next step by about its own length. Under this share, steps creep.
+CREEPING_SHARE = 0.1
 
 
 def best_constants(backend: Backend, bins: Bins, objective: Objective, rules: SearchRules) -> Array:
@@ -54,7 +54,7 @@ def best_constants(backend: Backend, bins: Bins, objective: Objective, rules: Se
         last_steps, steps = steps, newton_steps()
         goes_on = np.sign(steps) == np.sign(taken)
         reach = np.where(goes_on, 2.0, 0.5) * np.abs(taken)
-        creeps = goes_on & (np.abs(steps) > CREEPING_SHARE * np.abs(last_steps))
+        creeps = np.abs(steps - last_steps) < CREEPING_SHARE * np.abs(taken)
         beyond = np.where(goes_on, beyond, constants - taken)
         leap = np.where(np.isnan(beyond), 2.0 * taken, (beyond - constants) / 2)
         taken = np.where(creeps, leap, np.clip(steps, -reach, reach))

@@ -18,13 +18,17 @@ from gputree.core.types import SUM, Array
 from gputree.model.collection import Collection
 from gputree.model.ensemble import Ensemble
 
+# Trees differ in size, and memory that is never touched costs nothing.
+ROOM_TO_SPARE = 1.5
+
 
 def grow_forest(
     forest: Batch, make_grower: Callable[[], ResidentGrower], n_at_once: int, on_trees: Callable[[int], None]
 ) -> Ensemble:
     """So many threads each take a tree at a time."""
     bags, baseline = forest.bags, np.zeros(forest.targets.channels.n_classes or 1)
-    idle_growers, collection = [make_grower() for _ in range(n_at_once)], Collection()
+    idle_growers = [make_grower() for _ in range(n_at_once)]
+    collection = Collection(ROOM_TO_SPARE * len(bags.keys))
     # Trees wait here for those before them.
     waiting: dict[int, Ensemble] = {}
     n_collected, collecting = 0, threading.Lock()
