@@ -8,11 +8,10 @@ import numpy as np
 from gputree import load
 from gputree.cli.console import notice
 from gputree.cli.model_table import offset_of, read_for, target_in
-from gputree.cli.number_columns import joined_numbers, numbers_with_gaps
+from gputree.cli.number_columns import NumberColumns
 from gputree.cli.scores import class_scores, regression_scores, scores_in_words
 from gputree.data.inputs import listing
 from gputree.data.labels import as_vector, as_weights
-from gputree.data.schema import Kind
 from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
 from gputree.files.targets import joined_targets
@@ -31,18 +30,18 @@ def run_evaluate(
     classes, target = getattr(model, "classes_", None), target or model._fitted().schema.target
     if target is None:
         raise ValueError(f"{model_path} does not know the name of its target. Pass --target COLUMN.")
-    offset, predict = offset_of(model, offset), model.predict if classes is None else model.predict_proba
-    chunks, predictions, numbers = [], [], {name: list[np.ndarray]() for name in (weight, offset) if name}
-    for file, X in read_for(model, find_files(data), reading, [target, *numbers]):
+    offset = offset_of(model, offset)
+    predict = model.predict if classes is None else model.predict_proba
+    chunks, predictions, numbers = [], [], NumberColumns(weight, offset)
+    for file, X in read_for(model, find_files(data), reading, [target, *numbers.parts]):
         [target] = file.find([target])
         chunks.append(target_in(file, target, classes))
-        for name, found in zip(file.find(list(numbers)), numbers.values(), strict=True):
-            found.append(numbers_with_gaps(file.read(name, Kind.NUMBER)))
+        numbers.read(file)
         # A gap is refused below, unless its row has no target.
-        predictions.append(predict(X, np.nan_to_num(numbers[offset][-1])) if offset else predict(X))
+        predictions.append(predict(X, np.nan_to_num(numbers.parts[offset][-1])) if offset else predict(X))
     labels, rows = joined_targets(chunks, target, notice)
     scored = slice(None) if rows is None else rows
-    columns = {name: joined_numbers(found, name, rows)[scored] for name, found in numbers.items()}
+    columns = {name: numbers.joined(name, rows)[scored] for name in numbers.parts}
     given = as_vector(labels, f"Column {target!r}", len(labels))
     weights = as_weights(columns[weight], len(given)) if weight else None
     if weights is not None and not weights.any():

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.cli.console import notice
-from gputree.cli.number_columns import joined_numbers, numbers_with_gaps
+from gputree.cli.number_columns import NumberColumns
 from gputree.core.progress import progress_bar
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
@@ -58,8 +58,9 @@ def offsets_in(file: FileTable, name: str | None) -> dict[str, Array]:
     """As keywords for a method of prediction."""
     if name is None:
         return {}
-    [own] = file.find([name])
-    return {"offset": joined_numbers([numbers_with_gaps(file.read(own, Kind.NUMBER))], own)}
+    numbers = NumberColumns(name)
+    numbers.read(file)
+    return {"offset": numbers.joined(name)}
 
 
 def target_in(file: FileTable, name: str, classes: Array | None) -> pa.Table:

@@ -5,6 +5,22 @@ import pyarrow as pa
 
 from gputree.core.types import Array
 from gputree.data.labels import as_vector, finite_numbers
+from gputree.data.schema import Kind
+from gputree.files.file_table import FileTable
+
+
+class NumberColumns:
+    """They are read part by part. A name that is None stands for a column that is not wanted."""
+
+    def __init__(self, *names: str | None) -> None:
+        self.parts = {name: list[Array]() for name in names if name}
+
+    def read(self, file: FileTable) -> None:
+        for own_name, parts in zip(file.find(list(self.parts)), self.parts.values(), strict=True):
+            parts.append(numbers_with_gaps(file.read(own_name, Kind.NUMBER)))
+
+    def joined(self, name: str, rows: Array | None = None) -> Array:
+        return joined_numbers(self.parts[name], name, rows)
 
 
 def numbers_with_gaps(cells: pa.ChunkedArray) -> Array:

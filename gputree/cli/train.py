@@ -147,10 +147,8 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     X, y = table.X, table.y
     held_out = _held_out_rows(len(y), run.holdout or 0, model.random_state)
     if run.holdout:
-        X, y = (
-            X._replace(rows=np.flatnonzero(~held_out) if X.rows is None else X.rows[~held_out]),
-            y[~held_out],
-        )
+        X = X._replace(rows=np.flatnonzero(~held_out) if X.rows is None else X.rows[~held_out])
+        y = y[~held_out]
     start = time.perf_counter()
     try:
         model.fit(X, y, table.weights, **arguments)

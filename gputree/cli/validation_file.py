@@ -7,11 +7,10 @@ import numpy as np
 
 from gputree.cli.console import notice
 from gputree.cli.model_table import target_in
-from gputree.cli.number_columns import joined_numbers, numbers_with_gaps
+from gputree.cli.number_columns import NumberColumns
 from gputree.cli.training_table import TrainingTable
 from gputree.data.inputs import listing
 from gputree.data.labels import as_vector
-from gputree.data.schema import Kind
 from gputree.files.options import FileOptions
 from gputree.files.scan import Scan, parts_of
 from gputree.files.targets import joined_targets
@@ -20,12 +19,11 @@ from gputree.files.targets import joined_targets
 def validation_arguments(paths: list[Path], reading: FileOptions, table: TrainingTable) -> dict[str, Any]:
     """A row without a target gets another's, and a weight of 0."""
     parts, chunks, weight = parts_of(paths, reading), [], table.weight
-    numbers = {name: list[np.ndarray]() for name in (weight, table.offset) if name}
+    numbers = NumberColumns(weight, table.offset)
     for part in parts:
-        file = part.load([table.target, *numbers])
+        file = part.load([table.target, *numbers.parts])
         chunks.append(target_in(file, file.find([table.target])[0], table.classes))
-        for name, found in zip(file.find(list(numbers)), numbers.values(), strict=True):
-            found.append(numbers_with_gaps(file.read(name, Kind.NUMBER)))
+        numbers.read(file)
     labels, rows = joined_targets(chunks, table.target, notice)
     known = as_vector(labels, f"Column {table.target!r}", len(labels))
     if table.classes is not None:
@@ -40,6 +38,6 @@ def validation_arguments(paths: list[Path], reading: FileOptions, table: Trainin
     return {
         "X_val": Scan(parts, None, (), tuple(reading.na_value)),
         "y_val": y,
-        "sample_weight_val": joined_numbers(numbers[weight], weight, rows) if weight else weights,
-        "offset_val": joined_numbers(numbers[table.offset], table.offset, rows) if table.offset else None,
+        "sample_weight_val": numbers.joined(weight, rows) if weight else weights,
+        "offset_val": numbers.joined(table.offset, rows) if table.offset else None,
     }

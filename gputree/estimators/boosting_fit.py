@@ -116,11 +116,8 @@ class BoostingFit:
             raise ValueError("The model was fitted with an offset, so a warm start needs one too.")
 
     def _boost(self, ready: Binned, targets: Targets, steering: Steering) -> list[Ensemble]:
-        parameters, n_earlier, n_rounds = (
-            self._parameters,
-            self._n_earlier,
-            int(self._parameters["n_estimators"]),
-        )
+        parameters, n_earlier = self._parameters, self._n_earlier
+        n_rounds = int(parameters["n_estimators"])
 
         def on_rounds(n_new: int) -> None:
             score, n_done = steering.latest_scores.get("validation"), n_earlier + n_new
@@ -150,10 +147,8 @@ class BoostingFit:
         objective = objective_of(self._loss, self._examples, baseline[-self._n_trees :], offsets)
         if known is None or offsets is not None:
             constants = best_constants(ready.backend, ready.bins, objective, ready.limits.search)
-            baseline, objective = (
-                np.append(baseline[: -self._n_trees], constants),
-                objective._replace(baseline=constants),
-            )
+            baseline = np.append(baseline[: -self._n_trees], constants)
+            objective = objective._replace(baseline=constants)
         return without_trees(baseline, self._loss.link), objective
 
     def _continued_start(self, ready: Binned) -> tuple[Ensemble, Objective]:
