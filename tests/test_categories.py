@@ -117,7 +117,7 @@ def test_an_unseen_category_is_missing_or_an_error(backend, multiway):
 @pytest.mark.parametrize(
     ("trained", "given", "message"),
     [
-        (["a", "b"], [1, 2], "held text in training, but holds numbers"),
+        (["a", "b"], [1, 2], "held text in training, but holds whole numbers"),
         ([1, 2], ["a", "b"], "was a number in training, but is text"),
         (
             [datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)],

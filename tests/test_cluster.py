@@ -55,7 +55,7 @@ def test_one_two_and_three_workers_and_files_give_the_model_of_memory(client, tm
     model, y = DecisionTreeClassifier(max_depth=11), np.digitize(TALL_SIGNAL, [0, 1])
     frame = pd.DataFrame(TALL, columns=list("abcd"))
     frame.assign(y=y).to_parquet(tmp_path / "tall.parquet", row_group_size=70_000)
-    monkeypatch.setattr("gputree.files.scan.PART_CELLS", 1)
+    monkeypatch.setattr("gputree.files.parts.PART_CELLS", 1)
     expected = model.fit(frame, y).fingerprint()
     assert model.fit(gputree.scan(tmp_path, "y")).fingerprint() == expected
     workers, placed, place = link.Link(client).workers(), [], Shards._place

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 from gputree import DecisionTreeRegressor
 from gputree.data.schema import Kind
 from gputree.files.options import FileOptions
-from gputree.files.reading import read_file
-from tests.test_files import read_column, saved, workbook, written
+from tests.test_files import read_column, saved, typed_column, workbook, written
 
 
 def test_clock_times_and_zones(tmp_path):
@@ -77,9 +76,11 @@ def test_what_stands_for_missing_in_a_typed_file(tmp_path, cells, marker):
     path = saved(
         tmp_path, written(lambda stream: pyarrow.feather.write_feather(pa.table({"x": cells}), stream))
     )
-    file, expected = read_file(path, FileOptions(na_value=[marker])), cells.to_pylist()
+    options, expected = FileOptions(na_value=[marker]), cells.to_pylist()
     expected[1] = None
-    assert file.read("x", None).to_pylist() == file.read_classes("x").to_pylist() == expected
+    assert (
+        typed_column(path, "x", options)[1] == typed_column(path, "x", options, are_codes=True)[1] == expected
+    )
 
 
 @pytest.mark.parametrize("form", ["csv", "decimal", "uint64"])
@@ -97,9 +98,10 @@ def test_codes_too_long_for_a_float_stay_apart(gputree_command, tmp_path, form):
 
 @pytest.mark.parametrize("other", ["192.168.10.101", "192.168.100.101", '"1,2,3"'])
 def test_addresses_and_lists_do_not_show_the_decimal_mark(tmp_path, other):
-    file = read_file(saved(tmp_path, f"other,ratio\n{other},1.250\n"), FileOptions())
-    assert file.read("ratio", Kind.NUMBER).to_pylist() == [1.25]
-    assert "." not in other or file.kind_of("other") == Kind.CATEGORY
+    path = saved(tmp_path, f"other;ratio\n{other};1.250\n")
+    with pytest.raises(ValueError, match="ambiguous"):
+        typed_column(path, "ratio")
+    assert "." not in other or typed_column(path, "other")[0] == Kind.CATEGORY
 
 
 @pytest.mark.filterwarnings("default")
@@ -130,8 +132,8 @@ def test_names_of_months(tmp_path):
 
 def test_of_three_short_numbers_between_slashes_the_last_is_the_year(tmp_path):
     assert read_column(tmp_path, ["24/01/15"], Kind.DATETIME) == [pd.Timestamp("2015-01-24")]
-    file = read_file(saved(tmp_path, "x\n24/01/15\n"), FileOptions(date_order="ymd"))
-    assert file.read("x", Kind.DATETIME).to_pylist() == [pd.Timestamp("2024-01-15")]
+    path = saved(tmp_path, "x\n24/01/15\n")
+    assert typed_column(path, "x", FileOptions(date_order="ymd"))[1] == [pd.Timestamp("2024-01-15")]
 
 
 @pytest.mark.parametrize(
@@ -161,9 +163,8 @@ def test_a_documents_numbers_keep_their_spelling(gputree_command, tmp_path, form
     content = (
         table.to_json(orient="records") if form == "json" else written(lambda to: workbook(to, frame=table))
     )
-    file = read_file(path := saved(tmp_path, content), FileOptions())
-    assert file.read("income", Kind.NUMBER).to_pylist() == [1.125, 2.375]
-    assert file.read_classes("income").to_pylist() == ["1.125", "2.375"]
+    assert typed_column(path := saved(tmp_path, content), "income")[1] == [1.125, 2.375]
+    assert typed_column(path, "income", are_codes=True)[1] == ["1.125", "2.375"]
     # Saved models may hold such levels with a fourth decimal.
     for levels in (["1.125", "2.375"], ["1.1250", "2.3750"]):
         DecisionTreeRegressor().fit(pd.DataFrame({"income": levels}), [1, 2]).save("m.gtree")

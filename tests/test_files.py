@@ -13,8 +13,12 @@ import pytest
 
 from gputree import DecisionTreeRegressor
 from gputree.data.schema import Kind
+from gputree.files.columns import Wanted
+from gputree.files.formats import read_file
 from gputree.files.options import FileOptions
-from gputree.files.reading import read_file
+from gputree.files.parts import parts_of
+from gputree.files.pipeline import read_all
+from gputree.files.request import Request
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -269,11 +273,19 @@ def test_a_file_that_could_be_misread_is_refused(gputree_command, tmp_path, cont
     assert message in run.err
 
 
+def typed_column(path, name="x", options=None, are_codes=False):
+    """Its kind and its cells, as training reads them."""
+    options = options or FileOptions()
+    first, wanted = read_file(path, options), Wanted(name, Kind.NUMBER, is_guessed=True, are_codes=are_codes)
+    typed = read_all(parts_of([path], options), Request([wanted], options, 1, all_names=first.names), first)
+    return typed.request.columns[0].kind, typed.partitions.load(0, None)[name].to_pylist()
+
+
 def read_column(tmp_path, cells, kind, separator=","):
     text = pd.DataFrame({"x": cells, "y": "k"}).to_csv(index=False, sep=separator)
-    file = read_file(saved(tmp_path, text), FileOptions())
-    assert file.kind_of("x") == kind
-    return file.read("x", kind).to_pylist()
+    found, cells = typed_column(saved(tmp_path, text))
+    assert found == kind
+    return cells
 
 
 def test_nested_objects_become_columns(tmp_path):
@@ -289,7 +301,7 @@ def test_cells_over_several_lines(tmp_path):
     "text", ["x\n1\n\n3\n\n", "x\r\n1\r\n\r\n3\r\n", 'x\n "1"\n\n3\n', "x\r\r\n1\r\r\n\r\r\n3\r\r\n"]
 )
 def test_an_empty_line_in_a_single_column_is_a_missing_value(tmp_path, text):
-    assert read_file(saved(tmp_path, text), FileOptions()).read("x", Kind.NUMBER).to_pylist() == [1, None, 3]
+    assert typed_column(saved(tmp_path, text)) == (Kind.NUMBER, [1, None, 3])
 
 
 @pytest.mark.parametrize(

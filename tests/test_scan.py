@@ -10,6 +10,7 @@ import pytest
 
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+from gputree.files.options import FileOptions
 from tests.support import noisy_table
 
 N_ROWS = 3000
@@ -38,8 +39,8 @@ MODELS = {
 @pytest.fixture(autouse=True)
 def small_parts(monkeypatch):
     monkeypatch.setattr("gputree.core.hashing.MAX_SAMPLE_ROWS", 400)
-    monkeypatch.setattr("gputree.files.scan.PART_CELLS", 4000)
-    monkeypatch.setattr("gputree.files.scan.PART_BYTES", 30_000)
+    monkeypatch.setattr("gputree.files.parts.PART_CELLS", 4000)
+    monkeypatch.setattr("gputree.files.parts.PART_BYTES", 30_000)
     monkeypatch.setattr("gputree.data.table.CHUNK_CELLS", 900)
 
 
@@ -90,8 +91,8 @@ def test_rows_without_a_target_are_left_out(tmp_path):
 @pytest.mark.parametrize(
     ("second", "message"),
     [
-        ("x,y\n007,1\n", "'x' is not of one kind"),
-        ("x,y\n3,high\n", "'y' is not of one kind"),
+        ("x,y\nlow,1\n", "b.csv: Column 'x' holds text, first in row 1"),
+        ("x,y\n3,high\n", "b.csv: Column 'y' holds text"),
         ("z,y\n3,1\n", "has no column 'x'"),
         ("x,z,y\n3,3,1\n", "does not have the columns of"),
     ],
@@ -163,7 +164,7 @@ def test_codes_and_words_that_only_some_files_show(gputree_command, tmp_path):
     for name, rows in {"a": "7,NA,1\n8,NA,2\n", "b": "007,DE,3+\n", "c": ""}.items():
         (tmp_path / f"{name}.csv").write_text("code,land,y\n" + rows)
     train = "train *.csv --target y --task classification"
-    assert "--categorical 'code'" in gputree_command(train).err
+    assert "code  3 categories (codes, such as '007'" in gputree_command(train).err
     notices = gputree_command(train, "--categorical code").err
     assert "code  3 categories\n  land  2 categories\nClasses of 'y': '1', '2', '3+'" in notices
 
@@ -210,7 +211,7 @@ def test_a_stray_quotation_mark_does_not_move_a_cut_into_a_cell(tmp_path):
     (tmp_path / "a.csv").write_text('x,note\n0,5" nail\n' + "".join(rows))
     parts = gputree.scan(tmp_path / "a.csv").parts
     assert len(parts) > 5
-    assert sum(len(part.load(None).table) for part in parts) == 9001
+    assert sum(len(part.load(FileOptions()).table) for part in parts) == 9001
 
 
 @pytest.mark.parametrize("form", ["json lines", "csv"])
@@ -221,7 +222,7 @@ def test_a_large_file_with_a_byte_order_mark(tmp_path, form):
     )
     (tmp_path / "a").write_text("\n" * (form == "csv") + text, "utf-8-sig")
     parts = gputree.scan(tmp_path / "a").parts
-    assert [int(cell) for part in parts for cell in part.load(None).table["a;b;c"].to_pylist()] == [
+    assert [int(cell) for part in parts for cell in part.load(FileOptions()).table["a;b;c"].to_pylist()] == [
         *ROWS.repeat(4)
     ]
 

@@ -12,8 +12,9 @@ import pyarrow.compute as pc
 from gputree.core.types import MAX_BINS, Array
 from gputree.data.categories import MIN_ROWS_FOR_OWN_MEAN
 from gputree.data.columns import learn_column
+from gputree.data.levels import like_levels
 from gputree.data.schema import Feature, Kind
-from gputree.data.survey import Sighting, merged_feature, sight
+from gputree.data.survey import PartColumn, merged_feature, part_column
 from gputree.data.table import exact_float_type
 from gputree.files.targets import is_present
 
@@ -25,10 +26,9 @@ IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)\.?)$|[a-
 class Facts(NamedTuple):
     """Of one part."""
 
-    sighting: Sighting
+    column: PartColumn
     n_rows: int
     n_present: int
-    code: str | None
     level_counts: Array = np.empty(0, np.int64)
     ends: tuple[Any, Any] | None = None  # of dates, or of numbers that may identify rows
 
@@ -40,12 +40,10 @@ class Verdict(NamedTuple):
     is_identifier: bool
 
 
-def facts_of(
-    name: str, cells: pa.ChunkedArray, all_cells: pa.ChunkedArray, is_categorical: bool, code: str | None
-) -> Facts:
+def facts_of(name: str, cells: pa.ChunkedArray, all_cells: pa.ChunkedArray, is_categorical: bool) -> Facts:
     """`cells` are those of the rows with a target."""
     column, feature = learn_column(nw.from_native(cells, series_only=True), name, is_categorical or None)
-    facts = Facts(sight(column, feature), len(cells), pc.sum(is_present(cells)).as_py(), code)
+    facts = Facts(part_column(column, feature), len(cells), pc.sum(is_present(cells)).as_py())
     values = column.values
     if feature.levels is not None:
         return facts._replace(
@@ -62,19 +60,16 @@ def facts_of(
 
 
 def verdict_on(name: str, parts: Sequence[Facts], whole_column: Callable[[], Array]) -> Verdict:
-    feature = merged_feature(name, [part.sighting for part in parts])
+    feature = merged_feature(name, [part.column for part in parts])
     n_rows, n_present = sum(part.n_rows for part in parts), sum(part.n_present for part in parts)
     words, is_identifier = str(feature.kind) if n_present else "empty", False
     ends = [part.ends for part in parts if part.ends]
     if feature.levels is not None:
         n_levels, counts = len(feature.levels), np.zeros(len(feature.levels), np.int64)
         for part in (part for part in parts if part.n_present):
-            counts[np.searchsorted(feature.levels, np.asarray(part.sighting.feature.levels))] += (
-                part.level_counts
-            )
+            own = like_levels(np.asarray(part.column.feature.levels), feature.levels)
+            counts[np.searchsorted(feature.levels, own)] += part.level_counts
         words = f"{n_levels:,} categories" if n_levels != 1 else "1 category"
-        if code := next((part.code for part in parts if part.code), None):
-            words += f" (codes, such as {code[:40]!r}; see --numeric)"
         has_many = n_levels > MAX_BINS or n_levels >= max(
             MIN_IDENTIFIER_SHARE * n_present, MIN_IDENTIFIER_ROWS
         )
@@ -90,7 +85,7 @@ def verdict_on(name: str, parts: Sequence[Facts], whole_column: Callable[[], Arr
             before = [0 if ends[0][0] == 1 else -1, *(last for _, last in ends[:-1])]
             is_identifier = all(first == last + 1 for (first, _), last in zip(ends, before, strict=True))
     words += f", {n_rows - n_present:,} missing" * (0 < n_present < n_rows)
-    return Verdict(feature, exact_float_type(*(part.sighting.dtype for part in parts)), words, is_identifier)
+    return Verdict(feature, exact_float_type(*(part.column.dtype for part in parts)), words, is_identifier)
 
 
 def numbers_in(cells: pa.ChunkedArray) -> Array:

@@ -7,14 +7,12 @@ import numpy as np
 
 from gputree import load
 from gputree.cli.console import notice
-from gputree.cli.model_table import offset_of, read_for, target_in
-from gputree.cli.number_columns import NumberColumns
-from gputree.cli.scores import class_scores, regression_scores, scores_in_words
-from gputree.data.inputs import listing
-from gputree.data.labels import as_vector, as_weights
+from gputree.cli.model_table import KnownValues, numbers_with_gaps, offset_of, read_for
+from gputree.data.labels import as_weights
+from gputree.data.names import listing
+from gputree.explain.scores import class_scores, regression_scores, scores_in_words
 from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
-from gputree.files.targets import joined_targets
 
 
 def run_evaluate(
@@ -32,18 +30,15 @@ def run_evaluate(
         raise ValueError(f"{model_path} does not know the name of its target. Pass --target COLUMN.")
     offset = offset_of(model, offset)
     predict = model.predict if classes is None else model.predict_proba
-    chunks, predictions, numbers = [], [], NumberColumns(weight, offset)
-    for file, X in read_for(model, find_files(data), reading, [target, *numbers.parts]):
-        [target] = file.find([target])
-        chunks.append(target_in(file, target, classes))
-        numbers.read(file)
+    predictions, known = [], KnownValues(target, classes, weight, offset)
+    for X, others, _ in read_for(model, find_files(data), reading, None, known.columns):
+        known.add(others)
         # A gap is refused below, unless its row has no target.
-        predictions.append(predict(X, np.nan_to_num(numbers.parts[offset][-1])) if offset else predict(X))
-    labels, rows = joined_targets(chunks, target, notice)
-    scored = slice(None) if rows is None else rows
-    columns = {name: numbers.joined(name, rows)[scored] for name in numbers.parts}
-    given = as_vector(labels, f"Column {target!r}", len(labels))
-    weights = as_weights(columns[weight], len(given)) if weight else None
+        predictions.append(
+            predict(X, np.nan_to_num(numbers_with_gaps(others[offset]))) if offset else predict(X)
+        )
+    given, scored, numbers = known.joined()
+    weights = as_weights(numbers[weight][scored], len(given)) if weight else None
     if weights is not None and not weights.any():
         raise ValueError(f"Column {weight!r} gives every row a weight of zero.")
     y, predicted = model._known_target(given, classes), np.concatenate(predictions)[scored]

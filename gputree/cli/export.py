@@ -6,7 +6,7 @@ import gputree
 from gputree.cli.console import check_output, notice
 from gputree.cli.model_table import offset_of
 from gputree.core.atomic_file import replacing
-from gputree.data.inputs import listing
+from gputree.data.names import listing
 from gputree.model.fitted import fitted
 
 

@@ -13,11 +13,11 @@ import pyarrow.parquet
 
 from gputree import load
 from gputree.cli.console import check_output
-from gputree.cli.model_table import offset_of, offsets_in, read_for
+from gputree.cli.model_table import Rows, offset_of, read_for
 from gputree.core.atomic_file import replacing
-from gputree.data.inputs import listing
+from gputree.data.names import listing
 from gputree.files.cells import matches
-from gputree.files.file_table import FileTable
+from gputree.files.columns import Wanted
 from gputree.files.folders import find_files
 from gputree.files.numbers import WRITTEN_WITH
 from gputree.files.options import FileOptions
@@ -40,9 +40,10 @@ def run_predict(
     model = load(model_path)
     if proba and not hasattr(model, "classes_"):
         raise ValueError(f"--proba needs a classifier, but {model_path} holds a regressor.")
-    offset = offset_of(model, offset)
-    parts = read_for(model, paths, reading, [*keep, offset] if offset else keep)
-    tables = (_results(model, file, X, proba, keep, offset) for file, X in parts)
+    parts = read_for(
+        model, paths, reading, offset_of(model, offset), [Wanted(name) for name in dict.fromkeys(keep)]
+    )
+    tables = (_results(model, rows, proba) for rows in parts)
     if output is None:
         _write_csv(tables, sys.stdout.buffer)
         return
@@ -50,20 +51,15 @@ def run_predict(
         (_write_parquet if output.suffix.lower() == ".parquet" else _write_csv)(tables, stream)
 
 
-def _results(
-    model: Any, file: FileTable, X: pa.Table, proba: bool, keep: list[str], offset: str | None
-) -> pa.Table:
-    offsets = offsets_in(file, offset)
-    results, kept = {"prediction": model.predict(X, **offsets)}, file.find(keep)
+def _results(model: Any, rows: Rows, proba: bool) -> pa.Table:
+    predicted = model.predict(rows.X, **rows.offset)
+    results = {"prediction": predicted.astype(str) if type(predicted[0]) is int else predicted}
     if proba:
-        results |= zip(
-            (f"probability_{label}" for label in model.classes_),
-            model.predict_proba(X, **offsets).T,
-            strict=True,
-        )
-    if clashes := [name for name in kept if name in results]:
+        names = [f"probability_{label}" for label in model.classes_]
+        results |= zip(names, model.predict_proba(rows.X, **rows.offset).T, strict=True)
+    if clashes := [name for name in rows.others.column_names if name in results]:
         raise ValueError(f"--keep {listing(clashes)} clashes with a column of the output.")
-    return pa.table({name: file.table[name] for name in kept} | results)
+    return pa.table(dict(zip(rows.others.column_names, rows.others.columns, strict=True)) | results)
 
 
 def _write_parquet(tables: Iterator[pa.Table], stream: BinaryIO) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 import gputree
 from gputree.cli.console import check_output, notice, size_in_words, size_of
-from gputree.cli.model_table import offset_of, offsets_in, read_for
+from gputree.cli.model_table import offset_of, read_for
 from gputree.core.atomic_file import replacing
 from gputree.core.links import EXPONENTIAL
 from gputree.explain.conditions import printable
@@ -82,12 +82,12 @@ def run_explain(
 ) -> None:
     check_output(output, model_path, *(paths := find_files(data)))
     model = gputree.load(model_path)
-    n_rows, offset = 0, offset_of(model, offset)
-    for file, part in read_for(model, paths, reading, [offset] if offset else []):
-        if row < (n_rows := n_rows + len(part)):
-            place = row - n_rows + len(part)
-            X = part.slice(place, 1)
-            offsets = {key: own[place : place + 1] for key, own in offsets_in(file, offset).items()}
+    n_rows = 0
+    for part in read_for(model, paths, reading, offset_of(model, offset)):
+        if row < (n_rows := n_rows + len(part.X)):
+            place = row - n_rows + len(part.X)
+            X = part.X.slice(place, 1)
+            offsets = {key: own[place : place + 1] for key, own in part.offset.items()}
             break
     else:
         raise ValueError(f"--row {row} is past the end: {data} has the rows 0 to {n_rows - 1:,}.")

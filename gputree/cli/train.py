@@ -4,7 +4,7 @@ import json
 import math
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,16 +15,18 @@ import numpy as np
 
 import gputree
 from gputree.cli.console import check_output, notice, size_of
+from gputree.cli.model_table import KnownValues
 from gputree.cli.training_summary import summary_in_words, training_scores
 from gputree.cli.training_table import ColumnFlags, TrainingTable, training_table
-from gputree.cli.validation_file import validation_arguments
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
-from gputree.data.inputs import listing
-from gputree.data.parts import Partitions
+from gputree.data.names import listing
 from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
-from gputree.files.scan import parts_of
+from gputree.files.parts import parts_of
+from gputree.files.pipeline import Spread, read_each
+from gputree.files.request import Request
+from gputree.files.scan import Scan
 
 CONNECT_SECONDS = 20
 FAMILIES = {
@@ -68,12 +70,14 @@ def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
         columns = columns._replace(task="regression")
     with _cluster(run.scheduler, paths) as spread:
         parts = parts_of([path.absolute() for path in paths] if spread else paths, run.reading)
-        table = training_table(parts, columns, thread_count(parameters.get("n_jobs") or None), spread)
+        scan = Scan(parts, run.reading, columns.target, tuple(columns.drop))
+        n_threads = thread_count(parameters.get("n_jobs") or None)
+        table = training_table(scan, columns, earlier and earlier._fitted().schema, n_threads, spread)
         if columns.categorical:
             parameters["categorical_features"] = table.categories
         arguments = {"offset": table.offsets, "callback": _go_on} if family == "boosting" else {}
         if validation_paths:
-            arguments |= validation_arguments(validation_paths, run.reading, table)
+            arguments |= _validation(Scan(parts_of(validation_paths, run.reading), run.reading), table)
         summary = _train(_new_model(family, table, parameters, earlier), table, run, arguments)
     print(json.dumps(summary, indent=2, default=str) if run.as_json else summary_in_words(summary))
 
@@ -89,18 +93,16 @@ def _as_before(earlier: Any, run: Run, columns: ColumnFlags, seed: int) -> tuple
             f"The model may have learned from rows that --holdout {holdout} would score on. "
             f"It held out {schema.holdout:g}, with --random-state {earlier.random_state}."
         )
-    coded = [name for name, own in zip(schema.names or (), schema.is_categorical, strict=False) if own]
     return run._replace(holdout=holdout), columns._replace(
         task="classification" if hasattr(earlier, "classes_") else "regression",
         weight=columns.weight or schema.weight,
         offset=columns.offset or schema.offset,
         use=[*columns.use, *(schema.names or ())],
-        categorical=[*columns.categorical, *coded],
     )
 
 
 @contextmanager
-def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Callable[[list[Any]], Partitions] | None]:
+def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Spread | None]:
     """A way to load parts on the scheduler's workers, if there is one."""
     if scheduler is None:
         yield None
@@ -115,6 +117,24 @@ def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Callable[[lis
 
     with Client(scheduler, timeout=CONNECT_SECONDS) as client:
         yield partial(ClusterPartitions.loaded, client)
+
+
+def _validation(scan: Scan, table: TrainingTable) -> dict[str, Any]:
+    """As arguments of `fit`. A row without a target gets another's, and a weight of 0."""
+    known = KnownValues(table.target, table.classes, table.weight, table.offset)
+    for part in read_each(scan.parts, Request(known.columns, scan.options, 1, table.X.source)):
+        known.add(part)
+    given, has_target, numbers = known.joined()
+    if table.classes is not None:
+        if len(unseen := np.setdiff1d(given, table.classes)):
+            raise ValueError(
+                f"The --validation file holds {listing(unseen.tolist())}, which the training rows lack."
+            )
+        given = np.searchsorted(table.classes, given)
+    y = np.full(len(has_target), given[0])
+    y[has_target] = given
+    weights = numbers.get(table.weight, has_target)
+    return {"X_val": scan, "y_val": y, "sample_weight_val": weights, "offset_val": numbers.get(table.offset)}
 
 
 def _new_model(family: str, table: TrainingTable, parameters: dict[str, Any], earlier: Any) -> Any:
@@ -189,8 +209,6 @@ def _in_files_terms(model: Any, table: TrainingTable, run: Run) -> Any:
     learned = model._fitted()
     schema = replace(
         learned.schema,
-        target=table.target,
-        na_values=tuple(run.reading.na_value),
         offset=table.offset,
         weight=table.weight,
         holdout=run.holdout or 0.0,
@@ -231,9 +249,15 @@ def _parameters(family: str, flags: dict[str, Any], earlier: Any) -> dict[str, A
         for other in FAMILIES
     }
     for name in flags.keys() - known[family]:
-        if takers := [other for other in FAMILIES if name in known[other]]:
-            raise ValueError(f"{_flag(name)} needs --model {' or '.join(takers)}, not {family}.")
-    parameters = {name: value for name, value in flags.items() if name in known[family]}
+        takers = [other for other in FAMILIES if name in known[other]]
+        raise ValueError(f"{_flag(name)} needs --model {' or '.join(takers)}, not {family}.")
+    parameters = dict(flags)
+    if groups := flags.get("interaction_cst"):
+        is_rule = groups in (["pairwise"], ["no_interactions"])
+        parameters["interaction_cst"] = (
+            groups[0] if is_rule else [[name.strip() for name in own.split(",")] for own in groups]
+        )
+    parameters.setdefault("backend", "auto")
     # The earlier seed holds the same rows out.
     parameters.setdefault("random_state", (earlier and earlier.random_state) or 0)
     return parameters | {"warm_start": True} if earlier else parameters

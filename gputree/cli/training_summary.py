@@ -8,11 +8,11 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from gputree.cli.console import size_in_words
-from gputree.cli.scores import class_scores, regression_scores, scores_in_words
 from gputree.cli.training_table import TrainingTable
 from gputree.core.progress import progress_bar
 from gputree.core.types import Array
 from gputree.explain.conditions import printable
+from gputree.explain.scores import class_scores, regression_scores, scores_in_words
 
 
 def training_scores(model: Any, table: TrainingTable, held_out: Array) -> dict[str, Any]:
@@ -54,7 +54,7 @@ def _predictions(model: Any, table: TrainingTable, rows: Array, held_out: Array)
     # Held-out rows may hold new values.
     handle_unknown, model.handle_unknown = model.handle_unknown, "missing"
     with progress_bar(model.verbose, transient=True) as X.partitions.report:
-        found = X.partitions.map(partial(_predict_part, model), arguments, X.names)
+        found = X.partitions.map(partial(_predict_part, model), arguments, X.keys)
     model.handle_unknown = handle_unknown
     predicted, probabilities = map(np.concatenate, zip(*found, strict=True))
     return predicted[rows], probabilities

@@ -3,8 +3,8 @@
 import sys
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,20 +14,21 @@ import pyarrow.compute as pc
 
 from gputree.cli.column_facts import Facts, Verdict, facts_of, numbers_in, verdict_on
 from gputree.cli.console import notice
-from gputree.cli.number_columns import joined_numbers, numbers_with_gaps
+from gputree.cli.model_table import joined_numbers, numbers_with_gaps
 from gputree.core.progress import progress_bar
 from gputree.core.threads import map_on_threads
 from gputree.core.types import Array
-from gputree.data.inputs import listing
 from gputree.data.labels import as_vector, as_weights, encode_classes
-from gputree.data.parts import Partitions, map_all
-from gputree.data.schema import Kind
+from gputree.data.names import listing
+from gputree.data.parts import map_all
+from gputree.data.schema import Kind, Schema
 from gputree.data.survey import PartedRows
 from gputree.explain.conditions import printable
 from gputree.files.cells import MISSING_WORDS
-from gputree.files.scan import Part, files_in_words
-from gputree.files.targets import is_present, read_target
-from gputree.files.typed_parts import Origin, TrainingColumns, remedies, training_parts
+from gputree.files.for_training import Choices, column_remedy, training_rows
+from gputree.files.pipeline import Spread, TypedParts
+from gputree.files.scan import Scan
+from gputree.files.targets import is_present
 
 # With `--task auto`, a target of more distinct whole numbers is a quantity.
 MAX_WHOLE_NUMBER_CLASSES = 20
@@ -38,13 +39,14 @@ MAX_NUMBERS_REPORTED = 60
 class ColumnFlags(NamedTuple):
     target: str
     task: str
-    drop: list[str]
-    categorical: list[str]
-    numeric: list[str]
-    use: list[str]
-    directions: dict[str, int]
     weight: str | None
     offset: str | None
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    use: Sequence[str] = ()
+    increasing: Sequence[str] = ()
+    decreasing: Sequence[str] = ()
 
 
 class TrainingTable(NamedTuple):
@@ -63,85 +65,76 @@ class TrainingTable(NamedTuple):
     offset: str | None
 
 
-class _Seen(NamedTuple):
-    """Of one part."""
-
-    n_rows: int
-    encoding: str
-    facts: list[Facts]  # none if no row has a target
-
-
 def training_table(
-    parts: Sequence[Part],
-    flags: ColumnFlags,
-    n_threads: int,
-    spread: Callable[[list[Any]], Partitions] | None,
+    scan: Scan, flags: ColumnFlags, earlier: Schema | None, n_threads: int, spread: Spread | None
 ) -> TrainingTable:
-    first = parts[0].outline or parts[0].load(None)
+    first = scan.first()
     [target], categorical, numeric = map(first.find, ([flags.target], flags.categorical, flags.numeric))
     if both := [name for name in numeric if name in categorical]:
         notice(f"Ignoring --numeric for {listing(both)}, which is also --categorical.")
-    directions = dict(zip(first.find(list(flags.directions)), flags.directions.values(), strict=True))
-    wanted = {*categorical, *numeric, *first.find(flags.use), *directions}
+    rising, falling = first.find(flags.increasing), first.find(flags.decreasing)
+    if both := [name for name in rising if name in falling]:
+        raise ValueError(f"{both[0]!r} cannot be both --increasing and --decreasing.")
+    wanted = {*categorical, *numeric, *first.find(flags.use), *rising, *falling}
     weight, offset = (name and first.find([name])[0] for name in (flags.weight, flags.offset))
     if target in (weight, offset):
         raise ValueError(f"The target {target!r} cannot also be the --weight or the --offset.")
-    extras = list(dict.fromkeys(name for name in (weight, offset) if name))
-    names = first.names_without([target, *extras, *first.find(flags.drop)])
-    columns = TrainingColumns(
-        first.names, names + extras, target, n_threads, flags.task, categorical, numeric + extras
-    )
+    choices = Choices(flags.task, categorical, numeric, list(filter(None, {weight, offset})), earlier)
     with progress_bar(sys.stderr.isatty(), transient=True) as report:
-        partitions = training_parts(parts, columns, first, spread, report)
+        X, y, typed = training_rows(scan, first, choices, n_threads, notice, spread, report)
         del first  # its text is as large as its table
-        y, rows = read_target(partitions, target, notice)
-        seen = map_all(partitions, partial(_look, columns=replace(columns, features=names)), None)
+        names = X.keys or []
+        look = partial(_look, names=names, target=target, categorical=categorical, n_threads=n_threads)
+        part_rows, facts = zip(*map_all(X.partitions, look, None), strict=True)
 
     def whole_column(name: str) -> Array:
-        return np.concatenate(map_all(partitions, lambda table: numbers_in(table[name]), [name]))
+        return np.concatenate(map_all(X.partitions, lambda table: numbers_in(table[name]), [name]))
 
     def extra_column(name: str) -> Array:
-        return joined_numbers(
-            map_all(partitions, lambda table: numbers_with_gaps(table[name]), [name]), name, rows
-        )
+        parts = map_all(X.partitions, lambda table: numbers_with_gaps(table[name]), [name])
+        return joined_numbers(parts, name, X.rows)
 
     found = {}
-    for name, facts in zip(
-        names, zip(*(part.facts for part in seen if part.facts), strict=True), strict=True
-    ):
-        with remedies(name):
-            found[name] = verdict_on(name, facts, partial(whole_column, name))
+    for name, own in zip(names, zip(*filter(None, facts), strict=True), strict=True):
+        with _remedies(name):
+            found[name] = verdict_on(name, own, partial(whole_column, name))
     kept = [name for name in names if name in wanted or not found[name].is_identifier] or names
-    _report(files_in_words(parts), seen, found, set(kept))
+    _report(f"{sum(part_rows):,} rows from {printable(scan.files_in_words())}", typed, found, set(kept))
     numbers = {name: found[name].float_type for name in kept if found[name].feature.kind == Kind.NUMBER}
-    categories = [name for name in kept if found[name].feature.kind == Kind.CATEGORY]
-    X = PartedRows(partitions, kept, len(kept), numbers, rows)
     return TrainingTable(
-        X,
+        X._replace(keys=kept, n_features=len(kept), number_types=numbers),
         *_targets(y, target, flags.task),
         target=target,
-        categories=categories,
-        directions=directions,
-        part_rows=[part.n_rows for part in seen],
-        weights=as_weights(extra_column(weight), sum(part.n_rows for part in seen)) if weight else None,
+        categories=[name for name in kept if found[name].feature.kind == Kind.CATEGORY],
+        directions=dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1),
+        part_rows=list(part_rows),
+        weights=as_weights(extra_column(weight), sum(part_rows)) if weight else None,
         offsets=extra_column(offset) if offset else None,
         weight=weight,
         offset=offset,
     )
 
 
-def _look(table: pa.Table, columns: TrainingColumns) -> _Seen:
-    origin, has_target = Origin.of(table), is_present(table[columns.target])
+@contextmanager
+def _remedies(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{error}{column_remedy(name)}") from error
+
+
+def _look(
+    table: pa.Table, names: list[str], target: str, categorical: list[str], n_threads: int
+) -> tuple[int, list[Facts]]:
+    """A part's rows, and the facts of those that have a target, if any do."""
+    has_target = is_present(table[target])
     used = table if pc.all(has_target).as_py() else table.filter(has_target)
 
     def examine(name: str) -> Facts:
-        with remedies(name):
-            return facts_of(
-                name, used[name], table[name], name in columns.categorical, origin.codes.get(name)
-            )
+        with _remedies(name):
+            return facts_of(name, used[name], table[name], name in categorical)
 
-    names = columns.features if len(used) else []
-    return _Seen(len(table), origin.encoding, map_on_threads(examine, names, columns.n_threads))
+    return len(table), map_on_threads(examine, names if len(used) else [], n_threads)
 
 
 def _warn_of_lookalikes(column: str, values: Array) -> None:
@@ -153,15 +146,22 @@ def _warn_of_lookalikes(column: str, values: Array) -> None:
         notice(f"Warning: {listing(alike)} in column {column!r} look alike, but count as different values.")
 
 
-def _report(files: str, seen: list[_Seen], found: dict[str, Verdict], kept: set[str]) -> None:
-    encodings = " or ".join(sorted({part.encoding for part in seen}))
+def _report(rows: str, typed: TypedParts, found: dict[str, Verdict], kept: set[str]) -> None:
+    encodings = " or ".join(sorted({part.encoding for part in typed.notes} or {"utf_8"}))
     decoded = "" if encodings == "utf_8" else f", decoded as {encodings} (see --encoding)"
-    notice(f"Read {sum(part.n_rows for part in seen):,} rows from {printable(files)}{decoded}:")
+    notice(f"Read {rows}{decoded}:")
+    codes = {
+        own.name: f" (codes, such as {own.code[:40]!r}; see --numeric)"
+        for own in typed.request.columns
+        if own.code
+    }
     width, counts = min(max(len(printable(name)) for name in found), 32), Counter[bool]()
     for name, read in found.items():
         counts[is_number := read.feature.kind == Kind.NUMBER and name in kept] += 1
         if not is_number or counts[True] <= MAX_NUMBERS_REPORTED:
-            words = read.words if name in kept else "left out as an identifier (see --use)"
+            words = (
+                read.words + codes.get(name, "") if name in kept else "left out as an identifier (see --use)"
+            )
             notice(f"  {printable(name):<{width}}  {words}")
     if counts[True] > MAX_NUMBERS_REPORTED:
         notice(f"  and {counts[True] - MAX_NUMBERS_REPORTED:,} more columns of numbers")

@@ -12,8 +12,9 @@ from gputree.core.types import BIN, SUM, Array
 from gputree.data.columns import learn_column
 from gputree.data.cuts import cut_column
 from gputree.data.inputs import pick_columns
+from gputree.data.levels import like_levels
 from gputree.data.parts import Within
-from gputree.data.schema import Feature, Kind, Schema
+from gputree.data.schema import Schema
 from gputree.data.table import Table
 
 # Among more levels than bins, those with fewer rows share one bin, so that identifiers teach nothing.
@@ -23,34 +24,43 @@ MAX_MIXED_LEVELS = 2
 
 
 def bin_categories(
-    table: Table, schema: Schema, targets: Targets, max_bins: int, n_threads: int
+    table: Table, schema: Schema, targets: Targets, max_bins: int, n_threads: int, is_monotonic: Array
 ) -> tuple[Table, Schema]:
-    """The table with bins in place of codes, and the schema of the levels that its rows hold."""
+    """The table with bins in place of codes, and the schema of the levels that its rows hold.
+
+    The bins of a feature that `is_monotonic` follow its levels' own order.
+    """
     features, indices = list(schema.features), np.flatnonzero(schema.is_categorical).tolist()
     if all(features[index].bins is not None for index in indices):  # as in a warm start
         return table, schema
     in_order = np.zeros(table.n_features, bool)
     counts = {index: sums[0] for index, sums in _level_sums(table, schema, indices, [1], n_threads).items()}
     bins = {index: _groups(own[own > 0], max_bins) for index, own in counts.items()}
+    for index in (index for index in indices if is_monotonic[index]):
+        rank_of = {level: rank for rank, level in enumerate(features[index].order or ())}
+        seen = counts[index] > 0
+        ranks = np.array([rank_of[level] for level in np.asarray(features[index].levels)[seen].tolist()])
+        bins[index] = _bins_in_order(ranks.astype(float), counts[index][seen], max_bins)
+        in_order[index] = True
     if crowded := [index for index in indices if bins[index].max(initial=0) >= max_bins]:
         for index, sums in _level_sums(
             table, schema, crowded, _values_and_weights(targets), n_threads
         ).items():
             group, seen = bins[index], counts[index] > 0
             value, weight = (_sum_by_level(group, own[seen], len(group))[group] for own in sums)
-            order = np.argsort(means := value / weight)
-            edges = cut_column(np.repeat(means[order], counts[index][seen][order]), max_bins).highest
-            bins[index] = np.searchsorted(edges, means)
+            bins[index] = _bins_in_order(value / weight, counts[index][seen], max_bins)
             in_order[index] = group.max() >= MAX_MIXED_LEVELS * max_bins and targets.channels.n_classes <= 2
 
     sources = list(table.source.schema.features if table.in_parts else table.source)
     for index in indices:
         position, seen = index if table.features is None else table.features[index], counts[index] > 0
-        features[index] = Feature(
-            Kind.CATEGORY,
-            np.asarray(features[index].levels)[seen],
-            bins[index].astype(BIN),
-            bool(in_order[index]),
+        features[index] = replace(
+            features[index],
+            levels=np.asarray(features[index].levels)[seen],
+            bins=bins[index].astype(BIN),
+            is_ordered=bool(in_order[index]),
+            order=features[index].order if is_monotonic[index] else None,
+            has_gaps=bool(counts[index].sum() < table.n_rows),
         )
         if table.in_parts:
             sources[position] = features[index]
@@ -64,6 +74,12 @@ def bin_categories(
         else sources
     )
     return replace(table, source=source), replace(schema, features=features)
+
+
+def _bins_in_order(scores: Array, counts: Array, max_bins: int) -> Array:
+    """Given a score and the number of rows for each level."""
+    order = np.argsort(scores)
+    return np.searchsorted(cut_column(np.repeat(scores[order], counts[order]), max_bins).highest, scores)
 
 
 def _groups(counts: Array, max_bins: int) -> Array:
@@ -102,19 +118,19 @@ def _level_sums(
         part: (within, [own[span] if np.ndim(own) else own for own in amounts])
         for part, span, within in parts.locate(table.rows)
     }
-    work = partial(_part_sums, names=parts.schema.names, positions=positions)
+    work = partial(_part_sums, keys=parts.schema.keys, positions=positions)
     for found in parts.partitions.map(work, arguments, parts.names(positions)):
         for total, all_levels, (own_levels, sums) in zip(totals, levels, found, strict=True):
-            total[:, np.searchsorted(all_levels, own_levels)] += sums
+            total[:, np.searchsorted(all_levels, like_levels(own_levels, all_levels))] += sums
     return dict(zip(indices, totals, strict=True))
 
 
 def _part_sums(
-    frame: Any, within: Within, amounts: list[Any], names: list[str] | None, positions: list[int]
+    frame: Any, within: Within, amounts: list[Any], keys: list[Any] | None, positions: list[int]
 ) -> list[tuple[Array, Array]]:
     """For each column, the levels that its rows hold, and their sums."""
     found = []
-    for raw, key in pick_columns(frame, names, positions):
+    for raw, key in pick_columns(frame, keys, positions):
         column, feature = learn_column(raw, key, categorical=True)
         levels, codes = np.asarray(feature.levels), column.values[within]
         seen = _sum_by_level(codes, 1, len(levels)) > 0

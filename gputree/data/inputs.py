@@ -1,7 +1,7 @@
 """Arrays and frames as users hold them, checked and wrapped as a `Table` without a copy."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,23 +11,28 @@ import pyarrow as pa
 from scipy.sparse import issparse
 
 from gputree.core.threads import map_on_threads
+from gputree.core.types import Array
 from gputree.data.columns import TextIndexer, learn_column, read_column
+from gputree.data.names import categorical_mask, labels_of_keys, listing, match_keys, names_of_keys
 from gputree.data.schema import NUMBER, Feature, Kind, Schema
 from gputree.data.sparse import SparseCells, SparseColumn, as_sparse
 from gputree.data.table import Column, Table, exact_float_type, narrowest_float_type
 
 NUMERIC_KINDS = "biuf"
-MAX_NAMES_SHOWN = 5
 # Below this, waking threads costs more than encoding a column does.
 MIN_ROWS_FOR_THREADS = 20_000
 
 
 class _Input(NamedTuple):
-    source: Any  # a narwhals frame, a host array, a device array or `SparseCells`
+    source: Any  # a narwhals frame, a host array, a device array, `SparseCells` or one row as a dict
     shape: tuple[int, ...]
     keys: Sequence[Any]  # the columns to read
-    names: list[str] | None
     numeric_type: np.dtype | None  # of an array that can be read as it is
+    is_matched: bool = False  # the keys are those that were wanted
+
+    @property
+    def labels(self) -> list[Any] | None:
+        return list(self.keys) if isinstance(self.source, nw.DataFrame | dict) else None
 
     def as_table(self) -> Table:
         assert self.numeric_type is not None
@@ -42,6 +47,8 @@ class _Input(NamedTuple):
             return self.source.columns()
         if isinstance(self.source, np.ndarray):
             return list(self.source.T)
+        if isinstance(self.source, dict):
+            return [_one_cell(self.source[key]) for key in self.keys]
         if not self.source.implementation.is_pandas():
             return [self.source.get_column(key) for key in self.keys]
         return [_pandas_column(self.source.to_native()[key]) for key in self.keys]
@@ -67,7 +74,7 @@ def learn_table(
 ) -> tuple[Table, Schema]:
     """A training table and what its columns are. Categories still hold codes, and have no bins yet."""
     given = _open(X, None)
-    categorical = categorical_mask(categorical_features, given.names, given.shape[1])
+    categorical = categorical_mask(categorical_features, given.labels, given.shape[1])
     if given.numeric_type is not None and not any(categorical):
         return given.as_table(), Schema([NUMBER] * given.shape[1], None)
 
@@ -78,31 +85,38 @@ def learn_table(
         return (column := column.with_bounds()), feature, narrowest_float_type(column)
 
     columns, features, types = zip(*_for_each_column(learn, given, categorical, n_threads), strict=True)
-    return Table(list(columns), given.shape[0], given.shape[1], exact_float_type(*set(types))), Schema(
-        list(features), given.names
-    )
+    schema = Schema(list(features), names_of_keys(given.labels), labels_of_keys(given.labels))
+    return Table(list(columns), given.shape[0], given.shape[1], exact_float_type(*set(types))), schema
 
 
 def read_table(
     X: Any, schema: Schema, refuse_unknown: bool, n_threads: int, indexer: TextIndexer | None, reader: str
-) -> tuple[Table, bool]:
-    """A table in a model's terms, and whether its columns were matched by name. `reader` names the model."""
-    given = _open(X, schema.names)
+) -> tuple[Table, str | None]:
+    """A table in a model's terms, and a warning if names or labels went unused. `reader` names the model."""
+    given, warning = _open(X, schema.keys), None
+    if schema.names and not given.is_matched and not is_device_array(X):
+        warning = "does not have valid feature names, so columns are taken in the order of training."
+    elif schema.labels and given.labels and not given.is_matched:
+        warning = f"lacks the labels {listing(schema.labels)}, so columns are taken in the order of training."
     if len(given.keys) != len(schema.features):
         raise ValueError(
             f"X has {len(given.keys)} features, but {reader} is expecting "
             f"{len(schema.features)} features as input."
         )
-    if given.numeric_type is not None and schema.is_numeric:
-        return given.as_table(), False
+    if given.numeric_type is not None and schema.is_numeric and not schema.has_markers:
+        return given.as_table(), warning
 
     def read(raw: Any, key: Any, feature: Feature) -> Any:
-        if isinstance(raw, SparseColumn) and feature.kind in (Kind.NUMBER, Kind.BOOLEAN):
+        if (
+            isinstance(raw, SparseColumn)
+            and feature.kind in (Kind.NUMBER, Kind.BOOLEAN)
+            and not feature.markers
+        ):
             return raw
         return read_column(_dense(raw), key, feature, refuse_unknown, indexer)
 
     columns = _for_each_column(read, given, schema.features, n_threads)
-    return as_sparse(_table_of(columns, given.shape[0])), given.names is not None
+    return as_sparse(_table_of(columns, given.shape[0])), warning
 
 
 def read_features(X: Any, schema: Schema, positions: Sequence[int], refuse_unknown: bool) -> Table:
@@ -110,46 +124,28 @@ def read_features(X: Any, schema: Schema, positions: Sequence[int], refuse_unkno
     features = [schema.features[position] for position in positions]
     if isinstance(X, np.ndarray) and X.dtype.kind in NUMERIC_KINDS and Schema(features, None).is_numeric:
         return _open(X, None).as_table().take_features(np.array(positions))
-    columns = pick_columns(X, schema.names, positions)
+    columns = pick_columns(X, schema.keys, positions)
     read = [
         read_column(*own, feature, refuse_unknown) for own, feature in zip(columns, features, strict=True)
     ]
     return _table_of(read, len(read[0].values))
 
 
-def pick_columns(X: Any, names: list[str] | None, positions: Sequence[int]) -> list[tuple[Any, Any]]:
+def pick_columns(X: Any, keys: list[Any] | None, positions: Sequence[int]) -> list[tuple[Any, Any]]:
     """Some columns, each with its key. A frame needs to have only those."""
-    given = _open(X, names and [names[position] for position in positions])
+    given = _open(X, keys and [keys[position] for position in positions])
     columns = list(zip(map(_dense, given.columns()), given.keys, strict=True))
-    return columns if names else [columns[position] for position in positions]
+    return columns if given.is_matched else [columns[position] for position in positions]
 
 
-def column_names(X: Any) -> tuple[list[str] | None, int]:
-    """The names, if there are any, and the number of columns."""
+def column_keys(X: Any) -> tuple[list[Any] | None, int]:
+    """A frame's names or labels, and the number of columns."""
     given = _open(X, None)
-    return given.names, given.shape[1]
+    return given.labels, given.shape[1]
 
 
-def find_features(
-    wanted: Sequence[Any], names: list[str] | None, n_features: int, parameter: str
-) -> list[int]:
-    """The positions of features given by name or position."""
-    position_of: dict[Any, int] = {name: position for position, name in enumerate(names or [])}
-    position_of |= {position: position for position in range(n_features)}
-    if unknown := [key for key in wanted if key not in position_of]:
-        has = listing(names) if names else f"{n_features} columns without names"
-        raise ValueError(f"{parameter} names {listing(unknown)}, but the table has {has}.")
-    return [position_of[key] for key in wanted]
-
-
-def listing(names: Sequence[object]) -> str:
-    """Names for a message of bounded length."""
-    shown = ", ".join(repr(name) for name in names[:MAX_NAMES_SHOWN])
-    return shown if len(names) <= MAX_NAMES_SHOWN else f"{shown} and {len(names) - MAX_NAMES_SHOWN:,} more"
-
-
-def _open(X: Any, wanted: list[str] | None) -> _Input:
-    """If `X` has column names and some are `wanted`, take those in that order."""
+def _open(X: Any, wanted: list[Any] | None) -> _Input:
+    """If `X` has the `wanted` names or labels, take those in that order."""
     if issparse(X):
         return _open_array(X, X.shape, X.dtype)._replace(source=SparseCells.of(X))
     if is_device_array(X):
@@ -158,6 +154,8 @@ def _open(X: Any, wanted: list[str] | None) -> _Input:
     if np.ma.is_masked(X):
         return _open_array(X, X.shape, X.dtype)._replace(numeric_type=None)
     if not isinstance(X, np.ndarray):
+        if wanted and (row := _as_row(X)) and (keys := match_keys(list(row), wanted)):
+            return _Input(row, (1, len(keys)), keys, None, True)
         frame = _as_frame(X)
         if frame is not None:
             return _open_frame(frame, wanted)
@@ -165,6 +163,20 @@ def _open(X: Any, wanted: list[str] | None) -> _Input:
     if array.dtype.kind == "U" and isinstance(X, list | tuple):  # NumPy has turned any numbers into text
         array = np.array(X, object)
     return _open_array(array, array.shape, array.dtype)
+
+
+def _as_row(X: Any) -> dict[Any, Any] | None:
+    is_series = getattr(X, "ndim", None) == 1 and hasattr(X, "to_dict") and X.index.is_unique
+    row = dict(X.items()) if is_series or isinstance(X, Mapping) else None
+    if row and any(np.ndim(value) for value in row.values()):
+        raise ValueError(
+            "A dict or a Series is one row, with one value for each name. For more, pass a frame."
+        )
+    return row
+
+
+def _one_cell(value: Any) -> Array:
+    return np.array([value], None if isinstance(value, np.generic) else object)
 
 
 def _as_frame(X: Any) -> nw.DataFrame[Any] | None:
@@ -200,36 +212,14 @@ def _open_array(source: Any, shape: tuple[int, ...], dtype: np.dtype) -> _Input:
             "X.reshape(-1, 1) if it is one feature, or X.reshape(1, -1) if it is one row."
         )
     _check_not_empty(shape)
-    return _Input(source, shape, range(shape[1]), None, dtype if dtype.kind in NUMERIC_KINDS else None)
+    return _Input(source, shape, range(shape[1]), dtype if dtype.kind in NUMERIC_KINDS else None)
 
 
-def _open_frame(frame: nw.DataFrame[Any], wanted: list[str] | None) -> _Input:
-    keys = frame.columns
-    names = list(map(str, keys)) if any(isinstance(key, str) for key in keys) else None
-    if names is not None and wanted is not None:
-        key_of = dict(zip(names, keys, strict=True))
-        if absent := [name for name in wanted if name not in key_of]:
-            raise ValueError(f"The model needs columns that the table lacks: {listing(absent)}.")
-        keys, names = [key_of[name] for name in wanted], wanted
+def _open_frame(frame: nw.DataFrame[Any], wanted: list[Any] | None) -> _Input:
+    matched = wanted and match_keys(frame.columns, wanted)
+    keys = matched or frame.columns
     _check_not_empty((len(frame), len(keys)))
-    return _Input(frame, (len(frame), len(keys)), keys, names, None)
-
-
-def categorical_mask(
-    categorical_features: Any, names: list[str] | None, n_features: int
-) -> list[bool | None]:
-    """None leaves it to the column's type."""
-    if isinstance(categorical_features, str):
-        return [None] * n_features
-    wanted = [] if categorical_features is None else list(categorical_features)
-    if wanted and all(isinstance(entry, bool | np.bool_) for entry in wanted):
-        if len(wanted) != n_features:
-            raise ValueError(
-                f"categorical_features is a mask of {len(wanted)}, but X has {n_features} features."
-            )
-        return [bool(entry) for entry in wanted]
-    chosen = set(find_features(wanted, names, n_features, "categorical_features"))
-    return [position in chosen for position in range(n_features)]
+    return _Input(frame, (len(frame), len(keys)), keys, None, bool(matched))
 
 
 def _table_of(columns: list[Any], n_rows: int) -> Table:

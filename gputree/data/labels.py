@@ -1,6 +1,7 @@
 """Targets and weights as users hold them, checked and turned into plain arrays."""
 
-from numbers import Real
+from decimal import Decimal
+from numbers import Integral, Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -22,32 +23,54 @@ def as_vector(values: Any, name: str, n_rows: int) -> Array:
     if isinstance(series, nw.Series):
         if series.null_count():
             _refuse_missing(name, series.is_null().to_numpy())
-        values = (series.cast(nw.Float64) if series.dtype == nw.Decimal else series).to_numpy()
+        is_wide = series.dtype in (nw.Decimal, nw.Int128, nw.UInt128)
+        values = np.array(series.to_list(), object) if is_wide else series.to_numpy()
     vector = np.asarray(values)
+    if (
+        vector.dtype.kind == "f"
+        and isinstance(values, list | tuple)
+        and np.abs(vector).max(initial=0) >= 2**53
+    ):
+        vector = np.array(values, object)  # NumPy rounds long integers
     if vector.dtype.kind == "U" and isinstance(values, list | tuple):
         # NumPy has turned any number or NaN among the text into text.
         _check_text(np.array(values, object).ravel(), name)
-    if name == "y" and vector.ndim == 2 and vector.shape[1] == 1:
+    if name in ("y", "y_val") and vector.ndim == 2 and vector.shape[1] == 1:
         vector = column_or_1d(vector, warn=True)
     if vector.ndim != 1:
         raise ValueError(f"{name} should be a 1d array with one value per row, but has shape {vector.shape}.")
     if len(vector) != n_rows:
-        raise ValueError(f"X has {n_rows:,} rows, but {name} has {len(vector):,} values.")
+        table = "X_val" if name.endswith("_val") else "X"
+        raise ValueError(f"{table} has {n_rows:,} rows, but {name} has {len(vector):,} values.")
     if vector.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} must not hold complex numbers.")
     if vector.dtype.kind == "T":
         vector = vector.astype(object)
     if vector.dtype == object:
-        if all(issubclass(kind, Real | np.bool_) for kind in set(map(type, vector))):
-            vector = np.array(vector.tolist())
-        if vector.dtype == object:
+        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, vector))):
+            vector = _from_numbers(vector)
+        else:
             _check_text(vector, name)
     if vector.dtype.kind in "fmM":
         _refuse_missing(name, np.isnan(vector))
     return vector
 
 
+def _from_numbers(objects: Array) -> Array:
+    """Whole numbers that float64 would round stay Python's integers, so that as classes they stay apart."""
+    numbers = np.array(objects.tolist())
+    if numbers.dtype.kind in "biu":
+        return numbers
+    floats = objects.astype(np.float64) if numbers.dtype == object else numbers
+    is_long = np.isfinite(floats).all() and np.abs(floats).max(initial=0) >= 2**53
+    if is_long and all(isinstance(value, Integral | Decimal) and value == int(value) for value in objects):
+        return np.array(list(map(int, objects)), object)
+    return floats
+
+
 def finite_numbers(vector: Array, name: str) -> Array:
+    if vector.dtype == object and isinstance(vector[0], int):
+        vector = vector.astype(np.float64)
     if vector.dtype.kind not in "biuf":
         raise ValueError(f"{name} must hold numbers, but has values such as {str(vector[0])[:40]!r}.")
     with np.errstate(over="ignore"):
@@ -57,14 +80,14 @@ def finite_numbers(vector: Array, name: str) -> Array:
     return numbers
 
 
-def as_weights(sample_weight: Any, n_rows: int) -> Array:
-    if isinstance(sample_weight, Real):
+def as_weights(sample_weight: Any, n_rows: int, name: str = "sample_weight") -> Array:
+    if isinstance(sample_weight, Real | Decimal):
         sample_weight = np.full(n_rows, sample_weight)
-    weights = finite_numbers(as_vector(sample_weight, "sample_weight", n_rows), "sample_weight")
+    weights = finite_numbers(as_vector(sample_weight, name, n_rows), name)
     if weights.min() < 0:
         first = (weights < 0).argmax()
         raise ValueError(
-            f"Negative values in sample_weight are not allowed: {weights[first]} at position {first:,}."
+            f"Negative values in {name} are not allowed: {weights[first]} at position {first:,}."
         )
     return weights
 
@@ -85,7 +108,7 @@ def check_matrix_shape(shape: tuple[int, ...], name: str, n_rows: int, n_columns
         raise ValueError(f"The shape of {name} must be {wanted}, with a value for each {each}; got {shape}.")
 
 
-def encode_classes(y: Array, n_threads: int = 1) -> tuple[Array, Array]:
+def encode_classes(y: Array, n_threads: int = 1, name: str = "y") -> tuple[Array, Array]:
     """The sorted classes, and each row's index among them."""
     if y.dtype == object:
         classes = _within_limit(np.array(sorted(set(y)), object))
@@ -98,11 +121,11 @@ def encode_classes(y: Array, n_threads: int = 1) -> tuple[Array, Array]:
             return _encode_by_lookup(y, lowest, highest, n_threads)
     classes = np.unique(np.concatenate(map_spans(lambda span: np.unique(y[span]), len(y), n_threads)))
     if y.dtype.kind == "f":
-        finite_numbers(y, "y")
+        finite_numbers(y, name)
         if (fractions := classes[classes != np.rint(classes)]).size:
             raise ValueError(
-                f"Unknown label type: continuous. y holds values such as {fractions[0]}, but classes must be "
-                "whole numbers, booleans or text. To predict a quantity, use a regressor."
+                f"Unknown label type: continuous. {name} holds values such as {fractions[0]}, but classes "
+                "must be whole numbers, booleans or text. To predict a quantity, use a regressor."
             )
         classes = classes + y.dtype.type(0)  # no -0.0
     classes, labels = _within_limit(classes), np.empty(len(y), LABEL)

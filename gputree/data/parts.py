@@ -80,8 +80,9 @@ class Parts:
             else:
                 yield part, span, slice(first + span.start - start, first + span.stop - start)
 
-    def names(self, positions: Sequence[int]) -> list[str] | None:
-        return self.schema.names and [self.schema.names[position] for position in positions]
+    def names(self, positions: Sequence[int]) -> list[Any] | None:
+        keys = self.schema.keys
+        return keys and [keys[position] for position in positions]
 
     def positions(self, features: Array | None) -> tuple[int, ...]:
         return tuple(range(len(self.schema.features)) if features is None else features.tolist())

@@ -1,12 +1,16 @@
 """What each feature of a model is, and how its values become numbers."""
 
-from dataclasses import dataclass
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputree.core.types import Array
+
+DAY = 86_400_000_000  # in microseconds
 
 
 class Kind(StrEnum):
@@ -20,12 +24,32 @@ class Kind(StrEnum):
     CATEGORY = "category"  # the bin of its level
 
 
+class LevelType(StrEnum):
+    """What a categorical column held, before its levels became text, int64 or float64."""
+
+    TEXT = "text"
+    BOOLEAN = "booleans"
+    INTEGER = "whole numbers"
+    FLOAT64 = "float64 numbers"
+    FLOAT32 = "float32 numbers"
+    FLOAT16 = "float16 numbers"
+    INTERVAL = "intervals"
+    DATETIME = "dates"
+    INSTANT = "dates with a time zone"
+    TIME = "times"
+    DURATION = "durations"
+
+
 @dataclass(frozen=True, eq=False)
 class Feature:
     kind: Kind
     levels: Array | None = None  # sorted: strings as objects, or int64, or float64
     bins: Array | None = None  # each level's bin; levels share bins only if they outnumber `max_bins`
     is_ordered: bool = False  # its bins are split in their order
+    level_type: LevelType | None = None  # None if it is not known: levels then match only as they stand
+    order: tuple[Any, ...] | None = None  # the levels of an ordered categorical, from lowest to highest
+    has_gaps: bool = False  # some training rows had no level
+    markers: tuple[float, ...] = ()  # values of a quantity that stand for missing
 
     @cached_property
     def n_bins(self) -> int:
@@ -35,12 +59,31 @@ class Feature:
 NUMBER = Feature(Kind.NUMBER)
 
 
+class Reading(NamedTuple):
+    """How a column of the training files was read."""
+
+    spelling: str | None  # a decimal mark or an order like "dmy", if the files showed or were given one
+    date_shape: str | None  # such as "9.9.9999"
+    markers: Mapping[str, list[float]]  # by `Kind`: the missing markers, as numbers or microseconds
+
+
+@dataclass(frozen=True)
+class Source:
+    """How the training table was read. It is empty for a frame or an array."""
+
+    form: str | None = None  # a text file's separator, or "document" or "typed"; None if files differed
+    flags: Mapping[str, Any] = field(default_factory=dict)  # the `FileOptions` that were given
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, eq=False)
 class Schema:
     features: list[Feature]
     names: list[str] | None
+    labels: list[Hashable] | None = None  # a frame's own, if any of them is not text
     target: str | None = None  # the name of `y`, if it had one
     na_values: tuple[str, ...] = ()  # cells that were read as missing in the training file
+    source: Source | None = Source()  # None for a model whose file does not say
     has_offset: bool = False
     # What the command line was told: two of the training file's columns, and the share that it held out.
     offset: str | None = None
@@ -53,9 +96,32 @@ class Schema:
 
     @cached_property
     def is_numeric(self) -> bool:
-        """Whether a plain numeric array can be read as it is."""
         return all(feature.kind in (Kind.NUMBER, Kind.BOOLEAN) for feature in self.features)
+
+    @cached_property
+    def has_markers(self) -> bool:
+        return any(feature.markers for feature in self.features)
+
+    @property
+    def keys(self) -> list[Any] | None:
+        """What a new table's columns are matched by."""
+        return self.labels or self.names
 
     @property
     def display_names(self) -> list[str]:
         return self.names or [f"feature_{index}" for index in range(len(self.features))]
+
+    def with_source(self, source: Source | None) -> "Schema":
+        """Each feature takes its column's markers."""
+        readings = source.readings if source else {}
+        features = [
+            replace(feature, markers=_markers(readings[name], feature.kind)) if name in readings else feature
+            for name, feature in zip(self.display_names, self.features, strict=True)
+        ]
+        return replace(self, features=features, source=source)
+
+
+def _markers(reading: Reading, kind: Kind) -> tuple[float, ...]:
+    if kind == Kind.DATE:
+        return tuple(marker // DAY for marker in reading.markers.get(Kind.DATETIME, ()) if not marker % DAY)
+    return tuple(reading.markers.get(kind, ()))

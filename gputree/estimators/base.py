@@ -19,15 +19,17 @@ from gputree.core.types import MAX_ROWS, Array
 from gputree.data.inputs import is_dask_collection, learn_table, read_table
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.outcomes import HostOutcomes, Outcomes
-from gputree.data.schema import Schema
+from gputree.data.schema import Schema, Source
 from gputree.data.survey import PartedRows, learn_parts, read_parts_as
 from gputree.data.table import Table
 from gputree.estimators.foreign_names import naming_ours
+from gputree.estimators.monotonic import by_label
 from gputree.estimators.one_row import RowAnswers
 from gputree.estimators.parameters import Allowed, check_parameters
 from gputree.estimators.training import Examples, job_key
+from gputree.files.for_model import read_scan
+from gputree.files.for_training import open_scan
 from gputree.files.scan import Scan
-from gputree.files.scanned_table import open_scan, read_scan
 from gputree.model.file import write_model
 from gputree.model.fitted import FittedEnsemble, FittedModel
 
@@ -76,7 +78,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         """What `class_weight` makes of each class's weights, if anything."""
 
     @abstractmethod
-    def _known_target(self, y: Array, classes: Array | None) -> Array:
+    def _known_target(self, y: Array, classes: Array | None, name: str = "y") -> Array:
         """New targets in a model's terms."""
 
     @abstractmethod
@@ -93,7 +95,10 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `gputree.load` opens on any machine."""
         self._check_parameters()  # they may have been changed since the fit
-        write_model(path, self._kind, self._parameters(), self._fitted())
+        parameters, model = self._parameters(), self._fitted()
+        # A Series would lose its labels.
+        parameters["monotonic_cst"] = by_label(self.monotonic_cst, model.schema) or self.monotonic_cst
+        write_model(path, self._kind, parameters, model)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -133,33 +138,35 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         return falling_back(self.backend, self.backend == "cuda", attempt, advice)
 
     def _given(self, X: Any, y: Any, sample_weight: Any) -> _Given:
-        name, na_values, n_threads = getattr(y, "name", None), tuple[str, ...](), thread_count(self.n_jobs)
+        n_threads, earlier = thread_count(self.n_jobs), self._continued()
         if isinstance(X, Scan):
             if X.target is not None and y is not None:
                 raise ValueError("The scan has a target, so fit takes no y.")
-            name, na_values = X.target or name, X.na_values
-            X, scanned_y = open_scan(X, self.categorical_features, n_threads)
+            X, scanned_y, _ = open_scan(
+                X, self.categorical_features, earlier.schema if earlier else None, n_threads
+            )
             y = y if scanned_y is None else scanned_y
         elif is_dask_collection(X):
             from gputree.backends.cluster.partitions import open_collections
 
             X, (y, sample_weight) = open_collections(X, y, sample_weight)
-            name = getattr(y, "name", None)  # a Dask array's own is that of its task
-        indexer = text_indexer(self.backend)
-        earlier, rows_with_target = self._continued(), None
+        name, rows_with_target = getattr(y, "name", None), None
         if isinstance(X, PartedRows):
-            (table, schema), rows_with_target = learn_parts(X, self.categorical_features), X.rows
+            table, schema = learn_parts(X, self.categorical_features)
             if earlier:
                 table, schema = read_parts_as(table, earlier.schema), earlier.schema
+            if X.source != Source():
+                schema = replace(schema, na_values=X.na_values).with_source(X.source)
+            name, rows_with_target = X.target or name, X.rows
         elif earlier:
             table, schema = self._table(X), earlier.schema
         else:
-            table, schema = learn_table(X, self.categorical_features, n_threads, indexer)
+            table, schema = learn_table(X, self.categorical_features, n_threads, text_indexer(self.backend))
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if table.n_rows > MAX_ROWS:
             raise ValueError(f"X has {table.n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
-        schema = replace(schema, target=name if isinstance(name, str) and name else None, na_values=na_values)
+        schema = replace(schema, target=name if isinstance(name, str) and name else None)
         return _Given(table, schema, y, sample_weight, rows_with_target)
 
     def _examples(self, given: _Given, parameters: dict[str, Any], resources: ExitStack) -> Examples:
@@ -197,30 +204,23 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             del self.feature_names_in_
         return self
 
-    def _table(self, X: Any) -> Table:
-        schema, refuse_unknown = self._fitted().schema, self.handle_unknown == "error"
-        table, by_name = self._read(X, schema, refuse_unknown)
-        if schema.names and not by_name and not table.on_device:
-            message = "X does not have valid feature names, so columns are taken in the order of training."
-            warnings.warn(message, stacklevel=5)
-        return table
+    def _table(self, X: Any, name: str = "X") -> Table:
+        return self._read(X, self._fitted().schema, self.handle_unknown == "error", name)
 
-    def _read(self, X: Any, schema: Schema, refuse_unknown: bool) -> tuple[Table, bool]:
+    def _read(self, X: Any, schema: Schema, refuse_unknown: bool, name: str) -> Table:
         if isinstance(X, Table):
             assert X.n_features == len(schema.features), "kernels read every feature that the model names"
-            return X, True
-        if is_dask_collection(X):
-            X = on_host(X)
+            return X
+        n_threads = thread_count(self.n_jobs)
         if isinstance(X, Scan):
-            return read_scan(X, schema, refuse_unknown), True
-        return read_table(
-            X,
-            schema,
-            refuse_unknown,
-            thread_count(self.n_jobs),
-            text_indexer(self.backend),
-            type(self).__name__,
-        )
+            return read_scan(X, schema, refuse_unknown, n_threads)
+        if is_dask_collection(X) or schema.has_markers:
+            X = on_host(X)
+        indexer = text_indexer(self.backend)
+        table, warning = read_table(X, schema, refuse_unknown, n_threads, indexer, type(self).__name__)
+        if warning:
+            warnings.warn(f"{name} {warning}", stacklevel=6)
+        return table
 
 
 def _host_outcomes(given: _Given, n_threads: int) -> HostOutcomes:

@@ -13,8 +13,8 @@ from gputree.backends.protocol import Query
 from gputree.core.links import IDENTITY, linked
 from gputree.core.losses import Huber, Quantile, Tweedie
 from gputree.core.types import LABEL, Array
-from gputree.data.inputs import listing
 from gputree.data.labels import as_vector, as_weights
+from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.table import Table
 from gputree.estimators.base import with_parameters
@@ -100,12 +100,16 @@ class BaseBoosting(BaseEnsemble):
         return self._adopt(self._learn(X, y, sample_weight, learn))
 
     def _read_validation(self, given: _GivenValidation, classes: Array | None, ready: Binned) -> WatchedRows:
-        table = readable_by(ready.name, self._read(given.X, ready.schema, refuse_unknown=False)[0])
+        table = readable_by(ready.name, self._read(given.X, ready.schema, False, "X_val"))
         raw = as_vector(on_host(given.y), "y_val", table.n_rows)
-        y = self._known_target(raw, classes)
+        y = self._known_target(raw, classes, "y_val")
         if classes is not None and (y < 0).any():
             raise ValueError(f"y_val holds {listing(np.unique(raw[y < 0]).tolist())}, which y lacks.")
-        weights = None if given.weights is None else as_weights(on_host(given.weights), table.n_rows)
+        weights = (
+            None
+            if given.weights is None
+            else as_weights(on_host(given.weights), table.n_rows, "sample_weight_val")
+        )
         outcomes = HostOutcomes(y if classes is None else y.astype(LABEL), weights, None, classes)
         counted = outcomes.without_weightless_rows() if outcomes.weight_range()[1] else outcomes
         if (factors := self._class_factors(counted)) is not None:

@@ -13,7 +13,7 @@ from gputree.backends.protocol import Backend, Query
 from gputree.backends.selection import run_prediction
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
-from gputree.data.inputs import listing
+from gputree.data.names import listing
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
 from gputree.estimators.predicting import predicting

@@ -14,6 +14,7 @@ from gputree.core.bags import EVERY_ROW, Bags, bootstrap_steps
 from gputree.core.hashing import child_keys
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
+from gputree.data.outcomes import Outcomes
 from gputree.estimators.base import with_parameters
 from gputree.estimators.draws import continued_draws
 from gputree.estimators.ensemble import BaseEnsemble
@@ -132,6 +133,14 @@ class BaseForestClassifier(Classifier, BaseForest):
     criterion: str = "gini"
     max_features: float | str | None = "sqrt"
     class_weight: dict[Any, float] | str | None = None
+
+    def _class_factors(self, outcomes: Outcomes) -> Array | None:
+        """As in scikit-learn, a forest balances the classes' weights, and other models their rows."""
+        if self.class_weight != "balanced" or outcomes.weights is None:
+            return super()._class_factors(outcomes)
+        targets = outcomes.targets(resampled=False, fine=False)
+        sums = targets.totals[: targets.channels.n_classes]
+        return sums.sum() / (float(len(sums)) * sums.clip(1))
 
     @predicting
     def predict(self, X: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gputree.core.types import Array
-from gputree.data.inputs import find_features
+from gputree.data.names import find_features
 from gputree.data.schema import Schema
 
 # The size of each one's groups.
@@ -35,7 +35,7 @@ def interaction_groups(constraint: Any, schema: Schema) -> Array:
         groups = list(combinations(range(n_features), NAMED_GROUPS[constraint]))
     else:
         _check_count(len(constraint))
-        groups = [find_features(list(own), schema.names, n_features, "interaction_cst") for own in constraint]
+        groups = [find_features(list(own), schema.keys, n_features, "interaction_cst") for own in constraint]
     if unnamed := set(range(n_features)).difference(*groups):
         groups.append(unnamed)
     bits = np.zeros((n_features, -(-len(groups) // WORD_BITS)), np.int64)

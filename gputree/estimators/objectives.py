@@ -8,8 +8,9 @@ import numpy as np
 from gputree.backends.local import on_host
 from gputree.core.losses import CUSTOM, LOSSES, CustomLoss, LogLoss, Loss, Objective, SquaredError
 from gputree.core.types import LABEL, Array
-from gputree.data.inputs import is_device_array, listing
+from gputree.data.inputs import is_device_array
 from gputree.data.labels import as_matrix, check_matrix_shape
+from gputree.data.names import listing
 from gputree.data.outcomes import Outcomes
 from gputree.estimators.training import Examples
 from gputree.model.ensemble import trees_per_round

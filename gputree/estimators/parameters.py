@@ -13,12 +13,12 @@ from gputree.core import criteria
 from gputree.core.hashing import mix
 from gputree.core.links import SOFTMAX
 from gputree.core.losses import CUSTOM, LOSSES
-from gputree.core.records import CATEGORICAL, FALLING, FREE, RISING, Limits, SearchRules
+from gputree.core.records import FALLING, RISING, Limits, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, MAX_BINS, MAX_ROWS, Array
-from gputree.data.inputs import find_features
 from gputree.data.schema import Schema
 from gputree.estimators.interactions import NAMED_GROUPS, interaction_groups, is_group_list
+from gputree.estimators.monotonic import feature_roles
 
 CLASS_CRITERIA = {
     "gini": criteria.GINI,
@@ -155,7 +155,7 @@ def resolve_limits(
     # Beyond 2^50 units the product's rounding could refuse a child with exactly the required share.
     min_weight = max(math.ceil(least_share * weight) - (weight >> 50), 0)
     min_rows = _rows(parameters["min_samples_leaf"], n_rows)
-    roles = _roles(parameters["monotonic_cst"], schema, targets.channels.n_classes)
+    roles = feature_roles(parameters["monotonic_cst"], schema, targets.channels.n_classes)
     bounded = bool(np.isin(roles, (FALLING, RISING)).any())
     search = SearchRules(
         CLASS_CRITERIA.get(parameters.get("criterion", ""), criteria.SQUARED_ERROR),
@@ -195,33 +195,6 @@ def resolve_bag_share(max_samples: Any, n_rows: int) -> float:
     if max_samples > n_rows:
         raise ValueError(f"max_samples is {max_samples:,}, but there are only {n_rows:,} rows.")
     return max_samples / n_rows
-
-
-def _roles(monotonic_cst: Any, schema: Schema, n_classes: int) -> Array:
-    n_features = len(schema.features)
-    roles = np.where(schema.is_categorical, CATEGORICAL, FREE)
-    if monotonic_cst is None:
-        return roles
-    if not isinstance(monotonic_cst, dict):
-        if len(monotonic_cst) != n_features:
-            raise ValueError(
-                f"monotonic_cst has {len(monotonic_cst)} entries, but X has {n_features} features."
-            )
-        monotonic_cst = dict(enumerate(monotonic_cst))
-    features = find_features(list(monotonic_cst), schema.names, n_features, "monotonic_cst")
-    for feature, direction in zip(features, monotonic_cst.values(), strict=True):
-        if direction not in (FALLING, FREE, RISING):
-            raise ValueError(f"monotonic_cst takes -1, 0 and 1; got {direction!r}.")
-        if direction == FREE or n_classes == 1:
-            continue
-        if n_classes > 2:
-            raise ValueError(f"monotonic_cst needs regression or two classes, but y has {n_classes}.")
-        if schema.is_categorical[feature]:
-            raise ValueError(
-                f"monotonic_cst constrains {schema.display_names[feature]!r}, but categories have no order."
-            )
-        roles[feature] = direction
-    return roles
 
 
 def _rows(limit: Any, n_rows: int) -> int:

@@ -40,7 +40,7 @@ def _lazy_answers(model: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
     # One row of missing values shows the answers' type and shape.
     n_features = len(model._fitted().schema.features)
     no_answers = method(model, Table(np.full((1, n_features), np.nan), 1, n_features, np.dtype(float)))[:0]
-    if hasattr(X, "columns") and (names := model._fitted().schema.names):
+    if hasattr(X, "columns") and (names := model._fitted().schema.keys):
         pick_columns(X._meta_nonempty, names, range(n_features))  # raises if one is absent
     # A copy, since the model may be fitted again before the answers are computed.
     blocks, shared = row_blocks(X), dask.delayed(copy(model), traverse=False)

@@ -9,8 +9,8 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from gputree.backends.local import on_host
 from gputree.core.types import Array
-from gputree.data.inputs import listing
 from gputree.data.labels import encode_classes, finite_numbers
+from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes, Outcomes
 
 
@@ -34,14 +34,15 @@ class Classifier(ClassifierMixin):
             return None
         return _class_weights(self.class_weight, outcomes)
 
-    def _known_target(self, y: Array, known: Any) -> Array:
+    def _known_target(self, y: Array, known: Any, name: str = "y") -> Array:
         """Indices into the known classes, and -1 for a class that training never saw."""
-        classes, labels = encode_classes(y)
+        classes, labels = encode_classes(y, name=name)
         index_of = {label: index for index, label in enumerate(known.tolist())}
         indices = np.array([index_of.get(label, -1) for label in classes.tolist()])
         if (indices < 0).all():
             raise ValueError(
-                f"y holds {listing(classes.tolist())}, but the model's classes are {listing(list(index_of))}."
+                f"{name} holds {listing(classes.tolist())}, "
+                f"but the model's classes are {listing(list(index_of))}."
             )
         return indices[labels]
 
@@ -54,8 +55,8 @@ class Regressor(RegressorMixin):
     def _encode_target(self, outcomes: HostOutcomes) -> HostOutcomes:
         return outcomes._replace(y=self._known_target(outcomes.y, None))
 
-    def _known_target(self, y: Array, known: Any) -> Array:
-        return finite_numbers(y, "y")
+    def _known_target(self, y: Array, known: Any, name: str = "y") -> Array:
+        return finite_numbers(y, name)
 
     def _class_factors(self, outcomes: Outcomes) -> Array | None:
         return None

@@ -15,7 +15,7 @@ from gputree.backends.selection import Fit, open_backend, open_for_fit
 from gputree.backends.start_up import numpy_fit_seconds
 from gputree.core.bags import Bags
 from gputree.core.progress import Report, progress_bar
-from gputree.core.records import FREE, Limits
+from gputree.core.records import FALLING, FREE, RISING, Limits
 from gputree.core.targets import Targets
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
@@ -100,12 +100,14 @@ def binned(
 ) -> Iterator[Binned]:
     """`state_bytes` is the least that a tree needs for each row. Boosting grows `n_per_round` at once."""
     max_bins = int(parameters["max_bins"])
+    is_monotonic = np.isin(limits.search.roles, (FALLING, RISING))
     whole, schema = bin_categories(
-        examples.table, examples.schema, targets, max_bins, thread_count(parameters["n_jobs"])
+        examples.table, examples.schema, targets, max_bins, thread_count(parameters["n_jobs"]), is_monotonic
     )
     table = whole = as_sparse(whole)
     if not limits.search.multiway:
-        roles = np.where([feature.is_ordered for feature in schema.features], FREE, limits.search.roles)
+        is_ordered = np.array([feature.is_ordered for feature in schema.features])
+        roles = np.where(is_ordered & ~is_monotonic, FREE, limits.search.roles)
         limits = replace(limits, search=limits.search._replace(roles=roles))
     given_bins = np.array([feature.n_bins for feature in schema.features])
     features = splittable_features(table, limits) if may_skip_features else None

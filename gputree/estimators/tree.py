@@ -86,8 +86,8 @@ class BaseDecisionTree(TreeLimits):
 
     def prune(self, X_val: Any, y_val: Any, sample_weight: Any = None) -> Self:
         """A new model with the smallest subtree that makes the least error on these rows."""
-        model, table = self._fitted(), self._table(X_val)
-        y = self._known_target(as_vector(on_host(y_val), "y", table.n_rows), model.classes)
+        model, table = self._fitted(), self._table(X_val, "X_val")
+        y = self._known_target(as_vector(on_host(y_val), "y_val", table.n_rows), model.classes, "y_val")
         weights = as_weights(1.0 if sample_weight is None else on_host(sample_weight), table.n_rows)
         losses, _ = losses_by_node(model.tree, self._leaves(table), y, weights, model.classes is None)
         return clone(self)._adopt(model._replace(tree=prune_by_cost(model.tree, losses)))

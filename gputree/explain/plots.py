@@ -13,8 +13,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gputree.backends.local import on_host
 from gputree.core.types import Array
-from gputree.data.inputs import find_features
 from gputree.data.labels import as_vector
+from gputree.data.names import find_features
 from gputree.data.schema import Feature, Kind
 from gputree.data.table import Table
 from gputree.explain.conditions import decoded, names_of, spelled

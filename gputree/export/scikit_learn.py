@@ -9,7 +9,7 @@ from sklearn.tree._tree import NODE_DTYPE
 from sklearn.tree._tree import Tree as SklearnTree
 
 from gputree.core.links import AVERAGE
-from gputree.data.inputs import listing
+from gputree.data.names import listing
 from gputree.data.schema import Kind
 from gputree.model.additive import Additive, additive
 from gputree.model.fitted import FittedModel

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.core.types import Array
-from gputree.data.columns import DAY
-from gputree.data.schema import Kind
-from gputree.files.cells import all_match, first_of
+from gputree.data.schema import DAY, Kind
+from gputree.files.cells import Clue, Parsed, all_match, first_of
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 # As in POSIX, a year of two digits is one from 1969 to 2068.
 FIRST_SHORT_YEAR = 1969
 EPOCH = datetime.date(1970, 1, 1)
+NO_ORDER = Clue(date_shape="")
 NO_DAY = np.iinfo(np.int32).min
 
 # In English, and in other languages where a name begins as the English one does.
@@ -47,14 +47,17 @@ MOMENTS[Kind.DATE] = MOMENTS[Kind.DATETIME]
 LIKE_A_DATE = rf"^{_DATE}($|[ t,]+\d)"
 
 
-def parse_moments(cells: pa.ChunkedArray, name: str, kind: Kind, date_order: str | None) -> pa.ChunkedArray:
-    """From cleaned cells, in any spelling that leaves no doubt."""
+def parse_moments(
+    cells: pa.ChunkedArray, name: str, kind: Kind, date_order: str | None, usual: str | None
+) -> Parsed:
+    """From cleaned cells. The `usual` order is tried beside those that such dates are known to have."""
     type_ = (
         pa.time64("us") if kind == Kind.TIME else pa.timestamp("us", "UTC" if kind == Kind.INSTANT else None)
     )
     if kind != Kind.TIME:
         with suppress(pa.ArrowInvalid):
-            return cells.cast(type_)  # the quick way, for ISO 8601
+            moments = cells.cast(type_)  # the quick way, for ISO 8601
+            return Parsed(lambda order: moments, NO_ORDER)
     pattern, example = MOMENTS[kind]
     parts = pc.extract_regex(pc.utf8_lower(cells), pattern)
     if parts.null_count > cells.null_count:
@@ -65,31 +68,36 @@ def parse_moments(cells: pa.ChunkedArray, name: str, kind: Kind, date_order: str
         )
     is_present, parts = cells.is_valid().to_numpy(), parts.drop_null().combine_chunks()
 
-    def refuse(mask: Array, problem: str, remedy: str = "") -> None:
+    def in_all_rows(values: Array) -> pa.Array:
+        spread = np.zeros(len(cells), values.dtype)
+        spread[is_present] = values
+        return pa.array(spread, mask=~is_present)
+
+    def refuse(mask: Array, problem: str) -> None:
         if mask.any():
-            in_all_rows = is_present.copy()
-            in_all_rows[is_present] = mask
-            raise ValueError(
-                f"Column {name!r} {problem}, first in {first_of(cells, pa.array(in_all_rows))}.{remedy}"
-            )
+            raise ValueError(f"Column {name!r} {problem}, first in {first_of(cells, in_all_rows(mask))}.")
 
     microseconds, is_possible = _times_of_day(parts)
     refuse(~is_possible, "holds an impossible time")
-    if kind != Kind.TIME:
-        readings = _readings(parts.field("day"), date_order)
-        best, *others = sorted(readings, key=lambda days: np.count_nonzero(days == NO_DAY))
-        refuse(best == NO_DAY, "holds an impossible date, or dates in different orders")
-        for other in (days for days in others if (days != NO_DAY).all()):
-            remedy = " Pass --date-order dmy if the day comes first, mdy if the month does, or ymd."
-            refuse(other != best, "is ambiguous", remedy)
-        microseconds += best * DAY
+    if kind == Kind.TIME:
+        return Parsed(lambda order: pa.chunked_array([in_all_rows(microseconds).cast(type_)]), NO_ORDER)
     if kind == Kind.INSTANT:
         zones = parts.field("zone").dictionary_encode()
         offsets = np.array([_zone_minutes(zone) for zone in zones.dictionary.to_pylist()], np.int64)
         microseconds -= offsets[zones.indices.to_numpy()] * 60_000_000
-    values = np.zeros(len(cells), np.int64)
-    values[is_present] = microseconds
-    return pa.chunked_array([pa.array(values, mask=~is_present).cast(type_)])
+    readings = _readings(parts.field("day"), date_order, usual)
+    best = min(readings.values(), key=lambda days: np.count_nonzero(days == NO_DAY))
+    refuse(best == NO_DAY, "holds an impossible date, or dates in different orders")
+    fits = tuple(order for order, days in readings.items() if (days != NO_DAY).all())
+    shape = re.sub(r"\b99?\b", "9", re.sub(r"\d", "9", re.sub("[a-z]+", "a", parts.field("day")[0].as_py())))
+    clue = Clue(fits, date_shape=shape) if len(fits) == 1 else NO_ORDER
+    if (differs := np.any([readings[order] != best for order in fits], axis=0)).any():
+        clue = Clue(fits, first_of(cells, in_all_rows(differs)), shape)
+
+    def values(order: str | None) -> pa.ChunkedArray:
+        return pa.chunked_array([in_all_rows(microseconds + readings[order or fits[0]] * DAY).cast(type_)])
+
+    return Parsed(values, clue)
 
 
 def _times_of_day(parts: pa.StructArray) -> tuple[Array, Array]:
@@ -104,14 +112,14 @@ def _times_of_day(parts: pa.StructArray) -> tuple[Array, Array]:
     return ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction, is_possible
 
 
-def _readings(spelled: pa.Array, date_order: str | None) -> list[Array]:
+def _readings(spelled: pa.Array, date_order: str | None, usual: str | None) -> dict[str, Array]:
     """Each row's days since 1970, or NO_DAY, for every order that the dates might be in."""
     encoded = spelled.dictionary_encode()
     orders = [date_order] if date_order else ["dmy", "mdy"]
-    if not date_order and all_match(encoded.dictionary, r"^\d\d-\d\d-\d\d$"):
+    if not date_order and (usual == "ymd" or all_match(encoded.dictionary, r"^\d\d-\d\d-\d\d$")):
         orders.append("ymd")
     texts, index = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    return [np.array([_days(text, order) for text in texts], np.int64)[index] for order in orders]
+    return {order: np.array([_days(text, order) for text in texts], np.int64)[index] for order in orders}
 
 
 def _days(text: str, order: str) -> int:

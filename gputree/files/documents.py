@@ -9,7 +9,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from gputree.data.inputs import listing
+from gputree.data.names import listing
 from gputree.files.layout import Grid, grid_of_rows
 from gputree.files.options import FileOptions
 
@@ -40,7 +40,9 @@ def read_workbook(content: bytes, options: FileOptions, file: str) -> Grid:
         )
     rows = filled[0].to_python(skip_empty_area=options.header_row is None) if filled else []
     fractions = set[str]()
-    texts = ([_as_text(cell, options.decimal, fractions) for cell in row] for row in rows)
+    texts = (
+        [_as_text(cell, options.decimal or options.document_mark, fractions) for cell in row] for row in rows
+    )
     return grid_of_rows(texts, options, file)._replace(fractions=frozenset(fractions))
 
 
@@ -57,7 +59,10 @@ def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
                     raise ValueError("it holds whole columns. Save it with orient='records'.")
                 for name, value in _flattened(record):
                     cells = columns.setdefault(name, [])
-                    cells += [*[None] * (n_rows - len(cells)), _as_text(value, options.decimal, fractions)]
+                    cells += [
+                        *[None] * (n_rows - len(cells)),
+                        _as_text(value, options.decimal or options.document_mark, fractions),
+                    ]
                 n_rows += 1
         except (ValueError, AttributeError, RecursionError) as error:
             raise ValueError(

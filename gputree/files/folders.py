@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 import pyarrow as pa
 
-from gputree.files.reading import STANDARD_INPUT
+from gputree.files.formats import STANDARD_INPUT
 
 HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 

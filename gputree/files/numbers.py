@@ -1,11 +1,20 @@
 """A text column as numbers or booleans."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputree.files.cells import MISSING_WORDS, SAMPLE_CELLS, all_match, cleaned, first_of, matches
+from gputree.files.cells import (
+    MISSING_WORDS,
+    SAMPLE_CELLS,
+    Clue,
+    Parsed,
+    all_match,
+    cleaned,
+    first_of,
+    matches,
+)
 
 _SPACES = r" '\x{a0}\x{2009}\x{202f}\x{2019}"
 _SIGN = r"[+\-\x{2212}]?"
@@ -41,48 +50,47 @@ WITH_A_UNIT = (
 
 
 def parse_numbers(
-    column: pa.ChunkedArray,
-    name: str,
-    na_values: Sequence[str],
-    decimal: str | None,
-    settle: Callable[[pa.ChunkedArray], str | None],
-) -> pa.ChunkedArray:
-    """Whole numbers, floats or booleans. `settle` gives the decimal mark of cells that both marks fit."""
-    numbers = None if na_values else _plain(column, decimal)
-    if numbers is not None:
-        return numbers
+    column: pa.ChunkedArray, name: str, na_values: Sequence[str], decimal: str | None
+) -> Parsed:
+    """Whole numbers, floats or booleans."""
+    if not na_values and (parsed := _plain(column, decimal)):
+        return parsed
     cells = cleaned(column, (*MISSING_WORDS, *na_values))
-    if (numbers := _plain(cells, decimal)) is not None:
-        return numbers
+    if parsed := _plain(cells, decimal):
+        return parsed
     if all_match(cells, BOOLEAN):
-        return cells.cast(pa.bool_())
-    marks = fitting_marks(cells, decimal)
-    if not marks:
+        return Parsed(lambda mark: cells.cast(pa.bool_()))
+    if not (marks := fitting_marks(cells, decimal)):
         raise _not_all_numbers(cells, name, decimal)
-    has_mark = matches(cells, "[.,]")
-    mark = settle(cells) if len(marks) == 2 and pc.any(has_mark).as_py() else marks[0]
-    if mark is None:
-        raise ValueError(
-            f"Column {name!r} is ambiguous, first in {first_of(cells, has_mark)} may have decimals or "
-            "thousands. Name the decimal mark with --decimal point or --decimal comma."
-        )
-    digits = pc.replace_substring_regex(cells, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
-    return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\N{MINUS SIGN}", "-"))
+
+    def values(mark: str | None) -> pa.ChunkedArray:
+        mark = mark or marks[0]
+        digits = pc.replace_substring_regex(cells, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
+        return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\N{MINUS SIGN}", "-"))
+
+    if len(marks) == 1:
+        return Parsed(values, Clue(marks))
+    if not pc.any(has_mark := matches(cells, "[.,]")).as_py():
+        return Parsed(values)
+    has_commas = pc.any(pc.match_substring(cells, ",")).as_py()
+    return Parsed(values, Clue(marks, first_of(cells, has_mark), has_commas=has_commas))
 
 
-def fitting_marks(cells: pa.ChunkedArray, decimal: str | None = None) -> list[str]:
-    return [mark for mark in decimal or OTHER_MARK if all_match(cells, WRITTEN_WITH[mark])]
+def fitting_marks(cells: pa.ChunkedArray, decimal: str | None = None) -> tuple[str, ...]:
+    return tuple(mark for mark in decimal or OTHER_MARK if all_match(cells, WRITTEN_WITH[mark]))
 
 
-def _plain(cells: pa.ChunkedArray, decimal: str | None) -> pa.ChunkedArray | None:
+def _plain(cells: pa.ChunkedArray, decimal: str | None) -> Parsed | None:
     """The quick way, for numbers as programs write them, unless a point might group thousands."""
     try:
         numbers = _cast(cells)
     except pa.ArrowInvalid:
         return None
     if pa.types.is_integer(numbers.type) or decimal == ".":
-        return numbers
-    return None if decimal or all_match(cells, WRITTEN_WITH[","] + "|^nan$") else numbers
+        return Parsed(lambda mark: numbers, Clue(tuple(decimal or ())))
+    if decimal or all_match(cells, WRITTEN_WITH[","] + "|^nan$"):
+        return None
+    return Parsed(lambda mark: numbers, Clue((".",)))
 
 
 def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,25 +1,16 @@
 """The target of a table in parts, brought together."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.core.types import Array
-from gputree.data.parts import Partitions, map_all
 
 
-def read_target(
-    partitions: Partitions, target: str, tell: Callable[[str], None]
-) -> tuple[pa.ChunkedArray, Array | None]:
-    return joined_targets(map_all(partitions, partial(plain_target, name=target), [target]), target, tell)
-
-
-def plain_target(table: pa.Table, name: str) -> pa.Table:
+def plain_target(column: pa.ChunkedArray) -> pa.Table:
     """A copy, so that the rest of the part can go."""
-    column = table[name]
     if column.null_count == len(column):
         return pa.table({"y": pa.nulls(len(column))})
     column = column.cast(column.type.value_type) if pa.types.is_dictionary(column.type) else column
@@ -27,7 +18,7 @@ def plain_target(table: pa.Table, name: str) -> pa.Table:
 
 
 def joined_targets(
-    chunks: list[pa.Table], target: str, tell: Callable[[str], None]
+    chunks: list[pa.Table], target: str, tell: Callable[[str], None], long_as_text: bool = False
 ) -> tuple[pa.ChunkedArray, Array | None]:
     """The targets that are present and, unless all are, their rows."""
     try:
@@ -37,6 +28,8 @@ def joined_targets(
             f"Column {target!r} is not of one kind in all parts of the table: {error}. "
             "If its values are classes, pass --task classification."
         ) from error
+    if long_as_text and _are_long_codes(y):
+        y = y.cast(pa.string())
     if not (n_missing := len(y) - pc.sum(present := is_present(y)).as_py()):
         return y, None
     if n_missing == len(y):
@@ -47,3 +40,9 @@ def joined_targets(
 
 def is_present(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.invert(pc.is_null(column, nan_is_null=True))
+
+
+def _are_long_codes(y: pa.ChunkedArray) -> bool:
+    is_decimal = pa.types.is_decimal(y.type) and not y.type.scale
+    ends = pc.min_max(y).as_py().values() if is_decimal or pa.types.is_uint64(y.type) else ()
+    return any(abs(end or 0) >= 2 ** (53 if is_decimal else 63) for end in ends)

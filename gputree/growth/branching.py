@@ -60,16 +60,17 @@ def branch_out(
     occupied, goes_left = masks[:, :BYTE_VALUES], masks[:, BYTE_VALUES:]
     n_bins = bins.n_bins[feature[has_table]]
     missing_entry = np.arange(len(tables)), n_bins
-    if rules.multiway:
-        children = _branch_by_category(grower, moves, occupied, n_bins, pairs, channels)
-    else:
-        # Categories without rows here follow the missing values or, if their bins have an order, that.
-        in_order = ~by_subset[has_table]
-        occupied[in_order] = np.arange(BYTE_VALUES) < n_bins[in_order, None]
-        middle = np.where(next_bin == bins.n_bins[feature], next_bin, (splits.bin + next_bin + 1) // 2)
-        goes_left[in_order] = np.arange(BYTE_VALUES) < middle[has_table][in_order, None]
-        default_left = np.where(occupied[missing_entry], goes_left[missing_entry], missing_left[has_table])
-        tables[:] = ~np.where(occupied, goes_left, default_left[:, None])
+    # Categories without rows here follow the missing values or, if their bins have an order, that.
+    in_order = ~by_subset[has_table]
+    occupied[in_order] = np.arange(BYTE_VALUES) < n_bins[in_order, None]
+    middle = np.where(next_bin == bins.n_bins[feature], next_bin, (splits.bin + next_bin + 1) // 2)
+    goes_left[in_order] = np.arange(BYTE_VALUES) < middle[has_table][in_order, None]
+    default_left = np.where(occupied[missing_entry], goes_left[missing_entry], missing_left[has_table])
+    tables[:] = ~np.where(occupied, goes_left, default_left[:, None])
+    if rules.multiway and by_subset.any():
+        children = _branch_by_category(
+            grower, moves, by_subset, occupied[~in_order], n_bins[~in_order], pairs, channels
+        )
     moves.missing_branch[has_table] = tables[missing_entry]
 
     category_count = np.where(has_table, bins.n_bins[feature] + 1, 0)
@@ -80,23 +81,29 @@ def branch_out(
 
 
 def _branch_by_category(
-    grower: Grower, moves: Moves, occupied: Array, n_bins: Array, pairs: Array, channels: Channels
+    grower: Grower,
+    moves: Moves,
+    by_category: Array,
+    occupied: Array,
+    n_bins: Array,
+    pairs: Array,
+    channels: Channels,
 ) -> Array:
     """Give each occupied bin a branch in `moves`, and return the totals of all the level's children.
 
     Categories without rows share a last branch. Missing values without rows take that one or, if
     there is none, the heaviest.
     """
-    by_category, tables = moves.table != NO_TABLE, moves.tables
-    n_occupied, has_missing = occupied.sum(axis=1), occupied[np.arange(len(tables)), n_bins]
+    own, tables = moves.table[by_category], moves.tables
+    n_occupied, has_missing = occupied.sum(axis=1), occupied[np.arange(len(own)), n_bins]
     has_default = n_occupied - has_missing < n_bins
-    tables[:] = np.where(occupied, np.cumsum(occupied, axis=1) - 1, n_occupied[:, None])
+    tables[own] = np.where(occupied, np.cumsum(occupied, axis=1) - 1, n_occupied[:, None])
     moves.n_children[by_category] = n_branches = n_occupied + has_default
     branch_totals = grower.branch_totals(moves.select(by_category))
 
     heaviest = ranks_within(n_branches)[first_by(owners(n_branches), -channels.weight(branch_totals))]
     homeless = np.flatnonzero(~has_missing & ~has_default)
-    tables[homeless, n_bins[homeless]] = heaviest[homeless]
+    tables[own[homeless], n_bins[homeless]] = heaviest[homeless]
 
     totals = np.empty((moves.n_children.sum(), channels.width), pairs.dtype)
     is_branch = np.repeat(by_category, moves.n_children)

@@ -6,15 +6,13 @@ import math
 import os
 import struct
 import zlib
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputree.core.atomic_file import replacing
 from gputree.core.losses import CUSTOM
-from gputree.core.types import BIN, KEY, MAX_BINS, Array
-from gputree.data.schema import Feature, Kind, Schema
+from gputree.core.types import KEY, Array
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, check_ensemble
 from gputree.model.fitted import (
     Draws,
@@ -22,9 +20,9 @@ from gputree.model.fitted import (
     FittedModel,
     History,
     OutOfBag,
-    described,
     little_endian,
 )
+from gputree.model.schema_header import as_label, read_schema, schema_header, text_list
 from gputree.model.tree import FIELD_TYPES, Tree, arrays_of, check_structure
 
 MAGIC = b"\x89GTREE\r\n"
@@ -63,16 +61,8 @@ def write_model(
         "parameters": {name: _to_json(value) for name, value in parameters.items()},
         "backend": model.backend,
         "link": link,
-        "features": [described(feature) for feature in model.schema.features],
-        "feature_names": model.schema.names,
-        "target": model.schema.target,
-        "na_values": model.schema.na_values,
-        "has_offset": model.schema.has_offset,
-        "offset": model.schema.offset,
-        "weight": model.schema.weight,
-        "holdout": model.schema.holdout,
+        **schema_header(model.schema),
         "draws": getattr(model, "draws", None),
-        "ordered_categories": [index for index, own in enumerate(model.schema.features) if own.is_ordered],
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
     }
@@ -122,28 +112,13 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
     arrays = _decode_arrays(header["arrays"], payload)
     classes = arrays.pop("classes", None)
     if header["text_classes"] is not None:
-        classes = np.array(_text_list(header["text_classes"]), object)
-    features, names = [_decode_feature(*feature) for feature in header["features"]], header["feature_names"]
-    if not features or (names is not None and len(_text_list(names)) != len(features)):
-        raise ValueError("its features are not described properly")
+        given = header["text_classes"]
+        classes = np.array(given if all(type(own) is int for own in given) else text_list(given), object)
     if classes is not None and (classes.ndim != 1 or not len(classes)):
         raise ValueError("its classes are not a list")
-    category_counts = np.array(
-        [(feature.n_bins + 1) * (feature.kind == Kind.CATEGORY) for feature in features]
-    )
+    schema = read_schema(header)
+    category_counts = np.array([own.n_bins + 1 for own in schema.features]) * schema.is_categorical
     sizes = category_counts, 1 if classes is None else len(classes)
-    for index in header.get("ordered_categories", []):
-        if features[index].kind != Kind.CATEGORY:
-            raise ValueError("its features are not described properly")
-        features[index] = replace(features[index], is_ordered=True)
-    schema = Schema(
-        features,
-        names,
-        na_values=tuple(_text_list(header.get("na_values", []))),
-        has_offset=bool(header.get("has_offset")),
-        holdout=float(header.get("holdout") or 0),
-        **{key: str(header[key]) for key in ("target", "offset", "weight") if header.get(key) is not None},
-    )
     common = schema, classes, str(header["backend"])
     model: FittedModel | FittedEnsemble
     if header.get("link") is None:
@@ -191,22 +166,6 @@ def _decode_draws(header: dict[str, Any]) -> Draws | None:
     return Draws(int(KEY(key)), int(n_rows), None if share is None else float(share))
 
 
-def _decode_feature(kind: str, levels: Any = None, bins: Any = None) -> Feature:
-    if Kind(kind) != Kind.CATEGORY:
-        return Feature(Kind(kind))
-    is_text = not levels or isinstance(levels[0], str)
-    levels = np.array(_text_list(levels), object) if is_text else np.array(levels)
-    feature = Feature(Kind.CATEGORY, levels, np.array(bins, BIN))
-    if (
-        np.shape(bins) != (len(levels),)
-        or levels.ndim != 1
-        or feature.n_bins > MAX_BINS
-        or not (is_text or levels.dtype.kind in "if")
-    ):
-        raise ValueError("a feature's categories are not described properly")
-    return feature
-
-
 def _decode_arrays(listed: list[Any], payload: bytes) -> dict[str, Array]:
     layout = [(name, np.dtype(dtype), tuple(shape)) for name, dtype, shape in listed]
     if any(dtype.kind not in ARRAY_KINDS or min(shape) < 0 for _, dtype, shape in layout):
@@ -221,12 +180,6 @@ def _decode_arrays(listed: list[Any], payload: bytes) -> dict[str, Array]:
         arrays[name] = array.reshape(shape).astype(dtype.newbyteorder("="))
         offset += array.nbytes
     return arrays
-
-
-def _text_list(values: Any) -> list[str]:
-    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
-        raise ValueError("a list of names holds something other than text")
-    return values
 
 
 def _to_json(value: Any) -> Any:
@@ -244,4 +197,4 @@ def _to_json(value: Any) -> Any:
 
 
 def _from_json(value: Any) -> Any:
-    return dict(value["items"]) if isinstance(value, dict) else value
+    return {as_label(key): item for key, item in value["items"]} if isinstance(value, dict) else value

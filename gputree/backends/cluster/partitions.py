@@ -10,7 +10,7 @@ from distributed import Client, Future, get_client
 from gputree.backends.cluster.link import Link, unpack
 from gputree.backends.local import on_host
 from gputree.core.progress import Report, report_nothing
-from gputree.data.inputs import column_names, is_dask_collection
+from gputree.data.inputs import column_keys, is_dask_collection
 from gputree.data.survey import PartedRows
 
 # Longer work, such as a model, is sent once and not with each part's task.
@@ -66,9 +66,9 @@ def open_collections(X: Any, *vectors: Any) -> tuple[PartedRows, list[Any]]:
             given[index] = own
     X, *kept = given
     partitions = ClusterPartitions(link, link.client.compute(row_blocks(X)))
-    names, n_features = column_names(X._meta_nonempty) if hasattr(X, "columns") else (None, X.shape[1])
+    keys, n_features = column_keys(X._meta_nonempty) if hasattr(X, "columns") else (None, X.shape[1])
     here = [link.results([link.client.compute(own)])[0] if is_dask_collection(own) else own for own in kept]
-    return PartedRows(partitions, names, n_features), here
+    return PartedRows(partitions, keys, n_features), here
 
 
 def row_blocks(X: Any) -> list[Any]:

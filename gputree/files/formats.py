@@ -6,6 +6,7 @@ import math
 import re
 import sys
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
@@ -14,7 +15,7 @@ import pyarrow.parquet
 
 from gputree.files.delimited import read_delimited
 from gputree.files.documents import read_json, read_workbook
-from gputree.files.file_table import FileTable
+from gputree.files.file_table import DOCUMENT, FileTable
 from gputree.files.layout import table_of_grid, with_unique_names
 from gputree.files.options import FileOptions
 
@@ -48,10 +49,10 @@ def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
             content = gzip.decompress(content)
         except (OSError, EOFError, zlib.error) as error:
             raise ValueError(f"{file} is not a readable gzip file: {error}") from error
-    is_text, separator, encoding, fractions = True, None, "utf_8", frozenset[str]()
     if (content[:4] in TYPED_READERS and not content.startswith(b"ARRO")) or content.startswith(b"ARROW1\0"):
-        table, is_text = _read_typed(content, options, file), False
+        found = FileTable(file, _read_typed(content, options, file))
     else:
+        form, encoding = DOCUMENT, "utf_8"
         if content.startswith(WORKBOOK_MAGIC):
             grid = read_workbook(content, options, file)
         else:
@@ -59,16 +60,27 @@ def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
             if re.match(JSON_START, content):
                 grid = read_json(content, options, file)
             else:
-                grid, separator = read_delimited(content, options, file)
-        table, fractions = table_of_grid(grid, options, file), grid.fractions
-    if not len(table):
+                grid, form = read_delimited(content, options, file)
+        table, fractions = table_of_grid(grid, options, file), pa.array(list(grid.fractions), pa.string())
+        found = FileTable(file, table, form, encoding, options.skip_footer is None, fractions)
+    if not len(found.table):
         raise NoRows(f"{file} has no rows.")
-    table = with_unique_names(table, options, file)
-    return FileTable(file, table, options, is_text, separator, encoding, fractions)
+    return replace(found, table=with_unique_names(found.table, options, file))
 
 
-def without_pandas_index(table: pa.Table) -> pa.Table:
-    return table.drop_columns([name for name in table.column_names if name.startswith(PANDAS_INDEX)])
+def as_stored(table: pa.Table) -> pa.Table:
+    """Without pandas' index, and without Polars' views of text, for which Arrow has few functions."""
+    table = table.drop_columns([name for name in table.column_names if name.startswith(PANDAS_INDEX)])
+    for index, column in enumerate(table.columns):
+        if pa.types.is_string_view(getattr(column.type, "value_type", column.type)):
+            table = table.set_column(index, table.column_names[index], _without_views(column))
+    return table
+
+
+def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    if pa.types.is_dictionary(type_ := column.type):
+        return column.cast(pa.dictionary(type_.index_type, pa.large_string(), type_.ordered))
+    return column.cast(pa.large_string()) if pa.types.is_string_view(type_) else column
 
 
 def _read_typed(content: bytes, options: FileOptions, file: str) -> pa.Table:
@@ -78,7 +90,7 @@ def _read_typed(content: bytes, options: FileOptions, file: str) -> pa.Table:
         table.validate(full=True)
     except (pa.ArrowException, OSError) as error:
         raise ValueError(f"{file} is not a readable {format_name} file: {error}") from error
-    return without_pandas_index(table)[: max(len(table) - (options.skip_footer or 0), 0)]
+    return as_stored(table)[: max(len(table) - (options.skip_footer or 0), 0)]
 
 
 def _as_utf8(content: bytes, encoding: str | None, file: str) -> tuple[bytes, str]:

@@ -1,0 +1,199 @@
+"""A categorical column's values as levels, and new values matched to the levels that a model learned."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gputree.core.types import Array
+from gputree.data.schema import Feature, LevelType
+
+FEW_AMONG_LEVELS = 16
+ARROW_MOMENT = r"(?=\d)(\d{4}-\d\d-\d\d ?)?(\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d{4})?)?"
+FLOAT_TYPES = {LevelType.FLOAT16: np.float16, LevelType.FLOAT32: np.float32, LevelType.FLOAT64: np.float64}
+NUMBERS = {LevelType.INTEGER, *FLOAT_TYPES}
+MOMENTS = {LevelType.DATETIME, LevelType.INSTANT, LevelType.TIME}
+TEXT = pa.large_string()
+
+# Gives values that stand for the same level the same key.
+Key = Callable[[pa.Array], pa.Array]
+
+
+class Values(NamedTuple):
+    """A column's distinct values."""
+
+    plain: pa.Array  # text, int64 or float64
+    type: LevelType
+
+
+def as_floats(numbers: pa.Array) -> pa.Array:
+    """A decimal goes through text, since its direct cast is not always the nearest float."""
+    exact = numbers.cast(pa.string()) if pa.types.is_decimal(numbers.type) else numbers
+    return exact.cast(pa.float64(), safe=False)
+
+
+def plain_values(values: pa.Array, name: object, learned: Feature | None = None) -> Values:
+    is_, type_ = pa.types, values.type
+    if is_.is_integer(type_) or is_.is_decimal(type_):
+        return _exact_numbers(values, name, learned)
+    if is_.is_floating(type_) or is_.is_null(type_):
+        by_type = {pa.float16(): LevelType.FLOAT16, pa.float32(): LevelType.FLOAT32}
+        return Values(_whole_if_possible(as_floats(values)), by_type.get(type_, LevelType.FLOAT64))
+    if is_.is_duration(type_):
+        if learned is None or learned.level_type:  # other models hold counts of the column's own unit
+            values = values.cast(pa.duration("us"), safe=False)
+        return Values(values.cast(TEXT), LevelType.DURATION)
+    level_type = LevelType.BOOLEAN if is_.is_boolean(type_) else LevelType.TEXT
+    if is_.is_temporal(type_):
+        level_type = LevelType.INSTANT if getattr(type_, "tz", None) else LevelType.DATETIME
+    return Values(values.cast(TEXT), LevelType.TIME if is_.is_time(type_) else level_type)
+
+
+def level_positions(values: Values, feature: Feature, name: object) -> Array:
+    """Each value's position among the feature's levels, or -1."""
+    assert feature.levels is not None
+    levels, plain, types = feature.levels, values.plain, {values.type, feature.level_type}
+    if not len(levels):
+        return np.full(len(plain), -1)
+    is_like_levels = (plain.type == TEXT) == (levels.dtype == object)
+    if values.type in MOMENTS and len(types & MOMENTS) == 1 and _are_moments(levels):
+        return _exact_positions(moments_as_levels(plain, levels), levels)
+    if is_like_levels and (
+        feature.level_type is None or (len(types) == 1 and values.type != LevelType.INTERVAL)
+    ):
+        return _exact_positions(plain, levels)
+    then = feature.level_type or ("text" if levels.dtype == object else "numbers")
+    mismatch = f"Column {name!r} held {then} in training, but holds {values.type} here"
+    known = pa.array(levels)
+    if not (key := _common_key(values, known, feature.level_type)):
+        raise ValueError(f"{mismatch}. Convert it to the type that it had.")
+    positions, is_unclear = positions_by_key(key(plain), key(known))
+    if is_unclear.any():
+        value = plain[int(is_unclear.argmax())].as_py()
+        raise ValueError(f"{mismatch}, so {value!r} might be one of several levels.")
+    return positions
+
+
+def positions_by_key(keys: pa.Array, level_keys: pa.Array) -> tuple[Array, Array]:
+    """The first level with each key, or -1, and whether there are more."""
+    first = positions_in(keys, level_keys)
+    last = len(level_keys) - 1 - positions_in(keys, level_keys[::-1])
+    return first, (first >= 0) & (first != last)
+
+
+def positions_in(values: pa.Array, levels: pa.Array) -> Array:
+    return pc.index_in(values, levels, skip_nulls=True).fill_null(-1).to_numpy()
+
+
+def like_levels(values: Array, levels: Array) -> Array:
+    """Whole numbers are text among levels of which some are too long for int64."""
+    return values.astype(str).astype(object) if levels.dtype == object != values.dtype else values
+
+
+def moments_as_levels(texts: pa.Array, levels: Array) -> pa.Array:
+    """Dates and times, as the levels of the same values spell them. Arrow's text shows the unit and zone."""
+    if not _are_moments(levels):
+        return texts
+    known = pa.array(levels, texts.type)
+    respelled = known.take(pc.index_in(_moment_keys(texts), _moment_keys(known)))
+    return pc.if_else(pc.is_in(texts, known), texts, pc.coalesce(respelled, texts))
+
+
+def _are_moments(levels: Array) -> bool:
+    return bool(len(levels) and isinstance(levels[0], str) and re.fullmatch(ARROW_MOMENT, levels[0]))
+
+
+def _exact_numbers(values: pa.Array, name: object, learned: Feature | None) -> Values:
+    digits = pc.replace_substring_regex(values.cast(TEXT), r"\.0*$", "") if _is_wide(values) else values
+    with suppress(pa.ArrowInvalid):
+        return Values(digits.cast(pa.int64()), LevelType.INTEGER)
+    floats = as_floats(values)
+    if (
+        learned is not None
+        and np.asarray(learned.levels).dtype.kind == "f"
+        and pa.types.is_decimal(values.type)
+    ):
+        direct = values.cast(pa.float64(), safe=False)  # a model may have learned these
+        is_level = pc.is_in(direct, pa.array(learned.levels).cast(pa.float64(), safe=False))
+        return Values(pc.if_else(is_level, direct, floats), LevelType.FLOAT64)
+    if pc.all(pc.match_substring_regex(digits, r"^-?\d+$")).as_py():
+        return Values(digits, LevelType.INTEGER)
+    if len(floats.unique()) < len(values.unique()):
+        raise ValueError(f"Column {name!r} has decimals that float64 cannot tell apart. Convert it to text.")
+    return Values(_whole_if_possible(floats), LevelType.FLOAT64)
+
+
+def _is_wide(values: pa.Array) -> bool:
+    return pa.types.is_decimal(values.type) or pa.types.is_uint64(values.type)
+
+
+def _whole_if_possible(floats: pa.Array) -> pa.Array:
+    floats = pc.if_else(pc.is_nan(floats), None, pc.add(floats, 0.0))  # no -0.0
+    with suppress(pa.ArrowInvalid):
+        return floats.cast(pa.int64())
+    return floats
+
+
+def _exact_positions(values: pa.Array, levels: Array) -> Array:
+    near = np.arange(len(levels))
+    if len(values) * FEW_AMONG_LEVELS < len(levels):  # only the levels that these values would sort beside
+        near = levels.searchsorted(values.drop_null().to_numpy(zero_copy_only=False)).clip(max=near[-1])
+    known = pa.array(levels[near], TEXT if levels.dtype == object else None)
+    common_type = values.type if known.type == values.type else pa.float64()
+    found = positions_in(values.cast(common_type, safe=False), known.cast(common_type, safe=False))
+    return np.append(near, -1)[found]
+
+
+def _common_key(values: Values, levels: pa.Array, level_type: LevelType | None) -> Key | None:
+    """None if values of one type cannot be compared with levels of the other."""
+    types = {values.type, level_type}
+    if types == {LevelType.INTEGER}:
+        return lambda numbers: numbers.cast(TEXT)
+    if types <= NUMBERS:
+        return partial(_rounded, next(dtype for own, dtype in FLOAT_TYPES.items() if own in types))
+    if LevelType.BOOLEAN in types and level_type is not None:
+        other = levels if values.type == LevelType.BOOLEAN else values.plain
+        return _boolean_keys if _boolean_keys(other).null_count < len(other) else None
+    if types <= {LevelType.INTERVAL, LevelType.TEXT}:
+        return _interval_keys
+    if values.type == LevelType.TEXT and level_type in MOMENTS:
+        return (
+            _moment_keys
+            if pc.all(pc.match_substring_regex(values.plain, r"^\d{4}-|^\d\d:")).as_py()
+            else None
+        )
+    if (
+        types == {LevelType.INTEGER, LevelType.TEXT}
+        and values.plain.type == TEXT
+        and levels.type == pa.string()
+    ):
+        return lambda digits: digits.cast(TEXT)
+    return None
+
+
+def _rounded(dtype: type, numbers: pa.Array) -> pa.Array:
+    floats = numbers.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    with np.errstate(over="ignore"):
+        return pa.array(floats.astype(dtype).astype(np.float64) + 0.0, from_pandas=True)
+
+
+def _boolean_keys(values: pa.Array) -> pa.Array:
+    words = pc.utf8_lower(pc.utf8_trim_whitespace(values.cast(TEXT)))
+    return pc.bit_wise_and(pc.index_in(words, pa.array(["false", "true", "0", "1"], TEXT)), 1)
+
+
+def _interval_keys(texts: pa.Array) -> pa.Array:
+    return pc.replace_substring_regex(texts.cast(TEXT), r"\.0+([,\])])", r"\1")
+
+
+def _moment_keys(texts: pa.Array) -> pa.Array:
+    texts = texts.cast(TEXT)
+    with suppress(pa.ArrowInvalid):  # unless they have zones
+        texts = texts.cast(pa.timestamp("ns", "UTC")).cast(TEXT)
+    texts = pc.replace_substring_regex(texts, r"(:\d\d)(?:\.0+|(\.\d*[1-9])0+)$", r"\1\2")
+    return pc.replace_substring_regex(pc.replace_substring(texts, "T", " "), " 00:00:00$", "")
