@@ -193,7 +193,7 @@ def test_levels_that_cannot_be_matched_name_both_types(first, second, types):
             pl.DataFrame({"c": cells})
             for cells in (pl.Series(LONG_CODES, dtype=pl.Int128), pl.Series([object(), object()]), [[1], [2]])
         ),
-        pa.table({"c": pa.array([1, None], pa.float16())}),
+        pa.table({"c": pa.array(np.float16([1, 2]))}),
         pa.table({"c": pa.RunEndEncodedArray.from_arrays([1, 2], [1, 2])}),
         pa.table({"c": pa.array([(1, 0, 0), (2, 0, 0)], pa.month_day_nano_interval())}),
     ],

@@ -106,6 +106,12 @@ def test_files_of_every_format_version_open(sample):
     assert last_tree(model).tree_.n_node_samples.tolist() == expected["n_node_samples"]
 
 
+def test_the_sample_from_a_file_keeps_its_reading(tmp_path):
+    (tmp_path / "later.csv").write_text("x;c\n1.250;a\n-99,9;a\n;a\n")
+    predicted = gputree.load(SAMPLES / "v2-from-file.gtree").predict(gputree.scan(tmp_path / "later.csv"))
+    assert predicted.tolist() == [3, 4, 4]
+
+
 def test_there_is_a_sample_of_every_format_version():
     versions = {PREFIX.unpack_from(path.read_bytes())[1] for path in SAMPLES.glob("*.gtree")}
     assert versions == set(range(1, FORMAT_VERSION + 1))
@@ -147,6 +153,11 @@ def test_a_pickle_is_not_opened(saved):
         {"features": [["category", ["a"], [0, 1]]] * 3},
         {"features": [["category", ["a"], [255]]] * 3},
         {"feature_names": ["a", "b"]},
+        {"feature_names": ["a", "b", "a"]},
+        {"labels": [1, 2, 1]},
+        {"labels": [1, 2, {}]},
+        {"level_types": [[0, "text", False, None]]},
+        {"source": {"form": ",", "flags": {}, "readings": {"a": [".", None, {"number": ["x"]}]}}},
         {"feature_names": [1, 2, 3]},
         {"parameters": {"n_jobs": "many"}},
         {"parameters": {"colour": 1}},

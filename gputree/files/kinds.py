@@ -59,7 +59,7 @@ def joined_samples(samples: Sequence[Sample]) -> Sample:
 
 def kind_of(sample: Sample) -> Kind:
     """What most of the cells are; reading then refuses the others."""
-    if not len(cells := sample.cells):
+    if not len(cells := sample.cells) or _are_plain_fractions(cells):
         return Kind.NUMBER
     if len(worded := cells.filter(matches(cells, r"[\pL\pN]"))):  # a dash says nothing of the kind
         cells = worded
@@ -100,7 +100,14 @@ def _share(cells: pa.Array, pattern: str) -> float:
     return pc.mean(matches(cells, pattern)).as_py()
 
 
+def _are_plain_fractions(cells: pa.Array) -> bool:
+    """The usual case, which spares compiling the long patterns."""
+    return all_match(cells, r"^-?\d+(\.\d+)?(e-?\d+)?$") and pc.any(pc.match_substring(cells, ".")).as_py()
+
+
 def _has_only_whole_numbers(cells: pa.Array) -> bool:
+    if _are_plain_fractions(cells):
+        return False
     numbers = cells.filter(matches(cells, LIKE_A_NUMBER))
     return len(numbers) > 0 and all_match(numbers, WHOLE_NUMBER)
 

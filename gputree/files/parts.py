@@ -97,7 +97,7 @@ def _parquet_parts(whole: Part, options: FileOptions) -> Iterator[Part]:
         columns = names and ([name for name in outline.names if name in names] or outline.names[:1])
         try:
             with pyarrow.parquet.ParquetFile(path) as file:
-                table = file.read_row_groups(groups, columns)
+                table = file.read_row_groups(groups, columns) if groups else file.schema_arrow.empty_table()
             table.validate(full=True)
         except (pa.ArrowException, OSError) as error:
             raise ValueError(f"{path} is not a readable Parquet file: {error}") from error

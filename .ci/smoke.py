@@ -1,0 +1,36 @@
+"""The installed wheel does each kind of job. Run it in an empty folder, outside the checkout."""
+
+import csv
+from importlib.resources import files
+from pathlib import Path
+
+import gputree
+from gputree.backends.cuda.program import table_program
+from gputree.cli.app import app
+
+assert "site-packages" in gputree.__file__
+assert "site-packages" in str(files("gputree.kernels"))
+assert "bin_cells" in table_program().kernels
+
+Path("first.csv").write_text(
+    "price;town;day;y\n1.250;Köln;31.12.2024;a\n2,5;Ulm;01.02.2024;b\n-99,9;Ulm;01.01.2024;a\n", "cp1252"
+)
+Path("later.csv").write_text("y,town,price,day\na,Köln,1250,2024-12-31\nb,Ulm,2.5,2024-02-01\n", "utf-8")
+for command in (
+    "train first.csv --target y --na-value -99,9 --categorical town --backend cpu -o model.gtree",
+    "predict model.gtree later.csv --keep town --keep price --keep day --proba -o later.parquet",
+    "predict model.gtree later.parquet -o predicted.csv",
+    "evaluate model.gtree later.csv",
+    "explain model.gtree later.csv --row 1 -o path.png",
+    "show model.gtree -o report.html",
+    "export model.gtree -o query.sql",
+    "export model.gtree -o model.onnx",
+    "train --help",
+):
+    app(command.split(), standalone_mode=False)
+
+with open("predicted.csv") as predicted:
+    assert [row["prediction"] for row in csv.DictReader(predicted)] == ["a", "b"]
+booster = gputree.GradientBoostingClassifier(min_samples_leaf=1, backend="numpy")
+booster.fit(gputree.scan("first.csv", "y", na_value="-99,9"))
+assert booster.predict(gputree.scan("later.csv")).tolist() == ["a", "b"]
