@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from gputree.explain.graphviz import export_graphviz
     from gputree.explain.plots import plot_importances, plot_regions
     from gputree.explain.report import export_html
-    from gputree.explain.shap import shap_values
+    from gputree.explain.shap import shap_explanation, shap_values
     from gputree.explain.text import explain_rows, export_rules, export_text
     from gputree.explain.tree_picture import plot_tree
     from gputree.export.onnx import export_onnx
@@ -53,6 +53,7 @@ __all__ = [
     "plot_tree",
     "rank_splits",
     "scan",
+    "shap_explanation",
     "shap_values",
     "to_sklearn",
 ]
@@ -80,6 +81,7 @@ _HOMES = {
     "plot_tree": "gputree.explain.tree_picture",
     "rank_splits": "gputree.estimators.ranking",
     "scan": "gputree.files.scan",
+    "shap_explanation": "gputree.explain.shap",
     "shap_values": "gputree.explain.shap",
     "to_sklearn": "gputree.export.scikit_learn",
 }

@@ -13,6 +13,7 @@ from gputree.backends.start_up import NUMPY_ALLOWANCE
 from gputree.cli.app import main
 from tests.support import BACKENDS, gpu
 
+pytest_plugins = ["tests.engines"]
 collect_ignore = [] if find_spec("distributed") or os.environ.get("CI") else ["test_cluster.py"]
 matplotlib.use("agg")
 NUMPY_ALLOWANCE.use_up()  # so that what "auto" takes does not depend on the tests before

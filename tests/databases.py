@@ -1,12 +1,15 @@
 """Run a query on an Arrow table in each database that gputree exports to."""
 
+import csv
 import glob
 import os
+import re
 import shutil
 import sqlite3
 import subprocess
 import tempfile
 from contextlib import closing, contextmanager
+from functools import partial
 
 import pyarrow as pa
 import pytest
@@ -103,10 +106,30 @@ def in_postgres(table, folder):
     with pytest.importorskip("psycopg").connect(
         host=folder, port=5432, user="tester", dbname="postgres"
     ) as connection:
-        connection.execute(
-            f"SET jit = off; SET timezone = 'Asia/Tokyo'; CREATE TEMP TABLE {quoted(TABLE)} ({columns})"
-        )
+        connection.execute(f"SET timezone = 'Asia/Tokyo'; CREATE TEMP TABLE {quoted(TABLE)} ({columns})")
         with connection.cursor().copy(f"COPY {quoted(TABLE)} FROM STDIN") as copy:
             for row in rows_of(table):
                 copy.write_row(row)
+        yield partial(run_as_advised, connection)
+
+
+def run_as_advised(connection, query):
+    """With the server's default settings, but for those that the query's first lines ask for."""
+    connection.execute("RESET jit")
+    for setting in re.findall("^-- (SET .*);", query, re.MULTILINE):
+        connection.execute(setting)
+    return columns_of(connection.execute(query))
+
+
+@contextmanager
+def csv_in_duckdb(path):
+    with pytest.importorskip("duckdb").connect() as connection:
+        connection.execute(f"CREATE VIEW {quoted(TABLE)} AS FROM '{path}'")
         yield lambda query: columns_of(connection.execute(query))
+
+
+def text_table(path, separator):
+    """As SQLite's `.import` stores a file, and PostgreSQL's COPY into columns of text."""
+    with open(path, newline="") as stream:
+        names, *rows = csv.reader(stream, delimiter=separator)
+    return pa.table(list(map(list, zip(*rows, strict=True))), names)

@@ -3,7 +3,6 @@
 import datetime
 import pickle
 import sqlite3
-from contextlib import contextmanager
 from functools import cache
 
 import numpy as np
@@ -12,72 +11,12 @@ import pyarrow.compute as pc
 import pyarrow.parquet
 import pytest
 from hypothesis import given, settings
-from sklearn.base import is_classifier
 
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 from tests import databases
 from tests.problems import CRITERIA, ENSEMBLES, random_ensemble, random_problem, seeds
 from tests.support import column, noisy_table, real_table
-
-ENGINES = ["duckdb", "sqlite", "postgres", "onnx"]
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with databases.postgres_server() as folder:
-        yield folder
-
-
-def run_onnx(model, table):
-    exported = gputree.export_onnx(model)
-    pytest.importorskip("onnx").checker.check_model(exported, full_check=True)
-    session = pytest.importorskip("onnxruntime").InferenceSession(exported.SerializeToString())
-
-    def as_input(cells):
-        if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
-            return cells.fill_null("(missing)").to_numpy()
-        if pa.types.is_temporal(cells.type):
-            cells = cells.cast(pa.int32() if pa.types.is_date(cells.type) else pa.int64())
-        return cells.cast(pa.float64(), safe=False).to_numpy()
-
-    feeds = {name: as_input(table[name]) for name in model.feature_names_in_}
-    if [given.name for given in session.get_inputs()] == ["X"]:
-        feeds = {"X": np.column_stack(list(feeds.values()))}
-    *predicted, leaves = session.run(None, feeds)
-    return leaves, *predicted
-
-
-@pytest.fixture(params=ENGINES)
-def engine(request):
-    """Loads a table, and yields a function from a model to its leaves, predictions and any probabilities."""
-    name = request.param
-    server = [request.getfixturevalue("postgres")] if name == "postgres" else []
-
-    @contextmanager
-    def loaded(table):
-        if name == "onnx":
-            yield lambda model: run_onnx(model, table)
-            return
-        with getattr(databases, f"in_{name}")(
-            table.append_column("row", [np.arange(len(table))]), *server
-        ) as run:
-
-            def run_sql(model):
-                found = run(gputree.export_sql(model, databases.TABLE, name, keep=["row"], leaves=True))
-                order = np.argsort(found["row"])
-
-                def matrix(start):
-                    return np.array([found[key] for key in found if key.startswith(start)]).T[order]
-
-                shares = [matrix("probability_")] if is_classifier(model) else []
-                return matrix("leaf_"), matrix("prediction")[:, 0], *shares
-
-            yield run_sql
-
-    loaded.name = name
-    loaded.name = name
-    return loaded
 
 
 def assert_same(engine, models, table):
@@ -306,13 +245,3 @@ def test_booleans_may_be_categories(engine):
     if engine.name == "onnx":  # which takes every category of text as strings
         table = pa.table({"member": table["member"].cast(pa.string())})
     assert_same(engine, [model], table)
-
-
-def test_the_command_says_that_markers_are_not_exported(gputree_command, tmp_path):
-    (tmp_path / "rows.csv").write_text("x,y\n1,a\n-999,b\n2,a\n")
-    gputree_command(
-        "train", tmp_path / "rows.csv", "--target", "y", "--na-value=-999", "-o", tmp_path / "m.gtree"
-    )
-    assert (
-        "'-999' as missing" in gputree_command("export", tmp_path / "m.gtree", "-o", tmp_path / "m.sql").err
-    )

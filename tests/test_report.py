@@ -1,12 +1,17 @@
 """The HTML report, in headless Chromium."""
 
+import json
+import re
 import shutil
+from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn import metrics
 
 import gputree
+from gputree.explain.report_charts import calibration_curve, lift_curve
 from tests.support import noisy_table, unavailable
 
 X, SIGNAL = noisy_table(600, 3)
@@ -28,8 +33,8 @@ def report(browser, tmp_path):
     page.on("console", problems.append)
     page.on("request", lambda request: request.url.endswith("report.html") or problems.append(request.url))
 
-    def show(model, **options):
-        (tmp_path / "report.html").write_text(gputree.export_html(model, **options), "utf-8")
+    def show(model, *rows, **options):
+        (tmp_path / "report.html").write_text(gputree.export_html(model, *rows, **options), "utf-8")
         page.goto((tmp_path / "report.html").as_uri())
         return page
 
@@ -65,15 +70,18 @@ def test_the_rules_are_the_models_and_can_be_sorted_and_searched(report):
         page.click("#more")
     expected = [" and ".join(map(str, rule.conditions)) for rule in rules]
     assert sorted(texts(page, "#rules td:first-child")) == sorted(expected)
-    assert list(map(int, texts(page, "#rules td:last-child"))) == sorted(
+    assert [int(text.split()[2]) for text in texts(page, "#rules .training")] == sorted(
         (rule.support for rule in rules), reverse=True
     )
     for highest_first in (True, False):
-        page.click("th[data-key=prediction]")
+        page.click("[data-key=prediction]")
         shown = list(map(float, texts(page, "#rules td:nth-child(2)")))
         assert shown == sorted(shown, reverse=highest_first)
     page.fill("#search", "ULM debt")
-    n_found = sum("Ulm" in text and "debt" in text for text in expected)
+    n_found = sum(
+        any("Ulm" in (own.categories or ()) for own in rule.conditions) and "debt" in str(rule)
+        for rule in rules
+    )
     assert page.text_content("#count") == f"{n_found} of {len(rules)} rules"
     assert (
         texts(page, "#columns td:first-child")
@@ -91,7 +99,8 @@ def test_users_text_stays_text(report):
     model = gputree.DecisionTreeClassifier(class_weight={hostile[1]: 2}).fit(
         table, pd.Series(hostile, name=hostile[2])
     )
-    page = report(model)
+    page = report(model, table, hostile)
+    assert sorted(texts(page, "#confusion tbody th")) == sorted(hostile)
     assert sorted(texts(page, "#rules td:nth-child(2)")) == sorted(hostile)
     assert texts(page, "#columns td:first-child") == hostile[:1]
     assert page.title() == f"What predicts {hostile[2]}"
@@ -107,15 +116,203 @@ def test_a_large_tree_draws_only_what_is_asked_for(report):
 
 
 def test_an_ensemble_offers_the_trees_that_fit(report, monkeypatch):
-    monkeypatch.setattr("gputree.explain.report.MAX_NODES", 50)
-    monkeypatch.setattr("gputree.explain.report.MAX_MEMBER_NODES", 10)
+    monkeypatch.setattr("gputree.explain.report_trees.MAX_NODES", 50)
+    monkeypatch.setattr("gputree.explain.report_trees.MAX_MEMBER_NODES", 10)
     model = gputree.GradientBoostingClassifier(n_estimators=4, max_depth=4).fit(
         FRAME, np.digitize(SIGNAL, [-1, 1])
     )
     page = report(model)
-    assert f"This page holds the first {page.locator('option').count()}." in page.text_content(
+    assert f"This page holds {page.locator('option').count()} of the 12 trees." in page.text_content(
         "#tree-section"
     )
-    page.select_option("#member", label="Tree 4, for 1")
-    assert texts(page, ".condition")[1] == gputree.export_text(model.estimators_[1, 1]).splitlines()[0][5:]
-    assert "splits further" in page.text_content("#tree")
+    page.select_option("#member", label="Tree 4, for class = 1")
+    assert texts(page, ".node .condition")[1] == gputree.export_text(model.estimators_[1, 1]).splitlines()[0][5:]
+    cut_off = [int(count) for count in re.findall(r"into (\d+) nodes", page.text_content("#tree"))]
+    size = model.estimators_[1, 1].tree_.node_count
+    assert sum(cut_off) == size - page.locator(".node").count() > 0
+    assert re.search(
+        rf"has {size} nodes.* leaves out the {sum(cut_off)} below", page.text_content("#cut-off")
+    )
+    assert report(model, tree=11).input_value("#member") == "11"
+
+
+RISK = pd.Series((SIGNAL > 1).astype(int), name="default")
+MODELS = {
+    "tree": gputree.DecisionTreeClassifier(class_weight="balanced"),
+    "forest": gputree.RandomForestRegressor(30, max_depth=4, oob_score=True, random_state=0),
+    "boosting": gputree.GradientBoostingClassifier(n_estimators=5, early_stopping=True, random_state=0),
+}
+
+
+def scores(page, panel=0):
+    rows = page.locator(".scores").nth(panel).locator("tbody tr").all()
+    return {row.inner_text().split()[0]: row.locator(".number").all_text_contents() for row in rows}
+
+
+def test_it_opens_with_the_task_and_the_scores_on_the_given_rows(report):
+    model = gputree.DecisionTreeClassifier(max_depth=2).fit(FRAME[:400], RISK[:400])
+    X, y = FRAME[400:], RISK[400:].to_numpy()
+    page, predicted, leaves = report(model, X, y), model.predict(X), model.apply(X)
+    assert re.search(
+        r"predicts default \(default = 0 or default = 1\) from 3 columns.* 400 training rows",
+        page.inner_text("#lead"),
+    )
+    assert scores(page)["Accuracy"] == [f"{model.score(X, y):.1%}", f"{np.mean(y == 0):.1%}"]
+    assert scores(page)["AUC"] == [f"{metrics.roc_auc_score(y, model.predict_proba(X)[:, 1]):.3f}", "0.500"]
+    assert (
+        list(map(int, texts(page, "#confusion tbody td")))
+        == metrics.confusion_matrix(y, predicted).ravel().tolist()
+    )
+    assert texts(page, "figure h3") == ["Lift", "Calibration"]
+    expected = [
+        f"{(y == predicted)[leaves == leaf].mean():.0%} of {(leaves == leaf).sum()} rows"
+        for leaf in set(leaves)
+    ]
+    assert sorted(texts(page, "#rules .given")) == sorted(expected)
+
+
+def test_each_kind_of_score_stands_beside_its_baseline(report, gputree_command):
+    tree = gputree.DecisionTreeClassifier(max_depth=2, class_weight="balanced").fit(FRAME, RISK)
+    page = report(tree, class_names=["paid", "lost"])
+    assert scores(page) == {"Accuracy": [f"{tree.score(FRAME, RISK):.1%}", f"{1 - RISK.mean():.1%}"]}
+    assert "not been scored on rows that it did not learn from" in page.inner_text("#scores-section")
+    assert set(texts(page, ".node .prediction")) == {"paid", "lost"}
+    forest = gputree.RandomForestClassifier(40, max_depth=2, oob_score=True, random_state=0).fit(FRAME, RISK)
+    forest.save("forest")
+    assert scores(report(gputree.load("forest"))) == {
+        "Accuracy": [f"{forest.oob_score_:.1%}", f"{1 - RISK.mean():.1%}"]
+    }
+
+    FRAME.assign(y=np.where(FRAME.index % 7, SIGNAL, np.nan), exposure=0.5).to_csv("a.csv", index=False)
+    train = "train a.csv --target y --model boosting --offset exposure --holdout 0.3 -o model --json"
+    held_out = json.loads(gputree_command(train).out)["holdout"]
+    gputree_command("show model --data a.csv --tree 49 -o report.html")
+    page.reload()
+    given = json.loads(gputree_command("evaluate model a.csv --json").out)
+    for panel, own in enumerate([given, held_out]):
+        assert scores(page, panel)["RMSE"] == [f"{own['rmse']:.3f}", f"{own['baseline_rmse']:.3f}"]
+    assert texts(page, ".panel h3") == ["On 514 given rows", "On 155 held-out rows"]
+    assert (texts(page, "figure h3"), page.input_value("#member")) == (["Predicted against actual"], "49")
+    assert "Tree 49 is one of 100, and not the model" in gputree_command("show model --tree 49").err
+
+
+def test_lift_and_calibration():
+    is_class, probability = np.repeat([1, 0, 1, 0], [8, 2, 12, 78]), np.repeat([0.7, 0.1], [10, 90])
+    shares, lift = lift_curve(is_class, probability)
+    assert (shares[[1, 10, 19]].tolist(), lift[[1, 10, 19]]) == (
+        [0.1, 0.55, 1],
+        pytest.approx([4, 14 / 11, 1]),
+    )
+    assert np.ravel(calibration_curve(is_class, probability)) == pytest.approx([0.1, 0.7, 12 / 90, 0.8])
+
+
+def test_a_boosters_prediction_can_be_added_up_from_the_page(report):
+    model = gputree.GradientBoostingClassifier(n_estimators=3, max_depth=2).fit(FRAME, RISK)
+    page = report(model)
+    assert "The probability of default = 1 is 1 / (1 + exp(-sum))" in page.inner_text("#boosting")
+    total = float(page.locator("#boosting b").first.inner_text())
+    for index, leaf in enumerate(model.apply(FRAME[:1]).ravel()):
+        page.select_option("#member", str(index))
+        page.click(f"#rules a[href$='node={leaf}']")
+        total += float(page.inner_text(".chosen .prediction"))
+    assert 1 / (1 + np.exp(-total)) == pytest.approx(model.predict_proba(FRAME[:1])[0, 1], abs=1e-3)
+    assert "one step of a boosted model" in report(model.estimators_[1, 0]).inner_text("#lead")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+@pytest.mark.parametrize("family", MODELS)
+def test_nothing_is_squeezed_or_overflows(report, family, width):
+    page = report(MODELS[family].fit(FRAME, RISK), FRAME, RISK)
+    page.set_viewport_size({"width": width, "height": 800})
+    page.evaluate("for (let level = 0; level < 40; level++) unfoldLevel()")
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+    boxes = page.eval_on_selector_all(
+        ".node > *", "all => all.map(own => own.getBoundingClientRect().toJSON())"
+    )
+    assert all(0 <= box["left"] < box["right"] <= width for box in boxes)
+    assert min(page.eval_on_selector_all(".node .condition", "all => all.map(own => own.offsetWidth)")) > 280
+    assert family != "tree" or page.locator(".continued .continued").count()
+    assert page.is_visible("#headings") == (width > 390)
+
+
+def test_printing_keeps_the_counts_the_bars_and_the_rules(report):
+    model = gputree.DecisionTreeClassifier(max_depth=5).fit(FRAME, RISK)
+    page = report(model)
+    page.set_viewport_size({"width": 700, "height": 1000})
+    page.emulate_media(media="print")
+    assert page.locator(".node:visible").count() == page.locator(".node .training:visible").count() == 15
+    assert page.locator(".node .bar:visible").count() == 15
+    assert page.eval_on_selector(".node .bar i", "own => getComputedStyle(own).printColorAdjust") == "exact"
+    assert page.evaluate("document.documentElement.scrollWidth") == 700
+    page.pdf()
+    assert page.locator("#rules tbody tr").count() == model.get_n_leaves() > 10
+
+
+def test_a_rule_leads_to_its_leaf_and_back_keeps_menu_and_tree_together(report, tmp_path):
+    model = gputree.RandomForestRegressor(3, max_depth=8, max_features=1, random_state=0).fit(FRAME, SIGNAL)
+    page = report(model)
+
+    def assert_shows(index):
+        page.wait_for_function(
+            f"() => document.querySelector('#rules-of').textContent === ' of tree {index}'"
+        )
+        assert page.input_value("#member") == str(index)
+        assert (
+            texts(page, ".node .condition")[1]
+            == gputree.export_text(model.estimators_[index]).splitlines()[0][5:]
+        )
+
+    page.select_option("#member", "2")
+    rule = page.locator("#rules tbody tr").nth(5)
+    rule.locator("a").click()
+    assert page.inner_text(".chosen .training") == rule.locator(".training").inner_text()
+    assert 0 < page.locator(".chosen").bounding_box()["y"] < page.viewport_size["height"]
+    page.select_option("#member", "1")
+    page.goto("about:blank")
+    for index in (1, 2, 2, 0):
+        page.go_back()
+        assert_shows(index)
+
+
+def test_a_search_finds_what_is_on_the_screen_and_not_its_opposite(report):
+    towns = ["Ulm", "Bonn", "Kiel", "Jena", "Gera"]
+    X = pd.DataFrame(
+        product(["male", "female"], [20, 40], towns, [True, False]), columns=["sex", "age", "town", "member"]
+    )
+    y = (X["sex"] == "male") * 8 + (X["age"] > 30) * 4 + (X["town"] == "Ulm") * 2 + X["member"] + 100
+    model = gputree.DecisionTreeRegressor().fit(X, y)
+    page = report(model)
+    assert "town not in {'Ulm'}" in page.inner_text("#rules")
+
+    def found(query):
+        page.fill("#search", query)
+        return set(map(int, texts(page, "#rules .prediction")))
+
+    for query, rows in {
+        "male": "sex == 'male'",
+        "fem": "sex == 'female'",
+        "ulm": "town == 'Ulm'",
+        "town = Bonn": "town != 'Ulm'",
+        "not in {'Ulm'}": "town != 'Ulm'",
+        "age > 30": "age > 30",
+        "age<=30 and member is true": "age <= 30 and member",
+        "age > 3": "age < 0",
+        "4 rows": "town != 'Ulm'",
+    }.items():
+        assert found(query) == set(y[X.eval(rows)]), query
+    page.fill("#search", "")
+    for rule, value in zip(
+        texts(page, "#rules td:first-child"), texts(page, "#rules .prediction"), strict=True
+    ):
+        assert found(rule) == {int(value)}
+
+
+def test_every_level_can_be_reached(report):
+    shops = [f"s{number:03}" for number in range(200)]
+    page = report(gputree.DecisionTreeRegressor().fit(pd.DataFrame({"shop": shops}), np.arange(200) % 2))
+    page.fill("#search", "s199")
+    assert texts(page, "#rules .prediction") == ["1"]
+    for place, expected in (("#rules", shops[1::2]), ("#tree", shops), ("#columns", shops)):
+        while page.locator(f"{place} .link").count():
+            page.locator(f"{place} .link").first.click()
+        assert sorted(re.findall(r"s\d+", page.inner_text(place))) == expected

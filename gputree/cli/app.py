@@ -61,6 +61,8 @@ MaxDepth = Annotated[int | None, Option(min=0, help="Levels of splits to show. P
 Member = Annotated[int | None, Option(min=0, metavar="N", help="One tree of an ensemble. The first is 0.")]
 Weight = Annotated[str | None, Option(metavar="COLUMN", help="The column of the rows' weights.")]
 Offset = Annotated[str | None, Option(metavar="COLUMN", help="Boosting's offset. Models remember it.")]
+Target = Annotated[str | None, Option(metavar="COLUMN", help="The true values. The default is the model's.")]
+ClassNames = Annotated[list[str] | None, Option(metavar="NAME", help="Once for each class, in their order.")]
 AsJson = Annotated[bool, Option("--json", help="Print the results as JSON.")]
 
 
@@ -162,7 +164,7 @@ def evaluate(
     reading: FileOptions,
     model: Model,
     data: Data,
-    target: Annotated[str | None, Option(metavar="COLUMN", help="The default is the model's.")] = None,
+    target: Target = None,
     weight: Weight = None,
     offset: Offset = None,
     as_json: AsJson = False,
@@ -195,7 +197,9 @@ def export(
 
 
 @app.command()
+@with_file_flags
 def show(
+    reading: FileOptions,
     model: Model,
     rules: Annotated[bool, Option("--rules", help="Print a rule for each leaf.")] = False,
     importances: Annotated[bool, Option("--importances", help="Show the features' importances.")] = False,
@@ -203,11 +207,16 @@ def show(
     max_depth: MaxDepth = None,
     style: PictureStyle = Style.boxes,
     tree: Member = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="Score the model on it in the report.")] = None,
+    target: Target = None,
+    offset: Offset = None,
+    class_name: ClassNames = None,
 ) -> None:
     """Print a model's tree, draw it, or write a report."""
-    from gputree.cli.show import run_show
+    from gputree.cli.show import Scored, View, run_show
 
-    run_show(model, tree, rules, importances, output, max_depth, style.value)
+    view = View(tree, output, max_depth, style.value, class_name or None)
+    run_show(model, view, rules, importances, Scored(data, reading, target, offset) if data else None)
 
 
 @app.command()
@@ -222,11 +231,15 @@ def explain(
     style: PictureStyle = Style.boxes,
     tree: Member = None,
     offset: Offset = None,
+    class_name: ClassNames = None,
 ) -> None:
     """Say why a row gets its prediction, or draw its path."""
-    from gputree.cli.show import run_explain
+    from gputree.cli.explain import run_explain
+    from gputree.cli.show import View
 
-    run_explain(model, tree, data, reading, row, output, max_depth, style.value, offset)
+    run_explain(
+        model, View(tree, output, max_depth, style.value, class_name or None), data, reading, row, offset
+    )
 
 
 @app.command()

@@ -36,7 +36,8 @@ def run_export(
     with replacing(output) as stream:
         stream.write(content)
     notice(f"Wrote {output}: {purpose}.")
-    if markers := fitted(model).schema.na_values:
+    schema = fitted(model).schema
+    if (markers := schema.na_values) and schema.source is None:
         notice(
             f"Training read {listing(markers)} as missing. The export does not: pass those cells as missing."
         )

@@ -53,6 +53,7 @@ PARAMETER_FLAGS = {
     "multiway": flag(bool, "One branch per category.", None, "--multiway"),
     "handle_unknown": flag(str, "For unseen categories: missing or error.", "RULE"),
     "pruning": flag(str, "cv, significance or pessimistic.", "METHOD"),
+    "pruning_loss": flag(str, "What --pruning cv minimises: error, log_loss or brier.", "NAME"),
     "ccp_alpha": flag(float, "The price of a leaf, in impurity."),
     "significance_level": flag(float, "For --pruning significance."),
     "confidence": flag(float, "For --pruning pessimistic."),

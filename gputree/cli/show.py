@@ -1,39 +1,51 @@
-"""`gputree show` and `gputree explain`."""
+"""`gputree show`."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 import gputree
 from gputree.cli.console import check_output, notice, size_in_words, size_of
-from gputree.cli.model_table import offset_of, read_for
+from gputree.cli.model_table import offset_of, target_of
 from gputree.core.atomic_file import replacing
-from gputree.core.links import EXPONENTIAL
 from gputree.explain.conditions import printable
-from gputree.explain.outline import percent, rounded
 from gputree.files.folders import find_files
+from gputree.files.for_model import recalling_flags
 from gputree.files.options import FileOptions
+from gputree.files.parts import parts_of
+from gputree.files.scan import Scan
 
 PICTURE_FORMATS = ("svg", "png", "pdf")
-MAX_CONTRIBUTIONS_SHOWN = 10
 
 
-def run_show(
-    model_path: Path,
-    tree: int | None,
-    rules: bool,
-    importances: bool,
-    output: Path | None,
-    max_depth: int | None,
-    style: str,
-) -> None:
+class View(NamedTuple):
+    """The flags that say how a tree is shown."""
+
+    tree: int | None
+    output: Path | None
+    max_depth: int | None
+    style: str
+    class_names: list[str] | None
+
+
+class Scored(NamedTuple):
+    """The rows on which a report scores the model."""
+
+    data: Path
+    reading: FileOptions
+    target: str | None
+    offset: str | None
+
+
+def run_show(model_path: Path, view: View, rules: bool, importances: bool, scored: Scored | None) -> None:
+    output, max_depth = view.output, view.max_depth
     if rules and (importances or output or max_depth is not None):
         raise ValueError(
             "--rules prints every leaf's rule, and goes with no other option. To save them, add > FILE."
         )
-    check_output(output, model_path)
+    check_output(output, model_path, *(find_files(scored.data) if scored else []))
     model = gputree.load(model_path)
     if output and output.suffix.lower() == ".html":
         given = {"--max-depth": max_depth is not None, "--importances": importances}
@@ -41,119 +53,90 @@ def run_show(
             notice(
                 f"Ignoring {ignored}: a report has its own layout, with a folding tree and the importances."
             )
-        with replacing(output) as stream:
-            stream.write(gputree.export_html(model if tree is None else _one_tree(model, tree)).encode())
+        _write(output, _report(model, view, scored))
         notice(f"Wrote {output}: a report to open in a browser.")
         return
-    if tree is None and not (hasattr(model, "tree_") or rules or importances or output):
+    if scored:
+        raise ValueError("--data is for a report: add -o report.html. 'gputree evaluate' prints the scores.")
+    if view.tree is None and not (hasattr(model, "tree_") or rules or importances or output):
         print(f"{type(model).__name__}. {size_in_words(size_of(model))}. --tree N shows one.\n")
         importances = True
-    if importances and max_depth is not None:
-        notice("Ignoring --max-depth: importances count every level.")
-    if tree is not None or not importances:
-        model = _one_tree(model, tree)
-    if rules:
-        print(gputree.export_rules(model))
-    elif importances and output:
-        _draw(lambda: gputree.plot_importances(model), output)
-    elif importances:
-        shares, names = model.feature_importances_, model._fitted().schema.display_names
-        for feature in np.argsort(-shares, kind="stable"):
-            print(f"{shares[feature]:6.1%}  {printable(names[feature])}")
-    elif output is None:
-        print(gputree.export_text(model, max_depth=max_depth), end="")
-    elif output.suffix.lower() == ".dot":
-        with replacing(output) as stream:
-            stream.write(gputree.export_graphviz(model, max_depth=max_depth).encode())
-    else:
-        _draw_tree(model, output, max_depth, style, None)
-
-
-def run_explain(
-    model_path: Path,
-    tree: int | None,
-    data: Path,
-    reading: FileOptions,
-    row: int,
-    output: Path | None,
-    max_depth: int | None,
-    style: str,
-    offset: str | None,
-) -> None:
-    check_output(output, model_path, *(paths := find_files(data)))
-    model = gputree.load(model_path)
-    n_rows = 0
-    for part in read_for(model, paths, reading, offset_of(model, offset)):
-        if row < (n_rows := n_rows + len(part.X)):
-            place = row - n_rows + len(part.X)
-            X = part.X.slice(place, 1)
-            offsets = {key: own[place : place + 1] for key, own in part.offset.items()}
-            break
-    else:
-        raise ValueError(f"--row {row} is past the end: {data} has the rows 0 to {n_rows - 1:,}.")
-    if tree is None and not output and not hasattr(model, "tree_"):
-        _print_contributions(model, X, offsets)
+    if importances:
+        _show_importances(model if view.tree is None else one_tree(model, view.tree), view)
         return
-    model = _one_tree(model, tree)
-    if output:
-        _draw_tree(model, output, max_depth, style, X)
-    print(gputree.explain_rows(model, X)[0])
-    for feature in dict.fromkeys(model.tree_.feature[model.decision_path(X).indices[:-1]].tolist()):
-        print(f"  {_cell(X, feature)}")
-
-
-def _cell(X: Any, feature: int) -> str:
-    value = X.column(feature)[0].as_py()
-    words = "missing" if value is None or value != value else printable(value)
-    return f"{printable(X.column_names[feature])}: {words}"
-
-
-def _print_contributions(model: Any, X: Any, offsets: dict[str, Any]) -> None:
-    """An ensemble has no single path, so its SHAP values say why."""
-    values, base = (part[0] for part in gputree.shap_values(model, X))
-    [prediction] = model.predict(X, **offsets)
-    if offsets:
-        base = base + offsets["offset"].item()
-    if hasattr(model, "classes_"):
-        [shares], scale = (
-            model.predict_proba(X, **offsets),
-            "score" if hasattr(model, "decision_function") else "probability",
-        )
-        print(f"class: {printable(prediction)} ({percent(shares.max())})")
-        if values.ndim == 2:
-            values, base = values[:, shares.argmax()], base[shares.argmax()]
-        else:
-            scale, sign = "log odds", 2 * shares.argmax() - 1
-            values, base = sign * values, sign * base
+    model = one_tree(model, view.tree)
+    if output is None:
+        notice("Counts and shares are those of the training rows.")
+    if rules:
+        print(gputree.export_rules(model, class_names=view.class_names))
+    elif output is None:
+        print(gputree.export_text(model, max_depth=max_depth, class_names=view.class_names), end="")
+    elif output.suffix.lower() == ".dot":
+        _write(output, gputree.export_graphviz(model, max_depth=max_depth, class_names=view.class_names))
     else:
-        scale = "logarithm" if model._fitted().ensemble.link == EXPONENTIAL else "value"
-        print(f"value: {rounded(prediction)}")
-    scale += " at this offset" if offsets else ""
-    print(f"From the usual {scale} of {rounded(base)}, these lead to {rounded(base + values.sum())}:")
-    order = np.argsort(-np.abs(values), kind="stable")[: np.count_nonzero(values)]
-    for feature in order[:MAX_CONTRIBUTIONS_SHOWN].tolist():
-        print(f"  {values[feature]:+10.4g}  {_cell(X, feature)}")
-    if len(rest := order[MAX_CONTRIBUTIONS_SHOWN:]):
-        print(f"  {values[rest].sum():+10.4g}  {len(rest):,} more features")
+        draw_tree(model, view, None)
 
 
-def _one_tree(model: Any, index: int | None) -> Any:
-    if hasattr(model, "tree_") and not index:
+def one_tree(model: Any, index: int | None) -> Any:
+    """Of an ensemble, with a notice of its part in the whole."""
+    _check_tree(model, index)
+    if hasattr(model, "tree_"):
         return model
+    tree = model.estimators_[np.unravel_index(index or 0, model.estimators_.shape)]
+    part = "The model averages them all."
+    if step := tree._fitted().step:
+        part = f"Its values are steps, added with the other trees' and the baseline to {printable(step)}."
+    notice(f"Tree {index:,} is one of {size_of(model)['trees']:,}, and not the model. {part}")
+    return tree
+
+
+def draw_tree(model: Any, view: View, row: Any) -> None:
+    depth: dict[str, Any] = {} if view.max_depth is None else {"max_depth": view.max_depth}
+    _draw(
+        lambda: gputree.plot_tree(
+            model, style=view.style, highlight=row, class_names=view.class_names, **depth
+        ),
+        view,
+    )
+
+
+def _check_tree(model: Any, index: int | None) -> None:
     n_trees = size_of(model)["trees"]
-    if index is None or index >= n_trees:
+    if (index is None and not hasattr(model, "tree_")) or (index or 0) >= n_trees:
         raise ValueError(f"Choose one of the model's trees with --tree N, from 0 to {n_trees - 1:,}.")
-    return model.estimators_[np.unravel_index(index, model.estimators_.shape)]
 
 
-def _draw_tree(model: Any, output: Path, max_depth: int | None, style: str, row: Any) -> None:
-    options: dict[str, Any] = {} if max_depth is None else {"max_depth": max_depth}
-    _draw(lambda: gputree.plot_tree(model, style=style, highlight=row, **options), output)
+def _report(model: Any, view: View, scored: Scored | None) -> str:
+    _check_tree(model, view.tree or 0)
+    rows, offset = None, None
+    if scored:
+        data, reading, offset = scored.data, scored.reading, offset_of(model, scored.offset)
+        with recalling_flags(model._fitted().schema, reading):
+            rows = Scan(parts_of(find_files(data), reading), reading, target_of(model, scored.target))
+    return gputree.export_html(model, rows, class_names=view.class_names, offset=offset, tree=view.tree or 0)
 
 
-def _draw(plot: Callable[[], Any], output: Path) -> None:
+def _show_importances(model: Any, view: View) -> None:
+    if view.max_depth is not None:
+        notice("Ignoring --max-depth: importances count every level.")
+    if view.output:
+        _draw(lambda: gputree.plot_importances(model), view)
+        return
+    shares, names = model.feature_importances_, model._fitted().schema.display_names
+    for feature in np.argsort(-shares, kind="stable"):
+        print(f"{shares[feature]:6.1%}  {printable(names[feature])}")
+
+
+def _write(output: Path, text: str) -> None:
+    with replacing(output) as stream:
+        stream.write(text.encode())
+
+
+def _draw(plot: Callable[[], Any], view: View) -> None:
     import matplotlib.pyplot as plt
 
+    assert view.output is not None
+    output = view.output
     picture_format = output.suffix.lower()[1:]
     if picture_format not in PICTURE_FORMATS:
         raise ValueError(

@@ -15,7 +15,6 @@ import numpy as np
 
 import gputree
 from gputree.cli.console import check_output, notice, size_of
-from gputree.cli.model_table import KnownValues
 from gputree.cli.training_summary import summary_in_words, training_scores
 from gputree.cli.training_table import ColumnFlags, TrainingTable, training_table
 from gputree.core.threads import thread_count
@@ -27,6 +26,7 @@ from gputree.files.parts import parts_of
 from gputree.files.pipeline import Spread, read_each
 from gputree.files.request import Request
 from gputree.files.scan import Scan
+from gputree.files.targets import KnownValues
 
 CONNECT_SECONDS = 20
 FAMILIES = {
@@ -124,7 +124,7 @@ def _validation(scan: Scan, table: TrainingTable) -> dict[str, Any]:
     known = KnownValues(table.target, table.classes, table.weight, table.offset)
     for part in read_each(scan.parts, Request(known.columns, scan.options, 1, table.X.source)):
         known.add(part)
-    given, has_target, numbers = known.joined()
+    given, has_target, numbers = known.joined(notice)
     if table.classes is not None:
         if len(unseen := np.setdiff1d(given, table.classes)):
             raise ValueError(
@@ -184,7 +184,7 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     if not run.holdout and not hasattr(model, "oob_score_") and not run.validation:
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
     scores = training_scores(model, table, held_out)
-    schema = _in_files_terms(model, table, run)._fitted().schema
+    schema = _in_files_terms(model, table, run, scores["holdout"])._fitted().schema
     if run.output:
         model.save(run.output)
     else:
@@ -205,13 +205,14 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     }
 
 
-def _in_files_terms(model: Any, table: TrainingTable, run: Run) -> Any:
+def _in_files_terms(model: Any, table: TrainingTable, run: Run, scores: dict[str, Any] | None = None) -> Any:
     learned = model._fitted()
     schema = replace(
         learned.schema,
         offset=table.offset,
         weight=table.weight,
         holdout=run.holdout or 0.0,
+        holdout_scores=scores and {name: own for name, own in scores.items() if not isinstance(own, list)},
     )
     labels = None if table.classes is None else table.classes[learned.classes]
     if hasattr(model, "warm_start"):  # a later `fit` of the saved model should start anew

@@ -14,7 +14,6 @@ import pyarrow.compute as pc
 
 from gputree.cli.column_facts import Facts, Verdict, facts_of, numbers_in, verdict_on
 from gputree.cli.console import notice
-from gputree.cli.model_table import joined_numbers, numbers_with_gaps
 from gputree.core.progress import progress_bar
 from gputree.core.threads import map_on_threads
 from gputree.core.types import Array
@@ -28,7 +27,7 @@ from gputree.files.cells import MISSING_WORDS
 from gputree.files.for_training import Choices, column_remedy, training_rows
 from gputree.files.pipeline import Spread, TypedParts
 from gputree.files.scan import Scan
-from gputree.files.targets import is_present
+from gputree.files.targets import is_present, joined_numbers, numbers_with_gaps
 
 # With `--task auto`, a target of more distinct whole numbers is a quantity.
 MAX_WHOLE_NUMBER_CLASSES = 20

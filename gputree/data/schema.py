@@ -89,6 +89,7 @@ class Schema:
     offset: str | None = None
     weight: str | None = None
     holdout: float = 0.0
+    holdout_scores: Mapping[str, float | None] | None = None
 
     @cached_property
     def is_categorical(self) -> Array:

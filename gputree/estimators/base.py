@@ -166,7 +166,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if table.n_rows > MAX_ROWS:
             raise ValueError(f"X has {table.n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
-        schema = replace(schema, target=name if isinstance(name, str) and name else None)
+        schema = replace(schema, target=name if isinstance(name, str) and name else None, holdout_scores=None)
         return _Given(table, schema, y, sample_weight, rows_with_target)
 
     def _examples(self, given: _Given, parameters: dict[str, Any], resources: ExitStack) -> Examples:

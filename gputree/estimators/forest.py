@@ -97,7 +97,7 @@ class BaseForest(BaseEnsemble, TreeLimits):
         if model.out_of_bag and model.classes is None:
             self.oob_score_, self.oob_prediction_ = model.out_of_bag.score, model.out_of_bag.predictions[:, 0]
         elif model.out_of_bag:
-            self.oob_score_, self.oob_decision_function_ = model.out_of_bag
+            self.oob_score_, self.oob_decision_function_, _ = model.out_of_bag
         return super()._adopt(model)
 
 
@@ -123,7 +123,8 @@ def _out_of_bag(ready: Binned, ensemble: Ensemble, bags: Bags, examples: Example
     if outcomes.rows is not None:  # rows of weight zero keep their places
         with_gaps = np.full((examples.n_given_rows, predictions.shape[1]), np.nan)
         with_gaps[outcomes.rows], predictions = predictions, with_gaps
-    return OutOfBag(float(score), predictions)
+    baseline = 0.0 if examples.classes is None or not len(y) else np.bincount(y).max() / len(y)
+    return OutOfBag(float(score), predictions, float(baseline))
 
 
 @with_parameters

@@ -123,8 +123,16 @@ _ALLOWED = {
 }
 _CLASS_LOSSES = [name for name, loss in LOSSES.items() if loss.link == SOFTMAX]
 _REGRESSION_LOSSES = [name for name in LOSSES if name not in _CLASS_LOSSES]
-FOR_CLASSES = {"criterion": [_one_of(CLASS_CRITERIA)], "loss": [_one_of(_CLASS_LOSSES), _FUNCTION]}
-FOR_REGRESSION = {"criterion": [_one_of(["squared_error"])], "loss": [_one_of(_REGRESSION_LOSSES), _FUNCTION]}
+FOR_CLASSES = {
+    "pruning_loss": [_one_of(["error", "log_loss", "brier"])],
+    "criterion": [_one_of(CLASS_CRITERIA)],
+    "loss": [_one_of(_CLASS_LOSSES), _FUNCTION],
+}
+FOR_REGRESSION = {
+    "pruning_loss": [_one_of(["error"])],
+    "criterion": [_one_of(["squared_error"])],
+    "loss": [_one_of(_REGRESSION_LOSSES), _FUNCTION],
+}
 FOR_CLASS_FORESTS = FOR_CLASSES | {
     "class_weight": [_DICT, _one_of(["balanced", "balanced_subsample"]), _NONE]
 }

@@ -1,5 +1,6 @@
 """Grow a tree and prune it as the parameters ask."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from gputree.estimators.training import Examples, grow
 from gputree.growth.cost_complexity import pruned_at, pruning_path, totals_along_path
 from gputree.growth.pruning import losses_by_node, prune_insignificant, prune_pessimistically
 from gputree.model.fitted import FittedModel
+from gputree.model.tree import Tree, sums_from_leaves
 
 N_FOLDS = 10
 
@@ -31,13 +33,35 @@ def grow_and_prune(examples: Examples, parameters: dict[str, Any]) -> FittedMode
         # Each pruned tree is tried at the geometric middle of its range of alphas.
         typical = np.append(np.sqrt(steps[:-1]) * np.sqrt(steps[1:]), np.inf)
         tree = pruned_at(tree, path, steps[_cross_validate(examples, parameters, typical)])
-    return grown.model._replace(tree=tree)
+    if method == "pessimistic" or (method == "cv" and loss_of(parameters, examples.classes) == "error"):
+        warn_of_a_lone_leaf(grown.model.tree, tree, "pruning='cv' with pruning_loss='log_loss'")
+    model = grown.model._replace(tree=tree)
+    if examples.classes is None or examples.outcomes.weights is None:
+        return model
+    leaves, labels = (
+        grown._replace(model=model).leaves_of(examples, parameters["n_jobs"]),
+        examples.outcomes.on_host().y,
+    )
+    return model._replace(class_rows=sums_from_leaves(tree, leaves, None, labels, len(examples.classes)))
+
+
+def loss_of(parameters: dict[str, Any], classes: Array | None) -> str:
+    return "squared_error" if classes is None else parameters["pruning_loss"]
+
+
+def warn_of_a_lone_leaf(grown: Tree, pruned: Tree, remedy: str) -> None:
+    if pruned.node_count == 1 < grown.node_count:
+        warnings.warn(
+            "Pruning by error left one leaf: no split predicts the class better than the commonest does. "
+            f"To keep splits that tell higher from lower risk, use {remedy} (--pruning-loss log_loss).",
+            stacklevel=3,
+        )
 
 
 def _cross_validate(examples: Examples, parameters: dict[str, Any], alphas: Array) -> int:
     """The index of the largest alpha whose loss is within one standard error of the least."""
     outcomes = examples.outcomes.on_host()
-    n_rows, is_regression = len(outcomes.y), examples.classes is None
+    n_rows, loss_name = len(outcomes.y), loss_of(parameters, examples.classes)
     key = resolve_key(parameters["random_state"] or 0)
     fold_of_row = np.empty(n_rows, np.int8)
     fold_of_row[np.argsort(mix(np.arange(n_rows, dtype=KEY) ^ key))] = np.arange(n_rows) % N_FOLDS
@@ -49,9 +73,7 @@ def _cross_validate(examples: Examples, parameters: dict[str, Any], alphas: Arra
         held_out = examples.take_rows(np.flatnonzero(fold_of_row == fold))
         tree, leaves = grown.model.tree, grown.leaves_of(held_out, parameters["n_jobs"])
         path = pruning_path(tree)
-        by_node = losses_by_node(
-            tree, leaves, held_out.outcomes.y, weights[fold_of_row == fold], is_regression
-        )
+        by_node = losses_by_node(tree, leaves, held_out.outcomes.y, weights[fold_of_row == fold], loss_name)
         totals += [totals_along_path(tree, path, sums, alphas) for sums in by_node]
     loss, square = totals / np.cumsum(weights)[-1]
     best = loss.argmin()

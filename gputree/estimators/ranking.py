@@ -9,7 +9,7 @@ from gputree.core import criteria
 from gputree.data.schema import Schema
 from gputree.estimators.training import Examples, grow
 from gputree.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
-from gputree.explain.conditions import Describer
+from gputree.explain.describer import Describer
 from gputree.model.fitted import FittedModel
 from gputree.model.tree import Tree
 

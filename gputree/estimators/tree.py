@@ -17,12 +17,12 @@ from gputree.estimators.base import BaseModel, with_parameters
 from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.predicting import predicting
-from gputree.estimators.pruned import grow_and_prune
+from gputree.estimators.pruned import grow_and_prune, loss_of, warn_of_a_lone_leaf
 from gputree.estimators.sparse_features import on_used_features
 from gputree.estimators.tasks import Classifier, Regressor
 from gputree.estimators.training import grow
 from gputree.growth.cost_complexity import pruning_path
-from gputree.growth.pruning import losses_by_node, prune_by_cost
+from gputree.growth.pruning import losses_by_node, splits_worth_their_cost
 from gputree.model.fitted import FittedModel
 from gputree.model.importances import feature_importances
 from gputree.model.tree import Tree, heaviest_classes, paths_to
@@ -55,6 +55,7 @@ class TreeLimits(BaseModel):
 class BaseDecisionTree(TreeLimits):
     multiway: bool = False
     pruning: str | None = None
+    pruning_loss: str = "error"
     significance_level: float = 0.05
     confidence: float = 0.25
 
@@ -89,8 +90,13 @@ class BaseDecisionTree(TreeLimits):
         model, table = self._fitted(), self._table(X_val, "X_val")
         y = self._known_target(as_vector(on_host(y_val), "y_val", table.n_rows), model.classes, "y_val")
         weights = as_weights(1.0 if sample_weight is None else on_host(sample_weight), table.n_rows)
-        losses, _ = losses_by_node(model.tree, self._leaves(table), y, weights, model.classes is None)
-        return clone(self)._adopt(model._replace(tree=prune_by_cost(model.tree, losses)))
+        self._check_parameters()
+        loss = loss_of(self._parameters(), model.classes)
+        losses, _ = losses_by_node(model.tree, self._leaves(table), y, weights, loss)
+        pruned = model.with_splits(splits_worth_their_cost(model.tree, losses))
+        if loss == "error":
+            warn_of_a_lone_leaf(model.tree, pruned.tree, "pruning_loss='log_loss'")
+        return clone(self)._adopt(pruned)
 
     def get_depth(self) -> int:
         return self._fitted().tree.max_depth
@@ -120,10 +126,10 @@ class BaseDecisionTree(TreeLimits):
 
     def _fitted(self) -> FittedModel:
         check_is_fitted(self)
-        return FittedModel(self.tree_, self._schema, getattr(self, "classes_", None), self.backend_)
+        return self._model._replace(tree=self.tree_, classes=getattr(self, "classes_", None))
 
     def _adopt(self, model: FittedModel) -> Self:
-        self.tree_ = model.tree
+        self._model, self.tree_ = model, model.tree
         return super()._adopt(model)
 
     def _values(self, table: Table) -> Array:

@@ -49,9 +49,10 @@ class Canvas:
     def inches(self) -> tuple[float, float]:
         return (self._right + 2 * MARGIN) / 72, (self.bottom + 2 * MARGIN) / 72
 
-    def draw_on(self, axes: Axes) -> Axes:
+    def draw_on(self, axes: Axes, font_size: float | None = None) -> Axes:
+        """As large as the axes allow, or with text of up to this size."""
         room = np.array(axes.get_window_extent().size) / axes.figure.dpi
-        scale = min(room / self.inches)
+        scale = min(*room / self.inches, (font_size or np.inf) / FONT_SIZE)
         axes.set(xlim=(-MARGIN, 72 * room[0] / scale - MARGIN), ylim=(72 * room[1] / scale - MARGIN, -MARGIN))
         axes.set_axis_off()
         for patch in self._patches:

@@ -9,11 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.core.links import AVERAGE
 from gputree.core.types import Array
-from gputree.data.schema import Feature, Kind, Schema
-from gputree.model.fitted import FittedEnsemble, fitted
-from gputree.model.tree import branch_of_bin
+from gputree.data.schema import Feature, Kind
 
 
 class Wording(NamedTuple):
@@ -111,80 +108,9 @@ class Condition:
         return tuple(self._described.levels[bins[self._described.bins]].tolist())
 
 
-def names_of(schema: Schema, feature_names: Sequence[str] | None) -> list[str]:
-    names = schema.display_names if feature_names is None else list(map(str, feature_names))
-    if len(names) != len(schema.features):
-        raise ValueError(f"The model has {len(schema.features)} features, but {len(names)} names were given.")
-    return names
-
-
-class Describer:
-    """Puts a tree's nodes into words."""
-
-    def __init__(self, model: Any, feature_names: Sequence[str] | None = None) -> None:
-        given = fitted(model)
-        if isinstance(given, FittedEnsemble):
-            first = "0" if given.ensemble.link == AVERAGE else "0, 0"
-            raise TypeError(
-                f"This takes one tree, not an ensemble. Pass one such as model.estimators_[{first}]."
-            )
-        self.model, self.tree, self.names = given, given.tree, names_of(given.schema, feature_names)
-
-    def children(self, node: int) -> range:
-        """Empty for a leaf."""
-        first = self.tree.children_left[node]
-        return range(first, self.tree.children_right[node] + 1) if first >= 0 else range(0)
-
-    def branches(self, node: int) -> list[Condition]:
-        """The condition of each of a node's children."""
-        tree, children = self.tree, self.children(node)
-        if not children:
-            return []
-        takes_missing = [bool(child == tree.missing_child[node]) for child in children]
-        if tree.category_count[node]:
-            branches = branch_of_bin(tree, node)
-            demands = [
-                Demand(missing, bins=branches == branch) for branch, missing in enumerate(takes_missing)
-            ]
-        else:
-            threshold = float(tree.threshold[node])
-            demands = [Demand(takes_missing[0], at_most=threshold), Demand(takes_missing[1], above=threshold)]
-        feature = tree.feature[node]
-        return [
-            Condition(self.names[feature], self.model.schema.features[feature], demand) for demand in demands
-        ]
-
-    def prediction(self, node: int) -> Any:
-        value = self.tree.value[node, 0]
-        return (
-            float(value[0])
-            if self.model.classes is None
-            else self.model.classes[[value.argmax()]].tolist()[0]
-        )
-
-    def confidence(self, node: int) -> float | None:
-        return None if self.model.classes is None else float(self.tree.value[node, 0].max())
-
-    def outcome(self, node: int) -> str:
-        return outcome_words(
-            self.prediction(node), int(self.tree.n_node_samples[node]), self.confidence(node)
-        )
-
-
 def merged(earlier: Condition, later: Condition) -> Condition:
     """Two conditions on one feature as one."""
     return Condition(later.feature, later._described, earlier._demand.both(later._demand))
-
-
-def outcome_words(prediction: Any, n_rows: int, confidence: float | None) -> str:
-    rows = count_of_rows(n_rows)
-    if confidence is None:
-        return f"value: {spelled(prediction, Kind.NUMBER)} ({rows})"
-    return f"class: {printable(prediction)} ({f'{confidence:.1%} of {rows}' if n_rows else rows})"
-
-
-def count_of_rows(n_rows: int) -> str:
-    return f"{n_rows:,} rows" if n_rows > 1 else "1 row" if n_rows else "no training rows"
 
 
 def printable(value: object) -> str:

@@ -3,21 +3,27 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gputree.explain.conditions import Describer, printable
-from gputree.explain.outline import class_colours, outline
+from gputree.explain.conditions import printable
+from gputree.explain.describer import Describer
+from gputree.explain.outline import captions, class_colours, outline
 
 TINT = "40"  # an alpha channel, which keeps black text readable
 
 
 def export_graphviz(
-    model: Any, *, feature_names: Sequence[str] | None = None, max_depth: int | None = None
+    model: Any,
+    *,
+    feature_names: Sequence[str] | None = None,
+    class_names: Any = None,
+    max_depth: int | None = None,
 ) -> str:
     """DOT source with each node's outcome, and exact conditions on the edges."""
-    describer = Describer(model, feature_names)
+    describer = Describer(model, feature_names, class_names)
     colours = class_colours(describer.model)
     lines = [
         "digraph tree {",
         "  rankdir=LR;",
+        f"  graph [label={_quoted(*captions(describer))}, fontname=Helvetica];",
         '  node [shape=box, style="rounded,filled", fontname=Helvetica];',
         "  edge [fontname=Helvetica];",
     ]

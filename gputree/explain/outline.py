@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from gputree.core.links import AVERAGE
-from gputree.explain.conditions import Condition, Describer, count_of_rows, printable
+from gputree.explain.conditions import Condition, printable
+from gputree.explain.describer import Describer, count_of_rows
 from gputree.explain.text import check_max_depth
 from gputree.model.fitted import FittedEnsemble, FittedModel
 
@@ -79,13 +80,24 @@ def rounded(value: float) -> str:
 
 def verdict(describer: Describer, node: int) -> tuple[str, str]:
     """A node's prediction, and what that rests on."""
-    prediction, confidence = describer.prediction(node), describer.confidence(node)
-    n_rows = int(describer.tree.n_node_samples[node])
-    if confidence is None:
-        return rounded(prediction), f"mean of {count_of_rows(n_rows)}" if n_rows else count_of_rows(0)
-    return short(
-        prediction
-    ), f"{percent(confidence)} of {count_of_rows(n_rows)}" if n_rows else count_of_rows(0)
+    if describer.model.classes is not None:
+        label = describer.label(node)
+        return short(describer.class_names[label]), describer.basis(node, label).words(percent, is_brief=True)
+    n_rows, value = int(describer.tree.n_node_samples[node]), describer.prediction(node)
+    if describer.model.step:
+        return f"{'+' if value > 0 else ''}{rounded(value)}", count_of_rows(n_rows)
+    mean = "weighted mean" if describer.has_weights else "mean"
+    return rounded(value), f"{mean} of {count_of_rows(n_rows)}" if n_rows else count_of_rows(0)
+
+
+def captions(describer: Describer) -> list[str]:
+    """What a reader of the tree alone has to be told."""
+    lines = ["Figures are of the training rows."]
+    if describer.model.step:
+        lines.append(
+            f"One step of a boosted model: each value is added to {printable(describer.model.step)}."
+        )
+    return lines
 
 
 def percent(share: float) -> str:

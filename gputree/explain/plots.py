@@ -17,7 +17,8 @@ from gputree.data.labels import as_vector
 from gputree.data.names import find_features
 from gputree.data.schema import Feature, Kind
 from gputree.data.table import Table
-from gputree.explain.conditions import decoded, names_of, spelled
+from gputree.explain.conditions import decoded, spelled
+from gputree.explain.describer import class_names_of, names_of
 from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, class_colours, few_levels, percent, short
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 from gputree.model.tree import UNDEFINED
@@ -54,6 +55,7 @@ def plot_regions(
     *,
     features: Sequence[str | int] | None = None,
     feature_names: Sequence[str] | None = None,
+    class_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
     """The prediction over two features, with exact borders, and up to 5,000 rows of `X` on top.
@@ -88,7 +90,7 @@ def plot_regions(
         if y is None
         else model._known_target(as_vector(on_host(y), "y", table.n_rows), learned.classes)[rows]
     )
-    colouring = _paint(ax, learned, edges, np.array(values))
+    colouring = _paint(ax, learned, edges, np.array(values), class_names_of(learned.classes, class_names))
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (2, len(rows)))
     points = [
         cells[:, index] + _is_discrete(described[index]) * shift
@@ -107,7 +109,7 @@ def plot_regions(
 
 
 def _paint(
-    ax: Axes, model: FittedModel | FittedEnsemble, edges: list[Array], values: Array
+    ax: Axes, model: FittedModel | FittedEnsemble, edges: list[Array], values: Array, class_names: list[str]
 ) -> dict[str, Any]:
     """Draw the regions and their key, and return how points are to be coloured alike."""
     classes = model.classes
@@ -126,7 +128,7 @@ def _paint(
     named = [index for index, colour in enumerate(colours) if colour != OTHER_COLOUR]
     handles, labels = (
         [Patch(color=colours[index]) for index in named],
-        [short(classes[index]) for index in named],
+        [short(class_names[index]) for index in named],
     )
     legend = ax.legend(handles, [""] * len(named), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     for text, label in zip(legend.get_texts(), labels, strict=True):  # a legend would drop a label like "_a"

@@ -1,4 +1,4 @@
-"""One self-contained page: a model's trees, rules, importances and columns."""
+"""One self-contained page: how good a model is, its trees, its rules and its columns."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -8,122 +8,148 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment
 
-from gputree.core.links import AVERAGE
+from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, linked
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature
-from gputree.explain.conditions import Condition, Describer, Wording, merged, names_of, printable
+from gputree.explain.conditions import printable
+from gputree.explain.describer import class_names_of, names_of
+from gputree.explain.given_rows import read_given_rows
 from gputree.explain.outline import OTHER_COLOUR, class_colours, percent, rounded
+from gputree.explain.report_charts import charts_of
+from gputree.explain.report_scores import confusion_of, score_panels
+from gputree.explain.report_trees import trees_for_page
 from gputree.model.additive import Additive, additive
-from gputree.model.fitted import FittedModel
-from gputree.model.tree import levels_of
+from gputree.model.fitted import FittedEnsemble, FittedModel
 
-# The page holds this many nodes. A larger tree is cut off, and later trees are left out.
-MAX_NODES, MAX_MEMBER_NODES = 60_000, 12_000
-MAX_LEVELS_LISTED, MAX_LEVELS_IN_SCHEMA, MAX_SHARES_SHOWN = 60, 12, 8
+MAX_LEVELS_IN_SCHEMA = 12
+UNLISTED_PARAMETERS = ("verbose", "n_jobs", "backend", "categorical_features")
 
 
-def export_html(model: Any, *, title: str | None = None, feature_names: Sequence[str] | None = None) -> str:
-    """A page that needs no network: a folding tree, its rules, the importances and the columns."""
+def export_html(
+    model: Any,
+    X: Any = None,
+    y: Any = None,
+    *,
+    title: str | None = None,
+    feature_names: Sequence[str] | None = None,
+    class_names: Any = None,
+    offset: Any = None,
+    tree: int = 0,
+) -> str:
+    """A page that needs no network: the scores, a folding tree, its rules, and the columns."""
     parts = additive(model)
+    if not 0 <= tree < parts.n_trees:
+        raise ValueError(f"tree must be from 0 to {parts.n_trees - 1:,}; got {tree}.")
     schema, classes = parts.schema, parts.model.classes
-    names, importances = names_of(schema, feature_names), model.feature_importances_
-    columns = [
-        {"name": printable(names[index]), "share": importances[index], "kind": _kind(schema.features[index])}
-        for index in np.argsort(-importances, kind="stable")
-    ]
-    defaults = {own.name: own.default for own in fields(model)}
+    names, labels = names_of(schema, feature_names), _class_labels(parts, class_names)
+    colours = [] if classes is None else class_colours(parts.model)
+    given = read_given_rows(model, X, y, offset)
+    trees = trees_for_page(model, names, labels, given, tree)
+    importances, defaults = model.feature_importances_, {own.name: own.default for own in fields(model)}
     folder = files("gputree.explain").joinpath("page")
     template = Environment(autoescape=True).from_string(folder.joinpath("report.html").read_text("utf-8"))
     return template.render(
         title=printable(
             title or (f"What predicts {schema.target}" if schema.target else type(model).__name__)
         ),
+        target=schema.target and printable(schema.target),
+        labels=labels,
+        n_rows=_training_rows(model, parts),
         estimator=type(model).__name__,
         parameters={
             name: printable(value)
             for name, value in model._parameters().items()
-            if name not in ("verbose", "n_jobs", "backend", "categorical_features")
-            and repr(value) != repr(defaults[name])
+            if name not in UNLISTED_PARAMETERS and repr(value) != repr(defaults[name])
         },
         parts=parts,
-        is_boosting=parts.link != AVERAGE,
+        step=getattr(parts.model, "step", None),
+        boosting=_boosting(parts, labels),
+        panels=score_panels(model, given),
+        confusion=given and confusion_of(given, labels),
+        charts=charts_of(given, labels, colours) if given else [],
+        has_given=given is not None,
         fingerprint=model.fingerprint(),
         version=VERSION,
-        columns=columns,
+        columns=[
+            {
+                "index": index,
+                "name": printable(names[index]),
+                "share": importances[index],
+                **_kind(schema.features[index]),
+            }
+            for index in np.argsort(-importances, kind="stable")
+        ],
         percent=percent,
+        count="{:,}".format,
         data={
-            "classes": []
-            if classes is None or parts.link != AVERAGE
-            else list(map(printable, classes.tolist())),
-            "colours": [] if classes is None else class_colours(parts.model),
+            "classes": labels if parts.link == AVERAGE else [],
+            "colours": colours,
             "otherColour": OTHER_COLOUR,
-            "trees": _trees(parts, names),
+            "features": [
+                _levels(printable(name), own) for name, own in zip(names, schema.features, strict=True)
+            ],
+            "trees": trees,
+            "firstTree": tree,
         },
         style=folder.joinpath("report.css").read_text("utf-8"),
-        script=folder.joinpath("report.js").read_text("utf-8"),
+        script="\n".join(folder.joinpath(name).read_text("utf-8") for name in ("search.js", "report.js")),
     )
 
 
-def _kind(feature: Feature) -> str:
+def _class_labels(parts: Additive, class_names: Any) -> list[str]:
+    """A bare 0 or 1 would say nothing."""
+    classes = parts.model.classes
+    labels = class_names_of(classes, class_names)
+    if class_names is None and classes is not None and not isinstance(classes[0], str):
+        labels = [f"{parts.schema.target or 'class'} = {label.removesuffix('.0')}" for label in labels]
+    return list(map(printable, labels))
+
+
+def _training_rows(model: Any, parts: Additive) -> int | None:
+    """The trees of an ensemble may each have seen only some."""
+    if isinstance(parts.model, FittedModel):
+        return int(parts.model.tree.n_node_samples[0])
+    if getattr(model, "subsample", None) == 1:  # without the rows that were set aside
+        return int(parts.model.ensemble.part(0).leaf_rows.sum())
+    return parts.model.draws.n_rows if parts.model.draws else None
+
+
+def _boosting(parts: Additive, labels: list[str]) -> dict[str, Any] | None:
+    if not isinstance(parts.model, FittedEnsemble) or parts.link == AVERAGE:
+        return None
+    baseline, link = parts.baseline, "The sum is the prediction."
+    predicted = linked(parts.link, baseline[None].copy())[0]
+    if parts.link == EXPONENTIAL:
+        link = "The prediction is exp(sum), so each step multiplies it."
+    elif parts.link == SOFTMAX and len(baseline) == 2:
+        link = f"The probability of {labels[1]} is 1 / (1 + exp(-sum)), so a sum above 0 means more than 50%."
+    elif parts.link == SOFTMAX:
+        link = "A class's probability is exp(its sum), divided by the total of that over all classes."
+    starts = [
+        (
+            parts.model.score_name(column, labels),
+            rounded(baseline[column]),
+            percent(share) if labels else rounded(share),
+        )
+        for column, share in enumerate(predicted)
+        if len(baseline) != 2 or column
+    ]
+    return {"starts": starts, "link": link, "has_offset": parts.schema.has_offset}
+
+
+def _kind(feature: Feature) -> dict[str, Any]:
     if feature.levels is None:
-        return str(feature.kind)
-    shared = f" in {feature.n_bins} bins" * (feature.n_bins < len(feature.levels))
-    first = _listed(feature.levels.tolist(), MAX_LEVELS_IN_SCHEMA)
-    return f"{len(feature.levels):,} categories{shared}: {first}"
+        return {"kind": str(feature.kind), "n_more": 0}
+    n_levels = len(feature.levels)
+    shared = f" in {feature.n_bins} bins" if feature.n_bins < n_levels else ""
+    first = ", ".join(map(repr, feature.levels[:MAX_LEVELS_IN_SCHEMA].tolist()))
+    return {
+        "kind": f"{n_levels:,} categories{shared}: {first}",
+        "n_more": max(n_levels - MAX_LEVELS_IN_SCHEMA, 0),
+    }
 
 
-def _listed(levels: Sequence[Any], most: int = MAX_LEVELS_LISTED) -> str:
-    return ", ".join(map(repr, levels[:most])) + f" and {len(levels) - most:,} more" * (len(levels) > most)
-
-
-def _trees(parts: Additive, names: list[str]) -> list[dict[str, Any]]:
-    trees, room, classes = [], MAX_NODES, parts.model.classes
-    most = MAX_NODES if parts.n_trees == 1 else MAX_MEMBER_NODES
-    for index, (tree, column) in enumerate(parts.trees()):
-        n_shown = max(level.stop for level in levels_of(tree.children_right) if level.stop <= most)
-        if (room := room - n_shown) < 0:
-            break
-        label = f"Tree {index}"
-        if classes is not None and parts.link != AVERAGE:
-            label += f", for {printable(classes[column])}"
-        member = FittedModel(
-            tree, parts.schema, classes if parts.link == AVERAGE else None, parts.model.backend
-        )
-        trees.append({"label": label, "nodes": _nodes(Describer(member, names), n_shown)})
-    return trees
-
-
-def _nodes(describer: Describer, n_shown: int) -> list[list[Any]]:
-    """Each node as the list that `readNode` in report.js names."""
-    tree, wording = describer.tree, Wording(_listed)
-    # For nodes yet to come: their parent, their condition, and the merged conditions above them.
-    waiting: dict[int, tuple[int, Condition | None, dict[int, Condition]]] = {0: (-1, None, {})}
-    nodes = []
-    for node in range(n_shown):
-        parent, condition, so_far = waiting.pop(node)
-        feature, words, merged_words = int(tree.feature[parent]), "All rows", ""
-        if condition is not None:
-            words = condition.words(wording)
-            if feature in so_far:
-                condition = merged(so_far[feature], condition)
-                merged_words = condition.words(wording)
-            so_far = so_far | {feature: condition}
-        children = describer.children(node)
-        if children and children[-1] < n_shown:
-            waiting |= {
-                child: (node, own, so_far)
-                for child, own in zip(children, describer.branches(node), strict=True)
-            }
-        value = tree.value[node, 0]
-        if describer.model.classes is None:
-            outcome: list[Any] = [float(value[0]), rounded(value[0])]
-        else:
-            largest = np.argsort(-value, kind="stable")[: min(np.count_nonzero(value), MAX_SHARES_SHOWN)]
-            outcome = [
-                [[int(label), round(float(value[label]), 4)] for label in largest],
-                percent(value.max()),
-            ]
-        nodes.append(
-            [parent, feature, words, merged_words, int(tree.n_node_samples[node]), bool(children), *outcome]
-        )
-    return nodes
+def _levels(name: str, feature: Feature) -> dict[str, Any] | None:
+    if feature.levels is None or feature.bins is None:
+        return None
+    return {"name": name, "levels": list(map(repr, feature.levels.tolist())), "bins": feature.bins.tolist()}

@@ -1,13 +1,16 @@
-"""A model's scores on rows with known targets, as `evaluate` and `train --holdout` print them."""
+"""A model's scores on rows with known targets, for the commands and the report."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.stats import entropy
 from sklearn import metrics
 
 from gputree.core.losses import Huber
 from gputree.core.types import Array
+from gputree.data.names import listing
 from gputree.explain.outline import short
 
 LEAST_PROBABILITY = 1e-15
@@ -28,11 +31,34 @@ SCORES = {
 }
 
 
+def scores_of(
+    model: Any, given: Array, predicted: Array, weights: Array | None, tell: Callable[[str], None]
+) -> tuple[Array, dict[str, Any]]:
+    """The targets in the model's terms, and the scores. `predicted` holds values or probabilities.
+
+    Classes that the model lacks are numbered after its own.
+    """
+    classes = getattr(model, "classes_", None)
+    y = model._known_target(given, classes)
+    if weights is not None and not weights.any():
+        raise ValueError("Every row has a weight of zero, so there is nothing to score.")
+    if classes is None:
+        return y, {"rows": len(y)} | regression_scores(model, y, predicted, weights)
+    if len(unseen := np.unique(given[y < 0])):
+        tell(f"The target holds {listing(unseen.tolist())}, which the model never predicts.")
+        y = np.where(y < 0, len(classes) + np.searchsorted(unseen, given), y)
+    scores = class_scores(y, np.pad(predicted, [(0, 0), (0, len(unseen))]), len(classes), weights)
+    return y, {"rows": len(y), "classes": [*classes.tolist(), *unseen.tolist()]} | scores
+
+
 def regression_scores(model: Any, y: Array, predicted: Array, weights: Array | None) -> dict[str, Any]:
+    mean = np.full(len(y), np.average(y, weights=weights))
     scores = {
         "rmse": metrics.root_mean_squared_error(y, predicted, sample_weight=weights),
         "mae": metrics.mean_absolute_error(y, predicted, sample_weight=weights),
         "r2": metrics.r2_score(y, predicted, sample_weight=weights) if np.ptp(y) else None,
+        "baseline_rmse": metrics.root_mean_squared_error(y, mean, sample_weight=weights),
+        "baseline_mae": metrics.mean_absolute_error(y, mean, sample_weight=weights),
     }
     return _finite(scores | _scores_of_loss(model, y, predicted, weights))
 
@@ -72,6 +98,7 @@ def class_scores(y: Array, probabilities: Array, n_known: int, weights: Array | 
         "auc": np.mean([metrics.auc(*curve) for curve in curves]) if curves else None,
         "ks": np.mean([np.abs(true - false).max() for false, true in curves]) if curves else None,
         "log_loss": 0.0 - np.average(np.log(of_truth), weights=weights),
+        "baseline_log_loss": entropy(totals),
     }
     return _finite(scores) | {"confusion_matrix": confusion.tolist()}
 

@@ -1,5 +1,8 @@
 """How much each feature adds to each row's prediction."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
@@ -9,8 +12,12 @@ from gputree.backends.local import on_host
 from gputree.core.links import AVERAGE, SOFTMAX
 from gputree.core.threads import map_on_threads, thread_count
 from gputree.core.types import Array
+from gputree.data.schema import Feature, Kind
 from gputree.data.table import spans
+from gputree.explain.conditions import decoded, spelled
+from gputree.explain.describer import class_names_of, names_of
 from gputree.model.additive import additive
+from gputree.model.fitted import fitted
 from gputree.model.tree import NO_CHILD
 
 # Rows times nodes in a task: enough to pay for a thread, and no more than Ctrl-C may wait for.
@@ -41,3 +48,49 @@ def shap_values(model: Any, X: Any) -> tuple[Array, Array]:
     if parts.model.classes is None or (parts.link == SOFTMAX and len(base) == 2):
         return values[..., -1], bases[..., -1]
     return values, bases
+
+
+def shap_explanation(
+    model: Any, X: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None
+) -> Any:
+    """`shap_values` as a `shap.Explanation`, with names and data."""
+    if find_spec("shap") is None:
+        raise ImportError("shap_explanation needs the package shap. gputree.shap_values works without it.")
+    from shap import Explanation
+
+    learned, X = fitted(model), on_host(X)
+    values, base_values = shap_values(model, X)
+    # With a bin for each level, a cell tells its level.
+    features = [
+        own if own.levels is None else replace(own, bins=np.arange(len(own.levels)))
+        for own in learned.schema.features
+    ]
+    table = model._read(X, replace(learned.schema, features=features), False, "X")
+    cells = np.array(table.read(slice(None)), np.float64)
+    explanation = Explanation(
+        values,
+        base_values,
+        data=cells,
+        display_data=None
+        if learned.schema.is_numeric
+        else np.column_stack(list(map(_in_words, cells.T, features))),
+        feature_names=names_of(learned.schema, feature_names),
+    )
+    if values.ndim == 3:
+        explanation.output_names = class_names_of(learned.classes, class_names)
+    return explanation
+
+
+def _in_words(cells: Array, feature: Feature) -> Array:
+    if feature.kind in (Kind.NUMBER, Kind.BOOLEAN):
+        return cells.astype(object)
+    distinct, index = np.unique(cells, return_inverse=True)
+    present = distinct[~np.isnan(distinct)]
+    if feature.levels is not None:
+        words = [*map(str, feature.levels[present.astype(int)]), "missing or unseen"]
+    else:
+        words = [
+            *(str(spelled(decoded(own, feature.kind), feature.kind)) for own in present.tolist()),
+            "missing",
+        ]
+    return np.array(words, object)[index]

@@ -1,14 +1,15 @@
 """A tree as indented text, as rules, and as each row's path."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from gputree.explain.conditions import Condition, Describer, merged, outcome_words
+from gputree.explain.conditions import Condition, merged
+from gputree.explain.describer import Describer
 from gputree.model.tree import paths_to
 
 INDENT, BRANCH = "|   ", "|--- "
@@ -23,10 +24,11 @@ class Rule:
     prediction: Any
     support: int  # training rows
     confidence: float | None  # the predicted class's share of their weight; None for regression
+    n_correct: int | None = None  # the training rows of that class, if they are known
+    _outcome: str = field(default="", repr=False, compare=False)
 
     def __str__(self) -> str:
-        outcome = outcome_words(self.prediction, self.support, self.confidence)
-        return f"IF {_all_of(self.conditions, ' AND ') or 'TRUE'} THEN {outcome}"
+        return f"IF {_all_of(self.conditions, ' AND ') or 'TRUE'} THEN {self._outcome}"
 
 
 class Rules(list[Rule]):
@@ -37,14 +39,18 @@ class Rules(list[Rule]):
 
 
 def export_text(
-    model: Any, *, feature_names: Sequence[str] | None = None, max_depth: int | None = None
+    model: Any,
+    *,
+    feature_names: Sequence[str] | None = None,
+    class_names: Any = None,
+    max_depth: int | None = None,
 ) -> str:
     """The tree with one line for each branch and leaf.
 
     Thresholds are exact, so the text routes every row as `predict` does. `feature_names` replaces the
     names of the training table. `max_depth` shows only that many levels of splits.
     """
-    describer, lines = Describer(model, feature_names), []
+    describer, lines = Describer(model, feature_names, class_names), []
     check_max_depth(max_depth)
     waiting = [(0, 0, "")]  # a stack, since trees can be deeper than Python's recursion limit
     while waiting:
@@ -62,38 +68,26 @@ def export_text(
     return "\n".join(lines) + "\n"
 
 
-def export_rules(model: Any, *, feature_names: Sequence[str] | None = None) -> Rules:
+def export_rules(model: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None) -> Rules:
     """A rule for each leaf, with repeated conditions on a feature merged. They print as IF ... THEN."""
-    describer, rules = Describer(model, feature_names), Rules()
+    describer, rules = Describer(model, feature_names, class_names), Rules()
     waiting: list[tuple[int, dict[int, Condition]]] = [(0, {})]
     while waiting:
         node, so_far = waiting.pop()
         if not (children := describer.children(node)):
-            support = int(describer.tree.n_node_samples[node])
-            rules.append(
-                Rule(
-                    node,
-                    tuple(so_far.values()),
-                    describer.prediction(node),
-                    support,
-                    describer.confidence(node),
-                )
-            )
+            rules.append(_rule(describer, node, tuple(so_far.values())))
         feature = int(describer.tree.feature[node])
         for child, condition in zip(reversed(children), reversed(describer.branches(node)), strict=True):
-            waiting.append(
-                (
-                    child,
-                    so_far
-                    | {feature: merged(so_far[feature], condition) if feature in so_far else condition},
-                )
-            )
+            with_earlier = merged(so_far[feature], condition) if feature in so_far else condition
+            waiting.append((child, so_far | {feature: with_earlier}))
     return rules
 
 
-def explain_rows(model: Any, X: Any, *, feature_names: Sequence[str] | None = None) -> list[str]:
+def explain_rows(
+    model: Any, X: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None
+) -> list[str]:
     """For each row, its outcome and the branches that lead to it, from the root down."""
-    describer = Describer(model, feature_names)
+    describer = Describer(model, feature_names, class_names)
     branches_of, first_child = cache(describer.branches), describer.tree.children_left
     leaves, leaf_of_row = np.unique(model._leaves(model._table(X)), return_inverse=True)
     nodes, lengths = paths_to(describer.tree, leaves)
@@ -108,6 +102,15 @@ def explain_rows(model: Any, X: Any, *, feature_names: Sequence[str] | None = No
 def check_max_depth(max_depth: int | None) -> None:
     if max_depth is not None and max_depth < 0:
         raise ValueError(f"max_depth must not be negative; got {max_depth}.")
+
+
+def _rule(describer: Describer, leaf: int, conditions: tuple[Condition, ...]) -> Rule:
+    support, n_correct = int(describer.tree.n_node_samples[leaf]), None
+    if describer.model.classes is not None:
+        basis = describer.basis(leaf, describer.label(leaf))
+        n_correct = basis.n_of_class if basis.is_weighted else round(basis.share * support)
+    outcome = describer.prediction(leaf), support, describer.confidence(leaf), n_correct
+    return Rule(leaf, conditions, *outcome, describer.outcome(leaf))
 
 
 def _all_of(conditions: Sequence[Condition], conjunction: str) -> str:

@@ -7,11 +7,10 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gputree.explain.conditions import Describer
-from gputree.explain.outline import (
-    outline,
-)
-from gputree.explain.tree_styles import STYLES, Boxes
+from gputree.explain.canvas import FONT_SIZE
+from gputree.explain.describer import Describer
+from gputree.explain.outline import outline
+from gputree.explain.tree_styles import STYLES, Boxes, Look
 from gputree.model.fitted import FittedModel
 from gputree.model.tree import paths_to
 
@@ -26,6 +25,10 @@ def plot_tree(
     style: str = "boxes",
     highlight: Any = None,
     feature_names: Sequence[str] | None = None,
+    class_names: Any = None,
+    filled: bool = False,
+    rounded: bool | None = None,
+    fontsize: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
     """Draw the tree down to `max_depth`, with a mark where it goes on.
@@ -36,18 +39,23 @@ def plot_tree(
     """
     if style not in STYLES:
         raise ValueError(f"style must be 'boxes' or 'classic'; got {style!r}.")
-    describer, path = Describer(model, feature_names), []
+    if fontsize is not None and not fontsize > 0:
+        raise ValueError(f"fontsize must be above 0; got {fontsize!r}.")
+    describer, path = Describer(model, feature_names, class_names), []
     if highlight is not None:
         table = model._table(highlight)
         if table.n_rows != 1:
             raise ValueError(f"highlight takes a table of one row, such as X[:1]; got {table.n_rows:,} rows.")
         path = paths_to(describer.tree, model._leaves(table))[0].tolist()
-    canvas = STYLES[style](describer, outline(describer, max_depth, path, MAX_NODES), path).draw()
+    canvas = STYLES[style](
+        describer, outline(describer, max_depth, path, MAX_NODES), path, Look(filled, rounded)
+    ).draw()
     if ax is None:
         import matplotlib.pyplot as plt
 
-        ax = plt.figure(figsize=canvas.inches).add_axes((0, 0, 1, 1))
-    return canvas.draw_on(ax)
+        scale = (fontsize or FONT_SIZE) / FONT_SIZE
+        ax = plt.figure(figsize=[scale * side for side in canvas.inches]).add_axes((0, 0, 1, 1))
+    return canvas.draw_on(ax, fontsize)
 
 
 def preview_svg(model: FittedModel) -> str:
@@ -58,7 +66,7 @@ def preview_svg(model: FittedModel) -> str:
         if len(deeper) > PREVIEW_NODES:
             break
         shown = deeper
-    canvas, svg = Boxes(describer, shown, []).draw(), io.StringIO()
+    canvas, svg = Boxes(describer, shown, [], Look()).draw(), io.StringIO()
     figure = Figure(figsize=canvas.inches)
     canvas.draw_on(figure.add_axes((0, 0, 1, 1)))
     figure.savefig(svg, format="svg")

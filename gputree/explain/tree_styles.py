@@ -2,16 +2,20 @@
 
 import textwrap
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
+from matplotlib.colors import to_rgba
 from matplotlib.patches import Circle, FancyBboxPatch, Polygon, Rectangle
 
 from gputree.explain.canvas import INK, LINE_HEIGHT, MUTED, Canvas, text_width
-from gputree.explain.conditions import Describer, Wording
+from gputree.explain.conditions import Wording
+from gputree.explain.describer import Describer
 from gputree.explain.outline import (
     CLASS_COLOURS,
     OTHER_COLOUR,
     Shown,
+    captions,
     class_colours,
     few_levels,
     percent,
@@ -22,6 +26,7 @@ from gputree.explain.outline import (
 WRAP_CHARACTERS = 36
 PAD, BAR_HEIGHT, ROW_GAP, COLUMN_GAP, SYMBOL = 5.0, 6.0, 7.0, 26.0, 6.0
 MAX_OUTCOMES = 5
+CORNER, MAX_TINT = 3, 0.35
 BORDER, HIGHLIGHT, HIGHLIGHT_FILL = "#b0b5ba", "#c5221f", "#fdf1f0"
 GOES_ON = "splits further"
 # Non-breaking spaces keep a sign with its value.
@@ -52,8 +57,14 @@ def _by_depth(shown: list[Shown], width_of: Callable[[Shown], float]) -> np.ndar
     return widths
 
 
+class Look(NamedTuple):
+    filled: bool = False
+    rounded: bool | None = None  # None leaves it to the style
+
+
 class _Drawing:
-    def __init__(self, describer: Describer, shown: list[Shown], path: list[int]) -> None:
+    def __init__(self, describer: Describer, shown: list[Shown], path: list[int], look: Look) -> None:
+        self.look = look
         self.describer, self.shown, self.path, self.canvas = describer, shown, set(path), Canvas()
         self.classes, self.colours = describer.model.classes, class_colours(describer.model)
 
@@ -67,11 +78,13 @@ class _Drawing:
         self.canvas.line(points, *((HIGHLIGHT, 2.0) if child.node in self.path else (BORDER, 1.0)))
 
     def with_footnote(self) -> Canvas:
+        lines = captions(self.describer)
         if len(self.shown) > 1:
-            unseen = " and unseen categories" * bool(self.describer.model.schema.is_categorical.any())
-            self.canvas.write(
-                0, self.canvas.bottom + LINE_HEIGHT, f"* Missing values{unseen} also go this way.", MUTED
-            )
+            unseen = " and unseen categories" if self.describer.model.schema.is_categorical.any() else ""
+            lines.insert(0, f"* Missing values{unseen} also go this way.")
+        top = self.canvas.bottom
+        for number, line in enumerate(lines, 1):
+            self.canvas.write(0, top + number * LINE_HEIGHT, line, MUTED)
         return self.canvas
 
     def branch_out(
@@ -88,11 +101,21 @@ class _Drawing:
                 self.canvas.add(Circle((x + 6 + 5 * step, y), 1.2, color=MUTED, linewidth=0))
             self.canvas.write(x + 22, y, GOES_ON, MUTED)
 
-    def box(self, entry: Shown, x: float, y: float, width: float, height: float, rounding: float) -> None:
-        edge, fill = (
-            (HIGHLIGHT, HIGHLIGHT_FILL) if entry.node in self.path else (BORDER if rounding else INK, "white")
-        )
-        style = f"round,pad=0,rounding_size={rounding}"
+    def tint(self, node: int) -> tuple[float, float, float, float]:
+        """Its class's colour, stronger the purer it is, or one that is stronger the higher its mean."""
+        values = self.describer.tree.value[:, 0]
+        if self.classes is not None:
+            return to_rgba(self.colours[self.describer.label(node)], MAX_TINT * values[node].max())
+        lowest, highest = values.min() / 2, values.max() / 2
+        return to_rgba(CLASS_COLOURS[0], MAX_TINT * (values[node, 0] / 2 - lowest) / (highest - lowest or 1))
+
+    def box(self, entry: Shown, x: float, y: float, width: float, height: float, is_rounded: bool) -> None:
+        edge, fill = BORDER if is_rounded else INK, to_rgba("white")
+        if entry.node in self.path:
+            edge, fill = HIGHLIGHT, to_rgba(HIGHLIGHT_FILL)
+        if self.look.filled:
+            fill = self.tint(entry.node)
+        style = f"round,pad=0,rounding_size={CORNER if is_rounded else 0}"
         self.canvas.add(
             FancyBboxPatch(
                 (x, y - height / 2), width, height, style, edgecolor=edge, facecolor=fill, linewidth=1
@@ -120,7 +143,7 @@ class Boxes(_Drawing):
         means = self.describer.tree.value[[entry.node for entry in self.shown], 0, 0]
         for entry in self.shown:
             x, y, width = lefts[entry.depth], centre[entry], widths[entry.depth]
-            self.box(entry, x, y, width, height_of(entry), rounding=3)
+            self.box(entry, x, y, width, height_of(entry), is_rounded=self.look.rounded is not False)
             line_y = y - height_of(entry) / 2 + PAD + LINE_HEIGHT / 2
             for line in headings[entry]:
                 self.canvas.write(x + PAD, line_y, line)
@@ -138,7 +161,7 @@ class Boxes(_Drawing):
                 Rectangle((x + start * width, y), share * width, BAR_HEIGHT, facecolor=colour, linewidth=0)
             )
 
-        value = self.describer.tree.value[node, 0]
+        value = self.describer.row_shares(node)
         if self.classes is None:
             # Halved first, so that the range of huge means stays finite.
             lowest, highest = min(means.min(), 0) / 2, max(means.max(), 0) / 2
@@ -162,7 +185,7 @@ class Boxes(_Drawing):
             return 0.0
         entries = [
             (short(label), colour)
-            for label, colour in zip(self.classes, self.colours, strict=True)
+            for label, colour in zip(self.describer.class_names, self.colours, strict=True)
             if colour != OTHER_COLOUR
         ]
         x = y = 0.0
@@ -210,7 +233,7 @@ class Classic(_Drawing):
                     x - label_widths[entry.depth] + PAD, y - (rank + 0.5) * LINE_HEIGHT - 1, line
                 )
             if width := decision_width(entry):
-                self.box(entry, x, y, width, box_height, rounding=0)
+                self.box(entry, x, y, width, box_height, is_rounded=bool(self.look.rounded))
                 self.canvas.write(x + PAD, y, self._question(entry), bold=True)
             self.branch_out(entry, x + width, x + box_widths[entry.depth] + COLUMN_GAP / 2, lefts, centre)
             self._draw_outcomes(entry, x, y, outcomes[entry])
@@ -228,14 +251,23 @@ class Classic(_Drawing):
             return [(*first, CLASS_COLOURS[0])]
         shares = self.describer.tree.value[entry.node, 0]
         order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+        shown, rest = order[1:MAX_OUTCOMES].tolist(), order[MAX_OUTCOMES:].tolist()
         others = [
-            (short(self.classes[index]), percent(shares[index]), self.colours[index])
-            for index in order[1:MAX_OUTCOMES]
+            (short(self.describer.class_names[own]), self._share(entry.node, [own]), self.colours[own])
+            for own in shown
         ]
-        rest = [("other classes", percent(shares[order[MAX_OUTCOMES:]].sum()), OTHER_COLOUR)] * (
-            len(order) > MAX_OUTCOMES
-        )
-        return [(*first, self.colours[order[0]]), *others, *rest]
+        if rest:
+            others.append(("other classes", self._share(entry.node, rest), OTHER_COLOUR))
+        return [(*first, self.colours[order[0]]), *others]
+
+    def _share(self, node: int, labels: list[int]) -> str:
+        bases = [self.describer.basis(node, label) for label in labels]
+        share = percent(sum(own.share for own in bases))
+        if not any(own.is_weighted for own in bases):
+            return share
+        if bases[0].n_of_class is None:
+            return f"weighted {share}"
+        return f"{percent(self.describer.row_shares(node)[labels].sum())}; weighted {share}"
 
     def _draw_outcomes(self, entry: Shown, x: float, y: float, outcomes: list[tuple[str, str, str]]) -> None:
         is_chance = len(outcomes) > 1

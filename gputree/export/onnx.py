@@ -5,6 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from gputree.export.checks import offset_columns
+from gputree.export.deployed import deployed
 
 
 def export_onnx(model: Any, *, offset: str | Sequence[str] | None = None) -> Any:
@@ -17,4 +18,5 @@ def export_onnx(model: Any, *, offset: str | Sequence[str] | None = None) -> Any
         raise ImportError("Exporting to ONNX needs the package onnx. Install it, or gputree's extra 'onnx'.")
     from gputree.export.onnx_graph import onnx_model
 
-    return onnx_model(model, offset_columns(model, offset))
+    whole = deployed(model)
+    return onnx_model(whole, type(model).__name__, offset_columns(whole.members[0].parts, offset))

@@ -4,18 +4,21 @@ One TreeEnsemble operator finds each row's leaves. Their values are then looked 
 """
 
 from collections import defaultdict
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from gputree.core.links import AVERAGE, EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
+from gputree.core.links import AVERAGE
 from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import Array
 from gputree.core.version import VERSION
-from gputree.data.schema import Feature
-from gputree.export.checks import refuse_to_raise_errors
-from gputree.model.additive import Additive, additive
+from gputree.data.schema import Feature, Schema
+from gputree.export.checks import markers_of, refuse_to_raise_errors
+from gputree.export.deployed import Deployed
+from gputree.export.onnx_results import Graph, results
+from gputree.model.additive import Additive
 from gputree.model.ensemble import trees_per_round
 from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
@@ -26,77 +29,28 @@ AT_MOST, MEMBER = 0, 6  # modes of a TreeEnsemble's node
 MAX_BYTES, NODE_BYTES = 2**31 - 1, 24
 
 
-class _Graph:
-    def __init__(self, input_names: list[str]) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-        self._taken = set(input_names)
-
-    def free_name(self, name: str) -> str:
-        while name in self._taken:
-            name += "_"
-        self._taken.add(name)
-        return name
-
-    def add(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
-        """An input is a name, or else a constant."""
-        names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
-        output = self.free_name(name or f"{operator}_{len(self.nodes)}")
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def _constant(self, value: Any) -> str:
-        self.constants.append(
-            numpy_helper.from_array(np.asarray(value), self.free_name(f"constant_{len(self.constants)}"))
+def onnx_model(model: Deployed, name: str, offsets: list[str]) -> Any:
+    first = model.members[0]
+    refuse_to_raise_errors(first, "ONNX")
+    n_values = len(first.parts.baseline) if first.parts.link == AVERAGE else 1
+    _check_size(sum(member.parts.n_nodes for member in model.members) * (NODE_BYTES + 8 * n_values))
+    inputs = _inputs(first.parts.schema, offsets)
+    graph, leaves, scores = Graph([own.name for own in inputs]), [], []
+    for member in model.members:
+        trees = [tree for tree, _ in member.parts.trees()]
+        found = graph.add(
+            "TreeEnsemble", _cells(graph, member.parts.schema), domain=ML, **_tree_attributes(trees)
         )
-        return self.constants[-1].name
-
-
-def onnx_model(model: Any, offsets: list[str]) -> Any:
-    parts = additive(model)
-    refuse_to_raise_errors(model, "ONNX")
-    schema, classes, n_columns = parts.schema, parts.model.classes, len(parts.baseline)
-    _check_size(parts.n_nodes * (NODE_BYTES + 8 * (n_columns if parts.link == AVERAGE else 1)))
-    if schema.is_numeric:
-        graph, cells = _Graph(["X", *offsets]), "X"
-        inputs = [helper.make_tensor_value_info("X", TensorProto.DOUBLE, ["rows", len(schema.features)])]
-    else:
-        if "" in schema.display_names:
-            raise ValueError("ONNX cannot have an input without a name. Name the column, and train again.")
-        graph, named = (
-            _Graph([*schema.display_names, *offsets]),
-            list(zip(schema.display_names, schema.features, strict=True)),
-        )
-        inputs = [
-            helper.make_tensor_value_info(name, _input_type(feature), ["rows"]) for name, feature in named
-        ]
-        cells = graph.add(
-            "Concat", *(graph.add("Unsqueeze", _numbers(graph, *pair), [1]) for pair in named), axis=1
-        )
-
-    if taken := [own.name for own in inputs if own.name in offsets]:
-        raise ValueError(f"The offset needs an input of its own, but {taken[0]!r} holds features.")
-    inputs += [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in offsets]
-
-    trees = [tree for tree, _ in parts.trees()]
-    found = graph.add("TreeEnsemble", cells, domain=ML, **_tree_attributes(trees))
-    leaves = graph.add("Cast", found, to=TensorProto.INT64, name="leaves")
-    predicted = _predictions(graph, parts, trees, leaves, offsets)
-    outputs: list[tuple[str, int, list[Any]]]
-    if classes is None:
-        outputs = [(graph.add("Squeeze", predicted, [1], name="prediction"), TensorProto.DOUBLE, ["rows"])]
-    else:
-        labels = classes if classes.dtype.kind in "biuf" else classes.astype(str).astype(object)
-        label_type = helper.np_dtype_to_tensor_dtype(labels.dtype)
-        winners = graph.add("ArgMax", predicted, axis=1, keepdims=0)
-        outputs = [
-            (graph.add("Gather", labels, winners, name="prediction"), label_type, ["rows"]),
-            (graph.add("Identity", predicted, name="probabilities"), TensorProto.DOUBLE, ["rows", n_columns]),
-        ]
-    outputs.append((leaves, TensorProto.INT64, ["rows", len(trees)]))
+        leaves.append(graph.add("Cast", found, to=TensorProto.INT64))
+        scores.append(_scores(graph, member.parts, trees, leaves[-1], offsets))
+    outputs = results(graph, model, scores)
+    n_trees = sum(member.parts.n_trees for member in model.members)
+    outputs.append(
+        (graph.add("Concat", *leaves, axis=1, name="leaves"), TensorProto.INT64, ["rows", n_trees])
+    )
     described = [helper.make_tensor_value_info(*output) for output in outputs]
     return helper.make_model(
-        helper.make_graph(graph.nodes, type(model).__name__, inputs, described, graph.constants),
+        helper.make_graph(graph.nodes, name, inputs, described, graph.constants),
         opset_imports=[helper.make_opsetid(*pair) for pair in OPERATOR_SETS.items()],
         ir_version=IR_VERSION,
         producer_name="gputree",
@@ -111,6 +65,31 @@ def _check_size(n_bytes: float) -> None:
         )
 
 
+def _inputs(schema: Schema, offsets: list[str]) -> list[Any]:
+    inputs = [helper.make_tensor_value_info("X", TensorProto.DOUBLE, ["rows", len(schema.features)])]
+    if not schema.is_numeric:
+        if "" in schema.display_names:
+            raise ValueError("ONNX cannot have an input without a name. Name the column, and train again.")
+        named = zip(schema.display_names, schema.features, strict=True)
+        inputs = [helper.make_tensor_value_info(name, _input_type(own), ["rows"]) for name, own in named]
+    if taken := [own.name for own in inputs if own.name in offsets]:
+        raise ValueError(f"The offset needs an input of its own, but {taken[0]!r} holds features.")
+    return inputs + [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in offsets]
+
+
+def _cells(graph: Graph, schema: Schema) -> str:
+    """The matrix that the trees read, with NaN for the values that stand for missing."""
+    cells = "X"
+    if not schema.is_numeric:
+        named = zip(schema.display_names, schema.features, strict=True)
+        cells = graph.add(
+            "Concat", *(graph.add("Unsqueeze", _numbers(graph, *own), [1]) for own in named), axis=1
+        )
+    for markers in zip_longest(*map(markers_of, schema.features), fillvalue=np.nan):
+        cells = graph.add("Where", graph.add("Equal", cells, np.array(markers, float)), np.nan, cells)
+    return cells
+
+
 def _input_type(feature: Feature) -> int:
     return (
         TensorProto.STRING
@@ -119,7 +98,7 @@ def _input_type(feature: Feature) -> int:
     )
 
 
-def _numbers(graph: _Graph, name: str, feature: Feature) -> str:
+def _numbers(graph: Graph, name: str, feature: Feature) -> str:
     """A category becomes its bin, or NaN if training never saw it."""
     if feature.levels is None or feature.bins is None:
         return name
@@ -180,7 +159,7 @@ def _tree_attributes(trees: list[Tree]) -> dict[str, Any]:
     }
 
 
-def _predictions(graph: _Graph, parts: Additive, trees: list[Tree], leaves: str, offsets: list[str]) -> str:
+def _scores(graph: Graph, parts: Additive, trees: list[Tree], leaves: str, offsets: list[str]) -> str:
     values = np.concatenate([tree.value[:, 0] for tree in trees]) * parts.unit
     first_nodes = starts(np.array([tree.node_count for tree in trees]))
     each = graph.add("Gather", values, graph.add("Add", leaves, first_nodes))
@@ -193,7 +172,4 @@ def _predictions(graph: _Graph, parts: Additive, trees: list[Tree], leaves: str,
         given = graph.add("Concat", *(graph.add("Unsqueeze", name, [1]) for name in offsets), axis=1)
         sums = graph.add("Add", sums, given)
     sums = graph.add("Pad", sums, [0, n_columns - per_round, 0, 0])
-    scores = graph.add("Add", sums, parts.baseline)
-    if parts.link == EXPONENTIAL:
-        return graph.add("Exp", graph.add("Clip", scores, -MAX_EXP_ARGUMENT, MAX_EXP_ARGUMENT))
-    return graph.add("Softmax", scores, axis=1) if parts.link == SOFTMAX else scores
+    return graph.add("Add", sums, parts.baseline)

@@ -6,18 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from gputree.core.links import AVERAGE, EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
+from gputree.core.links import AVERAGE
 from gputree.export.checks import offset_columns, refuse_to_raise_errors
+from gputree.export.deployed import deployed
 from gputree.export.sql_dialects import DIALECTS, Dialect
+from gputree.export.sql_results import calibration_stages, link_stages, result_columns, score_names, sum_of
 from gputree.export.sql_trees import Input, TreeCases
-from gputree.model.additive import Additive, additive
+from gputree.model.additive import Additive
 from gputree.model.fitted import FittedModel
 from gputree.model.tree import NO_CHILD
 
 # Nodes times the columns that they add to. Beyond this, databases take minutes and gigabytes to plan.
 MAX_CASES = 500_000
-# Databases limit an expression's depth to 1,000, and each plus sign adds one.
-MAX_TERMS = 250
+# From about here, PostgreSQL may compile a query for longer than it would run.
+MIN_NODES_FOR_JIT_ADVICE = 100
+JIT_ADVICE = "-- Run this first, or PostgreSQL may compile the query for minutes:\n-- SET jit = off;\n"
 
 Stage = dict[str, str]  # expressions by their quoted names
 
@@ -39,64 +42,82 @@ def export_sql(
     """
     if dialect not in DIALECTS:
         raise ValueError(f"dialect must be {' or '.join(map(repr, DIALECTS))}; got {dialect!r}.")
-    parts, sql = additive(model), DIALECTS[dialect]
-    refuse_to_raise_errors(model, "SQL")
-    keep = [keep] if isinstance(keep, str) else list(keep)
-    n_columns = len(parts.baseline)
-    if (n_cases := parts.n_nodes * (n_columns if parts.link == AVERAGE else 1)) > MAX_CASES:
-        raise ValueError(
-            f"The query would have up to {n_cases:,} cases, and the limit is {MAX_CASES:,}. "
-            "Train fewer or smaller trees, or export to ONNX."
-        )
-    if n_columns > sql.max_arguments:
-        raise ValueError(
-            f"{sql.name} can compare {sql.max_arguments} classes, and the model has {n_columns}."
-        )
+    whole, sql = deployed(model), DIALECTS[dialect]
+    first = whole.members[0]
+    refuse_to_raise_errors(first, "SQL")
+    n_nodes = sum(member.parts.n_nodes for member in whole.members)
+    n_results = 1 if whole.classes is None else len(whole.classes)
+    _check_size(n_nodes * (n_results if first.parts.link == AVERAGE else 1), n_results, sql)
 
-    trees = [tree for tree, _ in parts.trees()]
-    used = np.unique(
-        np.concatenate([tree.feature[tree.children_left != NO_CHILD] for tree in trees])
-    ).tolist()
-    names = parts.schema.display_names
-    _refuse_clashes([names[index] for index in used], sql)
-    aliases = {index: sql.identifier(names[index]) for index in used}
-    inputs = {
-        index: Input(parts.schema.features[index], f"t.{alias}", alias, sql)
-        for index, alias in aliases.items()
-    }
-    prefix = _free_prefix(names)
+    keep, prefix = (
+        [keep] if isinstance(keep, str) else list(keep),
+        _free_prefix(first.parts.schema.display_names),
+    )
     kept = {f"{prefix}kept_{index}": f"t.{sql.identifier(name)}" for index, name in enumerate(keep)}
     offsets = {
         f"{prefix}kept_offset_{index}": f"CAST(t.{sql.identifier(name)} AS {sql.double})"
-        for index, name in enumerate(offset_columns(model, offset))
+        for index, name in enumerate(offset_columns(first.parts, offset))
     }
-    cases = [TreeCases(tree, inputs) for tree in trees]
-    found = {
-        f"leaf_{index}": own.expression(list(map(str, range(tree.node_count))))
-        for index, (tree, own) in enumerate(zip(trees, cases, strict=True) if leaves else ())
-    }
-    passed = {name: name for name in (*kept, *found)}
+    inputs, sums, found = Stage(), list[str](), Stage()
+    for member in whole.members:
+        cases = _tree_cases(member.parts, inputs, f"{prefix}kept_input_", sql)
+        sums += _sums(member.parts, cases, list(offsets), sql)
+        for own in cases if leaves else ():
+            found[f"leaf_{len(found)}"] = own.expression(list(map(str, range(own.tree.node_count))))
 
-    columns = [f"score_{column}" for column in range(n_columns)]
-    stages = [
-        kept | offsets | {own.alias: own.prepared for own in inputs.values()} or {"one": "1"},
-        {name: name for name in kept}
-        | found
-        | dict(zip(columns, _sums(parts, cases, list(offsets), sql), strict=True)),
-        *(passed | dict(zip(columns, stage, strict=True)) for stage in _link(parts, columns, sql)),
-    ]
+    stages = [kept | offsets | inputs or {"one": "1"}, {name: name for name in kept} | found | _named(sums)]
+    passed = {name: name for name in (*kept, *found)}
+    later = link_stages(first.parts.link, score_names(n_results), sql)
+    for values in calibration_stages(whole, n_results, sql) if whole.is_calibrated else later:
+        if whole.threshold and whole.threshold.is_on_scores:
+            passed["log_odds"] = "log_odds" if "log_odds" in passed else "score_1"
+        stages.append(passed | _named(values))
     results = [
         *zip(keep, kept, strict=True),
-        *_results(parts, columns, sql),
+        *result_columns(whole, score_names(n_results), "log_odds", sql),
         *((name, name) for name in found),
     ]
     _refuse_clashes([name for name, _ in results], sql)
     stages.append({sql.identifier(name): expression for name, expression in results})
+    advice = JIT_ADVICE if dialect == "postgres" and n_nodes >= MIN_NODES_FOR_JIT_ADVICE else ""
+    return advice + _nested(stages, table.split(".") if isinstance(table, str) else table, sql)
+
+
+def _check_size(n_cases: int, n_classes: int, sql: Dialect) -> None:
+    if n_cases > MAX_CASES:
+        raise ValueError(
+            f"The query would have up to {n_cases:,} cases, and the limit is {MAX_CASES:,}. "
+            "Train fewer or smaller trees, or export to ONNX."
+        )
+    if n_classes > sql.max_arguments:
+        raise ValueError(
+            f"{sql.name} can compare {sql.max_arguments} classes, and the model has {n_classes}."
+        )
+
+
+def _tree_cases(parts: Additive, prepared: Stage, spare_name: str, sql: Dialect) -> list[TreeCases]:
+    """Adds the features that the trees use to `prepared`. Another fold may have given one other bins."""
+    trees, names = [tree for tree, _ in parts.trees()], parts.schema.display_names
+    used = np.unique(
+        np.concatenate([tree.feature[tree.children_left != NO_CHILD] for tree in trees])
+    ).tolist()
+    _refuse_clashes([names[index] for index in used], sql)
+    inputs = {index: Input(parts.schema, index, sql) for index in used}
+    for own in inputs.values():
+        if prepared.get(own.alias, own.prepared) != own.prepared:
+            own.alias = f"{spare_name}{len(prepared)}"
+        prepared[own.alias] = own.prepared
+    return [TreeCases(tree, inputs) for tree in trees]
+
+
+def _named(values: list[str]) -> Stage:
+    return dict(zip(score_names(len(values)), values, strict=True))
+
+
+def _nested(stages: list[Stage], table: Sequence[str], sql: Dialect) -> str:
     if (widest := max(map(len, stages))) > sql.max_columns:
         raise ValueError(f"The query needs {widest:,} columns, and {sql.name} allows {sql.max_columns:,}.")
-
-    source = ".".join(map(sql.identifier, table.split(".") if isinstance(table, str) else table))
-    query = f"{_select(stages[0])}\nFROM {source} AS t"
+    query = f"{_select(stages[0])}\nFROM {'.'.join(map(sql.identifier, table))} AS t"
     for number, stage in enumerate(stages[1:], 1):
         query = f"{_select(stage)}\nFROM (\n{query}{sql.fence}\n) AS stage_{number}"
     return query
@@ -112,6 +133,7 @@ def _sums(parts: Additive, cases: list[TreeCases], offsets: list[str], sql: Dial
     def as_double(expression: str) -> str:
         return f"CAST({expression} AS {sql.double})"
 
+    spell = sql.number if parts.n_nodes <= sql.max_exact_nodes else repr
     terms = [[as_double(sql.number(start))] * (start != 0) for start in parts.baseline.tolist()]
     for column, name in enumerate(offsets, len(terms) - len(offsets)):
         terms[column].append(name)
@@ -120,47 +142,12 @@ def _sums(parts: Additive, cases: list[TreeCases], offsets: list[str], sql: Dial
             distinct, index = np.unique(
                 np.where(tree.children_left == NO_CHILD, values, 0), return_inverse=True
             )
-            spelled = np.array([sql.number(value) for value in distinct.tolist()], object)
+            spelled = np.array([spell(value) for value in distinct.tolist()], object)
             terms[column].append(as_double(own.expression(spelled[index].tolist())))
-    sums = [_sum(own or [as_double("0")]) for own in terms]
+    sums = [sum_of(own or [as_double("0")], "\n  + ") for own in terms]
     if parts.link == AVERAGE and not isinstance(parts.model, FittedModel):
         return [f"({total}) / {sql.number(parts.n_trees * parts.unit)}" for total in sums]
     return sums
-
-
-def _sum(terms: list[str]) -> str:
-    while len(terms) > MAX_TERMS:
-        terms = [f"({_sum(terms[first : first + MAX_TERMS])})" for first in range(0, len(terms), MAX_TERMS)]
-    return "\n  + ".join(terms)
-
-
-def _link(parts: Additive, scores: list[str], sql: Dialect) -> list[list[str]]:
-    """The stages from sums to predictions."""
-
-    def exp(score: str) -> str:  # PostgreSQL raises on an underflow
-        limit = int(MAX_EXP_ARGUMENT)
-        beyond = f"WHEN {score} < -{limit} THEN -{limit} WHEN {score} > {limit} THEN {limit}"
-        return f"exp(CASE {beyond} ELSE {score} END)"
-
-    if parts.link == SOFTMAX:
-        highest, total = f"{sql.greatest}({', '.join(scores)})", _sum(scores).replace("\n ", "")
-        return [
-            [f"{score} - {highest}" for score in scores],
-            list(map(exp, scores)),
-            [f"{s} / ({total})" for s in scores],
-        ]
-    return [list(map(exp, scores))] if parts.link == EXPONENTIAL else []
-
-
-def _results(parts: Additive, scores: list[str], sql: Dialect) -> list[tuple[str, str]]:
-    if parts.model.classes is None:
-        return [("prediction", scores[0])]
-    pairs = list(zip(parts.model.classes.tolist(), scores, strict=True))
-    prediction = sql.literal(pairs[0][0])
-    if len(pairs) > 1:
-        winners = "".join(f"\n    WHEN {score} THEN {sql.literal(label)}" for label, score in pairs)
-        prediction = f"CASE {sql.greatest}({', '.join(scores)}){winners} END"
-    return [("prediction", prediction), *((f"probability_{label}", score) for label, score in pairs)]
 
 
 def _free_prefix(names: Sequence[str]) -> str:

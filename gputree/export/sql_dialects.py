@@ -3,13 +3,33 @@
 import math
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from gputree.core.types import Array
-from gputree.data.schema import Kind
-from gputree.files.cells import MISSING_WORDS
+from gputree.data.schema import Kind, Schema
+from gputree.files.cells import MISSING_WORDS, SPREADSHEET_ERRORS
+from gputree.files.file_table import TYPED
 
-BOOLEAN_WORDS = {1: ("true", "t", "yes", "y"), 0: ("false", "f", "no", "n")}
+BOOLEAN_WORDS = (("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0"))
+
+
+class TextCells(NamedTuple):
+    """How to read a column that a database has loaded from a file as text."""
+
+    missing: tuple[str, ...]  # in lower case
+    has_decimal_commas: bool
+    is_trimmed: bool
+
+    @classmethod
+    def of(cls, schema: Schema, name: str) -> "TextCells":
+        words, source = ["", *MISSING_WORDS], schema.source
+        is_from_text = source is not None and source.form not in (None, TYPED)
+        if source:
+            words += [own.strip().lower() for own in schema.na_values]
+        if is_from_text:
+            words += SPREADSHEET_ERRORS
+        reading = source.readings.get(name) if source else None
+        return cls(tuple(dict.fromkeys(words)), reading is not None and reading.spelling == ",", is_from_text)
 
 
 class Dialect:
@@ -20,17 +40,25 @@ class Dialect:
     greatest = "GREATEST"
     exact_collation = '"binary"'
     ignores_case = True
-    boolean_type = "BOOLEAN"  # as `typeof` names it
-    max_name_bytes = max_columns = max_arguments = 1 << 20
+    is_boolean = "typeof({}) = 'BOOLEAN'"
+    is_text = "typeof({}) = 'VARCHAR'"
+    max_name_bytes = max_columns = max_arguments = max_exact_nodes = 1 << 20
     # Keeps the planner from copying a subquery's expressions to every place that uses them.
     fence = ""
     counts = {
-        Kind.DATE: "CAST({} AS DATE) - DATE '1970-01-01'",
+        Kind.DATE: "{} - DATE '1970-01-01'",
         Kind.DATETIME: "epoch_us({})",
         Kind.INSTANT: "epoch_us({})",
         Kind.TIME: "epoch_us(DATE '1970-01-01' + {})",
         Kind.DURATION: "epoch_us({})",
         Kind.BOOLEAN: "CAST({} AS INTEGER)",
+    }
+    types = {
+        Kind.DATE: "DATE",
+        Kind.DATETIME: "TIMESTAMP",
+        Kind.INSTANT: "TIMESTAMPTZ",
+        Kind.TIME: "TIME",
+        Kind.DURATION: "INTERVAL",
     }
 
     def identifier(self, name: str) -> str:
@@ -56,24 +84,48 @@ class Dialect:
         # Without an exponent DuckDB would read a decimal, which it does not round to the nearest double.
         return repr(value) if "e" in repr(value) else f"{value!r}e0".replace(".0e", "e")
 
-    def category(self, column: str, levels: Array) -> str:
-        """Where all levels are words like yes and no, the column may hold the database's own booleans."""
+    def category(self, column: str, levels: Array, text: TextCells) -> str:
+        """Words like yes and no may have been loaded as the database's own booleans."""
         as_text = f"CAST({column} AS TEXT)"
+        level_of = {level.lower(): level for level in levels}
+        # DuckDB may give such a boolean's text as the file had it.
         spellings = [
-            f" WHEN {truth} THEN {self.text(level)}"
-            for truth, words in BOOLEAN_WORDS.items()
-            for level in levels
-            if level.lower() in words
+            f" WHEN lower({as_text}) IN {words} THEN {self.text(level_of[word])}"
+            for words in BOOLEAN_WORDS
+            if (word := next((own for own in words if own in level_of), None))
         ]
-        if not (self.boolean_type and 0 < len(spellings) == len(levels)):
-            return as_text
-        as_level = f"CASE CAST(CAST({column} AS BOOLEAN) AS INTEGER){''.join(spellings)} END"
-        return f"CASE typeof({column}) WHEN '{self.boolean_type}' THEN {as_level} ELSE {as_text} END"
+        plain = f"trim({as_text})" if text.is_trimmed else as_text
+        if not spellings or any(level.isdigit() for level in level_of):  # SQLite's booleans are integers
+            return plain
+        return (
+            f"CASE WHEN {self.is_boolean.format(column)} THEN CASE{''.join(spellings)} END ELSE {plain} END"
+        )
 
-    def quantity(self, column: str, kind: Kind) -> str:
+    def quantity(self, column: str, kind: Kind, text: TextCells) -> str:
         """A double, or NULL for a missing value. NaN would compare as the largest of all."""
-        number = f"CAST({self.counts.get(kind, '{}').format(column)} AS {self.double})"
+        is_text, as_text = self.is_text.format(column), f"CAST({column} AS TEXT)"
+        cases = [f"WHEN {is_text} AND {self._is_missing(as_text, text)} THEN NULL"]
+        if kind == Kind.NUMBER and text.has_decimal_commas:
+            cases.append(f"WHEN {is_text} THEN CAST({_with_points(as_text)} AS {self.double})")
+        elif kind == Kind.BOOLEAN:
+            cases.append(f"WHEN {is_text} THEN CAST(CAST({as_text} AS BOOLEAN) AS INTEGER)")
+        elif kind in (Kind.DATE, Kind.DATETIME, Kind.INSTANT):  # it would guess the order of day and month
+            refusal = f"CAST('Not a date like 2024-12-31: ' || {as_text} AS {self.double})"
+            cases.append(f"WHEN {is_text} AND trim({as_text}) NOT LIKE '____-%' THEN {refusal}")
+        typed = f"CAST({column} AS {self.types[kind]})" if kind in self.types else column
+        count = self.counts.get(kind, "{}").format(typed)
+        number = f"CASE {' '.join(cases)} ELSE CAST({count} AS {self.double}) END"
         return f"NULLIF({number}, CAST('NaN' AS {self.double}))" if kind == Kind.NUMBER else number
+
+    def _is_missing(self, cell: str, text: TextCells) -> str:
+        return f"lower(trim({cell})) IN ({', '.join(map(self.text, text.missing))})"
+
+
+def _with_points(cell: str) -> str:
+    """A point that cannot be between thousands is left to be the decimal mark."""
+    respelled = f"replace(replace({cell}, '.', ''), ',', '.')"
+    is_grouped = f"({cell} LIKE '%_.___' AND ltrim({cell}, '-') NOT LIKE '0%')"
+    return f"CASE WHEN {cell} LIKE '%,%' OR {is_grouped} THEN {respelled} ELSE {cell} END"
 
 
 class Postgres(Dialect):
@@ -81,7 +133,8 @@ class Postgres(Dialect):
     double = "DOUBLE PRECISION"
     exact_collation = '"C"'
     ignores_case = False
-    boolean_type = ""  # no `typeof`; a boolean's text is true or false
+    is_boolean = "pg_typeof({}) = 'boolean'::regtype"
+    is_text = "pg_typeof({}) IN ('text'::regtype, 'varchar'::regtype)"
     max_name_bytes, max_columns = 63, 1600
     fence = " OFFSET 0"
     counts = Dialect.counts | dict.fromkeys(
@@ -110,8 +163,11 @@ class Sqlite(Dialect):
     double = "REAL"
     greatest = "max"
     exact_collation = "BINARY"
-    boolean_type = "integer"
+    is_boolean = "typeof({}) = 'integer'"
+    is_text = "typeof({}) = 'text'"
     max_columns, max_arguments = 2000, 100
+    # SQLite compares each operand of exact arithmetic with all before it, so larger models get decimals.
+    max_exact_nodes = 4000
     fence = " LIMIT -1 OFFSET 0"
     counts = {
         Kind.NUMBER: "CASE WHEN CAST({0} AS REAL) = {0} THEN {0} END",
@@ -139,14 +195,16 @@ class Sqlite(Dialect):
         scaling = "".join(f" {'*' if exponent > 0 else '/'} {1 << step}" for step in steps)
         return f"({int(Fraction(fraction) * 2**53)} * 1.0{scaling})"
 
-    def quantity(self, column: str, kind: Kind) -> str:
+    def quantity(self, column: str, kind: Kind, text: TextCells) -> str:
         if kind not in self.counts:
             raise ValueError(f"SQLite has no type for the {kind} in {column}. Train on it as a number.")
-        missing = ", ".join(map(self.text, ("", *MISSING_WORDS)))
+        cell = column
+        if kind == Kind.NUMBER and text.has_decimal_commas:
+            cell = f"(CASE WHEN {self.is_text.format(column)} THEN {_with_points(column)} ELSE {column} END)"
         # SQLite would take other text as 0 or NULL. It cannot raise from a query, except through a bad path.
         refusal = f"json_extract('0', 'Not a {kind}: ' || {column})"
-        otherwise = f"CASE WHEN lower(trim({column})) NOT IN ({missing}) THEN {refusal} END"
-        return f"CAST(coalesce({self.counts[kind].format(column)}, {otherwise}) AS REAL)"
+        otherwise = f"CASE WHEN NOT {self._is_missing(column, text)} THEN {refusal} END"
+        return f"CAST(coalesce({self.counts[kind].format(cell)}, {otherwise}) AS REAL)"
 
 
 DIALECTS = {"duckdb": Dialect(), "sqlite": Sqlite(), "postgres": Postgres()}

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from gputree.core.types import Array
-from gputree.data.schema import Feature, Kind
-from gputree.export.sql_dialects import Dialect
+from gputree.data.schema import Kind, Schema
+from gputree.export.checks import markers_of
+from gputree.export.sql_dialects import Dialect, TextCells
 from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
 # A feature with more levels is turned into bins once, so that no split has to list them.
@@ -16,17 +17,23 @@ MAX_LEVELS_LISTED = 50
 class Input:
     """A feature: the expression that prepares it from its column, and conditions on the result."""
 
-    def __init__(self, feature: Feature, column: str, alias: str, dialect: Dialect) -> None:
-        self._dialect, self.alias = dialect, alias
+    def __init__(self, schema: Schema, index: int, dialect: Dialect) -> None:
+        feature, name = schema.features[index], schema.display_names[index]
+        self._dialect, self.alias = dialect, dialect.identifier(name)
+        column, text = f"t.{self.alias}", TextCells.of(schema, name)
         if feature.levels is None or feature.bins is None:
-            self.prepared = dialect.quantity(column, feature.kind)
+            self.prepared = dialect.quantity(column, feature.kind, text)
+            for marker in markers_of(feature):
+                self.prepared = f"NULLIF({self.prepared}, {dialect.number(marker)})"
             return
         if feature.levels.dtype == object:
-            self.prepared = f"{dialect.category(column, feature.levels)} COLLATE {dialect.exact_collation}"
-        else:
             self.prepared = (
-                dialect.quantity(column, Kind.NUMBER) if feature.levels.dtype.kind == "f" else column
+                f"{dialect.category(column, feature.levels, text)} COLLATE {dialect.exact_collation}"
             )
+        elif feature.levels.dtype.kind == "f" or np.abs(feature.levels).max(initial=0) < 2**53:
+            self.prepared = dialect.quantity(column, Kind.NUMBER, text)
+        else:  # a double would merge them
+            self.prepared = column
         levels = [feature.levels[feature.bins == bin_].tolist() for bin_ in range(feature.n_bins)]
         self._bins = [", ".join(map(dialect.literal, own)) for own in levels]
         if len(feature.levels) > MAX_LEVELS_LISTED:
@@ -55,7 +62,7 @@ class Input:
 
 class TreeCases:
     def __init__(self, tree: Tree, inputs: dict[int, Input]) -> None:
-        self._tree, self._inputs = tree, inputs
+        self.tree, self._inputs = tree, inputs
         bounds = zip(tree.children_left.tolist(), tree.children_right.tolist(), strict=True)
         self._children = [range(0) if first == NO_CHILD else range(first, last + 1) for first, last in bounds]
         self._conditions: dict[int, str] = {}
@@ -90,7 +97,7 @@ class TreeCases:
     def _condition(self, node: int, child: int) -> str:
         """True for exactly the rows that take this branch."""
         if child not in self._conditions:
-            tree, branch = self._tree, child - self._children[node][0]
+            tree, branch = self.tree, child - self._children[node][0]
             feature, or_missing = (
                 self._inputs[int(tree.feature[node])],
                 bool(tree.missing_child[node] == child),

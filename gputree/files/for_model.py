@@ -25,8 +25,12 @@ from gputree.files.request import Request
 from gputree.files.scan import Scan
 
 
-def read_scan(scan: Scan, schema: Schema, refuse_unknown: bool, n_threads: int) -> Table:
-    request = feature_request(scan, schema, n_threads)
+def read_scan(
+    scan: Scan, schema: Schema, refuse_unknown: bool, n_threads: int, extras: Sequence[Wanted] = ()
+) -> Table:
+    """The `extras` can then be found in the table's partitions."""
+    names = _feature_names(schema)
+    request = feature_request(scan, schema, n_threads, [own for own in extras if own.name not in names])
     with recalling_flags(schema, scan.options):
         typed = read_all(scan.parts, request)
     counts = typed.partitions.map(
@@ -34,11 +38,11 @@ def read_scan(scan: Scan, schema: Schema, refuse_unknown: bool, n_threads: int) 
     )[::-1]
     starts = np.cumsum([0, *(counts.pop() if part.outline is None else part.n_rows for part in scan.parts)])
     if not refuse_unknown and schema.is_categorical.any():
-        categorical = np.array(_feature_names(schema))[schema.is_categorical].tolist()
+        categorical = np.array(names)[schema.is_categorical].tolist()
         map_all(
             typed.partitions, partial(tell_unseen, schema=schema, tell=warnings.warn, told=set()), categorical
         )
-    named = replace(schema, names=[own.name for own in request.columns], labels=None)
+    named = replace(schema, names=names, labels=None)
     return Table(
         Parts(typed.partitions, starts, named, refuse_unknown),
         int(starts[-1]),

@@ -1,12 +1,16 @@
-"""The target of a table in parts, brought together."""
+"""The target, weights and offsets of a table in parts, brought together."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.core.types import Array
+from gputree.data.labels import as_vector, finite_numbers
+from gputree.data.schema import Feature, Kind, LevelType
+from gputree.files.columns import Wanted
 
 
 def plain_target(column: pa.ChunkedArray) -> pa.Table:
@@ -46,3 +50,46 @@ def _are_long_codes(y: pa.ChunkedArray) -> bool:
     is_decimal = pa.types.is_decimal(y.type) and not y.type.scale
     ends = pc.min_max(y).as_py().values() if is_decimal or pa.types.is_uint64(y.type) else ()
     return any(abs(end or 0) >= 2 ** (53 if is_decimal else 63) for end in ends)
+
+
+class KnownValues:
+    """Gathers a target and some columns of numbers, part by part."""
+
+    def __init__(self, target: str, classes: Array | None, *numbers: str | None) -> None:
+        self._targets, self._numbers = list[pa.Table](), {name: list[Array]() for name in numbers if name}
+        wanted = Wanted(target, Kind.NUMBER)
+        is_whole = classes is not None and type(classes[:1].tolist()[0]) is int
+        self._are_long = is_whole and np.abs(np.asarray(classes, float)).max() >= 2**53
+        if classes is not None and (classes.dtype.kind in "OU" or self._are_long):
+            levels = classes.astype(str).astype(object)
+            wanted = Wanted.like(target, Feature(Kind.CATEGORY, levels, level_type=LevelType.TEXT))
+        self.columns = [wanted, *(Wanted(name, Kind.NUMBER) for name in self._numbers)]
+
+    def add(self, table: pa.Table) -> None:
+        self._targets.append(plain_target(table.column(0)))
+        for parts, column in zip(self._numbers.values(), table.columns[1:], strict=True):
+            parts.append(numbers_with_gaps(column))
+
+    def joined(self, tell: Callable[[str], None]) -> tuple[Array, Array, dict[str | None, Array]]:
+        """The targets, a mask of the rows that have one, and the numbers of all rows."""
+        name = self.columns[0].name
+        labels, rows = joined_targets(self._targets, name, tell)
+        has_target = np.zeros(sum(map(len, self._targets)), bool)
+        has_target[slice(None) if rows is None else rows] = True
+        labels = labels.cast(pa.decimal256(76)) if self._are_long else labels
+        numbers: dict[Any, Array] = {
+            own: joined_numbers(parts, own, rows) for own, parts in self._numbers.items()
+        }
+        return as_vector(labels, f"Column {name!r}", len(labels)), has_target, numbers
+
+
+def numbers_with_gaps(cells: pa.ChunkedArray) -> Array:
+    return np.array(cells.cast(pa.float64(), safe=False))
+
+
+def joined_numbers(parts: list[Array], name: str | None, rows: Array | None = None) -> Array:
+    """For all rows. If `rows` are given, only those need a value, and the others get 0."""
+    numbers, column = np.concatenate(parts), f"Column {name!r}"
+    if rows is not None:
+        numbers = np.where(np.isin(np.arange(len(numbers)), rows), numbers, 0.0)
+    return finite_numbers(as_vector(numbers, column, len(numbers)), column)

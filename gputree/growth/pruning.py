@@ -1,9 +1,11 @@
 """Pruning from the bottom up: by significance, by C4.5's error bound, and by error on other rows."""
 
+from collections.abc import Callable
+
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtri
 
-from gputree.core.criteria import ENTROPY, TWO_LOG2_E, class_impurity
+from gputree.core.criteria import ENTROPY, TWO_LOG2_E, class_impurity, log2, sum_in_order
 from gputree.core.types import Array
 from gputree.model.tree import NO_CHILD, Tree, keep_splits, levels_of, parents, sum_over_children
 
@@ -57,7 +59,7 @@ def prune_pessimistically(tree: Tree, confidence: float) -> Tree:
     errors = n_rows * (1.0 - tree.value[:, 0].max(axis=1))
     bound, has_rows = np.zeros(tree.node_count), n_rows > 0
     bound[has_rows] = _error_bound(n_rows[has_rows], errors[has_rows], confidence)
-    return prune_by_cost(tree, bound, LEAF_ADVANTAGE)
+    return keep_splits(tree, splits_worth_their_cost(tree, bound, LEAF_ADVANTAGE))
 
 
 def _error_bound(n_rows: Array, errors: Array, confidence: float) -> Array:
@@ -70,8 +72,8 @@ def _error_bound(n_rows: Array, errors: Array, confidence: float) -> Array:
     return np.where(errors < 1, without_errors + errors * (bound - without_errors), bound)
 
 
-def prune_by_cost(tree: Tree, cost_as_leaf: Array, leaf_advantage: float = 0.0) -> Tree:
-    """The smallest subtree of least total cost."""
+def splits_worth_their_cost(tree: Tree, cost_as_leaf: Array, leaf_advantage: float = 0.0) -> Array:
+    """Those of the smallest subtree of least total cost."""
     cost, splits, parent = cost_as_leaf.copy(), tree.children_left != NO_CHILD, parents(tree)
     levels = levels_of(tree.children_right)
     for nodes, below in zip(levels[-2::-1], levels[:0:-1], strict=True):
@@ -82,27 +84,46 @@ def prune_by_cost(tree: Tree, cost_as_leaf: Array, leaf_advantage: float = 0.0) 
         cost[nodes] = np.where(splits[nodes], as_subtree, cost[nodes])
     for nodes in levels[1:]:
         splits[nodes] &= splits[parent[nodes.start - 1 : nodes.stop - 1]]
-    return keep_splits(tree, splits)
+    return splits
 
 
-def losses_by_node(
-    tree: Tree, leaves: Array, y: Array, weights: Array, is_regression: bool
-) -> tuple[Array, Array]:
+def losses_by_node(tree: Tree, leaves: Array, y: Array, weights: Array, loss: str) -> tuple[Array, Array]:
     """Were each node a leaf: the weighted sum of its rows' losses, and of their squares.
 
-    A loss is the squared error or, with `y` as indices of classes, 1 for a wrong class.
+    `loss` is "squared_error" or a `pruning_loss`, for which `y` holds indices of classes, or -1 for another.
     """
-    prediction = tree.value[:, 0, 0] if is_regression else tree.value[:, 0].argmax(axis=1)
     parent, (losses, squares) = np.append(NO_CHILD, parents(tree)), np.zeros((2, tree.node_count))
-    nodes = leaves
-    if not is_regression:  # the rows of one leaf and class can climb as one
+    nodes, loss_at = leaves, _node_loss(tree, loss)
+    if loss != "squared_error":  # the rows of one leaf and class can climb as one
         n_labels = tree.value.shape[2] + 1
         pairs, pair_of_row = np.unique(leaves.astype(np.int64) * n_labels + y % n_labels, return_inverse=True)
         (nodes, y), weights = np.divmod(pairs, n_labels), np.bincount(pair_of_row, weights)
     while len(nodes):
-        loss = np.square(y - prediction[nodes]) if is_regression else (y != prediction[nodes]) * 1.0
-        np.add.at(losses, nodes, weights * loss)
-        np.add.at(squares, nodes, weights * loss * loss)
+        own = loss_at(nodes, y)
+        np.add.at(losses, nodes, weights * own)
+        np.add.at(squares, nodes, weights * own * own)
         climbing = nodes > 0
         nodes, y, weights = parent[nodes[climbing]], y[climbing], weights[climbing]
     return losses, squares
+
+
+def _node_loss(tree: Tree, loss: str) -> Callable[[Array, Array], Array]:
+    """From some rows' nodes and targets to their losses."""
+    values = tree.value[:, 0]
+    if loss == "squared_error":
+        return lambda nodes, y: np.square(y - values[nodes, 0])
+    if loss == "error":
+        heaviest = values.argmax(axis=1)
+        return lambda nodes, y: (y != heaviest[nodes]) * 1.0
+    shares = np.pad(values, [(0, 0), (0, 1)])  # no node has a class that training never saw
+    if loss == "brier":
+        squares = sum_in_order(values * values)
+        return lambda nodes, y: 1.0 - 2.0 * shares[nodes, y] + squares[nodes]
+
+    def log_loss(nodes: Array, y: Array) -> Array:
+        # One more row with the root's shares keeps the loss finite where a node lacks a class.
+        n_rows = tree.n_node_samples[nodes]
+        smoothed = (shares[nodes, y] * n_rows + shares[0, y]) / (n_rows + 1)
+        return -log2(np.where(shares[0, y] > 0, smoothed, 1.0))
+
+    return log_loss

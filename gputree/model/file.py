@@ -45,6 +45,8 @@ def write_model(
     link = text_classes = None
     if isinstance(model, FittedModel):
         arrays = arrays_of(model.tree)
+        if model.class_rows is not None:
+            arrays["class_rows"] = model.class_rows.astype(np.int32)
     else:
         arrays, link = model.ensemble.arrays, LINK_NAMES[model.ensemble.link]
         if model.out_of_bag:
@@ -62,6 +64,8 @@ def write_model(
         "backend": model.backend,
         "link": link,
         **schema_header(model.schema),
+        "step": getattr(model, "step", None),
+        "oob_baseline": getattr(getattr(model, "out_of_bag", None), "baseline", None),
         "draws": getattr(model, "draws", None),
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
@@ -122,11 +126,17 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
     common = schema, classes, str(header["backend"])
     model: FittedModel | FittedEnsemble
     if header.get("link") is None:
+        class_rows = arrays.pop("class_rows", None)
         _check_types(arrays, FIELD_TYPES)
-        model = FittedModel(Tree(**arrays), *common)
+        model = FittedModel(Tree(**arrays), *common, class_rows, header.get("step") and str(header["step"]))
         check_structure(model.tree, *sizes)
+        if class_rows is not None and class_rows.shape != (model.tree.node_count, sizes[1]):
+            raise ValueError("its array 'class_rows' has the wrong shape")
     else:
-        out_of_bag, history = _decode_out_of_bag(arrays, sizes[1]), _decode_history(arrays)
+        out_of_bag, history = (
+            _decode_out_of_bag(arrays, sizes[1], header.get("oob_baseline")),
+            _decode_history(arrays),
+        )
         _check_types(
             arrays, {name: dtype for name, (dtype, _) in ENSEMBLE_FIELDS.items()} | {"baseline": float}
         )
@@ -147,10 +157,14 @@ def _check_types(arrays: dict[str, Array], types: dict[str, Any]) -> None:
         raise ValueError("it does not hold the arrays of its kind of model")
 
 
-def _decode_out_of_bag(arrays: dict[str, Array], n_columns: int) -> OutOfBag | None:
+def _decode_out_of_bag(arrays: dict[str, Array], n_columns: int, baseline: Any) -> OutOfBag | None:
     if "oob" not in arrays:
         return None
-    return OutOfBag(float(arrays.pop("oob_score").item()), arrays.pop("oob").reshape(-1, n_columns))
+    return OutOfBag(
+        float(arrays.pop("oob_score").item()),
+        arrays.pop("oob").reshape(-1, n_columns),
+        baseline and float(baseline),
+    )
 
 
 def _decode_history(arrays: dict[str, Array]) -> History | None:

@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.core.links import AVERAGE
+from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY
 from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.model.ensemble import Ensemble
-from gputree.model.tree import Tree, arrays_of
+from gputree.model.tree import Tree, arrays_of, keep_splits, kept_nodes
 
 
 class FittedModel(NamedTuple):
@@ -18,14 +20,24 @@ class FittedModel(NamedTuple):
     schema: Schema
     classes: Array | None  # None for regression
     backend: str
+    class_rows: Array | None = None  # (nodes, classes): the training rows, if weights set the shares
+    step: str | None = None  # for a tree of a booster, what its values are added to
 
     def fingerprint(self) -> str:
         return _fingerprint(self.schema, self.classes, arrays_of(self.tree))
+
+    def with_splits(self, splits: Array) -> "FittedModel":
+        return self._replace(
+            tree=keep_splits(self.tree, splits),
+            schema=replace(self.schema, holdout_scores=None),
+            class_rows=None if self.class_rows is None else self.class_rows[kept_nodes(self.tree, splits)],
+        )
 
 
 class OutOfBag(NamedTuple):
     score: float
     predictions: Array  # (rows, columns); NaN for a row that every tree has seen
+    baseline: float | None = None  # the score of always predicting the commonest class, or the mean
 
 
 class History(NamedTuple):
@@ -58,8 +70,21 @@ class FittedEnsemble(NamedTuple):
 
     def member(self, index: int) -> FittedModel:
         """One tree. Those of boosting are regression trees, whatever the task."""
-        classes = self.classes if self.ensemble.link == AVERAGE else None
-        return FittedModel(self.ensemble.tree(index), self.schema, classes, self.backend)
+        tree, schema = self.ensemble.tree(index), replace(self.schema, holdout_scores=None)
+        if self.ensemble.link == AVERAGE:
+            return FittedModel(tree, schema, self.classes, self.backend)
+        return FittedModel(
+            tree, schema, None, self.backend, step=self.score_name(self.ensemble.first_column(index))
+        )
+
+    def score_name(self, column: int, class_names: Sequence[str] | None = None) -> str:
+        """What a column of a booster's scores is."""
+        if self.classes is None:
+            return {IDENTITY: "the prediction", EXPONENTIAL: "the logarithm of the prediction"}[
+                self.ensemble.link
+            ]
+        name = (class_names or self.classes.tolist())[column]
+        return f"the log odds of {name}" if len(self.classes) == 2 else f"the score of {name}"
 
 
 def fitted(model: Any) -> FittedModel | FittedEnsemble:

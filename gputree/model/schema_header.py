@@ -23,6 +23,7 @@ def schema_header(schema: Schema) -> dict[str, Any]:
         "offset": schema.offset,
         "weight": schema.weight,
         "holdout": schema.holdout,
+        "holdout_scores": schema.holdout_scores,
         "ordered_categories": [index for index, own in enumerate(schema.features) if own.is_ordered],
         "level_types": [
             [index, own.level_type, own.has_gaps, own.order]
@@ -46,12 +47,14 @@ def read_schema(header: dict[str, Any]) -> Schema:
             order=order and tuple(order),
         )
     names, labels = header["feature_names"], header.get("labels")
+    scores = header.get("holdout_scores")
     schema = Schema(
         features,
         None if names is None else _one_each(text_list(names), features),
         None if labels is None else _one_each(list(map(as_label, labels)), features),
         na_values=tuple(text_list(header.get("na_values", []))),
         source=None,
+        holdout_scores=scores and {name: None if own is None else float(own) for name, own in scores.items()},
         has_offset=bool(header.get("has_offset")),
         holdout=float(header.get("holdout") or 0),
         **{key: str(header[key]) for key in ("target", "offset", "weight") if header.get(key) is not None},

@@ -156,9 +156,25 @@ def paths_to(tree: Tree, nodes: Array) -> tuple[Array, Array]:
     return paths, lengths
 
 
+def sums_from_leaves(
+    tree: Tree, leaves: Array, amounts: Array | None, columns: Array | int = 0, n_columns: int = 1
+) -> Array:
+    """(nodes, columns): what the rows in each node add up to, given each row's leaf, amount and column."""
+    cells = leaves.astype(np.int64) * n_columns + columns
+    sums = np.bincount(cells, amounts, tree.node_count * n_columns).reshape(-1, n_columns)
+    parent = np.append(NO_CHILD, parents(tree))
+    for level in reversed(levels_of(tree.children_right)[1:]):
+        np.add.at(sums, parent[level], sums[level].copy())
+    return sums
+
+
+def kept_nodes(tree: Tree, splits: Array) -> Array:
+    return np.concatenate([[True], splits[parents(tree)]])
+
+
 def keep_splits(tree: Tree, splits: Array) -> Tree:
     """The subtree with only the splits in a mask, which must hold each split's ancestors."""
-    kept = np.concatenate([[True], splits[parents(tree)]])
+    kept = kept_nodes(tree, splits)
     new_index = np.cumsum(kept) - 1
     arrays = arrays_of(tree)
     for name in ("children_left", "children_right", "missing_child"):

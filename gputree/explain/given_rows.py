@@ -1,0 +1,85 @@
+"""Rows with known targets, on which a report scores a model."""
+
+import warnings
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputree.backends.local import on_host
+from gputree.backends.protocol import Backend
+from gputree.backends.selection import run_prediction
+from gputree.core.threads import thread_count
+from gputree.core.types import Array
+from gputree.data.labels import as_vector
+from gputree.data.parts import map_all
+from gputree.data.table import Table, spans
+from gputree.explain.scores import scores_of
+from gputree.files.for_model import read_scan
+from gputree.files.scan import Scan
+from gputree.files.targets import KnownValues
+from gputree.model.tree import Tree, sums_from_leaves
+
+# So many are read at a time, and sent down all the trees.
+CHUNK_CELLS = 1 << 23
+
+_warn = partial(warnings.warn, stacklevel=4)
+
+
+class GivenRows(NamedTuple):
+    table: Table
+    y: Array  # values, or indices of classes: those that the model lacks come after its own
+    predicted: Array  # values or probabilities
+    scores: dict[str, Any]
+
+    def sums_by_node(self, model: Any, trees: Sequence[Tree], n_classes: int) -> list[Array]:
+        """For each tree and node: the rows of each class and of any other, or the rows and their sum."""
+        sums = [np.zeros((tree.node_count, n_classes + 1 if n_classes else 2)) for tree in trees]
+
+        def add(y: Array, backend: Backend, chunk: Table) -> None:
+            for tree, own in zip(trees, sums, strict=True):
+                leaves = backend.predict(tree, chunk, None)
+                if n_classes:
+                    own += sums_from_leaves(tree, leaves, None, np.minimum(y, n_classes), n_classes + 1)
+                else:
+                    own += np.hstack([sums_from_leaves(tree, leaves, amounts) for amounts in (None, y)])
+
+        for span in spans(len(self.y), max(CHUNK_CELLS // self.table.n_features, 1)):
+            cells = self.table.read(span)
+            chunk = Table(cells, len(cells), self.table.n_features, cells.dtype)
+            run_prediction(model.backend, chunk, len(trees), model.n_jobs, partial(add, self.y[span]))
+        return sums
+
+
+def read_given_rows(model: Any, X: Any, y: Any, offset: Any) -> GivenRows | None:
+    if X is None and y is None:
+        return None
+    if isinstance(X, Scan) and X.target is not None and y is None:
+        table, y, offset = _from_scan(model, X, X.target, offset)
+    elif X is None or y is None:
+        raise ValueError("The report needs both X and y to score the model, or a scan with a target.")
+    else:
+        table = model._table(on_host(X))
+    predict = model.predict_proba if hasattr(model, "classes_") else model.predict
+    predicted = predict(table) if offset is None else predict(table, offset=on_host(offset))
+    y, scores = scores_of(model, as_vector(on_host(y), "y", table.n_rows), predicted, None, _warn)
+    return GivenRows(table, y, predicted, scores)
+
+
+def _from_scan(model: Any, scan: Scan, target: str, offset: Any) -> tuple[Table, Array, Any]:
+    """The rows that have a target. An offset may be a column's name, as a model from a file remembers it."""
+    learned = model._fitted()
+    offset = learned.schema.offset if offset is None else offset
+    offset_name = offset if isinstance(offset, str) else None
+    known, refuse_unknown = KnownValues(target, learned.classes, offset_name), model.handle_unknown == "error"
+    table = read_scan(scan, learned.schema, refuse_unknown, thread_count(model.n_jobs), known.columns)
+    names = [own.name for own in known.columns]
+    map_all(table.source.partitions, lambda part: known.add(part.select(names)), names)
+    y, has_target, numbers = known.joined(_warn)
+    offset = numbers[offset_name] if offset_name else offset
+    return (
+        table.take_rows(np.flatnonzero(has_target)),
+        y,
+        None if offset is None else np.asarray(offset)[has_target],
+    )

@@ -1,0 +1,129 @@
+"""Lift, calibration, and predicted against actual, as points for the report's SVG."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.ticker import MaxNLocator
+
+from gputree.core.types import Array
+from gputree.explain.given_rows import GivenRows
+from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, rounded
+
+N_LIFT_STEPS, N_CALIBRATION_GROUPS, MAX_DOTS = 20, 10, 1000
+# The frame within the SVG's 340 by 250 units.
+LEFT, RIGHT, TOP, BOTTOM = 62, 322, 10, 205
+
+Points = list[tuple[float, float]]
+
+
+class Series(NamedTuple):
+    name: str
+    colour: str
+    x: Array
+    y: Array
+
+
+class Chart(NamedTuple):
+    title: str
+    caption: str
+    axis_names: tuple[str, str]
+    ticks: tuple[list[tuple[float, str]], list[tuple[float, str]]]
+    reference: Points
+    series: list[tuple[str, str, Points]]
+    has_lines: bool
+
+
+def lift_curve(is_class: Array, probability: Array) -> tuple[Array, Array]:
+    """For shares of the rows, likeliest first: their rate over that of all. Equal rows are taken evenly."""
+    _, group, n_rows = np.unique(-probability, return_inverse=True, return_counts=True)
+    taken, found = (
+        np.append(0, np.cumsum(own)) / own.sum() for own in (n_rows, np.bincount(group, is_class))
+    )
+    shares = np.arange(1, N_LIFT_STEPS + 1) / N_LIFT_STEPS
+    return shares, np.interp(shares, taken, found) / shares
+
+
+def calibration_curve(is_class: Array, probability: Array) -> tuple[Array, Array]:
+    """The mean probability and the rate in groups of about equal size."""
+    edges = np.quantile(probability, np.arange(1, N_CALIBRATION_GROUPS) / N_CALIBRATION_GROUPS)
+    group = np.unique(np.searchsorted(edges, probability), return_inverse=True)[1]
+    n_rows = np.bincount(group)
+    return np.bincount(group, probability) / n_rows, np.bincount(group, is_class) / n_rows
+
+
+def charts_of(given: GivenRows, labels: list[str], colours: list[str]) -> list[Chart]:
+    if not labels:
+        rows = np.random.default_rng(0).permutation(len(given.y))[:MAX_DOTS]
+        dots = Series("", CLASS_COLOURS[0], given.predicted[rows], given.y[rows])
+        ends = min(dots.x.min(), dots.y.min()), max(dots.x.max(), dots.y.max())
+        sample = f"{len(rows):,} rows drawn at random. " if len(rows) < len(given.y) else ""
+        caption = f"{sample}A perfect prediction lies on the dashed line."
+        return [
+            _chart(
+                "Predicted against actual",
+                caption,
+                ("Predicted", "Actual"),
+                [dots],
+                Series("", "", np.array(ends), np.array(ends)),
+                has_lines=False,
+            )
+        ]
+    counts = np.bincount(given.y, minlength=len(labels))[: len(labels)]
+    shown = [label for label in np.flatnonzero(counts).tolist() if colours[label] != OTHER_COLOUR]
+    if len(labels) == 2 == len(shown):  # the rarer class is the one that people look for
+        shown = [int(counts[1] <= counts[0])]
+    if not shown:
+        return []
+    lifts, calibrations = (
+        [Series(labels[own], colours[own], *curve(given.y == own, given.predicted[:, own])) for own in shown]
+        for curve in (lift_curve, calibration_curve)
+    )
+    first, whole = lifts[0], np.array([0.0, 1.0])
+    highest = whole * max(max(own.x.max(), own.y.max()) for own in calibrations)
+    return [
+        _chart(
+            "Lift",
+            f"Among the {first.x[1]:.0%} of rows that the model finds likeliest, {first.name} is "
+            f"{first.y[1]:.1f} times as common as among all. The dashed line is a random choice.",
+            ("Share of rows, likeliest first", "Times as common"),
+            lifts,
+            Series("", "", whole, np.ones(2)),
+            in_percent=(True, False),
+        ),
+        _chart(
+            "Calibration",
+            "Rows are grouped by predicted probability. On the dashed line it can be taken at its word.",
+            ("Predicted probability", "Actual rate"),
+            calibrations,
+            Series("", "", highest, highest),
+            in_percent=(True, True),
+        ),
+    ]
+
+
+def _chart(
+    title: str,
+    caption: str,
+    axis_names: tuple[str, str],
+    series: list[Series],
+    reference: Series,
+    in_percent: tuple[bool, bool] = (False, False),
+    has_lines: bool = True,
+) -> Chart:
+    def axis(
+        values: list[Array], start: float, end: float, is_share: bool
+    ) -> tuple[list[list[float]], list[tuple[float, str]]]:
+        ticks: Any = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(
+            min(map(np.min, values)), max(map(np.max, values))
+        )
+        places = [
+            np.interp(own, (ticks[0], ticks[-1]), (start, end)).round(1).tolist() for own in (*values, ticks)
+        ]
+        words = [f"{100 * tick:.3g}%" if is_share else rounded(tick) for tick in ticks]
+        return places[:-1], list(zip(places[-1], words, strict=True))
+
+    xs, x_ticks = axis([own.x for own in (reference, *series)], LEFT, RIGHT, in_percent[0])
+    ys, y_ticks = axis([own.y for own in (reference, *series)], BOTTOM, TOP, in_percent[1])
+    dashed, *points = (list(zip(x, y, strict=True)) for x, y in zip(xs, ys, strict=True))
+    drawn = [(own.name, own.colour, own_points) for own, own_points in zip(series, points, strict=True)]
+    return Chart(title, caption, axis_names, (x_ticks, y_ticks), dashed, drawn, has_lines)

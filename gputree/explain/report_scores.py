@@ -1,0 +1,119 @@
+"""How good a model is, beside the baseline, on whichever rows it has been scored."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gputree.explain.conditions import printable
+from gputree.explain.describer import Describer, count_of_rows
+from gputree.explain.given_rows import GivenRows
+from gputree.explain.scores import MAX_CLASSES_SHOWN, SCORES
+from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
+from gputree.model.tree import NO_CHILD
+
+MEANINGS = {
+    "accuracy": "Share of rows that get the right class",
+    "auc": "Chance that a row of a class is ranked above another row; 1 is best",
+    "ks": "Widest gap between the classes' distributions of scores; 1 is best",
+    "log_loss": "Error of the probabilities; lower is better",
+    "rmse": "Typical error, with more weight on large ones",
+    "mae": "Mean size of the error",
+    "r2": "Share of the variation that is explained; 1 is best",
+    "coverage": "Share of rows at or below their prediction",
+}
+FIXED_BASELINES = {"auc": 0.5, "ks": 0.0, "r2": 0.0}
+
+
+class Panel(NamedTuple):
+    title: str
+    summary: str
+    rows: list[tuple[str, str, str, str]]  # a score's name and meaning, the model's and the baseline's
+    is_unseen: bool = True
+
+
+def score_panels(model: Any, given: GivenRows | None) -> list[Panel]:
+    """The training rows count only if there are no others."""
+    learned, panels = fitted(model), []
+    if given:
+        panels.append(_panel(f"On {count_of_rows(len(given.y), 'given ')}", given.scores))
+    if held_out := learned.schema.holdout_scores:
+        weighted = f", weighted by {printable(learned.schema.weight)}" if learned.schema.weight else ""
+        panels.append(
+            _panel(f"On {count_of_rows(int(held_out['rows'] or 0), 'held-out ')}{weighted}", held_out)
+        )
+    if isinstance(learned, FittedEnsemble):
+        panels += _ensemble_panels(model, learned)
+    elif not panels and not learned.step:
+        panels.append(_training_panel(model, learned))
+    return panels
+
+
+def confusion_of(given: GivenRows, labels: list[str]) -> dict[str, Any] | None:
+    if not 0 < len(given.scores.get("classes", ())) <= MAX_CLASSES_SHOWN:
+        return None
+    actual = [*labels, *map(printable, given.scores["classes"][len(labels) :])]
+    counts = [own[: len(labels)] for own in given.scores["confusion_matrix"]]
+    return {"predicted": labels, "rows": list(zip(actual, counts, strict=True))}
+
+
+def _ensemble_panels(model: Any, learned: FittedEnsemble) -> list[Panel]:
+    if (out_of_bag := learned.out_of_bag) and math.isfinite(out_of_bag.score):
+        n_rows = np.count_nonzero(~np.isnan(out_of_bag.predictions[:, 0]))
+        title = f"Out of bag: {n_rows:,} training rows, each by the trees that did not see it"
+        name = "r2" if learned.classes is None else "accuracy"
+        return [_panel(title, {name: out_of_bag.score, "baseline_accuracy": out_of_bag.baseline})]
+    if not learned.history:
+        return []
+    before, after = learned.history.validation_score[[0, model.n_estimators_]]
+    name, meaning = model.scoring if isinstance(model.scoring, str) else "custom", "Higher is better"
+    if name == "loss":
+        name, meaning, before, after = printable(model.loss), "Lower is better", -before, -after
+    summary = f"Boosting took {name} from {before:.4g} to {after:.4g}."
+    return [
+        Panel("On the held-out validation rows", summary, [(name, meaning, f"{after:.4g}", f"{before:.4g}")])
+    ]
+
+
+def _training_panel(model: Any, learned: FittedModel) -> Panel:
+    tree, title = learned.tree, "On the training rows"
+    leaves, weight = tree.children_left == NO_CHILD, tree.weighted_n_node_samples
+    if learned.class_rows is None and Describer(model).has_weights:
+        title += ", weighted"
+    if learned.classes is None:
+        with np.errstate(all="ignore"):
+            explained = 1 - (tree.impurity[leaves] @ (weight[leaves] / weight[0])) / tree.impurity[0]
+        return _panel(title, {"r2": explained if np.isfinite(explained) else None})._replace(is_unseen=False)
+    counts = tree.value[:, 0] * weight[:, None] if learned.class_rows is None else learned.class_rows
+    correct = counts[np.arange(tree.node_count), tree.value[:, 0].argmax(axis=1)][leaves].sum()
+    scores = {"accuracy": correct / counts[0].sum(), "baseline_accuracy": counts[0].max() / counts[0].sum()}
+    return _panel(title, scores)._replace(is_unseen=False)
+
+
+def _panel(title: str, scores: Mapping[str, Any]) -> Panel:
+    def shown(key: str, value: float | None) -> str:
+        if value is None:
+            return "\N{EN DASH}"
+        return format(
+            value, ".1%" if key in ("accuracy", "coverage") else ".3f" if abs(value) < 10 else ",.6g"
+        )
+
+    rows = {
+        key: (
+            name,
+            MEANINGS.get(key, "Lower is better"),
+            shown(key, scores[key]),
+            shown(key, scores.get(f"baseline_{key}", FIXED_BASELINES.get(key))),
+        )
+        for key, (name, _) in SCORES.items()
+        if key in scores
+    }
+    summary = ""
+    if "accuracy" in rows:
+        summary = f"The model predicts the right class for {rows['accuracy'][2]} of the rows."
+        if scores.get("baseline_accuracy") is not None:
+            summary += f" Always predicting the commonest class gets {rows['accuracy'][3]}."
+    elif scores.get("r2") is not None:
+        summary = f"The model explains {scores['r2']:.1%} of the variation, and the mean alone none."
+    return Panel(title, summary, list(rows.values()))
