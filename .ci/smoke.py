@@ -4,6 +4,10 @@ import csv
 from importlib.resources import files
 from pathlib import Path
 
+import dask.array
+import numpy as np
+from distributed import Client
+
 import gputree
 from gputree.backends.cuda.program import table_program
 from gputree.cli.app import app
@@ -26,6 +30,7 @@ for command in (
     "export model.gtree -o query.sql",
     "export model.gtree -o model.onnx",
     "train --help",
+    "demo --rows 1000",
 ):
     app(command.split(), standalone_mode=False)
 
@@ -34,3 +39,14 @@ with open("predicted.csv") as predicted:
 booster = gputree.GradientBoostingClassifier(min_samples_leaf=1, backend="numpy")
 booster.fit(gputree.scan("first.csv", "y", na_value="-99,9"))
 assert booster.predict(gputree.scan("later.csv")).tolist() == ["a", "b"]
+
+X = np.random.default_rng(0).normal(size=(2000, 3))
+tree = gputree.DecisionTreeRegressor(max_depth=4, backend="numpy")
+with Client(
+    n_workers=2,
+    processes=False,
+    dashboard_address=None,
+    scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+):
+    on_cluster = tree.fit(dask.array.from_array(X, (500, 3)), X.sum(axis=1)).fingerprint()
+assert on_cluster == tree.fit(X, X.sum(axis=1)).fingerprint()

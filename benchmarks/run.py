@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.process import TrialProcess
-from benchmarks.ratios import Ratio, draw_ratios, fastest_peers, race, ratio_table
-from benchmarks.report import TABLE_HEAD, stage_line, table_row
+from benchmarks.ratios import OURS, Result, Results, draw_ratios, fastest_peers, race, tables
+from benchmarks.report import stage_line
 from benchmarks.trial import Trial
 from benchmarks.workloads import WORKLOADS, write_workload
 from gputree.core.threads import thread_count
@@ -27,45 +27,50 @@ def main() -> None:
     parser.add_argument(
         "--race-seconds", type=float, default=15.0, help="for each task's turns, of at least 3"
     )
-    parser.add_argument("--chart", type=Path, help="a picture of the ratios and their targets")
-    options, ratios = parser.parse_args(), []
+    parser.add_argument("--chart", type=Path, help="a picture of the ratios")
+    options = parser.parse_args()
+    results = Results()
     for name in options.workloads:
         with tempfile.TemporaryDirectory() as folder, ExitStack() as processes:
-            ratios += _run_workload(name, Path(folder), options, processes)
-    if ratios:
-        print(f"\n## Against the fastest peer\n\n{ratio_table(ratios)}")
-    if ratios and options.chart:
-        draw_ratios(ratios, options.chart)
+            if found := _run_workload(name, Path(folder), options, processes):
+                results[name] = found
+    versions = {
+        f"{name} {own['version']}"
+        for found in results.values()
+        for name, own in found.items()
+        if "times" in own
+    }
+    print(f"\n{options.threads} threads; {', '.join(sorted(versions))}.\n\n{tables(results)}")
+    if options.chart:
+        draw_ratios(results, options.chart)
 
 
-def _run_workload(name: str, folder: Path, options: argparse.Namespace, processes: ExitStack) -> list[Ratio]:
+def _run_workload(
+    name: str, folder: Path, options: argparse.Namespace, closer: ExitStack
+) -> dict[str, Result]:
     try:
         input_bytes = write_workload(name, options.scale, folder)
     except FileNotFoundError as error:
-        print(f"\n## {name}\n\nSkipped: {error}.")
-        return []
-    print(f"\n## {name}: {input_bytes / 1e6:,.0f} MB of input, {options.threads} threads\n\n{TABLE_HEAD}")
-    ours, peers, predicted_rows = None, dict[str, TrialProcess](), int(PREDICTED_ROWS * min(options.scale, 1))
-    for contender in options.contenders:
-        if not CONTENDERS[contender].is_installed:
-            print(table_row(contender, {"failure": "not installed"}))
-            continue
+        print(f"{name} is skipped: {error}.")
+        return {}
+    print(f"{name}: {input_bytes / 1e6:,.0f} MB of input", flush=True)
+    processes, results = dict[str, TrialProcess](), dict[str, Result]()
+    predicted_rows = int(PREDICTED_ROWS * min(options.scale, 1))
+    for contender in (own for own in options.contenders if CONTENDERS[own].is_installed):
         trial = Trial(contender, name, str(folder), options.threads, predicted_rows=predicted_rows)
         process = TrialProcess(trial, options.memory_cap_gb * 1e9, options.max_seconds)
-        processes.enter_context(closing(process))
-        print(table_row(contender, process.result), flush=True)
-        if "failure" in process.result:
-            process.close()
-        elif contender == "gputree":
-            ours = process
+        processes[contender] = closer.enter_context(closing(process))
+        results[contender] = result = process.result
+        if "failure" in result:
+            print(f"  {contender}: {result['failure']}", flush=True)
         else:
-            peers[contender] = process
-        for beaten in peers.keys() - fastest_peers(peers):
-            peers.pop(beaten).close()
-    if not ours:
-        return []
-    print("\n" + stage_line("gputree", ours.result))
-    return race(name, WORKLOADS[name].target_ratio, ours, peers, options.race_seconds)
+            result["times"] = [result["seconds"], *result["prediction_seconds"]]
+        for beaten in processes.keys() - {OURS, *fastest_peers(results)}:
+            processes.pop(beaten).close()
+    if "times" in results.get(OURS, {}):
+        print(f"  {stage_line(OURS, results[OURS])}", flush=True)
+        race(processes, results, options.race_seconds)
+    return results
 
 
 if __name__ == "__main__":

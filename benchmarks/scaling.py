@@ -21,7 +21,6 @@ from gputree.data.generated import two_classes
 TALL = WORKLOADS["tall"]
 # For one thread, a whole tree would be a single task.
 PLANNED_THREADS = 2
-MAX_UNSHARED = {"tall": 0.05, "deep": 0.05, "boost": 0.05, "forest": 0.03}
 
 
 def medians(repeats: int, *jobs: Callable[[], object]) -> list[float]:
@@ -73,22 +72,19 @@ def warm_fit(name: str, scale: float) -> Callable[..., object]:
 
 
 def print_unshared_work(scale: float, repeats: int) -> None:
-    print("| Workload | Serial | In shared tasks, holding the GIL | Both | Target |\n|---|---|---|---|---|")
+    print("| Workload | Serial | In shared tasks, holding the GIL | Both |\n|---|---|---|---|")
     for name, workload in WORKLOADS.items():
         try:
             fit = warm_fit(name, scale)
         except FileNotFoundError as error:
-            print(f"| {name} | skipped: {error} | | | |")
+            print(f"| {name} | skipped: {error} | | |")
             continue
         n_fits = repeats if workload.n_trees == 1 else 1
         shares = Shares(*np.median([unshared(partial(fit, PLANNED_THREADS)) for _ in range(n_fits)], axis=0))
-        target = f"at most {MAX_UNSHARED[name]:.0%}" if name in MAX_UNSHARED else ""
-        print(f"| {name} | {shares.serial:.1%} | {shares.holding_gil:.1%} | {sum(shares):.1%} | {target} |")
+        print(f"| {name} | {shares.serial:.1%} | {shares.holding_gil:.1%} | {sum(shares):.1%} |")
         if workload.model == "forest":
             fewer, more = (interpreter_calls(partial(fit, 1, n_trees=count)) for count in (2, 12))
-            print(
-                f"| {name}: interpreter calls for each tree | | | {(more - fewer) / 10:,.0f} | under 1,500 |"
-            )
+            print(f"| {name}: interpreter calls for each tree | | | {(more - fewer) / 10:,.0f} |")
 
 
 def main() -> None:
@@ -98,21 +94,19 @@ def main() -> None:
     options = parser.parse_args()
     n_rows, repeats = int(TALL.train_rows * options.scale), options.repeats
     X, y = two_classes(n_rows)
-    print("| What | Measured | Target |\n|---|---|---|")
+    print("| What | Measured |\n|---|---|")
     with get_context("spawn").Pool(2) as processes:
         side_by_side = partial(processes.map, fit_own_table, [n_rows] * 2, 1)
         fits = [partial(tree(n_jobs=n_jobs).fit, X, y) for n_jobs in (1, 2)]
         one, two, both = medians(5 * repeats, *fits, side_by_side)
-    print(f"| tall on two threads | {one / two:.2f}x one thread | 1.7x or more |")
-    print(f"| This machine's limit: two one-thread fits side by side | {2 * one / both:.2f}x | |")
+    print(f"| tall on two threads | {one / two:.2f}x one thread |")
+    print(f"| This machine's limit: two one-thread fits side by side | {2 * one / both:.2f}x |")
     small = (
         partial(model.fit, X[:1000], y[:1000])
         for model in (tree(max_depth=None), sklearn.tree.DecisionTreeClassifier())
     )
     ours, theirs = medians(5 * repeats, *small)
-    print(
-        f"| 1,000 of its rows | {1e3 * ours:.1f} ms; scikit-learn {1e3 * theirs:.1f} ms | at most 5 ms more |"
-    )
+    print(f"| 1,000 of its rows | {1e3 * ours:.1f} ms; scikit-learn {1e3 * theirs:.1f} ms |")
 
     part = X[: n_rows // 10], y[: n_rows // 10]
     ranks = part[0][:, :8].sum(axis=1).argsort().argsort()
@@ -125,7 +119,7 @@ def main() -> None:
         fits = [partial(tree().fit, *table) for table in tables]
         (fewer, more), (less_memory, more_memory) = medians(repeats, *fits), map(peak_bytes, fits)
         growth = f"{more / fewer:.1f}x the time, {more_memory / less_memory:.1f}x the memory"
-        print(f"| Ten times the {name} | {growth} | about 10x or less |")
+        print(f"| Ten times the {name} | {growth} |")
     print()
     print_unshared_work(options.scale, repeats)
 

@@ -64,7 +64,7 @@ def print_titanic(repeats: int) -> None:
                 )
                 waits.append(ours - imports)
             what = f"Train and score a {name} on Titanic, beyond importing pandas and scikit-learn"
-            print(f"| {what} | {statistics.median(waits):.1f} s | at most 2 s |", flush=True)
+            print(f"| {what} | {statistics.median(waits):.1f} s |", flush=True)
 
 
 def print_compilation(repeats: int) -> None:
@@ -74,19 +74,19 @@ def print_compilation(repeats: int) -> None:
             waits.append([float(run_python(code, cache)[1]) for _ in ("compiling", "loading")])
     compiling, loading = map(statistics.median, zip(*waits, strict=True))
     what = "trees, forests and boosters, with classes and regression, weights and categories"
-    print(f"| Compile {what} | {compiling:.1f} s | at most 25 s |")
-    print(f"| Load all that in a later process | {loading:.1f} s | |")
+    print(f"| Compile {what} | {compiling:.1f} s |")
+    print(f"| Load all that in a later process | {loading:.1f} s |")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=3)
     repeats = parser.parse_args().repeats
-    print("| What | Measured | Target |\n|---|---|---|")
+    print("| What | Measured |\n|---|---|")
     try:
         print_titanic(repeats)
     except FileNotFoundError as error:
-        print(f"| Titanic | skipped: {error} | |")
+        print(f"| Titanic | skipped: {error} |")
     print_compilation(repeats)
 
 

@@ -20,7 +20,6 @@ class Workload(NamedTuple):
     test_rows: int
     n_classes: int  # 0 for regression
     max_depth: int | None
-    target_ratio: float  # how many times faster than the fastest peer gputree aims to be on a CPU
     model: str = "tree"  # or "forest" or "boosting"
     n_trees: int = 1
 
@@ -95,16 +94,16 @@ def ten_classes(n_rows: int) -> tuple[Array, Array]:
 
 
 WORKLOADS = {
-    "tall": Workload(two_classes, 2_000_000, 200_000, n_classes=2, max_depth=12, target_ratio=5),
-    "deep": Workload(covertype, 464_809, 116_203, n_classes=7, max_depth=None, target_ratio=6),
-    "wide": Workload(ten_classes, 60_000, 10_000, n_classes=10, max_depth=12, target_ratio=4),
-    "mixed": Workload(flights, 261_876, 65_470, n_classes=0, max_depth=10, target_ratio=3),
+    "tall": Workload(two_classes, 2_000_000, 200_000, n_classes=2, max_depth=12),
+    "deep": Workload(covertype, 464_809, 116_203, n_classes=7, max_depth=None),
+    "wide": Workload(ten_classes, 60_000, 10_000, n_classes=10, max_depth=12),
+    "mixed": Workload(flights, 261_876, 65_470, n_classes=0, max_depth=10),
 }
 WORKLOADS |= {
-    "forest": WORKLOADS["deep"]._replace(target_ratio=4, model="forest", n_trees=100),
-    "boost": WORKLOADS["tall"]._replace(max_depth=8, target_ratio=1.5, model="boosting", n_trees=100),
+    "forest": WORKLOADS["deep"]._replace(model="forest", n_trees=100),
+    "boost": WORKLOADS["tall"]._replace(max_depth=8, model="boosting", n_trees=100),
 }
-_SMALL_BOOSTING = WORKLOADS["boost"]._replace(max_depth=6, target_ratio=1.2)
+_SMALL_BOOSTING = WORKLOADS["boost"]._replace(max_depth=6)
 WORKLOADS |= {
     "short": _SMALL_BOOSTING._replace(train_rows=30_000, test_rows=20_000),
     "adult": _SMALL_BOOSTING._replace(make=adult, train_rows=39_074, test_rows=9_768),

@@ -32,9 +32,9 @@ def run(*arguments):
 def test_the_benchmark_prints_times_scores_memory_stages_and_ratios(tmp_path):
     chosen = ["--scale", "0.005", "--workloads", "wide", "--contenders", "gputree", "scikit-learn", "--chart"]
     output = run("benchmarks.run", *chosen, tmp_path / "chart.png", "--race-seconds", 0)
-    assert len(re.findall(r"\| \d+\.\d{3} \| \d \| 0\.\d{4} \| \d+ \| [\d,]+\.\d \|", output)) == 2
+    assert re.search(r"\| wide \| 0\.\d{4} \| 0\.\d{4} \|\n(?s:.*)\| wide \| \d+ \| \d+ \|", output)
     assert re.search(r"by stage: cuts \d.*subtrees \d", output)
-    assert re.findall(r"\| scikit-learn, .* \| [\d.]+x \| (\d)x \|", output) == ["4", "1", "1"]
+    assert len(re.findall(r"\| wide( \| [\d.]+ [mµ]?s){2} \| [\d.]+x \|", output)) == 3
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 

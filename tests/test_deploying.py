@@ -92,6 +92,7 @@ def test_a_wrapper_around_another_librarys_model_is_refused():
         ("3|17|NA", {"categorical": True}, None),
         (" Ulm|Bonn |Kiel", {}, None),
         ("007|7|12", {}, None),
+        ("True|False|maybe|w\xa0", {}, "TRUE|false|w\xa0"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -118,6 +119,23 @@ def test_a_table_loaded_from_a_csv_file(request, tmp_path, dialect, cells, optio
         script = f".separator ;\n.import {path} '{databases.TABLE}'\n{query};"
         shell = subprocess.run(["sqlite3"], input=script, capture_output=True, text=True, check=True)
         assert list(map(float, shell.stdout.split())) == expected
+
+
+@pytest.mark.parametrize("cells", [("1.50", "2.50"), ("13/01/2024", "02/03/2024")])
+def test_levels_that_duckdb_has_respelled_make_the_query_fail(tmp_path, cells):
+    (tmp_path / "a.csv").write_text("x,y\n{},0\n{},1\n".format(*cells))
+    model = DecisionTreeRegressor(categorical_features=["x"]).fit(gputree.scan(tmp_path / "a.csv", "y"))
+    query = gputree.export_sql(model, databases.TABLE)
+    with databases.csv_in_duckdb(tmp_path / "a.csv") as run, pytest.raises(Exception, match="Load as text"):
+        run(query)
+    with databases.in_duckdb(databases.text_table(tmp_path / "a.csv", ",")) as run:
+        assert run(query)["prediction"] == (0, 1)
+
+
+def test_a_query_says_how_the_training_file_was_spelled(tmp_path):
+    (tmp_path / "a.csv").write_text("x;d;y\n1,5;01/13/2024;0\n2;01/14/2024;1\n")
+    query = gputree.export_sql(DecisionTreeRegressor().fit(gputree.scan(tmp_path / "a.csv", "y")), "t")
+    assert query.startswith("-- The training file had decimal commas and months before days.")
 
 
 def test_postgres_guesses_no_order_of_day_and_month(postgres):

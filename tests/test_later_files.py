@@ -227,6 +227,7 @@ ODD_LEVELS = pd.DataFrame({"c": ["#N/A", "", "x"], "y": ["a", "b", "c"]})
         ("c,y|São Paulo,a|x,b|x,b", "", "c,y|Sa\u0303o\xa0 Paulo ,a"),
         ("c,y|São Paulo,a|x,b|x,b", "", pd.DataFrame({"c": [" Sa\u0303o Paulo"], "y": "a"})),
         ("c;y|0,50;a|1,5;b|1,5;b", "--categorical c", pd.DataFrame({"c": [0.5, 1.5], "y": ["a", "b"]})),
+        ("c,y|1.50,a|10.00,b|10.00,b", "--categorical c", "c,y|1.5,a|10,b"),
         ("c,y|1,a|3+,b|3+,b", "--categorical c", pd.DataFrame({"c": [1], "y": "a"})),
         (DAYS.assign(d=DAYS["d"][::-1].tolist()), "--categorical d", "d,y|01.01.2020,b|01.01.1900,a"),
         ('{"x":"1.250","y":"a"}|{"x":2.5,"y":"b"}|{"x":1.5,"y":"c"}', "--decimal comma", None),
@@ -303,6 +304,24 @@ def test_a_file_without_evidence_takes_the_spelling_of_the_others(tmp_path):
     files(tmp_path, **{"parts/c": "x,d,y|1,13/01/2024,2"})
     with pytest.raises(ValueError, match=r"'d' is ambiguous.*That is in .*a\."):
         DecisionTreeRegressor().fit(gputree.scan(tmp_path / "parts", "y"))
+
+
+def test_a_later_file_between_training_and_a_contradicting_neighbour_is_refused(gputree_command, tmp_path):
+    files(tmp_path, first="x,y|1.25,a|1250,b", **{"later/a": "x,y|1.250,a", "later/b": 'x,y|"1.250,5",b'})
+    gputree_command("train first --target y -o model")
+    assert "'x' is ambiguous" in gputree_command("predict model later").err
+    older = gputree.load("model")
+    object.__setattr__(older._schema, "source", None)
+    assert older.predict(gputree.scan("later")).tolist() == ["a", "b"]
+
+
+def test_classes_are_matched_as_levels_are(gputree_command, tmp_path):
+    files(tmp_path, first="x,y|1,café|2,thé", second="x,y|1,cafe\u0301|2,the\u0301")
+    gputree_command("train first --target y --model boosting --n-estimators 1 -o model")
+    assert gputree_command("train second --target y --warm-start model --n-estimators 2").status == 0
+    files(tmp_path, first=DAYS.assign(x=[1, 2], y=DAYS["d"].dt.date), second="x,y|1,01.01.1900|2,01.01.2020")
+    gputree_command("train first --target y --drop d -o model")
+    assert "Accuracy  1.0000" in gputree_command("evaluate model second").out
 
 
 def test_a_large_file_has_one_kind_and_one_spelling_in_all_its_parts(gputree_command, tmp_path, monkeypatch):

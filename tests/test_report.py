@@ -126,7 +126,9 @@ def test_an_ensemble_offers_the_trees_that_fit(report, monkeypatch):
         "#tree-section"
     )
     page.select_option("#member", label="Tree 4, for class = 1")
-    assert texts(page, ".node .condition")[1] == gputree.export_text(model.estimators_[1, 1]).splitlines()[0][5:]
+    assert (
+        texts(page, ".node .condition")[1] == gputree.export_text(model.estimators_[1, 1]).splitlines()[0][5:]
+    )
     cut_off = [int(count) for count in re.findall(r"into (\d+) nodes", page.text_content("#tree"))]
     size = model.estimators_[1, 1].tree_.node_count
     assert sum(cut_off) == size - page.locator(".node").count() > 0
@@ -190,10 +192,18 @@ def test_each_kind_of_score_stands_beside_its_baseline(report, gputree_command):
     page.reload()
     given = json.loads(gputree_command("evaluate model a.csv --json").out)
     for panel, own in enumerate([given, held_out]):
-        assert scores(page, panel)["RMSE"] == [f"{own['rmse']:.3f}", f"{own['baseline_rmse']:.3f}"]
+        assert scores(page, panel)["RMSE"] == [f"{own['rmse']:.4g}", f"{own['baseline_rmse']:.4g}"]
     assert texts(page, ".panel h3") == ["On 514 given rows", "On 155 held-out rows"]
     assert (texts(page, "figure h3"), page.input_value("#member")) == (["Predicted against actual"], "49")
     assert "Tree 49 is one of 100, and not the model" in gputree_command("show model --tree 49").err
+
+
+def test_a_quantile_is_judged_by_its_own_loss(report):
+    y = SIGNAL * 1e-5
+    page = report(gputree.GradientBoostingRegressor(loss="quantile", quantile=0.9).fit(FRAME, y), FRAME, y)
+    constant = np.full(600, np.sort(y)[539])
+    assert scores(page)["Pinball"][1] == f"{metrics.mean_pinball_loss(y, constant, alpha=0.9):.4g}"
+    assert "lie at or below their prediction" in page.inner_text(".panel p")
 
 
 def test_lift_and_calibration():
@@ -294,6 +304,7 @@ def test_a_search_finds_what_is_on_the_screen_and_not_its_opposite(report):
         "ulm": "town == 'Ulm'",
         "town = Bonn": "town != 'Ulm'",
         "not in {'Ulm'}": "town != 'Ulm'",
+        "town != Ulm": "town != 'Ulm'",
         "age > 30": "age > 30",
         "age<=30 and member is true": "age <= 30 and member",
         "age > 3": "age < 0",

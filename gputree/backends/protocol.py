@@ -1,4 +1,4 @@
-"""What the scheduler may ask of a back end."""
+"""What each caller may ask of a back end."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
@@ -62,17 +62,8 @@ class HistogramRoom(NamedTuple):
     counts_drawn: bool  # a histogram holds `max_features` of its node's features, not all
 
 
-class Scores(Protocol):
-    """Boosting's running scores: one for each row and each tree of a round."""
-
-    def differentiate(self) -> Array:
-        """Find the hessians and negative gradients, and return their (2, EXPONENT_STATISTICS)."""
-
-    def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
-        """Scale them into the trees' weights and values. A hessian is at least one unit."""
-
-    def add(self, step: Ensemble) -> None:
-        """Add a round's leaves, also for rows that were out of its bags."""
+class Residuals(Protocol):
+    """What renewing a tree's leaves needs to know of its rows."""
 
     def find_residuals(self, step: Ensemble) -> None:
         """Note the leaf that each row reaches in a tree that is not added yet, for the next two."""
@@ -87,13 +78,21 @@ class Scores(Protocol):
         """For each node, the sum of its rows' `deviation_units`."""
 
 
-class Grower(Protocol):
-    """Work on a fixed number of trees at once. Which rows belong to a node is its secret."""
+class Scores(Residuals, Protocol):
+    """Boosting's running scores: one for each row and each tree of a round."""
 
-    room: HistogramRoom
+    def differentiate(self) -> Array:
+        """Find the hessians and negative gradients, and return their (2, EXPONENT_STATISTICS)."""
 
-    def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
-        """Put the rows of bag i in node i, and return those nodes' totals."""
+    def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
+        """Scale them into the trees' weights and values. A hessian is at least one unit."""
+
+    def add(self, step: Ensemble) -> None:
+        """Add a round's leaves, also for rows that were out of its bags."""
+
+
+class Searcher(Protocol):
+    """Counts and searches nodes."""
 
     def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
         """If only drawn features are counted, they are those from this position of each node's order."""
@@ -104,17 +103,32 @@ class Grower(Protocol):
         A regression node whose exact targets are all equal has none.
         """
 
+
+class BranchCounter(Protocol):
     def branch_totals(self, moves: Moves) -> Array:
         """(children, channels): what the children of some moves would hold. Every move must have a table."""
 
-    def partition(self, moves: Moves, children: Frontier) -> None:
-        """A node that this grower has searched must be moved by the split that it found."""
+
+class LeafSums(Protocol):
+    """What the values of a regression tree's leaves are made from."""
 
     def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
         """The smallest and the largest exact target of each leaf."""
 
     def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
         """(leaves, 2): the weighted sums of the scaled targets and of their squares, in units."""
+
+
+class Grower(Searcher, BranchCounter, LeafSums, Protocol):
+    """Work on a fixed number of trees at once. Which rows belong to a node is its secret."""
+
+    room: HistogramRoom
+
+    def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
+        """Put the rows of bag i in node i, and return those nodes' totals."""
+
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        """A node that this grower has searched must be moved by the split that it found."""
 
     def keep_scores(self, objective: Objective) -> Scores:
         """For derived targets."""
@@ -192,20 +206,19 @@ class Binner(Protocol):
         """Bin the table's columns into the given columns of the binned table."""
 
 
-class Backend(Protocol):
-    """One fit's or one prediction's work."""
+class Predictor(Protocol):
+    def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
+        """Each row's leaf, or `answers[leaf]`. A device table gives a device array, unless that is text."""
+
+    def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
+        """(rows, columns) of predictions, or an answer for each row. They lie where `predict` puts them."""
+
+
+class Trainer(Protocol):
+    """A back end that holds a binned table. It grows trees itself, or lends the scheduler a grower."""
 
     @property
     def resident(self) -> Resident | None: ...
-
-    def free_bytes(self) -> float:
-        """Of the memory that would hold the binned table."""
-
-    def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
-        """Keep the binned table, and return its bins.
-
-        A feature with a number in `given_bins` holds the bins below it already, as categories do.
-        """
 
     def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
         """How many of a forest's trees a grower should take, and how many growers should run at once."""
@@ -215,11 +228,18 @@ class Backend(Protocol):
     ) -> Grower:
         """Later rules may differ from these only in `min_weight`, `restricted`, `l2` and `l1`."""
 
-    def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
-        """Each row's leaf, or `answers[leaf]`. A device table gives a device array, unless that is text."""
 
-    def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
-        """(rows, columns) of predictions, or an answer for each row. They lie where `predict` puts them."""
+class Backend(Trainer, Predictor, Protocol):
+    """All of one fit's work."""
+
+    def free_bytes(self) -> float:
+        """Of the memory that would hold the binned table."""
+
+    def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
+        """Keep the binned table, and return its bins.
+
+        A feature with a number in `given_bins` holds the bins below it already, as categories do.
+        """
 
 
 class LocalBackend(Backend, Protocol):

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gputree.backends.protocol import Scores
+from gputree.backends.protocol import Residuals
 from gputree.core.losses import Objective
 from gputree.core.quantiles import (
     KEY_BITS,
@@ -25,7 +25,7 @@ from gputree.model.ensemble import Ensemble
 from gputree.model.tree import UNDEFINED
 
 
-def renewed(step: Ensemble, scores: Scores, objective: Objective, learning_rate: float) -> Ensemble:
+def renewed(step: Ensemble, scores: Residuals, objective: Objective, learning_rate: float) -> Ensemble:
     """Of one tree. All rows count, also those that were out of its bag."""
     loss, n_nodes, leaves = objective.loss, len(step.feature), np.flatnonzero(step.feature == UNDEFINED)
     bits, selected, weights = digit_bits(n_nodes, objective.n_rows), np.zeros(n_nodes, KEY), np.ones(n_nodes)

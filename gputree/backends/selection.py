@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 from gputree.backends.cuda import opening as gpu
 from gputree.backends.cuda.device import Device, GpuMemoryError
 from gputree.backends.local import backend_on, open_local_backend, readable_by
-from gputree.backends.protocol import Backend
+from gputree.backends.protocol import Backend, Predictor
 from gputree.backends.start_up import NUMPY_ALLOWANCE, numpy_prediction_seconds
 from gputree.core.records import Channels
 from gputree.core.types import Array
@@ -155,7 +155,7 @@ def run_prediction(
     table: Table,
     n_trees: int,
     n_jobs: int | None,
-    predict: Callable[[Backend, Table], Result],
+    predict: Callable[[Predictor, Table], Result],
 ) -> Result:
     name = backend_for_prediction(requested, table, n_trees)
 

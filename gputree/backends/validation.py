@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputree.backends.protocol import Backend, Query
+from gputree.backends.protocol import Predictor, Query
 from gputree.core.criteria import sum_in_order
 from gputree.core.links import IDENTITY
 from gputree.core.losses import Loss
@@ -16,7 +16,7 @@ SUM_PIECE_ROWS = 256
 
 
 class HostValidation:
-    def __init__(self, backend: Backend, outcomes: Outcomes, offsets: Array | None, loss: Loss) -> None:
+    def __init__(self, backend: Predictor, outcomes: Outcomes, offsets: Array | None, loss: Loss) -> None:
         self._backend, self._loss, self._scores, self._is_first = backend, loss, offsets, True
         self._y, self._magnitude = outcomes.y, magnitude_of(outcomes)
         self._weights, self._total_weight = 1.0, float(len(self._y))

@@ -215,6 +215,8 @@ def show(
     """Print a model's tree, draw it, or write a report."""
     from gputree.cli.show import Scored, View, run_show
 
+    if (target or offset) and not data:
+        raise ValueError("--target and --offset name columns of --data FILE.")
     view = View(tree, output, max_depth, style.value, class_name or None)
     run_show(model, view, rules, importances, Scored(data, reading, target, offset) if data else None)
 

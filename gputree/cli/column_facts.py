@@ -84,7 +84,8 @@ def verdict_on(name: str, parts: Sequence[Facts], whole_column: Callable[[], Arr
         else:  # counting the rows from 0 or 1
             before = [0 if ends[0][0] == 1 else -1, *(last for _, last in ends[:-1])]
             is_identifier = all(first == last + 1 for (first, _), last in zip(ends, before, strict=True))
-    words += f", {n_rows - n_present:,} missing" * (0 < n_present < n_rows)
+    if 0 < n_present < n_rows:
+        words += f", {n_rows - n_present:,} missing"
     return Verdict(feature, exact_float_type(*(part.column.dtype for part in parts)), words, is_identifier)
 
 

@@ -72,7 +72,7 @@ def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
         parts = parts_of([path.absolute() for path in paths] if spread else paths, run.reading)
         scan = Scan(parts, run.reading, columns.target, tuple(columns.drop))
         n_threads = thread_count(parameters.get("n_jobs") or None)
-        table = training_table(scan, columns, earlier and earlier._fitted().schema, n_threads, spread)
+        table = training_table(scan, columns, earlier, n_threads, spread)
         if columns.categorical:
             parameters["categorical_features"] = table.categories
         arguments = {"offset": table.offsets, "callback": _go_on} if family == "boosting" else {}

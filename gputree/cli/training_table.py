@@ -20,7 +20,7 @@ from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights, encode_classes
 from gputree.data.names import listing
 from gputree.data.parts import map_all
-from gputree.data.schema import Kind, Schema
+from gputree.data.schema import Kind
 from gputree.data.survey import PartedRows
 from gputree.explain.conditions import printable
 from gputree.files.cells import MISSING_WORDS
@@ -65,7 +65,7 @@ class TrainingTable(NamedTuple):
 
 
 def training_table(
-    scan: Scan, flags: ColumnFlags, earlier: Schema | None, n_threads: int, spread: Spread | None
+    scan: Scan, flags: ColumnFlags, earlier: Any, n_threads: int, spread: Spread | None
 ) -> TrainingTable:
     first = scan.first()
     [target], categorical, numeric = map(first.find, ([flags.target], flags.categorical, flags.numeric))
@@ -78,7 +78,11 @@ def training_table(
     weight, offset = (name and first.find([name])[0] for name in (flags.weight, flags.offset))
     if target in (weight, offset):
         raise ValueError(f"The target {target!r} cannot also be the --weight or the --offset.")
-    choices = Choices(flags.task, categorical, numeric, list(filter(None, {weight, offset})), earlier)
+    choices = Choices(flags.task, categorical, numeric, list(filter(None, {weight, offset})))
+    if earlier:
+        choices = choices._replace(
+            earlier=earlier._fitted().schema, classes=getattr(earlier, "classes_", None)
+        )
     with progress_bar(sys.stderr.isatty(), transient=True) as report:
         X, y, typed = training_rows(scan, first, choices, n_threads, notice, spread, report)
         del first  # its text is as large as its table

@@ -87,15 +87,16 @@ def merged_feature(name: object, parts: Sequence[PartColumn]) -> Feature:
     features = [own.feature for own in parts if own.has_values] or [parts[0].feature]
     kinds = {feature.kind for feature in features}
     for narrow, wide in ((Kind.DATE, Kind.DATETIME), (Kind.BOOLEAN, Kind.NUMBER)):
-        kinds -= {narrow} if wide in kinds else set()
+        if wide in kinds:
+            kinds.discard(narrow)
     levels = [feature.levels for feature in features if feature.levels is not None]
     types = {feature.level_type for feature in features}
     if types == {LevelType.INTEGER} and (texts := [own for own in levels if own.dtype == object]):
         levels = [like_levels(own, texts[0]) for own in levels]
     if len(kinds) > 1 or len({own.dtype == object for own in levels}) > 1:
+        found = " and ".join(sorted(kinds)) if len(kinds) > 1 else "category of text and of numbers"
         raise ValueError(
-            f"Column {name!r} is not of one kind in all parts of the table, but {' and '.join(sorted(kinds))}"
-            f"{' of text and of numbers' * (len(kinds) == 1)}. "
+            f"Column {name!r} is not of one kind in all parts of the table, but {found}. "
             "Mend its cells, leave it out or, for codes, name it among the categorical_features."
         )
     orders = {feature.order for feature in features}

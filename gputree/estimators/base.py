@@ -57,6 +57,42 @@ def with_parameters(estimator: type[Estimator]) -> type[Estimator]:
 
 @with_parameters
 class BaseModel(BaseEstimator, metaclass=ABCMeta):
+    """The parameters and attributes of every estimator.
+
+    Parameters
+    ----------
+    categorical_features : "from_dtype", list of names or positions, mask, or None
+        The columns whose values are categories. By default, those of text and of a category type.
+    handle_unknown : "missing" or "error"
+        Whether a category that training never saw is routed as a missing value, or refused.
+    monotonic_cst : list, or dict by name, of -1, 0 and 1
+        Makes the prediction, or the second class's probability, fall (-1) or rise (1) with a feature. For
+        regression and two classes.
+    max_bins : int, 2 to 255
+        A column is split at no more than this many places. One with no more distinct values loses nothing.
+    backend : "auto", "cuda", "cpu" or "numpy"
+        All give the same model. "auto" takes a usable GPU for a large job; "cuda" never falls back.
+    n_jobs : int or None
+        Threads. -1 means every core, and so does None unless `OMP_NUM_THREADS` is lower.
+    random_state : int, RandomState or None
+        Seeds the draws of rows and features, and the folds of `pruning="cv"`.
+    verbose : bool
+        Shows a progress bar.
+
+    Attributes
+    ----------
+    n_features_in_ : int
+        The number of columns in training.
+    feature_names_in_ : array of str
+        Their names, if they had any.
+    feature_importances_ : array of shape (features,)
+        Each feature's share of the fall in impurity or, in boosting, in the loss.
+    n_outputs_ : int
+        Always 1.
+    backend_ : str
+        The back end that trained the model.
+    """
+
     _kind: ClassVar[str]  # the model file's name for the estimator
     _allowed: ClassVar[dict[str, list[Allowed]]]  # for parameters whose values depend on the estimator
 
@@ -93,7 +129,13 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         return self._fitted().fingerprint()
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file, which `gputree.load` opens on any machine."""
+        """Write the model to one file, which `gputree.load` opens on any machine and in any later release.
+
+        Parameters
+        ----------
+        path : str or path
+            By convention it ends in `.gtree`. The file is written whole or not at all.
+        """
         self._check_parameters()  # they may have been changed since the fit
         parameters, model = self._parameters(), self._fitted()
         # A Series would lose its labels.

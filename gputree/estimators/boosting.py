@@ -10,6 +10,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from gputree.backends.local import on_host, readable_by
 from gputree.backends.protocol import Query
+from gputree.core.docstrings import documented
 from gputree.core.links import IDENTITY, linked
 from gputree.core.losses import Huber, Quantile, Tweedie
 from gputree.core.types import LABEL, Array
@@ -45,6 +46,51 @@ def _if_given(offset: Any) -> dict[str, Any]:
 
 @with_parameters
 class BaseBoosting(BaseEnsemble):
+    """What the two boosters share.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The number of rounds. A round grows one tree, or one for each of more than two classes.
+    learning_rate : float
+        Shrinks each leaf's step. A lower rate needs more rounds, and often scores better.
+    max_depth : int or None
+        The most splits between a tree's root and a leaf.
+    max_leaf_nodes : int or None
+        The most leaves of a tree. The best splits are made first.
+    min_samples_leaf : int or float
+        The fewest rows, or the least share of all rows, in a leaf.
+    l1_regularization : float
+        Moves each leaf's sum of gradients towards 0 by this much.
+    l2_regularization : float
+        Is added to each leaf's sum of hessians.
+    min_split_gain : float
+        What a split must gain, in the units of XGBoost's `gamma`.
+    interaction_cst : lists of names or positions, "pairwise", "no_interactions" or None
+        The features on a path all come from one list. Unlisted features form one more.
+    subsample : float
+        The chance that a tree takes a row.
+    max_features : int, float, "sqrt", "log2" or None
+        How many features each node draws and tries: a number, a share, a function of their number, or all.
+    early_stopping : bool
+        Stops once the validation score no longer rises, and keeps the best round.
+    scoring : "loss", a scikit-learn scorer or its name
+        What validation measures.
+    validation_fraction : float
+        The share of rows that early stopping sets aside if `fit` gets no `X_val`.
+    n_iter_no_change : int
+        The rounds without a better score after which early stopping stops.
+
+    Attributes
+    ----------
+    n_estimators_ : int
+        The rounds that were kept.
+    train_score_ : array
+        With validation, the training score before any tree and after each round. Higher is better.
+    validation_score_ : array
+        The same for the validation rows.
+    """
+
     loss: str | Callable[[Any, Any], Any] = "squared_error"
     learning_rate: float = 0.1
     max_depth: int | None = 6
@@ -75,11 +121,16 @@ class BaseBoosting(BaseEnsemble):
         offset_val: Any = None,
         callback: Callback | None = None,
     ) -> Self:
-        """Boost. The first three arguments are those of `DecisionTreeClassifier.fit`.
+        """Boost, and return the estimator. Validation rows are scored after each round.
 
-        `offset` is added to each row's score before the link. `X_val` and `y_val` are scored after each
-        round. Without them, `early_stopping=True` sets a `validation_fraction` of the rows aside.
-        `callback(number, scores)` is called after each round, and stops the fit by returning True.
+        Parameters
+        ----------
+        sample_weight_val : array of shape (rows,)
+            The weights of the validation rows.
+        offset_val : array of shape (rows,) or (rows, classes)
+            Their offsets, which are needed if there is an `offset`.
+        callback : function
+            Is called after each round as `callback(number, scores)`, and ends the fit by returning True.
         """
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
@@ -157,41 +208,24 @@ class BaseBoosting(BaseEnsemble):
         return read_offsets(offset, "offset", table.n_rows, getattr(self, "classes_", None), table.on_device)
 
 
+@documented
 @with_parameters
 class GradientBoostingClassifier(Classifier, BaseBoosting):
-    """Second-order gradient boosting of the log loss, on numbers, categories and dates, with missing values.
+    """Second-order gradient boosting of classes, on numbers, categories and dates, with missing values.
 
     Parameters
     ----------
     loss : "log_loss" or a function
-        `function(y, scores)` returns `(gradients, hessians)`.
-    n_estimators : int
-        Rounds. A round grows one tree for two classes, and one per class for more.
-    learning_rate : float
-        Shrinks each leaf's step.
-    l1_regularization, l2_regularization : float
-        The first shrinks each leaf's sum of gradients, and the second is added to its sum of hessians.
-    min_split_gain : float
-        What a split must gain, as XGBoost's `gamma`.
-    interaction_cst : lists of features, "pairwise", "no_interactions" or None
-        The features on a path all come from one list.
-    subsample : float
-        The chance that a tree takes a row.
-    early_stopping, validation_fraction, n_iter_no_change
-        Stop once the validation score has not risen for that many rounds, and keep the best round.
-    scoring : "loss", a scikit-learn scorer or its name
-        What validation measures.
-    warm_start : bool
-        Go on from the fitted model, up to `n_estimators` in all.
-    The others are those of `DecisionTreeClassifier`.
+        A function takes `(y, scores)` and returns `(gradients, hessians)`.
 
-    Attributes
-    ----------
-    n_estimators_ : int
-        The rounds kept.
-    estimators_ : (rounds, trees per round) of DecisionTreeRegressor
-    train_score_, validation_score_ : arrays
-        With validation: the scores before any tree and after each round. Higher is better.
+    Examples
+    --------
+    >>> from sklearn.datasets import load_breast_cancer
+    >>> from gputree import GradientBoostingClassifier
+    >>> X, y = load_breast_cancer(return_X_y=True)
+    >>> model = GradientBoostingClassifier(n_estimators=30).fit(X[::2], y[::2])
+    >>> round(model.score(X[1::2], y[1::2]), 2)
+    0.92
     """
 
     _kind, _allowed = "boosting_classifier", FOR_CLASSES
@@ -239,16 +273,31 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
         return scores[:, 1] if self.n_classes_ == 2 else scores
 
 
+@documented
 @with_parameters
 class GradientBoostingRegressor(Regressor, BaseBoosting):
-    """Gradient boosting of a quantity.
+    """Gradient boosting of a quantity, on numbers, categories and dates, with missing values.
 
     Parameters
     ----------
     loss : "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie" or a function
-    quantile, huber_delta, tweedie_power : float
-        The settings of those three losses.
-    The others are those of `GradientBoostingClassifier`.
+        They predict the mean, the median, a robust mean, a quantile, and the means of counts, of positive
+        amounts and of amounts with zeros. A function takes `(y, scores)` and returns `(gradients, hessians)`.
+    quantile : float
+        The quantile that `loss="quantile"` predicts.
+    huber_delta : float
+        The error, in units of `y`, beyond which `loss="huber"` grows linearly.
+    tweedie_power : float, between 1 and 2
+        The power of `loss="tweedie"`. Near 1 it is like Poisson's, and near 2 like the gamma loss.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from gputree import GradientBoostingRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = GradientBoostingRegressor(n_estimators=30, max_depth=2).fit(X[::2], y[::2])
+    >>> round(model.score(X[1::2], y[1::2]), 2)
+    0.38
     """
 
     _kind, _allowed = "boosting_regressor", FOR_REGRESSION

@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from gputree.backends.local import on_host
-from gputree.backends.protocol import Backend, Query
+from gputree.backends.protocol import Predictor, Query
 from gputree.backends.selection import run_prediction
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
@@ -46,6 +46,19 @@ class Members(Sequence[Any]):
 
 @with_parameters
 class BaseEnsemble(BaseModel):
+    """The parameters and attributes of every ensemble.
+
+    Parameters
+    ----------
+    warm_start : bool
+        Makes `fit` keep the fitted model's trees and add more, up to `n_estimators` in all.
+
+    Attributes
+    ----------
+    estimators_ : sequence of trees
+        Indexed like an array: `[i]` in a forest, and `[round, class]` in boosting.
+    """
+
     n_estimators: int = 100
     warm_start: bool = False
 
@@ -68,7 +81,7 @@ class BaseEnsemble(BaseModel):
         """The leaf that each row reaches in each tree, with the shape (rows, *estimators_.shape)."""
         ensemble, table = on_used_features(self._fitted().ensemble, self._table(X))
 
-        def find_leaves(backend: Backend, own: Table) -> list[Array]:
+        def find_leaves(backend: Predictor, own: Table) -> list[Array]:
             return [backend.predict(ensemble.tree(index), own, None) for index in range(len(ensemble))]
 
         leaves = run_prediction(self.backend, table, 1, self.n_jobs, find_leaves)
@@ -107,7 +120,7 @@ class BaseEnsemble(BaseModel):
     def _predict(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
         ensemble, table = on_used_features(ensemble, table)
 
-        def predict(backend: Backend, own: Table) -> Any:
+        def predict(backend: Predictor, own: Table) -> Any:
             offsets = query.offsets
             if table.on_device and not own.on_device and offsets is not None:
                 offsets = on_host(offsets).reshape(table.n_rows, -1)

@@ -11,6 +11,7 @@ from sklearn.metrics import accuracy_score, r2_score
 from gputree.backends.local import on_host
 from gputree.backends.protocol import Batch, Query
 from gputree.core.bags import EVERY_ROW, Bags, bootstrap_steps
+from gputree.core.docstrings import documented
 from gputree.core.hashing import child_keys
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
@@ -36,6 +37,25 @@ from gputree.model.fitted import FittedEnsemble, OutOfBag
 
 @with_parameters
 class BaseForest(BaseEnsemble, TreeLimits):
+    """What random forests and extra trees share.
+
+    Parameters
+    ----------
+    n_estimators : int
+        The number of trees.
+    bootstrap : bool
+        Makes each tree take each row a random number of times, drawn from a Poisson distribution.
+    max_samples : int, float or None
+        The rows, or the share of rows, that a bootstrap has on average. None means as many as there are.
+    oob_score : bool
+        Scores each row by the trees that did not see it. It needs `bootstrap`.
+
+    Attributes
+    ----------
+    oob_score_ : float
+        With `oob_score`, the accuracy or R² out of bag.
+    """
+
     _random_cuts: ClassVar[bool] = False
 
     n_estimators: int = field(default=100, kw_only=False)
@@ -46,7 +66,7 @@ class BaseForest(BaseEnsemble, TreeLimits):
 
     @naming_ours
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Grow the trees. The arguments are those of `DecisionTreeClassifier.fit`."""
+        """Grow the trees, and return the estimator."""
         return self._adopt(self._learn(X, y, sample_weight, self._grow))
 
     def decision_path(self, X: Any) -> tuple[csr_matrix, Array]:
@@ -129,6 +149,20 @@ def _out_of_bag(ready: Binned, ensemble: Ensemble, bags: Bags, examples: Example
 
 @with_parameters
 class BaseForestClassifier(Classifier, BaseForest):
+    """A forest whose trees' class shares are averaged.
+
+    Parameters
+    ----------
+    class_weight : dict, "balanced", "balanced_subsample" or None
+        A factor on the weight of each class's rows. "balanced" gives all classes the same total weight, and
+        "balanced_subsample" does so in each tree's bootstrap.
+
+    Attributes
+    ----------
+    oob_decision_function_ : array of shape (rows, classes)
+        With `oob_score`, the training rows' probabilities out of bag.
+    """
+
     _allowed = FOR_CLASS_FORESTS
 
     criterion: str = "gini"
@@ -155,6 +189,14 @@ class BaseForestClassifier(Classifier, BaseForest):
 
 
 class BaseForestRegressor(Regressor, BaseForest):
+    """A forest whose trees' means are averaged.
+
+    Attributes
+    ----------
+    oob_prediction_ : array of shape (rows,)
+        With `oob_score`, the training rows' predictions out of bag.
+    """
+
     _allowed = FOR_REGRESSION
 
     @predicting
@@ -163,49 +205,76 @@ class BaseForestRegressor(Regressor, BaseForest):
         return self._ask(X)[:, 0]
 
 
+@documented
 @with_parameters
 class RandomForestClassifier(BaseForestClassifier):
     """The mean class shares of trees that each see a bootstrap of the rows, and some features at each node.
 
-    Parameters
-    ----------
-    n_estimators, bootstrap, max_samples, oob_score, warm_start
-        As in scikit-learn, except that a tree takes each row a Poisson number of times.
-    class_weight : dict, "balanced", "balanced_subsample" or None
-    The others are those of `DecisionTreeClassifier`, without `multiway` and `pruning`.
-
-    Attributes
-    ----------
-    estimators_ : sequence of DecisionTreeClassifier
-    oob_score_, oob_decision_function_
-        With `oob_score=True`.
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gputree import RandomForestClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = RandomForestClassifier(n_estimators=20, max_depth=5, random_state=0).fit(X[::2], y[::2])
+    >>> round(model.score(X[1::2], y[1::2]), 2)
+    0.97
     """
 
     _kind = "forest_classifier"
 
 
+@documented
 @with_parameters
 class RandomForestRegressor(BaseForestRegressor):
     """The mean of regression trees that each see a bootstrap of the rows.
 
-    See `RandomForestClassifier`. With `oob_score=True` it has `oob_score_` and `oob_prediction_`.
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from gputree import RandomForestRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = RandomForestRegressor(n_estimators=20, max_depth=5, random_state=0).fit(X[::2], y[::2])
+    >>> round(model.score(X[1::2], y[1::2]), 2)
+    0.37
     """
 
     _kind = "forest_regressor"
 
 
+@documented
 @with_parameters
 class ExtraTreesClassifier(BaseForestClassifier):
-    """A forest whose nodes try one random cut of each drawn feature. See `RandomForestClassifier`."""
+    """A classification forest whose nodes try one random cut of each feature that they draw.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_wine
+    >>> from gputree import ExtraTreesClassifier
+    >>> X, y = load_wine(return_X_y=True)
+    >>> model = ExtraTreesClassifier(n_estimators=20, max_depth=5, random_state=0).fit(X[::2], y[::2])
+    >>> round(model.score(X[1::2], y[1::2]), 2)
+    0.97
+    """
 
     _kind, _random_cuts = "extra_trees_classifier", True
 
     bootstrap: bool = False
 
 
+@documented
 @with_parameters
 class ExtraTreesRegressor(BaseForestRegressor):
-    """A forest whose nodes try one random cut of each drawn feature. See `RandomForestRegressor`."""
+    """A regression forest whose nodes try one random cut of each feature that they draw.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from gputree import ExtraTreesRegressor
+    >>> X, y = load_diabetes(return_X_y=True)
+    >>> model = ExtraTreesRegressor(n_estimators=20, max_depth=5, random_state=0).fit(X[::2], y[::2])
+    >>> round(model.score(X[1::2], y[1::2]), 2)
+    0.39
+    """
 
     _kind, _random_cuts = "extra_trees_regressor", True
 

@@ -34,7 +34,11 @@ def grow_and_prune(examples: Examples, parameters: dict[str, Any]) -> FittedMode
         typical = np.append(np.sqrt(steps[:-1]) * np.sqrt(steps[1:]), np.inf)
         tree = pruned_at(tree, path, steps[_cross_validate(examples, parameters, typical)])
     if method == "pessimistic" or (method == "cv" and loss_of(parameters, examples.classes) == "error"):
-        warn_of_a_lone_leaf(grown.model.tree, tree, "pruning='cv' with pruning_loss='log_loss'")
+        warn_of_a_lone_leaf(
+            grown.model.tree,
+            tree,
+            "pruning='cv' with pruning_loss='log_loss' (--pruning cv --pruning-loss log_loss)",
+        )
     model = grown.model._replace(tree=tree)
     if examples.classes is None or examples.outcomes.weights is None:
         return model
@@ -53,7 +57,7 @@ def warn_of_a_lone_leaf(grown: Tree, pruned: Tree, remedy: str) -> None:
     if pruned.node_count == 1 < grown.node_count:
         warnings.warn(
             "Pruning by error left one leaf: no split predicts the class better than the commonest does. "
-            f"To keep splits that tell higher from lower risk, use {remedy} (--pruning-loss log_loss).",
+            f"To keep splits that tell higher from lower risk, use {remedy}.",
             stacklevel=3,
         )
 

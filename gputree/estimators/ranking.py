@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gputree.core import criteria
+from gputree.core.docstrings import documented
 from gputree.data.schema import Schema
 from gputree.estimators.training import Examples, grow
 from gputree.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -23,6 +24,7 @@ class RankedSplit:
     condition: str | None  # of the first branch or, for a multiway split, of all; None if there is no split
 
 
+@documented
 def rank_splits(
     X: Any,
     y: Any,
@@ -34,7 +36,30 @@ def rank_splits(
 ) -> list[RankedSplit]:
     """Each feature's best root split, in the order in which a tree would prefer them.
 
-    `criterion="squared_error"` takes `y` as a quantity. Other keywords are the estimators' parameters.
+    Parameters
+    ----------
+    y : array of shape (rows,)
+        The classes or the values to predict.
+    criterion : str
+        One of `DecisionTreeClassifier`, or "squared_error" to take `y` as a quantity.
+    multiway : bool
+        Gives each category a branch of its own.
+    parameters : keywords
+        Other parameters of a tree, such as `min_samples_leaf`.
+
+    Returns
+    -------
+    list of RankedSplit
+        Each has `feature`, `gain` and `condition`, which is None if there is no split.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> gputree.rank_splits(X, y, criterion="entropy")[0]
+    RankedSplit(feature='age', gain=1.0, condition='age <= 36')
     """
     estimator = DecisionTreeRegressor if criterion == "squared_error" else DecisionTreeClassifier
     stump = estimator(criterion=criterion, multiway=multiway, max_depth=1, **parameters)

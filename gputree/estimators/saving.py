@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.base import is_classifier
 
+from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
 from gputree.estimators import boosting, forest, tree
 from gputree.model.file import damaged, read_model
@@ -24,8 +25,31 @@ _LINKS: dict[Any, tuple[int | None, ...]] = {
 _ESTIMATORS = {estimator._kind: estimator for estimator in _LINKS}
 
 
+@documented
 def load(path: str | os.PathLike[str]) -> Any:
-    """Open a file written by `save`. Raises ValueError if it is damaged or from a newer release."""
+    """Open a model that `save` or `gputree train` wrote. The file holds no code.
+
+    Parameters
+    ----------
+    path : str or path
+        The file. One that is damaged, or from a newer format, raises ValueError.
+
+    Returns
+    -------
+    estimator
+        The fitted model, with its parameters.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> model.save("churn.gtree")
+    >>> gputree.load("churn.gtree").fingerprint() == model.fingerprint()
+    True
+    """
     kind, parameters, model = read_model(path)
     if kind not in _ESTIMATORS:
         raise damaged(path, f"it holds an unknown kind of model, {kind!r}")

@@ -15,6 +15,25 @@ from gputree.data.outcomes import HostOutcomes, Outcomes
 
 
 class Classifier(ClassifierMixin):
+    """How classifiers read `y`, and how they score.
+
+    Parameters
+    ----------
+    criterion : "gini", "entropy", "log_loss", "gain_ratio", "misclassification", "ks" or "half_sum_squares"
+        What scores a split: the fall in Gini impurity, the information gain (under two names), C4.5's gain
+        ratio, the fall in errors, the Kolmogorov-Smirnov distance, or a measure that grows Gini's tree.
+    class_weight : dict, "balanced" or None
+        A factor on the weight of each class's rows. "balanced" gives all classes the same total, so that
+        probabilities are no longer the rows' own rates.
+
+    Attributes
+    ----------
+    classes_ : array of shape (classes,)
+        The labels, sorted.
+    n_classes_ : int
+        Their number.
+    """
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
         return float(
@@ -48,6 +67,14 @@ class Classifier(ClassifierMixin):
 
 
 class Regressor(RegressorMixin):
+    """How regressors read `y`, and how they score.
+
+    Parameters
+    ----------
+    criterion : "squared_error"
+        A split is scored by the fall in variance.
+    """
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""
         return float(r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)))

@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputree.backends.local import on_host
 from gputree.backends.selection import run_prediction
+from gputree.core.docstrings import documented
 from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.table import Table
@@ -38,7 +39,27 @@ def path_matrix(tree: Tree, reached: Array) -> csr_matrix:
 
 @with_parameters
 class TreeLimits(BaseModel):
-    """The parameters that trees and forests share."""
+    """The parameters that trees and forests share.
+
+    Parameters
+    ----------
+    max_depth : int or None
+        The most splits between the root and a leaf. None sets no limit.
+    min_samples_split : int or float
+        The fewest rows, or the least share of all rows, that a node needs to be split.
+    min_samples_leaf : int or float
+        The fewest rows, or the least share of all rows, in a leaf.
+    min_weight_fraction_leaf : float
+        The least share of the total weight in a leaf.
+    max_features : int, float, "sqrt", "log2" or None
+        How many features each node draws and tries: a number, a share, a function of their number, or all.
+    max_leaf_nodes : int or None
+        The most leaves of a tree. The best splits are made first.
+    min_impurity_decrease : float
+        What a split must lower the impurity by, weighted by its node's share of the rows.
+    ccp_alpha : float
+        Prunes the splits that lower the total impurity by at most this much for each leaf that they add.
+    """
 
     criterion: str = "squared_error"
     max_depth: int | None = None
@@ -53,6 +74,31 @@ class TreeLimits(BaseModel):
 
 @with_parameters
 class BaseDecisionTree(TreeLimits):
+    """What the two single trees share.
+
+    Parameters
+    ----------
+    multiway : bool
+        Gives each category a branch of its own, in place of two subsets.
+    pruning : None, "cv", "significance" or "pessimistic"
+        Cuts the grown tree back by 10-fold cross-validation, by a test of each split, or, for classes, by
+        C4.5's bound on the errors. Without it or a limit, a tree grows until it fits the noise.
+    pruning_loss : "error", "log_loss" or "brier"
+        What `pruning="cv"` and `prune` minimise. "error" counts wrong classes, or is the squared error. The
+        other two are for classes, and also keep splits that only tell a higher risk from a lower.
+    significance_level : float
+        The level of the tests under `pruning="significance"`.
+    confidence : float
+        The confidence factor under `pruning="pessimistic"`. A lower one prunes more.
+
+    Attributes
+    ----------
+    tree_ : Tree
+        Read-only arrays by node, as in scikit-learn: `children_left`, `children_right`, `feature`,
+        `threshold`, `value`, `impurity`, `n_node_samples` and `weighted_n_node_samples`, and also
+        `missing_child`.
+    """
+
     multiway: bool = False
     pruning: str | None = None
     pruning_loss: str = "error"
@@ -61,12 +107,7 @@ class BaseDecisionTree(TreeLimits):
 
     @naming_ours
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Grow the tree, and prune it if the parameters say so.
-
-        `X` is an array, a sparse matrix, a frame or a device array of shape (rows, features), in which NaN
-        and null are missing values. Rows whose `sample_weight` is 0 have no effect on the model. A
-        `gputree.scan` with a target needs no `y`.
-        """
+        """Grow the tree, prune it if the parameters say so, and return the estimator."""
         # Attributes are set last, so that a fit that fails leaves the previous model whole.
         return self._adopt(self._learn(X, y, sample_weight, grow_and_prune))
 
@@ -86,7 +127,7 @@ class BaseDecisionTree(TreeLimits):
         return Bunch(ccp_alphas=path.alphas, impurities=path.impurities)
 
     def prune(self, X_val: Any, y_val: Any, sample_weight: Any = None) -> Self:
-        """A new model with the smallest subtree that makes the least error on these rows."""
+        """A new model with the smallest subtree that has the least `pruning_loss` on these rows."""
         model, table = self._fitted(), self._table(X_val, "X_val")
         y = self._known_target(as_vector(on_host(y_val), "y_val", table.n_rows), model.classes, "y_val")
         weights = as_weights(1.0 if sample_weight is None else on_host(sample_weight), table.n_rows)
@@ -99,9 +140,11 @@ class BaseDecisionTree(TreeLimits):
         return clone(self)._adopt(pruned)
 
     def get_depth(self) -> int:
+        """The most splits between the root and a leaf."""
         return self._fitted().tree.max_depth
 
     def get_n_leaves(self) -> int:
+        """The number of leaves."""
         return self._fitted().tree.n_leaves
 
     @property
@@ -156,43 +199,22 @@ class BaseDecisionTree(TreeLimits):
         )
 
 
+@documented
 @with_parameters
 class DecisionTreeClassifier(Classifier, BaseDecisionTree):
     """A classification tree on numbers, categories and dates, with missing values.
 
-    Parameters
-    ----------
-    criterion : "gini", "entropy" (or "log_loss"), "gain_ratio", "misclassification", "ks", "half_sum_squares"
-    max_depth, min_samples_split, min_samples_leaf, min_weight_fraction_leaf, max_features, \
-max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
-        As in scikit-learn.
-    categorical_features : "from_dtype", or names, positions or a mask
-        By default, the text and category columns.
-    handle_unknown : "missing" or "error"
-        What to do with a category that training never saw.
-    multiway : bool
-        Give each category a branch of its own, in place of two subsets.
-    monotonic_cst : list, or dict by name, of -1, 0 and 1
-        Make the prediction fall or rise with a feature. For regression and two classes.
-    pruning : None, "cv", "significance" or "pessimistic"
-        The second uses `significance_level`, and the third `confidence`.
-    max_bins : int, 2 to 255
-        A column with at most this many distinct values loses nothing to binning.
-    backend : "auto", "cuda", "cpu" or "numpy"
-        All give the same model. "auto" takes a usable GPU for a large job; "cuda" never falls back.
-    n_jobs : int or None
-        Threads. -1 means every core, and so does None unless `OMP_NUM_THREADS` is lower.
-    random_state : int, RandomState or None
-        Seeds `max_features` and the folds of `pruning="cv"`.
-    verbose : bool
-        Show a progress bar.
+    For a tree that people will read, prune it or limit its depth. `export_rules`, `plot_tree` and
+    `export_html` explain it, and `export_sql` and `export_onnx` deploy it.
 
-    Attributes
-    ----------
-    tree_, classes_, n_classes_, n_features_in_, feature_names_in_, feature_importances_
-        As in scikit-learn.
-    backend_ : str
-        The back end that grew the tree.
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from gputree import DecisionTreeClassifier
+    >>> X = pd.DataFrame({"age": [25, 61, 47, None], "plan": ["free", "paid", "free", "paid"]})
+    >>> model = DecisionTreeClassifier(max_depth=3).fit(X, ["left", "stayed", "left", "stayed"])
+    >>> model.predict({"age": 30, "plan": "paid"}).tolist()
+    ['stayed']
     """
 
     _kind, _allowed = "tree_classifier", FOR_CLASSES
@@ -212,12 +234,19 @@ max_leaf_nodes, min_impurity_decrease, class_weight, ccp_alpha
         return self._answer(X, self._tree.value[:, 0])
 
 
+@documented
 @with_parameters
 class DecisionTreeRegressor(Regressor, BaseDecisionTree):
     """A regression tree on numbers, categories and dates, with missing values.
 
-    `criterion` is "squared_error". The other parameters and the attributes are those of
-    `DecisionTreeClassifier`, less the ones about classes.
+    A leaf predicts the weighted mean of its training rows.
+
+    Examples
+    --------
+    >>> from gputree import DecisionTreeRegressor
+    >>> model = DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [10, 12, 30, 34])
+    >>> model.predict([[0], [7]]).tolist()
+    [11.0, 32.0]
     """
 
     _kind, _allowed = "tree_regressor", FOR_REGRESSION

@@ -82,16 +82,17 @@ class Condition:
 
     def words(self, wording: Wording, with_name: bool = True) -> str:
         name = f"{printable(self.feature)} " if with_name else ""
-        bins, or_missing = self._demand.bins, wording.or_missing * self.missing
+        bins = self._demand.bins
+        or_missing = wording.or_missing if self.missing else ""
         if self.only_missing:
-            return f"{name}is missing" + " or unseen" * (bins is not None)
+            return f"{name}is missing" if bins is None else f"{name}is missing or unseen"
         if bins is not None:
             listed, others = self._levels(bins), self._levels(~bins)
             if self.missing and 0 < len(others) < len(listed):
                 return f"{name}not in {{{wording.list_levels(others)}}}{or_missing}"
             levels = wording.list_levels(listed)
             test = f"= {levels}" if len(listed) == 1 else f"in {{{levels}}}"
-            return name + test + or_missing + wording.or_unseen * self.missing
+            return name + test + (or_missing + wording.or_unseen if self.missing else "")
         low, high = (spelled(bound, self._described.kind) for bound in (self.above, self.at_most))
         if low is None and high is None:
             return f"{name}is not missing"
@@ -131,7 +132,7 @@ def spelled(value: Any, kind: Kind) -> str | None:
         return repr(value).removesuffix(".0")
     if isinstance(value, np.datetime64):
         text = str(value).replace("T", " ").removesuffix(".000000")
-        return text + " UTC" * (kind == Kind.INSTANT)
+        return f"{text} UTC" if kind == Kind.INSTANT else text
     return f"-{-value}" if kind == Kind.DURATION and value.days < 0 else str(value)
 
 

@@ -24,7 +24,7 @@ def names_of(schema: Schema, feature_names: Sequence[str] | None) -> list[str]:
 def class_names_of(classes: Array | None, class_names: Any) -> list[str]:
     """From a list in the order of the classes, or a dict. scikit-learn's `True` stands for their own."""
     labels = [] if classes is None else classes.tolist()
-    if class_names is None or class_names is True or classes is None:
+    if class_names is None or isinstance(class_names, bool) or classes is None:
         return list(map(str, labels))
     if isinstance(class_names, Mapping):
         if unknown := [label for label in class_names if label not in labels]:
@@ -32,7 +32,8 @@ def class_names_of(classes: Array | None, class_names: Any) -> list[str]:
         return [str(class_names.get(label, label)) for label in labels]
     if isinstance(class_names, str) or len(class_names) != len(labels):
         raise ValueError(
-            f"class_names needs a name for each of the classes {listing(labels)}, in that order."
+            f"class_names (--class-name) needs a name for each of the classes "
+            f"{listing(labels)}, in that order."
         )
     return list(map(str, class_names))
 

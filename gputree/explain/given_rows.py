@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.backends.local import on_host
-from gputree.backends.protocol import Backend
+from gputree.backends.protocol import Predictor
 from gputree.backends.selection import run_prediction
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
@@ -37,7 +37,7 @@ class GivenRows(NamedTuple):
         """For each tree and node: the rows of each class and of any other, or the rows and their sum."""
         sums = [np.zeros((tree.node_count, n_classes + 1 if n_classes else 2)) for tree in trees]
 
-        def add(y: Array, backend: Backend, chunk: Table) -> None:
+        def add(y: Array, backend: Predictor, chunk: Table) -> None:
             for tree, own in zip(trees, sums, strict=True):
                 leaves = backend.predict(tree, chunk, None)
                 if n_classes:
@@ -55,6 +55,12 @@ class GivenRows(NamedTuple):
 def read_given_rows(model: Any, X: Any, y: Any, offset: Any) -> GivenRows | None:
     if X is None and y is None:
         return None
+    if getattr(model._fitted(), "step", None):
+        raise ValueError(
+            "One step of a booster has no score. Pass the whole model, and the step's number as tree=."
+        )
+    if offset is not None and not hasattr(model, "staged_predict"):
+        raise ValueError("Only boosting takes an offset.")
     if isinstance(X, Scan) and X.target is not None and y is None:
         table, y, offset = _from_scan(model, X, X.target, offset)
     elif X is None or y is None:

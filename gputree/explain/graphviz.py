@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from gputree.core.docstrings import documented
 from gputree.explain.conditions import printable
 from gputree.explain.describer import Describer
 from gputree.explain.outline import captions, class_colours, outline
@@ -10,6 +11,7 @@ from gputree.explain.outline import captions, class_colours, outline
 TINT = "40"  # an alpha channel, which keeps black text readable
 
 
+@documented
 def export_graphviz(
     model: Any,
     *,
@@ -17,7 +19,28 @@ def export_graphviz(
     class_names: Any = None,
     max_depth: int | None = None,
 ) -> str:
-    """DOT source with each node's outcome, and exact conditions on the edges."""
+    """The tree in Graphviz's DOT language, with exact conditions on the edges.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, or one of an ensemble's `estimators_`.
+
+    Returns
+    -------
+    str
+        Source for the program `dot`.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> '0 -> 1 [label="age <= 36"];' in gputree.export_graphviz(model)
+    True
+    """
     describer = Describer(model, feature_names, class_names)
     colours = class_colours(describer.model)
     lines = [

@@ -12,6 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from gputree.backends.local import on_host
+from gputree.core.docstrings import documented
 from gputree.core.types import Array
 from gputree.data.labels import as_vector
 from gputree.data.names import find_features
@@ -28,10 +29,32 @@ MAX_CATEGORY_TICKS = 30
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
+@documented
 def plot_importances(
     model: Any, *, max_features: int = 20, feature_names: Sequence[str] | None = None, ax: Axes | None = None
 ) -> Axes:
-    """Bars for the `max_features` most important features, the largest on top."""
+    """Draw bars for the most important features, the largest on top.
+
+    Parameters
+    ----------
+    max_features : int
+        How many to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes. `ax.figure.savefig(path)` saves the picture.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> [label.get_text() for label in gputree.plot_importances(model).get_yticklabels()]
+    ['age', 'town']
+    """
     names, importances = names_of(fitted(model).schema, feature_names), model.feature_importances_
     order = np.argsort(-importances, kind="stable")[:max_features]
     ax = ax or plt.subplots(figsize=(6.4, 0.9 + 0.27 * len(order)), layout="constrained")[1]
@@ -48,6 +71,7 @@ def plot_importances(
     return ax
 
 
+@documented
 def plot_regions(
     model: Any,
     X: Any,
@@ -58,9 +82,31 @@ def plot_regions(
     class_names: Any = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The prediction over two features, with exact borders, and up to 5,000 rows of `X` on top.
+    """Draw the prediction over two features, with exact borders, and up to 5,000 rows of `X` on top.
 
-    `features` defaults to the two most important. Any others are held at their median or commonest value.
+    Any other features are held at their median or commonest value.
+
+    Parameters
+    ----------
+    y : array of shape (rows,)
+        Colours the rows by their true classes or values.
+    features : two names or positions
+        By default, the two most important.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes. `ax.figure.savefig(path)` saves the picture.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> gputree.plot_regions(model, X, y, features=["age", "town"]).get_xlabel()
+    'age'
     """
     learned = fitted(model)
     names, described = names_of(learned.schema, feature_names), learned.schema.features

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment
 
+from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, linked
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature
@@ -25,6 +26,7 @@ MAX_LEVELS_IN_SCHEMA = 12
 UNLISTED_PARAMETERS = ("verbose", "n_jobs", "backend", "categorical_features")
 
 
+@documented
 def export_html(
     model: Any,
     X: Any = None,
@@ -36,7 +38,36 @@ def export_html(
     offset: Any = None,
     tree: int = 0,
 ) -> str:
-    """A page that needs no network: the scores, a folding tree, its rules, and the columns."""
+    """A report on one page: how good the model is, its trees, its rules and its columns.
+
+    The page works offline, on a phone and on paper. Given `X` and `y`, it scores the model on them, with
+    charts, and shows each leaf's rate there. They should be rows that the model did not learn from.
+
+    Parameters
+    ----------
+    title : str
+        The heading. By default it names the target.
+    tree : int
+        The tree of an ensemble at which the page opens.
+
+    Returns
+    -------
+    str
+        The page. Save it in UTF-8.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> from pathlib import Path
+    >>> page = gputree.export_html(model, X, y, title="Who leaves?")
+    >>> _ = Path("report.html").write_text(page, "utf-8")
+    >>> "On 4 given rows" in page
+    True
+    """
     parts = additive(model)
     if not 0 <= tree < parts.n_trees:
         raise ValueError(f"tree must be from 0 to {parts.n_trees - 1:,}; got {tree}.")

@@ -72,7 +72,7 @@ def charts_of(given: GivenRows, labels: list[str], colours: list[str]) -> list[C
     shown = [label for label in np.flatnonzero(counts).tolist() if colours[label] != OTHER_COLOUR]
     if len(labels) == 2 == len(shown):  # the rarer class is the one that people look for
         shown = [int(counts[1] <= counts[0])]
-    if not shown:
+    if not shown or counts.max() == len(given.y):
         return []
     lifts, calibrations = (
         [Series(labels[own], colours[own], *curve(given.y == own, given.predicted[:, own])) for own in shown]

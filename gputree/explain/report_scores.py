@@ -9,6 +9,7 @@ import numpy as np
 from gputree.explain.conditions import printable
 from gputree.explain.describer import Describer, count_of_rows
 from gputree.explain.given_rows import GivenRows
+from gputree.explain.outline import rounded
 from gputree.explain.scores import MAX_CLASSES_SHOWN, SCORES
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 from gputree.model.tree import NO_CHILD
@@ -81,6 +82,8 @@ def _training_panel(model: Any, learned: FittedModel) -> Panel:
     leaves, weight = tree.children_left == NO_CHILD, tree.weighted_n_node_samples
     if learned.class_rows is None and Describer(model).has_weights:
         title += ", weighted"
+    elif learned.class_rows is not None:
+        title += " that have a weight above 0"
     if learned.classes is None:
         with np.errstate(all="ignore"):
             explained = 1 - (tree.impurity[leaves] @ (weight[leaves] / weight[0])) / tree.impurity[0]
@@ -95,9 +98,9 @@ def _panel(title: str, scores: Mapping[str, Any]) -> Panel:
     def shown(key: str, value: float | None) -> str:
         if value is None:
             return "\N{EN DASH}"
-        return format(
-            value, ".1%" if key in ("accuracy", "coverage") else ".3f" if abs(value) < 10 else ",.6g"
-        )
+        if key in ("accuracy", "coverage"):
+            return f"{value:.1%}"
+        return f"{value:.3f}" if key in FIXED_BASELINES else rounded(value)
 
     rows = {
         key: (
@@ -114,6 +117,10 @@ def _panel(title: str, scores: Mapping[str, Any]) -> Panel:
         summary = f"The model predicts the right class for {rows['accuracy'][2]} of the rows."
         if scores.get("baseline_accuracy") is not None:
             summary += f" Always predicting the commonest class gets {rows['accuracy'][3]}."
-    elif scores.get("r2") is not None:
-        summary = f"The model explains {scores['r2']:.1%} of the variation, and the mean alone none."
+    elif "coverage" in rows:  # a quantile is not meant to lie near the mean
+        summary = f"{rows['coverage'][2]} of the rows lie at or below their prediction."
+    elif (explained := scores.get("r2")) is not None:
+        summary = f"The model explains {explained:.1%} of the variation, and the mean alone none."
+        if explained < 0:
+            summary = "The model's squared error is larger than that of always predicting the mean."
     return Panel(title, summary, list(rows.values()))

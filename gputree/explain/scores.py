@@ -60,6 +60,14 @@ def regression_scores(model: Any, y: Array, predicted: Array, weights: Array | N
         "baseline_rmse": metrics.root_mean_squared_error(y, mean, sample_weight=weights),
         "baseline_mae": metrics.mean_absolute_error(y, mean, sample_weight=weights),
     }
+    constant = mean
+    if getattr(model, "loss", None) in ("quantile", "huber"):
+        share = model.quantile if model.loss == "quantile" else 0.5
+        constant = np.full(len(y), np.quantile(y, share, weights=weights, method="inverted_cdf"))
+    baselines = (
+        _scores_of_loss(model, y, constant, weights) if constant[0] > 0 or constant is not mean else {}
+    )
+    scores |= {f"baseline_{name}": own for name, own in baselines.items()}
     return _finite(scores | _scores_of_loss(model, y, predicted, weights))
 
 

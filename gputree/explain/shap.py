@@ -9,6 +9,7 @@ import numpy as np
 
 from gputree.backends.cpu.shap import ShapTree, add_shap_values
 from gputree.backends.local import on_host
+from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE, SOFTMAX
 from gputree.core.threads import map_on_threads, thread_count
 from gputree.core.types import Array
@@ -24,12 +25,30 @@ from gputree.model.tree import NO_CHILD
 MIN_TASK_NODES, MAX_TASK_NODES = 20_000, 2_000_000
 
 
+@documented
 def shap_values(model: Any, X: Any) -> tuple[Array, Array]:
-    """Exact path-dependent TreeSHAP, as `(values, base_values)`.
+    """How much each feature adds to each row's prediction, by exact path-dependent TreeSHAP.
 
-    A row's values and its base value add up to its prediction or probabilities or, in boosting, to its
-    scores before the link. The shapes are (rows, features) and (rows,). Classifiers have a last axis of
-    classes, except for boosting with two, whose values are those of the second.
+    A row's values and its base value add up to its prediction or probabilities or, in boosting, to its scores
+    before the link.
+
+    Returns
+    -------
+    values : array of shape (rows, features) or (rows, features, classes)
+        Classifiers have the axis of classes, except for boosting with two, whose values are the second's.
+    base_values : array of shape (rows,) or (rows, classes)
+        What the model gives without knowing any feature.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> values, base_values = gputree.shap_values(model, X)
+    >>> values[0, :, 0].tolist(), base_values[0].tolist()
+    ([0.5, 0.0], [0.5, 0.5])
     """
     parts, n_threads = additive(model), thread_count(model.n_jobs)
     table = model._table(on_host(X))
@@ -50,10 +69,30 @@ def shap_values(model: Any, X: Any) -> tuple[Array, Array]:
     return values, bases
 
 
+@documented
 def shap_explanation(
     model: Any, X: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None
 ) -> Any:
-    """`shap_values` as a `shap.Explanation`, with names and data."""
+    """`shap_values` with names and data, ready for the plots of the package `shap`, which it needs.
+
+    Returns
+    -------
+    shap.Explanation
+        If it has an axis of classes, plot one of them, as in `explanation[:, :, 1]`.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> import shap
+    >>> explanation = gputree.shap_explanation(model, X)
+    >>> explanation.shape
+    (4, 2, 2)
+    >>> ax = shap.plots.waterfall(explanation[0, :, 1], show=False)
+    """
     if find_spec("shap") is None:
         raise ImportError("shap_explanation needs the package shap. gputree.shap_values works without it.")
     from shap import Explanation

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gputree.core.docstrings import documented
 from gputree.explain.conditions import Condition, merged
 from gputree.explain.describer import Describer
 from gputree.model.tree import paths_to
@@ -38,6 +39,7 @@ class Rules(list[Rule]):
         return "\n".join(map(str, self))
 
 
+@documented
 def export_text(
     model: Any,
     *,
@@ -45,10 +47,33 @@ def export_text(
     class_names: Any = None,
     max_depth: int | None = None,
 ) -> str:
-    """The tree with one line for each branch and leaf.
+    """The tree as indented text, with a line for each branch and leaf.
 
-    Thresholds are exact, so the text routes every row as `predict` does. `feature_names` replaces the
-    names of the training table. `max_depth` shows only that many levels of splits.
+    Thresholds are exact, so the text routes every row as `predict` does. Counts and shares are those of the
+    training rows.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, or one of an ensemble's `estimators_`.
+
+    Returns
+    -------
+    str
+        The lines.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> print(gputree.export_text(model), end="")
+    |--- age <= 36
+    |   |--- class: left (100.0% of 2 rows)
+    |--- age > 36 or missing
+    |   |--- class: stayed (100.0% of 2 rows)
     """
     describer, lines = Describer(model, feature_names, class_names), []
     check_max_depth(max_depth)
@@ -59,17 +84,43 @@ def export_text(
             lines.append(INDENT * (depth - 1) + BRANCH + condition)
         children = describer.children(node)
         if not children or depth == max_depth:
-            lines.append(
-                INDENT * depth + BRANCH + "... splits further, " * bool(children) + describer.outcome(node)
-            )
+            goes_on = "... splits further, " if children else ""
+            lines.append(INDENT * depth + BRANCH + goes_on + describer.outcome(node))
         else:
             branches = zip(children, describer.branches(node), strict=True)
             waiting += reversed([(child, depth + 1, str(condition)) for child, condition in branches])
     return "\n".join(lines) + "\n"
 
 
+@documented
 def export_rules(model: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None) -> Rules:
-    """A rule for each leaf, with repeated conditions on a feature merged. They print as IF ... THEN."""
+    """A rule for each leaf, with repeated conditions on a feature merged.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, or one of an ensemble's `estimators_`.
+
+    Returns
+    -------
+    list of Rule
+        It prints as IF ... THEN. A rule has `leaf`, `conditions`, `prediction`, `support` (its training
+        rows), `confidence` (the class's share of their weight) and `n_correct` (those of that class). A
+        condition has `feature`, `above`, `at_most`, `categories`, `missing` and `only_missing`.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> rules = gputree.export_rules(model)
+    >>> print(rules[0])
+    IF age <= 36 THEN class: left (100.0% of 2 rows)
+    >>> rules[0].conditions[0].at_most
+    36.0
+    """
     describer, rules = Describer(model, feature_names, class_names), Rules()
     waiting: list[tuple[int, dict[int, Condition]]] = [(0, {})]
     while waiting:
@@ -83,10 +134,34 @@ def export_rules(model: Any, *, feature_names: Sequence[str] | None = None, clas
     return rules
 
 
+@documented
 def explain_rows(
     model: Any, X: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None
 ) -> list[str]:
-    """For each row, its outcome and the branches that lead to it, from the root down."""
+    """For each row, its outcome and the branches that lead to it, from the root down.
+
+    For a whole ensemble, see `shap_values`.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, or one of an ensemble's `estimators_`.
+
+    Returns
+    -------
+    list of str
+        A sentence for each row.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> gputree.explain_rows(model, X[:1])
+    ['class: left (100.0% of 2 rows), because age <= 36']
+    """
     describer = Describer(model, feature_names, class_names)
     branches_of, first_child = cache(describer.branches), describer.tree.children_left
     leaves, leaf_of_row = np.unique(model._leaves(model._table(X)), return_inverse=True)

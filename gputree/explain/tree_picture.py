@@ -7,6 +7,7 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from gputree.core.docstrings import documented
 from gputree.explain.canvas import FONT_SIZE
 from gputree.explain.describer import Describer
 from gputree.explain.outline import outline
@@ -18,6 +19,7 @@ MAX_NODES = 1000
 PREVIEW_DEPTH, PREVIEW_NODES = 3, 120
 
 
+@documented
 def plot_tree(
     model: Any,
     *,
@@ -31,11 +33,38 @@ def plot_tree(
     fontsize: float | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Draw the tree down to `max_depth`, with a mark where it goes on.
+    """Draw the tree from left to right, with a mark where it goes on. It needs only Matplotlib.
 
-    `style="classic"` uses rectangles for decisions, circles for chance and triangles for outcomes.
-    `highlight` is a table of one row, whose path is marked and shown to its end. Without `ax`, a new
-    figure takes the size that the tree needs.
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree, or one of an ensemble's `estimators_`.
+    style : "boxes" or "classic"
+        A box with a bar for each node, or rectangles for decisions, circles for chance and triangles for
+        outcomes.
+    highlight : table of one row
+        Its path is marked, and shown to its end.
+    filled : bool
+        Tints each box by its class or its mean.
+    rounded : bool or None
+        Whether boxes have round corners. None leaves it to the style.
+    fontsize : float
+        In points. The whole picture scales with it, as far as `ax` has room.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+        The axes. `ax.figure.savefig(path)` saves the picture.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> ax = gputree.plot_tree(model, highlight=X[:1], filled=True)
+    >>> ax.figure.savefig("tree.png")
     """
     if style not in STYLES:
         raise ValueError(f"style must be 'boxes' or 'classic'; got {style!r}.")

@@ -188,8 +188,10 @@ class Boxes(_Drawing):
             for label, colour in zip(self.describer.class_names, self.colours, strict=True)
             if colour != OTHER_COLOUR
         ]
+        if len(entries) < len(self.classes):
+            entries.append(("other classes", OTHER_COLOUR))
         x = y = 0.0
-        for label, colour in entries + [("other classes", OTHER_COLOUR)] * (len(entries) < len(self.classes)):
+        for label, colour in entries:
             if x and x + text_width(label) + 12 > width:
                 x, y = 0.0, y + LINE_HEIGHT
             self.canvas.add(Rectangle((x, y + 2), 8, 8, facecolor=colour, linewidth=0))

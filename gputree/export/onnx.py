@@ -4,15 +4,44 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from gputree.core.docstrings import documented
 from gputree.export.checks import offset_columns
 from gputree.export.deployed import deployed
 
 
+@documented
 def export_onnx(model: Any, *, offset: str | Sequence[str] | None = None) -> Any:
-    """An `onnx.ModelProto` with the outputs `prediction`, `probabilities` (for classes) and `leaves`.
+    """The model in ONNX, in float64. It needs the extra `onnx`.
 
-    A model of numbers alone takes one float64 matrix, `X`. Any other takes a vector for each column.
-    `offset` names one more input for a booster's offset, or one for each of more than two classes.
+    A model of numbers alone takes one float64 matrix, `X`. Any other takes a vector for each column: strings
+    for text, and float64 for all else, with dates as days and times as microseconds since 1970. Missing is
+    NaN, or a string that is no category.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputree model, also inside scikit-learn's `CalibratedClassifierCV`,
+        `FixedThresholdClassifier` or `TunedThresholdClassifierCV`.
+    offset : str or list of str
+        Names one more input for a booster's offset, or one for each of more than two classes.
+
+    Returns
+    -------
+    onnx.ModelProto
+        Its outputs are `prediction`, `probabilities` (for classes) and `leaves`.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> import onnxruntime
+    >>> session = onnxruntime.InferenceSession(gputree.export_onnx(model).SerializeToString())
+    >>> inputs = {"age": X["age"].to_numpy(float), "town": X["town"].to_numpy(object)}
+    >>> session.run(["prediction"], inputs)[0].tolist()
+    ['left', 'left', 'stayed', 'stayed']
     """
     if find_spec("onnx") is None:
         raise ImportError("Exporting to ONNX needs the package onnx. Install it, or gputree's extra 'onnx'.")

@@ -8,6 +8,7 @@ import sklearn.tree
 from sklearn.tree._tree import NODE_DTYPE
 from sklearn.tree._tree import Tree as SklearnTree
 
+from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE
 from gputree.data.names import listing
 from gputree.data.schema import Kind
@@ -22,10 +23,29 @@ OWN_PARAMETERS = ("monotonic_cst", "n_jobs", "verbose", "criterion", "oob_score"
 CRITERIA = {"entropy": "entropy", "log_loss": "log_loss", "gain_ratio": "entropy"}
 
 
+@documented
 def to_sklearn(model: Any) -> Any:
-    """The scikit-learn estimator of the same name. For float32 input it reaches the same leaves.
+    """A tree or a forest as scikit-learn's estimator of the same name.
 
-    scikit-learn rounds any other input to float32. A model whose splits need more than that is refused.
+    For float32 input it reaches the same leaves. scikit-learn rounds any other input to float32, and a model
+    whose splits need more than that is refused.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted tree or forest on numbers and booleans.
+
+    Returns
+    -------
+    estimator
+        A fitted model that needs no gputree.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> model = gputree.DecisionTreeRegressor().fit([[1], [2]], [10, 20])
+    >>> gputree.to_sklearn(model).predict([[2]]).tolist()
+    [20.0]
     """
     parts = additive(model)
     schema, is_tree = parts.schema, isinstance(parts.model, FittedModel)

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE
+from gputree.data.schema import Schema
 from gputree.export.checks import offset_columns, refuse_to_raise_errors
 from gputree.export.deployed import deployed
 from gputree.export.sql_dialects import DIALECTS, Dialect
@@ -20,11 +22,18 @@ from gputree.model.tree import NO_CHILD
 MAX_CASES = 500_000
 # From about here, PostgreSQL may compile a query for longer than it would run.
 MIN_NODES_FOR_JIT_ADVICE = 100
+SPELLING_WORDS = {
+    ",": "decimal commas",
+    "dmy": "days before months",
+    "mdy": "months before days",
+    "ymd": "years first",
+}
 JIT_ADVICE = "-- Run this first, or PostgreSQL may compile the query for minutes:\n-- SET jit = off;\n"
 
 Stage = dict[str, str]  # expressions by their quoted names
 
 
+@documented
 def export_sql(
     model: Any,
     table: str | Sequence[str],
@@ -34,11 +43,43 @@ def export_sql(
     leaves: bool = False,
     offset: str | Sequence[str] | None = None,
 ) -> str:
-    """A SELECT over `table` with the columns `keep`, `prediction` and, for classes, `probability_LABEL`.
+    """The model as one SELECT, which routes every row as `predict` does.
 
-    `dialect` is "duckdb", "sqlite" or "postgres". Dots in `table` separate a schema from a name; a list gives
-    the parts as they are. `leaves=True` adds `leaf_N`, each row's leaf in tree N. `offset` names
-    the column of a booster's offset, or one for each of more than two classes.
+    Parameters
+    ----------
+    model : estimator
+        A fitted gputree model, also inside scikit-learn's `CalibratedClassifierCV`,
+        `FixedThresholdClassifier` or `TunedThresholdClassifierCV`.
+    table : str or list of str
+        The table with the features' columns. Dots separate a schema from a name; a list gives the parts as
+        they are.
+    dialect : "duckdb", "sqlite" or "postgres"
+        The database.
+    keep : list of str
+        Columns to select as well. SQL has no order of rows, so keep a key.
+    leaves : bool
+        Adds `leaf_N`, each row's leaf in tree N.
+    offset : str or list of str
+        The column of a booster's offset, or one for each of more than two classes.
+
+    Returns
+    -------
+    str
+        A query with the columns `keep`, `prediction` and, for classes, a `probability_LABEL` each.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> import pandas as pd
+    >>> X = pd.DataFrame({"age": [22, 25, 47, 61], "town": ["Ulm", "Bonn", "Ulm", "Bonn"]})
+    >>> y = ["left", "left", "stayed", "stayed"]
+    >>> model = gputree.DecisionTreeClassifier().fit(X, y)
+    >>> import sqlite3
+    >>> database = sqlite3.connect(":memory:")
+    >>> _ = X.to_sql("customers", database)
+    >>> database.execute(gputree.export_sql(model, "customers", "sqlite", keep=["age"])).fetchone()
+    (22, 'left', 1.0, 0.0)
+    >>> database.close()
     """
     if dialect not in DIALECTS:
         raise ValueError(f"dialect must be {' or '.join(map(repr, DIALECTS))}; got {dialect!r}.")
@@ -80,7 +121,19 @@ def export_sql(
     _refuse_clashes([name for name, _ in results], sql)
     stages.append({sql.identifier(name): expression for name, expression in results})
     advice = JIT_ADVICE if dialect == "postgres" and n_nodes >= MIN_NODES_FOR_JIT_ADVICE else ""
+    advice += _loading_advice(first.parts.schema) if dialect != "sqlite" else ""
     return advice + _nested(stages, table.split(".") if isinstance(table, str) else table, sql)
+
+
+def _loading_advice(schema: Schema) -> str:
+    """A database guesses by itself when it loads a file, and the query cannot tell what it has guessed."""
+    spellings = {own.spelling for own in schema.source.readings.values()} if schema.source else set()
+    found = [words for spelling, words in SPELLING_WORDS.items() if spelling in spellings]
+    return (
+        f"-- The training file had {' and '.join(found)}. Say so when you load such a file.\n"
+        if found
+        else ""
+    )
 
 
 def _check_size(n_cases: int, n_classes: int, sql: Dialect) -> None:
@@ -134,7 +187,7 @@ def _sums(parts: Additive, cases: list[TreeCases], offsets: list[str], sql: Dial
         return f"CAST({expression} AS {sql.double})"
 
     spell = sql.number if parts.n_nodes <= sql.max_exact_nodes else repr
-    terms = [[as_double(sql.number(start))] * (start != 0) for start in parts.baseline.tolist()]
+    terms = [[as_double(sql.number(start))] if start else [] for start in parts.baseline.tolist()]
     for column, name in enumerate(offsets, len(terms) - len(offsets)):
         terms[column].append(name)
     for (tree, first_column), own in zip(parts.trees(), cases, strict=True):

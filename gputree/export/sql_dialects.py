@@ -5,11 +5,16 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from gputree.core.types import Array
 from gputree.data.schema import Kind, Schema
-from gputree.files.cells import MISSING_WORDS, SPREADSHEET_ERRORS
+from gputree.files.cells import MISSING_WORDS, SPREADSHEET_ERRORS, all_match, matches
+from gputree.files.dates import LIKE_A_DATE
 from gputree.files.file_table import TYPED
 
+SPACES = " \t\N{NO-BREAK SPACE}"
 BOOLEAN_WORDS = (("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0"))
 
 
@@ -80,7 +85,7 @@ class Dialect:
 
     def number(self, value: float) -> str:
         if math.isinf(value):
-            return f"CAST('{'-' * (value < 0)}Infinity' AS {self.double})"
+            return f"CAST('{'-Infinity' if value < 0 else 'Infinity'}' AS {self.double})"
         # Without an exponent DuckDB would read a decimal, which it does not round to the nearest double.
         return repr(value) if "e" in repr(value) else f"{value!r}e0".replace(".0e", "e")
 
@@ -94,7 +99,18 @@ class Dialect:
             for words in BOOLEAN_WORDS
             if (word := next((own for own in words if own in level_of), None))
         ]
-        plain = f"trim({as_text})" if text.is_trimmed else as_text
+        plain = f"trim({as_text}, {self.text(SPACES)})" if text.is_trimmed else as_text
+        if (
+            text.is_trimmed
+            and (words := {"true", "false"} & level_of.keys())
+            and len(level_of) == len(levels)
+        ):
+            cases = "".join(f" WHEN '{word}' THEN {self.text(level_of[word])}" for word in sorted(words))
+            plain = f"CASE lower({plain}){cases} ELSE {plain} END"
+        if text.is_trimmed and _change_when_typed(levels):
+            refusal = self.refusal("Load as text, since its levels keep their spelling: ", as_text)
+            is_intact = f"{self.is_text.format(column)} OR {column} IS NULL"
+            return f"CASE WHEN {is_intact} THEN {plain} ELSE CAST({refusal} AS TEXT) END"
         if not spellings or any(level.isdigit() for level in level_of):  # SQLite's booleans are integers
             return plain
         return (
@@ -110,15 +126,27 @@ class Dialect:
         elif kind == Kind.BOOLEAN:
             cases.append(f"WHEN {is_text} THEN CAST(CAST({as_text} AS BOOLEAN) AS INTEGER)")
         elif kind in (Kind.DATE, Kind.DATETIME, Kind.INSTANT):  # it would guess the order of day and month
-            refusal = f"CAST('Not a date like 2024-12-31: ' || {as_text} AS {self.double})"
+            refusal = self.refusal("Not a date like 2024-12-31: ", as_text)
             cases.append(f"WHEN {is_text} AND trim({as_text}) NOT LIKE '____-%' THEN {refusal}")
         typed = f"CAST({column} AS {self.types[kind]})" if kind in self.types else column
         count = self.counts.get(kind, "{}").format(typed)
         number = f"CASE {' '.join(cases)} ELSE CAST({count} AS {self.double}) END"
         return f"NULLIF({number}, CAST('NaN' AS {self.double}))" if kind == Kind.NUMBER else number
 
+    def refusal(self, message: str, cell: str) -> str:
+        """A double that makes the query fail with the message."""
+        return f"CAST({self.text(message)} || {cell} AS {self.double})"
+
     def _is_missing(self, cell: str, text: TextCells) -> str:
         return f"lower(trim({cell})) IN ({', '.join(map(self.text, text.missing))})"
+
+
+def _change_when_typed(levels: Array) -> bool:
+    """Whether a database might load them as numbers or dates, which it would then spell otherwise."""
+    cells = pa.array(levels, pa.string())
+    if all_match(cells, LIKE_A_DATE):
+        return not all_match(cells, r"^\d{4}-\d\d-\d\d")
+    return all_match(cells, r"^-?[\d.]+$") and pc.any(matches(cells, r"\.\d+0$|^0\d")).as_py()
 
 
 def _with_points(cell: str) -> str:
@@ -201,10 +229,13 @@ class Sqlite(Dialect):
         cell = column
         if kind == Kind.NUMBER and text.has_decimal_commas:
             cell = f"(CASE WHEN {self.is_text.format(column)} THEN {_with_points(column)} ELSE {column} END)"
-        # SQLite would take other text as 0 or NULL. It cannot raise from a query, except through a bad path.
-        refusal = f"json_extract('0', 'Not a {kind}: ' || {column})"
+        refusal = self.refusal(f"Not a {kind}: ", column)  # SQLite would take other text as 0 or NULL
         otherwise = f"CASE WHEN NOT {self._is_missing(column, text)} THEN {refusal} END"
         return f"CAST(coalesce({self.counts[kind].format(cell)}, {otherwise}) AS REAL)"
+
+    def refusal(self, message: str, cell: str) -> str:
+        """SQLite cannot raise from a query, except through a bad path."""
+        return f"json_extract('0', {self.text(message)} || {cell})"
 
 
 DIALECTS = {"duckdb": Dialect(), "sqlite": Sqlite(), "postgres": Postgres()}

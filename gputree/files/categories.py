@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from gputree.data.columns import is_text, kind_of_type
 from gputree.data.levels import as_floats, moments_as_levels, positions_in
 from gputree.data.schema import Feature, Kind, LevelType
-from gputree.files.cells import cleaned, is_among, matches
+from gputree.files.cells import all_match, cleaned, is_among, matches
 from gputree.files.file_table import DOCUMENT, TYPED
 
 UNPADDED_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?$"
@@ -41,7 +41,8 @@ def as_levels(
         (keys, level_keys),
         (moments_as_levels(usable, np.asarray(feature.levels)), levels),
     ]
-    if form == DOCUMENT and _are_plain_numbers(levels):  # a stored number has lost its spelling
+    # A stored number has lost its spelling. With two decimals throughout, levels are amounts and no versions.
+    if (form == DOCUMENT or all_match(levels, r"^-?\d+[.,]\d\d$")) and _are_plain_numbers(levels):
         attempts.append((_numbers(keys), _numbers(level_keys)))
     found = [levels.take(pc.index_in(own, known, skip_nulls=True)) for own, known in attempts]
     is_missing = is_among(cells, na_values) if feature.level_type else usable.is_null()

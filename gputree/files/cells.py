@@ -28,6 +28,7 @@ class Clue(NamedTuple):
 class Parsed(NamedTuple):
     values: Callable[[str | None], pa.ChunkedArray]  # takes one of the spellings that fit, or None for any
     clue: Clue = Clue()
+    error: str | None = None  # if it has one, its values are nulls
 
 
 def cleaned(column: pa.ChunkedArray, missing_words: Sequence[str]) -> pa.ChunkedArray:

@@ -1,6 +1,5 @@
 """One column of a file, read as some kind or as a model learned it."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -25,6 +24,8 @@ MOMENT_LEVELS = {
     LevelType.INSTANT: Kind.INSTANT,
     LevelType.TIME: Kind.TIME,
 }
+
+Markers = dict[str, list[float]]  # by kind
 
 
 class Wanted(NamedTuple):
@@ -89,9 +90,9 @@ def _parse(column: pa.ChunkedArray, name: str, kind: Kind, options: FileOptions,
 
 
 @lru_cache(64)
-def parsed_markers(texts: tuple[str, ...], spelling: str | None) -> dict[str, list[float]]:
+def parsed_markers(texts: tuple[str, ...], spelling: str | None) -> Markers:
     """What the markers are as numbers, and in microseconds, in a column of that spelling."""
-    markers: dict[str, list[float]] = {}
+    markers = Markers()
     for kind, text in ((kind, text) for kind in MARKER_KINDS for text in texts):
         with suppress(ValueError):
             parsed = _parse(pa.chunked_array([[text]]), "", kind, FileOptions(), spelling)
@@ -105,17 +106,12 @@ def parsed_markers(texts: tuple[str, ...], spelling: str | None) -> dict[str, li
     return markers
 
 
-def with_nulls_for(column: pa.ChunkedArray, markers: Sequence[dict[str, list[float]]]) -> pa.ChunkedArray:
+def with_nulls_for(column: pa.ChunkedArray, markers: Markers) -> pa.ChunkedArray:
     """A marker such as -999 is missing however it is spelled or typed."""
-    if not any(markers) or column.null_count == len(column):
+    if not markers or column.null_count == len(column):
         return column
     kind = kind_of_type(_value_type(column), "")
-    own = [
-        marker
-        for by_kind in markers
-        for marker in by_kind.get(Kind.DATETIME if kind == Kind.DATE else kind, ())
-    ]
-    if not own:
+    if not (own := markers.get(Kind.DATETIME if kind == Kind.DATE else kind)):
         return column
     values = quantities(column.cast(_value_type(column)).combine_chunks())
     return pc.if_else(without_markers(values, own).missing, None, column)

@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from gputree.core.progress import Report, report_nothing
+from gputree.core.types import Array
 from gputree.data.names import categorical_mask
 from gputree.data.parts import map_all
 from gputree.data.schema import Kind, Schema
@@ -19,7 +20,7 @@ from gputree.files.for_model import model_request
 from gputree.files.pipeline import Spread, TypedParts, read_all
 from gputree.files.request import Request
 from gputree.files.scan import Scan
-from gputree.files.targets import joined_targets, plain_target
+from gputree.files.targets import KnownValues, joined_targets, plain_target
 
 
 class Choices(NamedTuple):
@@ -30,6 +31,7 @@ class Choices(NamedTuple):
     numeric: Sequence[str] = ()
     extras: Sequence[str] = ()  # numbers that are no features, such as weights
     earlier: Schema | None = None  # of a model that is trained further
+    classes: Array | None = None  # of that model
 
 
 class TrainingRows(NamedTuple):
@@ -66,7 +68,10 @@ def training_rows(
     ]
     columns += [Wanted(name, Kind.NUMBER) for name in choices.extras]
     target = None if scan.target is None else first.find([scan.target])[0]
-    columns += [] if target is None else [_target(target, choices.task)]
+    if target is not None and choices.classes is not None and isinstance(choices.classes[0], str):
+        columns += KnownValues(target, choices.classes).columns
+    elif target is not None:
+        columns.append(_target(target, choices.task))
     request = Request(columns, scan.options, n_threads, all_names=first.names)
     typed = read_all(
         scan.parts, model_request(request, earlier) if earlier else request, first, spread, report

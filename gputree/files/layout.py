@@ -15,6 +15,7 @@ from gputree.files.options import FileOptions
 
 HEAD_ROWS = 100
 BATCH_ROWS = 20_000
+MAX_FOOTER_ROWS = 5
 TOTALS_LABEL = re.compile(
     r"(grand |overall )?(totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|average) ?:?", re.I
 )
@@ -84,7 +85,8 @@ def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Gr
             has_excess = not is_blank(row[len(header) :])
             if len(row) != length or has_excess:
                 if is_blank(row):
-                    kept += [[""]] * (len(header) == 1)  # that is how a single column leaves a cell empty
+                    if len(header) == 1:  # that is how a single column leaves a cell empty
+                        kept.append([""])
                     continue
                 if options.ragged_rows == "skip":
                     continue
@@ -114,9 +116,9 @@ def table_of_grid(grid: Grid, options: FileOptions, file: str) -> pa.Table:
     table = _without_blank_end(table)
     if grid.ragged and grid.ragged[0] < len(table):
         row, problem = grid.ragged
-        is_footer = len(table) - row <= 5
-        footer = f" If the table ends above it, pass --skip-footer {len(table) - row}." * is_footer
-        raise ValueError(f"Row {row + 1:,} of {file} {problem}{footer}")
+        if len(table) - row <= MAX_FOOTER_ROWS:
+            problem += f" If the table ends above it, pass --skip-footer {len(table) - row}."
+        raise ValueError(f"Row {row + 1:,} of {file} {problem}")
     for name, column in zip(table.column_names, table.columns, strict=True):
         label = (column[-1].as_py() or "").strip() if len(table) and options.skip_footer is None else ""
         if TOTALS_LABEL.fullmatch(label) and not _is_a_category(label.lower(), column[:-1]):
@@ -134,7 +136,8 @@ def with_unique_names(table: pa.Table, options: FileOptions, file: str) -> pa.Ta
     if options.number_duplicates:
         for index, name in enumerate(names):
             seen[name] += 1
-            names[index] += f" ({seen[name]})" * (seen[name] > 1)
+            if seen[name] > 1:
+                names[index] = f"{name} ({seen[name]})"
     for name, count in Counter(names).items():
         if count > 1:
             first, second, *_ = (index + 1 for index, other in enumerate(names) if other == name)

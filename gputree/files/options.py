@@ -1,6 +1,7 @@
 """What a user may say about a file that is ambiguous. None leaves it to the reader."""
 
 import codecs
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -56,7 +57,7 @@ def as_flags(options: Mapping[str, Any]) -> str:
     for name, value in options.items():
         words.append(f"--{name.replace('_', '-')}")
         if value is not True:
-            words.append(MARK_NAMES.get(value, value) if name == "decimal" else repr(value))
+            words.append(MARK_NAMES.get(value, value) if name == "decimal" else shlex.quote(str(value)))
     return " ".join(words)
 
 

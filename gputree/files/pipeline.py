@@ -43,12 +43,7 @@ class TypedParts(NamedTuple):
         for name in (own.name for own in self.request.columns):
             spelling = only(file.get(name) for file in settled)
             clues = [part.clues.columns[name] for part in self.notes if name in part.clues.columns]
-            markers: dict[str, list[float]] = {}
-            for kind, values in (
-                pair for own in self.request.markers(name, spelling) for pair in own.items()
-            ):
-                markers[kind] = sorted({*markers.get(kind, ()), *values})
-            if spelling or markers:
+            if (markers := self.request.markers(name, spelling)) or spelling:
                 readings[name] = Reading(
                     spelling, only(clue.date_shape for clue in clues if clue.fits), markers
                 )
@@ -94,19 +89,19 @@ def read_all(
 def read_each(parts: Sequence[Part], request: Request) -> Iterator[pa.Table]:
     """For parts that are needed once, with known kinds. Only a doubt makes it look ahead."""
     for _, of_file in groupby(parts, lambda part: part.path):
+        *earlier, last = of_file
         notes = []
-        for part in of_file:
+        for part in (*earlier, last):
             table = _read(part, request)
             if Notes.of(table).doubtful and len(parts) > 1 and not request.spellings:
                 of_all = [Notes.of(_read(own, request)) for own in parts if _has_text(own, request)]
                 request = replace(request, spellings=_checked_spellings(of_all, request, len(parts)))
                 table = _read(part, request)
             notes.append(own := Notes.of(table))
-            if not request.spellings:
-                _checked_spellings(
-                    notes if own.may_end_in_totals or own.errors else [own], request, len(parts)
-                )
-            _refuse_totals(notes if own.may_end_in_totals else [])
+            if not request.spellings:  # at a file's end, its parts must also agree with each other
+                _checked_spellings(notes if part is last else [own], request, len(parts))
+            if part is last:
+                _refuse_totals(notes)
             yield table
 
 
@@ -145,8 +140,8 @@ def _with_kinds(request: Request, parts: Sequence[dict[str, Sample]]) -> Request
 
 
 def _checked_spellings(notes: Sequence[Notes], request: Request, n_parts: int) -> Spellings:
-    for own in (own for own in notes if own.errors):
-        raise ValueError(own.errors[0] if n_parts == 1 else f"In {own.name}: {own.errors[0]}")
+    if failed := next((own for own in notes if own.error), None):
+        raise ValueError(failed.error if n_parts == 1 else f"In {failed.name}: {failed.error}")
     clues = [own.clues for own in notes]
     spellings = settle(clues, request.saved, warnings.warn)
     refuse_doubts(clues, spellings, {own.name: own.remedy for own in request.columns})

@@ -9,9 +9,9 @@ import pyarrow as pa
 
 from gputree.core.threads import map_on_threads
 from gputree.data.names import listing
-from gputree.data.schema import Kind, Source
+from gputree.data.schema import Kind, Reading, Source
 from gputree.files.cells import SAMPLE_CELLS, Parsed
-from gputree.files.columns import Wanted, parse_column, parsed_markers, with_nulls_for
+from gputree.files.columns import Markers, Wanted, parse_column, parsed_markers, with_nulls_for
 from gputree.files.file_table import TYPED, FileTable
 from gputree.files.kinds import Sample, kind_of, sample_of
 from gputree.files.numbers import fitting_marks
@@ -28,7 +28,7 @@ class Notes(NamedTuple):
     encoding: str
     spellings: dict[str, str | None]  # those that were used
     samples: dict[str, Sample]
-    errors: list[str]  # a column that has one holds nulls. Another guess of its kind may still fit.
+    error: str | None  # of the first column that has one. Another guess of its kind may still fit.
     sums: Sums | None
     may_end_in_totals: bool
 
@@ -73,73 +73,72 @@ class Request:
             zip((own.name for own, _ in tasks), map_on_threads(draw, tasks, self.n_threads), strict=True)
         )
 
-    def markers(self, name: str, spelling: str | None) -> list[dict[str, list[float]]]:
+    def markers(self, name: str, spelling: str | None) -> Markers:
         """A model's own are not parsed again, since this file may have another spelling."""
-        if not (self.saved and name in self.saved.readings):
-            return [parsed_markers(tuple(self.options.na_value), spelling)]
-        given = tuple(text for text in self.options.na_value if text not in self.saved_markers)
-        return [dict(self.saved.readings[name].markers), parsed_markers(given, spelling)]
+        if not (reading := self._reading(name)):
+            return parsed_markers(tuple(self.options.na_value), spelling)
+        given = parsed_markers(
+            tuple(own for own in self.options.na_value if own not in self.saved_markers), spelling
+        )
+        return {
+            kind: [*reading.markers.get(kind, ()), *given.get(kind, ())]
+            for kind in {*reading.markers, *given}
+        }
 
     def read(self, file: FileTable, path: str) -> pa.Table:
         """`path` is that of the whole file."""
-        own_names, errors, readings = (
-            self.find(file),
-            dict[int, str](),
-            self.saved.readings if self.saved else {},
-        )
-
-        def parse(index: int) -> Parsed:
-            wanted = self.columns[index]
-            before = readings[wanted.name].spelling if wanted.name in readings else None
-            try:
-                return parse_column(file, own_names[index], wanted, self.options, before)
-            except ValueError as error:
-                errors[index] = f"{error}{wanted.remedy}"
-                return Parsed(lambda spelling: pa.chunked_array([pa.nulls(len(file.table))]))
-
-        indices = range(len(self.columns))
-        parsed = map_on_threads(parse, indices, self.n_threads)
-        is_parsed = [own.is_parsed_in(file, name) for own, name in zip(self.columns, own_names, strict=True)]
-        clues = Clues(
-            path,
-            file.form,
-            {self.columns[own].name: parsed[own].clue for own in indices if is_parsed[own]},
-            {},
-        )
-        if (
-            any(own.clue.doubt for own in parsed)
-            and not clues.marks()
-            and (self.all_names or self.saved is None)
-        ):
-            clues = clues._replace(
-                unused_marks=self._marks(file, [name for name in file.names if name not in own_names])
-            )
+        found = list(zip(self.columns, self.find(file), strict=True))
+        parsed = map_on_threads(lambda column: self._parse(file, *column), found, self.n_threads)
+        clues = self._clues(file, path, found, parsed)
         spellings = (self.spellings or settle([clues], self.saved, lambda warning: None)).get(path, {})
-
-        def finish(index: int) -> pa.ChunkedArray:
-            name, spelling = self.columns[index].name, spellings.get(self.columns[index].name)
-            column = parsed[index].values(spelling if spelling in parsed[index].clue.fits else None)
-            return (
-                with_nulls_for(column, self.markers(name, spelling)) if self.columns[index].kind else column
-            )
-
-        names = [
-            own.name if own.kind else stored for own, stored in zip(self.columns, own_names, strict=True)
-        ]
-        table = pa.table(map_on_threads(finish, indices, self.n_threads), names)
+        pairs = list(zip(self.columns, parsed, strict=True))
+        columns = map_on_threads(
+            lambda pair: self._values(*pair, spellings.get(pair[0].name)), pairs, self.n_threads
+        )
+        table = pa.table(columns, [wanted.name if wanted.kind else stored for wanted, stored in found])
+        typed = table.select([index for index, wanted in enumerate(self.columns) if wanted.kind])
         notes = Notes(
-            file.name,
-            clues,
-            file.encoding,
-            spellings,
-            self.samples(file, self.sample_cells),
-            [errors[index] for index in sorted(errors)],
-            None
-            if file.form == TYPED
-            else sums_of(table.select([own for own in indices if self.columns[own].kind])),
-            file.may_end_in_totals,
+            name=file.name,
+            clues=clues,
+            encoding=file.encoding,
+            spellings=spellings,
+            samples=self.samples(file, self.sample_cells),
+            error=next((own.error for own in parsed if own.error), None),
+            sums=None if file.form == TYPED else sums_of(typed),
+            may_end_in_totals=file.may_end_in_totals,
         )
         return table.replace_schema_metadata({"notes": pickle.dumps(notes)})
+
+    def _reading(self, name: str) -> Reading | None:
+        return self.saved.readings.get(name) if self.saved else None
+
+    def _parse(self, file: FileTable, wanted: Wanted, stored: str) -> Parsed:
+        reading = self._reading(wanted.name)
+        try:
+            return parse_column(file, stored, wanted, self.options, reading.spelling if reading else None)
+        except ValueError as error:
+            nulls = pa.chunked_array([pa.nulls(len(file.table))])
+            return Parsed(lambda spelling: nulls, error=f"{error}{wanted.remedy}")
+
+    def _values(self, wanted: Wanted, parsed: Parsed, spelling: str | None) -> pa.ChunkedArray:
+        column = parsed.values(spelling if spelling in parsed.clue.fits else None)
+        return with_nulls_for(column, self.markers(wanted.name, spelling)) if wanted.kind else column
+
+    def _clues(
+        self, file: FileTable, path: str, found: list[tuple[Wanted, str]], parsed: list[Parsed]
+    ) -> Clues:
+        pairs = zip(found, parsed, strict=True)
+        shown = {
+            wanted.name: own.clue for (wanted, stored), own in pairs if wanted.is_parsed_in(file, stored)
+        }
+        clues = Clues(path, file.form, shown, {})
+        may_ask_unused = self.all_names is not None or self.saved is None
+        if may_ask_unused and any(clue.doubt for clue in shown.values()) and not clues.marks():
+            used = {stored for _, stored in found}
+            return clues._replace(
+                unused_marks=self._marks(file, [own for own in file.names if own not in used])
+            )
+        return clues
 
     def _marks(self, file: FileTable, names: Sequence[str]) -> dict[str, str]:
         marks = {}

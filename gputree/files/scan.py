@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from gputree.core.docstrings import documented
 from gputree.files.file_table import FileTable
 from gputree.files.folders import find_files
 from gputree.files.formats import STANDARD_INPUT
@@ -32,6 +33,7 @@ class Scan:
         return self.parts[0].outline or self.parts[0].load(self.options)
 
 
+@documented
 def scan(
     path: str | os.PathLike[str],
     target: str | None = None,
@@ -48,10 +50,54 @@ def scan(
     ragged_rows: str | None = None,
     number_duplicates: bool = False,
 ) -> Scan:
-    """A table that `fit` and `predict` read in parts, so that it is never in memory whole.
+    """Files as a table that `fit` and `predict` read in parts, so that it is never in memory whole.
 
-    `path` is a file, a folder or a glob; files are taken in the order of their names. The other arguments
-    are the command line's flags of the same names.
+    It reads Parquet, Arrow, CSV, JSON and workbooks as the command line does, and a model remembers how its
+    training files were read. An ambiguous file is refused with the flag that settles it, which here is the
+    keyword of that name: `--date-order` is `date_order`.
+
+    Parameters
+    ----------
+    path : str or path
+        A file, a folder or a glob. Files are taken in the order of their names.
+    target : str
+        The column to predict, so that `fit` needs no `y`. Rows without it are left out, with a warning.
+    drop : list of str
+        Columns to leave out.
+    decimal : "." or ","
+        The decimal mark.
+    date_order : "dmy", "mdy" or "ymd"
+        For dates like 01/02/24.
+    na_value : list of str
+        Cells that mean missing, such as "-999".
+    skip_footer : int
+        Rows at the end to leave out, such as totals.
+    separator : str
+        The character between the cells of a text file.
+    encoding : str
+        That of a text file, such as "cp1250". UTF-8, UTF-16 and Windows-1252 need not be named.
+    sheet : str
+        A workbook's sheet.
+    header_row : int
+        The row with the names. The first is 1.
+    ragged_rows : "fill" or "skip"
+        What to do with rows of another length.
+    number_duplicates : bool
+        Calls a repeated column "x (2)".
+
+    Returns
+    -------
+    Scan
+        To pass as `X`.
+
+    Examples
+    --------
+    >>> import gputree
+    >>> from pathlib import Path
+    >>> _ = Path("sales.csv").write_text("price;sold\\n1,5;yes\\n2,5;no\\n")
+    >>> model = gputree.DecisionTreeClassifier().fit(gputree.scan("sales.csv", target="sold"))
+    >>> model.predict({"price": 2.4}).tolist()
+    ['no']
     """
     drop, na_value = ((names,) if isinstance(names, str) else tuple(names) for names in (drop, na_value))
     options = FileOptions(

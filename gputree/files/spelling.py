@@ -33,50 +33,67 @@ class Clues(NamedTuple):
 def settle(parts: Sequence[Clues], saved: Source | None, warn: Callable[[str], None]) -> Spellings:
     """None where nothing tells. `saved` is that of a model's training files."""
     files = _by_file(parts)
-    elsewhere: dict[str | None, set[tuple[str, str]]] = defaultdict(set)  # under None, for any numbers
-    respelled_forms = set()
-    for file in files:
-        elsewhere[None] |= {(file.form, mark) for mark in file.marks()}
-        for name, spelling in file.shown().items():
-            elsewhere[name].add((file.form, spelling))
-            if _saved_spelling(saved, name) not in (None, spelling):
-                respelled_forms.add(file.form)
+    evidence = _Evidence(files, saved, warn)
+    return {file.file: evidence.spellings_of(file) for file in files}
 
-    def choose(file: Clues, marks: Mapping[str, str], name: str, clue: Clue) -> str | None:
-        before, is_date = _saved_spelling(saved, name), clue.date_shape is not None
-        if len(clue.fits) == 1:
-            return clue.fits[0]
-        is_alike = saved and saved.form == file.form and file.form not in respelled_forms
-        if saved and is_alike and before in clue.fits and saved.readings[name].date_shape == clue.date_shape:
-            return before
-        if is_date:
-            order = only(own for _, own in elsewhere[name])
-            return order if order in clue.fits else None
+
+class _Evidence:
+    """What all files show, asked in the order that docs/files.md gives."""
+
+    def __init__(self, files: Sequence[Clues], saved: Source | None, warn: Callable[[str], None]) -> None:
+        self._saved, self._warn = saved, warn
+        self._readings = saved.readings if saved else {}
+        # Pairs of a file's form and a spelling.
+        self._by_column: dict[str, set[tuple[str, str]]] = defaultdict(set)
+        self._all_marks = {(file.form, mark) for file in files for mark in file.marks()}
+        for file in files:
+            for name, spelling in file.shown().items():
+                self._by_column[name].add((file.form, spelling))
+
+    def spellings_of(self, file: Clues) -> dict[str, str | None]:
+        is_respelled = any(self._trained(name) not in (None, own) for name, own in file.shown().items())
+        is_alike = self._saved is not None and self._saved.form == file.form and not is_respelled
+        marks, found = file.marks(), dict[str, str | None]()
+        for name, clue in file.columns.items():
+            trained, elsewhere = self._trained(name), self._by_column[name]
+            if len(clue.fits) == 1:
+                found[name] = clue.fits[0]
+            elif is_alike and trained in clue.fits and self._readings[name].date_shape == clue.date_shape:
+                is_contradicted = any(form == file.form and own != trained for form, own in elsewhere)
+                found[name] = None if is_contradicted else trained
+            elif clue.date_shape is None:
+                found[name] = self._decimal_mark(file, name, marks)
+            else:
+                order = only(own for _, own in elsewhere)
+                found[name] = order if order in clue.fits else None
+        return found
+
+    def _decimal_mark(self, file: Clues, name: str, marks: Mapping[str, str]) -> str | None:
+        clue = file.columns[name]
         # Programs that put commas between cells write points.
         expects_point = file.form in (",", DOCUMENT, TYPED) and clue.doubt and not clue.has_commas
-        if not marks and saved is None:
-            marks = file.unused_marks
+        if self._saved is None:  # such a model reads each file by itself, and by all its columns
+            marks = marks or file.unused_marks
         if len(marks) == 1:
             [(mark, witness)] = marks.items()
             if expects_point and mark == ",":  # nothing tells the number 1,2 from the list 1,2
-                warn(
+                self._warn(
                     f"Column {name!r} is read with points between thousands, since column {witness!r} seems "
                     f"to have decimal commas. {NAME_THE_MARK}"
                 )
             return mark
-        others = elsewhere[name] or (set() if marks else elsewhere[None])
-        if mark_of_others := only(own for _, own in others):
-            is_foreign = expects_point and mark_of_others == "," and (file.form, ",") not in others
-            return None if is_foreign else mark_of_others
-        if expects_point and not marks:
-            return None if before == "," else "."
-        return None if marks else only(file.unused_marks)
+        elsewhere = self._by_column[name] or (set() if marks else self._all_marks)
+        if self._saved is not None and (agreed := only(own for _, own in elsewhere)):
+            is_foreign = expects_point and agreed == "," and (file.form, ",") not in elsewhere
+            return None if is_foreign else agreed
+        if marks:
+            return None
+        if expects_point:
+            return None if self._trained(name) == "," else "."
+        return only(file.unused_marks)
 
-    settled = {}
-    for file in files:
-        marks = file.marks()
-        settled[file.file] = {name: choose(file, marks, name, clue) for name, clue in file.columns.items()}
-    return settled
+    def _trained(self, name: str) -> str | None:
+        return self._readings[name].spelling if name in self._readings else None
 
 
 def refuse_doubts(parts: Sequence[Clues], spellings: Spellings, remedies: Mapping[str, str]) -> None:
@@ -108,10 +125,6 @@ def _by_file(parts: Sequence[Clues]) -> list[Clues]:
                 clue = clue._replace(fits=fits, has_commas=earlier.has_commas or clue.has_commas)
             file.columns[name] = clue if clue.fits else earlier
     return list(files.values())
-
-
-def _saved_spelling(saved: Source | None, name: str) -> str | None:
-    return saved.readings[name].spelling if saved and name in saved.readings else None
 
 
 def only(values: Iterable[str | None]) -> str | None:

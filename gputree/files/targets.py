@@ -57,7 +57,8 @@ class KnownValues:
 
     def __init__(self, target: str, classes: Array | None, *numbers: str | None) -> None:
         self._targets, self._numbers = list[pa.Table](), {name: list[Array]() for name in numbers if name}
-        wanted = Wanted(target, Kind.NUMBER)
+        self._date_type = classes.dtype if classes is not None and classes.dtype.kind == "M" else None
+        wanted = Wanted(target, Kind.NUMBER if self._date_type is None else Kind.DATETIME)
         is_whole = classes is not None and type(classes[:1].tolist()[0]) is int
         self._are_long = is_whole and np.abs(np.asarray(classes, float)).max() >= 2**53
         if classes is not None and (classes.dtype.kind in "OU" or self._are_long):
@@ -80,7 +81,8 @@ class KnownValues:
         numbers: dict[Any, Array] = {
             own: joined_numbers(parts, own, rows) for own, parts in self._numbers.items()
         }
-        return as_vector(labels, f"Column {name!r}", len(labels)), has_target, numbers
+        y = as_vector(labels, f"Column {name!r}", len(labels))
+        return y if self._date_type is None else y.astype(self._date_type), has_target, numbers
 
 
 def numbers_with_gaps(cells: pa.ChunkedArray) -> Array:

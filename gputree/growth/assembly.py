@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputree.backends.protocol import Grower
+from gputree.backends.protocol import LeafSums
 from gputree.core.criteria import class_impurity
 from gputree.core.leaf_statistics import leaf_scales, mean_and_variance
 from gputree.core.records import SearchRules
@@ -15,7 +15,12 @@ from gputree.model.tree import NO_CHILD, UNDEFINED, Tree, arrays_of, category_st
 
 
 def assemble_trees(
-    grower: Grower, bins: Bins, targets: Targets, rules: SearchRules, root_totals: Array, levels: list[Level]
+    grower: LeafSums,
+    bins: Bins,
+    targets: Targets,
+    rules: SearchRules,
+    root_totals: Array,
+    levels: list[Level],
 ) -> list[Tree]:
     channels, n_trees = targets.channels, len(root_totals)
     totals = np.vstack([root_totals, *(level.totals for level in levels)])
@@ -87,7 +92,7 @@ def _separate(whole: Tree, nodes_of_each: list[Array]) -> list[Tree]:
     return trees
 
 
-def _leaf_statistics(grower: Grower, leaves: Array, weight: Array) -> tuple[Array, Array]:
+def _leaf_statistics(grower: LeafSums, leaves: Array, weight: Array) -> tuple[Array, Array]:
     lowest, highest = (bound + 0.0 for bound in grower.target_ranges(leaves))  # no -0.0
     scales = leaf_scales(lowest, highest, weight)
     total, total_square = grower.target_moments(leaves, scales).T

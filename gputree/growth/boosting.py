@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from gputree.backends.protocol import Backend
+from gputree.backends.protocol import Trainer
 from gputree.backends.renewal import renewed
 from gputree.core.losses import Objective
 from gputree.core.records import Limits
@@ -18,7 +18,7 @@ from gputree.model.ensemble import Ensemble, joined, pack
 
 
 def boosting_rounds(
-    backend: Backend,
+    backend: Trainer,
     bins: Bins,
     objective: Objective,
     baseline: Array,

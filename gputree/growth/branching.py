@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gputree.backends.protocol import Grower
+from gputree.backends.protocol import BranchCounter
 from gputree.core.records import (
     CATEGORICAL,
     MISSING_LEFT,
@@ -29,7 +29,7 @@ class Level(NamedTuple):
 
 
 def branch_out(
-    grower: Grower,
+    grower: BranchCounter,
     nodes: Array,
     totals: Array,
     splits: Splits,
@@ -81,7 +81,7 @@ def branch_out(
 
 
 def _branch_by_category(
-    grower: Grower,
+    grower: BranchCounter,
     moves: Moves,
     by_category: Array,
     occupied: Array,

@@ -5,7 +5,7 @@ They are the values of lone leaves, found from the same integer sums as any othe
 
 import numpy as np
 
-from gputree.backends.protocol import Backend
+from gputree.backends.protocol import Trainer
 from gputree.backends.renewal import renewed
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective, SquaredError
@@ -23,7 +23,7 @@ TOLERANCE = 2.0**-22
 CREEPING_SHARE = 0.1
 
 
-def best_constants(backend: Backend, bins: Bins, objective: Objective, rules: SearchRules) -> Array:
+def best_constants(backend: Trainer, bins: Bins, objective: Objective, rules: SearchRules) -> Array:
     """For each tree of a round. The search starts from the objective's baseline."""
     loss, constants, targets = objective.loss, objective.baseline, derived_targets(objective.has_hessians)
     grower = backend.grower(bins, targets, rules, len(constants), 1)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputree.backends.protocol import Backend, Batch
+from gputree.backends.protocol import Batch, Trainer
 from gputree.core.links import AVERAGE
 from gputree.core.threads import map_long_tasks
 from gputree.data.table import spans
@@ -14,7 +14,7 @@ from gputree.model.ensemble import Ensemble, joined, pack
 
 
 def grow_forest(
-    backend: Backend, forest: Batch, ccp_alpha: float, on_trees: Callable[[int], None]
+    backend: Trainer, forest: Batch, ccp_alpha: float, on_trees: Callable[[int], None]
 ) -> Ensemble:
     """`on_trees` gets the number of trees finished so far."""
     # Pruning needs whole trees on the host.

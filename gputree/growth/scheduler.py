@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputree.backends.protocol import Backend, Batch, Grower
+from gputree.backends.protocol import Batch, Grower, Searcher, Trainer
 from gputree.core.bags import Bags, balanced
 from gputree.core.hashing import child_keys
 from gputree.core.records import DRAW_AGAIN, FREE, Channels, Frontier, Limits, SearchRules, Splits
@@ -22,7 +22,7 @@ from gputree.model.tree import Tree
 
 
 def grow_batch(
-    backend: Backend, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]
+    backend: Trainer, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]
 ) -> list[Tree]:
     """Resident where the back end and the limits allow, and otherwise stepwise."""
     bins, targets, limits, bags, balance_bags = batch
@@ -82,7 +82,7 @@ def grow_trees(
     return [monotonic.clip_values(tree, rules.roles) for tree in trees] if rules.bounded else trees
 
 
-def _search(grower: Grower, frontier: Frontier, batch: Search, n_drawn: int, splits: Splits) -> None:
+def _search(grower: Searcher, frontier: Frontier, batch: Search, n_drawn: int, splits: Splits) -> None:
     """Enter the batch's splits. A node whose counted features are all constant counts its next ones."""
     for first_position in itertools.count(0, n_drawn):
         if len(batch.jobs.node):

@@ -10,7 +10,7 @@ import numpy as np
 from gputree.backends.binning import bin_in_steps
 from gputree.backends.cluster.grower import ClusterGrower
 from gputree.backends.cluster.link import ClusterError, WorkerLost
-from gputree.backends.cluster.shard import Layout
+from gputree.backends.cluster.shard import Call, Layout, Shard, call
 from gputree.backends.cluster.shards import Handle, Scope, Shards
 from gputree.backends.cuda import opening as gpu
 from gputree.backends.local import open_local_backend
@@ -48,16 +48,16 @@ class ClusterBackend:
         self.shards = shards = Shards(table, self._name, self._n_jobs)
         within = {part: own for part, _, own in table.source.locate(table.rows)}
 
-        def layout(shard: Handle) -> tuple[Any, ...]:
+        def opening(shard: Handle) -> Call:
             lengths, rows = np.diff(table.source.starts)[shard.parts], None
             if table.rows is not None:
                 rows = np.concatenate(
                     [first + within[part] for first, part in zip(starts(lengths), shard.parts, strict=True)]
                 )
             own = Layout(lengths, table.source.schema, table.float_type, rows, table.features)
-            return own, [checksums.get(part) for part in shard.parts]
+            return call(Shard.open, own, [checksums.get(part) for part in shard.parts])
 
-        shards.tell_each(Scope.TABLE, "open", layout)
+        shards.tell_each(Scope.TABLE, opening)
         room = []
         for (free, found), shard in zip(shards.answers(), shards.handles, strict=True):
             checksums.update(zip(shard.parts, found, strict=True))
@@ -69,14 +69,14 @@ class ClusterBackend:
         return bin_in_steps(self, table, max_bins, given_bins)
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
-        self._shards.tell(Scope.TABLE, "start_binning")
+        self._shards.tell(Scope.TABLE, call(Shard.start_binning))
         return sampled_rows(n_rows)
 
     def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
         return cut_columns(sample, rule, n_threads=thread_count(self._n_jobs))
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
-        self._shards.tell(Scope.TABLE, "bin_columns", bins, features)
+        self._shards.tell(Scope.TABLE, call(Shard.bin_columns, bins, features))
         misses = Misses(np.zeros(table.n_rows, bool), np.zeros(table.n_features, bool))
         for (rows, missed), shard in zip(self._shards.answers(), self._shards.handles, strict=True):
             if len(rows):
@@ -84,7 +84,7 @@ class ClusterBackend:
         return misses
 
     def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
-        return min(self._shards.ask("batch_size", n_trees, channels)), 1
+        return min(self._shards.ask(call(Shard.batch_size, n_trees, channels))), 1
 
     def grower(
         self, bins: Bins, targets: Targets, rules: SearchRules, n_trees: int, n_at_once: int
@@ -94,11 +94,7 @@ class ClusterBackend:
             self._shards.forget(Scope.TARGETS)
             self._shards.tell_each(
                 Scope.TARGETS,
-                "take_targets",
-                lambda shard: (
-                    bins,
-                    replace(targets, **shard.own(targets, *by_row)),
-                ),
+                lambda shard: call(Shard.take_targets, bins, replace(targets, **shard.own(targets, *by_row))),
             )
         return ClusterGrower(self._shards, self._table.n_rows, bins, targets.channels, rules, n_trees)
 

@@ -7,6 +7,7 @@ import numpy as np
 from gputree.backends.cluster import shard as remote
 from gputree.backends.cluster.exchange import Share, row_bytes
 from gputree.backends.cluster.link import Request
+from gputree.backends.cluster.shard import Shard, call
 from gputree.backends.cluster.shards import Scope, Shards
 from gputree.backends.sizing import histogram_layout, histogram_room
 from gputree.core.bags import Bags
@@ -45,14 +46,15 @@ class ClusterGrower:
             HISTOGRAM_BUDGET_BYTES, histogram_bytes, n_trees * n_rows, small_rows, counts_drawn
         )
         shards.forget(Scope.GROWER, Scope.DERIVATIVES, Scope.TREES)
-        shards.tell(Scope.GROWER, "make_grower", rules, n_trees, self.room.n_buffers)
+        shards.tell(Scope.GROWER, call(Shard.make_grower, rules, n_trees, self.room.n_buffers))
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
         self._shards.forget(Scope.TREES)
         self._shards.tell_each(
             Scope.TREES,
-            "start_trees",
-            lambda own: (bags._replace(runs=own.runs, n_table_rows=self._n_rows), rules),
+            lambda own: call(
+                Shard.start_trees, bags._replace(runs=own.runs, n_table_rows=self._n_rows), rules
+            ),
         )
         return np.sum(self._shards.answers(), axis=0)
 
@@ -60,7 +62,7 @@ class ClusterGrower:
         # A small node that draws again has no buffer.
         if (stored := jobs.buffer != NO_BUFFER).any():
             jobs = HistogramJobs(*(field[stored] for field in jobs))
-            self._shards.tell(Scope.TREES, "grower.build_histograms", jobs, first_position)
+            self._shards.tell(Scope.TREES, call(Shard.build_histograms, jobs, first_position))
 
     def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
         splits, n_shards = Splits.none(len(frontier), self._channels), len(self._shards.handles)
@@ -78,27 +80,25 @@ class ClusterGrower:
         return splits
 
     def branch_totals(self, moves: Moves) -> Array:
-        return np.sum(self._shards.ask("grower.branch_totals", moves), axis=0)
+        return np.sum(self._shards.ask(call(Shard.branch_totals, moves)), axis=0)
 
     def partition(self, moves: Moves, children: Frontier) -> None:
         # Of the children, a shard needs only the numbers.
         nodes = replace(children[np.empty(0, int)], node=children.node)
-        self._shards.tell(Scope.TREES, "partition", moves, nodes)
+        self._shards.tell(Scope.TREES, call(Shard.partition, moves, nodes))
 
     def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
-        bounds = np.array(self._shards.ask("target_ranges", leaves))
+        bounds = np.array(self._shards.ask(call(Shard.target_ranges, leaves)))
         return bounds[:, 0].min(axis=0), bounds[:, 1].max(axis=0)
 
     def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
-        return np.sum(self._shards.ask("target_moments", leaves, scales), axis=0)
+        return np.sum(self._shards.ask(call(Shard.target_moments, leaves, scales)), axis=0)
 
     def keep_scores(self, objective: Objective) -> "ClusterScores":
+        by_row = "labels", "exact", "weights", "offsets"
         self._shards.tell_each(
             Scope.GROWER,
-            "keep_scores",
-            lambda shard: (
-                objective._replace(**shard.own(objective, "labels", "exact", "weights", "offsets")),
-            ),
+            lambda shard: call(Shard.keep_scores, objective._replace(**shard.own(objective, *by_row))),
         )
         return ClusterScores(self._shards)
 
@@ -107,7 +107,7 @@ class ClusterGrower:
     ) -> list[Array]:
         shards = self._shards
         shares = [Share(frontier.node[own], buffers[own][buffers[own] != NO_BUFFER]) for own in dealt]
-        shards.tell(Scope.NOTHING, "packets", shares)
+        shards.tell(Scope.NOTHING, call(Shard.packets, shares))
 
         def search(index: int) -> Request:
             searcher = shards.handles[index % len(shards.handles)]
@@ -129,20 +129,22 @@ class ClusterScores:
 
     def differentiate(self) -> Array:
         self._shards.forget(Scope.DERIVATIVES, Scope.TREES)
-        self._shards.tell(Scope.DERIVATIVES, "scores.differentiate")
+        self._shards.tell(Scope.DERIVATIVES, call(Shard.differentiate))
         return pooled_statistics(self._shards.answers())
 
     def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
-        self._shards.tell(Scope.DERIVATIVES, "scores.round_derivatives", weight_exponent, gradient_exponent)
+        self._shards.tell(
+            Scope.DERIVATIVES, call(Shard.round_derivatives, weight_exponent, gradient_exponent)
+        )
 
     def add(self, step: Ensemble) -> None:
-        self._shards.tell(Scope.GROWER, "scores.add", step)
+        self._shards.tell(Scope.GROWER, call(Shard.add, step))
 
     def find_residuals(self, step: Ensemble) -> None:
-        self._shards.tell(Scope.DERIVATIVES, "scores.find_residuals", step)
+        self._shards.tell(Scope.DERIVATIVES, call(Shard.find_residuals, step))
 
     def count_digits(self, selected: Array, shift: int, bits: int) -> Array:
-        return np.sum(self._shards.ask("scores.count_digits", selected, shift, bits), axis=0)
+        return np.sum(self._shards.ask(call(Shard.count_digits, selected, shift, bits)), axis=0)
 
     def sum_deviations(self, centres: Array, units: Array) -> Array:
-        return np.sum(self._shards.ask("scores.sum_deviations", centres, units), axis=0)
+        return np.sum(self._shards.ask(call(Shard.sum_deviations, centres, units)), axis=0)

@@ -143,7 +143,10 @@ class Link:
 
 
 def accept_calls() -> None:
-    """From a task. Dask's own shuffle reaches its workers in the same way."""
+    """From a task. Dask's own shuffle reaches its workers in the same way.
+
+    `handlers` is private to Dask, so pyproject.toml bounds its version, and CI runs both ends of that range.
+    """
     worker = get_worker()
 
     async def serve(parcel: bytes) -> Any:

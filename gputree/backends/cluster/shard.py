@@ -4,10 +4,10 @@ import asyncio
 import threading
 import weakref
 import zlib
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Concatenate, NamedTuple, ParamSpec
 
 import numpy as np
 
@@ -17,19 +17,39 @@ from gputree.backends.local import on_host, open_local_backend
 from gputree.backends.protocol import Misses
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective
-from gputree.core.records import NO_TABLE, Channels, Frontier, LeafScales, Moves, SearchRules
+from gputree.core.records import NO_TABLE, Channels, Frontier, HistogramJobs, LeafScales, Moves, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import BIN, BYTE_VALUES, SUM, Array
 from gputree.data.cuts import Bins
 from gputree.data.parts import LocalPartitions, Parts
 from gputree.data.schema import Schema
 from gputree.data.table import Table
+from gputree.model.ensemble import Ensemble
 
 # Enough of a partition to notice that Dask has made it again with other rows.
 CHECKED_ROWS = 64
 
 # Dask holds each shard as an actor, which it neither moves nor spills, and drops when the client goes.
 _SHARDS: weakref.WeakValueDictionary[str, "Shard"] = weakref.WeakValueDictionary()
+
+
+Arguments = ParamSpec("Arguments")
+
+
+class Call(NamedTuple):
+    """A method of `Shard` with its arguments, on its way to a worker."""
+
+    method: Callable[..., Any]
+    arguments: tuple[Any, ...]
+    keywords: dict[str, Any]
+
+
+def call(
+    method: Callable[Concatenate["Shard", Arguments], Any],
+    *arguments: Arguments.args,
+    **keywords: Arguments.kwargs,
+) -> Call:
+    return Call(method, arguments, keywords)
 
 
 class Layout(NamedTuple):
@@ -52,13 +72,13 @@ class Shard:
         _SHARDS[name] = self
         accept_calls()
 
-    def take(self, steps: list[tuple[int, str, Any]]) -> Any:
+    def take(self, steps: list[tuple[int, Call]]) -> Any:
         """A step is taken once, however often it is sent."""
         with self._lock:
-            for number, path, arguments in steps:
+            for number, (method, arguments, keywords) in steps:
                 if number > self._last_step:
                     self.last_answer = None  # frees its memory first
-                    self.last_answer, self._last_step = attrgetter(path)(self)(*arguments), number
+                    self.last_answer, self._last_step = method(self, *arguments, **keywords), number
             return self.last_answer
 
     def close(self) -> None:
@@ -106,6 +126,12 @@ class Shard:
         self._rules, self._counts = rules, self._targets.channels.count(totals)
         return totals
 
+    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
+        self.grower.build_histograms(jobs, first_position)
+
+    def branch_totals(self, moves: Moves) -> Array:
+        return self.grower.branch_totals(moves)
+
     def partition(self, moves: Moves, children: Frontier) -> None:
         """The row ranges need the totals of this shard's own rows, so those are counted first."""
         totals = self.grower.branch_totals(_with_tables(moves, self._bins.n_bins))
@@ -129,6 +155,24 @@ class Shard:
     def keep_scores(self, objective: Objective) -> None:
         self.scores = self.grower.keep_scores(objective)
 
+    def differentiate(self) -> Array:
+        return self.scores.differentiate()
+
+    def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
+        self.scores.round_derivatives(weight_exponent, gradient_exponent)
+
+    def add(self, step: Ensemble) -> None:
+        self.scores.add(step)
+
+    def find_residuals(self, step: Ensemble) -> None:
+        self.scores.find_residuals(step)
+
+    def count_digits(self, selected: Array, shift: int, bits: int) -> Array:
+        return self.scores.count_digits(selected, shift, bits)
+
+    def sum_deviations(self, centres: Array, units: Array) -> Array:
+        return self.scores.sum_deviations(centres, units)
+
     def packets(self, shares: list[Share]) -> list[Packet]:
         ranges = self.target_ranges if self._targets.has_exact else None
         return [pack(self.grower, share, self._counts, ranges) for share in shares]
@@ -147,7 +191,7 @@ class Shard:
         return Table(parts, n_rows, n_features, layout.float_type, layout.rows, layout.features)
 
 
-async def take_steps(worker: Any, name: str, steps: list[tuple[int, str, Any]], answers: bool) -> Any:
+async def take_steps(worker: Any, name: str, steps: list[tuple[int, Call]], answers: bool) -> Any:
     """The last step's answer, which is also kept for `fetch`."""
     answer = await asyncio.to_thread(_SHARDS[name].take, steps)
     return answer if answers else None

@@ -12,6 +12,7 @@ import numpy as np
 
 from gputree.backends.cluster import shard as remote
 from gputree.backends.cluster.link import ClusterError, Request, WorkerLost
+from gputree.backends.cluster.shard import Call
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.table import Table
@@ -49,8 +50,7 @@ class Handle:
 class Step(NamedTuple):
     number: int
     scope: Scope
-    path: str  # of a method, from the `Shard`
-    arguments: Callable[[Handle], tuple[Any, ...]]
+    call_for: Callable[[Handle], Call]
 
 
 class Shards:
@@ -63,12 +63,12 @@ class Shards:
         self.handles: list[Handle] = []
         self._place(list(self._spans))
 
-    def tell(self, scope: Scope, path: str, *arguments: Any) -> None:
+    def tell(self, scope: Scope, call: Call) -> None:
         """The shards take the step when they are next asked something."""
-        self.tell_each(scope, path, lambda handle: arguments)
+        self.tell_each(scope, lambda handle: call)
 
-    def tell_each(self, scope: Scope, path: str, arguments: Callable[[Handle], tuple[Any, ...]]) -> None:
-        self._journal.append(Step(next(self._numbers), scope, path, arguments))
+    def tell_each(self, scope: Scope, call_for: Callable[[Handle], Call]) -> None:
+        self._journal.append(Step(next(self._numbers), scope, call_for))
 
     def forget(self, *scopes: Scope) -> None:
         self._journal = [step for step in self._journal if step.scope not in scopes]
@@ -93,8 +93,8 @@ class Shards:
             return results
         raise ClusterError(f"workers were lost {MAX_LOSSES_IN_A_ROW} times in a row. They may lack memory.")
 
-    def ask(self, path: str, *arguments: Any) -> list[Any]:
-        self.tell(Scope.NOTHING, path, *arguments)
+    def ask(self, call: Call) -> list[Any]:
+        self.tell(Scope.NOTHING, call)
         return self.answers()
 
     def close(self, wait: bool) -> None:
@@ -110,11 +110,7 @@ class Shards:
             handle.anchor.release()
 
     def _steps(self, handle: Handle, answers: bool) -> Request:
-        steps = [
-            (own.number, own.path, own.arguments(handle))
-            for own in self._journal
-            if own.number > handle.last_step
-        ]
+        steps = [(own.number, own.call_for(handle)) for own in self._journal if own.number > handle.last_step]
         return Request(handle.worker, remote.take_steps, (handle.name, steps, answers))
 
     def _replace_lost(self) -> None:

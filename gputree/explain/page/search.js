@@ -5,7 +5,7 @@ const OPERATORS = new Set(["<", "<=", ">", ">=", "=", "is"]), NEGATIONS = new Se
 const WORD = /[<>]=?|=|[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}]|(?:(?<![\p{L}\p{N}])-)?\p{N}+(?:[.,]\p{N}+)*%?|[\p{L}\p{M}]+|\p{S}/gu;
 
 function wordsOf(text) {
-  const plain = text.normalize("NFC").toLowerCase().replaceAll("≤", "<=").replaceAll("≥", ">=");
+  const plain = text.normalize("NFC").toLowerCase().replaceAll("≤", "<=").replaceAll("≥", ">=").replace(/!=|<>|≠/g, " not ");
   return (plain.match(WORD) ?? []).map((word) => word.replaceAll(",", ""));
 }
 
