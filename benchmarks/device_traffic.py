@@ -96,6 +96,8 @@ def traffic_of(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Traffic
         profile.runcall(model.fit, *given)
 
     arrays = arrays_of(model.tree_) if hasattr(model, "tree_") else model._model.ensemble.arrays
+    if hasattr(model, "tree_") and model._model.class_rows is not None:
+        arrays["class_rows"] = model._model.class_rows
     model_bytes = sum(array.nbytes for name, array in arrays.items() if name != "baseline")
     # An edge for each byte value, the number of bins, and whether the column is lossless.
     cut_bytes = X.shape[1] * (8 * BYTE_VALUES + 8 + 1)

@@ -27,6 +27,15 @@ KERNEL(BLOCK_THREADS) find_leaves(CellTable table, In<u8> routes, In<u8> categor
   leaves[table.first_row + row] = (i32)leaf_of(table, table.row_start(row), view_as<Route>(routes), category_branch);
 }
 
+// A thread owns a row, and counts it under its leaf and its class.
+KERNEL(BLOCK_THREADS) count_leaf_classes(CellTable table, In<u8> routes, In<u8> category_branch, In<u16> labels,
+                                         i32 n_classes, Out<i32> counts) {
+  i64 row = thread_in_grid();
+  if (row >= table.n_rows) return;
+  i64 leaf = leaf_of(table, table.row_start(row), view_as<Route>(routes), category_branch);
+  add_atomically(counts[leaf * n_classes + labels[table.first_row + row]], 1);
+}
+
 // `Walk` in gputree/model/ensemble.py, and what turns its sums into predictions.
 RECORD Walk {
   In<i64> roots;

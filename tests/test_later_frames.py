@@ -5,13 +5,14 @@ from decimal import Decimal
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from sklearn import ensemble
 
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
+
+pl = pytest.importorskip("polars")
 
 N_ROWS = 80
 LONG_CODES = [18441000301234567890, 18441000301234567891]

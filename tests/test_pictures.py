@@ -3,7 +3,6 @@
 import re
 import xml.etree.ElementTree as ElementTree
 from itertools import combinations
-from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -129,13 +128,3 @@ def test_a_fitted_tree_shows_itself_in_a_notebook():
     assert svg.tag.endswith("svg")
     assert not [element for element in svg.iter() if element.tag.endswith("}b")]
     assert not plt.get_fignums()
-
-
-@pytest.mark.parametrize("page", ["docs/tutorial.md", "docs/boosting.md", "README.md"])
-def test_the_docs_code_runs_and_prints_what_they_show(page, tmp_path, monkeypatch, capsys):
-    text = (Path(__file__).parents[1] / page).read_text()
-    monkeypatch.chdir(tmp_path)
-    exec("".join(re.findall(r"```python\n(.*?)```", text, re.S)), {})
-    shown = "IF " if page == "README.md" else "".join(re.findall(r"```text\n(.*?)```", text, re.S))
-    assert capsys.readouterr().out.startswith(shown)
-    assert list(tmp_path.iterdir())

@@ -12,7 +12,7 @@ from gputree.estimators.training import Examples, grow
 from gputree.growth.cost_complexity import pruned_at, pruning_path, totals_along_path
 from gputree.growth.pruning import losses_by_node, prune_insignificant, prune_pessimistically
 from gputree.model.fitted import FittedModel
-from gputree.model.tree import Tree, sums_from_leaves
+from gputree.model.tree import Tree
 
 N_FOLDS = 10
 
@@ -42,11 +42,9 @@ def grow_and_prune(examples: Examples, parameters: dict[str, Any]) -> FittedMode
     model = grown.model._replace(tree=tree)
     if examples.classes is None or examples.outcomes.weights is None:
         return model
-    leaves, labels = (
-        grown._replace(model=model).leaves_of(examples, parameters["n_jobs"]),
-        examples.outcomes.on_host().y,
+    return model._replace(
+        class_rows=grown._replace(model=model).class_rows_of(examples, parameters["n_jobs"])
     )
-    return model._replace(class_rows=sums_from_leaves(tree, leaves, None, labels, len(examples.classes)))
 
 
 def loss_of(parameters: dict[str, Any], classes: Array | None) -> str:

@@ -29,6 +29,7 @@ from gputree.estimators.parameters import resolve_key, resolve_limits
 from gputree.estimators.sparse_features import limits_for, renumbered, splittable_features
 from gputree.growth.scheduler import grow_batch
 from gputree.model.fitted import FittedModel
+from gputree.model.tree import summed_upwards, sums_from_leaves
 
 ROW_LIST_BYTES = 8
 
@@ -73,6 +74,17 @@ class Grown(NamedTuple):
         """The leaves of other rows of the table that the tree was grown on."""
         with open_backend(self.model.backend, n_jobs, examples.table) as backend:
             return backend.predict(self.model.tree, replace(examples.table, source=self.source), None)
+
+    def class_rows_of(self, examples: Examples, n_jobs: int | None) -> Array:
+        """(nodes, classes): how many of the rows each node holds."""
+        tree, labels, n_classes = self.model.tree, examples.outcomes.y, self.model.tree.value.shape[2]
+        if examples.device is None:
+            return sums_from_leaves(tree, self.leaves_of(examples, n_jobs), None, labels, n_classes)
+        from gputree.backends.cuda.predict import count_leaf_classes
+
+        return summed_upwards(
+            tree, count_leaf_classes(examples.device, tree, examples.table, labels, n_classes)
+        )
 
 
 class Binned(NamedTuple):

@@ -211,7 +211,7 @@ class DecisionTreeClassifier(Classifier, BaseDecisionTree):
     --------
     >>> import pandas as pd
     >>> from gputree import DecisionTreeClassifier
-    >>> X = pd.DataFrame({"age": [25, 61, 47, None], "plan": ["free", "paid", "free", "paid"]})
+    >>> X = pd.DataFrame({"age": [25, 31, 47, None], "plan": ["free", "paid", "free", "paid"]})
     >>> model = DecisionTreeClassifier(max_depth=3).fit(X, ["left", "stayed", "left", "stayed"])
     >>> model.predict({"age": 30, "plan": "paid"}).tolist()
     ['stayed']

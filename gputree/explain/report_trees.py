@@ -13,7 +13,7 @@ from gputree.explain.given_rows import GivenRows
 from gputree.explain.outline import percent, rounded, verdict
 from gputree.model.additive import additive
 from gputree.model.fitted import FittedModel
-from gputree.model.tree import levels_of, parents
+from gputree.model.tree import levels_of, summed_upwards
 
 # The page holds this many nodes. A larger tree is cut off, and later trees are left out.
 MAX_NODES, MAX_MEMBER_NODES = 60_000, 12_000
@@ -63,7 +63,8 @@ def trees_for_page(
 
 def _nodes(describer: Describer, n_shown: int) -> list[list[Any]]:
     """Each node as the list that `readNode` in report.js names."""
-    tree, n_below = describer.tree, _nodes_below(describer)
+    tree = describer.tree
+    n_below = summed_upwards(tree, np.ones(tree.node_count, int)) - 1
     # For nodes yet to come: their parent, their condition, and the merged conditions above them.
     waiting: dict[int, tuple[int, Condition | None, dict[int, Condition]]] = {0: (-1, None, {})}
     nodes = []
@@ -84,14 +85,6 @@ def _nodes(describer: Describer, n_shown: int) -> list[list[Any]]:
         place = [parent, feature, words, merged_words, int(n_below[node]) if is_cut else 0]
         nodes.append([*place, int(tree.n_node_samples[node]), *_outcome(describer, node)])
     return nodes
-
-
-def _nodes_below(describer: Describer) -> Array:
-    tree = describer.tree
-    n_below, parent = np.zeros(tree.node_count, np.int64), np.append(0, parents(tree))
-    for level in reversed(levels_of(tree.children_right)[1:]):
-        np.add.at(n_below, parent[level], n_below[level] + 1)
-    return n_below
 
 
 def _words(condition: Condition) -> list[Any]:

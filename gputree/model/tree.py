@@ -161,7 +161,13 @@ def sums_from_leaves(
 ) -> Array:
     """(nodes, columns): what the rows in each node add up to, given each row's leaf, amount and column."""
     cells = leaves.astype(np.int64) * n_columns + columns
-    sums = np.bincount(cells, amounts, tree.node_count * n_columns).reshape(-1, n_columns)
+    return summed_upwards(
+        tree, np.bincount(cells, amounts, tree.node_count * n_columns).reshape(-1, n_columns)
+    )
+
+
+def summed_upwards(tree: Tree, sums: Array) -> Array:
+    """Add each node's entry to those of its ancestors, in place."""
     parent = np.append(NO_CHILD, parents(tree))
     for level in reversed(levels_of(tree.children_right)[1:]):
         np.add.at(sums, parent[level], sums[level].copy())

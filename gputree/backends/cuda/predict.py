@@ -34,6 +34,24 @@ def predict(feed: TableFeed, tree: Tree, table: Table, answers: Array | None) ->
     return device.download(leaves) if answers is None else _look_up(device, leaves, answers, table.on_device)
 
 
+def count_leaf_classes(device: Device, tree: Tree, table: Table, labels: Any, n_classes: int) -> Array:
+    """(nodes, classes) for a device table, with zeros in the splits. No row comes to the host."""
+    counts = device.zeros((tree.node_count * n_classes,), np.int32)
+    launch = Launcher(
+        device,
+        prediction_program(),
+        routes=device.upload(routes(tree).view(np.uint8)),
+        category_branch=device.upload(tree.category_branch),
+        labels=device.upload(labels),
+        n_classes=n_classes,
+        counts=counts,
+    )
+    with device.stage("predict"), TableFeed(device, 1).chunks(table) as chunks:
+        for chunk in chunks:
+            launch.per_thread("count_leaf_classes", chunk["n_rows"], **chunk)
+    return device.download(counts).reshape(-1, n_classes)
+
+
 def predict_ensemble(feed: TableFeed, ensemble: Ensemble, table: Table, query: Query) -> Any:
     device, shape = feed.device, (table.n_rows, len(ensemble.baseline))
     stays = table.on_device and not query.to_host
