@@ -120,7 +120,10 @@ def test_train_reports_columns_identifiers_and_the_baseline(gputree_command, fra
     assert report["age"] == f"number, {frame['age'].isna().sum()} missing"
     assert "2 categories (codes, such as '01067'" in report["zip"]
     assert "Choosing classification" in run.err
-    assert "(always the commonest class: 0." in run.out.split("Held-out accuracy")[1].splitlines()[0]
+    assert (
+        "(always the training rows' commonest class: 0."
+        in run.out.split("Held-out accuracy")[1].splitlines()[0]
+    )
     summary = json.loads(gputree_command("train d.csv --target label --use mail --numeric zip --json").out)
     assert (summary["columns"]["mail"], summary["columns"]["zip"]) == ("category", "number")
     assert summary["train_baseline"] == frame["label"].value_counts(normalize=True).max()
@@ -273,6 +276,12 @@ def test_adult_needs_no_preprocessing(gputree_command):
 def test_labels_that_look_alike_get_a_warning(gputree_command, tmp_path):
     (tmp_path / "d.csv").write_text("x,y\n1,yes\n2,no\n3,Yes.\n")
     assert "'Yes.', 'yes' in column 'y' look alike" in gputree_command("train d.csv --target y").err
+
+
+def test_a_word_for_missing_among_categories_gets_a_warning(gputree_command, tmp_path):
+    (tmp_path / "d.csv").write_text("sex,y\nmale,a\nNA,b\n")
+    assert "'NA' counts as a value of 'sex'" in gputree_command("train d.csv --target y").err
+    assert "Warning" not in gputree_command("train d.csv --target y --na-value NA").err
 
 
 def test_a_model_without_names_takes_columns_in_order(gputree_command, tmp_path):

@@ -1,5 +1,6 @@
 """Exports run where they are pasted: around scikit-learn's calibration, and on tables loaded from CSV."""
 
+import re
 import shutil
 import subprocess
 from functools import cache
@@ -11,7 +12,8 @@ import pytest
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, TunedThresholdClassifierCV
+from sklearn.pipeline import make_pipeline
 
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
@@ -193,3 +195,22 @@ def test_an_onnx_output_gives_way_to_an_input_of_its_name():
     pytest.importorskip("onnx")
     model = DecisionTreeRegressor().fit(pa.table({"prediction": ["a", "b"]}), [0, 1])
     assert [own.name for own in gputree.export_onnx(model).graph.output] == ["prediction_", "leaves"]
+
+
+def test_an_onnx_input_names_its_unit():
+    pytest.importorskip("onnx")
+    table = pa.table(
+        {name: np.array([0, hours], "M8[h]").astype("M8[us]") for name, hours in (("a", 24), ("b", 25))}
+    )
+    inputs = gputree.export_onnx(DecisionTreeRegressor().fit(table, [0, 1])).graph.input
+    assert [own.doc_string for own in inputs] == ["days since 1970", "microseconds since 1970"]
+
+
+def test_a_search_or_a_pipeline_is_told_where_its_model_is():
+    tree = DecisionTreeClassifier(max_depth=1)
+    for wrapper, hint in (
+        (GridSearchCV(tree, {}), "model.best_estimator_"),
+        (make_pipeline(tree), "model[-1]"),
+    ):
+        with pytest.raises(TypeError, match=re.escape(hint)):
+            gputree.export_rules(wrapper.fit(TRAINING, TWO))

@@ -66,13 +66,13 @@ def _print_contributions(model: Any, X: Any, offsets: dict[str, Any], class_name
         if values.ndim == 2:
             values, base = values[:, shares.argmax()], base[shares.argmax()]
         else:
-            scale, sign = "log odds", 2 * shares.argmax() - 1
+            scale, sign = "logarithm of its odds", 2 * shares.argmax() - 1
             values, base = sign * values, sign * base
     else:
-        scale = "logarithm" if model._fitted().ensemble.link == EXPONENTIAL else "value"
+        scale = "value's logarithm" if model._fitted().ensemble.link == EXPONENTIAL else "value"
         print(f"value: {rounded(prediction)}")
     scale += " at this offset" if offsets else ""
-    print(f"From the usual {scale} of {rounded(base)}, these lead to {rounded(base + values.sum())}:")
+    print(f"The {scale} is usually {rounded(base)}, and these lead to {rounded(base + values.sum())}:")
     order = np.argsort(-np.abs(values), kind="stable")[: np.count_nonzero(values)]
     for feature in order[:MAX_CONTRIBUTIONS_SHOWN].tolist():
         print(f"  {values[feature]:+10.4g}  {_cell(X, feature)}")

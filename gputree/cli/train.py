@@ -183,6 +183,10 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     seconds = time.perf_counter() - start
     if not run.holdout and not hasattr(model, "oob_score_") and not run.validation:
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
+    if getattr(model, "early_stopping", False) and model.n_estimators_ == model.n_estimators:
+        notice("The last round was the best, so a higher --n-estimators may score better.")
+    if getattr(model, "pruning_loss", "error") != "error" and model.pruning != "cv":
+        notice("Ignoring --pruning-loss, which is for --pruning cv.")
     scores = training_scores(model, table, held_out)
     schema = _in_files_terms(model, table, run, scores["holdout"])._fitted().schema
     if run.output:

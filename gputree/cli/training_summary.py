@@ -32,6 +32,9 @@ def training_scores(model: Any, table: TrainingTable, held_out: Array) -> dict[s
     summary["oob_score"] = _finite(getattr(model, "oob_score_", math.nan))
     if hasattr(model, "validation_score_"):
         summary["validation_score"] = _finite(model.validation_score_[model.n_estimators_])
+        summary["validation_metric"] = (
+            f"minus the {model.loss} loss" if model.scoring == "loss" else model.scoring
+        )
 
     y, weights, summary["holdout"] = y[held_out], weights[held_out], None
     if weights.any() and table.classes is None:
@@ -94,9 +97,10 @@ def summary_in_words(summary: dict[str, Any]) -> str:
         rows = "train" if part == "oob" else part
         if None not in (score := summary[f"{part}_score"], baseline := summary[f"{rows}_baseline"]):
             scored = f"{name} {metric}: {score:.4f} on {summary[f'{rows}_rows']:,} rows"
-            lines.append(f"{scored} (always the {trivial}: {baseline:z.4f})")
-    if summary.get("validation_score") is not None:
-        lines.append(f"Validation score: {summary['validation_score']:.6g} (higher is better)")
+            whose = "the training rows'" if part == "holdout" else "the"
+            lines.append(f"{scored} (always {whose} {trivial}: {baseline:z.4f})")
+    if (score := summary.get("validation_score")) is not None:
+        lines.append(f"Validation score: {score:.6g} ({summary['validation_metric']}; higher is better)")
     if summary["holdout"]:
         lines += ["", "On the held-out rows:", scores_in_words(summary["holdout"])]
     return "\n".join(lines)

@@ -140,11 +140,16 @@ def _look(
     return len(table), map_on_threads(examine, names if len(used) else [], n_threads)
 
 
-def _warn_of_lookalikes(column: str, values: Array) -> None:
+def _warn_of_odd_values(column: str, values: Array) -> None:
     spellings = defaultdict(list)
     for value in values[:MAX_LEVELS_COMPARED].tolist():
         if isinstance(value, str):
             spellings[unicodedata.normalize("NFKC", value).casefold().strip(" .")].append(value)
+            if value.lower() in MISSING_WORDS:
+                notice(
+                    f"Warning: {value!r} counts as a value of {column!r}. "
+                    f"If it means missing, pass --na-value {value!r}."
+                )
     if alike := next((group for group in spellings.values() if len(group) > 1), None):
         notice(f"Warning: {listing(alike)} in column {column!r} look alike, but count as different values.")
 
@@ -170,7 +175,7 @@ def _report(rows: str, typed: TypedParts, found: dict[str, Verdict], kept: set[s
         notice(f"  and {counts[True] - MAX_NUMBERS_REPORTED:,} more columns of numbers")
     for name, read in found.items():
         if name in kept and read.feature.levels is not None:
-            _warn_of_lookalikes(name, read.feature.levels)
+            _warn_of_odd_values(name, read.feature.levels)
 
 
 def _targets(column: pa.ChunkedArray, target: str, task: str) -> tuple[Array, Array | None]:
@@ -190,9 +195,7 @@ def _targets(column: pa.ChunkedArray, target: str, task: str) -> tuple[Array, Ar
         return values[row_index], None
     classes, labels = encode_classes(values)
     notice(f"Classes of {target!r}: {listing(classes.tolist())}.")
-    for label in (label for label in classes.tolist() if str(label).lower() in MISSING_WORDS):
-        notice(f"Warning: {label!r} counts as a class. If it means missing, pass --na-value {label!r}.")
-    _warn_of_lookalikes(target, classes)
+    _warn_of_odd_values(target, classes)
     return labels[row_index], classes
 
 

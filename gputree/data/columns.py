@@ -66,7 +66,10 @@ def read_column(
         kind = kind_of_type(cells.type, name)
         if kind != feature.kind and {kind, feature.kind} not in _INTERCHANGEABLE:
             found = "text" if kind == Kind.CATEGORY else f"a {kind}"
-            raise ValueError(f"Column {name!r} was a {feature.kind} in training, but is {found} here.")
+            raise ValueError(
+                f"Column {name!r} was a {feature.kind} in training, but is {found} here. "
+                "Convert it, or read its file with gputree.scan."
+            )
         column = quantities(cells)
     return without_markers(_in_days(column) if feature.kind == Kind.DATE else column, feature.markers)
 

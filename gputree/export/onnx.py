@@ -14,13 +14,15 @@ def export_onnx(model: Any, *, offset: str | Sequence[str] | None = None) -> Any
     """The model in ONNX, in float64. It needs the extra `onnx`.
 
     A model of numbers alone takes one float64 matrix, `X`. Any other takes a vector for each column: strings
-    for text, and float64 for all else, with dates as days and times as microseconds since 1970. Missing is
-    NaN, or a string that is no category.
+    for text, and float64 for all else. Missing is NaN, or a string that is no category.
+
+    A column that was midnight in every training row is in days since 1970, whatever its type, and any other
+    time is in microseconds. Each such input's `doc_string` names its unit.
 
     Parameters
     ----------
     model : estimator
-        A fitted gputree model, also inside scikit-learn's `CalibratedClassifierCV`,
+        A fitted gputree model, also inside scikit-learn's `CalibratedClassifierCV` (sigmoid or isotonic),
         `FixedThresholdClassifier` or `TunedThresholdClassifierCV`.
     offset : str or list of str
         Names one more input for a booster's offset, or one for each of more than two classes.

@@ -14,7 +14,7 @@ from gputree.core.links import AVERAGE
 from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import Array
 from gputree.core.version import VERSION
-from gputree.data.schema import Feature, Schema
+from gputree.data.schema import Feature, Kind, Schema
 from gputree.export.checks import markers_of, refuse_to_raise_errors
 from gputree.export.deployed import Deployed
 from gputree.export.onnx_results import Graph, results
@@ -24,6 +24,13 @@ from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
 ML = "ai.onnx.ml"
 OPERATOR_SETS, IR_VERSION = {"": 21, ML: 5}, 10
+UNITS = {
+    Kind.DATE: "days since 1970",
+    Kind.DATETIME: "microseconds since 1970",
+    Kind.INSTANT: "microseconds since 1970 in UTC",
+    Kind.TIME: "microseconds since midnight",
+    Kind.DURATION: "microseconds",
+}
 AT_MOST, MEMBER = 0, 6  # modes of a TreeEnsemble's node
 # A protocol buffer holds 2 GB. Beside its values, a node takes up to this many bytes, and a category 8.
 MAX_BYTES, NODE_BYTES = 2**31 - 1, 24
@@ -71,7 +78,10 @@ def _inputs(schema: Schema, offsets: list[str]) -> list[Any]:
         if "" in schema.display_names:
             raise ValueError("ONNX cannot have an input without a name. Name the column, and train again.")
         named = zip(schema.display_names, schema.features, strict=True)
-        inputs = [helper.make_tensor_value_info(name, _input_type(own), ["rows"]) for name, own in named]
+        inputs = [
+            helper.make_tensor_value_info(name, _input_type(own), ["rows"], UNITS.get(own.kind, ""))
+            for name, own in named
+        ]
     if taken := [own.name for own in inputs if own.name in offsets]:
         raise ValueError(f"The offset needs an input of its own, but {taken[0]!r} holds features.")
     return inputs + [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in offsets]

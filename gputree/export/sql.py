@@ -48,7 +48,7 @@ def export_sql(
     Parameters
     ----------
     model : estimator
-        A fitted gputree model, also inside scikit-learn's `CalibratedClassifierCV`,
+        A fitted gputree model, also inside scikit-learn's `CalibratedClassifierCV` (sigmoid or isotonic),
         `FixedThresholdClassifier` or `TunedThresholdClassifierCV`.
     table : str or list of str
         The table with the features' columns. Dots separate a schema from a name; a list gives the parts as

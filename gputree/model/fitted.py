@@ -92,7 +92,13 @@ def fitted(model: Any) -> FittedModel | FittedEnsemble:
         return model
     if not hasattr(model, "_fitted"):
         kind = type(model)
-        raise TypeError(f"Expected a gputree model, not {kind.__module__}.{kind.__name__}.")
+        inner = next(
+            (own for own in (".best_estimator_", ".estimator_", ".estimator") if hasattr(model, own[1:])), ""
+        )
+        if hasattr(model, "steps"):
+            inner = "[-1]"
+        hint = f" The model inside it is model{inner}." if inner else ""
+        raise TypeError(f"Expected a gputree model, not {kind.__module__}.{kind.__name__}.{hint}")
     return model._fitted()
 
 
