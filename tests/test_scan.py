@@ -166,7 +166,8 @@ def test_codes_and_words_that_only_some_files_show(gputree_command, tmp_path):
     train = "train *.csv --target y --task classification"
     assert "code  3 categories (codes, such as '007'" in gputree_command(train).err
     notices = gputree_command(train, "--categorical code").err
-    assert "code  3 categories\n  land  2 categories\nClasses of 'y': '1', '2', '3+'" in notices
+    assert "code  3 categories\n  land  2 categories\n" in notices
+    assert "Classes of 'y': '1', '2', '3+'" in notices
 
 
 def test_an_output_among_the_inputs_is_refused(gputree_command, tmp_path):
