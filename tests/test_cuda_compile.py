@@ -5,6 +5,7 @@ import subprocess
 from functools import cache
 from importlib.metadata import PackageNotFoundError, files
 from itertools import product
+from typing import NamedTuple
 
 import pytest
 
@@ -17,8 +18,13 @@ GROWTH_PROGRAMS = [name for name, program in PROGRAMS.items() if "count_rows" in
 OPTIONS_THAT_CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
 
 
+class Compiled(NamedTuple):
+    cubin: bytearray
+    ptx: bytearray
+
+
 @cache
-def compiled(source, architecture, output="CUBIN", options=COMPILE_OPTIONS):
+def compiled(source, architecture, options=COMPILE_OPTIONS):
     try:
         from cuda.bindings import nvrtc
     except ImportError:
@@ -29,9 +35,11 @@ def compiled(source, architecture, output="CUBIN", options=COMPILE_OPTIONS):
     log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
     nvrtc.nvrtcGetProgramLog(program, log)
     assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    code = bytearray(getattr(nvrtc, f"nvrtcGet{output}Size")(program)[1])
-    getattr(nvrtc, f"nvrtcGet{output}")(program, code)
-    return code
+    cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+    nvrtc.nvrtcGetCUBIN(program, cubin)
+    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
+    nvrtc.nvrtcGetPTX(program, ptx)
+    return Compiled(cubin, ptx)
 
 
 def inspect_cubin(tool, flag, source, folder):
@@ -39,7 +47,7 @@ def inspect_cubin(tool, flag, source, folder):
         executable = next(path.locate() for path in files(f"nvidia-cuda-{tool}") if path.name == tool)
     except PackageNotFoundError:
         pytest.skip(f"nvidia-cuda-{tool} is not installed")
-    (folder / "kernels.cubin").write_bytes(compiled(source, "sm_90"))
+    (folder / "kernels.cubin").write_bytes(compiled(source, "sm_90").cubin)
     return subprocess.check_output([executable, flag, folder / "kernels.cubin"], text=True)
 
 
@@ -50,11 +58,15 @@ BROAD_PROGRAMS += ["plain classes with categories", "weighted regression with ca
 
 @pytest.mark.parametrize(
     ("name", "architecture"),
-    [*product(PROGRAMS, ["sm_90"]), *product(BROAD_PROGRAMS, ["sm_75", "sm_80", "sm_120"])],
+    [
+        *product(PROGRAMS, ["sm_90"]),
+        *product(BROAD_PROGRAMS, ["sm_75", "sm_120"]),
+        *(pytest.param(name, "sm_80", marks=pytest.mark.slow) for name in BROAD_PROGRAMS),
+    ],
 )
 def test_every_kernel_compiles(name, architecture):
     program = PROGRAMS[name]
-    cubin = compiled(program.source, architecture)
+    cubin = compiled(program.source, architecture).cubin
     assert len(program.kernels) == len(re.findall(r"^(?:PAIRED_)?KERNEL\(", program.source, re.M)) > 0
     for kernel in program.kernels:
         assert f".text.{kernel}\0".encode() in cubin
@@ -62,13 +74,13 @@ def test_every_kernel_compiles(name, architecture):
 
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_no_multiply_is_fused_with_an_add(name):
-    ptx = compiled(PROGRAMS[name].source, "compute_90", "PTX").decode()
+    ptx = compiled(PROGRAMS[name].source, "sm_90").ptx.decode()
     # Without a stated rounding mode the assembler would still be free to fuse them.
     assert not re.findall(r"\b(?:fma\.\w+|mul|add|sub)\.f64", ptx)
 
 
 def test_the_check_for_fused_operations_can_fail():
-    ptx = compiled(PROGRAMS["plain classes"].source, "compute_90", "PTX", options=("--std=c++17",))
+    ptx = compiled(PROGRAMS["plain classes"].source, "sm_90", options=("--std=c++17",)).ptx
     assert b"fma.rn.f64" in ptx
 
 
