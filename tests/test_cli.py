@@ -5,6 +5,7 @@ import io
 import json
 import subprocess
 import sys
+import warnings
 from unittest import mock
 
 import numpy as np
@@ -358,3 +359,9 @@ def test_a_flag_without_effect_gets_a_notice(gputree_command, frame):
     assert (run.status, "Ignoring --max-depth and --importances" in run.err) == (0, True)
     assert "Ignoring --max-depth" in gputree_command("show m.gtree --importances --max-depth 1").err
     assert "Ignoring" not in gputree_command("show m.gtree -o r.html").err
+
+
+@pytest.mark.parametrize("category", [DeprecationWarning, FutureWarning, UserWarning])
+def test_other_libraries_deprecations_stay_off_the_terminal(gputree_command, monkeypatch, category):
+    monkeypatch.setattr("gputree.cli.app.app", lambda **_: sys.exit(warnings.warn("Soon.", category, 1)))
+    assert gputree_command().err == ("Warning: Soon.\n" if category is UserWarning else "")

@@ -260,6 +260,9 @@ def main() -> None:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")
+                # What a library tells its callers about its future is of no use to ours.
+                for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
+                    warnings.simplefilter("ignore", category)
                 app(prog_name="gputree")
         finally:
             sys.stdout.flush()

@@ -29,7 +29,8 @@ def read_workbook(content: bytes, options: FileOptions, file: str) -> Grid:
                 else sheet.visible == SheetVisibleEnum.Visible
             )
         ]
-        filled = [sheet for sheet in map(workbook.get_sheet_by_name, names) if sheet.height]
+        sheets = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        filled = [sheet for sheet in sheets if sheet.height]
     except CalamineError as error:
         raise ValueError(f"{file} is not a readable workbook: {error}") from error
     if options.sheet and not names:
