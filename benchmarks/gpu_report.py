@@ -19,9 +19,8 @@ from typing import Any
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.process import ROOT, run_trial
-from benchmarks.report import TABLE_HEAD, kernel_line, stage_line, table_row
 from benchmarks.trial import Trial
-from benchmarks.workloads import WORKLOADS, write_workload
+from benchmarks.workloads import FIT, MANY_ROWS, ONE_ROW, WORKLOADS, write_workload
 from gputree.backends.cuda import opening
 from gputree.core.threads import thread_count
 
@@ -29,10 +28,38 @@ TOTAL_SECONDS = 465
 TESTS_SECONDS, SANITIZER_SECONDS, TRIAL_SECONDS = 150, 50, 60
 MEMORY_CAP_BYTES = 48e9
 # 10M rows for tall and boost.
-SCALES = {"tall": 5.0, "deep": 1.0, "wide": 1.0, "mixed": 1.0, "forest": 1.0, "boost": 5.0}
-FRAME_WORKLOADS = ("mixed",)  # a frame cannot lie on the device
-EMULATED_SCALES = {"tall": 0.0003, "deep": 0.001, "forest": 0.001, "boost": 0.0003}
+SCALES = {"tall": 5.0, "boost": 5.0, "63 leaves": 2.0, "AUC": 5.0, "7 classes": 1.0, "one-hot": 1.0}
+SCALES |= {"deep": 1.0, "wide": 1.0, "mixed": 1.0, "forest": 1.0}
+HOST_WORKLOADS = "mixed", "one-hot"  # a frame or a sparse matrix cannot lie on the device
+EMULATED_SCALES = {name: 600 / WORKLOADS[name].train_rows for name in SCALES}
 GPU_PEERS = ("XGBoost", "bonsai")
+N_KERNELS_SHOWN = 8
+TABLE_HEAD = (
+    "| Contender | Version | Fit, s | Held-out score | Peak MB | One row, µs | Many rows, ms |\n"
+    "|---|---|--:|--:|--:|--:|--:|"
+)
+
+
+def table_row(label: str, result: dict[str, Any]) -> str:
+    if "failure" in result:
+        return f"| {label} | | {result['failure']} | | | | |"
+    seconds = result["seconds"]
+    predictions = (
+        f"{unit * seconds[task]:,.1f}" if task in seconds else ""
+        for task, unit in ((ONE_ROW, 1e6), (MANY_ROWS, 1e3))
+    )
+    fit = f"{seconds[FIT]:.3f} | {result['score']:.4f} | {result['peak_bytes'] / 1e6:,.0f}"
+    return f"| {label} | {result['version']} | {fit} | {' | '.join(predictions)} |"
+
+
+def kernel_line(label: str, result: dict[str, Any]) -> str:
+    """Kernels are timed in a fit of their own."""
+    kernels = result["kernels"]
+    longest = ", ".join(
+        f"{name} {1e3 * seconds:.1f}" for name, seconds in list(kernels.items())[:N_KERNELS_SHOWN]
+    )
+    in_all, in_kernels = 1e3 * result["seconds"][FIT], 1e3 * sum(kernels.values())
+    return f"{label}: {in_all:.1f} ms in all, {in_kernels:.1f} ms in kernels ({longest})."
 
 
 class Report:
@@ -83,8 +110,16 @@ class Report:
             except FileNotFoundError as error:
                 self.say(f"Skipped: {error}.")
                 return
-            on_gpu = Trial("gputree", name, folder, thread_count(None), "cuda", emulated=self._emulated)
-            inputs = {"host": False} if name in FRAME_WORKLOADS else {"host": False, "device": True}
+            on_gpu = Trial(
+                "gputree",
+                name,
+                folder,
+                thread_count(None),
+                "cuda",
+                emulated=self._emulated,
+                scale=min(scale, 1),
+            )
+            inputs = {"host": False} if name in HOST_WORKLOADS else {"host": False, "device": True}
 
             def from_each_input(contender: str) -> dict[str, Trial]:
                 return {
@@ -97,8 +132,7 @@ class Report:
             trials = from_each_input("gputree") | {"gputree CPU": replace(on_gpu, device="cpu")}
             n_ours = len(trials)
             for peer in GPU_PEERS:
-                # They have no tree without a depth limit.
-                if WORKLOADS[name].max_depth and CONTENDERS[peer].is_installed and not self._emulated:
+                if CONTENDERS[peer].is_installed and not self._emulated:
                     trials |= from_each_input(peer)
             self.say(TABLE_HEAD)
             results = {label: self._trial(label, trial) for label, trial in trials.items()}
@@ -107,8 +141,6 @@ class Report:
         for label, result in ours.items():
             if "kernels" in result:
                 self.say(f"- {kernel_line(label, result)}")
-            elif "stages" in result:
-                self.say(f"- {stage_line(label, result)}")
         fingerprints = {result.get("fingerprint") for result in ours.values()}
         self._verdict(
             f"{name} fingerprints", len(fingerprints) == 1 and None not in fingerprints, str(fingerprints)

@@ -1,23 +1,17 @@
-"""Boosting's losses and sparse input beside LightGBM, at equal settings: `python -m benchmarks.losses`."""
+"""Boosting's losses beside LightGBM, at equal settings: `python -m benchmarks.losses`."""
 
 import argparse
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import metrics
-from sklearn.feature_extraction.text import TfidfTransformer
 
 import gputree
 from benchmarks.contenders import TextEncoded
 from benchmarks.scaling import medians
-from benchmarks.trial import status_bytes
-from benchmarks.workloads import claims, diamonds, flights, word_counts
+from benchmarks.tables import claims, diamonds, flights
 
 N_THREADS = 2
 OURS = {"n_estimators": 100, "max_depth": 6, "n_jobs": N_THREADS, "backend": "cpu"}
@@ -101,46 +95,6 @@ def compare(case: Case, scale: float, repeats: int) -> str:
     return f"| {case.table} | {case.ours['loss']} | {figures} | {note} |"
 
 
-def fit_texts(contender: str, scale: float, is_dense: bool = False) -> tuple[float, int, int, float, str]:
-    """In a new process: seconds, the fit's and the process's peak bytes, the AUC and any fingerprint."""
-    counts, y = word_counts(int(12_000 * scale))
-    X, n_train = TfidfTransformer().fit_transform(counts), len(y) * 5 // 6
-    if contender == "gputree":
-        model = gputree.GradientBoostingClassifier(**OURS)
-    else:
-        import lightgbm
-
-        model = lightgbm.LGBMClassifier(**THEIRS)
-    model.fit(X[:400, :300].toarray() if is_dense else X[:400, :300], y[:400])
-    X_train = X[:n_train].toarray() if is_dense else X[:n_train]
-    Path("/proc/self/clear_refs").write_text("5")
-    before, start = status_bytes("self", "VmRSS"), time.perf_counter()
-    model.fit(X_train, y[:n_train])
-    seconds, peak = time.perf_counter() - start, status_bytes("self", "VmHWM")
-    auc = metrics.roc_auc_score(y[n_train:], model.predict_proba(X[n_train:])[:, 1])
-    return seconds, peak - before, peak, auc, model.fingerprint() if contender == "gputree" else ""
-
-
-def print_texts(scale: float, repeats: int) -> None:
-    print(
-        "\n| Contender | Fit, s | Peak MB of the fit | Of the process | Held-out AUC |\n|---|--:|--:|--:|--:|"
-    )
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as processes:
-        names = "gputree", "LightGBM"
-        turns = [
-            [processes.submit(fit_texts, name, scale).result() for name in names] for _ in range(repeats)
-        ]
-        for name, results in zip(names, zip(*turns, strict=True), strict=True):
-            seconds, own_peak, peak, auc = np.median([own[:4] for own in results], axis=0)
-            print(
-                f"| {name} | {seconds:.2f} | {own_peak / 1e6:.0f} | {peak / 1e6:.0f} | {auc:.4f} |",
-                flush=True,
-            )
-        dense = processes.submit(fit_texts, "gputree", scale, True).result()
-    verdict = "the same" if dense[4] == turns[0][0][4] else "ANOTHER"
-    print(f"\nThe dense twin takes {dense[0]:.1f} s, and has {verdict} fingerprint.")
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
@@ -153,7 +107,6 @@ def main() -> None:
             print(compare(case, options.scale, options.repeats), flush=True)
         except FileNotFoundError as error:
             print(f"| {case.table} | {case.ours['loss']} | skipped: {error} | | | | |")
-    print_texts(options.scale, options.repeats)
 
 
 if __name__ == "__main__":

@@ -31,7 +31,7 @@ class TrialProcess:
         self._answers = os.fdopen(reading)
         self.result = self._answer()
 
-    def take_turn(self, task: int) -> float:
+    def take_turn(self, task: str) -> float:
         assert self._process.stdin
         self._process.stdin.write(f"{task}\n".encode())
         if "failure" in (answer := self._answer()):

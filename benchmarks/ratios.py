@@ -1,25 +1,28 @@
 """gputree against each task's fastest peer, and all contenders' figures as tables."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from benchmarks.contenders import CONTENDERS
 from benchmarks.process import TrialProcess
+from benchmarks.workloads import FIT, TASKS, WORKLOADS
 
-TASKS = "Fit", "Predict one row", "Predict many rows"
 MIN_TURNS = 3
 OURS = "gputree"
 
-Result = dict[str, Any]  # a trial's, with `times` for the TASKS, or else a `failure`
+Result = dict[str, Any]  # a trial's, or else a `failure`
 Results = dict[str, dict[str, Result]]  # by workload and contender
 
 
-def fastest_peers(results: dict[str, Result]) -> list[str]:
-    """For each task."""
-    times = {name: own["times"] for name, own in results.items() if name != OURS and "times" in own}
-    return [min(times, key=lambda name: times[name][task]) for task in range(len(TASKS))] if times else []
+def fastest_peers(results: dict[str, Result]) -> dict[str, str]:
+    """By task."""
+    times = {name: own["seconds"] for name, own in results.items() if name != OURS and "seconds" in own}
+    tasks = next(iter(times.values()), ())
+    return {task: min(times, key=lambda name: times[name][task]) for task in tasks}
 
 
 def race(processes: dict[str, TrialProcess], results: dict[str, Result], seconds: float) -> None:
@@ -27,61 +30,86 @@ def race(processes: dict[str, TrialProcess], results: dict[str, Result], seconds
 
     The medians of their turns replace their times.
     """
-    for task, peer in enumerate(fastest_peers(results)):
+    for task, peer in fastest_peers(results).items():
         turns: list[tuple[float, float]] = []
         deadline = time.monotonic() + seconds
         while len(turns) < MIN_TURNS or time.monotonic() < deadline:
             turns.append((processes[OURS].take_turn(task), processes[peer].take_turn(task)))
         for name, own in zip((OURS, peer), zip(*turns, strict=True), strict=True):
-            results[name]["times"][task] = statistics.median(own)
+            results[name]["seconds"][task] = statistics.median(own)
 
 
-def speed_ratio(results: dict[str, Result], task: int) -> float | None:
-    peers = fastest_peers(results)
-    if not peers or "times" not in results.get(OURS, {}):
+def speed_ratio(results: dict[str, Result], task: str) -> float | None:
+    peer = fastest_peers(results).get(task)
+    if not peer or "seconds" not in results.get(OURS, {}):
         return None
-    return results[peers[task]]["times"][task] / results[OURS]["times"][task]
+    return results[peer]["seconds"][task] / results[OURS]["seconds"][task]
+
+
+def missed_targets(results: Results) -> list[str]:
+    missed = []
+    for name, own in results.items():
+        workload, peak_bytes = WORKLOADS[name], own.get(OURS, {}).get("peak_bytes", math.inf)
+        is_slow = workload.target and (speed_ratio(own, workload.tasks[0]) or 0) < workload.target
+        if is_slow or (workload.target_bytes and peak_bytes > workload.target_bytes):
+            missed.append(name)
+    return missed
+
+
+def in_one_line(result: Result) -> str:
+    if "failure" in result:
+        return result["failure"]
+    times = ", ".join(map(_in_words, result["seconds"].values()))
+    return f"{times}; scores {result['score']:.4f}; {result['peak_bytes'] / 1e6:,.0f} MB"
 
 
 def tables(results: Results) -> str:
     """In Markdown, one for each figure."""
-    sections = {
-        name: _table(results, lambda own, task=task: _in_words(own["times"][task]), task)
-        for task, name in enumerate(TASKS)
-    }
+    sections = {}
+    for task in TASKS:
+        if timed := {name: own for name, own in results.items() if task in WORKLOADS[name].tasks}:
+            ratios = {name: _times(speed_ratio(own, task)) for name, own in timed.items()}
+            targets = {name: _times(own.target) for name, own in WORKLOADS.items() if own.tasks[0] == task}
+            sections[task] = _table(
+                timed, lambda own, task=task: _in_words(own["seconds"][task]), Ratio=ratios, Target=targets
+            )
     sections["Held-out score"] = _table(results, lambda own: f"{own['score']:.4f}")
-    sections["Peak memory, MB"] = _table(results, lambda own: f"{own['peak_bytes'] / 1e6:,.0f}")
+    limits = {name: f"{own.target_bytes / 1e6:.0f}" for name, own in WORKLOADS.items() if own.target_bytes}
+    sections["Peak memory, MB"] = _table(
+        results, lambda own: f"{own['peak_bytes'] / 1e6:,.0f}", Target=limits
+    )
     return "\n\n".join(f"### {name}\n\n{table}" for name, table in sections.items())
 
 
 def draw_ratios(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
-    figure = Figure((10, 2.8), layout="constrained")
-    for task, axes in enumerate(figure.subplots(1, len(TASKS), sharey=True)):
-        ratios = {name: ratio for name, own in reversed(results.items()) if (ratio := speed_ratio(own, task))}
-        axes.bar_label(
-            axes.barh(list(ratios), list(ratios.values()), color="#2b7bba"), fmt="%.1fx", padding=3
-        )
-        axes.axvline(1, color="black", linewidth=1)
-        axes.set(title=TASKS[task], xlim=(0, 1.25 * max(ratios.values(), default=1)))
-        axes.spines[["top", "right"]].set_visible(False)
-    figure.supxlabel("Times as fast as the fastest peer, which is the black line", size="medium")
+    ratios = {name: ratio for name, own in reversed(results.items()) if (ratio := speed_ratio(own, FIT))}
+    figure = Figure((8, 0.8 + 0.22 * len(ratios)), layout="constrained")
+    axes = figure.subplots()
+    axes.bar_label(axes.barh(list(ratios), list(ratios.values()), color="#2b7bba"), fmt="%.1fx", padding=3)
+    axes.axvline(1, color="black", linewidth=1)
+    axes.set(xlabel="Times as fast to fit as the fastest peer, which is the black line", ymargin=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path, dpi=100)
 
 
-def _table(results: Results, cell: Callable[[Result], str], task: int | None = None) -> str:
-    """With a task, the last column is gputree's speed over the fastest peer's."""
-    contenders = list(dict.fromkeys(name for own in results.values() for name in own))
-    rows = [["Workload", *contenders]]
-    for workload, own in results.items():
-        rows.append([workload, *(cell(own[name]) if "times" in own[name] else "" for name in contenders)])
-    if task is not None:
-        ratios = (speed_ratio(own, task) for own in results.values())
-        for row, last in zip(rows, ["Ratio", *(f"{own:.1f}x" if own else "" for own in ratios)], strict=True):
-            row.append(last)
-    rows.insert(1, ["---", *["--:"] * (len(rows[0]) - 1)])
+def _table(results: Results, cell: Callable[[Result], str], **more: dict[str, str]) -> str:
+    """`more` are further columns, by workload. Empty columns are left out."""
+    columns = {
+        contender: {
+            name: cell(own[contender]) for name, own in results.items() if "seconds" in own.get(contender, ())
+        }
+        for contender in CONTENDERS
+    }
+    columns = {head: own for head, own in (columns | more).items() if any(map(own.get, results))}
+    rows = [["Workload", *columns], ["---", *["--:"] * len(columns)]]
+    rows += [[name, *(own.get(name, "") for own in columns.values())] for name in results]
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+
+
+def _times(ratio: float | None) -> str:
+    return f"{ratio:.2f}x" if ratio else ""
 
 
 def _in_words(seconds: float) -> str:

@@ -7,13 +7,20 @@ from pathlib import Path
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.process import TrialProcess
-from benchmarks.ratios import OURS, Result, Results, draw_ratios, fastest_peers, race, tables
-from benchmarks.report import stage_line
+from benchmarks.ratios import (
+    OURS,
+    Result,
+    Results,
+    draw_ratios,
+    fastest_peers,
+    in_one_line,
+    missed_targets,
+    race,
+    tables,
+)
 from benchmarks.trial import Trial
 from benchmarks.workloads import WORKLOADS, write_workload
 from gputree.core.threads import thread_count
-
-PREDICTED_ROWS = 1_000_000
 
 
 def main() -> None:
@@ -25,7 +32,7 @@ def main() -> None:
     parser.add_argument("--memory-cap-gb", type=float, default=12.0, help="for each contender")
     parser.add_argument("--max-seconds", type=float, default=300.0, help="for each contender")
     parser.add_argument(
-        "--race-seconds", type=float, default=15.0, help="for each task's turns, of at least 3"
+        "--race-seconds", type=float, default=5.0, help="for each task's turns, of at least 3"
     )
     parser.add_argument("--chart", type=Path, help="a picture of the ratios")
     options = parser.parse_args()
@@ -38,9 +45,10 @@ def main() -> None:
         f"{name} {own['version']}"
         for found in results.values()
         for name, own in found.items()
-        if "times" in own
+        if "seconds" in own
     }
     print(f"\n{options.threads} threads; {', '.join(sorted(versions))}.\n\n{tables(results)}")
+    print(f"\nMissed targets: {', '.join(missed_targets(results)) or 'none'}.")
     if options.chart:
         draw_ratios(results, options.chart)
 
@@ -49,26 +57,22 @@ def _run_workload(
     name: str, folder: Path, options: argparse.Namespace, closer: ExitStack
 ) -> dict[str, Result]:
     try:
-        input_bytes = write_workload(name, options.scale, folder)
+        write_workload(name, options.scale, folder)
     except FileNotFoundError as error:
         print(f"{name} is skipped: {error}.")
         return {}
-    print(f"{name}: {input_bytes / 1e6:,.0f} MB of input", flush=True)
+    print(name, flush=True)
     processes, results = dict[str, TrialProcess](), dict[str, Result]()
-    predicted_rows = int(PREDICTED_ROWS * min(options.scale, 1))
-    for contender in (own for own in options.contenders if CONTENDERS[own].is_installed):
-        trial = Trial(contender, name, str(folder), options.threads, predicted_rows=predicted_rows)
+    entered = {OURS, *(WORKLOADS[name].peers or CONTENDERS)}
+    for contender in (own for own in options.contenders if own in entered and CONTENDERS[own].is_installed):
+        trial = Trial(contender, name, str(folder), options.threads, scale=min(options.scale, 1))
         process = TrialProcess(trial, options.memory_cap_gb * 1e9, options.max_seconds)
         processes[contender] = closer.enter_context(closing(process))
-        results[contender] = result = process.result
-        if "failure" in result:
-            print(f"  {contender}: {result['failure']}", flush=True)
-        else:
-            result["times"] = [result["seconds"], *result["prediction_seconds"]]
-        for beaten in processes.keys() - {OURS, *fastest_peers(results)}:
+        results[contender] = process.result
+        print(f"  {contender}: {in_one_line(process.result)}", flush=True)
+        for beaten in processes.keys() - {OURS, *fastest_peers(results).values()}:
             processes.pop(beaten).close()
-    if "times" in results.get(OURS, {}):
-        print(f"  {stage_line(OURS, results[OURS])}", flush=True)
+    if "seconds" in results.get(OURS, {}):
         race(processes, results, options.race_seconds)
     return results
 

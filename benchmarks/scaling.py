@@ -1,7 +1,6 @@
-"""Threads, small tables, tenfold sizes, and serial work: `python -m benchmarks.scaling`."""
+"""Threads, small tables and tenfold sizes: `python -m benchmarks.scaling`."""
 
 import argparse
-import cProfile
 import time
 import tracemalloc
 from collections.abc import Callable
@@ -12,15 +11,11 @@ from typing import Any
 import numpy as np
 import sklearn.tree
 
-from benchmarks.contenders import CONTENDERS
-from benchmarks.serial_share import Shares, unshared
 from benchmarks.workloads import WORKLOADS
 from gputree import DecisionTreeClassifier
 from gputree.data.generated import two_classes
 
 TALL = WORKLOADS["tall"]
-# For one thread, a whole tree would be a single task.
-PLANNED_THREADS = 2
 
 
 def medians(repeats: int, *jobs: Callable[[], object]) -> list[float]:
@@ -50,41 +45,6 @@ def peak_bytes(job: Callable[[], object]) -> int:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return peak
-
-
-def interpreter_calls(job: Callable[[], object]) -> int:
-    """Of Python's functions and its built-in ones."""
-    with cProfile.Profile() as profile:
-        job()
-    return sum(entry.callcount for entry in profile.getstats())
-
-
-def warm_fit(name: str, scale: float) -> Callable[..., object]:
-    """It takes a number of threads and changes to the workload, and has run once."""
-    workload = WORKLOADS[name]
-    X, y = workload.make(int(workload.train_rows * scale))
-
-    def fit(n_threads: int, **changes: Any) -> None:
-        CONTENDERS["gputree"].make(workload._replace(**changes), n_threads, "cpu").fit(X, y)
-
-    fit(1, n_trees=1)
-    return fit
-
-
-def print_unshared_work(scale: float, repeats: int) -> None:
-    print("| Workload | Serial | In shared tasks, holding the GIL | Both |\n|---|---|---|---|")
-    for name, workload in WORKLOADS.items():
-        try:
-            fit = warm_fit(name, scale)
-        except FileNotFoundError as error:
-            print(f"| {name} | skipped: {error} | | |")
-            continue
-        n_fits = repeats if workload.n_trees == 1 else 1
-        shares = Shares(*np.median([unshared(partial(fit, PLANNED_THREADS)) for _ in range(n_fits)], axis=0))
-        print(f"| {name} | {shares.serial:.1%} | {shares.holding_gil:.1%} | {sum(shares):.1%} |")
-        if workload.model == "forest":
-            fewer, more = (interpreter_calls(partial(fit, 1, n_trees=count)) for count in (2, 12))
-            print(f"| {name}: interpreter calls for each tree | | | {(more - fewer) / 10:,.0f} |")
 
 
 def main() -> None:
@@ -120,8 +80,6 @@ def main() -> None:
         (fewer, more), (less_memory, more_memory) = medians(repeats, *fits), map(peak_bytes, fits)
         growth = f"{more / fewer:.1f}x the time, {more_memory / less_memory:.1f}x the memory"
         print(f"| Ten times the {name} | {growth} |")
-    print()
-    print_unshared_work(options.scale, repeats)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 from benchmarks.process import ROOT
-from benchmarks.workloads import real_table
+from benchmarks.tables import real_table
 
 MODELS = {"tree": "DecisionTree", "forest": "RandomForest", "booster": "GradientBoosting"}
 IMPORTS = "import pandas, sklearn"

@@ -1,5 +1,7 @@
 """One contender on one workload, as its own process measures it."""
 
+import ctypes
+import gc
 import json
 import os
 import statistics
@@ -17,16 +19,15 @@ from typing import Any
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
-from benchmarks.contenders import CONTENDERS, TextEncoded
+from benchmarks.contenders import CONTENDERS
 from benchmarks.kernel_times import seconds_by_kernel
-from benchmarks.stages import seconds_by_stage
-from benchmarks.workloads import WORKLOADS, read_workload
+from benchmarks.workloads import FIT, ONE_DICT, ONE_ROW, SHAP, WORKLOADS, read_workload
 
-WARM_UP_ROWS = 20_000
+WARM_UP_ROWS, WARM_UP_TREES = 20_000, 3
 EMULATED_TREES = 3
-# Fits are repeated until this many are done or this much time is spent.
-MAX_REPEATS, REPEAT_SECONDS = 7, 10
-# So are the calls of a turn.
+# A longer first fit is not repeated, unless it then takes turns.
+LONG_FIT_SECONDS = 3
+# Calls are repeated until this many are done or this much time is spent.
 MAX_CALLS, TURN_SECONDS = 1001, 0.5
 
 
@@ -39,69 +40,83 @@ class Trial:
     device: str = "cpu"
     input_on_device: bool = False
     emulated: bool = False
-    predicted_rows: int = 0  # the held-out rows are repeated up to this many
+    scale: float = 1.0  # on the number of rows that are predicted
 
 
 def measure(trial: Trial, requests: Iterable[str]) -> Iterator[dict[str, Any]]:
-    """All figures first, and then the time of a turn at each task that is asked for by its number."""
+    """All figures first, and then the time of a turn at each task that is asked for."""
     contender, workload = CONTENDERS[trial.contender], WORKLOADS[trial.workload]
     if trial.emulated:
         workload = workload._replace(n_trees=min(workload.n_trees, EMULATED_TREES))
-    model = contender.make(workload, trial.n_threads, trial.device)
+    X, y, X_test, y_test = read_workload(Path(trial.folder))
+    model, warm_up = (
+        contender.model_for(workload._replace(n_trees=n_trees), X, trial.n_threads, trial.device)
+        for n_trees in (workload.n_trees, min(workload.n_trees, WARM_UP_TREES))
+    )
     if model is None:
         yield {"failure": "has no such model"}
         return
-    X, y, X_test, y_test = read_workload(Path(trial.folder))
-    if contender.text_as and not isinstance(X, np.ndarray):
-        model = TextEncoded(model, contender.text_as)
+    X_val, y_val = X_test, y_test
     if trial.input_on_device:
         to_device = (
             import_module("tests.emulator").to_device if trial.emulated else import_module("cupy").asarray
         )
-        X, y = to_device(X), to_device(y)
+        X, y, X_val = map(to_device, (X, y, X_val))
+    watched = contender.watching(X_val, y_val) if workload.watches_auc and contender.watching else {}
     n_warm_up = min(WARM_UP_ROWS, len(y_test) // 2)
-    model.fit(X_test[:n_warm_up], y_test[:n_warm_up])
+    warm_up.fit(X_test[:n_warm_up], y_test[:n_warm_up], **watched)
+    del warm_up
 
+    _return_free_memory()
     with suppress(OSError):  # some sandboxes cannot reset the peak, which then includes the warm-up
         Path("/proc/self/clear_refs").write_text("5")
-    resident_before = status_bytes("self", "VmRSS")
-    times: list[float] = []
-    while len(times) < (1 if trial.emulated else MAX_REPEATS) and sum(times) < REPEAT_SECONDS:
-        start = time.perf_counter()
-        model.fit(X, y)
-        times.append(time.perf_counter() - start)
-        if len(times) == 1:
-            peak_bytes = status_bytes("self", "VmHWM") - resident_before
-    predicted = np.asarray(model.predict(X_test))
-    many = np.arange(trial.predicted_rows or len(y_test)) % len(y_test)
-
-    def turn(task: int) -> float:
-        if not task:
-            return _median_seconds(partial(model.fit, X, y))
-        rows = (
-            X_test[:1] if task == 1 else X_test[many] if isinstance(X_test, np.ndarray) else X_test.iloc[many]
-        )
-        return _median_seconds(partial(model.predict, rows))
-
+    resident_before, start = status_bytes("self", "VmRSS"), time.perf_counter()
+    (fit := partial(model.fit, X, y, **watched))()
+    fit_seconds, peak_bytes = time.perf_counter() - start, status_bytes("self", "VmHWM") - resident_before
+    predicted = np.asarray(model.predict(X_test)).ravel()
     if workload.n_classes == 2:
         predicted = predicted > 0.5
+
+    def turn(task: str) -> float:
+        if task == FIT:
+            return _median_seconds(fit)
+        if task == SHAP and contender.explain:
+            return _median_seconds(partial(contender.explain, model, X_test))
+        n_rows = max(int(workload.predicted_rows * trial.scale), 1)
+        return _median_seconds(partial(model.predict, _rows_for(task, X_test, n_rows)))
+
+    is_fit_timed = fit_seconds > LONG_FIT_SECONDS or trial.emulated
     result = {
         "version": version(packages_distributions()[contender.module][0]),
-        "seconds": statistics.median(times),
-        "fits": len(times),
         "score": float((accuracy_score if workload.n_classes else r2_score)(y_test, predicted)),
         "peak_bytes": peak_bytes,
-        "prediction_seconds": [turn(1), turn(2)],
+        "seconds": {
+            task: fit_seconds if task == FIT and is_fit_timed else turn(task) for task in workload.tasks
+        },
     }
     if trial.contender == "gputree":
         result["fingerprint"] = model.fingerprint()
         if trial.device == "cuda":
-            result["kernels"] = seconds_by_kernel(partial(model.fit, X, y), trial.emulated)
-        else:
-            result["stages"] = seconds_by_stage(partial(model.fit, X, y))
+            result["kernels"] = seconds_by_kernel(fit, trial.emulated)
     yield result
     for task in requests:
-        yield {"seconds": turn(int(task))}
+        yield {"seconds": turn(task.strip())}
+
+
+def _rows_for(task: str, X: Any, n_rows: int) -> Any:
+    if task == ONE_DICT:
+        return X.dropna().iloc[:1].to_dict("records")[0]
+    if task == ONE_ROW:
+        return X[:1]
+    repeated = np.arange(n_rows) % X.shape[0]
+    return X.iloc[repeated] if hasattr(X, "iloc") else X[repeated]
+
+
+def _return_free_memory() -> None:
+    """What the warm-up has left with the allocator would hide as much of the fit's peak."""
+    gc.collect()
+    with suppress(OSError, AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _median_seconds(job: Callable[[], object]) -> float:

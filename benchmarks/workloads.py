@@ -1,15 +1,22 @@
-"""The tables that are timed."""
+"""The jobs that are timed, and the lead over the fastest peer that each should have."""
 
-import os
 import pickle
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
-
+from benchmarks import tables
 from gputree.core.types import Array
 from gputree.data.generated import two_classes
+
+FIT, ONE_ROW, MANY_ROWS, ONE_DICT, SHAP = TASKS = (
+    "Fit",
+    "Predict one row",
+    "Predict many rows",
+    "Predict one dict",
+    "SHAP values",
+)
 
 
 class Workload(NamedTuple):
@@ -19,105 +26,76 @@ class Workload(NamedTuple):
     train_rows: int
     test_rows: int
     n_classes: int  # 0 for regression
-    max_depth: int | None
-    model: str = "tree"  # or "forest" or "boosting"
-    n_trees: int = 1
+    max_depth: int | None = 6
+    model: str = "boosting"  # or "tree" or "forest"
+    n_trees: int = 100
+    max_leaves: int | None = None
+    subsample: float = 1.0
+    is_absolute: bool = False  # the loss is the absolute error
+    watches_auc: bool = False  # of the test rows, after each round
+    tasks: tuple[str, ...] = (FIT,)
+    predicted_rows: int = 1_000_000  # the test rows, repeated
+    target: float | None = None  # for the first task
+    target_bytes: float | None = None  # the memory that the fit may add
+    peers: tuple[str, ...] | None = None  # if given, the others take minutes or run out of memory
 
 
-def real_table(name: str) -> Any:
-    import pyarrow.parquet
-
-    if "GPUTREE_DATA" not in os.environ:
-        raise FileNotFoundError(f"GPUTREE_DATA does not name a folder with {name}.parquet")
-    return pyarrow.parquet.read_table(Path(os.environ["GPUTREE_DATA"]) / f"{name}.parquet")
-
-
-def flights(n_rows: int) -> tuple[Any, Array]:
-    """A pandas frame with text columns, without the two columns that give the delay away."""
-    frame = real_table("flights").to_pandas().dropna(subset="arr_delay")
-    frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:n_rows]].reset_index(drop=True)
-    return frame.drop(columns=["arr_delay", "arr_time", "air_time"]), frame["arr_delay"].to_numpy(np.float64)
-
-
-def covertype(n_rows: int) -> tuple[Array, Array]:
-    table = real_table("covertype")
-    order = np.random.default_rng(0).permutation(len(table))[:n_rows]
-    X = np.column_stack([column.to_numpy() for column in table.drop_columns("Cover_Type").columns])
-    return X[order].astype(np.float32), table["Cover_Type"].to_numpy()[order].astype(np.int64) - 1
-
-
-def adult(n_rows: int) -> tuple[Any, Array]:
-    """A pandas frame with text columns."""
-    frame = real_table("adult").to_pandas()
-    frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:n_rows]].reset_index(drop=True)
-    return frame.drop(columns="income"), (frame["income"] == ">50K").to_numpy(np.int64)
-
-
-def diamonds(n_rows: int) -> tuple[Any, Array]:
-    frame = real_table("diamonds").to_pandas()
-    frame = frame.iloc[np.random.default_rng(0).permutation(len(frame))[:n_rows]].reset_index(drop=True)
-    return frame.drop(columns="price"), frame["price"].to_numpy(np.float64)
-
-
-def claims(n_rows: int) -> tuple[Any, Array]:
-    """Motor policies with an exposure in years. Each has a Poisson number of claims of gamma sizes."""
-    import pandas as pd
-
-    rng = np.random.default_rng(0)
-    age, power, region = rng.integers(18, 85, n_rows), rng.gamma(9, 10, n_rows), rng.integers(0, 12, n_rows)
-    exposure, density = rng.uniform(0.05, 1, n_rows), rng.lognormal(5, 1.5, n_rows)
-    rate = 0.05 * (1 + 3 * (age < 26) * power / 90) * density**0.15 * rng.uniform(0.6, 1.5, 12)[region]
-    costs = rng.gamma(2 * rng.poisson(rate * exposure), 400 + 3 * power)
-    columns = {"age": age, "power": power, "density": density, "exposure": exposure}
-    return pd.DataFrame(columns | {"region": np.array(list("ABCDEFGHIJKL"))[region]}), costs
-
-
-def word_counts(n_texts: int) -> tuple[Any, Array]:
-    """Texts of 100 words, drawn by Zipf's law from 20,000. A tenth of the words lean to a class."""
-    from scipy.sparse import csr_array
-
-    rng, n_words = np.random.default_rng(0), 20_000
-    chances = 1 / np.arange(1, n_words + 1)
-    words = rng.permutation(n_words)[rng.choice(n_words, (n_texts, 100), p=chances / chances.sum())]
-    leanings = (rng.normal(size=n_words) * (rng.random(n_words) < 0.1))[words].sum(axis=1)
-    places = np.repeat(np.arange(n_texts, dtype=np.int32), 100), words.ravel().astype(np.int32)
-    counts = csr_array((np.ones(words.size), places), shape=(n_texts, n_words))
-    return counts, (leanings + rng.normal(size=n_texts) > np.median(leanings)).astype(np.int64)
-
-
-def ten_classes(n_rows: int) -> tuple[Array, Array]:
-    """800 columns, of which 20 spread among the noise decide the class."""
-    rng = np.random.default_rng(0)
-    X = rng.standard_normal((n_rows, 800), dtype=np.float32)
-    scores = X[:, :400:40] + 0.5 * X[:, 400::40] + 0.3 * rng.standard_normal((n_rows, 10))
-    return X, scores.argmax(axis=1)
-
+_ALL = FIT, ONE_ROW, MANY_ROWS
+_tree = partial(Workload, model="tree", n_trees=1, tasks=_ALL)
+_forest = partial(Workload, model="forest", max_depth=None, peers=("oneDAL", "scikit-learn"))
+_scattered = partial(tables.scattered, n_features=15_000, row_entries=15)
+_TAKE_SPARSE = "LightGBM", "XGBoost", "CatBoost"
 
 WORKLOADS = {
-    "tall": Workload(two_classes, 2_000_000, 200_000, n_classes=2, max_depth=12),
-    "deep": Workload(covertype, 464_809, 116_203, n_classes=7, max_depth=None),
-    "wide": Workload(ten_classes, 60_000, 10_000, n_classes=10, max_depth=12),
-    "mixed": Workload(flights, 261_876, 65_470, n_classes=0, max_depth=10),
-}
-WORKLOADS |= {
-    "forest": WORKLOADS["deep"]._replace(model="forest", n_trees=100),
-    "boost": WORKLOADS["tall"]._replace(max_depth=8, model="boosting", n_trees=100),
-}
-_SMALL_BOOSTING = WORKLOADS["boost"]._replace(max_depth=6)
-WORKLOADS |= {
-    "short": _SMALL_BOOSTING._replace(train_rows=30_000, test_rows=20_000),
-    "adult": _SMALL_BOOSTING._replace(make=adult, train_rows=39_074, test_rows=9_768),
+    "tall": _tree(two_classes, 2_000_000, 200_000, 2, 12, peers=("bonsai", "LightGBM", "XGBoost", "oneDAL")),
+    "deep": _tree(tables.covertype, 464_809, 116_203, 7, None, peers=("oneDAL", "scikit-learn")),
+    "wide": _tree(tables.ten_classes, 60_000, 10_000, 10, 12, peers=("bonsai", "oneDAL")),
+    "mixed": _tree(tables.flights, 261_876, 65_470, 0, 10),
+    "forest": _forest(
+        tables.covertype, 464_809, 116_203, 7, tasks=_ALL, predicted_rows=100_000, target=4, peers=("oneDAL",)
+    ),
+    "wide forest": _forest(partial(tables.few_signals, n_features=10_000), 500, 500, 2, target=2),
+    "sparse forest": _forest(partial(tables.tf_idf, n_words=12_000), 4000, 2000, 2, target=1),
+    "boost": Workload(two_classes, 2_000_000, 200_000, 2, 8, tasks=_ALL, target=2.5),
+    "adult": Workload(tables.adult, 39_074, 9768, 2, tasks=_ALL),
+    "31 leaves": Workload(
+        partial(two_classes, n_features=8), 20_000, 20_000, 2, None, n_trees=300, max_leaves=31, target=1.5
+    ),
+    "63 leaves": Workload(two_classes, 500_000, 100_000, 2, None, max_leaves=63, target=2),
+    "AUC": Workload(two_classes, 200_000, 100_000, 2, watches_auc=True, target=2),
+    "one-hot": Workload(tables.one_hot, 200_000, 20_000, 2, target=1.2, peers=_TAKE_SPARSE),
+    "text": Workload(tables.tf_idf, 10_000, 2000, 2, target=1.2, peers=("LightGBM",)),
+    "7 classes": Workload(tables.covertype, 200_000, 50_000, 7, target=1.5),
+    "26 classes": Workload(tables.letters, 20_000, 5000, 26, target=2),
+    "500 rounds": Workload(two_classes, 1000, 10_000, 2, n_trees=500, target=2),
+    "pixels": Workload(tables.pixels, 20_000, 5000, 2, target=2),
+    "absolute": Workload(
+        partial(tables.quantity, n_features=20), 500, 5000, 0, subsample=0.8, is_absolute=True, target=1
+    ),
+    "1,000 trees": Workload(
+        two_classes, 20_000, 100_000, 2, n_trees=1000, tasks=(MANY_ROWS,), predicted_rows=100_000, target=0.7
+    ),
+    "dict": Workload(tables.adult, 39_074, 9768, 2, tasks=(ONE_DICT,), target=1),
+    "SHAP": Workload(two_classes, 30_000, 2000, 2, tasks=(SHAP,), peers=_TAKE_SPARSE),
+    "sparse ones": Workload(
+        partial(_scattered, real=False), 200_000, 20_000, 2, target_bytes=400e6, peers=("LightGBM",)
+    ),
+    "sparse reals": Workload(
+        partial(_scattered, real=True), 200_000, 20_000, 2, target_bytes=400e6, peers=("LightGBM",)
+    ),
+    "short and wide": Workload(
+        partial(tables.few_signals, n_features=60_000), 100, 200, 2, target_bytes=240e6, peers=("LightGBM",)
+    ),
 }
 
 
-def write_workload(name: str, scale: float, folder: Path) -> int:
-    """Save a workload's tables for the contenders' processes, and return the training table's bytes."""
+def write_workload(name: str, scale: float, folder: Path) -> None:
+    """Save a workload's tables for the contenders' processes."""
     workload = WORKLOADS[name]
     n_train, n_test = int(workload.train_rows * scale), max(int(workload.test_rows * min(scale, 1)), 10)
     X, y = workload.make(n_train + n_test)
     with (folder / "workload.pickle").open("wb") as stream:
         pickle.dump([X[:n_train], y[:n_train], X[n_train:], y[n_train:]], stream, protocol=5)
-    return X[:n_train].nbytes if isinstance(X, np.ndarray) else X[:n_train].memory_usage(deep=True).sum()
 
 
 def read_workload(folder: Path) -> list[Any]:

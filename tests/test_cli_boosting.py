@@ -9,7 +9,7 @@ import pytest
 from sklearn import metrics
 
 import gputree
-from benchmarks.workloads import claims
+from benchmarks.tables import claims
 from gputree import GradientBoostingClassifier, GradientBoostingRegressor
 
 FEATURES = ["age", "power", "density", "region"]

@@ -12,7 +12,7 @@ from sklearn import ensemble, metrics
 from sklearn.model_selection import cross_val_score
 
 import gputree
-from benchmarks.workloads import claims
+from benchmarks.tables import claims
 from gputree import GradientBoostingClassifier, GradientBoostingRegressor
 from gputree.core.links import SOFTMAX, linked
 from gputree.core.losses import LOSSES

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.device_traffic import traffic_of
-from benchmarks.workloads import covertype, flights
+from benchmarks.tables import covertype, flights
 from gputree import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
