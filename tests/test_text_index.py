@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gputree import DecisionTreeRegressor
-from gputree.backends.cpu.texts import KEY_BYTES, MAX_TEXTS, index_texts
+from gputree.backends.cpu.table.texts import KEY_BYTES, MAX_TEXTS, index_texts
 from gputree.backends.selection import MIN_ROWS_FOR_TEXT_KERNEL
 
 # Few letters, so that texts differ in one place or only in length.

@@ -31,7 +31,7 @@ def check_table(table: Table) -> None:
 
 def check_targets(targets: Targets, n_rows: int) -> None:
     channels = targets.channels
-    is_regression = not channels.n_classes
+    is_regression = not channels.has_classes
     _require(channels.n_classes <= MAX_CLASSES, "no more classes than the limit")
     _require_each_row(targets.labels, LABEL, 0 if is_regression else n_rows)
     _require_each_row(targets.weights, SUM, n_rows if channels.weighted else 0)
@@ -48,7 +48,10 @@ def check_targets(targets: Targets, n_rows: int) -> None:
 def check_rules(rules: SearchRules, n_features: int, n_classes: int) -> None:
     _require(rules.roles.shape == (n_features,), "a role for each feature")
     _require(rules.roles.min() >= FALLING and rules.roles.max() <= CATEGORICAL, "known roles")
-    _require(1 <= rules.max_features <= n_features, "a number of drawn features that the table has")
+    _require(
+        1 <= rules.max_features <= rules.tree_features <= n_features,
+        "a number of drawn features that the table has",
+    )
     _require(rules.min_rows >= 1, "children that hold a row")
     if np.isin(rules.roles, (FALLING, RISING)).any():
         _require(n_classes in (0, 2), "a single mean wherever a direction is set")

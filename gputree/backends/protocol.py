@@ -1,10 +1,12 @@
 """What each caller may ask of a back end."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 from gputree.core.bags import Bags
-from gputree.core.losses import Loss, Objective
+from gputree.core.losses import Objective
+from gputree.core.metrics import Metric
 from gputree.core.records import (
     Channels,
     Frontier,
@@ -19,14 +21,12 @@ from gputree.core.records import (
 from gputree.core.rounds import Schedule
 from gputree.core.targets import Targets
 from gputree.core.types import Array
-from gputree.data.cuts import Bins, ColumnCuts, Sample
+from gputree.data.cuts import Bins
 from gputree.data.outcomes import Outcomes
 from gputree.data.table import Table
+from gputree.model.additive import Additive
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
-
-# Takes a column's index and its sorted values, NaN last.
-CutRule = Callable[[int, Sample], ColumnCuts]
 
 
 class Misses(NamedTuple):
@@ -59,7 +59,7 @@ class Batch(NamedTuple):
 class HistogramRoom(NamedTuple):
     n_buffers: int  # histograms that fit the budget
     small_rows: int  # a node with at most this many rows is searched without a stored histogram
-    counts_drawn: bool  # a histogram holds `max_features` of its node's features, not all
+    subtracts: bool  # a node's histogram serves its children, since it holds all that they may draw
 
 
 class Residuals(Protocol):
@@ -153,54 +153,76 @@ class LocalGrower(Grower, Protocol):
         """In a started tree, give node i the next `counts[i]` of these rows."""
 
 
-class Validation(Protocol):
-    """The running scores of rows that boosting watches."""
+class Watched(NamedTuple):
+    """Rows whose running scores boosting keeps, beside those that it learns from."""
 
-    def add(self, step: Ensemble, table: Table) -> None:
-        """Only the first step's baseline counts."""
-
-    def mean_loss(self) -> float:
-        """In the units of `Loss.values`."""
-
-    def host_scores(self) -> Array:
-        """(rows, columns)."""
+    table: Table  # with all the features that the model has
+    outcomes: Outcomes
+    offsets: Any
+    metric: Metric | None  # without one, the host asks for the scores
 
 
-class Resident(Protocol):
-    """A back end that keeps the books: it applies the stop rules itself, and returns finished trees.
+class Boosting(NamedTuple):
+    """Rounds to grow."""
 
-    Growth needs limits that `suit_resident_growth`, and gives the trees that stepwise growth does.
-    """
+    bins: Bins
+    objective: Objective
+    limits: Limits
+    schedule: Schedule
+    start: Ensemble  # the model before them
+    watched: list[Watched]
+    features: Array | None  # if given, the binned table and the new trees have only these of the model's
 
-    def grow_trees(self, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]) -> list[Tree]:
-        """So many batches grow side by side. `on_level` gets the depth reached, and the rows in play."""
 
-    def grow_forest(self, batch: Batch, on_trees: Callable[[int], None]) -> Ensemble:
-        """In as many parts as its memory needs. `on_trees` gets the number finished so far."""
+class Booster(Protocol):
+    """Holds the running scores and the finished rounds."""
 
-    def boost(
-        self,
-        bins: Bins,
-        objective: Objective,
-        baseline: Array,
-        limits: Limits,
-        schedule: Schedule,
-        on_rounds: Callable[[int], None],
-    ) -> Iterator[Ensemble]:
-        """As `boosting_rounds` in growth/boosting.py."""
+    queue_length: int  # the rounds that it would rather grow in one call
 
-    def validation(self, outcomes: Outcomes, offsets: Any, loss: Loss) -> Validation:
-        """One that keeps its scores in the back end."""
+    @property
+    def n_finished(self) -> int: ...
+
+    def first_means(self) -> Sequence[float]:
+        """Each watched table's metric before any round. One without a metric has any number here."""
+
+    def grow(self, n_rounds: int) -> Iterator[Sequence[float]]:
+        """The same after each round. It may be left early, and then no more rounds are asked for."""
+
+    def host_scores(self, watch: int) -> Array:
+        """(rows, columns), after the last round that was asked for."""
+
+    def finished(self) -> Ensemble:
+        """At least `n_finished` rounds, also after Ctrl-C."""
+
+
+class Planter(Protocol):
+    """Grows a `Batch`, some bags at a time. `on_level` gets the depth reached, and the rows in play."""
+
+    batch_trees: int  # that a call should take
+    n_at_once: int  # calls that may run side by side
+
+    def grow_trees(self, bags: Bags, on_level: Callable[[int, int], None]) -> list[Tree]: ...
+
+    def grow_packed(self, bags: Bags, on_level: Callable[[int, int], None]) -> Ensemble:
+        """The same trees as part of a forest."""
+
+
+class Engine(Protocol):
+    """A way to grow trees. All give the same ones, and growth/engines.py chooses."""
+
+    def planter(self, batch: Batch) -> Planter: ...
+
+    def booster(self, job: Boosting) -> AbstractContextManager[Booster]: ...
 
 
 class Binner(Protocol):
-    """The steps of `bin_in_steps`, for a back end that leaves the cut-point rule to the host."""
+    """The steps of `bin_in_steps`, for a back end that cuts on the host."""
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         """Make room for the binned table, and return the rows of the cut-point sample."""
 
-    def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
-        """Sort each column and apply the rule to it."""
+    def cut_columns(self, sample: Table, max_bins: int) -> Bins:
+        """By the rule of data/cuts.py."""
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         """Bin the table's columns into the given columns of the binned table."""
@@ -214,11 +236,17 @@ class Predictor(Protocol):
         """(rows, columns) of predictions, or an answer for each row. They lie where `predict` puts them."""
 
 
+class Explainer(Predictor, Protocol):
+    def shap_values(self, model: Additive, table: Table) -> Array:
+        """(rows, features, columns)."""
+
+
 class Trainer(Protocol):
     """A back end that holds a binned table. It grows trees itself, or lends the scheduler a grower."""
 
     @property
-    def resident(self) -> Resident | None: ...
+    def resident(self) -> Engine | None:
+        """The one that applies the stop rules itself, to two-way splits, and returns finished trees."""
 
     def share_out(self, n_trees: int, channels: Channels) -> tuple[int, int]:
         """How many of a forest's trees a grower should take, and how many growers should run at once."""

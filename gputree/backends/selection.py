@@ -93,7 +93,7 @@ def text_indexer(requested: str) -> TextIndexer | None:
 def _index_long_column(cells: Any) -> tuple[Any, Array] | None:
     if len(cells) < MIN_ROWS_FOR_TEXT_KERNEL:
         return None
-    from gputree.backends.cpu.texts import index_texts
+    from gputree.backends.cpu.table.texts import index_texts
 
     return index_texts(cells)
 

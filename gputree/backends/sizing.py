@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputree.backends.protocol import HistogramRoom
-from gputree.core.records import Channels
+from gputree.core.records import Channels, SearchRules
 from gputree.core.types import Array
 from gputree.data.cuts import Bins
 
@@ -11,21 +11,21 @@ from gputree.data.cuts import Bins
 MAX_DRAWN_SHARE = 1 / 3
 
 
-def histogram_layout(bins: Bins, max_features: int) -> tuple[Array, bool]:
+def histogram_layout(bins: Bins, rules: SearchRules) -> tuple[Array, bool]:
     """Where each counted feature's slots begin, with their number last; and whether only drawn ones are."""
-    if max_features > MAX_DRAWN_SHARE * len(bins.n_bins):
+    if rules.max_features > MAX_DRAWN_SHARE * rules.tree_features:
         return bins.offsets, False
-    return np.arange(max_features + 1) * (bins.n_bins.max() + 1), True
+    return np.arange(rules.max_features + 1) * (bins.n_bins.max() + 1), True
 
 
 def histogram_room(
-    budget_bytes: int, histogram_bytes: int, n_rows: int, small_rows: int, counts_drawn: bool
+    budget_bytes: int, histogram_bytes: int, n_rows: int, small_rows: int, *, subtracts: bool
 ) -> HistogramRoom:
     """As many buffers as fit the budget and can be used. A large root gets one whatever it costs."""
     most_large_nodes = n_rows // (small_rows + 1)
     # A large node may need a second buffer for its small sibling.
     n_buffers = min(max(budget_bytes // histogram_bytes, 1), 2 * most_large_nodes)
-    return HistogramRoom(n_buffers, small_rows, counts_drawn)
+    return HistogramRoom(n_buffers, small_rows, subtracts)
 
 
 def batch_trees(budget_bytes: int, n_rows: int, channels: Channels, n_trees: int, n_at_once: int) -> int:

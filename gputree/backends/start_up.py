@@ -69,6 +69,6 @@ def _cache_folder() -> str | Path | None:
         return chosen
     if os.access(beside_source := Path(__file__).with_name("cpu"), os.W_OK):
         return beside_source
-    from gputree.backends.cpu.subtrees import subtree_step
+    from gputree.backends.cpu.grow.subtrees import subtree_step
 
     return subtree_step.cache_folder

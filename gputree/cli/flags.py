@@ -49,6 +49,7 @@ PARAMETER_FLAGS = {
     "min_weight_fraction_leaf": flag(float, "Share of the weight in each leaf."),
     "min_impurity_decrease": flag(float, "The least that a split must gain."),
     "max_features": _amount("Drawn per node: a count, a share, sqrt or log2."),
+    "max_features_per_tree": _amount("The same for each boosted tree."),
     "class_weight": flag(str, "balanced, or for a forest balanced_subsample.", "RULE"),
     "multiway": flag(bool, "One branch per category.", None, "--multiway"),
     "handle_unknown": flag(str, "For unseen categories: missing or error.", "RULE"),

@@ -75,7 +75,7 @@ def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
         table = training_table(scan, columns, earlier, n_threads, spread)
         if columns.categorical:
             parameters["categorical_features"] = table.categories
-        arguments = {"offset": table.offsets, "callback": _go_on} if family == "boosting" else {}
+        arguments = {"offset": table.offsets} if family == "boosting" else {}
         if validation_paths:
             arguments |= _validation(Scan(parts_of(validation_paths, run.reading), run.reading), table)
         summary = _train(_new_model(family, table, parameters, earlier), table, run, arguments)
@@ -156,11 +156,6 @@ def _new_model(family: str, table: TrainingTable, parameters: dict[str, Any], ea
             raise ValueError(f"--warm-start needs the model's classes, {listing(earlier.classes_.tolist())}.")
         model._adopt(model._fitted()._replace(classes=np.arange(len(table.classes))))
     return model.set_params(**parameters, verbose=sys.stderr.isatty())
-
-
-def _go_on(number: int, scores: dict[str, float]) -> bool:
-    """With a callback, each round is handed over as it is finished, so Ctrl-C can keep it."""
-    return False
 
 
 def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]) -> dict[str, Any]:

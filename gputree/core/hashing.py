@@ -78,6 +78,11 @@ def drawn_feature(node_key: Any, position: Any, n_features: Any) -> Any:
     return feature
 
 
+def feature_draws_key(tree_key: Any) -> Any:
+    """Orders a tree's features. Its root, which has the tree's own key, orders them in another way."""
+    return mix(~tree_key)
+
+
 def rotated(key: Any, position: Any, n_features: Any) -> Any:
     return wrap_below(position + scale_below(key, n_features), n_features)
 

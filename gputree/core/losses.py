@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 
 from gputree.core.criteria import log2, sum_in_order
-from gputree.core.links import EXPONENTIAL, IDENTITY, LOG2_E, SOFTMAX, exp
+from gputree.core.links import EXPONENTIAL, IDENTITY, LOG2_E, SOFTMAX, exp, power_of_two
 from gputree.core.targets import Targets
 from gputree.core.types import Array
 
@@ -54,9 +54,14 @@ class Loss:
         """
         raise NotImplementedError
 
-    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        """Each row's loss as in scikit-learn, over 2^`value_exponent`. Quantities are under 2^magnitude."""
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        """A row's loss as in scikit-learn, over 2^`value_exponent`. Quantities are under 2^magnitude."""
         raise NotImplementedError
+
+    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
+        """Each row's `value`, given scores of the shape (rows, columns)."""
+        return self.value(scores[:, 0], y, self.setting, magnitude)
 
     def value_exponent(self, magnitude: int) -> int:
         return 0
@@ -73,9 +78,11 @@ class SquaredError(Loss):
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return 1.0, target - prediction
 
-    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        # Scaled, so that squares neither overflow nor vanish.
-        return np.square(np.ldexp(y - scores[:, 0], -magnitude))
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        # Scaled, so that squares neither overflow nor vanish. One factor could not span the range.
+        error = (y - score) * power_of_two(-(magnitude >> 1)) * power_of_two((magnitude >> 1) - magnitude)
+        return error * error
 
     def value_exponent(self, magnitude: int) -> int:
         return 2 * magnitude - 1
@@ -90,8 +97,9 @@ class AbsoluteError(Loss):
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return 1.0, (target > prediction) * 1.0 - (target < prediction) * 1.0
 
-    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        return np.abs(y - scores[:, 0])
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        return np.abs(y - score)
 
 
 class Quantile(Loss):
@@ -106,9 +114,9 @@ class Quantile(Loss):
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return 1.0, (target > prediction) * setting - (target < prediction) * (1.0 - setting)
 
-    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        residual = y - scores[:, 0]
-        return np.maximum(self.setting * residual, (self.setting - 1.0) * residual)
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        return np.maximum(setting * (y - score), (setting - 1.0) * (y - score))
 
 
 class Huber(Loss):
@@ -124,9 +132,10 @@ class Huber(Loss):
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return 1.0, np.minimum(np.maximum(target - prediction, -setting), setting)
 
-    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        distance = np.abs(y - scores[:, 0])
-        within = np.minimum(distance, self.setting)
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        distance = np.abs(y - score)
+        within = np.minimum(distance, setting)
         return within * (distance - 0.5 * within)
 
 
@@ -146,8 +155,9 @@ class Poisson(_OfLogMean):
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return prediction, target - prediction
 
-    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        return exp(scores[:, 0]) - y * scores[:, 0]
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        return exp(score) - y * score
 
 
 class Gamma(_OfLogMean):
@@ -159,8 +169,9 @@ class Gamma(_OfLogMean):
         ratio = target / prediction
         return ratio, ratio - 1.0
 
-    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        return scores[:, 0] + y / exp(scores[:, 0])
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        return score + y / exp(score)
 
 
 class Tweedie(_OfLogMean):
@@ -174,9 +185,9 @@ class Tweedie(_OfLogMean):
             target - prediction
         )
 
-    def values(self, scores: Array, y: Array, magnitude: int) -> Array:
-        score, power = scores[:, 0], self.setting
-        return exp((1.0 - power) * score) * (exp(score) / (2.0 - power) + y / (power - 1.0))
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        return exp((1.0 - setting) * score) * (exp(score) / (2.0 - setting) + y / (setting - 1.0))
 
 
 class LogLoss(Loss):
@@ -237,6 +248,10 @@ class Objective(NamedTuple):
     @property
     def n_rows(self) -> int:
         return max(len(self.labels), len(self.exact))
+
+    @property
+    def trees_per_round(self) -> int:
+        return len(self.baseline)
 
     @property
     def has_hessians(self) -> bool:

@@ -1,10 +1,20 @@
-"""The progress bar of `verbose=True`."""
+"""What a fit tells while it runs: the progress bar of `verbose=True`, and the logger "gputree"."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 # Takes what is being done, and the share of the work that is finished.
 Report = Callable[[str, float], None]
+
+LOG = logging.getLogger("gputree")
+
+
+@cache
+def announce_compilation(message: str) -> None:
+    """Explain a wait, once per process."""
+    LOG.warning(message)
 
 
 def report_nothing(description: str, done: float) -> None:

@@ -9,7 +9,9 @@ from gputree.core.criteria import shrunk_sum
 from gputree.core.segments import starts
 from gputree.core.types import SUM, Array
 
-# Channels of a regression sum.
+# The tasks: to tell classes apart, to follow a quantity, or to follow a loss's derivatives in boosting.
+CLASSES, QUANTITY, DERIVATIVES = range(3)
+# Channels of the last two.
 WEIGHT_CHANNEL, VALUE_CHANNEL = range(2)
 
 
@@ -17,28 +19,35 @@ WEIGHT_CHANNEL, VALUE_CHANNEL = range(2)
 class Channels:
     """What a histogram slot, or a node's totals, sums up.
 
-    Classification has a channel per class. Regression has the weight and the weighted target, which in
-    boosting are the hessian and the negative gradient. With weights, a last channel counts rows; without,
-    the weight is the count.
+    Each class has a channel. The other tasks have the weight and the weighted target, which in boosting are
+    the hessian and the negative gradient. With weights, a last channel counts rows; without, the weight is
+    the count.
     """
 
-    n_classes: int  # 0 for regression
+    task: int
     weighted: bool
+    n_classes: int = 0
+
+    @property
+    def has_classes(self) -> bool:
+        return self.task == CLASSES
+
+    @property
+    def n_leaf_values(self) -> int:
+        return self.n_classes if self.has_classes else 1
 
     @property
     def width(self) -> int:
-        return (self.n_classes or 2) + self.weighted
+        return (self.n_classes if self.has_classes else 2) + self.weighted
 
     @property
     def histogram_type(self) -> np.dtype:
         """Plain class counts fit 32 bits, which halves the histograms."""
-        return np.dtype(np.int32 if self.n_classes and not self.weighted else SUM)
+        return np.dtype(np.int32 if self.has_classes and not self.weighted else SUM)
 
     def weight(self, sums: Array) -> Array:
-        if self.n_classes:
-            return np.einsum(
-                "...i->...", sums[..., : self.n_classes]
-            )  # for few classes, far quicker than `sum`
+        if self.has_classes:  # for few classes, this is far quicker than `sum`
+            return np.einsum("...i->...", sums[..., : self.n_classes])
         return sums[..., WEIGHT_CHANNEL]
 
     def count(self, sums: Array) -> Array:
@@ -61,7 +70,8 @@ class SearchRules(NamedTuple):
     criterion: int
     min_rows: int  # in each child
     min_weight: int  # in each child, in fixed point
-    max_features: int
+    max_features: int  # that a node draws
+    tree_features: int  # that a tree draws, for its nodes to draw from
     multiway: bool
     bounded: bool  # some feature must rise or fall
     restricted: bool  # a limit on the children's size can rule a cut out
@@ -86,11 +96,6 @@ class Limits:
     max_leaves: int | None
     is_categorical: Array  # also of features that are searched in the order of their bins
 
-    @property
-    def suit_resident_growth(self) -> bool:
-        """Every split has two children, and whether it is made depends on its node alone."""
-        return not self.max_leaves and not self.search.multiway
-
 
 @dataclass(frozen=True)
 class Frontier:
@@ -100,6 +105,7 @@ class Frontier:
     tree: Array
     node: Array  # index among the nodes of all these trees
     key: Array  # seeds the node's random choices
+    tree_key: Array
     totals: Array  # (nodes, channels)
     bounds: Array  # (nodes, 2), on `Channels.mean`
     groups: Array  # (nodes, words): those of `SearchRules` that hold every feature on the node's path
@@ -108,7 +114,7 @@ class Frontier:
         return len(self.node)
 
     def __getitem__(self, indices: Array) -> "Frontier":
-        arrays = self.tree, self.node, self.key, self.totals, self.bounds, self.groups
+        arrays = self.tree, self.node, self.key, self.tree_key, self.totals, self.bounds, self.groups
         return Frontier(self.depth, *(array.take(indices, axis=0) for array in arrays))
 
 
@@ -117,6 +123,7 @@ class HistogramJobs(NamedTuple):
 
     node: Array
     key: Array
+    tree_key: Array
     buffer: Array
     parent_buffer: Array  # NO_BUFFER: nothing to subtract from
 

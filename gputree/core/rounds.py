@@ -1,16 +1,15 @@
 """A round of boosting: its settings, and the fixed-point scale of its derivatives.
 
-`kernels/boosting.cu` holds the CUDA twin of `scale_of`.
+The formulas of the scale serve Python and Numba. `kernels/boosting.cu` holds their CUDA twin.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputree.core.bags import Bags
 from gputree.core.hashing import child_keys
-from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.targets import SUM_BITS
 from gputree.core.types import Array
 
@@ -33,7 +32,6 @@ class Schedule(NamedTuple):
     l1: float
     key: Array  # of one element
     bag_steps: Array
-    is_watched: bool  # each round is wanted as soon as it is grown
     n_earlier_trees: int  # those of a warm start
 
     def bags(self, first_tree: int, n_trees: int) -> Bags:
@@ -59,14 +57,15 @@ class Scale(NamedTuple):
 
 def scale_of(statistics: Array, n_rows: int, has_hessians: bool, l2: float, l1: float) -> Scale:
     check_finite(statistics[:, LARGEST_EXPONENT].max() < INFINITE_EXPONENT)
-    weight_exponent = _scale_exponent(statistics[WEIGHT_CHANNEL], n_rows) if has_hessians else 0
-    gradient_exponent = _scale_exponent(statistics[VALUE_CHANNEL], n_rows)
+    of_hessians, of_gradients = statistics.tolist()
+    weight_exponent = scale_exponent(of_hessians, n_rows.bit_length()) if has_hessians else 0
+    gradient_exponent = scale_exponent(of_gradients, n_rows.bit_length())
     return Scale(
         weight_exponent,
         gradient_exponent,
-        math.ceil(min(MIN_HESSIAN * 2.0**weight_exponent, 2.0**SUM_BITS)),
-        min(l2 * 2.0**weight_exponent, MAX_PENALTY),
-        min(l1 * 2.0**gradient_exponent, MAX_PENALTY),
+        scaled_min_weight(weight_exponent),
+        scaled_penalty(l2, weight_exponent),
+        scaled_penalty(l1, gradient_exponent),
     )
 
 
@@ -82,10 +81,18 @@ def check_finite(holds: bool | np.bool_) -> None:
         )
 
 
-def _scale_exponent(statistics: Array, n_rows: int) -> int:
+def scale_exponent(statistics: Any, row_bits: int) -> int:
     """The power of two that gives the geometric mean its bits, as far as any sum still fits."""
     if not statistics[N_EXPONENTS]:
         return 0
-    typical = int(statistics[EXPONENT_SUM] // statistics[N_EXPONENTS]) - FLOAT_BIAS
-    largest_sum = int(statistics[LARGEST_EXPONENT]) - FLOAT_BIAS + n_rows.bit_length()
-    return min(TYPICAL_BITS - typical, SUM_BITS - largest_sum, MAX_SCALE_EXPONENT)
+    typical = statistics[EXPONENT_SUM] // statistics[N_EXPONENTS] - FLOAT_BIAS
+    largest_sum = statistics[LARGEST_EXPONENT] - FLOAT_BIAS + row_bits
+    return min(min(TYPICAL_BITS - typical, SUM_BITS - largest_sum), MAX_SCALE_EXPONENT)
+
+
+def scaled_min_weight(weight_exponent: int) -> int:
+    return math.ceil(min(MIN_HESSIAN * math.ldexp(1.0, weight_exponent), 2.0**SUM_BITS))
+
+
+def scaled_penalty(penalty: float, exponent: int) -> float:
+    return min(penalty * math.ldexp(1.0, exponent), MAX_PENALTY)

@@ -7,7 +7,7 @@ import numpy as np
 
 from gputree.core.bags import COPY_BITS
 from gputree.core.hashing import sample_halvings
-from gputree.core.records import Channels
+from gputree.core.records import CLASSES, DERIVATIVES, QUANTITY, Channels
 from gputree.core.threads import map_spans
 from gputree.core.types import LABEL, SUM, Array
 
@@ -39,7 +39,11 @@ class Targets:
     value_exponent: int = 0
     centre: float = 0.0
     resampled: bool = False  # each tree multiplies the weights and values by its own copies of the rows
-    derived: bool = False  # the back end derives each tree's weights and values from its running scores
+
+    @property
+    def derived(self) -> bool:
+        """Whether the back end derives each tree's weights and values from its running scores."""
+        return self.channels.task == DERIVATIVES
 
     @property
     def has_exact(self) -> bool:
@@ -60,7 +64,7 @@ def class_targets(
 ) -> Targets:
     """`fine` gives even whole weights all the bits there are, so that they can be scaled later."""
     weights, exponent, whole = _fixed_weights(sample_weight, len(labels), resampled, fine, n_threads)
-    channels = Channels(n_classes, weighted=len(weights) > 0)
+    channels = Channels(CLASSES, len(weights) > 0, n_classes)
 
     def sum_span(span: slice) -> Array:
         own, totals = labels[span], np.zeros(channels.width, SUM)
@@ -84,7 +88,7 @@ def regression_targets(
 ) -> Targets:
     n_rows = len(exact)
     weights, weight_exponent, whole = _fixed_weights(sample_weight, n_rows, resampled, False, n_threads)
-    channels = Channels(0, weighted=len(weights) > 0)
+    channels = Channels(QUANTITY, len(weights) > 0)
     # Scaling into [-1, 1] first keeps the differences of huge targets finite.
     largest = max(map_spans(lambda span: np.abs(exact[span]).max(), n_rows, n_threads))
     magnitude, step = int(np.frexp(largest)[1]), 1 << sample_halvings(n_rows)
@@ -126,7 +130,7 @@ def derived_targets(weighted: bool, weight_exponent: int = 0, value_exponent: in
     """Hessians and negative gradients, which only the back end holds."""
     none = np.empty(0, SUM)
     arrays = none, np.empty(0, LABEL), none, none, np.empty(0)
-    return Targets(Channels(0, weighted), *arrays, False, weight_exponent, value_exponent, derived=True)
+    return Targets(Channels(DERIVATIVES, weighted), *arrays, False, weight_exponent, value_exponent)
 
 
 def weighted_units(value: Any, weight: Any, whole_weights: bool) -> Any:

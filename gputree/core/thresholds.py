@@ -32,6 +32,11 @@ def between(low: Any, high: Any, leeway: Any) -> Any:
     return choose((low <= chosen) & (chosen < high), chosen, low) + 0.0  # the sum turns -0.0 into 0.0
 
 
+def cut_leeway(low: Any, high: Any) -> Any:
+    """A cut point lies in the middle half of its gap."""
+    return high / 4 - low / 4
+
+
 def rounding_noise(low: Any, high: Any) -> Any:
     """How far the midpoint of two decimals may stray, as 0.15000000000000002 does between 0.1 and 0.2."""
     fit_float32 = (np.float32(low) == low) & (np.float32(high) == high)

@@ -93,7 +93,7 @@ def _values_and_weights(targets: Targets) -> list[Any]:
     """Integers whose sums give the mean target, or the share of the heaviest class."""
     channels = targets.channels
     weights = targets.weights if channels.weighted else 1
-    if not channels.n_classes:
+    if not channels.has_classes:
         return [targets.values, weights]
     is_heaviest = targets.labels == targets.totals[: channels.n_classes].argmax()
     return [is_heaviest * weights, weights]

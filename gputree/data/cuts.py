@@ -1,13 +1,16 @@
 """The cut-point rule: from a column's sorted sample to its bins, and from bins to thresholds."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
-from gputree.core.thresholds import between, rounding_noise
-from gputree.core.types import BYTE_VALUES, MAX_BINS, Array
+from gputree.core import segments
+from gputree.core.segments import ranges, ranks_within
+from gputree.core.thresholds import between, cut_leeway, rounding_noise
+from gputree.core.types import MAX_BINS, Array
 
 
 class ColumnCuts(NamedTuple):
@@ -25,43 +28,72 @@ class Bins:
     A lossless column's edges are its values. Missing values take the byte after a column's last bin.
     """
 
-    edges: Array  # (features, 256) float64, padded with NaN
+    edges: Array  # float64, column after column; the missing bin's is NaN
     n_bins: Array
     lossless: Array
 
     def __post_init__(self) -> None:
         """Kernels index histograms with a cell's byte, and find that byte by a search of the edges."""
-        is_padding = np.arange(BYTE_VALUES) >= self.n_bins[:, None]
-        if self.n_bins.max(initial=0) > MAX_BINS or not np.array_equal(np.isnan(self.edges), is_padding):
+        is_matching = len(self.edges) == self.offsets[-1] and np.array_equal(
+            np.flatnonzero(np.isnan(self.edges)), self.offsets[1:] - 1
+        )
+        if self.n_bins.max(initial=0) > MAX_BINS or not is_matching:
             raise RuntimeError("A column's edges do not match its number of bins. This is a bug in gputree.")
 
     @classmethod
     def of(cls, columns: list[ColumnCuts]) -> Self:
-        edges, next_lowest = np.full((2, len(columns), BYTE_VALUES), np.nan)
         n_bins = np.array([len(column.highest) for column in columns], np.int64)
-        for index, column in enumerate(columns):
-            edges[index, : n_bins[index]] = column.highest
+        edges, next_lowest = np.full((2, (n_bins + 1).sum()), np.nan)
+        for first, column in zip(segments.starts(n_bins + 1), columns, strict=True):
+            end = first + len(column.highest)
+            edges[first:end] = column.highest
             if column.counts is None:
-                next_lowest[index, : n_bins[index] - 1] = column.lowest[1:]
-                edges[index, n_bins[index] - 1] = np.inf
+                next_lowest[first : end - 1] = column.lowest[1:]
+                edges[end - 1] = np.inf
         is_cut = ~np.isnan(next_lowest)
         low, high = edges[is_cut], next_lowest[is_cut]
         with np.errstate(invalid="ignore", over="ignore"):
-            edges[is_cut] = between(low, high, leeway=high / 4 - low / 4)
-        return cls(edges, n_bins, np.array([column.counts is not None for column in columns]))
+            edges[is_cut] = between(low, high, cut_leeway(low, high))
+        return cls(edges, n_bins, np.array([column.counts is not None for column in columns], bool))
+
+    @classmethod
+    def of_codes(cls, n_bins: Array) -> Self:
+        """For columns that hold their bins already, as categories do."""
+        edges = ranks_within(n_bins + 1).astype(np.float64)
+        edges[np.cumsum(n_bins + 1) - 1] = np.nan
+        return cls(edges, n_bins.astype(np.int64), np.ones(len(n_bins), bool))
+
+    @classmethod
+    def joined(cls, parts: Sequence["Bins"]) -> Self:
+        return cls(*(np.concatenate([getattr(part, own.name) for part in parts]) for own in fields(cls)))
+
+    def __len__(self) -> int:
+        return len(self.n_bins)
 
     def __getitem__(self, features: Array) -> "Bins":
-        return Bins(self.edges[features], self.n_bins[features], self.lossless[features])
+        if np.array_equal(features, np.arange(len(self))):
+            return self
+        edges = self.edges[ranges(self.offsets[features], self.n_bins[features] + 1)]
+        return Bins(edges, self.n_bins[features], self.lossless[features])
+
+    def with_columns(self, features: Array, others: "Bins") -> "Bins":
+        """With others in the place of some features'."""
+        if len(features) == len(self):
+            return others
+        source = np.arange(len(self))
+        source[features] = len(self) + np.arange(len(others))
+        return Bins.joined([self, others])[source]
 
     @cached_property
     def offsets(self) -> Array:
-        """Each feature's first histogram slot, and last the number of slots."""
+        """Each feature's first edge and first histogram slot, and last the number of those."""
         return np.concatenate([[0], np.cumsum(self.n_bins + 1)])
 
     def thresholds(self, feature: Array, left_bin: Array, right_bin: Array) -> Array:
         """The threshold between two occupied bins."""
-        threshold, lossless = self.edges[feature, (left_bin + right_bin - 1) // 2], self.lossless[feature]
-        low, high = (self.edges[feature[lossless], bin_[lossless]] for bin_ in (left_bin, right_bin))
+        first, lossless = self.offsets[feature], self.lossless[feature]
+        threshold = self.edges[first + (left_bin + right_bin - 1) // 2]
+        low, high = (self.edges[(first + bin_)[lossless]] for bin_ in (left_bin, right_bin))
         with np.errstate(invalid="ignore", over="ignore"):
             threshold[lossless] = between(low, high, rounding_noise(low, high))
         threshold[right_bin == self.n_bins[feature]] = np.inf  # only missing values go right
@@ -69,63 +101,30 @@ class Bins:
 
     def last_left_bins(self, feature: Array, threshold: Array) -> Array:
         """With these, bytes route every row of the table as its raw values do."""
-        last_left_bin = np.zeros(len(feature), np.int64)
+        first, last_left_bin = self.offsets[feature], np.zeros(len(feature), np.int64)
         for step in (128, 64, 32, 16, 8, 4, 2, 1):
-            last_left_bin += step * (self.edges[feature, last_left_bin + step] <= threshold)
+            tried = np.minimum(last_left_bin + step, self.n_bins[feature])
+            last_left_bin += step * (self.edges[first + tried] <= threshold)
         return last_left_bin
 
 
-class SparseSample:
-    """Stands in for a sorted sample without NaN, whose run of fills it holds only once."""
-
-    def __init__(self, entries: Array, fill: float, n_fills: int) -> None:
-        self.stored = np.sort(entries[entries == entries])
-        self._place, self._n_more = self.stored.searchsorted(fill), 0
-        if n_fills and fill == fill:
-            around = self.stored[: self._place], [fill], self.stored[self._place :]
-            self.stored, self._n_more = np.concatenate(around), n_fills - 1
-
-    def __len__(self) -> int:
-        return len(self.stored) + self._n_more
-
-    def __getitem__(self, chosen: Array | slice) -> Array:
-        places = np.arange(*chosen.indices(len(self))) if isinstance(chosen, slice) else chosen % len(self)
-        return self.stored[places - np.minimum(np.maximum(places - self._place, 0), self._n_more)]
-
-    def searchsorted(self, values: Array, side: Any = "left") -> Array:
-        places = self.stored.searchsorted(values, side)
-        return places + self._n_more * (places > self._place)
-
-    def without(self, known: Array) -> Array:
-        counts = np.ones(len(self.stored), int)
-        counts[self._place : self._place + 1] += self._n_more
-        return np.repeat(self.stored, counts * ~np.isin(self.stored, known))
-
-
-Sample = Array | SparseSample
-
-
-def cut_column(sample: Sample, max_bins: int) -> ColumnCuts:
+def cut_column(sample: Array, max_bins: int) -> ColumnCuts:
     """Cut a column, given its sorted sample with any NaN last."""
-    if isinstance(sample, np.ndarray) and len(sample) and sample[-1] != sample[-1]:
+    if len(sample) and sample[-1] != sample[-1]:
         sample = sample[: sample.searchsorted(sample[-1])]
-    stored = sample.stored if isinstance(sample, SparseSample) else sample
-    is_first = np.ones(len(stored), bool)
-    np.not_equal(stored[1:], stored[:-1], out=is_first[1:])
+    is_first = np.ones(len(sample), bool)
+    np.not_equal(sample[1:], sample[:-1], out=is_first[1:])
     if np.count_nonzero(is_first) <= max_bins:
-        values = stored[is_first.nonzero()[0]]
-        return ColumnCuts(values, values, sample.searchsorted(values, "right") - sample.searchsorted(values))
-    starts = _bin_starts(sample, max_bins)
-    return ColumnCuts(sample[np.append(starts, 0) - 1], sample[np.append(0, starts)])
+        firsts = np.flatnonzero(is_first)
+        return ColumnCuts(sample[firsts], sample[firsts], np.diff(firsts, append=len(sample)))
+    firsts = _bin_starts(sample, max_bins)
+    return ColumnCuts(sample[np.append(firsts, 0) - 1], sample[np.append(0, firsts)])
 
 
-def cut_again(column: ColumnCuts, more_values: Sample, max_bins: int) -> ColumnCuts:
+def cut_again(column: ColumnCuts, more_values: Array, max_bins: int) -> ColumnCuts:
     """Cut a lossless column anew, after adding to its sample those values that it lacks."""
     assert column.counts is not None
-    if isinstance(more_values, SparseSample):
-        lacking = more_values.without(column.highest)
-    else:
-        lacking = more_values[~np.isin(more_values, column.highest) & ~np.isnan(more_values)]
+    lacking = more_values[~np.isin(more_values, column.highest) & ~np.isnan(more_values)]
     values, places = np.unique(np.concatenate([column.highest, lacking]), return_inverse=True)
     counts = np.bincount(places)
     counts[places[: len(column.counts)]] = column.counts
@@ -134,7 +133,7 @@ def cut_again(column: ColumnCuts, more_values: Sample, max_bins: int) -> ColumnC
     return cut_column(np.repeat(values, counts), max_bins)
 
 
-def _bin_starts(sample: Sample, max_bins: int) -> Array:
+def _bin_starts(sample: Array, max_bins: int) -> Array:
     """Where in the sample the bins after the first begin. Heavy values get a bin each."""
     heavy_starts, heavy_lengths = _heavy_runs(sample, max_bins)
     if not len(heavy_starts):
@@ -150,7 +149,7 @@ def _bin_starts(sample: Sample, max_bins: int) -> Array:
     return starts[starts > 0]
 
 
-def _heavy_runs(sample: Sample, max_bins: int) -> tuple[Array, Array]:
+def _heavy_runs(sample: Array, max_bins: int) -> tuple[Array, Array]:
     """Runs of one value that are longer than a fair bin of the rows left by the other such runs."""
     starts = lengths = np.empty(0, np.int64)
     # Such a run would hold two neighbours among values that are half a bin apart.

@@ -23,12 +23,13 @@ from gputree.estimators.boosting_fit import BoostingFit, Request
 from gputree.estimators.ensemble import BaseEnsemble
 from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.objectives import read_offsets
-from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
+from gputree.estimators.parameters import FOR_BOOSTING, FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.predicting import predicting
-from gputree.estimators.steering import Callback, WatchedRows
 from gputree.estimators.tasks import Classifier, Regressor, log_of
 from gputree.estimators.training import Binned, Examples
-from gputree.model.ensemble import trees_per_round, without_baseline, without_trees
+from gputree.estimators.validation import WatchedRows
+from gputree.growth.boosting import Callback
+from gputree.model.ensemble import without_baseline, without_trees
 from gputree.model.fitted import FittedEnsemble
 
 
@@ -54,8 +55,8 @@ class BaseBoosting(BaseEnsemble):
         The number of rounds. A round grows one tree, or one for each of more than two classes.
     learning_rate : float
         Shrinks each leaf's step. A lower rate needs more rounds, and often scores better.
-    max_depth : int or None
-        The most splits between a tree's root and a leaf.
+    max_depth : int, "auto" or None
+        The most splits between a tree's root and a leaf. "auto" is 6, or no limit with `max_leaf_nodes`.
     max_leaf_nodes : int or None
         The most leaves of a tree. The best splits are made first.
     min_samples_leaf : int or float
@@ -72,6 +73,8 @@ class BaseBoosting(BaseEnsemble):
         The chance that a tree takes a row.
     max_features : int, float, "sqrt", "log2" or None
         How many features each node draws and tries: a number, a share, a function of their number, or all.
+    max_features_per_tree : int, float, "sqrt", "log2" or None
+        The same for each tree. Its nodes then draw from those.
     early_stopping : bool
         Stops once the validation score no longer rises, and keeps the best round.
     scoring : "loss", a scikit-learn scorer or its name
@@ -93,7 +96,7 @@ class BaseBoosting(BaseEnsemble):
 
     loss: str | Callable[[Any, Any], Any] = "squared_error"
     learning_rate: float = 0.1
-    max_depth: int | None = 6
+    max_depth: int | str | None = "auto"
     max_leaf_nodes: int | None = None
     min_samples_leaf: float = 20
     l1_regularization: float = 0.0
@@ -102,6 +105,7 @@ class BaseBoosting(BaseEnsemble):
     interaction_cst: Any = None
     subsample: float = 1.0
     max_features: float | str | None = None
+    max_features_per_tree: float | str | None = None
     early_stopping: bool = False
     scoring: str | Callable[..., float] = "loss"
     validation_fraction: float = 0.1
@@ -169,7 +173,7 @@ class BaseBoosting(BaseEnsemble):
         return WatchedRows(table, outcomes, offsets, given.X)
 
     def _adopt(self, model: FittedEnsemble) -> Self:
-        self.n_estimators_ = len(model.ensemble) // trees_per_round(len(model.ensemble.baseline))
+        self.n_estimators_ = len(model.ensemble) // model.ensemble.trees_per_round
         for name in ("train_score_", "validation_score_"):
             self.__dict__.pop(name, None)
         if model.history:
@@ -187,7 +191,7 @@ class BaseBoosting(BaseEnsemble):
     ) -> Iterator[Any]:
         """`_ask` after each round. A round's scores are the next one's offsets."""
         ensemble, table = self._fitted().ensemble, self._table(X).in_memory()
-        link, n_trees = ensemble.link if link is None else link, trees_per_round(len(ensemble.baseline))
+        link, n_trees = ensemble.link if link is None else link, ensemble.trees_per_round
         scores, no_trees = self._offsets(offset, table), without_trees(0.0 * ensemble.baseline, link)
         for first in range(0, len(ensemble), n_trees):
             step = ensemble.part(first, n_trees)
@@ -228,7 +232,7 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
     0.92
     """
 
-    _kind, _allowed = "boosting_classifier", FOR_CLASSES
+    _kind, _allowed = "boosting_classifier", FOR_CLASSES | FOR_BOOSTING
 
     loss: str | Callable[[Any, Any], Any] = "log_loss"
     class_weight: dict[Any, float] | str | None = None
@@ -300,7 +304,7 @@ class GradientBoostingRegressor(Regressor, BaseBoosting):
     0.38
     """
 
-    _kind, _allowed = "boosting_regressor", FOR_REGRESSION
+    _kind, _allowed = "boosting_regressor", FOR_REGRESSION | FOR_BOOSTING
 
     quantile: float = Quantile.default_setting
     huber_delta: float = Huber.default_setting

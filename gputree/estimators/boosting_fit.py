@@ -3,13 +3,15 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
-from gputree.backends.protocol import Query
+from gputree.backends.protocol import Booster, Boosting, Query, Watched
+from gputree.backends.sparse_features import on_used_features, renumbered
 from gputree.core.bags import subsample_steps
 from gputree.core.links import IDENTITY
 from gputree.core.losses import Objective
@@ -18,7 +20,6 @@ from gputree.core.rounds import Schedule
 from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.data.outcomes import HostOutcomes
-from gputree.estimators.draws import continued_draws
 from gputree.estimators.objectives import (
     check_learnable,
     check_targets,
@@ -27,11 +28,9 @@ from gputree.estimators.objectives import (
     resolve_loss,
 )
 from gputree.estimators.parameters import resolve_limits
-from gputree.estimators.scoring import resolve_scorer
-from gputree.estimators.sparse_features import on_used_features, renumbered
-from gputree.estimators.steering import Callback, Steering, Watch, WatchedRows, scored_part, set_aside
-from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned
-from gputree.growth.boosting import boosting_rounds
+from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned, continued_draws
+from gputree.estimators.validation import WatchedRows, resolve_scorer, scored_part, set_aside, watch_of
+from gputree.growth.boosting import Callback, Rounds
 from gputree.growth.first_scores import best_constants
 from gputree.model.ensemble import Ensemble, joined, trees_per_round, without_trees
 from gputree.model.fitted import FittedEnsemble
@@ -83,20 +82,33 @@ class BoostingFit:
             warnings.warn("scoring has no effect without early_stopping=True or X_val.", stacklevel=2)
 
     def run(self) -> FittedEnsemble:
-        """A `KeyboardInterrupt` carries the rounds that were handed over, as `finished_rounds`."""
+        """A `KeyboardInterrupt` carries the rounds that were finished, as `finished_rounds`."""
         examples, parameters = self._examples, self._parameters
         targets = examples.targets()
         limits = resolve_limits(parameters, targets, examples.schema)
+        limits = replace(limits, search=limits.search._replace(restricted=True))  # by the least hessian sum
         self._check_settings(limits)
         with binned(examples, targets, limits, parameters, STATE_BYTES, self._n_trees, True) as ready:
+            watches = [
+                watch_of(rows, self._loss, parameters["scoring"]) for rows in self._watched_rows(ready)
+            ]
             patience = parameters["n_iter_no_change"] if parameters["early_stopping"] else None
-            steering = Steering(self._watches(ready), patience, self._request.callback)
-            try:
-                return self._model(ready, steering, self._boost(ready, targets, steering))
-            except KeyboardInterrupt as interrupt:
-                if steering.steps:
-                    interrupt.__dict__["finished_rounds"] = self._model(ready, steering, steering.steps)
-                raise
+            rounds = Rounds(
+                [judge for _, judge in watches], patience, self._request.callback, self._n_earlier
+            )
+            job = self._job(ready, targets, [watched for watched, _ in watches])
+            with ready.engine.booster(job) as booster:
+                try:
+                    self._report(ready, rounds, 0)
+                    n_kept = rounds.run(booster, job.schedule.n_rounds, partial(self._report, ready, rounds))
+                except KeyboardInterrupt as interrupt:
+                    # A round may be finished before it is judged, and a history must cover the model.
+                    if n_finished := rounds.n_judged if watches else booster.n_finished:
+                        interrupt.__dict__["finished_rounds"] = self._model(
+                            ready, rounds, booster, n_finished
+                        )
+                    raise
+                return self._model(ready, rounds, booster, n_kept)
 
     def _check_settings(self, limits: Limits) -> None:
         loss, earlier = self._loss, self._request.earlier
@@ -115,31 +127,26 @@ class BoostingFit:
         if earlier and earlier.schema.has_offset and self._offsets is None:
             raise ValueError("The model was fitted with an offset, so a warm start needs one too.")
 
-    def _boost(self, ready: Binned, targets: Targets, steering: Steering) -> list[Ensemble]:
+    def _job(self, ready: Binned, targets: Targets, watched: list[Watched]) -> Boosting:
         parameters, n_earlier = self._parameters, self._n_earlier
-        n_rounds = int(parameters["n_estimators"])
-
-        def on_rounds(n_new: int) -> None:
-            score, n_done = steering.latest_scores.get("validation"), n_earlier + n_new
-            scored = "" if score is None else f", validation {score:.5g}"
-            ready.report(f"Round {min(n_done + 1, n_rounds):,} of {n_rounds:,}{scored}", n_done / n_rounds)
-
-        on_rounds(0)
         start, objective = self._continued_start(ready) if n_earlier else self._fresh_start(ready, targets)
         schedule = Schedule(
-            n_rounds=n_rounds - n_earlier,
+            n_rounds=int(parameters["n_estimators"]) - n_earlier,
             learning_rate=float(parameters["learning_rate"]),
             l2=float(parameters["l2_regularization"]),
             l1=float(parameters["l1_regularization"]),
             key=self._key,
             bag_steps=subsample_steps(float(parameters["subsample"])),
-            is_watched=steering.needs_each_round,
             n_earlier_trees=n_earlier * self._n_trees,
         )
-        steps = boosting_rounds(
-            ready.backend, ready.bins, objective, start.baseline, ready.limits, schedule, on_rounds
-        )
-        return steering.follow(start, n_earlier, (renumbered(step, ready.features) for step in steps))
+        return Boosting(ready.bins, objective, ready.limits, schedule, start, watched, ready.features)
+
+    def _report(self, ready: Binned, rounds: Rounds, n_new: int) -> None:
+        if self._parameters["verbose"]:
+            n_done, n_rounds = self._n_earlier + n_new, int(self._parameters["n_estimators"])
+            score = rounds.latest_scores().get("validation")
+            scored = "" if score is None else f", validation {score:.5g}"
+            ready.report(f"Round {min(n_done + 1, n_rounds):,} of {n_rounds:,}{scored}", n_done / n_rounds)
 
     def _fresh_start(self, ready: Binned, targets: Targets) -> tuple[Ensemble, Objective]:
         known, offsets = self._loss.first_scores(targets), self._offsets_of(self._examples)
@@ -160,30 +167,30 @@ class BoostingFit:
         starts = np.ascontiguousarray(scores[:, -self._n_trees :])
         return earlier, objective_of(self._loss, self._examples, np.zeros(self._n_trees), starts)
 
-    def _model(self, ready: Binned, steering: Steering, steps: list[Ensemble]) -> FittedEnsemble:
+    def _model(self, ready: Binned, rounds: Rounds, booster: Booster, n_kept: int) -> FittedEnsemble:
         earlier = self._request.earlier
+        parts = [earlier.ensemble] if earlier else []
+        if n_kept:
+            parts.append(renumbered(booster.finished().part(0, n_kept * self._n_trees), ready.features))
         return FittedEnsemble(
-            joined([earlier.ensemble, *steps] if earlier else steps),
+            joined(parts),
             replace(ready.schema, has_offset=self._offsets is not None),
             self._examples.classes,
             ready.name,
-            history=steering.history(earlier.history if earlier else None, self._n_earlier),
+            history=rounds.history(earlier.history if earlier else None),
             draws=self._draws,
         )
 
-    def _watches(self, ready: Binned) -> dict[str, Watch]:
+    def _watched_rows(self, ready: Binned) -> list[WatchedRows]:
+        """Training rows and validation rows, or none."""
         if self._held_out:
             validation = self._watched(ready, self._held_out)
         elif self._request.read_validation:
             validation = self._request.read_validation(ready)
             check_targets(self._loss, validation.outcomes, "y_val")
         else:
-            return {}
-        rows = {
-            "train": self._watched(ready, scored_part(self._examples, self._key)),
-            "validation": validation,
-        }
-        return {name: Watch(ready.backend, own, self._loss, self._scorer) for name, own in rows.items()}
+            return []
+        return [self._watched(ready, scored_part(self._examples, self._key)), validation]
 
     def _watched(self, ready: Binned, part: Examples) -> WatchedRows:
         table, X = replace(part.table, source=ready.table.source), self._request.X

@@ -11,15 +11,16 @@ from sklearn.utils.validation import check_is_fitted
 from gputree.backends.local import on_host
 from gputree.backends.protocol import Predictor, Query
 from gputree.backends.selection import run_prediction
+from gputree.backends.sparse_features import on_used_features
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
+from gputree.estimators.parameters import resolve_depth
 from gputree.estimators.predicting import predicting
-from gputree.estimators.sparse_features import on_used_features
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gputree.model.ensemble import Ensemble, trees_per_round
+from gputree.model.ensemble import Ensemble
 from gputree.model.fitted import FittedEnsemble
 from gputree.model.importances import ensemble_importances
 
@@ -68,7 +69,7 @@ class BaseEnsemble(BaseModel):
         model = self._fitted()
         indices: Array = np.arange(len(model.ensemble))
         if model.ensemble.link != AVERAGE:
-            indices = indices.reshape(-1, trees_per_round(len(model.ensemble.baseline)))
+            indices = indices.reshape(-1, model.ensemble.trees_per_round)
         return Members(indices, partial(_member, model, self._parameters()))
 
     @property
@@ -133,6 +134,7 @@ def _member(model: FittedEnsemble, parameters: dict[str, Any], index: int) -> Ba
     member = model.member(index)
     tree = DecisionTreeRegressor() if member.classes is None else DecisionTreeClassifier()
     shared = {name: parameters[name] for name in tree.get_params() if name in parameters}
+    shared["max_depth"] = resolve_depth(parameters)
     if shared.get("class_weight") == "balanced_subsample":
         shared["class_weight"] = "balanced"
     return tree.set_params(**shared)._adopt(member)

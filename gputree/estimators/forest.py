@@ -17,7 +17,6 @@ from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.data.outcomes import Outcomes
 from gputree.estimators.base import with_parameters
-from gputree.estimators.draws import continued_draws
 from gputree.estimators.ensemble import BaseEnsemble
 from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.parameters import (
@@ -28,9 +27,9 @@ from gputree.estimators.parameters import (
 )
 from gputree.estimators.predicting import predicting
 from gputree.estimators.tasks import Classifier, Regressor
-from gputree.estimators.training import Binned, Examples, binned
+from gputree.estimators.training import Binned, Examples, binned, continued_draws
 from gputree.estimators.tree import TreeLimits, path_matrix
-from gputree.growth.forest import grow_forest
+from gputree.growth.engines import grow_forest
 from gputree.model.ensemble import Ensemble, joined
 from gputree.model.fitted import FittedEnsemble, OutOfBag
 
@@ -106,7 +105,7 @@ class BaseForest(BaseEnsemble, TreeLimits):
             if n_earlier < n_trees:
                 new_bags = bags._replace(keys=keys[n_earlier:])
                 forest = Batch(ready.bins, targets, ready.limits, new_bags, balance_bags)
-                parts.append(grow_forest(ready.backend, forest, self.ccp_alpha, on_trees))
+                parts.append(grow_forest(ready.engine, forest, self.ccp_alpha, on_trees))
             ensemble = joined(parts)
             out_of_bag = _out_of_bag(ready, ensemble, bags, examples) if self.oob_score else None
         return FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, out_of_bag, draws=draws)

@@ -32,7 +32,7 @@ class RowAnswers(dict[str, Callable[[Array], Array] | None]):
 
 
 def _of_tree(model: FittedModel, method: str) -> Callable[[Array], Array]:
-    from gputree.backends.cpu.one_row import find_leaf
+    from gputree.backends.cpu.predict.one_row import find_leaf
 
     tree = model.tree
     answers = tree.value[:, 0, 0] if model.classes is None else tree.value[:, 0]
@@ -43,7 +43,7 @@ def _of_tree(model: FittedModel, method: str) -> Callable[[Array], Array]:
 
 
 def _of_ensemble(model: Any, method: str) -> Callable[[Array], Array]:
-    from gputree.backends.cpu.one_row import ensemble_scorer
+    from gputree.backends.cpu.predict.one_row import ensemble_scorer
 
     classes = model.classes
     scores_of = ensemble_scorer(

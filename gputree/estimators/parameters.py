@@ -30,6 +30,7 @@ CLASS_CRITERIA = {
     "half_sum_squares": criteria.GINI,  # half the weighted Gini gain, so it grows the same tree
 }
 MAX_TREES = 1_000_000
+AUTO_DEPTH = 6
 
 
 class Allowed(NamedTuple):
@@ -78,6 +79,7 @@ _ALLOWED = {
     "min_samples_leaf": [_whole(1), _PART],
     "min_weight_fraction_leaf": [_number(0, 0.5)],
     "max_features": [_whole(1), _SHARE, _one_of(["sqrt", "log2"]), _NONE],
+    "max_features_per_tree": [_whole(1), _SHARE, _one_of(["sqrt", "log2"]), _NONE],
     "max_leaf_nodes": [_whole(2), _NONE],
     "min_impurity_decrease": [_number(0)],
     "class_weight": [_DICT, _one_of(["balanced"]), _NONE],
@@ -133,6 +135,7 @@ FOR_REGRESSION = {
     "criterion": [_one_of(["squared_error"])],
     "loss": [_one_of(_REGRESSION_LOSSES), _FUNCTION],
 }
+FOR_BOOSTING = {"max_depth": [_whole(1), _one_of(["auto"]), _NONE]}
 FOR_CLASS_FORESTS = FOR_CLASSES | {
     "class_weight": [_DICT, _one_of(["balanced", "balanced_subsample"]), _NONE]
 }
@@ -165,25 +168,35 @@ def resolve_limits(
     min_rows = _rows(parameters["min_samples_leaf"], n_rows)
     roles = feature_roles(parameters["monotonic_cst"], schema, targets.channels.n_classes)
     bounded = bool(np.isin(roles, (FALLING, RISING)).any())
+    tree_features = _features(parameters.get("max_features_per_tree"), len(roles))
     search = SearchRules(
         CLASS_CRITERIA.get(parameters.get("criterion", ""), criteria.SQUARED_ERROR),
         min_rows,
         min_weight,
-        _features(parameters["max_features"], len(roles)),
+        _features(parameters["max_features"], tree_features),
+        tree_features,
         multiway=bool(parameters.get("multiway") and schema.is_categorical.any()),
         bounded=bounded,
         restricted=min_rows > 1 or min_weight > 0,
         roles=roles,
         groups=interaction_groups(parameters.get("interaction_cst"), schema),
     )
+    max_depth, max_leaves = resolve_depth(parameters), parameters["max_leaf_nodes"]
+    most_leaves = MAX_ROWS if search.multiway else min(n_rows // min_rows, 2 ** int(min(max_depth or 31, 31)))
     return Limits(
         search,
-        parameters["max_depth"],
+        max_depth,
         _rows(parameters.get("min_samples_split", 2), n_rows),
         float(parameters.get("min_impurity_decrease", parameters.get("min_split_gain", 0))),
-        parameters["max_leaf_nodes"] and min(int(parameters["max_leaf_nodes"]), MAX_ROWS),
+        int(max_leaves) if max_leaves and max_leaves < most_leaves else None,  # otherwise it cannot bind
         schema.is_categorical,
     )
+
+
+def resolve_depth(parameters: dict[str, Any]) -> int | None:
+    if parameters["max_depth"] != "auto":
+        return parameters["max_depth"]
+    return None if parameters["max_leaf_nodes"] else AUTO_DEPTH
 
 
 def _seed(random_state: Any) -> int:

@@ -10,15 +10,16 @@ import numpy as np
 from gputree.backends.checks import check_rules, check_table, check_targets
 from gputree.backends.cuda.device import Device
 from gputree.backends.local import readable_by
-from gputree.backends.protocol import Backend, Batch
+from gputree.backends.protocol import Backend, Batch, Engine
 from gputree.backends.selection import Fit, open_backend, open_for_fit
+from gputree.backends.sparse_features import limits_for, renumbered, splittable_features
 from gputree.backends.start_up import numpy_fit_seconds
 from gputree.core.bags import Bags
 from gputree.core.progress import Report, progress_bar
 from gputree.core.records import FALLING, FREE, RISING, Limits
 from gputree.core.targets import Targets
 from gputree.core.threads import thread_count
-from gputree.core.types import Array
+from gputree.core.types import KEY, Array
 from gputree.data.categories import bin_categories
 from gputree.data.cuts import Bins
 from gputree.data.outcomes import Outcomes
@@ -26,9 +27,8 @@ from gputree.data.schema import Schema
 from gputree.data.sparse import as_sparse
 from gputree.data.table import Table
 from gputree.estimators.parameters import resolve_key, resolve_limits
-from gputree.estimators.sparse_features import limits_for, renumbered, splittable_features
-from gputree.growth.scheduler import grow_batch
-from gputree.model.fitted import FittedModel
+from gputree.growth.engines import choose_engine
+from gputree.model.fitted import Draws, FittedEnsemble, FittedModel
 from gputree.model.tree import summed_upwards, sums_from_leaves
 
 ROW_LIST_BYTES = 8
@@ -92,6 +92,7 @@ class Binned(NamedTuple):
 
     backend: Backend
     name: str
+    engine: Engine
     table: Table
     schema: Schema
     bins: Bins
@@ -107,10 +108,10 @@ def binned(
     limits: Limits,
     parameters: dict[str, Any],
     state_bytes: int = ROW_LIST_BYTES,
-    n_per_round: int = 1,
+    trees_per_round: int = 1,
     may_skip_features: bool = False,
 ) -> Iterator[Binned]:
-    """`state_bytes` is the least that a tree needs for each row. Boosting grows `n_per_round` at once."""
+    """`state_bytes` is the least that a tree needs for each row. Boosting grows `trees_per_round` at once."""
     max_bins = int(parameters["max_bins"])
     is_monotonic = np.isin(limits.search.roles, (FALLING, RISING))
     whole, schema = bin_categories(
@@ -131,8 +132,8 @@ def binned(
         requested=parameters["backend"],
         table=table,
         n_trees=n_estimators,
-        numpy_seconds=numpy_fit_seconds(table, limits, n_estimators * n_per_round),
-        state_bytes=state_bytes * n_per_round,
+        numpy_seconds=numpy_fit_seconds(table, limits, n_estimators * trees_per_round),
+        state_bytes=state_bytes * trees_per_round,
         channels=targets.channels,
         n_jobs=parameters["n_jobs"],
         key=job_key(table, parameters),
@@ -147,8 +148,17 @@ def binned(
         if table.in_parts:
             table.source.partitions.report = report
         bins = backend.bin_table(table, max_bins, given_bins)
+        engine = choose_engine(backend, name, limits)
         yield Binned(
-            backend, name, table if features is None else whole, schema, bins, limits, report, features
+            backend,
+            name,
+            engine,
+            table if features is None else whole,
+            schema,
+            bins,
+            limits,
+            report,
+            features,
         )
 
 
@@ -163,6 +173,19 @@ def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:
             done = max(1 - n_open_rows / n_rows, depth / (limits.max_depth or np.inf))
             ready.report(f"Growing level {depth + 1}", done)
 
-        [tree] = grow_batch(ready.backend, Batch(ready.bins, targets, ready.limits, Bags(key)), 1, on_level)
+        batch = Batch(ready.bins, targets, ready.limits, Bags(key))
+        [tree] = ready.engine.planter(batch).grow_trees(batch.bags, on_level)
     model = FittedModel(renumbered(tree, ready.features), ready.schema, examples.classes, ready.name)
     return Grown(model, ready.table.source, ready.bins.n_bins, limits.search.max_features)
+
+
+def continued_draws(
+    earlier: FittedEnsemble | None, random_state: Any, n_rows: int, share: float
+) -> tuple[Array, Draws]:
+    """The fit's key, and its draws. Their share is None unless all the trees have drawn alike.
+
+    A warm start goes on with the earlier fit's, so that rows that were unseen stay so.
+    """
+    key = np.array([earlier.draws.key], KEY) if earlier and earlier.draws else resolve_key(random_state)
+    draws = Draws(key.item(), n_rows, share)
+    return key, draws if earlier is None or earlier.draws == draws else draws._replace(share=None)

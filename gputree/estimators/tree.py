@@ -10,6 +10,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputree.backends.local import on_host
 from gputree.backends.selection import run_prediction
+from gputree.backends.sparse_features import on_used_features
 from gputree.core.docstrings import documented
 from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights
@@ -19,7 +20,6 @@ from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.parameters import FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.predicting import predicting
 from gputree.estimators.pruned import grow_and_prune, loss_of, warn_of_a_lone_leaf
-from gputree.estimators.sparse_features import on_used_features
 from gputree.estimators.tasks import Classifier, Regressor
 from gputree.estimators.training import grow
 from gputree.growth.cost_complexity import pruning_path

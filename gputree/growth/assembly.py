@@ -47,7 +47,7 @@ def assemble_trees(
     # A default leaf, for the categories that its parent had no rows of, stands for that parent.
     source = np.where(weight > 0, np.arange(n_nodes), parent) if rules.multiway else slice(None)
     with np.errstate(over="ignore"):  # the variance of huge targets is infinite
-        if channels.n_classes:
+        if channels.has_classes:
             value = totals[source, : channels.n_classes] / weight[source, None]
             impurity = class_impurity(value, rules.criterion)
         elif targets.derived:

@@ -1,68 +1,108 @@
-"""Gradient boosting: each round fits trees to the derivatives, and takes a Newton step in each leaf."""
+"""The one loop over boosting's rounds. It follows the watched scores, tells a callback, and stops early."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends.protocol import Trainer
-from gputree.backends.renewal import renewed
-from gputree.core.losses import Objective
-from gputree.core.records import Limits
-from gputree.core.rounds import Schedule, check_finite, scale_of
-from gputree.core.targets import derived_targets
+from gputree.backends.protocol import Booster
+from gputree.core.metrics import Metric
 from gputree.core.types import Array
-from gputree.data.cuts import Bins
-from gputree.growth.scheduler import grow_trees
-from gputree.model.ensemble import Ensemble, joined, pack
+from gputree.model.fitted import History
+
+Callback = Callable[[int, dict[str, float]], Any]
+
+WATCH_NAMES = "train", "validation"
+# An engine that queues rounds gets at least so many at once, though the patience may end sooner.
+MIN_QUEUED_ROUNDS = 8
 
 
-def boosting_rounds(
-    backend: Trainer,
-    bins: Bins,
-    objective: Objective,
-    baseline: Array,
-    limits: Limits,
-    schedule: Schedule,
-    on_rounds: Callable[[int], None],
-) -> Iterator[Ensemble]:
-    """The rounds' trees, for as long as they are asked for. Unless they are watched, several may come as one.
+class Judge(NamedTuple):
+    """Scores a watched table: by the engine's metric, or by a function of its (rows, columns) of scores."""
 
-    `on_rounds` gets the number of rounds finished so far.
-    """
-    if not schedule.n_rounds:
-        return
-    if backend.resident and limits.suit_resident_growth:
-        yield from backend.resident.boost(bins, objective, baseline, limits, schedule, on_rounds)
-        return
-    loss, n_trees, weighted = objective.loss, len(objective.baseline), objective.has_hessians
-    grower = backend.grower(bins, derived_targets(weighted), limits.search, n_trees, 1)
-    scores = grower.keep_scores(objective)
-    for round_ in range(schedule.n_rounds):
-        scale = scale_of(scores.differentiate(), objective.n_rows, weighted, schedule.l2, schedule.l1)
-        scores.round_derivatives(scale.weight_exponent, scale.gradient_exponent)
+    metric: Metric | None
+    magnitude: int
+    scorer: Callable[[Array], float] | None
 
-        search = limits.search._replace(
-            min_weight=scale.min_weight, restricted=True, l2=scale.l2, l1=scale.l1
+    def score(self, merit: float) -> float:
+        return self.metric.score(merit, self.magnitude) if self.metric else merit
+
+
+class Rounds:
+    def __init__(
+        self, judges: list[Judge], patience: int | None, callback: Callback | None, n_earlier: int
+    ) -> None:
+        """There is a judge for each of WATCH_NAMES, or none. A warm start has `n_earlier` rounds."""
+        self._judges, self._patience, self._callback, self._n_earlier = judges, patience, callback, n_earlier
+        self._merits: list[list[float]] = []  # before any new round, and after each
+        self._best_merit, self._n_best = -math.inf, 1  # a new model keeps a round whatever it scores
+
+    @property
+    def n_judged(self) -> int:
+        return max(len(self._merits) - 1, 0)
+
+    def run(self, booster: Booster, n_rounds: int, on_rounds: Callable[[int], None]) -> int:
+        """Grow up to so many, and return how many to keep. `on_rounds` gets the number done so far."""
+        self._judge(booster, booster.first_means())
+        if self._patience and self._n_earlier:
+            self._best_merit, self._n_best = self._merits[0][-1], 0
+        goes_on = True
+        while goes_on and self.n_judged < n_rounds:
+            for means in booster.grow(min(self._stretch(booster), n_rounds - self.n_judged)):
+                self._judge(booster, means)
+                if not (goes_on := self._goes_on()):
+                    break
+            on_rounds(self.n_judged)
+        if self._patience and not self._n_earlier and not self._best_merit > self._merits[0][-1]:
+            warnings.warn(
+                "No round raised the validation score, so early stopping keeps hardly any. Check scoring, "
+                "or raise n_iter_no_change.",
+                stacklevel=2,
+            )
+        return self._n_best if self._patience else self.n_judged
+
+    def latest_scores(self) -> dict[str, float]:
+        latest = zip(WATCH_NAMES, self._judges, self._merits[-1], strict=False) if self._merits else ()
+        return {name: judge.score(merit) for name, judge, merit in latest}
+
+    def history(self, earlier: History | None) -> History | None:
+        """Earlier rounds that had no validation get NaN."""
+        if not self._judges:
+            return None
+        before = earlier or [np.full(self._n_earlier, np.nan)] * len(self._judges)
+        new = (
+            [judge.score(merits[index]) for merits in self._merits]
+            for index, judge in enumerate(self._judges)
         )
-        targets = derived_targets(weighted, scale.weight_exponent, scale.value_exponent)
-        bags = schedule.bags(round_ * n_trees, n_trees)
-        trees = grow_trees(grower, bins, targets, replace(limits, search=search), bags)
-        first_column = len(baseline) - n_trees
-        step = joined(
-            [pack(tree, baseline, loss.link, column) for column, tree in enumerate(trees, first_column)]
+        return History(
+            *(np.append(old[: self._n_earlier], own) for old, own in zip(before, new, strict=True))
         )
-        if loss.leaf_quantile:
-            step = renewed(step, scores, objective, schedule.learning_rate)
-        else:
-            step = _shrunk(step, loss.max_step, schedule.learning_rate)
-        on_rounds(round_ + 1)
-        yield step
-        scores.add(step)
 
+    def _stretch(self, booster: Booster) -> int:
+        """How many rounds can pass before the host must look."""
+        if self._callback or any(judge.scorer for judge in self._judges):
+            return 1
+        if not self._patience:
+            return booster.queue_length
+        return min(
+            booster.queue_length, max(self._n_best + self._patience - self.n_judged, MIN_QUEUED_ROUNDS)
+        )
 
-def _shrunk(step: Ensemble, max_step: float, learning_rate: float) -> Ensemble:
-    with np.errstate(over="ignore"):
-        values = learning_rate * np.clip(step.entry_value, -max_step, max_step) + 0.0
-    check_finite(np.isfinite(values).all())
-    return replace(step, entry_value=values)
+    def _judge(self, booster: Booster, means: Sequence[float]) -> None:
+        merits = []
+        for index, (metric, _, scorer) in enumerate(self._judges):
+            if scorer:
+                merits.append(scorer(booster.host_scores(index)))
+            elif metric:
+                merits.append(metric.merit(means[index]))
+        self._merits.append(merits)
+
+    def _goes_on(self) -> bool:
+        if self._patience and self._merits[-1][-1] > self._best_merit:
+            self._best_merit, self._n_best = self._merits[-1][-1], self.n_judged
+        answer = self._callback and self._callback(self._n_earlier + self.n_judged, self.latest_scores())
+        if answer is True or answer is np.True_:  # not what a call such as `write` happens to return
+            return False
+        return not self._patience or self.n_judged - self._n_best < self._patience

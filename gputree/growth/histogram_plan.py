@@ -10,6 +10,10 @@ from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs, Moves
 from gputree.core.types import Array
 
 
+def _jobs_of(nodes: Frontier, buffers: Array, parent_buffers: Array) -> HistogramJobs:
+    return HistogramJobs(nodes.node, nodes.key, nodes.tree_key, buffers, parent_buffers)
+
+
 class Search(NamedTuple):
     """A batch of a level's nodes."""
 
@@ -22,7 +26,7 @@ class Search(NamedTuple):
         members, buffers = self.members[which], self.buffers[which]
         no_parents = np.full(len(members), NO_BUFFER)
         return Search(
-            HistogramJobs(frontier.node[members], frontier.key[members], buffers, no_parents),
+            _jobs_of(frontier[members], buffers, no_parents),
             members,
             buffers,
         )
@@ -40,7 +44,7 @@ class HistogramPlan:
         self._small_rows = room.small_rows
         self._in_use = np.zeros(room.n_buffers, bool)
         # Always left free, so that batches never shrink to a few nodes.
-        self._n_reserved = room.n_buffers if room.counts_drawn else -(-room.n_buffers // 4)
+        self._n_reserved = -(-room.n_buffers // 4) if room.subtracts else room.n_buffers
         # For each pair of siblings: the first one's position in the frontier, and their parent's buffer.
         self._pairs = self._parent_buffers = np.empty(0, np.int64)
         self._buffers = np.empty(0, np.int64)  # one for each node of the frontier
@@ -61,9 +65,7 @@ class HistogramPlan:
             self._buffers[counted[now][kept]] = buffers[kept]
             self._in_use[buffers[kept]] = True
             members = np.concatenate([heirs[now][derived], counted[now][kept], small])
-            jobs = HistogramJobs(
-                frontier.node[counted[now]], frontier.key[counted[now]], buffers, inherited[now]
-            )
+            jobs = _jobs_of(frontier[counted[now]], buffers, inherited[now])
             yield Search(jobs, members, self._buffers[members])
             self._restore_reserve(n_rows)
             counted, heirs, inherited, small = counted[later], heirs[later], inherited[later], small[:0]

@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gputree.backends.protocol import Batch, Grower, Searcher, Trainer
-from gputree.core.bags import Bags, balanced
+from gputree.backends.protocol import Grower, Searcher
+from gputree.core.bags import Bags
 from gputree.core.hashing import child_keys
 from gputree.core.records import DRAW_AGAIN, FREE, Channels, Frontier, Limits, SearchRules, Splits
 from gputree.core.segments import owners, ranks_within
@@ -19,19 +19,6 @@ from gputree.growth.branching import Level, branch_out
 from gputree.growth.histogram_plan import HistogramPlan, Search
 from gputree.growth.stop_rules import gains_enough, impurity_gain, may_split
 from gputree.model.tree import Tree
-
-
-def grow_batch(
-    backend: Trainer, batch: Batch, n_at_once: int, on_level: Callable[[int, int], None]
-) -> list[Tree]:
-    """Resident where the back end and the limits allow, and otherwise stepwise."""
-    bins, targets, limits, bags, balance_bags = batch
-    if backend.resident and limits.suit_resident_growth:
-        return backend.resident.grow_trees(batch, n_at_once, on_level)
-    grower = backend.grower(bins, targets, limits.search, len(bags.keys), n_at_once)
-    if balance_bags:
-        bags = balanced(bags, grower.start_trees(bags, limits.search)[:, : targets.channels.n_classes])
-    return grow_trees(grower, bins, targets, limits, bags, on_level)
 
 
 def grow_trees(
@@ -49,7 +36,7 @@ def grow_trees(
     leaf_budget = LeafBudget(limits.max_leaves, rules.multiway, len(roots)) if limits.max_leaves else None
     no_bounds = np.tile([-np.inf, np.inf], (len(roots), 1))
     all_groups = np.full((len(roots), rules.groups.shape[1]), -1)
-    frontier = Frontier(0, roots, roots, bags.keys, root_totals, no_bounds, all_groups)
+    frontier = Frontier(0, roots, roots, bags.keys, bags.keys, root_totals, no_bounds, all_groups)
     is_open = may_split(frontier, targets, limits)
     levels = []
 
@@ -110,4 +97,5 @@ def _children(
     if rules.groups.size:
         groups &= rules.groups[level.moves.feature[parent]]
     nodes = first_node + np.arange(len(parent))
-    return Frontier(parents.depth + 1, parents.tree[parent], nodes, keys, level.totals, bounds, groups)
+    trees, tree_keys = parents.tree[parent], parents.tree_key[parent]
+    return Frontier(parents.depth + 1, trees, nodes, keys, tree_keys, level.totals, bounds, groups)

@@ -1,6 +1,6 @@
 """Which nodes are searched, and which splits are accepted.
 
-`backends/cpu/books.py` and `kernels/books.cu` hold the twins that resident growth uses.
+`backends/cpu/grow/books.py` and `kernels/books.cu` hold the twins that resident growth uses.
 """
 
 import numpy as np
@@ -27,7 +27,7 @@ def may_split(frontier: Frontier, targets: Targets, limits: Limits) -> Array:
     weight = channels.weight(frontier.totals)
     enough_rows = channels.count(frontier.totals) >= max(limits.min_rows_to_split, 2 * search.min_rows)
     allowed = enough_rows & (weight >= 2 * search.min_weight)
-    if channels.n_classes:
+    if channels.has_classes:
         allowed &= channels.weight(np.sign(frontier.totals)) > 1  # the classes present
     return allowed
 

@@ -17,7 +17,11 @@ class Collection:
         self._arrays: dict[str, Any] = {}
         self._lengths = dict.fromkeys(ENSEMBLE_FIELDS, 0)
 
-    def more_of(self, name: str, length: int) -> Array:
+    @property
+    def n_trees(self) -> int:
+        return self._lengths["node_count"]
+
+    def _more_of(self, name: str, length: int) -> Array:
         """The new end of an array. It must be dropped before the next call."""
         if name not in self._arrays:
             self._arrays[name] = np.empty(int(self._n_parts * length), ENSEMBLE_FIELDS[name][0])
@@ -29,7 +33,7 @@ class Collection:
 
     def add(self, part: Ensemble) -> None:
         for name in ENSEMBLE_FIELDS:
-            self.more_of(name, len(getattr(part, name)))[:] = getattr(part, name)
+            self._more_of(name, len(getattr(part, name)))[:] = getattr(part, name)
 
     def ensemble(self, baseline: Array, link: int) -> Ensemble:
         for name, array in self._arrays.items():

@@ -77,6 +77,11 @@ class Ensemble:
     def arrays(self) -> dict[str, Array]:
         return {name: getattr(self, name) for name in (*ENSEMBLE_FIELDS, "baseline")}
 
+    @property
+    def trees_per_round(self) -> int:
+        """In boosting."""
+        return trees_per_round(len(self.baseline))
+
     def part(self, first: int, n_trees: int = 1) -> "Ensemble":
         """Some trees alone."""
         chosen: dict[str, Any] = {

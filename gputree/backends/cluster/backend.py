@@ -15,13 +15,13 @@ from gputree.backends.cluster.shards import Handle, Scope, Shards
 from gputree.backends.cuda import opening as gpu
 from gputree.backends.local import open_local_backend
 from gputree.backends.numpy.binning import cut_columns, sampled_rows
-from gputree.backends.protocol import CutRule, Misses, Query
+from gputree.backends.protocol import Misses, Query
 from gputree.core.records import Channels, SearchRules
 from gputree.core.segments import ranges, starts
 from gputree.core.targets import Targets
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
-from gputree.data.cuts import Bins, ColumnCuts
+from gputree.data.cuts import Bins
 from gputree.data.parts import Within, rows_of
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
@@ -72,8 +72,8 @@ class ClusterBackend:
         self._shards.tell(Scope.TABLE, call(Shard.start_binning))
         return sampled_rows(n_rows)
 
-    def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
-        return cut_columns(sample, rule, n_threads=thread_count(self._n_jobs))
+    def cut_columns(self, sample: Table, max_bins: int) -> Bins:
+        return cut_columns(sample, max_bins, n_threads=thread_count(self._n_jobs))
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         self._shards.tell(Scope.TABLE, call(Shard.bin_columns, bins, features))

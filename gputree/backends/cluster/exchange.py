@@ -10,8 +10,10 @@ import numpy as np
 from gputree.backends.protocol import LocalBackend, LocalGrower
 from gputree.core.bags import Bags
 from gputree.core.records import (
+    CLASSES,
     NO_BUFFER,
     NO_FEATURE,
+    QUANTITY,
     Channels,
     Frontier,
     HistogramJobs,
@@ -44,7 +46,7 @@ class Packet(NamedTuple):
 
 def row_bytes(n_features: int, channels: Channels) -> int:
     """Of a row that is sent: its cells, its label or its value, and any weight."""
-    return n_features + (2 if channels.n_classes else 8) + 8 * channels.weighted
+    return n_features + (2 if channels.has_classes else 8) + 8 * channels.weighted
 
 
 def pack(
@@ -85,7 +87,9 @@ def search_packets(
     counted = np.flatnonzero(n_rows > grower.room.small_rows)
     for span in spans(len(counted), max(grower.room.n_buffers, 1)):
         nodes, buffers = counted[span], np.arange(span.stop - span.start)
-        jobs = HistogramJobs(nodes, frontier.key[nodes], buffers, np.full(len(nodes), NO_BUFFER))
+        jobs = HistogramJobs(
+            nodes, frontier.key[nodes], frontier.tree_key[nodes], buffers, np.full(len(nodes), NO_BUFFER)
+        )
         grower.build_histograms(jobs, first_position)
         search(nodes, buffers)
     grower.write_histograms(reduce(np.add, (packet.histograms for packet in packets)))
@@ -100,7 +104,7 @@ def _guest_grower(
     backend: LocalBackend, bins: Bins, channels: Channels, rules: SearchRules, sent: list[Rows]
 ) -> LocalGrower:
     # A table needs a row, so a last one is added that belongs to no node.
-    is_used = True, channels.n_classes > 0, channels.weighted, not channels.n_classes
+    is_used = True, channels.has_classes, channels.weighted, not channels.has_classes
     spare = Rows(
         *(
             np.zeros((int(used), *own.shape[1:]), own.dtype)
@@ -109,7 +113,9 @@ def _guest_grower(
     )
     cells, *amounts = zip(*sent, spare, strict=True)
     labels, weights, values = map(np.concatenate, amounts)
-    targets = Targets(channels, np.empty(0, SUM), labels, weights, values, np.empty(0), False, 0)
+    # What the rows add is given here, however it came about.
+    given = replace(channels, task=CLASSES if channels.has_classes else QUANTITY)
+    targets = Targets(given, np.empty(0, SUM), labels, weights, values, np.empty(0), False, 0)
     grower = backend.holding(cells).grower(bins, targets, rules, 1, 1)
     grower.start_trees(Bags(np.zeros(1, KEY)), rules)
     return grower

@@ -37,13 +37,13 @@ class ClusterGrower:
         self, shards: Shards, n_rows: int, bins: Bins, channels: Channels, rules: SearchRules, n_trees: int
     ) -> None:
         self._shards, self._n_rows, self._channels = shards, n_rows, channels
-        slot_starts, counts_drawn = histogram_layout(bins, rules.max_features)
+        slot_starts, counts_drawn = histogram_layout(bins, rules)
         histogram_bytes = int(slot_starts[-1]) * channels.width * channels.histogram_type.itemsize
         self._row_bytes = row_bytes(len(bins.n_bins), channels)
         # A node is small when its rows take fewer bytes than a histogram from each shard would.
         small_rows = len(shards.handles) * histogram_bytes // self._row_bytes
         self.room = histogram_room(
-            HISTOGRAM_BUDGET_BYTES, histogram_bytes, n_trees * n_rows, small_rows, counts_drawn
+            HISTOGRAM_BUDGET_BYTES, histogram_bytes, n_trees * n_rows, small_rows, subtracts=not counts_drawn
         )
         shards.forget(Scope.GROWER, Scope.DERIVATIVES, Scope.TREES)
         shards.tell(Scope.GROWER, call(Shard.make_grower, rules, n_trees, self.room.n_buffers))

@@ -10,9 +10,9 @@ from gputree.backends.cpu import binning, ensembles, predict, tuning
 from gputree.backends.cpu.binned_table import BinnedTable
 from gputree.backends.cpu.column_copies import with_columns
 from gputree.backends.cpu.entries import with_entries
+from gputree.backends.cpu.grow.resident import ResidentGrower
+from gputree.backends.cpu.grow.workspace import Workspace
 from gputree.backends.cpu.grower import CpuGrower
-from gputree.backends.cpu.resident import ResidentGrower
-from gputree.backends.cpu.workspace import Workspace
 from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.numpy.binning import cut_columns
 from gputree.backends.protocol import Batch, CutRule, Misses, Query

@@ -8,6 +8,6 @@ from pathlib import Path
 @cache
 def source_digest() -> str:
     package = Path(__file__).parents[2]
-    patterns = ("core/*.py", "backends/*.py", "backends/cpu/*.py", "model/*.py")
+    patterns = ("core/*.py", "backends/*.py", "backends/cpu/**/*.py", "model/*.py")
     sources = sorted(path for pattern in patterns for path in package.glob(pattern))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]

@@ -12,7 +12,7 @@ from cupy.cuda import nvtx, runtime
 from gputree.backends.cuda.device import Device, DeviceArray, GpuMemoryError, Record
 from gputree.backends.cuda.program import COMPILE_OPTIONS
 from gputree.backends.cuda.workspace import Allocation
-from gputree.core.notices import announce_compilation
+from gputree.core.progress import announce_compilation
 from gputree.core.types import Array
 
 LEAST_CUPY = (14, 1)

@@ -17,7 +17,7 @@ def least_bytes(table: Table, state_bytes: int, channels: Channels) -> int:
     if not (table.on_device or table.on_cluster):
         binning += upload_rows(table) * table.n_features * table.float_type.itemsize
     # Labels, or exact and fixed-point targets; any weights; and the root's histogram.
-    target_bytes = (2 if channels.n_classes else 16) + (8 if channels.weighted else 0)
+    target_bytes = (2 if channels.has_classes else 16) + (8 if channels.weighted else 0)
     slots = table.n_features * min(BYTE_VALUES, table.n_rows + 1)
     histogram_bytes = slots * channels.width * channels.histogram_type.itemsize
     return held + max(binning, table.n_rows * (state_bytes + target_bytes) + histogram_bytes)

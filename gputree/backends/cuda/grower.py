@@ -152,9 +152,9 @@ class CudaGrower:
         n_rows = int(counts.sum())
         copied = {
             "copied_cells": device.empty((n_rows, self._binned.row_bytes), BIN),
-            "copied_labels": device.empty((n_rows if channels.n_classes else 0,), LABEL),
+            "copied_labels": device.empty((n_rows if channels.has_classes else 0,), LABEL),
             "copied_weights": device.empty((n_rows if channels.weighted else 0,), SUM),
-            "copied_values": device.empty((0 if channels.n_classes else n_rows,), SUM),
+            "copied_values": device.empty((0 if channels.has_classes else n_rows,), SUM),
         }
         copies, size = self._runs("Copy", nodes, first_copied=starts(counts))
         n_pieces = n_rows // tuning.PIECE_ROWS + len(nodes)

@@ -94,7 +94,7 @@ def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
         CLASSES=int(classes),
         WEIGHTED=int(weighted),
         CATEGORIES=int(categories),
-        Sum=f"i{8 * Channels(int(classes), weighted).histogram_type.itemsize}",
+        Sum=f"i{8 * Channels(records.CLASSES if classes else records.QUANTITY, weighted).histogram_type.itemsize}",
     )
 
 

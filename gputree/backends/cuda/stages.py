@@ -53,7 +53,7 @@ class Stages:
 
         self.launch = Launcher(
             device,
-            growth_program(channels.n_classes > 0, channels.weighted, has_categories),
+            growth_program(channels.has_classes, channels.weighted, has_categories),
             **dict.fromkeys(_LISTED.split()),
             **self._amounts(targets),
             binned=binned.cells,
@@ -167,7 +167,7 @@ class Stages:
             "given_weights": weights,
             "given_values": values,
             "weights": device.empty((self.n_places,), SUM),
-            "values": device.empty((0 if self._channels.n_classes else self.n_places,), SUM),
+            "values": device.empty((0 if self._channels.has_classes else self.n_places,), SUM),
             "tree_step": self._n_rows,
         }
 

@@ -10,7 +10,7 @@ from gputree.backends.cuda.selection import weighted_median
 from gputree.core.bags import COPY_BITS
 from gputree.core.hashing import sample_halvings
 from gputree.core.quantiles import values_of_keys
-from gputree.core.records import Channels
+from gputree.core.records import CLASSES, QUANTITY, Channels
 from gputree.core.targets import MAX_WHOLE_WEIGHT_SUM, N_EXPONENT_SUMS, Targets
 from gputree.core.types import LABEL, SUM, Array
 
@@ -63,7 +63,7 @@ def device_targets(
         totals = (
             np.append(device.download(sums(y, integer_weights, len(of_y))), n_rows) if is_weighted else of_y
         )
-        channels = Channels(len(of_y), is_weighted)
+        channels = Channels(CLASSES, is_weighted, len(of_y))
         return Targets(
             channels, totals, y, row_weights, none, np.empty(0), whole, weight_exponent(), resampled=resampled
         )
@@ -82,7 +82,7 @@ def device_targets(
     # As on the host, the centre has been scaled down and up again, which may round it.
     middle = np.ldexp(values_of_keys(device.download(median_key))[0], -magnitude)
     return Targets(
-        Channels(0, is_weighted),
+        Channels(QUANTITY, is_weighted),
         np.array([weight, value, n_rows] if is_weighted else [weight, value], SUM),
         np.empty(0, LABEL),
         row_weights,

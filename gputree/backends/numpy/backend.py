@@ -8,13 +8,12 @@ from gputree.backends.binning import bin_in_steps
 from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.numpy import binning, predict
 from gputree.backends.numpy.grower import NumpyGrower
-from gputree.backends.protocol import CutRule, Misses, Query
+from gputree.backends.protocol import Misses, Query
 from gputree.backends.sizing import batch_trees
-from gputree.backends.sparse_binning import bin_sparse
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import BIN, Array
-from gputree.data.cuts import Bins, ColumnCuts
+from gputree.data.cuts import Bins
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
@@ -29,17 +28,14 @@ class NumpyBackend:
         return free_host_bytes()
 
     def bin_table(self, table: Table, max_bins: int, given_bins: Array) -> Bins:
-        if table.is_sparse:
-            self._binned = np.empty((table.n_rows, table.n_features), BIN)
-            return bin_sparse(table, max_bins, given_bins, self._binned)
         return bin_in_steps(self, table, max_bins, given_bins)
 
     def start_binning(self, n_rows: int, n_features: int) -> Array:
         self._binned = np.empty((n_rows, n_features), BIN)
         return binning.sampled_rows(n_rows)
 
-    def cut_columns(self, sample: Table, rule: CutRule) -> list[ColumnCuts]:
-        return binning.cut_columns(sample, rule)
+    def cut_columns(self, sample: Table, max_bins: int) -> Bins:
+        return binning.cut_columns(sample, max_bins)
 
     def bin_columns(self, table: Table, bins: Bins, features: Array) -> Misses:
         return binning.bin_columns(table, bins, features, self._binned)

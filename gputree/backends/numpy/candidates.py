@@ -100,7 +100,7 @@ def _ordered_cuts(groups: Groups, totals: Array, channels: Channels, l2: float) 
     group = owners(groups.length)
     channel = (
         totals[groups.node[group], : channels.n_classes].argmax(axis=1)
-        if channels.n_classes
+        if channels.has_classes
         else VALUE_CHANNEL
     )
     means = groups.sums[np.arange(len(group)), channel] / (channels.weight(groups.sums) + l2)

@@ -37,7 +37,7 @@ class NumpyGrower:
         self._weights, self._values = np.ones((2, n_trees, len(binned)), SUM)
         shape = int(bins.offsets[-1]), targets.channels.width
         self.room = histogram_room(
-            HISTOGRAM_BUDGET_BYTES, 8 * shape[0] * shape[1], self._weights.size, 0, False
+            HISTOGRAM_BUDGET_BYTES, 8 * shape[0] * shape[1], self._weights.size, 0, subtracts=True
         )
         self._histograms = np.empty((self.room.n_buffers, *shape), SUM)
 
@@ -118,9 +118,9 @@ class NumpyGrower:
         trees, rows = np.array(places)[:, np.argsort(node)]
         return Rows(
             self._binned[rows],
-            self._targets.labels[rows if channels.n_classes else slice(0)],
+            self._targets.labels[rows if channels.has_classes else slice(0)],
             self._weights[trees, rows][: len(rows) * channels.weighted],
-            self._values[trees, rows][: len(rows) * (not channels.n_classes)],
+            self._values[trees, rows][: len(rows) * (not channels.has_classes)],
         )
 
     def regroup(self, rows: Array, counts: Array) -> None:
@@ -129,7 +129,7 @@ class NumpyGrower:
 
     def _amounts(self, places: Places) -> histogram.Amounts:
         channels = self._targets.channels
-        labels = self._targets.labels[places[1]] if channels.n_classes else self._targets.labels
+        labels = self._targets.labels[places[1]] if channels.has_classes else self._targets.labels
         return histogram.amounts(channels, labels, self._weights[places], self._values[places])
 
     def _totals(self, places: Places, owner: Array, n_owners: int) -> Array:

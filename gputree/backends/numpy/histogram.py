@@ -25,7 +25,7 @@ def add_rows(
 def amounts(channels: Channels, labels: Array, weights: Array, values: Array) -> Amounts:
     one = np.ones_like(weights)
     weight = weights if channels.weighted else one
-    if channels.n_classes:
+    if channels.has_classes:
         added = [(labels, weight)]
     else:
         added = [(WEIGHT_CHANNEL * one, weight), (VALUE_CHANNEL * one, values)]

@@ -12,7 +12,7 @@ from gputree.backends.numpy.candidates import (
 )
 from gputree.backends.numpy.scoring import is_enough, score_cuts
 from gputree.core.criteria import GAIN_RATIO, gain_ratio
-from gputree.core.hashing import drawn_cut, drawn_feature
+from gputree.core.hashing import drawn_cut, drawn_feature, feature_draws_key
 from gputree.core.records import CATEGORICAL, FREE, Channels, Frontier, SearchRules, Splits
 from gputree.core.segments import first_by
 from gputree.core.types import KEY, Array
@@ -24,8 +24,10 @@ def find_splits(
 ) -> Splits:
     """`histograms` has the shape (nodes, slots, channels)."""
     n_features = len(bins.n_bins)
-    position = _positions(frontier.key, n_features, rules.max_features)
+    position = _positions(frontier, n_features, rules)
     groups = _varying_groups(histograms, bins, channels)
+    if rules.tree_features < n_features:
+        groups = groups.select(position[groups.node, groups.feature] < rules.tree_features)
     if rules.groups.size:  # a feature that the node may not use counts as constant
         shared = frontier.groups[groups.node] & rules.groups[groups.feature]
         groups = groups.select(np.count_nonzero(shared, axis=1) > 0)
@@ -62,11 +64,17 @@ def _varying_groups(histograms: Array, bins: Bins, channels: Channels) -> Groups
     return groups.select(length > 1)
 
 
-def _positions(keys: Array, n_features: int, max_features: int) -> Array:
-    """(nodes, features): each feature's position in its node's order."""
-    if max_features == n_features:
-        return np.broadcast_to(np.arange(n_features), (len(keys), n_features))
-    return np.argsort(drawn_feature(keys[:, None], np.arange(n_features, dtype=KEY), KEY(n_features)), axis=1)
+def _positions(frontier: Frontier, n_features: int, rules: SearchRules) -> Array:
+    """(nodes, features): each feature's position in its node's order. Those that its tree lacks come last."""
+    if rules.max_features == n_features:
+        return np.broadcast_to(np.arange(n_features), (len(frontier), n_features))
+    order = np.tile(np.arange(n_features, dtype=KEY), (len(frontier), 1))
+    offered = order[:, : rules.tree_features]
+    if rules.max_features < rules.tree_features:
+        offered[:] = drawn_feature(frontier.key[:, None], offered, KEY(rules.tree_features))
+    if rules.tree_features < n_features:
+        order = drawn_feature(feature_draws_key(frontier.tree_key)[:, None], order, KEY(n_features))
+    return np.argsort(order, axis=1)
 
 
 def _is_drawn(node: Array, position: Array, max_features: int) -> Array:

@@ -1,0 +1,1 @@
+"""Growing trees. Each stage declares the scratch space that a thread needs for it."""

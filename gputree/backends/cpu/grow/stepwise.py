@@ -1,0 +1,159 @@
+"""Stepwise growth on a CPU: the scheduler's lists, as tasks for the steps that resident growth takes."""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.cpu.grow.boosting import CpuScores
+from gputree.backends.cpu.grow.histogram import Counting, count_step, list_count_tasks
+from gputree.backends.cpu.grow.leaves import LeafPass, moments_step, range_step
+from gputree.backends.cpu.grow.partition import Moving, copy_pieces, list_pieces, move_step, sum_branches_step
+from gputree.backends.cpu.grow.state import NO_NODE, CountTask, Node, Piece, Sample
+from gputree.backends.cpu.grow.workspace import Workspace
+from gputree.backends.cpu.native.intrinsics import LINE_BYTES
+from gputree.backends.cpu.split import Searching, search_step
+from gputree.backends.row_ranges import RowRanges
+from gputree.core.bags import Bags
+from gputree.core.losses import Objective
+from gputree.core.records import (
+    NO_BUFFER,
+    Frontier,
+    HistogramJobs,
+    LeafScales,
+    Moves,
+    Rows,
+    SearchRules,
+    Splits,
+)
+from gputree.core.types import BIN, LABEL, SUM, Array
+
+
+class CpuGrower:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._growth, self.room = workspace, workspace.growth, workspace.room
+        self._channels = workspace.targets.channels
+
+    def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
+        self._workspace.use_rules(rules)
+        with self._workspace.team:
+            totals = self._workspace.fill_bags(bags)
+        self._ranges = RowRanges(self._growth.table.n_rows, self._channels.count(totals))
+        return totals
+
+    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
+        workspace, n_jobs = self._workspace, len(jobs.node)
+        # The heirs follow the counted nodes. Other shards may have other classes, so all count as present.
+        nodes = self._use_nodes(np.tile(jobs.node, 2), totals=np.ones((n_jobs, self._channels.width), SUM))
+        nodes["key"][:n_jobs], nodes["buffer"] = jobs.key, np.concatenate([jobs.buffer, jobs.parent_buffer])
+        nodes["heir"][:n_jobs] = np.where(
+            jobs.parent_buffer == NO_BUFFER, NO_NODE, n_jobs + np.arange(n_jobs)
+        )
+        n_rows = nodes["count"][:n_jobs]
+        fair_cells = int(n_rows.sum()) * self._growth.histograms.n_columns // workspace.n_tasks
+        task_cells = min(max(fair_cells, workspace.min_task_cells), workspace.tuning.max_task_cells)
+        tasks, largest_first = CountTask.empty(workspace.most_count_tasks(n_jobs)), np.argsort(-n_rows)
+        n_tasks = list_count_tasks(
+            self._growth, largest_first, n_jobs, task_cells, workspace.max_task_rows, tasks
+        )
+        counting = Counting(growth=self._growth, tasks=tasks, first_position=first_position)
+        workspace.run_alone(count_step, counting, n_tasks)
+
+    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
+        nodes = self._use_nodes(frontier.node, totals=np.ascontiguousarray(frontier.totals))
+        # The count is that of the totals, since a histogram may hold other shards' rows too.
+        nodes["count"], nodes["key"], nodes["buffer"] = (
+            self._channels.count(frontier.totals),
+            frontier.key,
+            buffers,
+        )
+        self._growth.update(node_groups=np.ascontiguousarray(frontier.groups))
+        nodes["lowest"], nodes["highest"] = frontier.bounds.T
+        splits = Splits.none(len(frontier), self._channels)
+        searching = Searching(growth=self._growth, first_position=first_position, records=splits.records)
+        self._workspace.run_alone(search_step, searching, len(frontier))
+        return splits
+
+    def branch_totals(self, moves: Moves) -> Array:
+        totals = np.zeros((moves.n_children.sum(), self._channels.width), SUM)
+        self._take_moves(sum_branches_step, moves, totals=totals)
+        return totals
+
+    def partition(self, moves: Moves, children: Frontier) -> None:
+        cursors = self._ranges.divide(moves, children.node, self._channels.count(children.totals))
+        self._take_moves(move_step, moves, cursors=cursors)
+
+    def target_ranges(self, leaves: Array) -> tuple[Array, Array]:
+        pieces, firsts = self._pieces(leaves)
+        ranges = np.empty((len(pieces), 2))
+        self._workspace.run_alone(
+            range_step, LeafPass(growth=self._growth, pieces=pieces, ranges=ranges), len(pieces)
+        )
+        return np.minimum.reduceat(ranges[:, 0], firsts), np.maximum.reduceat(ranges[:, 1], firsts)
+
+    def target_moments(self, leaves: Array, scales: LeafScales) -> Array:
+        pieces, firsts = self._pieces(leaves)
+        moments = np.empty((len(pieces), 2), SUM)
+        leaf_pass = LeafPass(
+            growth=self._growth, pieces=pieces, scales=np.column_stack(scales), moments=moments
+        )
+        self._workspace.run_alone(moments_step, leaf_pass, len(pieces))
+        return np.add.reduceat(moments, firsts)
+
+    def keep_scores(self, objective: Objective) -> CpuScores:
+        return CpuScores(objective, self._workspace)
+
+    def reserve(self, n_buffers: int) -> None:
+        buffers = self._workspace.buffers
+        self._workspace.use_buffers(np.empty((n_buffers, buffers.shape[1]), buffers.dtype))
+
+    def read_histograms(self, buffers: Array) -> Array:
+        return self._workspace.buffers.take(buffers, axis=0)
+
+    def write_histograms(self, histograms: Array) -> None:
+        self._workspace.use_buffers(histograms)
+
+    def read_rows(self, nodes: Array) -> Rows:
+        growth, (pieces, _) = self._growth, self._pieces(nodes)
+        n_rows = int(pieces["count"].sum())
+        # Copying spills over a row's end, so the last is followed by some room.
+        cells = np.empty(n_rows * growth.n_features + LINE_BYTES, BIN)
+        labels = np.empty(n_rows if growth.n_classes else 0, LABEL)
+        weights = np.empty(n_rows if growth.weighted else 0, SUM)
+        values = np.empty(0 if growth.n_classes else n_rows, SUM)
+        copy = Sample(
+            cells=cells,
+            row_bytes=growth.n_features,
+            labels=labels,
+            weights=weights,
+            values=values,
+            row_step=1,
+        )
+        copy_pieces(growth, pieces, len(pieces), copy)
+        return Rows(cells[:-LINE_BYTES].reshape(n_rows, growth.n_features), labels, weights, values)
+
+    def regroup(self, rows: Array, counts: Array) -> None:
+        self._growth.table.rows[: len(rows)] = rows
+        self._ranges.regroup(counts)
+
+    def _use_nodes(self, nodes: Array, **arrays: Array) -> Any:
+        """The records that the next step works on, with these nodes' rows."""
+        records = Node.zeros(len(nodes))
+        records["start"], records["count"] = self._ranges.start[nodes], self._ranges.count[nodes]
+        self._growth.update(nodes=records, **arrays)
+        return records
+
+    def _take_moves(self, step: Any, moves: Moves, **arrays: Array) -> None:
+        nodes = self._use_nodes(moves.node, tables=np.ascontiguousarray(moves.tables), **arrays)
+        for name in ("feature", "last_left_bin", "missing_branch", "table", "n_children"):
+            nodes[name] = getattr(moves, name)
+        nodes["first_child"] = moves.first_children
+        pieces = Piece.empty(len(nodes) + int(nodes["count"].sum()) // self._growth.piece_rows)
+        n_pieces = list_pieces(self._growth, np.arange(len(nodes)), len(nodes), pieces)
+        self._workspace.run_alone(step, Moving(growth=self._growth, pieces=pieces), n_pieces)
+
+    def _pieces(self, nodes: Array) -> tuple[Any, Array]:
+        """The nodes' pieces, node after node, and each node's first."""
+        listed = self._ranges.pieces(nodes, self._growth.piece_rows)
+        pieces = Piece.empty(len(listed))
+        pieces["start"], pieces["count"], pieces["node"] = listed.T
+        return pieces, np.searchsorted(pieces["node"], np.arange(len(nodes)))

@@ -1,0 +1,1 @@
+"""A small language on Numba: routines, structs, vectors and teams. Only here are its private parts used."""

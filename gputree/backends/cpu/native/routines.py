@@ -1,0 +1,94 @@
+"""Routines: compiled functions of numbers, pointers and structs, for Python and other routines to call.
+
+Each is compiled once, for the types that its annotations give, when it is first needed. A caller
+holds only its symbol, and so does not compile it again.
+"""
+
+import ctypes
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from types import FunctionType
+from typing import Any
+
+from llvmlite import binding
+from numba import types
+from numba.core.ccallback import CFunc
+
+from gputree.backends.cpu.native.jit import OPTIONS, RoutineCompiler, cache_for, compiling
+from gputree.backends.cpu.native.structs import as_argument, is_pointer, numba_type
+
+_PACKAGE = __name__.partition(".native.")[0]
+
+
+class Routine:
+    def __init__(self, function: Any) -> None:
+        self._function, self.name = function, function.__name__
+        self._symbol = f"{function.__module__}.{function.__qualname__}".replace(".", "_")
+        *self._kinds, self._result_kind = function.__annotations__.values()
+        self._signature = numba_type(self._result_kind)(*map(numba_type, self._kinds))
+        self._compiled: Any = None
+
+    def __call__(self, *arguments: Any) -> Any:
+        """Without the GIL."""
+        return self._c_function(*map(as_argument, arguments, self._kinds))
+
+    @property
+    def address(self) -> int:
+        if self._compiled is None:
+            with compiling():
+                self._compile()
+        return self._compiled.address
+
+    @property
+    def cache_folder(self) -> str | None:
+        return self._cache.cache_path
+
+    @cached_property
+    def _cache(self) -> Any:
+        return cache_for(self._function)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return types.ExternalFunction(self._symbol, self._signature)
+
+    @cached_property
+    def _c_function(self) -> Any:
+        return ctypes.CFUNCTYPE(*map(_c_type, [self._result_kind, *self._kinds]))(self.address)
+
+    def _compile(self) -> None:
+        if self._compiled is not None:
+            return
+        for callee in _callees(self._function):  # cached code also needs their symbols
+            callee._compile()
+        compiled = CFunc(
+            self._function, (self._signature.args, self._signature.return_type), {}, OPTIONS, RoutineCompiler
+        )
+        compiled._cache = self._cache
+        compiled.compile()
+        binding.add_symbol(self._symbol, compiled.address)
+        self._compiled = compiled
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """A truth value goes in and out as an integer."""
+    return Routine(function)
+
+
+def _callees(function: FunctionType) -> Iterator[Routine]:
+    """Those that a function names, itself or through its inlined parts."""
+    for name in function.__code__.co_names:
+        named = function.__globals__.get(name)
+        if isinstance(named, Routine):
+            yield named
+        elif isinstance(named, FunctionType) and named.__module__.startswith(_PACKAGE):
+            yield from _callees(named)
+
+
+def _c_type(kind: Any) -> Any:
+    if kind is None:
+        return None
+    if is_pointer(kind):
+        return ctypes.c_void_p
+    return {types.float64: ctypes.c_double, types.uint64: ctypes.c_uint64}.get(
+        numba_type(kind), ctypes.c_int64
+    )

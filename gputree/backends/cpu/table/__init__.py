@@ -1,0 +1,1 @@
+"""From raw cells to the binned table."""

@@ -1,0 +1,124 @@
+"""Which rows boosting watches, and how a scikit-learn scorer gets their running scores."""
+
+from collections.abc import Callable
+from functools import partial
+from inspect import signature
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import check_scoring, get_scorer, get_scorer_names
+
+from gputree.backends.protocol import Watched
+from gputree.core.links import linked
+from gputree.core.losses import CUSTOM, Loss
+from gputree.core.metrics import magnitude_of, own_metric
+from gputree.core.types import Array
+from gputree.data.outcomes import HostOutcomes, Outcomes
+from gputree.data.table import Table
+from gputree.estimators.training import Examples
+from gputree.growth.boosting import Judge
+
+Scorer = Callable[..., float]
+
+# The training score is taken on about so many rows at most, so that it costs a large fit little.
+MAX_SCORED_TRAINING_ROWS = 10_000
+
+
+def set_aside(examples: Examples, share: float, key: Array) -> tuple[Examples, Examples]:
+    """Training and validation rows. Each class gives up its share, but never its last row."""
+    sizes = examples.outcomes.group_sizes()
+    n_held = np.minimum(np.rint(share * sizes), sizes - 1).clip(0).astype(np.int64)
+    if not n_held.any():
+        raise ValueError(
+            f"validation_fraction={share} sets aside none of the {examples.table.n_rows:,} rows. "
+            "Raise it, or pass X_val and y_val."
+        )
+    kept, held = examples.outcomes.set_aside(n_held, key)
+    return examples.with_outcomes(kept), examples.with_outcomes(held)
+
+
+def scored_part(examples: Examples, key: Array) -> Examples:
+    """Of the training rows, with some of every class."""
+    sizes, n_rows = examples.outcomes.group_sizes(), examples.table.n_rows
+    n_scored = -(-sizes * MAX_SCORED_TRAINING_ROWS // n_rows)
+    if n_scored.sum() >= n_rows:
+        return examples
+    return examples.with_outcomes(examples.outcomes.set_aside(n_scored, key)[1])
+
+
+class WatchedRows(NamedTuple):
+    table: Table
+    outcomes: Outcomes
+    offsets: Any
+    X: Any  # what a scorer gets to see of them
+
+
+def watch_of(rows: WatchedRows, loss: Loss, scoring: Any) -> tuple[Watched, Judge]:
+    """What the engine keeps of the rows, and what scores them: our own metric, or else the scorer."""
+    outcomes = rows.outcomes
+    if not outcomes.weight_range()[1]:
+        raise ValueError("Every validation row has a weight of zero.")
+    metric = own_metric(scoring, loss, None if outcomes.classes is None else len(outcomes.classes))
+    scorer = (
+        None if metric else partial(_apply, resolve_scorer(scoring), rows.X, outcomes.on_host(), loss.link)
+    )
+    watched = Watched(rows.table.in_memory(), outcomes, rows.offsets, metric)
+    return watched, Judge(metric, magnitude_of(*outcomes.target_range()), scorer)
+
+
+def resolve_scorer(scoring: Any) -> Scorer | None:
+    """None stands for the loss."""
+    if callable(scoring):
+        return check_scoring(scoring=scoring)  # which tells a metric from a scorer
+    if scoring == CUSTOM:
+        raise ValueError(
+            "A model file does not hold the scorer. Pass it again, with set_params(scoring=...)."
+        )
+    if scoring != "loss" and scoring not in get_scorer_names():
+        raise ValueError(
+            f"scoring={scoring!r} is neither 'loss' nor among sklearn.metrics.get_scorer_names(), "
+            "such as 'roc_auc' or 'neg_mean_absolute_error'."
+        )
+    return None if scoring == "loss" else get_scorer(scoring)
+
+
+def _apply(scorer: Any, X: Any, outcomes: HostOutcomes, link: int, scores: Array) -> float:
+    takes_weights = any(
+        own.name == "sample_weight" or own.kind == own.VAR_KEYWORD
+        for own in signature(scorer).parameters.values()
+    )
+    weights = {"sample_weight": outcomes.weights} if takes_weights and outcomes.weights is not None else {}
+    if outcomes.classes is None:
+        return float(scorer(_KnownQuantities(X, scores, link), X, outcomes.y, **weights))
+    model = _KnownClasses(X, scores, link)
+    model.classes_ = outcomes.classes
+    return float(scorer(model, X, outcomes.classes[outcomes.y], **weights))
+
+
+class _Known(BaseEstimator):
+    """A model that knows its answers for one table."""
+
+    def __init__(self, X: Any, scores: Array, link: int) -> None:
+        self.X, self.scores, self.link = X, scores, link
+
+    def _scores_of(self, X: Any) -> Array:
+        if X is not self.X:
+            raise ValueError("During a fit, a scorer can predict only the X that it is given.")
+        return self.scores.copy()
+
+
+class _KnownQuantities(RegressorMixin, _Known):
+    def predict(self, X: Any) -> Array:
+        return linked(self.link, self._scores_of(X))[:, 0]
+
+
+class _KnownClasses(ClassifierMixin, _Known):
+    def predict(self, X: Any) -> Array:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]
+
+    def predict_proba(self, X: Any) -> Array:
+        return linked(self.link, self._scores_of(X))
+
+    def decision_function(self, X: Any) -> Array:
+        return self._scores_of(X)[:, 1] if len(self.classes_) == 2 else self._scores_of(X)
