@@ -7,7 +7,7 @@ from typing import Any
 
 from gputree.backends.cuda import opening as gpu
 from gputree.backends.cuda.device import Device
-from gputree.backends.protocol import LocalBackend
+from gputree.backends.protocol import Explainer, LocalBackend
 from gputree.core.threads import thread_count
 from gputree.data.inputs import is_dask_collection, is_device_array
 from gputree.data.labels import as_weights
@@ -38,6 +38,13 @@ def backend_on(device: Device, n_jobs: int | None) -> LocalBackend:
     from gputree.backends.cuda.backend import CudaBackend
 
     return CudaBackend(device, thread_count(n_jobs))
+
+
+def explainer(n_jobs: int | None) -> Explainer:
+    """Only the CPU finds SHAP values."""
+    from gputree.backends.cpu.predict.predictor import CpuPredictor
+
+    return CpuPredictor(thread_count(n_jobs))
 
 
 def device_outcomes(device: Device, y: Any, weights: Any, n_rows: int, are_classes: bool) -> Outcomes | None:

@@ -7,22 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.cpu.shap import ShapTree, add_shap_values
-from gputree.backends.local import on_host
+from gputree.backends.local import explainer, on_host
 from gputree.core.docstrings import documented
-from gputree.core.links import AVERAGE, SOFTMAX
-from gputree.core.threads import map_on_threads, thread_count
+from gputree.core.links import SOFTMAX
 from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind
-from gputree.data.table import spans
 from gputree.explain.conditions import decoded, spelled
 from gputree.explain.describer import class_names_of, names_of
 from gputree.model.additive import additive
 from gputree.model.fitted import fitted
-from gputree.model.tree import NO_CHILD
-
-# Rows times nodes in a task: enough to pay for a thread, and no more than Ctrl-C may wait for.
-MIN_TASK_NODES, MAX_TASK_NODES = 20_000, 2_000_000
 
 
 @documented
@@ -50,20 +43,9 @@ def shap_values(model: Any, X: Any) -> tuple[Array, Array]:
     >>> values[0, :, 0].tolist(), base_values[0].tolist()
     ([0.5, 0.0], [0.5, 0.5])
     """
-    parts, n_threads = additive(model), thread_count(model.n_jobs)
-    table = model._table(on_host(X))
-    cells = np.array(table.read(slice(None)), np.float64, order="C")
-    values, base = np.zeros((*cells.shape, len(parts.baseline))), parts.baseline.copy()
-    share = 1 / parts.n_trees if parts.link == AVERAGE else 1.0
-    for tree, column in parts.trees():
-        leaves, weight = tree.children_left == NO_CHILD, tree.weighted_n_node_samples
-        prepared = ShapTree.of(tree)._replace(value=tree.value * share)
-        base[column : column + tree.value.shape[2]] += weight[leaves] / weight[0] @ prepared.value[leaves, 0]
-        fewest, most = MIN_TASK_NODES // tree.node_count, MAX_TASK_NODES // tree.node_count
-        task_rows = max(min(max(-(-len(cells) // n_threads), fewest), most), 1)
-        tasks = [(prepared, cells[span], column, values[span]) for span in spans(len(cells), task_rows)]
-        map_on_threads(lambda task: add_shap_values(*task), tasks, n_threads)
-    bases = np.tile(base, (len(cells), 1))
+    parts, table = additive(model), model._table(on_host(X))
+    values, base = explainer(model.n_jobs).shap_values(parts, table), parts.mean_scores()
+    bases = np.tile(base, (table.n_rows, 1))
     if parts.model.classes is None or (parts.link == SOFTMAX and len(base) == 2):
         return values[..., -1], bases[..., -1]
     return values, bases

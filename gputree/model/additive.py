@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.core.links import AVERAGE
+from gputree.core.segments import owners
 from gputree.core.types import Array
 from gputree.data.schema import Schema
 from gputree.model.ensemble import summing_unit
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
-from gputree.model.tree import Tree
+from gputree.model.tree import NO_CHILD, Tree
 
 
 class Additive(NamedTuple):
@@ -29,6 +30,23 @@ class Additive(NamedTuple):
     @property
     def unit(self) -> float:
         return summing_unit(self.link, self.n_trees)
+
+    @property
+    def share(self) -> float:
+        """What each tree's values count for in a score."""
+        return 1 / self.n_trees if self.link == AVERAGE else 1.0
+
+    def mean_scores(self) -> Array:
+        """Over the training rows, by their weights in each tree."""
+        if isinstance(self.model, FittedModel):
+            tree = self.model.tree
+            leaves, weight = tree.children_left == NO_CHILD, tree.weighted_n_node_samples
+            return weight[leaves] / weight[0] @ tree.value[leaves, 0]
+        ensemble = self.model.ensemble
+        tree_of_leaf = owners(ensemble.node_count // 2 + 1)
+        shares = ensemble.leaf_weight / np.bincount(tree_of_leaf, ensemble.leaf_weight)[tree_of_leaf]
+        parts = np.repeat(shares * self.share, ensemble.entry_count) * ensemble.entry_value
+        return self.baseline + np.bincount(ensemble.entry_column, parts, len(self.baseline))
 
     def trees(self) -> Iterator[tuple[Tree, int]]:
         """Each tree, and the first column of the scores that it adds to."""

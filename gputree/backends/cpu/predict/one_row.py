@@ -7,8 +7,8 @@ import numpy as np
 
 from gputree.backends.cpu.native.intrinsics import at
 from gputree.backends.cpu.native.jit import kernel
-from gputree.backends.cpu.predict import add_leaf, apply_link, next_node
-from gputree.backends.cpu.shallow_trees import BLOCK_ROWS, Steps, lay_out, step, steps_of
+from gputree.backends.cpu.predict.shallow_trees import BLOCK_ROWS, Steps, lay_out, step, steps_of
+from gputree.backends.cpu.predict.walks import add_leaf, apply_link, next_node
 from gputree.core.types import Array
 from gputree.model.ensemble import Ensemble
 

@@ -11,8 +11,9 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from gputree.backends.cpu.native.intrinsics import Pointer, at, bits_float, float_bits
+from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
+from gputree.backends.cpu.native.vectors import bits_float, float_bits
 from gputree.core.segments import owners, ranks_within
 from gputree.core.types import Array
 from gputree.model.ensemble import Ensemble

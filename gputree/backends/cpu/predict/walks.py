@@ -4,10 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends.cpu import shallow_trees
-from gputree.backends.cpu.binning import flat_cells
 from gputree.backends.cpu.native.intrinsics import Pointer, at, prefetch
 from gputree.backends.cpu.native.jit import inline, kernel
+from gputree.backends.cpu.predict import shallow_trees
 from gputree.backends.protocol import Query
 from gputree.core.bags import EVERY_ROW, copies
 from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, exp
@@ -34,6 +33,12 @@ class Voting(NamedTuple):
     steps: Array
     first_row: int
     n_rows: int
+
+
+def flat_cells(chunk: Array) -> tuple[Array, int, int]:
+    cells = chunk.ravel("K")
+    cells.flags.writeable = False
+    return (cells, chunk.shape[1], 1) if chunk.flags.c_contiguous else (cells, 1, chunk.shape[0])
 
 
 def find_leaves(tree: Tree, chunk: Array) -> Array:
