@@ -59,8 +59,8 @@ def numpy_prediction_seconds(table: Table, n_trees: int) -> float:
 
 
 def _are_kernels_compiled() -> bool:
-    folder = _cache_folder()
-    return folder is not None and any(Path(folder).rglob(f"*.subtree_step_{source_digest()}-*"))
+    folder, digest = _cache_folder(), source_digest("gputree.backends.cpu.grow.subtrees")
+    return folder is not None and any(Path(folder).rglob(f"*.subtree_step_{digest}-*"))
 
 
 def _cache_folder() -> str | Path | None:

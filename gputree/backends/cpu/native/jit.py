@@ -71,7 +71,7 @@ class _NoCache(NullCache):
 
 def cache_for(function: Callable[..., Any]) -> Any:
     # Numba names its cache files after this, and by itself misses a change to a callee in another file.
-    function.__qualname__ += f"_{source_digest()}"
+    function.__qualname__ += f"_{source_digest(function.__module__)}"
     try:
         return _Cache(function)
     except RuntimeError:  # no folder is writable: compile in each process

@@ -14,6 +14,7 @@ from llvmlite import binding
 from numba import types
 from numba.core.ccallback import CFunc
 
+from gputree.backends.cpu.digest import source_digest
 from gputree.backends.cpu.native.jit import OPTIONS, RoutineCompiler, cache_for, compiling
 from gputree.backends.cpu.native.structs import as_argument, is_pointer, numba_type
 
@@ -27,6 +28,7 @@ class Routine:
         *self._kinds, self._result_kind = function.__annotations__.values()
         self._signature = numba_type(self._result_kind)(*map(numba_type, self._kinds))
         self._compiled: Any = None
+        source_digest(function.__module__)  # read now, since the files may change before the first call
 
     def __call__(self, *arguments: Any) -> Any:
         """Without the GIL."""
