@@ -306,7 +306,7 @@ def test_doctor_checks_cuda_and_notices_a_back_end_that_disagrees(gputree_comman
         return run.status, [finding["status"] for finding in json.loads(run.out)["backends"].values()]
 
     assert statuses(gputree_command("doctor --json")) == (0, ["works"] * 3)
-    with mock.patch("gputree.backends.cpu.workspace.xlog2x_table", lambda: np.zeros(9999)):
+    with mock.patch("gputree.backends.cpu.grow.workspace.xlog2x_table", lambda: np.zeros(9999)):
         assert statuses(gputree_command("doctor --json")) == (1, ["works", "broken", "works"])
 
 

@@ -11,6 +11,7 @@ from sklearn import metrics
 import gputree
 from benchmarks.tables import claims
 from gputree import GradientBoostingClassifier, GradientBoostingRegressor
+from gputree.estimators.boosting_fit import BoostingFit
 
 FEATURES = ["age", "power", "density", "region"]
 BOOST = "--model boosting --n-estimators 8 --max-depth 2"
@@ -82,17 +83,32 @@ def test_regularisers_and_a_scorer_have_flags(gputree_command, policies, tmp_pat
     assert json.loads(run.out)["fingerprint"] == twin.fingerprint()
 
 
+def test_a_leaf_budget_and_columns_for_each_tree_stay_in_the_resident_engine(gputree_command, policies):
+    train, _ = policies
+    train[FEATURES].to_csv("a.csv", index=False)
+    command = "train a.csv --target power --model boosting --n-estimators 4 --backend cpu --json"
+    flags = "--max-leaf-nodes 60 --max-features-per-tree 2 --early-stopping --random-state 3"
+    run = gputree_command(command, flags, "--verbose")
+    assert "Growing on the cpu back end, with the resident engine.\n" in run.err
+    twin = GradientBoostingRegressor(n_estimators=4, max_depth=None, early_stopping=True, random_state=3)
+    twin.set_params(max_leaf_nodes=60, max_features_per_tree=2, backend="numpy")
+    twin.fit(train[["age", "density", "region"]], train["power"])
+    assert json.loads(run.out)["fingerprint"] == twin.fingerprint()
+    assert json.loads(run.out)["depth"] > 6
+    assert "engine" not in gputree_command(command, flags).err
+
+
 def test_ctrl_c_keeps_the_finished_rounds_and_a_warm_start_goes_on(
     gputree_command, policies, monkeypatch, tmp_path
 ):
-    def interrupt(number, scores):
-        if number == 3:
+    def interrupt(fit, ready, rounds, n_new):
+        if n_new == 3:
             raise KeyboardInterrupt
 
-    command = "train train.csv --target region --holdout 0.2 --json"
+    command = "train train.csv --target region --holdout 0.2 --backend numpy --json"
     whole = json.loads(gputree_command(command, BOOST, "--random-state 5").out)
     with monkeypatch.context() as patch:
-        patch.setattr("gputree.cli.train._go_on", interrupt)
+        patch.setattr(BoostingFit, "_report", interrupt)
         run = gputree_command(command, BOOST, "--random-state 5 -o m.gtree")
     assert (run.status, (tmp_path / "m.gtree").exists()) == (130, False)
     assert "3 rounds so far are in m.partial.gtree" in run.err

@@ -4,6 +4,7 @@ import io
 import os
 import sys
 import warnings
+from contextlib import nullcontext
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ import typer
 from typer import Argument, Option
 
 from gputree import __version__
-from gputree.cli.console import notice
+from gputree.cli.console import notice, showing_log
 from gputree.cli.flags import COLUMN_FLAGS, PARAMETER_FLAGS, with_file_flags, with_flags
 from gputree.files.options import FileOptions
 
@@ -126,6 +127,9 @@ def train(
         str | None, Option(metavar="ADDRESS", help="Train on this Dask cluster, whose workers can open DATA.")
     ] = None,
     as_json: AsJson = False,
+    verbose: Annotated[
+        bool, Option("--verbose", help="Say which back end and engine grow the trees.")
+    ] = False,
 ) -> None:
     """Train a model on a file."""
     from gputree.cli.train import Run, run_train
@@ -133,7 +137,8 @@ def train(
 
     family = model.value if model else None
     run = Run(data, reading, output, family, holdout, scheduler, validation, warm_start, as_json)
-    run_train(run, ColumnFlags(target, task.value, weight, offset, **columns), parameters)
+    with showing_log() if verbose else nullcontext():
+        run_train(run, ColumnFlags(target, task.value, weight, offset, **columns), parameters)
 
 
 @app.command()

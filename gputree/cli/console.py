@@ -1,14 +1,38 @@
 """What the commands share in talking to the user."""
 
 import errno
+import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from gputree.core.progress import LOG
 
 
 def notice(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+class _Notices(logging.Handler):
+    """It looks standard error up for each line, since a progress bar stands in for it meanwhile."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(record.getMessage())
+
+
+@contextmanager
+def showing_log() -> Iterator[None]:
+    handler, level = _Notices(), LOG.level
+    LOG.addHandler(handler)
+    LOG.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        LOG.setLevel(level)
+        LOG.removeHandler(handler)
 
 
 def size_of(model: Any) -> dict[str, int]:
