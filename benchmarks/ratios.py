@@ -11,7 +11,8 @@ from benchmarks.contenders import CONTENDERS
 from benchmarks.process import TrialProcess
 from benchmarks.workloads import FIT, TASKS, WORKLOADS
 
-MIN_TURNS = 3
+# Each gets so many turns, unless they have taken this long together. A long fit evens its own noise out.
+MIN_TURNS, ENOUGH_SECONDS = 3, 20.0
 OURS = "gputree"
 
 Result = dict[str, Any]  # a trial's, or else a `failure`
@@ -28,12 +29,14 @@ def fastest_peers(results: dict[str, Result]) -> dict[str, str]:
 def race(processes: dict[str, TrialProcess], results: dict[str, Result], seconds: float) -> None:
     """gputree and each task's fastest peer take turns, so that a busy neighbour slows both alike.
 
-    The medians of their turns replace their times.
+    Their times so far count as the first turn, and the medians replace them.
     """
     for task, peer in fastest_peers(results).items():
-        turns: list[tuple[float, float]] = []
-        deadline = time.monotonic() + seconds
-        while len(turns) < MIN_TURNS or time.monotonic() < deadline:
+        turns = [(results[OURS]["seconds"][task], results[peer]["seconds"][task])]
+        start = time.monotonic() - sum(turns[0])
+        while time.monotonic() - start < (
+            max(seconds, ENOUGH_SECONDS) if len(turns) < MIN_TURNS else seconds
+        ):
             turns.append((processes[OURS].take_turn(task), processes[peer].take_turn(task)))
         for name, own in zip((OURS, peer), zip(*turns, strict=True), strict=True):
             results[name]["seconds"][task] = statistics.median(own)

@@ -26,14 +26,12 @@ from gputree.core.threads import thread_count
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=list(WORKLOADS))
-    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, default=list(CONTENDERS))
+    parser.add_argument("--contenders", nargs="+", choices=CONTENDERS, help="in place of each workload's own")
     parser.add_argument("--threads", type=int, default=thread_count(None))
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
     parser.add_argument("--memory-cap-gb", type=float, default=12.0, help="for each contender")
     parser.add_argument("--max-seconds", type=float, default=300.0, help="for each contender")
-    parser.add_argument(
-        "--race-seconds", type=float, default=5.0, help="for each task's turns, of at least 3"
-    )
+    parser.add_argument("--race-seconds", type=float, default=3.0, help="for each task's turns, at least")
     parser.add_argument("--chart", type=Path, help="a picture of the ratios")
     options = parser.parse_args()
     results = Results()
@@ -63,8 +61,8 @@ def _run_workload(
         return {}
     print(name, flush=True)
     processes, results = dict[str, TrialProcess](), dict[str, Result]()
-    entered = {OURS, *(WORKLOADS[name].peers or CONTENDERS)}
-    for contender in (own for own in options.contenders if own in entered and CONTENDERS[own].is_installed):
+    entered = options.contenders or (OURS, *WORKLOADS[name].peers)
+    for contender in (own for own in entered if CONTENDERS[own].is_installed):
         trial = Trial(contender, name, str(folder), options.threads, scale=min(options.scale, 1))
         process = TrialProcess(trial, options.memory_cap_gb * 1e9, options.max_seconds)
         processes[contender] = closer.enter_context(closing(process))

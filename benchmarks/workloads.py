@@ -37,46 +37,56 @@ class Workload(NamedTuple):
     predicted_rows: int = 1_000_000  # the test rows, repeated
     target: float | None = None  # for the first task
     target_bytes: float | None = None  # the memory that the fit may add
-    peers: tuple[str, ...] | None = None  # if given, the others take minutes or run out of memory
+    peers: tuple[str, ...] = ("bonsai", "LightGBM", "CatBoost")  # those that might be the fastest at a task
 
 
 _ALL = FIT, ONE_ROW, MANY_ROWS
 _tree = partial(Workload, model="tree", n_trees=1, tasks=_ALL)
-_forest = partial(Workload, model="forest", max_depth=None, peers=("oneDAL", "scikit-learn"))
+_forest = partial(Workload, model="forest", max_depth=None, peers=("oneDAL",))
 _scattered = partial(tables.scattered, n_features=15_000, row_entries=15)
-_TAKE_SPARSE = "LightGBM", "XGBoost", "CatBoost"
+_BIG_THREE = "LightGBM", "XGBoost", "CatBoost"
 
 WORKLOADS = {
-    "tall": _tree(two_classes, 2_000_000, 200_000, 2, 12, peers=("bonsai", "LightGBM", "XGBoost", "oneDAL")),
+    "tall": _tree(two_classes, 2_000_000, 200_000, 2, 12, peers=("bonsai", "oneDAL")),
     "deep": _tree(tables.covertype, 464_809, 116_203, 7, None, peers=("oneDAL", "scikit-learn")),
     "wide": _tree(tables.ten_classes, 60_000, 10_000, 10, 12, peers=("bonsai", "oneDAL")),
-    "mixed": _tree(tables.flights, 261_876, 65_470, 0, 10),
-    "forest": _forest(
-        tables.covertype, 464_809, 116_203, 7, tasks=_ALL, predicted_rows=100_000, target=4, peers=("oneDAL",)
-    ),
+    "mixed": _tree(tables.flights, 261_876, 65_470, 0, 10, peers=("bonsai", "oneDAL", "scikit-learn")),
+    "forest": _forest(tables.covertype, 464_809, 116_203, 7, tasks=_ALL, predicted_rows=100_000, target=4),
     "wide forest": _forest(partial(tables.few_signals, n_features=10_000), 500, 500, 2, target=2),
-    "sparse forest": _forest(partial(tables.tf_idf, n_words=12_000), 4000, 2000, 2, target=1),
-    "boost": Workload(two_classes, 2_000_000, 200_000, 2, 8, tasks=_ALL, target=2.5),
+    "sparse forest": _forest(
+        partial(tables.tf_idf, n_words=12_000), 4000, 2000, 2, target=1, peers=("scikit-learn",)
+    ),
+    "boost": Workload(
+        two_classes, 2_000_000, 200_000, 2, 8, tasks=_ALL, target=2.5, peers=("bonsai", "CatBoost")
+    ),
     "adult": Workload(tables.adult, 39_074, 9768, 2, tasks=_ALL),
     "31 leaves": Workload(
         partial(two_classes, n_features=8), 20_000, 20_000, 2, None, n_trees=300, max_leaves=31, target=1.5
     ),
     "63 leaves": Workload(two_classes, 500_000, 100_000, 2, None, max_leaves=63, target=2),
-    "AUC": Workload(two_classes, 200_000, 100_000, 2, watches_auc=True, target=2),
-    "one-hot": Workload(tables.one_hot, 200_000, 20_000, 2, target=1.2, peers=_TAKE_SPARSE),
+    "AUC": Workload(two_classes, 200_000, 100_000, 2, watches_auc=True, target=2, peers=_BIG_THREE),
+    "one-hot": Workload(tables.one_hot, 200_000, 20_000, 2, target=1.2, peers=_BIG_THREE),
     "text": Workload(tables.tf_idf, 10_000, 2000, 2, target=1.2, peers=("LightGBM",)),
     "7 classes": Workload(tables.covertype, 200_000, 50_000, 7, target=1.5),
-    "26 classes": Workload(tables.letters, 20_000, 5000, 26, target=2),
+    "26 classes": Workload(tables.letters, 20_000, 5000, 26, target=2, peers=_BIG_THREE),
     "500 rounds": Workload(two_classes, 1000, 10_000, 2, n_trees=500, target=2),
     "pixels": Workload(tables.pixels, 20_000, 5000, 2, target=2),
     "absolute": Workload(
         partial(tables.quantity, n_features=20), 500, 5000, 0, subsample=0.8, is_absolute=True, target=1
     ),
     "1,000 trees": Workload(
-        two_classes, 20_000, 100_000, 2, n_trees=1000, tasks=(MANY_ROWS,), predicted_rows=100_000, target=0.7
+        two_classes,
+        20_000,
+        100_000,
+        2,
+        n_trees=1000,
+        tasks=(MANY_ROWS,),
+        predicted_rows=100_000,
+        target=0.7,
+        peers=("bonsai", "XGBoost", "CatBoost"),
     ),
     "dict": Workload(tables.adult, 39_074, 9768, 2, tasks=(ONE_DICT,), target=1),
-    "SHAP": Workload(two_classes, 30_000, 2000, 2, tasks=(SHAP,), peers=_TAKE_SPARSE),
+    "SHAP": Workload(two_classes, 30_000, 2000, 2, tasks=(SHAP,), peers=_BIG_THREE),
     "sparse ones": Workload(
         partial(_scattered, real=False), 200_000, 20_000, 2, target_bytes=400e6, peers=("LightGBM",)
     ),

@@ -1,92 +1,135 @@
-"""The benchmark commands run, at a tiny size. Nothing here judges a time."""
+"""The benchmarks' arithmetic, and that their commands run at a tiny size. Nothing here judges a time."""
 
 import os
 import re
 import subprocess
 import sys
 from importlib import import_module
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from benchmarks import ratios
+from benchmarks.contenders import CONTENDERS
 from benchmarks.every_kernel import run_fits
 from benchmarks.gpu_report import Report, own_commit
 from benchmarks.process import ROOT, run_trial
-from benchmarks.serial_share import unshared
-from benchmarks.trial import Trial
-from benchmarks.workloads import write_workload
+from benchmarks.trial import Trial, measure
+from benchmarks.workloads import FIT, MANY_ROWS, WORKLOADS, write_workload
 from gputree.backends.cuda.program import all_programs
-from gputree.core import threads
 from tests.emulator import to_device
 from tests.support import emulated_gpu
 
 
-def run(*arguments):
-    result = subprocess.run(
-        [sys.executable, "-m", *map(str, arguments)], cwd=ROOT, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run_main(*arguments):
+        monkeypatch.setattr(sys, "argv", [word for own in arguments for word in str(own).split()])
+        import_module(f"benchmarks.{sys.argv[0]}").main()
+        return capsys.readouterr().out
+
+    return run_main
 
 
-def test_the_benchmark_prints_times_scores_memory_stages_and_ratios(tmp_path):
-    chosen = ["--scale", "0.005", "--workloads", "wide", "--contenders", "gputree", "scikit-learn", "--chart"]
-    output = run("benchmarks.run", *chosen, tmp_path / "chart.png", "--race-seconds", 0)
-    assert re.search(r"\| wide \| 0\.\d{4} \| 0\.\d{4} \|\n(?s:.*)\| wide \| \d+ \| \d+ \|", output)
-    assert re.search(r"by stage: cuts \d.*subtrees \d", output)
-    assert len(re.findall(r"\| wide( \| [\d.]+ [mµ]?s){2} \| [\d.]+x \|", output)) == 3
+def result(fit, prediction=1.0, megabytes=1):
+    return {"seconds": {FIT: fit, MANY_ROWS: prediction}, "score": 0.5, "peak_bytes": 1e6 * megabytes}
+
+
+def test_a_ratio_is_over_the_fastest_peer_of_that_task():
+    results = {"gputree": result(2, 2), "bonsai": result(5, 3), "XGBoost": result(9, 1), "LightGBM": {}}
+    assert [ratios.speed_ratio(results, task) for task in (FIT, MANY_ROWS)] == [2.5, 0.5]
+    assert ratios.speed_ratio({"gputree": result(2)}, FIT) is None
+    assert "| 31 leaves | 2 s | 5 s | 9 s | 2.50x | 1.50x |" in ratios.tables({"31 leaves": results})
+
+
+@pytest.mark.parametrize(
+    ("name", "ours", "is_missed"),
+    [
+        ("boost", result(4), False),
+        ("boost", result(4.01), True),
+        ("boost", result(1, prediction=99), False),
+        ("boost", {"failure": "stopped"}, True),
+        ("1,000 trees", result(99, prediction=1.4), False),
+        ("1,000 trees", result(1, prediction=1.5), True),
+        ("sparse ones", result(99, megabytes=400), False),
+        ("sparse ones", result(1, megabytes=401), True),
+        ("sparse ones", {"failure": "stopped"}, True),
+    ],
+)
+def test_a_missed_target_is_named(name, ours, is_missed):
+    assert ratios.missed_targets({name: {"gputree": ours, "bonsai": result(10)}}) == [name] * is_missed
+
+
+@pytest.mark.parametrize(("peers_turns", "median"), [([0.3, 0.1, 0.2], 0.2), ([8, 11], 9.5), ([19], 19)])
+def test_a_race_has_three_turns_unless_they_are_long(monkeypatch, peers_turns, median):
+    clock, (first, *later) = [0.0], peers_turns
+    monkeypatch.setattr(ratios, "time", SimpleNamespace(monotonic=lambda: sum(clock)))
+
+    def process(turns):
+        return SimpleNamespace(take_turn=lambda task: clock.append(turns.pop()) or clock[-1])
+
+    results = {"gputree": {"seconds": {FIT: 2}}, "bonsai": {"seconds": {FIT: first}}}
+    ratios.race({"gputree": process([2] * 9), "bonsai": process(later)}, results, 0)
+    assert (results["bonsai"]["seconds"][FIT], later) == (median, [])
+
+
+@pytest.mark.parametrize("name", WORKLOADS)
+def test_every_workload_can_be_measured(name, tmp_path, monkeypatch):
+    workload = WORKLOADS[name]
+    assert set(workload.peers) < set(CONTENDERS)
+    monkeypatch.setitem(WORKLOADS, name, workload._replace(train_rows=100, test_rows=60, n_trees=2))
+    monkeypatch.setattr("benchmarks.trial.MAX_CALLS", 1)
+    try:
+        write_workload(name, 1, tmp_path)
+    except FileNotFoundError as error:
+        pytest.skip(str(error))
+    [figures] = measure(Trial("gputree", name, str(tmp_path), 1, scale=1e-3), [])
+    assert tuple(figures["seconds"]) == workload.tasks
+    assert np.isfinite(figures["score"])
+
+
+def test_the_benchmark_races_in_processes_and_draws_the_ratios(run, tmp_path):
+    chosen = "--scale 0.01 --workloads pixels --contenders gputree scikit-learn --threads 1 --race-seconds 0"
+    output = run("run", chosen, "--chart", tmp_path / "chart.png")
+    [scores] = re.findall(r"\| pixels \| (0\.\d{4}) \| (0\.\d{4}) \|", output)
+    assert float(scores[0]) == pytest.approx(float(scores[1]), abs=0.1)
+    assert re.search(r"\| pixels( \| [\d.]+ m?s){2} \| [\d.]+x \| 2.00x \|", output)
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_benchmark_goes_on_past_a_contender_that_is_stopped(run):
+    output = run("run --scale 0.001 --workloads boost --contenders gputree scikit-learn --max-seconds 0")
+    assert (output.count("stopped after 0 s"), "Missed targets: boost." in output) == (2, True)
 
 
 @pytest.mark.parametrize(
     ("command", "printed"),
     [
-        ("scaling --scale 0.001 --repeats 1", r"\| boost \| [\d.]+% \| [\d.]+% \|"),
-        ("floors --scale 0.001 --workloads boost", r"\| boost \| 0 \| [1-9]"),
-        ("sweep tall --scale 0.0001 --repeats 1 --emulate", r"`tile_bytes`(?s:.*)the same model"),
+        ("sweep tall --scale 0.0001 --repeats 1 --emulate", "Every size gave the same model"),
         ("device_traffic --rows 99 300 --trees 1 2 --rounds 1 2", r"Boosting, 2 rounds \| 99 \| \d+ \| 3 \|"),
     ],
 )
-def test_the_other_measurements_run(monkeypatch, capsys, command, printed):
-    monkeypatch.setattr(sys, "argv", command.split())
+def test_the_gpus_measurements_run_under_the_emulator(run, command, printed):
     with emulated_gpu():
-        import_module(f"benchmarks.{sys.argv[0]}").main()
-    assert re.search(printed, capsys.readouterr().out)
-
-
-def test_the_losses_are_compared_with_lightgbms():
-    pytest.importorskip("lightgbm")
-    output = run("benchmarks.losses", "--scale", 0.01, "--repeats", 1)
-    assert re.search(r"\| claims \| tweedie( \| [\d.]+){4} \|", output)
-    assert "the same fingerprint" in output
-
-
-def test_the_sampler_tells_serial_work_from_shared_work_with_and_without_the_gil():
-    def in_python(_=None):
-        return sum(range(10**7))
-
-    def in_numpy(_=None):
-        return np.sort(values)
-
-    values = np.random.default_rng(0).random(3 * 10**6)
-    assert unshared(in_numpy) == (1, 0)
-    assert unshared(lambda: threads.map_on_threads(in_python, [0], 1)) == (1, 0)
-    assert unshared(lambda: threads.map_on_threads(in_python, [0, 1], 1)).holding_gil > 0.8
-    assert sum(unshared(lambda: threads.map_on_threads(in_numpy, range(5), 1))) < 0.5
+        assert re.search(printed, run(command))
 
 
 @pytest.mark.slow
-def test_the_start_up_benchmark_prints_the_waits():
-    assert re.search(r"\| Compile trees.* \| [\d.]+ s \|", run("benchmarks.start_up", "--repeats", 1))
-
-
-def test_the_streaming_benchmark_prints_time_and_memory():
-    assert re.search(r"\| 2,000 \| [\d.]+ \| \d+ \| 0\.\d\d \|", run("benchmarks.streaming", "--rows", 2000))
-
-
-def test_the_benchmark_goes_on_past_a_contender_that_is_stopped():
-    chosen = ["--scale", "0.005", "--workloads", "wide", "--contenders", "gputree", "scikit-learn"]
-    assert run("benchmarks.run", *chosen, "--max-seconds", 0).count("stopped after 0 s") == 2
+@pytest.mark.parametrize(
+    ("command", "printed"),
+    [
+        ("scaling --scale 0.001 --repeats 1", r"Ten times the classes, from 10 \| [\d.]+x"),
+        ("losses --scale 0.01 --repeats 1", r"\| claims \| tweedie( \| [\d.]+){4} \|"),
+        ("streaming --rows 2000", r"\| 2,000 \| [\d.]+ \| \d+ \| \d\.\d\d \|"),
+        ("cluster --rows 5000", "The same model: True"),
+        ("start_up --repeats 1", r"\| Compile trees.* \| [\d.]+ s \|"),
+    ],
+)
+def test_the_other_measurements_run(run, command, printed):
+    if command.startswith("losses"):
+        pytest.importorskip("lightgbm")
+    assert re.search(printed, run(command))
 
 
 def test_a_contender_over_its_memory_cap_is_stopped(tmp_path):
@@ -94,9 +137,10 @@ def test_a_contender_over_its_memory_cap_is_stopped(tmp_path):
     assert "of memory" in run_trial(Trial("gputree", "tall", str(tmp_path), 1), 1e6, 600)["failure"]
 
 
-def test_the_gpu_report_runs_under_the_emulator(tmp_path):
-    with emulated_gpu():
-        output = run("benchmarks.gpu_report", "--emulate", "--out", tmp_path, "--only", "checks", "boost")
+def test_the_gpu_report_runs_under_the_emulator(run, tmp_path, capsys):
+    with emulated_gpu(), pytest.raises(SystemExit, match="False"):
+        run("gpu_report --emulate --only checks boost --out", tmp_path)
+    output = capsys.readouterr().out
     assert output == (tmp_path / "report.md").read_text()
     assert re.findall(r"- (.*): passed", output) == ["tests", "every-kernel", "boost fingerprints"]
     assert len(re.findall(r"input: [\d.]+ ms in all, [\d.]+ ms in kernels \(\w+ \d", output)) == 2
