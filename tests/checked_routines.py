@@ -24,7 +24,7 @@ def install():
     from gputree.backends.cpu.native import team
 
     def share(crew, step, state, n_tasks):
-        """The members take turns on one thread, from the last task on, so that no task needs an earlier one."""
+        """The members take turns on one thread, from the last task on: none may need an earlier one."""
         is_shared = crew.n_threads > 1
         for task in reversed(range(n_tasks)) if is_shared else range(n_tasks):
             call_step(step, state, task % crew.n_threads, task)

@@ -44,6 +44,64 @@ def test_few_valued_columns_give_scikit_learns_model(task, weighted, l2, limits)
     assert expectations(ours, table) == pytest.approx(expectations(theirs, table), abs=1e-5)
 
 
+def test_a_leaf_budget_alone_has_no_limit_of_depth_as_in_scikit_learn(backend):
+    table = column(np.arange(400) // 20)
+    y, shared = 2.5 ** table[:, 0], {"max_leaf_nodes": 14, "min_samples_leaf": 4, "l2_regularization": 0}
+    model = GradientBoostingRegressor(n_estimators=2, backend=backend, **shared).fit(table, y)
+    theirs = ensemble.HistGradientBoostingRegressor(max_iter=2, **shared).fit(table, y)
+    assert model.predict(table) == pytest.approx(theirs.predict(table), rel=1e-5)
+    tree = model.estimators_[0, 0]
+    assert (tree.get_n_leaves(), tree.get_depth() > 6) == (14, True)
+    assert model.set_params(max_depth=6).fit(table, y).estimators_[0, 0].get_depth() == 6
+    assert (
+        model.set_params(max_depth="auto", max_leaf_nodes=None).fit(table, y).estimators_[0, 0].get_depth()
+        == 6
+    )
+
+
+@pytest.mark.parametrize(("max_depth", "max_leaf_nodes"), [(3, 8), (3, 10**12), (None, 15), (None, 14)])
+def test_a_leaf_budget_that_does_not_bind_changes_nothing(backend, max_depth, max_leaf_nodes):
+    model = GradientBoostingRegressor(
+        n_estimators=2, max_depth=max_depth, min_samples_leaf=100, backend=backend
+    )
+    free = model.fit(X, SIGNAL).fingerprint()
+    assert model.set_params(max_leaf_nodes=max_leaf_nodes).fit(X, SIGNAL).fingerprint() == free
+
+
+WIDE = np.random.default_rng(0).integers(0, 9, (600, 8))
+
+
+def features_of(tree):
+    return np.unique(tree.tree_.feature[tree.tree_.feature >= 0])
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("amount", "n_drawn"), [(1, 1), (0.5, 4), ("log2", 3)])
+def test_a_tree_is_that_of_the_columns_that_it_draws(backend, amount, n_drawn, seed):
+    y, shared = np.sin(WIDE).sum(axis=1), {"n_estimators": 1, "min_samples_leaf": 2, "backend": backend}
+    model = GradientBoostingRegressor(max_features_per_tree=amount, random_state=seed, **shared).fit(WIDE, y)
+    drawn = features_of(model.estimators_[0, 0])
+    alone = GradientBoostingRegressor(**shared).fit(WIDE[:, drawn], y)
+    assert len(drawn) == n_drawn
+    assert np.array_equal(model.predict(WIDE), alone.predict(WIDE[:, drawn]))
+
+
+def test_each_tree_draws_evenly_and_its_nodes_draw_from_its_columns(backend):
+    y = np.digitize(np.sin(WIDE).sum(axis=1), [0, 2])
+    model = GradientBoostingClassifier(n_estimators=20, max_depth=4, random_state=0, backend=backend)
+    model.set_params(max_features_per_tree=3, max_features=1).fit(WIDE, y)
+    used = [features_of(tree) for round_ in model.estimators_ for tree in round_]
+    assert max(map(len, used)) == 3
+    assert len(set(map(tuple, used))) > 30  # of 56, which rules out one draw for a round or for a class
+    assert np.bincount(np.concatenate(used)) == pytest.approx([60 * 3 / 8] * 8, abs=11)
+
+
+def test_drawing_every_column_changes_nothing():
+    model = GradientBoostingRegressor(n_estimators=3, max_features=2, random_state=0)
+    usual = model.fit(X, SIGNAL).fingerprint()
+    assert model.set_params(max_features_per_tree=1.0).fit(X, SIGNAL).fingerprint() == usual
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_the_members_add_up_to_the_scores(backend, task):
     estimator, own, y = TASKS[task]
@@ -140,6 +198,8 @@ def test_scores_stay_on_the_device_between_rounds():
             {"y": SIGNAL},
             "none of the",
         ),
+        (GradientBoostingRegressor(max_depth="deep"), {"y": SIGNAL}, "max_depth .*'auto'"),
+        (GradientBoostingRegressor(max_features_per_tree=0), {"y": SIGNAL}, "max_features_per_tree"),
         (GradientBoostingClassifier(), {"y": SIGNAL > 99}, "one class"),
         (
             GradientBoostingClassifier(early_stopping=True),

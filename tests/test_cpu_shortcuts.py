@@ -1,5 +1,6 @@
 """The CPU's shortcuts change no result, even on tables that are made to lie at their margins."""
 
+import cProfile
 from unittest import mock
 
 import numpy as np
@@ -7,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from benchmarks.scaling import interpreter_calls
 from gputree import (
     DecisionTreeClassifier,
     DecisionTreeRegressor,
     GradientBoostingRegressor,
     RandomForestClassifier,
 )
-from gputree.backends.cpu import binning, tuning
-from gputree.backends.cpu.resident import ResidentGrower
+from gputree.backends.cpu import tuning
+from gputree.backends.cpu.grow.resident import ResidentGrower
+from gputree.backends.cpu.table import binning
 from gputree.core.targets import regression_targets
 from gputree.core.types import BIN
 from gputree.data.cuts import Bins, cut_column
@@ -41,7 +42,7 @@ def test_buckets_find_the_bin_of_a_binary_search(float_type, spread, seed, max_b
     with np.errstate(over="ignore"):
         sample = SPREADS[spread](np.random.default_rng(seed), n_rows).astype(float_type)
         bins = Bins.of([cut_column(np.sort(sample), max_bins)])
-        edges = bins.edges[0, : bins.n_bins[0]]
+        edges = bins.edges[:-1]
         near = np.append(edges, AWKWARD_VALUES).astype(float_type)
         values = np.concatenate([sample, near, np.nextafter(near, np.inf), np.nextafter(near, -np.inf)])
     values = np.append(values, float_type(np.nan))
@@ -95,7 +96,9 @@ def test_python_handles_no_node_of_a_forest():
     X, y = noisy_table(20_000, 8)
 
     def calls(n_trees):
-        return interpreter_calls(lambda: RandomForestClassifier(n_estimators=n_trees, n_jobs=1).fit(X, y > 0))
+        with cProfile.Profile() as profile:
+            RandomForestClassifier(n_estimators=n_trees, n_jobs=1).fit(X, y > 0)
+        return sum(entry.callcount for entry in profile.getstats())
 
     _, fewer, more = map(calls, [1, 1, 11])
     assert (more - fewer) / 10 < 1500

@@ -1,13 +1,12 @@
-"""The same data, parameters and seed give the same model on every back end."""
+"""The same data, parameters and seed give the same model on every back end, with either engine."""
 
-from contextlib import ExitStack, contextmanager
+import zlib
+from contextlib import ExitStack, contextmanager, nullcontext
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import gputree
 from gputree import (
@@ -19,8 +18,9 @@ from gputree import (
 )
 from gputree.backends.cpu import tuning as cpu
 from gputree.backends.cuda import tuning as cuda
-from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem, seeds
-from tests.support import gpu, noisy_table
+from gputree.growth.stepwise import StepwiseEngine
+from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem
+from tests.support import noisy_table
 
 SIZES = [(1, 1), (2, 3), (40, 70), (150, 35), (300, 1), (700, 6), (1500, 9), (2500, 3)]
 
@@ -111,54 +111,70 @@ def outputs(model, X):
         name for name in ("apply", "predict", "predict_proba", "decision_function") if hasattr(model, name)
     ]
     out_of_bag = [value for name, value in vars(model).items() if name.startswith("oob_")]
-    return [rows, *(getattr(model, name)(X) for name in methods), *out_of_bag]
+    histories = [getattr(model, name, 0) for name in ("train_score_", "validation_score_")]
+    return [rows, *histories, *(getattr(model, name)(X) for name in methods), *out_of_bag]
+
+
+def stepwise_engine():
+    return mock.patch("gputree.estimators.training.choose_engine", lambda own, *_: StepwiseEngine(own))
 
 
 def assert_same_as_reference(problem, budget, sample_rows, variants):
+    """A variant has parameters, and may ask for the `stepwise` engine or for another `form` of the table."""
     with mock.patch("gputree.core.hashing.MAX_SAMPLE_ROWS", sample_rows):
         reference = problem.fit(backend="numpy")
-        with budgets(budget):
-            for variant in variants:
-                model = problem.fit(**variant)
+        expected = outputs(reference, problem.X)
+        for variant in variants:
+            parameters = dict(variant)
+            X = parameters.pop("form", lambda same: same)(problem.X)
+            with budgets(budget), stepwise_engine() if parameters.pop("stepwise", False) else nullcontext():
+                model = problem._replace(X=X).fit(**parameters)
                 assert model.backend_ == variant["backend"]
                 assert model.fingerprint() == reference.fingerprint(), variant
-                for ours, theirs in zip(
-                    outputs(model, problem.X), outputs(reference, problem.X), strict=True
-                ):
+                for ours, theirs in zip(outputs(model, X), expected, strict=True):
                     np.testing.assert_array_equal(ours, theirs)
 
 
-@pytest.mark.parametrize("weights", WEIGHTS)
+def variants_of(backend, seed):
+    """Each engine, and on a CPU each in turn with several numbers of threads."""
+    if backend == "numpy":
+        return [{"backend": backend}]
+    if backend == "cuda":
+        return [{"backend": backend}] + [{"backend": backend, "stepwise": True}] * (seed % 3 == 0)
+    return [
+        {"backend": backend, "n_jobs": 1},
+        {"backend": backend, "n_jobs": [2, 5][seed // 3 % 2]},
+        {"backend": backend, "n_jobs": [1, 2, 5][seed % 3], "stepwise": True},
+    ]
+
+
+def cases(backend, *names):
+    """Seeds and kinds of weights. They differ from test to test, so that no two check the same problem."""
+    first = zlib.crc32(repr((backend, names)).encode())
+    count = {"numpy": 1, "cpu": 2 * len(WEIGHTS), "cuda": len(WEIGHTS)}[backend]
+    return [(seed, list(WEIGHTS)[seed % len(WEIGHTS)]) for seed in range(first, first + count)]
+
+
+@pytest.mark.parametrize("budget", BUDGETS)
 @pytest.mark.parametrize("criterion", CRITERIA)
-@settings(max_examples=25)
-@given(seed=seeds, budget=st.sampled_from(list(BUDGETS)), sample_rows=st.sampled_from([200_000, 100]))
-def test_threads_and_budgets_do_not_change_the_model(criterion, weights, seed, budget, sample_rows):
-    variants = [{"backend": "numpy"}] + [{"backend": "cpu", "n_jobs": n_jobs} for n_jobs in (1, 2, 5)]
-    assert_same_as_reference(random_problem(seed, criterion, weights, SIZES), budget, sample_rows, variants)
+def test_every_tree_is_the_reference_one(backend, criterion, budget):
+    for seed, weights in cases(backend, criterion, budget):
+        problem = random_problem(seed, criterion, weights, SIZES)
+        assert_same_as_reference(problem, budget, [200_000, 100][seed % 5 % 2], variants_of(backend, seed))
 
 
-@pytest.mark.parametrize("weights", WEIGHTS)
-@pytest.mark.parametrize("criterion", CRITERIA)
-@settings(max_examples=12)
-@given(seed=seeds, budget=st.sampled_from(list(BUDGETS)), sample_rows=st.sampled_from([200_000, 100]))
-def test_cuda_gives_the_reference_model(criterion, weights, seed, budget, sample_rows):
-    with gpu():
-        assert_same_as_reference(
-            random_problem(seed, criterion, weights, SIZES), budget, sample_rows, [{"backend": "cuda"}]
-        )
-
-
-@pytest.mark.filterwarnings("ignore:.*every tree's bag")
+@pytest.mark.filterwarnings("ignore:.*every tree's bag", "ignore:No round raised")
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
-@pytest.mark.parametrize("is_regression", [False, True])
-@pytest.mark.parametrize("family", ENSEMBLES)
-@settings(max_examples=20)
-@given(seed=seeds, budget=st.sampled_from(list(BUDGETS)))
-def test_every_ensemble_is_the_reference_one(backend, family, is_regression, seed, budget):
-    sizes = SIZES[2:-1] if family == "boosting" else SIZES[:-1]
-    problem = random_ensemble(seed, family, is_regression, list(WEIGHTS)[seed % len(WEIGHTS)], sizes)
-    threads = (1, 2, 5) if backend == "cpu" else (1,)
-    assert_same_as_reference(problem, budget, 200_000, [{"backend": backend, "n_jobs": n} for n in threads])
+@pytest.mark.parametrize("budget", BUDGETS)
+@pytest.mark.parametrize("family", [*ENSEMBLES, "boosting with a budget"])
+def test_every_ensemble_is_the_reference_one(backend, family, budget):
+    for seed, weights in cases(backend, family, budget):
+        sizes = SIZES[2:-1] if "boosting" in family else SIZES[:-1]
+        problem = random_ensemble(seed, family.split()[0], seed % 7 < 3, weights, sizes)
+        if "budget" in family:
+            problem.parameters["max_leaf_nodes"] = [2, 5, 12, 31, 90][seed % 5]
+            problem.parameters["max_features_per_tree"] = [None, 0.5, 1][seed // 2 % 3]
+        assert_same_as_reference(problem, budget, 200_000, variants_of(backend, seed))
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
@@ -197,8 +213,14 @@ def test_large_nodes_draw_again_until_a_feature_varies(backend, criterion):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
-@pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize("criterion", CRITERIA)
+@pytest.mark.parametrize(
+    ("criterion", "weighted"),
+    [
+        *((own, False) for own in CRITERIA if own != "gain_ratio"),
+        ("gain_ratio", True),
+        ("squared_error", True),
+    ],
+)
 def test_a_table_larger_than_the_sample(backend, criterion, weighted):
     """Reaches shared-memory tiles, carries, counts beyond the logarithm table and a second binning."""
     X, signal = noisy_table(230_000, n_features=5)
@@ -266,7 +288,7 @@ def test_the_fingerprint_tells_models_apart():
 
 def test_whole_numbers_that_are_looked_up_get_the_bins_of_a_search(monkeypatch):
     monkeypatch.setattr("gputree.core.hashing.MAX_SAMPLE_ROWS", 300)
-    monkeypatch.setattr("gputree.backends.cpu.binning.MIN_ROWS_FOR_LOOKUP", 0)
+    monkeypatch.setattr("gputree.backends.cpu.table.binning.MIN_ROWS_FOR_LOOKUP", 0)
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
         {

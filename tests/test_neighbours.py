@@ -12,8 +12,8 @@ from joblib import Parallel, cpu_count, delayed
 
 from gputree import DecisionTreeClassifier, GradientBoostingClassifier, RandomForestClassifier
 from gputree.backends import host_memory
-from gputree.backends.cpu.books import N_NODES
-from gputree.backends.cpu.resident import ResidentGrower
+from gputree.backends.cpu.grow.books import N_NODES
+from gputree.backends.cpu.grow.resident import ResidentGrower
 from gputree.core.threads import thread_count
 from tests.test_cpu_backend import run_python
 

@@ -1,12 +1,11 @@
 """Resident growth gives the trees of stepwise growth, and asks little of the host."""
 
+from contextlib import nullcontext
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from benchmarks.device_traffic import traffic_of
 from benchmarks.tables import covertype, flights
@@ -18,68 +17,63 @@ from gputree import (
     RandomForestClassifier,
     RandomForestRegressor,
 )
-from gputree.backends.cpu import resident as cpu
 from gputree.backends.cuda import tuning
 from gputree.backends.cuda.device import GpuMemoryError
 from gputree.backends.cuda.resident import ResidentGrower
-from gputree.core.records import Limits
-from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem, seeds
+from gputree.growth.stepwise import StepwiseEngine
 from tests.support import column, emulated_gpu, gpu, noisy_table, real_table
-from tests.test_identical_models import BUDGETS, budgets
-
-SIZES = [(2, 3), (40, 40), (300, 1), (500, 6), (2500, 3)]
 
 
-RESIDENT_GROWERS = {"cpu": cpu.ResidentGrower, "cuda": ResidentGrower}
-
-
-def never_stepwise(backend="cuda"):
-    search = f"gputree.backends.{backend}.backend.{backend.capitalize()}Grower.find_splits"
-    return mock.patch(search, side_effect=AssertionError)
-
-
-def assert_resident_equals_stepwise(backend, problem, budget):
-    local = {
-        name: off
-        for name, off in [("max_leaf_nodes", None), ("multiway", False)]
-        if name in problem.parameters
-    }
-    with budgets(budget):
-        with never_stepwise(backend):
-            resident = problem.fit(backend=backend, **local)
-        with (
-            mock.patch.object(Limits, "suit_resident_growth", False),
-            mock.patch.object(RESIDENT_GROWERS[backend], "grow", side_effect=AssertionError),
-        ):
-            stepwise = problem.fit(backend=backend, **local)
-    assert resident.fingerprint() == stepwise.fingerprint()
-
-
-@pytest.mark.parametrize("backend", list(RESIDENT_GROWERS), indirect=True)
-@pytest.mark.parametrize("criterion", CRITERIA)
-@settings(max_examples=15)
-@given(seed=seeds, weights=st.sampled_from(list(WEIGHTS)), budget=st.sampled_from(list(BUDGETS)))
-def test_one_tree_grows_either_way(backend, criterion, seed, weights, budget):
-    assert_resident_equals_stepwise(backend, random_problem(seed, criterion, weights, SIZES), budget)
-
-
-@pytest.mark.filterwarnings("ignore:.*every tree's bag")
-@pytest.mark.parametrize("backend", list(RESIDENT_GROWERS), indirect=True)
-@pytest.mark.parametrize("is_regression", [False, True])
-@pytest.mark.parametrize("family", ENSEMBLES)
-@settings(max_examples=10)
-@given(seed=seeds, weights=st.sampled_from(list(WEIGHTS)), budget=st.sampled_from(list(BUDGETS)))
-def test_one_ensemble_grows_either_way(backend, family, is_regression, seed, weights, budget):
-    assert_resident_equals_stepwise(
-        backend, random_ensemble(seed, family, is_regression, weights, SIZES[1:-1]), budget
-    )
+def never_stepwise():
+    return mock.patch.object(StepwiseEngine, "__init__", side_effect=AssertionError)
 
 
 def assert_resident_equals_numpy(model, X, y):
     expected = model.set_params(backend="numpy").fit(X, y).fingerprint()
-    for backend in RESIDENT_GROWERS:
-        with gpu(), never_stepwise(backend):
-            assert model.set_params(backend=backend).fit(X, y).fingerprint() == expected
+    for backend in ("cpu", "cuda"):
+        with gpu(), never_stepwise():
+            assert model.set_params(backend=backend).fit(X, y).fingerprint() == expected, backend
+
+
+@pytest.mark.parametrize(
+    ("model", "is_two_way"),
+    [
+        (DecisionTreeClassifier(max_leaf_nodes=5), True),
+        (DecisionTreeClassifier(max_depth=2, multiway=True, categorical_features=[1]), False),
+        (RandomForestClassifier(n_estimators=2, max_leaf_nodes=5), True),
+        (GradientBoostingClassifier(n_estimators=2, max_leaf_nodes=5, early_stopping=True), True),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:No round raised")
+def test_the_log_names_the_engine_that_grows(backend, model, is_two_way, caplog):
+    X, signal = noisy_table(300, 3)
+    is_resident = is_two_way and backend != "numpy"
+    with caplog.at_level("INFO", "gputree"), never_stepwise() if is_resident else nullcontext():
+        model.set_params(backend=backend).fit(X, signal > 0)
+    assert [record.getMessage() for record in caplog.records if record.levelname == "INFO"] == [
+        f"Growing on the {backend} back end, with the {'resident' if is_resident else 'stepwise'} engine."
+    ]
+
+
+BITS = np.repeat(np.arange(32)[:, None] >> np.arange(5) & 1, 3, axis=0)
+TIED_TARGETS = {
+    "each level ties": BITS @ [16.0, 8, 4, 2, 1],
+    "children gain more than their parents": (BITS[:, 0] ^ BITS[:, 1]) * 4.0 + (BITS[:, 2] ^ BITS[:, 3]),
+    "subtrees gain alike": BITS[:, 0] * 9.0 + BITS[:, 1] * (1 + 2 * BITS[:, 2]) + BITS[:, 3] * BITS[:, 4],
+}
+
+
+@pytest.mark.parametrize("max_leaf_nodes", [2, 3, 5, 6, 7, 11, 20])
+@pytest.mark.parametrize("name", TIED_TARGETS)
+def test_a_leaf_budget_that_ends_among_equal_gains(name, max_leaf_nodes):
+    y, limit = TIED_TARGETS[name], {"max_leaf_nodes": max_leaf_nodes}
+    for model in (
+        DecisionTreeRegressor(**limit),
+        DecisionTreeClassifier(**limit),
+        RandomForestRegressor(n_estimators=3, bootstrap=False, max_features=3, random_state=0, **limit),
+        GradientBoostingRegressor(n_estimators=2, min_samples_leaf=1, l2_regularization=0, **limit),
+    ):
+        assert_resident_equals_numpy(model, BITS, y)
 
 
 def adult(n_rows):
@@ -92,10 +86,17 @@ def adult(n_rows):
     [
         (DecisionTreeClassifier(), "covertype", covertype),
         (RandomForestClassifier(n_estimators=3, random_state=0), "covertype", covertype),
+        (
+            GradientBoostingClassifier(
+                n_estimators=2, max_leaf_nodes=255, early_stopping=True, random_state=0
+            ),
+            "covertype",
+            covertype,
+        ),
         (DecisionTreeRegressor(max_depth=10), "flights", flights),
         (GradientBoostingClassifier(n_estimators=8), "adult", adult),
     ],
-    ids=["Covertype tree", "Covertype forest", "flights", "Adult"],
+    ids=["Covertype tree", "Covertype forest", "Covertype booster", "flights", "Adult"],
 )
 def test_cuda_on_a_part_of_a_real_table(model, name, read):
     real_table(name)

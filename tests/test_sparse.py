@@ -1,20 +1,22 @@
 """A sparse table gives the model of its dense twin, and is never made dense."""
 
+import sys
 import tracemalloc
+from itertools import cycle
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse
-from hypothesis import given, settings
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 import gputree
+from benchmarks.tables import scattered
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor, GradientBoostingClassifier
-from gputree.data.cuts import SparseSample, cut_column
-from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem, seeds
+from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, Problem, random_ensemble, random_problem
+from tests.test_identical_models import BUDGETS, assert_same_as_reference, variants_of
 
 RNG = np.random.default_rng(0)
 DENSE = RNG.normal(size=(600, 30)).round(1) * (
@@ -23,20 +25,18 @@ DENSE = RNG.normal(size=(600, 30)).round(1) * (
 Y = DENSE.sum(axis=1) > 0
 
 
-@settings(max_examples=200)
-@given(seeds)
-def test_a_sparse_sample_is_cut_as_the_whole_one_is(seed):
+@pytest.mark.parametrize("seed", range(6))
+def test_a_sparse_column_is_cut_as_the_whole_one_is(backend, seed):
+    """With a bin for each leaf, the thresholds show every cut."""
     rng = np.random.default_rng(seed)
-    entries = (rng.normal(size=rng.integers(0, 400)) * rng.choice([1, 50])).round() + rng.choice([0, 300])
-    fill, n_fills, max_bins = (
-        rng.choice([0, 0, 2.5, np.nan]),
-        rng.choice([0, 1, 30, 5000]),
-        rng.choice([2, 9, 255]),
-    )
-    whole = np.sort(np.append(entries, np.full(n_fills, fill)))
-    np.testing.assert_equal(
-        cut_column(SparseSample(entries, fill, n_fills), max_bins), cut_column(whole, max_bins)
-    )
+    for max_bins in (2, 9, 255):
+        entries = (rng.normal(size=rng.integers(1, 400)) * rng.choice([1, 50])).round() + rng.choice([0, 300])
+        fill = [0, 2.5, np.nan][seed % 3]
+        x = rng.permutation(np.append(entries, np.full(rng.choice([0, 1, 30, 5000]), fill)))
+        sparse, dense = (pd.DataFrame({"x": own}) for own in (pd.arrays.SparseArray(x, fill_value=fill), x))
+        model, y = DecisionTreeRegressor(max_bins=max_bins), np.nan_to_num(x)
+        expected = model.set_params(backend="numpy").fit(dense, y).fingerprint()
+        assert model.set_params(backend=backend).fit(sparse, y).fingerprint() == expected
 
 
 @pytest.mark.filterwarnings("ignore:.*in every tree's bag")
@@ -100,15 +100,46 @@ def test_validation_warm_starts_and_explanations_take_it_too(backend):
     np.testing.assert_equal(*found)
 
 
-@pytest.mark.parametrize("limits", [{}, {"max_leaf_nodes": 9}, {"subsample": 0.7}], ids=str)
-@pytest.mark.parametrize("n_classes", [0, 3])
-def test_counting_by_entries_over_several_bands_gives_the_reference_model(n_classes, limits):
-    matrix = scipy.sparse.random(3000, 600, 0.02, "csr", random_state=0)
-    signal = matrix @ RNG.normal(size=600)
-    estimator = GradientBoostingClassifier if n_classes else gputree.GradientBoostingRegressor
-    model = estimator(n_estimators=2, min_samples_leaf=3, max_bins=9, random_state=0, n_jobs=2, **limits)
-    y = np.digitize(signal, [-1, 1]) if n_classes else signal
-    assert len({model.set_params(backend=own).fit(matrix, y).fingerprint() for own in ("cpu", "numpy")}) == 1
+def mostly_empty(rng, kind, n_rows):
+    if kind == "one-hot":  # with a level that most rows have, and more levels than a byte has values
+        levels = np.minimum(rng.geometric([0.9, 0.3, 0.02, 0.004], (n_rows, 4)), 300)
+        return OneHotEncoder(sparse_output=False).fit_transform(levels)
+    if kind == "exclusive values":  # a few bins each, on both sides of zero, and gaps
+        values = rng.choice([-2, -1, 1, 2, 3, np.nan], (n_rows, 1))
+        return np.where(rng.integers(0, 90, (n_rows, 1)) == np.arange(80), values, 0)
+    shares = np.geomspace(0.2, 0.002, 300)[rng.permutation(300)]
+    return np.where(rng.random((n_rows, 300)) < shares, rng.normal(0.5, 1, (n_rows, 300)), 0)
+
+
+SHARING = {
+    "tree": (DecisionTreeClassifier, {"max_depth": 7}),
+    "regression tree": (DecisionTreeRegressor, {"max_leaf_nodes": 12}),
+    "forest": (gputree.RandomForestClassifier, {"n_estimators": 2, "max_depth": 6}),
+    "extra trees": (gputree.ExtraTreesRegressor, {"n_estimators": 2, "max_depth": 4, "max_features": 0.5}),
+    "boosting": (GradientBoostingClassifier, {"n_estimators": 2, "max_depth": 4, "subsample": 0.7}),
+    "leaf budget": (
+        gputree.GradientBoostingRegressor,
+        {"n_estimators": 3, "max_leaf_nodes": 9, "max_features_per_tree": 0.6},
+    ),
+}
+
+
+@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
+@pytest.mark.parametrize("name", SHARING)
+@pytest.mark.parametrize("kind", ["one-hot", "exclusive values", "real values"])
+def test_columns_that_share_bytes_or_lie_by_entries_give_the_dense_model(backend, kind, name):
+    seed = list(SHARING).index(name) + len(kind)
+    rng, (estimator, parameters) = np.random.default_rng(seed), SHARING[name]
+    X = np.column_stack([mostly_empty(rng, kind, 900), rng.normal(size=900)])
+    signal = np.nan_to_num(X, nan=4) @ rng.normal(size=X.shape[1])
+    y = np.digitize(signal, np.quantile(signal, [0.3, 0.7])) if "Class" in estimator.__name__ else signal
+    parameters = parameters | {"min_samples_leaf": 2, "max_bins": 40, "random_state": 0}
+    problem = Problem(estimator, parameters, X, y, WEIGHTS[["none", "fractional"][seed % 2]](rng, 900))
+    forms = scipy.sparse.csr_array, scipy.sparse.csc_array, np.asarray
+    variants = [
+        own | {"form": form} for own, form in zip(cycle(variants_of(backend, seed)), forms, strict=False)
+    ]
+    assert_same_as_reference(problem, list(BUDGETS)[seed % len(BUDGETS)], 500, variants)
 
 
 def test_a_pipeline_follows_a_one_hot_encoder():
@@ -117,25 +148,46 @@ def test_a_pipeline_follows_a_one_hot_encoder():
     assert pipeline.fit(towns, towns[:, 0] < 4).score(towns, towns[:, 0] < 4) == 1
 
 
-def test_the_table_is_never_dense():
+def peak_bytes(model, X, y):
+    model.fit(X[:, :9], y)  # which loads the kernels
+    tracemalloc.start()
+    try:
+        return model.fit(X, y).score(X, y), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+def test_the_table_is_never_dense(backend):
     n_rows, n_features = 4000, 200_000
     columns = np.where(np.arange(n_rows) % 2, RNG.integers(1, n_features, n_rows), 0)
     matrix = scipy.sparse.csr_array(
         (np.ones(n_rows), (np.arange(n_rows), columns)), shape=(n_rows, n_features)
     )
-    model = GradientBoostingClassifier(n_estimators=9, learning_rate=1, backend="numpy")
-    tracemalloc.start()
-    score, peak = (
-        model.fit(matrix, columns == 0).score(matrix, columns == 0),
-        tracemalloc.get_traced_memory()[1],
-    )
-    tracemalloc.stop()
+    model = GradientBoostingClassifier(n_estimators=9, learning_rate=1, backend=backend)
+    score, peak = peak_bytes(model, matrix, columns == 0)
     assert score == 1
     assert peak < n_rows * n_features / 10
 
 
-def test_bins_that_cannot_fit_are_refused():
-    n_rows = 2_000_000
-    matrix = scipy.sparse.eye_array(n_rows, 500_000, format="csr")
+@pytest.mark.parametrize("is_real", [False, True])
+@pytest.mark.parametrize("name", ["tree", "forest", "boosting"])
+def test_memory_follows_the_entries_also_where_every_column_can_split(name, is_real):
+    (X, y), (estimator, parameters) = scattered(100_000, 8000, 3, is_real), SHARING[name]
+    _, peak = peak_bytes(estimator(backend="cpu", n_jobs=2, **parameters), X, y)
+    assert peak < X.shape[0] * X.shape[1] / 8
+
+
+def test_a_column_of_a_short_table_costs_what_its_bins_need():
+    X = np.random.default_rng(0).integers(0, 3, (60, 30_000), np.int8)
+    model = GradientBoostingClassifier(n_estimators=2, min_samples_leaf=5, backend="cpu", n_jobs=2)
+    _, peak = peak_bytes(model, X, X[:, 0] > 0)
+    assert peak < X.shape[1] * 2000  # 255 edges alone would take more
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how much memory is free")
+def test_a_table_that_would_not_fit_as_dense_bins_is_refused_by_numpy_alone():
+    matrix, y = scipy.sparse.eye_array(2_000_000, 500_000, format="csr"), np.arange(2_000_000) == 7
     with pytest.raises(MemoryError, match=r"at least 1,00\d\.\d\d GB"):
-        DecisionTreeClassifier(backend="cpu").fit(matrix, np.arange(n_rows) % 2)
+        DecisionTreeClassifier(backend="numpy").fit(matrix, y)
+    assert DecisionTreeClassifier(backend="cpu").fit(matrix, y).tree_.feature[0] == 7

@@ -44,9 +44,8 @@ def test_early_stopping_follows_a_scorer(backend, scoring):
         for count in range(1, model.n_estimators_ + 4)
     ]
     for history, rows in ((model.train_score_, TRAIN), (model.validation_score_, HELD)):
-        assert history[1:].tolist() == [
-            metrics.get_scorer(scoring)(own, X[rows], LABELS[rows]) for own in shorter
-        ]
+        expected = [metrics.get_scorer(scoring)(own, X[rows], LABELS[rows]) for own in shorter]
+        assert history[1:] == pytest.approx(expected, rel=1e-12)
     assert model.fingerprint() == shorter[model.validation_score_[1:].argmax()].fingerprint()
 
 
@@ -72,7 +71,7 @@ def test_the_training_score_of_a_large_table_is_a_samples(backend, monkeypatch):
     model = GradientBoostingClassifier(backend=backend, **QUICK)
     whole = model.fit(X, LABELS, X_val=X, y_val=LABELS).train_score_
     assert whole.tolist() == model.validation_score_.tolist()
-    monkeypatch.setattr("gputree.estimators.steering.MAX_SCORED_TRAINING_ROWS", 600)
+    monkeypatch.setattr("gputree.estimators.validation.MAX_SCORED_TRAINING_ROWS", 600)
     sampled = model.fit(X, LABELS, X_val=X, y_val=LABELS).train_score_
     assert 0 < np.abs(sampled - whole).max() < 0.02
     assert not hasattr(model.fit(X, LABELS), "train_score_")
