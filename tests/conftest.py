@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import matplotlib
 import pytest
+import sklearn.ensemble  # noqa: F401
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from gputree.backends.start_up import NUMPY_ALLOWANCE
 from gputree.cli.app import main
@@ -16,6 +18,7 @@ from tests.support import BACKENDS, gpu
 pytest_plugins = ["tests.engines"]
 collect_ignore = [] if find_spec("distributed") or os.environ.get("CI") else ["test_cluster.py"]
 matplotlib.use("agg")
+threadpool_limits(1)  # scikit-learn's threads, loaded above, would spin while other tests have the cores
 NUMPY_ALLOWANCE.use_up()  # so that what "auto" takes does not depend on the tests before
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

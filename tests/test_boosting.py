@@ -198,7 +198,7 @@ def test_scores_stay_on_the_device_between_rounds():
             {"y": SIGNAL},
             "none of the",
         ),
-        (GradientBoostingRegressor(max_depth="deep"), {"y": SIGNAL}, "max_depth .*'auto'"),
+        (GradientBoostingRegressor(max_depth="deep"), {"y": SIGNAL}, "'max_depth' .*'auto'"),
         (GradientBoostingRegressor(max_features_per_tree=0), {"y": SIGNAL}, "max_features_per_tree"),
         (GradientBoostingClassifier(), {"y": SIGNAL > 99}, "one class"),
         (
