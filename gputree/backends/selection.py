@@ -11,7 +11,7 @@ from gputree.backends.local import backend_on, open_local_backend, readable_by
 from gputree.backends.protocol import Backend, Predictor
 from gputree.backends.start_up import NUMPY_ALLOWANCE, numpy_prediction_seconds
 from gputree.core.records import Channels
-from gputree.core.types import Array
+from gputree.core.types import BYTE_VALUES, Array
 from gputree.data.columns import TextIndexer
 from gputree.data.table import Table
 
@@ -21,7 +21,8 @@ BACKEND_NAMES = ("cuda", "cpu", "numpy")
 MIN_CELLS_FOR_GPU = 20_000_000
 # More trees do not make up for a smaller table, since each level has a price in launches.
 MAX_TREES_COUNTED = 10
-CUT_POINT_BYTES = 4096  # of a feature, while its edges are made
+BIN_BYTES = 16  # while its edge is made
+ENTRY_BYTES = 10  # of a sparse table, in the CPU's lists
 # Below this, setting up the kernel's table takes as long as Arrow does.
 MIN_ROWS_FOR_TEXT_KERNEL = 10_000
 
@@ -116,7 +117,7 @@ def open_for_fit(fit: Fit) -> Iterator[tuple[Backend, str]]:
     """A back end with room for the least that the fit needs, and its name."""
     table = fit.table
     name = "cuda" if fit.device else backend_for_fit(fit.requested, table, fit.n_trees, fit.numpy_seconds)
-    need = table.n_rows * (table.n_features + fit.state_bytes) + table.n_features * CUT_POINT_BYTES
+    need = table.n_rows * fit.state_bytes + _least_table_bytes(table, name)
     if name == "cuda":
         from gputree.backends.cuda.footprint import least_bytes
 
@@ -136,6 +137,16 @@ def open_for_fit(fit: Fit) -> Iterator[tuple[Backend, str]]:
         raise GpuMemoryError(shortage)
     more = "more workers" if table.on_cluster else "a Dask cluster"
     raise MemoryError(f"{shortage} Use {more}, fewer rows or columns or, in boosting, fewer classes.")
+
+
+def _least_table_bytes(table: Table, backend_name: str) -> int:
+    n_cells = n_values = table.n_rows * table.n_features
+    if table.is_sparse:
+        n_values = min(table.source.matrix.nnz, n_cells)
+    n_bins = min(n_values + table.n_features, table.n_features * BYTE_VALUES)
+    return BIN_BYTES * n_bins + (
+        ENTRY_BYTES * n_values if table.is_sparse and backend_name == "cpu" else n_cells
+    )
 
 
 def falling_back(name: str, is_binding: bool, attempt: Callable[[str], Result], advice: str) -> Result:

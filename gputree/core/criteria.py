@@ -39,7 +39,7 @@ def log2(value: Any) -> Any:
     mantissa = mantissa + mantissa * low
     ratio = (mantissa - 1.0) / (mantissa + 1.0)
     square = ratio * ratio
-    series = 0.0
+    series = 0.0 * square  # which may be a vector
     for term in range(LOG_SERIES_TERMS - 1, -1, -1):
         series = series * square + 1.0 / (2 * term + 1)
     return (exponent - low) + TWO_LOG2_E * (ratio * series)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.core.links import AVERAGE, SOFTMAX
-from gputree.core.segments import owners, ranks_within, starts
+from gputree.core.segments import owners, ranges, ranks_within, starts
 from gputree.core.types import NODE, Array
 from gputree.model.tree import BY_CATEGORY, NO_CHILD, ROUTE, UNDEFINED, Tree, levels_of
 
@@ -87,6 +87,14 @@ class Ensemble:
         chosen: dict[str, Any] = {
             name: getattr(self, name)[self._bounds[unit][first] : self._bounds[unit][first + n_trees]]
             for name, (_, unit) in ENSEMBLE_FIELDS.items()
+        }
+        return replace(self, **chosen)
+
+    def reordered(self, trees: Array) -> "Ensemble":
+        """These trees, in this order."""
+        places = {unit: ranges(ends[trees], np.diff(ends)[trees]) for unit, ends in self._bounds.items()}
+        chosen: dict[str, Any] = {
+            name: getattr(self, name)[places[unit]] for name, (_, unit) in ENSEMBLE_FIELDS.items()
         }
         return replace(self, **chosen)
 

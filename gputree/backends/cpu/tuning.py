@@ -13,6 +13,8 @@ class Tuning:
     drawn_budget_bytes: int = 2 << 20  # per thread, for histograms of drawn features
     # A node is small when it has fewer cells than this many times a histogram's entries.
     small_cells_per_entry: float = 0.5
+    # Under the squared error, a small node of more rows is quicker to screen than to sum bin by bin.
+    max_unscreened_rows: int = 32
     # Gini screens features in lanes if there are so many, with so many bins, in nodes of these sizes. Larger
     # nodes than the small ones take part only if fewer histograms fit the budget than subtraction needs.
     min_lane_features: int = 24
@@ -23,14 +25,19 @@ class Tuning:
     tile_bytes: int = 200 << 10
     max_tile_columns: int = 64
     tile_column_step: int = 16
-    # A task does at least enough to pay for handing it over, and at most what Ctrl-C may wait for.
-    min_task_cells: int = 1 << 16
-    task_cells_per_entry: float = 10.0  # of its tile
+    # A thread must have enough to pay for waking it, and a task for handing it over.
+    min_thread_cells: int = 1 << 16
+    min_task_cells: int = 1 << 13
+    # Ctrl-C waits for a task, or for a whole tree of at most so many cells.
     max_task_cells: int = 1 << 26
+    max_waited_cells: int = 1 << 24
     # Few enough for a row count to fit in the low bits of a sum of hessians.
     max_task_rows: int = (1 << 16) - 1
     tasks_per_thread: int = 4
     subtrees_per_thread: int = 4
+    max_wave_nodes: int = 128
+    # Boosting's larger nodes go level by level, so that they share their trips to memory.
+    boosting_subtree_rows: int = 4096
     # A piece's rows are sorted in the first-level cache.
     piece_rows: int = 4096
     # A subtree's rows are copied together once they fit this.
@@ -38,16 +45,14 @@ class Tuning:
     # An ensemble copies a table of at most so many columns, if that takes at most this share of free memory.
     max_copied_columns: int = 256
     column_copy_share: float = 0.25
-    # Boosting counts by entries from so many columns on, if at most this share of cells is beyond bin 0.
-    min_entry_columns: int = 64
-    max_entry_share: float = 0.04
+    # Features that would fill less of a column of bytes go by their entries, if there are so many.
+    least_column_fill: float = 1 / 16
+    min_band_features: int = 16
     # Nodes get this much at first. A tree that needs more starts again with so many times the room.
     node_budget_bytes: int = 256 << 20
     node_room_factor: int = 8
     # In stepwise growth, a thread grows as many of a forest's trees at once as fit this.
     batch_budget_bytes: int = 96 << 20
-    # Rows times trees in a task of prediction, at least and at most, for the same reasons as in growth.
-    walks_per_task: tuple[int, int] = 1 << 14, 1 << 22
 
 
 TUNING = Tuning()

@@ -4,15 +4,14 @@ import math
 
 import numpy as np
 
-from gputree.backends.cpu.grow.books import Books, divide_bounds
-from gputree.backends.cpu.grow.state import NO_NODE, ROW_VISIT_CELLS, Node, Scratch, weight_of
-from gputree.backends.cpu.grow.subtrees import newton_step, shrunk
-from gputree.backends.cpu.native.intrinsics import at
-from gputree.backends.cpu.native.jit import inline
+from gputree.backends.cpu.grow.books import ROOT, Books, divide_bounds
+from gputree.backends.cpu.grow.state import NO_NODE, Node, mean_of, weight_of
+from gputree.backends.cpu.native.intrinsics import address, at
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Int16s, Int32s, Ints, Labels, Struct
+from gputree.backends.cpu.native.team import share
 from gputree.core.criteria import GINI, KOLMOGOROV_SMIRNOV, MISCLASSIFICATION, log2
-from gputree.core.records import CATEGORICAL, FREE, NO_TABLE, VALUE_CHANNEL, WEIGHT_CHANNEL
+from gputree.core.records import CATEGORICAL, FREE, NO_TABLE, VALUE_CHANNEL
 from gputree.core.thresholds import between, rounding_noise
 from gputree.core.types import BYTE_VALUES
 from gputree.model.tree import NO_CHILD, UNDEFINED
@@ -55,6 +54,7 @@ class EnsembleArrays(Struct):
     entry_count: Int16s
     entry_column: Labels
     entry_value: Floats
+    lengths: Ints  # so far, by unit
 
 
 class Assembly(Struct):
@@ -65,15 +65,13 @@ class Assembly(Struct):
     block_starts: Ints  # (blocks, 2): the first child and the first category that follow a block's start
     sizes: Ints  # of that tree, by unit; of its entries, at most
     tree: TreeArrays
-    ensemble: EnsembleArrays
-    n_packed: Ints  # by unit
 
 
 @routine
-def list_levels(assembly: Assembly, root: int) -> None:
+def list_levels(assembly: Assembly) -> None:
     """Fill `order`, `block_starts` and `sizes`."""
     growth, order, sizes = assembly.books.growth, assembly.order, assembly.sizes
-    order[0] = root
+    order[0] = ROOT
     n_nodes, n_categories, n_entries, place = 1, 0, 0, 0
     while place < n_nodes:
         if place % BLOCK_NODES == 0:
@@ -93,7 +91,18 @@ def list_levels(assembly: Assembly, root: int) -> None:
 
 
 @routine
-def write_step(assembly: Assembly, scratch: Scratch, block: int) -> int:
+def write_tree(assembly: Assembly) -> bool:
+    """After `list_levels`. False if it was cancelled."""
+    growth, n_blocks = assembly.books.growth, -(-assembly.sizes[NODES] // BLOCK_NODES)
+    if not share(growth.crew, address(_write_step), address(assembly), n_blocks):
+        return False
+    if growth.rules.bounded:
+        _clip_values(assembly)
+    return True
+
+
+@routine
+def _write_step(assembly: Assembly, thread: int, block: int) -> None:
     books, tree, growth = assembly.books, assembly.tree, assembly.books.growth
     left, n_categories = assembly.block_starts[2 * block], assembly.block_starts[2 * block + 1]
     for place in range(block * BLOCK_NODES, min((block + 1) * BLOCK_NODES, assembly.sizes[NODES])):
@@ -101,16 +110,20 @@ def write_step(assembly: Assembly, scratch: Scratch, block: int) -> int:
         node, totals = growth.nodes[index], at(growth.totals, index * growth.width)
         weight = float(weight_of(growth, totals))
         tree.n_node_samples[place] = node.count
-        tree.weighted_n_node_samples[place] = math.ldexp(weight, -books.weight_exponent)
-        if growth.n_classes:
+        tree.weighted_n_node_samples[place] = math.ldexp(weight, -growth.rules.scale.weight_exponent)
+        if growth.has_classes:
             shares = at(tree.value, place * growth.n_classes)
             for label in range(growth.n_classes):
                 shares[label] = totals[label] / weight
             tree.impurity[place] = _class_impurity(shares, growth.n_classes, growth.rules.criterion)
         elif books.derived:
-            tree.value[place], tree.impurity[place] = newton_step(books, totals[VALUE_CHANNEL], weight), 0.0
-            if books.renews_leaves and node.first_child == NO_NODE:
-                tree.value[place] = books.moments[2 * index]
+            mean = mean_of(growth.rules, totals[VALUE_CHANNEL], weight)
+            tree.value[place], tree.impurity[place] = (
+                math.ldexp(mean, -growth.rules.scale.value_exponent),
+                0.0,
+            )
+        else:
+            tree.value[place], tree.impurity[place] = books.moments[2 * index], books.moments[2 * index + 1]
 
         tree.threshold[place], tree.category_count[place] = UNDEFINED, 0
         if node.first_child == NO_NODE:
@@ -122,7 +135,7 @@ def write_step(assembly: Assembly, scratch: Scratch, block: int) -> int:
         left += 2
         n_bins = growth.offsets[node.feature + 1] - growth.offsets[node.feature] - 1
         if node.table == NO_TABLE:
-            tree.threshold[place] = _threshold(assembly, node, n_bins)
+            tree.threshold[place] = _place_threshold(assembly, node, n_bins)
             continue
         table, branches = at(growth.tables, node.table * BYTE_VALUES), at(tree.category_branch, n_categories)
         branches[0] = table[n_bins]
@@ -130,17 +143,6 @@ def write_step(assembly: Assembly, scratch: Scratch, block: int) -> int:
             branches[bin_ + 1] = table[bin_]
         tree.category_count[place] = n_bins + 1
         n_categories += n_bins + 1
-    return BLOCK_NODES * growth.width * ROW_VISIT_CELLS
-
-
-@routine
-def finish_values(assembly: Assembly) -> None:
-    """Those that depend on other nodes."""
-    growth = assembly.books.growth
-    if growth.has_exact:
-        _pool_moments(assembly)
-    if growth.rules.bounded:
-        _clip_values(assembly)
 
 
 @routine
@@ -158,48 +160,26 @@ def _class_impurity(shares: Floats, n_classes: int, criterion: int) -> float:
 
 
 @routine
-def _threshold(assembly: Assembly, node: Node, n_bins: int) -> float:
-    """As `Bins.thresholds`."""
-    edges = at(assembly.edges, node.feature * BYTE_VALUES)
+def _place_threshold(assembly: Assembly, node: Node, n_bins: int) -> float:
+    """As `Bins.thresholds`. The node's last left bin then routes rows out of the bag as that does."""
+    edges = at(assembly.edges, assembly.books.growth.offsets[node.feature])
     if node.next_bin == n_bins:
-        return np.inf
-    if not assembly.lossless[node.feature]:
-        return edges[(node.last_left_bin + node.next_bin - 1) // 2]
-    low, high = edges[node.last_left_bin], edges[node.next_bin]
-    return between(low, high, rounding_noise(low, high))
-
-
-@inline
-def _pool_moments(assembly: Assembly) -> None:
-    """From the leaves up, each node gets its mean and variance."""
-    books, tree = assembly.books, assembly.tree
-    means, variances = tree.value, tree.impurity
-    for place in range(assembly.sizes[NODES] - 1, -1, -1):
-        index, left = assembly.order[place], tree.children_left[place]
-        if left == NO_CHILD:
-            means[place], variances[place] = books.moments[2 * index], books.moments[2 * index + 1]
-            continue
-        weight, left_weight = _weight(assembly, place), _weight(assembly, left)
-        left_share, right_share = left_weight / weight, _weight(assembly, left + 1) / weight
-        mean = left_share * means[left] + right_share * means[left + 1]
-        mean = min(max(mean, min(means[left], means[left + 1])), max(means[left], means[left + 1])) + 0.0
-        left_gap, right_gap = means[left] - mean, means[left + 1] - mean
-        left_part = left_share * (variances[left] + left_gap * left_gap)
-        means[place] = mean
-        variances[place] = left_part + right_share * (variances[left + 1] + right_gap * right_gap)
-
-
-@inline
-def _weight(assembly: Assembly, place: int) -> float:
-    growth = assembly.books.growth
-    return float(growth.totals[assembly.order[place] * growth.width + WEIGHT_CHANNEL])
+        threshold = np.inf
+    elif assembly.lossless[node.feature]:
+        low, high = edges[node.last_left_bin], edges[node.next_bin]
+        threshold = between(low, high, rounding_noise(low, high))
+    else:
+        threshold = edges[(node.last_left_bin + node.next_bin - 1) // 2]
+    while edges[node.last_left_bin + 1] <= threshold:
+        node.last_left_bin += 1
+    return threshold
 
 
 @routine
 def _clip_values(assembly: Assembly) -> None:
     """As in growth/monotonic.py. The nodes' bounds are made anew, from the final values."""
     growth, tree = assembly.books.growth, assembly.tree
-    n_values = max(growth.n_classes, 1)
+    n_values = growth.n_leaf_values
     values = at(tree.value, n_values - 1)
     for place in range(assembly.sizes[NODES]):
         node, left = growth.nodes[assembly.order[place]], tree.children_left[place]
@@ -217,10 +197,10 @@ def _clip_values(assembly: Assembly) -> None:
 
 
 @routine
-def pack_tree(assembly: Assembly, first_column: int) -> bool:
+def pack_tree(assembly: Assembly, packed: EnsembleArrays, first_column: int) -> bool:
     """Add the written tree to the ensemble. Returns whether its values are finite."""
-    books, tree, packed, n_packed = assembly.books, assembly.tree, assembly.ensemble, assembly.n_packed
-    n_nodes, n_values, is_finite = assembly.sizes[NODES], max(books.growth.n_classes, 1), True
+    books, tree, n_packed = assembly.books, assembly.tree, packed.lengths
+    n_nodes, n_values, is_finite = assembly.sizes[NODES], books.growth.n_leaf_values, True
     split, leaf, entry = n_packed[SPLITS], n_packed[LEAVES], n_packed[ENTRIES]
     for place in range(n_nodes):
         packed.feature[n_packed[NODES] + place] = tree.feature[place]
@@ -238,7 +218,7 @@ def pack_tree(assembly: Assembly, first_column: int) -> bool:
             value = tree.value[place * n_values + column]
             if value or n_values == 1:
                 packed.entry_column[entry] = first_column + column
-                packed.entry_value[entry] = shrunk(books, value) if books.derived else value
+                packed.entry_value[entry] = value
                 is_finite &= math.isfinite(packed.entry_value[entry])
                 entry += 1
         packed.leaf_rows[leaf], packed.leaf_weight[leaf] = (

@@ -1,26 +1,20 @@
-"""Resident growth's decisions about one node: the twin of growth/stop_rules.py and growth/branching.py."""
+"""Resident growth's decisions about one node: the twin of growth/stop_rules.py and growth/branching.py.
+
+A split is first proposed, which gives the node children without rows. Unless a leaf budget withdraws it, it
+is then carried out.
+"""
 
 import math
 
 import numpy as np
 
-from gputree.backends.cpu.grow.renewal import Renewal
-from gputree.backends.cpu.grow.state import (
-    NO_NODE,
-    CountTask,
-    Growth,
-    Node,
-    Piece,
-    Sample,
-    Scratch,
-    mean_of,
-    weight_of,
-)
-from gputree.backends.cpu.native.intrinsics import Pointer, at, bits_float, exchange, fetch_add, load_shared
+from gputree.backends.cpu.grow.search import SearchScratch, search_node
+from gputree.backends.cpu.grow.state import NO_NODE, Growth, Node, Sample, mean_of, weight_of
+from gputree.backends.cpu.native.intrinsics import Pointer, at, exchange, fetch_add, load_shared
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Ints, Key, Struct
-from gputree.backends.cpu.split import search_node
+from gputree.backends.cpu.native.vectors import bits_float
 from gputree.backends.row_ranges import other_half
 from gputree.core.criteria import KOLMOGOROV_SMIRNOV, lasso_score, penalised_gain
 from gputree.core.hashing import mix
@@ -50,47 +44,27 @@ from gputree.core.records import (
 from gputree.core.types import BYTE_VALUES, KEY
 
 # Places in `Books.counters`. Nodes are counted on when there is no more room for them.
-N_NODES, N_TABLES, N_PENDING, N_WAVE, N_SUBTREES, N_RESIDUALS, N_COUNTERS = range(7)
+N_NODES, N_TABLES, DEPTH, N_CLOSED_ROWS, N_COUNTERS = range(5)
+ROOT = 0
 
 
 class Books(Struct):
+    """One tree's."""
+
     growth: Growth
     # The limits.
     max_depth: int
     min_rows_to_split: int
     min_impurity_decrease: float
     is_categorical: Bytes
-    # As in `Targets`.
-    derived: bool
-    weight_exponent: int
-    value_exponent: int
+    derived: bool  # as in `Targets`
     # The nodes and their histograms.
     counters: Ints
     node_capacity: int
+    gains: Floats  # per node with a proposed split
+    moments: Floats  # (nodes, 2): with exact targets, the mean and the variance
     n_buffers: int
     is_buffer_taken: Ints
-    n_reserved: int  # the first buffers are never inherited, so each wave finds them free
-    # What becomes of a leaf's rows.
-    leaves_need_rows: bool
-    moments: Floats  # (nodes, 2): with exact targets, the mean and the variance; or a renewed step
-    scores: Floats  # (trees, rows): otherwise, the leaf's step is added to these
-    learning_rate: float
-    max_step: float
-    renews_leaves: bool
-    renewal: Renewal
-    # The work lists.
-    pending: Ints  # nodes that wait for a wave
-    wave: Ints
-    counted: Ints  # those of its nodes that are counted, or whose rows are moved
-    count_tasks: CountTask
-    pieces: Piece
-    subtrees: Ints  # each the rows, times 2^32, plus the node
-    # The sizes of tasks.
-    subtree_rows: int
-    n_tasks: int  # that a wave is counted in, within the next three
-    min_task_cells: int
-    max_task_cells: int
-    max_task_rows: int
 
 
 @routine
@@ -106,7 +80,7 @@ def claim_buffer(books: Books, first_choice: int) -> int:
 
 
 @inline
-def _release_buffer(books: Books, node: Node) -> None:
+def release_buffer(books: Books, node: Node) -> None:
     if node.buffer != NO_BUFFER:
         exchange(at(books.is_buffer_taken, node.buffer), 0)
         node.buffer = NO_BUFFER
@@ -118,69 +92,91 @@ def is_large(books: Books, node: Node) -> bool:
     return node.is_open != 0 and node.count > books.growth.histograms.small_rows
 
 
+@inline
+def is_counted_anyway(books: Books, node: Node) -> bool:
+    """For its heir's sake, so that a buffer spares counting it again for its own search."""
+    return node.is_open != 0 and node.heir != NO_NODE and node.count > books.growth.histograms.few_rows
+
+
 @routine
-def open_node(books: Books, index: int, tree: int, depth: int, key: Key, start: int) -> None:
+def open_node(books: Books, index: int, depth: int, key: Key, start: int) -> None:
     """Enter a leaf whose totals are known, and decide whether it is searched."""
     growth, node = books.growth, books.growth.nodes[index]
     totals, rules = at(growth.totals, index * growth.width), growth.rules
     weight, n_present = weight_of(growth, totals), 0
     for label in range(growth.n_classes):
         n_present += totals[label] != 0
-    node.tree, node.depth, node.key, node.start = tree, depth, key, start
+    node.depth, node.key, node.start = depth, key, start
+    node.tree_key = growth.nodes[ROOT].key
     node.count = totals[growth.width - 1] if growth.weighted else weight
     node.buffer, node.heir, node.first_child = NO_BUFFER, NO_NODE, NO_NODE
     node.lowest, node.highest = -np.inf, np.inf
+    node.has_rows = index == ROOT
     enough_rows = node.count >= books.min_rows_to_split and node.count // 2 >= rules.min_rows
-    node.is_open = (
-        depth < books.max_depth and enough_rows and weight // 2 >= rules.min_weight and n_present != 1
-    )
+    enough_weight = weight // 2 >= rules.scale.min_weight
+    node.is_open = depth < books.max_depth and enough_rows and enough_weight and n_present != 1
 
 
 @routine
-def settle(books: Books, scratch: Scratch, sample: Sample, index: int) -> bool:
-    """Search an open node, and give it children if its split is accepted. No row is moved yet."""
-    growth, node, record = books.growth, books.growth.nodes[index], scratch.record
-    scratch.walk.depth = max(scratch.walk.depth, node.depth)
+def search_fully(books: Books, scratch: SearchScratch, sample: Sample, index: int, record: Ints) -> None:
+    """If the features that were counted are all constant, the others come from the rows."""
+    growth = books.growth
     search_node(growth, scratch, sample, index, 0, record)
     if record[SPLIT_FEATURE] == DRAW_AGAIN:
-        _release_buffer(books, node)
+        release_buffer(books, growth.nodes[index])
         search_node(growth, scratch, sample, index, growth.rules.max_features, record)
-    first_child = books.node_capacity
-    if _gains_enough(books, index, record):
+
+
+@routine
+def propose(books: Books, sample: Sample, index: int, record: Ints) -> bool:
+    """Give a searched node children if its split is acceptable. Otherwise it is a leaf."""
+    growth, node, first_child = books.growth, books.growth.nodes[index], books.node_capacity
+    gain = _gain(growth, index, record)
+    if record[SPLIT_FEATURE] != NO_FEATURE and _is_enough(books, gain):
         first_child = fetch_add(at(books.counters, N_NODES), 2)
     if first_child + 2 > books.node_capacity:
-        _release_buffer(books, node)
-        scratch.walk.n_closed_rows += node.count
+        node.is_open = False
+        release_buffer(books, node)
         return False
 
     totals, left = at(growth.totals, index * growth.width), at(growth.totals, first_child * growth.width)
     for channel in range(growth.width):
         left[channel] = record[SPLIT_LEFT + channel]
         left[growth.width + channel] = totals[channel] - record[SPLIT_LEFT + channel]
+    books.gains[index] = gain
     node.first_child, start = first_child, other_half(node.start, sample.n_rows)
     for branch in range(2):
         child = growth.nodes[first_child + branch]
-        open_node(
-            books, first_child + branch, node.tree, node.depth + 1, mix(node.key ^ mix(KEY(branch))), start
-        )
+        open_node(books, first_child + branch, node.depth + 1, mix(node.key ^ mix(KEY(branch))), start)
         child.lowest, child.highest = node.lowest, node.highest
         start += child.count
-        scratch.walk.n_closed_rows += 0 if child.is_open else child.count
     _branch_out(books, node, record)
     n_words = growth.rules.n_group_words
     for word in range(n_words):
         kept = growth.node_groups[index * n_words + word] & growth.rules.groups[node.feature * n_words + word]
         growth.node_groups[first_child * n_words + word] = kept
         growth.node_groups[(first_child + 1) * n_words + word] = kept
+    if not (growth.histograms.subtracts and is_large(books, growth.nodes[by_size(growth, node)[1]])):
+        release_buffer(books, node)
+    return True
 
-    # The smaller child is counted, and the larger gets the rest of the histogram.
+
+@routine
+def hand_down(books: Books, node: Node) -> bool:
+    """Carry out a split, but for moving the rows. Returns whether the children need them.
+
+    The smaller child is to be counted, and the larger gets the rest of the histogram.
+    """
+    growth, left = books.growth, books.growth.nodes[node.first_child]
     smaller, larger = by_size(growth, node)
-    is_inherited = node.buffer >= books.n_reserved and not growth.histograms.counts_drawn
-    if is_inherited and is_large(books, growth.nodes[larger]):
+    if node.buffer != NO_BUFFER and growth.nodes[larger].is_open:
         growth.nodes[smaller].heir, growth.nodes[larger].buffer = larger, node.buffer
         node.buffer = NO_BUFFER
-    _release_buffer(books, node)
-    return True
+    release_buffer(books, node)
+    are_needed = growth.has_exact or left.is_open != 0 or left[1].is_open != 0
+    left.has_rows = left[1].has_rows = are_needed
+    node.has_rows = not are_needed
+    return are_needed
 
 
 @inline
@@ -192,31 +188,25 @@ def by_size(growth: Growth, node: Node) -> tuple[int, int]:
 
 
 @inline
-def children_need_rows(books: Books, node: Node) -> bool:
-    left = books.growth.nodes[node.first_child]
-    return books.leaves_need_rows or left.is_open != 0 or left[1].is_open != 0
+def _gain(growth: Growth, index: int, record: Pointer) -> float:
+    totals, scale = at(growth.totals, index * growth.width), growth.rules.scale
+    score = bits_float(record[SPLIT_TIE if growth.rules.criterion == KOLMOGOROV_SMIRNOV else SPLIT_SCORE])
+    if scale.l1:
+        return score - lasso_score(float(totals[VALUE_CHANNEL]), totals[WEIGHT_CHANNEL] + scale.l2, scale.l1)
+    if scale.l2:
+        return penalised_gain(score, totals[VALUE_CHANNEL], totals[WEIGHT_CHANNEL], scale.l2)
+    return score
 
 
 @inline
-def _gains_enough(books: Books, index: int, record: Pointer) -> bool:
-    growth, rules = books.growth, books.growth.rules
-    if record[SPLIT_FEATURE] == NO_FEATURE:
-        return False
-    gain = bits_float(record[SPLIT_TIE if rules.criterion == KOLMOGOROV_SMIRNOV else SPLIT_SCORE])
-    totals = at(growth.totals, index * growth.width)
-    if rules.l1:
-        gain -= lasso_score(float(totals[VALUE_CHANNEL]), totals[WEIGHT_CHANNEL] + rules.l2, rules.l1)
-    elif rules.l2:
-        gain = penalised_gain(gain, totals[VALUE_CHANNEL], totals[WEIGHT_CHANNEL], rules.l2)
+def _is_enough(books: Books, gain: float) -> bool:
+    growth, scale, least = books.growth, books.growth.rules.scale, books.min_impurity_decrease
     if books.derived:
-        return gain > math.ldexp(
-            books.min_impurity_decrease, books.weight_exponent + 2 * books.value_exponent
-        )
-    if not books.min_impurity_decrease:
+        return gain > math.ldexp(least, scale.weight_exponent + 2 * scale.value_exponent)
+    if not least:
         return True
-    tree_weight = weight_of(growth, at(growth.totals, growth.nodes[index].tree * growth.width))
     return (
-        math.ldexp(gain / tree_weight * GAIN_SLACK, -2 * books.value_exponent) >= books.min_impurity_decrease
+        math.ldexp(gain / weight_of(growth, growth.totals) * GAIN_SLACK, -2 * scale.value_exponent) >= least
     )
 
 

@@ -1,235 +1,284 @@
-"""Boosting's running scores and their derivatives.
+"""Resident boosting on a CPU: a round is one call of compiled code.
 
-Until they are rounded, the derivatives lie as floats in the trees' own weights and values.
+The threads share each tree. If a round has enough trees to keep them all busy, each takes whole trees.
 """
 
-from functools import cache
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gputree.backends.byte_routes import BYTE_CHILD, BYTE_FEATURE, BYTE_MASK, BYTE_WIDTH, byte_routes
-from gputree.backends.cpu.grow.counting import BLOCK_ROWS
-from gputree.backends.cpu.grow.state import ROW_VISIT_CELLS, Sample, Scratch
-from gputree.backends.cpu.grow.workspace import Workspace
-from gputree.backends.cpu.native.intrinsics import Pointer, at, float_bits
+from gputree.backends.cpu.grow.assembly import (
+    NODES,
+    UNITS,
+    Assembly,
+    EnsembleArrays,
+    list_levels,
+    pack_tree,
+    write_tree,
+)
+from gputree.backends.cpu.grow.bags import Bagging
+from gputree.backends.cpu.grow.books import N_NODES
+from gputree.backends.cpu.grow.derivatives import RunningScores, Scoring, differentiate
+from gputree.backends.cpu.grow.packer import Packer
+from gputree.backends.cpu.grow.partition import most_pieces
+from gputree.backends.cpu.grow.renewal import Renewal, renew_steps
+from gputree.backends.cpu.grow.resident import ResidentGrower
+from gputree.backends.cpu.grow.routing import Routing, add_to_listed_rows, route_rows
+from gputree.backends.cpu.grow.state import Piece
+from gputree.backends.cpu.grow.watching import RUN_ROWS, Walking, Watch, add_tree, sum_losses, watch_over
+from gputree.backends.cpu.grow.waves import Waves, grow_tree
+from gputree.backends.cpu.grow.workspace import Problem, Workspace
+from gputree.backends.cpu.native.intrinsics import address, at, bit_length, call_step
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
-from gputree.backends.cpu.native.structs import Floats, Int32s, Ints, Labels, Struct
-from gputree.backends.custom_loss import host_derivatives
-from gputree.backends.renewal import HostResiduals
-from gputree.core.links import EXPONENTIAL, SOFTMAX, exp, logistic
-from gputree.core.losses import LOSSES, Objective
-from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
+from gputree.backends.cpu.native.structs import Ints, Key, Record, Struct
+from gputree.backends.cpu.native.team import Crew, is_cancelled, lock, share, unlock
+from gputree.backends.cpu.table.binned import BinnedTable
+from gputree.backends.protocol import Boosting, Predictor
+from gputree.backends.watching import HostWatch
+from gputree.core.hashing import mix
 from gputree.core.rounds import (
     EXPONENT_STATISTICS,
-    EXPONENT_SUM,
+    INFINITE_EXPONENT,
     LARGEST_EXPONENT,
-    N_EXPONENTS,
-    pooled_statistics,
+    check_finite,
+    scale_exponent,
+    scaled_min_weight,
+    scaled_penalty,
 )
-from gputree.core.types import Array
+from gputree.core.segments import starts
+from gputree.core.targets import derived_targets
+from gputree.core.types import KEY, Array
 from gputree.model.ensemble import Ensemble
+from gputree.model.tree import NO_CHILD
 
-# A run's bytes, scores and derivatives stay in the first-level cache between loops.
-RUN_ROWS = BLOCK_ROWS // 2
-TASK_ROWS = 8 * RUN_ROWS
-
-
-class Scoring(Struct):
-    table: Sample
-    n_trees: int
-    scores: Floats  # (trees, rows)
-    # As in `Objective`.
-    labels: Labels
-    exact: Floats
-    weights: Floats
-    has_weights: bool
-    setting: float  # the loss's
-    # (trees, rows), from a user's function.
-    hessians: Floats
-    gradients: Floats
-    statistics: Ints  # (tasks, 2, EXPONENT_STATISTICS)
-    # A round's trees, as `byte_routes` gives them.
-    roots: Ints
-    depths: Ints
-    routes: Int32s
-    values: Floats
-    notes_leaves: bool  # in place of adding their values
-    leaves: Ints
+# Threads take whole trees if that keeps at least this share of them busy.
+MIN_BUSY_SHARE = 0.8
 
 
-class CpuScores(HostResiduals):
-    def __init__(self, objective: Objective, workspace: Workspace) -> None:
-        self._workspace, table = workspace, workspace.growth.table
-        self._objective, loss = objective, objective.loss
-        self._differentiate_step = (
-            _differentiate_given if loss.function else _differentiator(loss.formulas.name)
-        )
-        self._n_tasks = -(-table.n_rows // TASK_ROWS)
-        self.scores = objective.host_scores()
-        self._scoring = Scoring(
-            table=table,
-            n_trees=len(self.scores),
-            scores=self.scores,
-            labels=objective.labels,
-            exact=objective.exact,
-            weights=objective.weights,
-            has_weights=len(objective.weights) > 0,
-            setting=loss.setting,
-            statistics=np.empty((self._n_tasks, 2, EXPONENT_STATISTICS), np.int64),
-        )
+class Planting(Struct):
+    """What grows a round's trees, one at a time."""
 
-    def differentiate(self) -> Array:
-        with self._workspace.team:
-            return self.find_derivatives()
-
-    def find_derivatives(self) -> Array:
-        """`differentiate`, for a team that is at work."""
-        if self._objective.loss.function:
-            hessians, gradients = host_derivatives(self._objective, self.scores)
-            self._scoring.update(hessians=hessians.copy(), gradients=gradients)  # weights change them
-        self._scoring.statistics[:] = 0
-        self._workspace.team.run(self._differentiate_step, self._scoring, self._n_tasks)
-        return pooled_statistics(self._scoring.statistics)
-
-    def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
-        """The pass that fills the bags does it."""
-        self._weight_exponent = weight_exponent
-        self._workspace.bagging.update(
-            hessian_scale=2.0**weight_exponent, gradient_scale=2.0**gradient_exponent
-        )
-
-    def add(self, step: Ensemble) -> None:
-        self._scoring.update(notes_leaves=False)
-        self._route(step)
-
-    def find_residuals(self, step: Ensemble) -> None:
-        self._scoring.update(notes_leaves=True, leaves=np.empty(self._objective.n_rows, np.int64))
-        self._route(step)
-        self.keep_residuals(self._objective, self.scores[0], self._scoring.leaves, self._weight_exponent)
-
-    def _route(self, step: Ensemble) -> None:
-        roots, routes, values = byte_routes(step, self._workspace.bins)
-        self._scoring.update(roots=roots, depths=step.depths, routes=routes.view(np.int32), values=values)
-        self._workspace.run_alone(_add_step, self._scoring, self._n_tasks)
+    waves: Waves
+    bagging: Bagging
+    assembly: Assembly
+    routing: Routing
+    # Addresses of routines that most fits need not compile, or 0.
+    renew: int
+    renewal: Renewal
+    route: int
+    watch: int
+    walking: Walking
 
 
-@cache
-def _differentiator(loss_name: str) -> Any:
-    """A step for one loss, whose formulas it inlines."""
-    link, derivatives = LOSSES[loss_name].link, LOSSES[loss_name].derivatives
+class RoundState(Record):
+    first_tree: int  # through all rounds, with those of a warm start
+    has_overflowed: int
 
-    def differentiate_step(scoring: Scoring, scratch: Scratch, task: int) -> int:
-        n_trees, n_rows, setting = scoring.n_trees, scoring.table.n_rows, scoring.setting
-        highest, total = scratch.run_floats, at(scratch.run_floats, RUN_ROWS)
-        hessians, gradients = at(highest, 2 * RUN_ROWS), at(highest, 3 * RUN_ROWS)
-        statistics = at(scoring.statistics, task * 2 * EXPONENT_STATISTICS)
-        for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, n_rows), RUN_ROWS):
-            count, labels, exact = (
-                min(RUN_ROWS, n_rows - first),
-                at(scoring.labels, first),
-                at(scoring.exact, first),
-            )
-            if link == SOFTMAX and n_trees > 1:
-                _softmax_terms(at(scoring.scores, first), n_trees, n_rows, count, highest, total)
-            for tree in range(n_trees):
-                # The derivatives take the place of what they are made from.
-                scores, predictions = at(scoring.scores, tree * n_rows + first), hessians
-                if link != SOFTMAX:
-                    for row in range(count):
-                        predictions[row] = exp(scores[row]) if link == EXPONENTIAL else scores[row]
-                elif n_trees > 1:
-                    for row in range(count):
-                        predictions[row] = exp(scores[row] - highest[row]) / total[row]
-                else:
-                    for row in range(count):
-                        predictions[row] = logistic(scores[row])
-                own_label = 1 if n_trees == 1 else tree
-                for row in range(count):
-                    target = (1.0 if labels[row] == own_label else 0.0) if link == SOFTMAX else exact[row]
-                    hessians[row], gradients[row] = derivatives(scores[row], hessians[row], target, setting)
-                _keep_derivatives(scoring, tree, first, count, hessians, gradients, statistics)
-        return TASK_ROWS * n_trees * ROW_VISIT_CELLS
 
-    differentiate_step.__qualname__ = f"differentiate_{loss_name}"  # names its symbol and its cache files
-    return routine(differentiate_step)
+class Round(Struct):
+    crew: Crew  # whose threads take whole trees
+    scoring: Scoring
+    plantings: Planting
+    packed: EnsembleArrays
+    is_packing: Ints  # a lock
+    state: RoundState
+    key: Key
+    first_column: int
+    has_hessians: bool
+    learning_rate: float
+    max_step: float
+    l2: float
+    l1: float
 
 
 @routine
-def _differentiate_given(scoring: Scoring, scratch: Scratch, task: int) -> int:
-    n_rows, first = scoring.table.n_rows, task * TASK_ROWS
-    statistics = at(scoring.statistics, task * 2 * EXPONENT_STATISTICS)
-    for tree in range(scoring.n_trees):
-        hessians = at(scoring.hessians, tree * n_rows + first)
-        gradients = at(scoring.gradients, tree * n_rows + first)
-        _keep_derivatives(
-            scoring, tree, first, min(TASK_ROWS, n_rows - first), hessians, gradients, statistics
+def _grow_round(round_: Round) -> None:
+    scoring = round_.scoring
+    if not differentiate(scoring):
+        return
+    of_hessians, of_gradients = scoring.pooled, at(scoring.pooled, EXPONENT_STATISTICS)
+    if max(of_hessians[LARGEST_EXPONENT], of_gradients[LARGEST_EXPONENT]) >= INFINITE_EXPONENT:
+        round_.state.has_overflowed = True
+        return
+    row_bits = bit_length(scoring.n_rows)
+    weight_exponent = scale_exponent(of_hessians, row_bits) if round_.has_hessians else 0
+    gradient_exponent = scale_exponent(of_gradients, row_bits)
+    for thread in range(round_.crew.n_threads):
+        scale = round_.plantings[thread].bagging.growth.rules.scale
+        scale.weight_exponent, scale.value_exponent = weight_exponent, gradient_exponent - weight_exponent
+        scale.min_weight = scaled_min_weight(weight_exponent)
+        scale.l2, scale.l1 = (
+            scaled_penalty(round_.l2, weight_exponent),
+            scaled_penalty(round_.l1, gradient_exponent),
         )
-    return TASK_ROWS * scoring.n_trees * ROW_VISIT_CELLS
+    share(round_.crew, address(_tree_step), address(round_), scoring.n_trees)
+    round_.state.first_tree += scoring.n_trees
 
 
 @routine
-def _keep_derivatives(
-    scoring: Scoring, tree: int, first: int, count: int, hessians: Floats, gradients: Floats, statistics: Ints
-) -> None:
-    if scoring.has_weights:
-        weights = at(scoring.weights, first)
-        for row in range(count):
-            hessians[row] *= weights[row]
-            gradients[row] *= weights[row]
-    pairs = at(scoring.table.weights, tree * scoring.table.tree_step + 2 * first)
-    for row in range(count):
-        pairs[2 * row], pairs[2 * row + 1] = float_bits(hessians[row]), float_bits(gradients[row])
-    _note_exponents(hessians, count, at(statistics, WEIGHT_CHANNEL * EXPONENT_STATISTICS))
-    _note_exponents(gradients, count, at(statistics, VALUE_CHANNEL * EXPONENT_STATISTICS))
-
-
-@routine
-def _softmax_terms(
-    scores: Floats, n_trees: int, tree_step: int, count: int, highest: Floats, total: Floats
-) -> None:
-    for row in range(count):
-        highest[row], total[row] = scores[row], 0.0
-    for tree in range(1, n_trees):
-        for row in range(count):
-            highest[row] = max(highest[row], scores[tree * tree_step + row])
-    for tree in range(n_trees):
-        for row in range(count):
-            total[row] += exp(scores[tree * tree_step + row] - highest[row])
+def _tree_step(round_: Round, thread: int, tree: int) -> None:
+    planting = round_.plantings[thread]
+    bagging, assembly, routing = planting.bagging, planting.assembly, planting.routing
+    bagging.keys[0] = mix(round_.key ^ mix(KEY(round_.state.first_tree + tree)))
+    bagging.first_tree[0], routing.target.first_score = tree, tree * round_.scoring.n_rows
+    if not grow_tree(planting.waves, bagging):
+        return
+    list_levels(assembly)
+    if not write_tree(assembly):
+        return
+    n_nodes = assembly.books.counters[N_NODES]
+    if planting.renew:
+        call_step(planting.renew, address(planting.renewal), n_nodes, 0)
+    _shrink_steps(round_, planting)
+    if planting.renew:
+        for row in range(0 if is_cancelled(round_.crew) else round_.scoring.n_rows):
+            routing.scores[row] += routing.steps[routing.leaves[row]]
+    elif planting.route:
+        call_step(planting.route, address(routing), 0, 0)
+    else:
+        add_to_listed_rows(routing, n_nodes)
+    if planting.watch:
+        call_step(
+            planting.watch, address(planting.walking), assembly.sizes[NODES], round_.first_column + tree
+        )
+    if is_cancelled(round_.crew):
+        return
+    lock(round_.crew, round_.is_packing)
+    round_.state.has_overflowed |= not pack_tree(assembly, round_.packed, round_.first_column + tree)
+    unlock(round_.is_packing)
 
 
 @inline
-def _note_exponents(numbers: Pointer, count: int, statistics: Pointer) -> None:
-    largest, total, n_nonzero = statistics[LARGEST_EXPONENT], 0, 0
-    for index in range(count):
-        exponent = float_bits(numbers[index]) >> 52 & 0x7FF
-        largest, total, n_nonzero = max(largest, exponent), total + exponent, n_nonzero + (exponent > 0)
-    statistics[LARGEST_EXPONENT] = largest
-    statistics[EXPONENT_SUM] += total
-    statistics[N_EXPONENTS] += n_nonzero
+def _shrink_steps(round_: Round, planting: Planting) -> None:
+    """The leaves' final values, in the written tree and in the routing's `steps`."""
+    tree, steps = planting.assembly.tree, planting.routing.steps
+    for place in range(planting.assembly.sizes[NODES]):
+        index = planting.assembly.order[place]
+        if tree.children_left[place] == NO_CHILD:
+            step = (
+                steps[index]
+                if planting.renew
+                else min(max(tree.value[place], -round_.max_step), round_.max_step)
+            )
+            tree.value[place] = steps[index] = round_.learning_rate * step + 0.0
 
 
-@routine
-def _add_step(scoring: Scoring, scratch: Scratch, task: int) -> int:
-    """A run's rows go down a tree together. A leaf leads to itself, so all take as many steps."""
-    table, nodes = scoring.table, scratch.row_starts
-    for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, table.n_rows), RUN_ROWS):
-        count = min(RUN_ROWS, table.n_rows - first)
-        for tree in range(scoring.n_trees):
-            for row in range(count):
-                nodes[row] = scoring.roots[tree]
-            for _ in range(scoring.depths[tree]):
-                for row in range(count):
-                    route = at(scoring.routes, nodes[row] * BYTE_WIDTH)
-                    bin_ = np.int64(table.cells[(first + row) * table.row_bytes + route[BYTE_FEATURE]])
-                    nodes[row] = route[BYTE_CHILD] + (
-                        np.int64(route[BYTE_MASK + (bin_ >> 5)]) >> (bin_ & 31) & 1
-                    )
-            scores = at(scoring.scores, tree * table.n_rows + first)
-            for row in range(count):
-                if scoring.notes_leaves:
-                    scoring.leaves[first + row] = nodes[row]
-                else:
-                    scores[row] += scoring.values[nodes[row]]
-    return TASK_ROWS * scoring.n_trees * ROW_VISIT_CELLS
+class CpuBooster:
+    """Its team must be at work."""
+
+    queue_length = 1
+
+    def __init__(self, predictor: Predictor, table: BinnedTable, job: Boosting, n_threads: int) -> None:
+        self._job, self.n_finished = job, 0
+        objective, schedule, n_trees = job.objective, job.schedule, job.objective.trees_per_round
+        problem = Problem(table, job.bins, derived_targets(objective.has_hessians), job.limits.search)
+        self.team = team = problem.team(n_threads, n_trees, schedule.n_rounds)
+        are_lone = n_trees >= MIN_BUSY_SHARE * (n_trees + -n_trees % team.n_threads)
+        workspaces = [Workspace(problem, 1, team, are_lone) for _ in range(team.n_threads if are_lone else 1)]
+        # One tree's derivatives are rounded where they lie.
+        room = (
+            workspaces[0].growth.table.weights if n_trees == 1 else np.empty(2 * n_trees * objective.n_rows)
+        )
+        self._running = RunningScores(objective, team, room)
+        self._hosts = [HostWatch(predictor, rows, job.start) for rows in job.watched]
+        self._watches = Watch.several(
+            watch_over(rows, host, team.n_threads)
+            for rows, host in zip(job.watched, self._hosts, strict=True)
+        )
+        self._packer = Packer()
+        self._round = Round.scratch(
+            crew=team.crew if are_lone else team.loner,
+            scoring=self._running.scoring,
+            plantings=Planting.several(map(self._planting, workspaces)),
+            packed=self._packer.packed,
+            is_packing=1,
+            state=1,
+            key=schedule.key.item(),
+            first_column=len(job.start.baseline) - n_trees,
+            has_hessians=objective.has_hessians,
+            learning_rate=schedule.learning_rate,
+            max_step=objective.loss.max_step,
+            l2=schedule.l2,
+            l1=schedule.l1,
+        )
+        self._state: Any = self._round.state
+        self._state["first_tree"] = schedule.n_earlier_trees
+
+    def first_means(self) -> Sequence[float]:
+        return [self._mean(*both) for both in zip(self._watches, self._hosts, strict=True)]
+
+    def grow(self, n_rounds: int) -> Iterator[Sequence[float]]:
+        for _ in range(n_rounds):
+            self._packer.make_room(self._round_sizes)
+            self._running.ask_own_loss()
+            self.team.lead(partial(_grow_round, self._round))
+            check_finite(not self._state["has_overflowed"][0])
+            self.n_finished += 1
+            yield self.first_means()
+
+    def host_scores(self, watch: int) -> Array:
+        return self._hosts[watch].scores
+
+    def finished(self) -> Ensemble:
+        """Threads have packed each round's trees as they finished them."""
+        n_trees, link = self._job.objective.trees_per_round, self._job.objective.loss.link
+        packed = self._packer.ensemble(self._job.start.baseline, link)
+        if n_trees == 1:
+            return packed
+        first_entries = starts(packed.entry_count)[starts(packed.node_count // 2 + 1)]
+        columns = packed.entry_column[first_entries[: self.n_finished * n_trees]].reshape(-1, n_trees)
+        return packed.reordered(
+            (columns.argsort(axis=1) + n_trees * np.arange(len(columns))[:, None]).ravel()
+        )
+
+    def _mean(self, watch: Watch, host: HostWatch) -> float:
+        if watch.step and host.scored:
+            return sum_losses(self.team.crew, watch) / host.scored.total_weight
+        return host.mean()
+
+    def _planting(self, workspace: Workspace) -> Planting:
+        job, growth, loss = self._job, workspace.growth, self._job.objective.loss
+        grower = ResidentGrower(workspace, job.limits)
+        n_nodes, n_leaves, n_rows = grower.books.node_capacity, grower.most_leaves, growth.table.n_rows
+        n_categories = n_leaves * int((job.bins.n_bins + 1).max(where=job.limits.is_categorical, initial=0))
+        sizes = {"tree": 1, "node": n_nodes, "category": n_categories}
+        self._round_sizes = job.objective.trees_per_round * np.array(
+            [sizes.get(unit, n_leaves) for unit in UNITS]
+        )
+        grower.writer.make_room_to_list()
+        grower.writer.make_room(n_nodes, n_categories)
+        workspace.use_bags(job.schedule.bags(0, 1))
+        workspace.bagging.update(derivatives=self._running.scoring.derivatives)
+        routing = workspace.routing(
+            nodes=growth.nodes,
+            tables=growth.tables,
+            steps=np.empty(n_nodes),
+            scores=self._running.scores,
+            holders=np.empty(n_nodes, np.int64),
+            pieces=Piece.empty(most_pieces(growth, n_leaves, n_rows)),
+        )
+        planting = Planting(
+            waves=grower.waves, bagging=workspace.bagging, assembly=grower.writer.assembly, routing=routing
+        )
+        if loss.leaf_quantile:
+            planting.update(
+                renew=renew_steps.address, renewal=Renewal.allocate(routing, job.objective, n_nodes)
+            )
+        elif len(job.schedule.bag_steps):
+            planting.update(route=route_rows.address)
+        if job.watched:
+            walking = Walking.scratch(
+                crew=growth.crew,
+                tree=grower.writer.assembly.tree,
+                features=np.arange(len(job.bins)) if job.features is None else job.features.astype(np.int64),
+                category_starts=n_nodes,
+                watches=self._watches,
+                n_watches=len(self._watches),
+                walked=1,
+                run_words=workspace.n_threads * 2 * RUN_ROWS,
+            )
+            planting.update(watch=add_tree.address, walking=walking)
+        return planting

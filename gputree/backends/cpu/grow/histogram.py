@@ -4,6 +4,7 @@ import numpy as np
 
 from gputree.backends.cpu.grow.counting import (
     GROUP_COLUMNS,
+    MIN_PACKED_ROWS,
     CountScratch,
     count_rows,
     empty_column,
@@ -255,7 +256,8 @@ def list_count_tasks(counting: Counting, nodes: Ints, n_nodes: int) -> int:
                     max(min(n_parts // n_tiles, node.count // min(MIN_PIECE_ROWS, most_rows)), fewest), 1
                 )
             width = -(-n_byte_columns // -(-n_parts // n_pieces))
-            width = min(width + -width % GROUP_COLUMNS, histograms.tile_columns)
+            width += -width % GROUP_COLUMNS
+            width = min(width, histograms.tile_columns) if n_pieces > 1 else width
         column = 0
         while column < histograms.n_columns:
             stripe, end = counting.stripes[n_stripes], histograms.n_columns
@@ -294,3 +296,17 @@ def _has_counted_bytes(counting: Counting, first_column: int, end_column: int) -
 @inline
 def _cost_in_cells(growth: Growth, node: Node) -> int:
     return node.count * growth.histograms.row_cells + growth.histograms.n_entries
+
+
+def counting_for(growth: Growth, n_nodes: int, n_rows: int, **sizes: int) -> Counting:
+    """With room for the tasks of so many nodes and rows."""
+    histograms, counting = growth.histograms, Counting(growth=growth, **sizes)
+    n_cells = n_rows * histograms.row_cells + n_nodes * histograms.n_entries
+    n_parts = counting.n_tasks + n_cells // counting.max_task_cells + n_nodes
+    n_bands = growth.layout.n_columns - growth.layout.n_byte_columns
+    n_pieces = n_rows // min(counting.max_task_rows, MIN_PACKED_ROWS - 1)
+    n_tiles = histograms.n_columns // histograms.tile_columns + 1
+    n_stripes = n_parts + min(n_nodes, n_pieces) * n_tiles + n_nodes * (1 + n_bands)
+    tasks = CountTask.empty(2 * (n_stripes + n_parts + n_pieces * n_tiles))
+    counting.update(stripes=Stripe.empty(n_stripes), locks=np.zeros(n_stripes, np.int64), tasks=tasks)
+    return counting

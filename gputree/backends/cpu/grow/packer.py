@@ -10,81 +10,91 @@ from gputree.backends.cpu.grow.assembly import (
     Assembly,
     EnsembleArrays,
     TreeArrays,
-    finish_values,
     list_levels,
     pack_tree,
-    write_step,
+    write_tree,
 )
 from gputree.backends.cpu.grow.books import Books
-from gputree.backends.cpu.native.team import Team
 from gputree.core.types import NODE, Array
 from gputree.data.cuts import Bins
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
 from gputree.model.tree import FIELD_TYPES, Tree
 
 
-class Packer:
-    """Its team must be at work."""
+class Writer:
+    """Turns the nodes of some books into a tree's arrays."""
 
-    def __init__(self, books: Books, bins: Bins, team: Team) -> None:
-        self._team = team
-        self._n_values = max(books.growth.n_classes, 1)
-        self._sizes, self._n_packed, self._room = np.zeros((3, len(UNITS)), np.int64)
-        self._tree_room = 0, 0
-        self._packed = {name: np.empty(0, dtype) for name, (dtype, _) in ENSEMBLE_FIELDS.items()}
-        self._assembly = Assembly(
+    def __init__(self, books: Books, bins: Bins) -> None:
+        self.assembly = Assembly.scratch(
             books=books,
             edges=np.ascontiguousarray(bins.edges),
             lossless=bins.lossless.astype(np.uint8),
-            order=np.empty(0, NODE),
-            sizes=self._sizes,
-            n_packed=self._n_packed,
+            order=0,
+            sizes=len(UNITS),
         )
+        self._room = 0, 0
 
-    def tree(self, root: int) -> Tree:
-        n_nodes, n_categories = self._list_levels(root)
-        arrays = self._make_tree_room(n_nodes, n_categories)
-        self._write_tree(n_nodes)
-        self._tree_room = 0, 0  # the tree keeps it
+    def list_nodes(self) -> Array:
+        """Returns the grown tree's sizes, by unit."""
+        self.make_room_to_list()
+        list_levels(self.assembly)
+        return self.assembly.sizes
+
+    def tree(self) -> Tree:
+        """Its team must be at work."""
+        sizes = self.list_nodes()
+        arrays = self.make_room(sizes[NODES], sizes[CATEGORIES])
+        write_tree(self.assembly)
+        self._room = 0, 0  # the tree keeps it
         return Tree(**arrays)
 
-    def pack(self, root: int, first_column: int = 0) -> bool:
-        """Add a tree to the ensemble, and return whether its values are finite."""
-        n_nodes, n_categories = self._list_levels(root)
-        if n_nodes > self._tree_room[0] or n_categories > self._tree_room[1]:
-            self._make_tree_room(n_nodes + n_nodes // 4, 2 * n_categories)
-        if ((needed := self._n_packed + self._sizes) > self._room).any():
-            self._room = np.maximum(self._room, needed + needed // 2)
-            for name, (dtype, unit) in ENSEMBLE_FIELDS.items():
-                kept, self._packed[name] = self._filled(name), np.empty(self._room[UNITS.index(unit)], dtype)
-                self._packed[name][: len(kept)] = kept
-            self._assembly.update(ensemble=EnsembleArrays(**self._packed))
-        self._write_tree(n_nodes)
-        return bool(pack_tree(self._assembly, first_column))
+    def pack_into(self, packer: "Packer") -> None:
+        sizes = self.list_nodes()
+        if sizes[NODES] > self._room[0] or sizes[CATEGORIES] > self._room[1]:
+            self.make_room(sizes[NODES] + sizes[NODES] // 4, 2 * sizes[CATEGORIES])
+        packer.make_room(sizes)
+        write_tree(self.assembly)
+        pack_tree(self.assembly, packer.packed, 0)
 
-    def take_ensemble(self, baseline: Array, link: int) -> Ensemble:
-        """The trees packed since the last call."""
-        arrays = {name: self._filled(name).copy() for name in ENSEMBLE_FIELDS}
-        self._n_packed[:] = 0
-        return Ensemble(**arrays, baseline=baseline, link=link)
+    def make_room_to_list(self) -> None:
+        if len(self.assembly.order) < (n_nodes := self.assembly.books.node_capacity):
+            block_starts = np.empty((n_nodes // BLOCK_NODES + 1, 2), np.int64)
+            self.assembly.update(order=np.empty(n_nodes, NODE), block_starts=block_starts)
+
+    def make_room(self, n_nodes: int, n_categories: int) -> dict[str, Array]:
+        n_values = self.assembly.books.growth.n_leaf_values
+        shapes = {"value": (n_nodes, 1, n_values), "category_branch": (n_categories,)}
+        arrays = {name: np.empty(shapes.get(name, n_nodes), dtype) for name, dtype in FIELD_TYPES.items()}
+        self.assembly.update(tree=TreeArrays(**arrays))
+        self._room = n_nodes, n_categories
+        return arrays
+
+
+class Packer:
+    """An ensemble's arrays, as they fill up."""
+
+    def __init__(self) -> None:
+        self._room = np.zeros(len(UNITS), np.int64)
+        arrays = {name: np.empty(0, dtype) for name, (dtype, _) in ENSEMBLE_FIELDS.items()}
+        self.packed = EnsembleArrays(**arrays, lengths=np.zeros(len(UNITS), np.int64))
+
+    def make_room(self, sizes: Array) -> None:
+        """For so much more, by unit."""
+        if ((needed := self.packed.lengths + sizes) > self._room).any():
+            room = np.maximum(self._room, needed + self.packed.lengths)
+            for name, (dtype, unit) in ENSEMBLE_FIELDS.items():
+                kept, longer = self._filled(name), np.empty(room[UNITS.index(unit)], dtype)
+                longer[: len(kept)] = kept
+                self.packed.update(**{name: longer})
+            self._room = room
+
+    def ensemble(self, baseline: Array, link: int) -> Ensemble:
+        return Ensemble(
+            **{name: self._filled(name).copy() for name in ENSEMBLE_FIELDS}, baseline=baseline, link=link
+        )
+
+    def empty(self) -> None:
+        self.packed.lengths[:] = 0
 
     def _filled(self, name: str) -> Array:
-        return self._packed[name][: self._n_packed[UNITS.index(ENSEMBLE_FIELDS[name][1])]]
-
-    def _list_levels(self, root: int) -> tuple[int, int]:
-        if len(self._assembly.order) < (n_nodes := self._assembly.books.node_capacity):
-            block_starts = np.empty((n_nodes // BLOCK_NODES + 1, 2), np.int64)
-            self._assembly.update(order=np.empty(n_nodes, NODE), block_starts=block_starts)
-        list_levels(self._assembly, root)
-        return int(self._sizes[NODES]), int(self._sizes[CATEGORIES])
-
-    def _write_tree(self, n_nodes: int) -> None:
-        self._team.run(write_step, self._assembly, -(-n_nodes // BLOCK_NODES))
-        finish_values(self._assembly)
-
-    def _make_tree_room(self, n_nodes: int, n_categories: int) -> dict[str, Array]:
-        shapes = {"value": (n_nodes, 1, self._n_values), "category_branch": (n_categories,)}
-        arrays = {name: np.empty(shapes.get(name, n_nodes), dtype) for name, dtype in FIELD_TYPES.items()}
-        self._assembly.update(tree=TreeArrays(**arrays))
-        self._tree_room = n_nodes, n_categories
-        return arrays
+        return getattr(self.packed, name)[: self.packed.lengths[UNITS.index(ENSEMBLE_FIELDS[name][1])]]

@@ -297,7 +297,7 @@ def copy_rows(growth: Growth, start: int, n_rows: int, copy: Sample, first_place
             prefetch(at(table.weights, amounts_start + coming * table.row_step))
             copy.weights[place * copy.row_step] = table.weights[amount]
         if copy.is_compact:
-            copy.rows[place], copy.table_rows[place] = place, row
+            copy.rows[place] = place
             if growth.has_exact:
                 prefetch(at(table.exact, coming))
                 copy.exact[place] = table.exact[row]

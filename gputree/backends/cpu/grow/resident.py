@@ -1,139 +1,190 @@
-"""Resident growth on a CPU: Python starts the steps, and handles no node."""
+"""Resident growth on a CPU: Python makes room, and compiled code grows a whole tree."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from gputree.backends.cpu.grow.books import N_COUNTERS, N_NODES, N_PENDING, N_SUBTREES, N_WAVE, Books
-from gputree.backends.cpu.grow.histogram import Counting, count_step
-from gputree.backends.cpu.grow.packer import Packer
-from gputree.backends.cpu.grow.partition import Moving, move_step
-from gputree.backends.cpu.grow.state import CountTask, Node, Piece
-from gputree.backends.cpu.grow.subtrees import subtree_step
-from gputree.backends.cpu.grow.waves import open_roots, plan_moves, plan_wave, settle_step
-from gputree.backends.cpu.grow.workspace import Workspace
+from gputree.backends.cpu import tuning
+from gputree.backends.cpu.grow.books import DEPTH, N_CLOSED_ROWS, N_COUNTERS, N_NODES, Books
+from gputree.backends.cpu.grow.leaf_budget import Budget, Heap
+from gputree.backends.cpu.grow.packer import Packer, Writer
+from gputree.backends.cpu.grow.partition import Moving, most_pieces
+from gputree.backends.cpu.grow.state import Node, Piece, record_words
+from gputree.backends.cpu.grow.subtrees import Subtrees, SubtreeScratch
+from gputree.backends.cpu.grow.waves import N_WAVE_COUNTERS, Waves, grow_tree
+from gputree.backends.cpu.grow.workspace import Problem, Workspace
+from gputree.backends.cpu.table.binned import BinnedTable
+from gputree.backends.protocol import Batch
 from gputree.core.bags import Bags, balanced
+from gputree.core.links import AVERAGE
 from gputree.core.records import Limits
-from gputree.core.types import BIN, BYTE_VALUES, MAX_ROWS, SUM, Array
+from gputree.core.types import BIN, BYTE_VALUES, MAX_ROWS, SUM
+from gputree.model.ensemble import Ensemble
+from gputree.model.tree import Tree
+
+# Calls from Python take a small forest's trees in batches of about so many rows.
+BATCH_ROWS = 1 << 16
 
 
 class ResidentGrower:
-    """Grows the workspace's number of trees, again and again. Its team must be at work."""
+    """Grows one tree after another. Its team must be at work."""
 
     def __init__(self, workspace: Workspace, limits: Limits) -> None:
         self.workspace, self._limits = workspace, limits
         growth, targets, tune = workspace.growth, workspace.targets, workspace.tuning
-        n_rows, subtree_rows = workspace.n_trees * growth.table.n_rows, self._subtree_rows()
-        most_waiting = n_rows // (subtree_rows + 1)
-        self.books = Books(
+        n_buffers = workspace.room.n_buffers
+        self.books = books = Books.scratch(
             growth=growth,
             max_depth=min(MAX_ROWS if limits.max_depth is None else limits.max_depth, MAX_ROWS),
             min_rows_to_split=min(limits.min_rows_to_split, MAX_ROWS + 1),
             min_impurity_decrease=limits.min_impurity_decrease,
             is_categorical=limits.is_categorical.astype(np.uint8),
             derived=targets.derived,
-            weight_exponent=targets.weight_exponent,
-            value_exponent=targets.value_exponent,
-            counters=np.zeros(N_COUNTERS, np.int64),
-            n_buffers=workspace.room.n_buffers,
-            is_buffer_taken=np.zeros(workspace.room.n_buffers, np.int64),
-            leaves_need_rows=targets.has_exact,
-            pending=np.empty(most_waiting, np.int64),
-            wave=np.empty(2 * most_waiting, np.int64),
-            counted=np.empty(2 * most_waiting, np.int64),
-            count_tasks=CountTask.empty(workspace.most_count_tasks(most_waiting)),
-            pieces=Piece.empty(2 * most_waiting + n_rows // tune.piece_rows),
-            subtree_rows=subtree_rows,
-            n_tasks=workspace.n_tasks,
-            min_task_cells=workspace.min_task_cells,
-            max_task_cells=tune.max_task_cells,
-            max_task_rows=workspace.max_task_rows,
+            counters=N_COUNTERS,
+            n_buffers=n_buffers,
+            is_buffer_taken=n_buffers,
         )
-        self._counting = Counting(growth=growth, tasks=self.books.count_tasks)
-        self._moving = Moving(growth=growth, pieces=self.books.pieces)
-        self.packer = Packer(self.books, workspace.bins, workspace.team)
+        self._is_best_first = bool(limits.max_leaves) and not targets.has_exact
+        max_members = min(2 if self._is_best_first else tune.max_wave_nodes, self.most_leaves)
+        counting = workspace.counting(max_members)
+        self.waves = Waves.scratch(
+            books=books,
+            budget=Budget.scratch(books=books, max_splits=(limits.max_leaves or 1) - 1, n_splits=1),
+            subtrees=Subtrees(books=books, counting=counting, scratches=self._subtree_scratches()),
+            counting=counting,
+            moving=Moving(growth=growth, scratches=workspace.move_scratches),
+            scratches=workspace.search_scratches,
+            subtree_rows=self._subtree_rows(),
+            max_members=max_members,
+            n_reserved=min(n_buffers, 1) if self._is_best_first else -(-n_buffers // 4),
+            counters=N_WAVE_COUNTERS,
+            members=max_members,
+            stripe_records=np.empty(2 * len(counting.stripes) * record_words(growth), SUM),
+            records=2 * max_members * record_words(growth),
+        )
+        self.writer = Writer(books, workspace.bins)
         # Memory that is never touched costs nothing. Boosting cannot start a tree again, so it takes all.
         node_bytes = Node.dtype.itemsize + 8 * (growth.width + growth.rules.n_group_words)
-        self._make_room(self._most_nodes() if targets.derived else tune.node_budget_bytes // node_bytes)
+        self._make_room(MAX_ROWS if targets.derived else tune.node_budget_bytes // node_bytes)
 
-    def grow(self, bags: Bags, balance_bags: bool, on_level: Callable[[int, int], None] | None) -> None:
-        """Tree i then has its root in node i. `on_level` gets the depth reached, and the rows in play."""
+    @property
+    def most_leaves(self) -> int:
+        """With those of proposed splits."""
+        n_leaves = max(self.workspace.growth.table.n_rows // self._limits.search.min_rows, 1)
+        n_leaves = min(n_leaves, 1 << min(self.books.max_depth, MAX_ROWS.bit_length()))
+        return min(n_leaves, 2 * (self._limits.max_leaves or 0)) if self._is_best_first else n_leaves
+
+    def grow(self, bag: Bags, balance_bag: bool, on_level: Callable[[int, int], None]) -> None:
+        """`on_level` gets the depth reached, and the rows in play."""
         workspace, books = self.workspace, self.books
-        channels = workspace.targets.channels
-        if balance_bags:
-            bags = balanced(bags, workspace.fill_bags(bags)[:, : channels.n_classes])
+        if balance_bag:
+            bag = balanced(bag, workspace.fill_bags(bag)[:, : workspace.growth.n_classes])
+        workspace.use_bags(bag)
+
+        def report() -> None:
+            on_level(
+                int(books.counters[DEPTH]), workspace.growth.table.n_rows - int(books.counters[N_CLOSED_ROWS])
+            )
+
         while True:
-            self._grow_from(bags, on_level)
+            workspace.team.lead(partial(grow_tree, self.waves, workspace.bagging), report)
+            report()
             if books.counters[N_NODES] <= books.node_capacity:
                 return
             self._make_room(workspace.tuning.node_room_factor * books.node_capacity)
 
-    def _grow_from(self, bags: Bags, on_level: Callable[[int, int], None] | None) -> None:
-        workspace, books, team = self.workspace, self.books, self.workspace.team
-        root_totals, counters = workspace.fill_bags(bags), books.counters
-        n_trees = len(root_totals)
-        books.growth.totals[:n_trees] = root_totals
-        books.growth.node_groups[:n_trees] = -1
-        counters[:] = 0
-        counters[N_NODES] = n_trees
-        report = self._reporter(on_level, root_totals) if on_level else None
-
-        open_roots(books, workspace.bagging.keys, n_trees)
-        books.update(n_reserved=-(-books.n_buffers // 4))
-        while counters[N_PENDING]:
-            team.run(count_step, self._counting, plan_wave(books), report)
-            team.run(settle_step, books, int(counters[N_WAVE]), report)
-            team.run(move_step, self._moving, plan_moves(books), report)
-            if report:
-                report()
-        books.update(n_reserved=0)
-        books.subtrees[: counters[N_SUBTREES]].sort()
-        team.run(subtree_step, books, int(counters[N_SUBTREES]), report)
-        if report:
-            report()
-
-    def _reporter(self, on_level: Callable[[int, int], None], root_totals: Array) -> Callable[[], None]:
-        n_rows = int(self.workspace.targets.channels.count(root_totals).sum())
-        walks: list[Any] = [scratch.walk for scratch in self.workspace.team.scratches]
-        for walk in walks:
-            walk[:] = 0
-        depths, closed_rows = ([walk[name] for walk in walks] for name in ("depth", "n_closed_rows"))
-
-        def report() -> None:
-            on_level(max(map(np.ndarray.item, depths)), n_rows - sum(map(np.ndarray.item, closed_rows)))
-
-        return report
-
     def _subtree_rows(self) -> int:
-        workspace, growth = self.workspace, self.workspace.growth
-        tune, n_threads = workspace.tuning, len(workspace.team.scratches)
-        most_rows = tune.max_task_cells // growth.histograms.n_columns
-        if not growth.histograms.counts_drawn:
-            most_rows = min(most_rows, tune.max_task_rows)
-        if n_threads > 1:
-            n_rows = workspace.n_trees * growth.table.n_rows
-            most_rows = min(most_rows, n_rows // (n_threads * tune.subtrees_per_thread))
-        return max(most_rows, 1)
+        workspace, n_rows = self.workspace, self.workspace.growth.table.n_rows
+        if self._limits.max_leaves:
+            return 0
+        if workspace.n_threads > 1:
+            n_rows //= workspace.n_threads * workspace.tuning.subtrees_per_thread
+        n_rows = min(n_rows, workspace.tuning.max_task_cells // workspace.growth.histograms.row_cells)
+        return min(n_rows, workspace.tuning.boosting_subtree_rows) if workspace.targets.derived else n_rows
 
-    def _most_nodes(self) -> int:
-        n_leaves = max(self.workspace.growth.table.n_rows // self._limits.search.min_rows, 1)
-        n_leaves = min(n_leaves, 1 << min(self.books.max_depth, MAX_ROWS.bit_length()))
-        return self.workspace.n_trees * (2 * n_leaves - 1)
+    def _subtree_scratches(self) -> Any:
+        workspace, growth, tune = self.workspace, self.workspace.growth, self.workspace.tuning
+        row_bytes = growth.table.row_bytes + (2 if growth.is_plain else 16)
+        # Boosting's scores, and the lists of a packed table, go by the table's own numbers of rows.
+        may_copy = not (workspace.targets.derived or growth.layout.is_packed)
+        repays = may_copy and growth.table.n_rows * row_bytes > tune.compact_bytes
+        return SubtreeScratch.several(
+            SubtreeScratch.allocate(
+                growth,
+                tune.compact_bytes // row_bytes if repays else 0,
+                search=workspace.search_scratches[thread],
+                moves=workspace.move_scratches[thread],
+                first_buffer=thread * workspace.room.n_buffers // workspace.n_threads,
+            )
+            for thread in range(workspace.n_threads)
+        )
 
     def _make_room(self, n_nodes: int) -> None:
-        growth = self.workspace.growth
-        n_nodes = min(max(n_nodes, self.workspace.n_trees), self._most_nodes(), MAX_ROWS)
-        n_tables = n_nodes // 2 if self._limits.is_categorical.any() else 0
+        growth, waves = self.workspace.growth, self.waves
+        n_nodes = min(max(n_nodes, 1), 2 * self.most_leaves - 1, MAX_ROWS)
+        n_leaves = n_nodes // 2 + 1
         growth.update(
             nodes=Node.empty(n_nodes),
             totals=np.empty((n_nodes, growth.width), SUM),
             node_groups=np.empty((n_nodes, growth.rules.n_group_words), np.int64),
-            tables=np.empty((n_tables, BYTE_VALUES), BIN),
+            tables=np.empty((n_leaves if self._limits.is_categorical.any() else 0, BYTE_VALUES), BIN),
             cursors=np.empty(n_nodes, np.int64),
         )
-        self.books.update(
-            node_capacity=n_nodes,
-            moments=np.empty(2 * n_nodes if not growth.n_classes else 0),
-            subtrees=np.empty(n_nodes, np.int64),
+        moments = np.empty(2 * n_nodes if growth.has_exact else 0)
+        self.books.update(node_capacity=n_nodes, gains=np.empty(n_nodes), moments=moments)
+        # Without a budget, only nodes that are too large for a subtree have children in these lists.
+        n_listed = min(n_leaves, (growth.table.n_rows // (waves.subtree_rows + 1) + 1))
+        waves.update(pending=np.empty(n_listed, np.int64), chosen=np.empty(2 * n_listed, np.int64))
+        waves.moving.update(pieces=Piece.empty(most_pieces(growth, 2 * n_listed, growth.table.n_rows)))
+        waves.subtrees.update(by_rows=Heap.allocate(n_leaves), roots=np.empty(n_leaves, np.int64))
+        n_ranked = n_leaves if self._limits.max_leaves else 0
+        waves.budget.update(
+            proposals=Heap.allocate(n_ranked),
+            priorities=np.empty(2 * n_ranked),
+            best_priorities=Heap.allocate(n_ranked + 1),
         )
+
+
+class CpuPlanter:
+    """The threads share one tree, or each take trees of a forest."""
+
+    def __init__(self, table: BinnedTable, batch: Batch, n_threads: int) -> None:
+        self._batch, n_trees = batch, len(batch.bags.keys)
+        self.n_at_once = min(n_threads, n_trees)
+        fair_trees = n_trees // (self.n_at_once * tuning.TUNING.tasks_per_thread)
+        self.batch_trees = max(min(BATCH_ROWS // len(table.rows), fair_trees), 1)
+        self._problem = Problem(table, batch.bins, batch.targets, batch.limits.search)
+        self._n_threads_each = n_threads // self.n_at_once
+        self._idle = list[tuple[ResidentGrower, Packer]]()
+
+    def grow_trees(self, bags: Bags, on_level: Callable[[int, int], None]) -> list[Tree]:
+        with self._grower() as (grower, _):
+            return [grower.writer.tree() for _ in self._grown(grower, bags, on_level)]
+
+    def grow_packed(self, bags: Bags, on_level: Callable[[int, int], None]) -> Ensemble:
+        with self._grower() as (grower, packer):
+            packer.empty()
+            for _ in self._grown(grower, bags, on_level):
+                grower.writer.pack_into(packer)
+            return packer.ensemble(np.zeros(self._batch.targets.channels.n_leaf_values), AVERAGE)
+
+    def _grown(
+        self, grower: ResidentGrower, bags: Bags, on_level: Callable[[int, int], None]
+    ) -> Iterator[None]:
+        for key in bags.keys[:, None]:
+            grower.grow(bags._replace(keys=key), self._batch.balance_bags, on_level)
+            yield
+
+    @contextmanager
+    def _grower(self) -> Iterator[tuple[ResidentGrower, Packer]]:
+        try:
+            grower, packer = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self._problem, 1, self._problem.team(self._n_threads_each, 1))
+            grower, packer = ResidentGrower(workspace, self._batch.limits), Packer()
+        with grower.workspace.team:
+            yield grower, packer
+        self._idle.append((grower, packer))

@@ -34,7 +34,7 @@ from gputree.backends.cpu.grow.running_sums import (
     unpack_feature,
 )
 from gputree.backends.cpu.grow.screening import MAX_SCREENED_WEIGHT, NO_CUT, score_bound
-from gputree.backends.cpu.grow.state import Growth, Sample, column_slots
+from gputree.backends.cpu.grow.state import Growth, Sample, column_slots, record_words
 from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -49,7 +49,6 @@ from gputree.core.records import (
     NO_BUFFER,
     NO_FEATURE,
     SPLIT_FEATURE,
-    SPLIT_LEFT,
     SPLIT_SCORE,
     SPLIT_TIE,
     WEIGHT_CHANNEL,
@@ -107,7 +106,7 @@ class SearchScratch(Struct):
             visit=1,
             drawn=n_features + 2 * DRAW_LANES,
             **dict.fromkeys(["is_drawn", "features", "buffer_columns", "sources", "bounds"], n_features),
-            feature_records=n_features * (SPLIT_LEFT + growth.width) * (growth.rules.criterion == GAIN_RATIO),
+            feature_records=n_features * record_words(growth) * (growth.rules.criterion == GAIN_RATIO),
         )
 
 
@@ -148,7 +147,7 @@ def search_node(
     if visit.are_members_marked:
         mark_members(growth, scratch.entries, node, False)
     if visit.n_scored:
-        _choose_by_ratio(scratch.feature_records, visit.n_scored, SPLIT_LEFT + growth.width, record)
+        _choose_by_ratio(scratch.feature_records, visit.n_scored, record_words(growth), record)
     if not visit.any_varied and end < rules.tree_features:
         record[SPLIT_FEATURE] = DRAW_AGAIN
 
@@ -248,7 +247,7 @@ def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: 
         source = scratch.sources[listed]
         if source == FROM_ROWS:
             n_occupied = _sums_from_few_rows(growth, scratch, sample, scratch.features[listed], bar)
-        elif source == FROM_BUFFER or source == FROM_TILE:
+        elif source <= FROM_TILE:
             n_occupied = int(
                 _column_sums(growth, scratch, sample, listed, False, -np.inf if has_bounds else bar)
             )
@@ -264,7 +263,7 @@ def _try(growth: Growth, scratch: SearchScratch, feature: int, n_occupied: int, 
     rules, visit = growth.rules, scratch.visit
     visit.any_varied = True
     if rules.criterion == GAIN_RATIO:  # which compares features only once all are scored
-        record = at(scratch.feature_records, visit.n_scored * (SPLIT_LEFT + growth.width))
+        record = at(scratch.feature_records, visit.n_scored * record_words(growth))
         clear_record(growth, record)
     if rules.multiway and rules.roles[feature] == CATEGORICAL:
         try_multiway(growth, scratch.sums, feature, n_occupied, visit.n_used, record)
@@ -406,7 +405,7 @@ def _sums_from_entries(growth: Growth, scratch: SearchScratch, feature: int, sou
 
 @inline
 def clear_record(growth: Growth, record: Pointer) -> None:
-    for word in range(SPLIT_LEFT + growth.width):
+    for word in range(record_words(growth)):
         record[word] = 0
     record[SPLIT_FEATURE] = NO_FEATURE
 
@@ -428,15 +427,15 @@ def _all_equal(exact: Pointer, rows: Pointer, n_rows: int) -> bool:
 
 
 @routine
-def _choose_by_ratio(records: Ints, n_records: int, record_words: int, chosen: Ints) -> None:
+def _choose_by_ratio(records: Ints, n_records: int, n_words: int, chosen: Ints) -> None:
     """C4.5's choice: among the features of at least average gain, that of the best gain ratio."""
     total = highest = 0.0
     for index in range(n_records):
-        gain = bits_float(records[index * record_words + SPLIT_SCORE])
+        gain = bits_float(records[index * n_words + SPLIT_SCORE])
         total, highest = total + gain, max(highest, gain)
     least_gain, best_ratio = min(total / n_records, highest), -1.0
     for index in range(n_records):
-        record = at(records, index * record_words)
+        record = at(records, index * n_words)
         gain = bits_float(record[SPLIT_SCORE])
         ratio = gain_ratio(gain, bits_float(record[SPLIT_TIE]))
         is_better = ratio > best_ratio or (
@@ -444,4 +443,4 @@ def _choose_by_ratio(records: Ints, n_records: int, record_words: int, chosen: I
         )
         if gain >= least_gain and is_better:
             best_ratio = ratio
-            copy_bytes(chosen, record, 8 * record_words)
+            copy_bytes(chosen, record, 8 * n_words)

@@ -20,7 +20,7 @@ from gputree.backends.cpu.native.team import Crew
 from gputree.backends.cpu.native.vectors import bits_float
 from gputree.backends.cpu.table.binned import Layout
 from gputree.core.criteria import shrunk_sum
-from gputree.core.records import WEIGHT_CHANNEL
+from gputree.core.records import SPLIT_LEFT, WEIGHT_CHANNEL
 
 # Rows of a deep node lie far apart. This many rows ahead covers a trip to memory.
 PREFETCH_ROWS = 24
@@ -43,7 +43,6 @@ class Sample(Struct):
     row_step: int  # from a row's weight or value to the next; 2 where they alternate, to share a cache line
     tree_step: int  # from a tree's to the next one's; 0 if there is one tree, or trees share them
     is_compact: bool
-    table_rows: Int32s  # of a compact copy: where each row came from
     has_columns: bool
     columns: Bytes  # the same cells, column after column
 
@@ -58,7 +57,8 @@ class Node(Record):
     depth: Int32
     buffer: Int32
     heir: Int32  # a sibling that holds their parent's histogram, from which this node is yet to be taken
-    is_open: Int32  # it is to be searched
+    is_open: Int16  # it is to be searched
+    has_rows: Int16  # they have been moved to it, and no further
     # Its split.
     first_child: Int32  # NO_NODE in a leaf
     feature: Int32
@@ -131,6 +131,7 @@ class Growth(Struct):
     """What stepwise and resident growth have in common."""
 
     crew: Crew
+    loner: Crew  # for steps too small to share
     table: Sample
     layout: Layout
     n_features: int
@@ -164,6 +165,12 @@ def tree_start(sample: Sample, place: int) -> int:
 @inline
 def column_slots(growth: Growth, column: int) -> int:
     return growth.layout.slot_starts[column + 1] - growth.layout.slot_starts[column]
+
+
+@inline
+def record_words(growth: Growth) -> int:
+    """Of a node in `Splits`."""
+    return SPLIT_LEFT + growth.width
 
 
 @inline

@@ -4,14 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.cpu.grow.boosting import CpuScores
-from gputree.backends.cpu.grow.histogram import Counting, count_step, list_count_tasks
+from gputree.backends.cpu.grow.histogram import Counting, count_piece, list_count_tasks
 from gputree.backends.cpu.grow.leaves import LeafPass, moments_step, range_step
-from gputree.backends.cpu.grow.partition import Moving, copy_pieces, list_pieces, move_step, sum_branches_step
-from gputree.backends.cpu.grow.state import NO_NODE, CountTask, Node, Piece, Sample
+from gputree.backends.cpu.grow.partition import (
+    Moving,
+    copy_pieces,
+    list_pieces,
+    most_pieces,
+    move_step,
+    sum_branches_step,
+)
+from gputree.backends.cpu.grow.search import SearchScratch, search_node
+from gputree.backends.cpu.grow.state import NO_NODE, Node, Piece, Sample, record_words
+from gputree.backends.cpu.grow.stepwise_scores import CpuScores
 from gputree.backends.cpu.grow.workspace import Workspace
-from gputree.backends.cpu.native.intrinsics import LINE_BYTES
-from gputree.backends.cpu.split import Searching, search_step
+from gputree.backends.cpu.native.intrinsics import at
+from gputree.backends.cpu.native.routines import routine
+from gputree.backends.cpu.native.structs import LINE_BYTES, Ints, Struct
 from gputree.backends.row_ranges import RowRanges
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective
@@ -26,6 +35,26 @@ from gputree.core.records import (
     Splits,
 )
 from gputree.core.types import BIN, LABEL, SUM, Array
+
+
+class StepwiseWork(Struct):
+    counting: Counting
+    scratches: SearchScratch
+    records: Ints  # of `Splits`
+
+
+@routine
+def _count_step(work: StepwiseWork, thread: int, index: int) -> None:
+    counting, scratch, task = work.counting, work.scratches[thread], work.counting.tasks[index]
+    stripe, is_locked = counting.stripes[task.stripe], at(counting.locks, task.stripe)
+    count_piece(counting, scratch.counting, scratch.drawn, counting.growth.table, task, stripe, is_locked)
+
+
+@routine
+def _find_step(work: StepwiseWork, thread: int, index: int) -> None:
+    growth, first_position = work.counting.growth, work.counting.first_position
+    record = at(work.records, index * record_words(growth))
+    search_node(growth, work.scratches[thread], growth.table, index, first_position, record)
 
 
 class CpuGrower:
@@ -48,15 +77,13 @@ class CpuGrower:
         nodes["heir"][:n_jobs] = np.where(
             jobs.parent_buffer == NO_BUFFER, NO_NODE, n_jobs + np.arange(n_jobs)
         )
-        n_rows = nodes["count"][:n_jobs]
-        fair_cells = int(n_rows.sum()) * self._growth.histograms.n_columns // workspace.n_tasks
-        task_cells = min(max(fair_cells, workspace.min_task_cells), workspace.tuning.max_task_cells)
-        tasks, largest_first = CountTask.empty(workspace.most_count_tasks(n_jobs)), np.argsort(-n_rows)
-        n_tasks = list_count_tasks(
-            self._growth, largest_first, n_jobs, task_cells, workspace.max_task_rows, tasks
+        nodes["tree_key"][:n_jobs] = jobs.tree_key
+        counting = workspace.counting(n_jobs)
+        counting.update(first_position=first_position)
+        n_tasks = list_count_tasks(counting, np.argsort(-nodes["count"][:n_jobs]), n_jobs)
+        workspace.run_alone(
+            _count_step, StepwiseWork(counting=counting, scratches=workspace.search_scratches), n_tasks
         )
-        counting = Counting(growth=self._growth, tasks=tasks, first_position=first_position)
-        workspace.run_alone(count_step, counting, n_tasks)
 
     def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
         nodes = self._use_nodes(frontier.node, totals=np.ascontiguousarray(frontier.totals))
@@ -67,10 +94,14 @@ class CpuGrower:
             buffers,
         )
         self._growth.update(node_groups=np.ascontiguousarray(frontier.groups))
+        nodes["tree_key"] = frontier.tree_key
         nodes["lowest"], nodes["highest"] = frontier.bounds.T
         splits = Splits.none(len(frontier), self._channels)
-        searching = Searching(growth=self._growth, first_position=first_position, records=splits.records)
-        self._workspace.run_alone(search_step, searching, len(frontier))
+        counting = Counting(growth=self._growth, first_position=first_position)
+        work = StepwiseWork(
+            counting=counting, scratches=self._workspace.search_scratches, records=splits.records
+        )
+        self._workspace.run_alone(_find_step, work, len(frontier))
         return splits
 
     def branch_totals(self, moves: Moves) -> Array:
@@ -117,9 +148,9 @@ class CpuGrower:
         n_rows = int(pieces["count"].sum())
         # Copying spills over a row's end, so the last is followed by some room.
         cells = np.empty(n_rows * growth.n_features + LINE_BYTES, BIN)
-        labels = np.empty(n_rows if growth.n_classes else 0, LABEL)
+        labels = np.empty(n_rows if growth.has_classes else 0, LABEL)
         weights = np.empty(n_rows if growth.weighted else 0, SUM)
-        values = np.empty(0 if growth.n_classes else n_rows, SUM)
+        values = np.empty(0 if growth.has_classes else n_rows, SUM)
         copy = Sample(
             cells=cells,
             row_bytes=growth.n_features,
@@ -147,9 +178,10 @@ class CpuGrower:
         for name in ("feature", "last_left_bin", "missing_branch", "table", "n_children"):
             nodes[name] = getattr(moves, name)
         nodes["first_child"] = moves.first_children
-        pieces = Piece.empty(len(nodes) + int(nodes["count"].sum()) // self._growth.piece_rows)
+        pieces = Piece.empty(most_pieces(self._growth, len(nodes), int(nodes["count"].sum())))
         n_pieces = list_pieces(self._growth, np.arange(len(nodes)), len(nodes), pieces)
-        self._workspace.run_alone(step, Moving(growth=self._growth, pieces=pieces), n_pieces)
+        moving = Moving(growth=self._growth, scratches=self._workspace.move_scratches, pieces=pieces)
+        self._workspace.run_alone(step, moving, n_pieces)
 
     def _pieces(self, nodes: Array) -> tuple[Any, Array]:
         """The nodes' pieces, node after node, and each node's first."""

@@ -1,104 +1,251 @@
-"""The top of a tree, where all threads share each node's rows.
+"""A tree's growth, from the top, where all threads share each node.
 
-A wave counts as many waiting nodes as it finds buffers for, searches them, and moves their rows. Nodes
-that are small enough for one thread leave the waves as subtrees.
+A wave counts and searches as many waiting nodes as it finds buffers for. The splits that are chosen then have
+their rows moved. Nodes that are small enough for one thread leave the waves as subtrees.
 """
 
+import numpy as np
+
+from gputree.backends.cpu.grow.bags import Bagging, fill_bags
 from gputree.backends.cpu.grow.books import (
-    N_PENDING,
-    N_SUBTREES,
-    N_WAVE,
+    DEPTH,
+    N_COUNTERS,
+    N_NODES,
+    ROOT,
     Books,
     by_size,
-    children_need_rows,
     claim_buffer,
+    hand_down,
+    is_counted_anyway,
     is_large,
     open_node,
-    settle,
+    propose,
+    release_buffer,
+    search_fully,
 )
-from gputree.backends.cpu.grow.histogram import list_count_tasks
-from gputree.backends.cpu.grow.partition import list_pieces
-from gputree.backends.cpu.grow.state import NO_NODE, Scratch
-from gputree.backends.cpu.native.intrinsics import at, fetch_add
+from gputree.backends.cpu.grow.cuts import improve
+from gputree.backends.cpu.grow.draws import mark_counted_columns
+from gputree.backends.cpu.grow.histogram import Counting, count_piece, list_count_tasks
+from gputree.backends.cpu.grow.leaf_budget import Budget, choose_splits, free_a_buffer, offer, trim
+from gputree.backends.cpu.grow.partition import Moving, list_pieces, move_step
+from gputree.backends.cpu.grow.search import SearchScratch, clear_record, is_searched_in_order, search_columns
+from gputree.backends.cpu.grow.state import NO_NODE, Growth, record_words
+from gputree.backends.cpu.grow.subtrees import Subtrees, finish_subtrees, pool_moments
+from gputree.backends.cpu.native.intrinsics import Pointer, address, at, copy_bytes
+from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
-from gputree.backends.cpu.native.structs import Keys
-from gputree.core.records import NO_BUFFER
+from gputree.backends.cpu.native.structs import Ints, Struct
+from gputree.backends.cpu.native.team import share
+from gputree.core.records import NO_BUFFER, NO_FEATURE, SPLIT_BIN, SPLIT_FEATURE, SPLIT_SCORE, SPLIT_TIE
+
+N_PENDING, N_MEMBERS, N_WAVE_COUNTERS = range(3)
+# Fewer rows are moved sooner than they reach another thread's cache.
+MIN_SHARED_MOVES = 2048
+
+
+class Waves(Struct):
+    books: Books
+    budget: Budget
+    subtrees: Subtrees
+    counting: Counting
+    moving: Moving
+    scratches: SearchScratch
+    subtree_rows: int
+    max_members: int
+    n_reserved: int  # the first buffers are never inherited, so each wave finds them free
+    counters: Ints
+    pending: Ints  # nodes that wait for a wave
+    members: Ints  # of this wave, without their heirs
+    chosen: Ints  # nodes whose splits are carried out next
+    # The best split of a node, then of its heir: for each stripe, and for each member.
+    stripe_records: Ints
+    records: Ints
 
 
 @routine
-def open_roots(books: Books, keys: Keys, n_trees: int) -> None:
-    for tree in range(n_trees):
-        open_node(books, tree, tree, 0, keys[tree], 2 * tree * books.growth.table.n_rows)
-        _queue(books, tree)
+def grow_tree(waves: Waves, bagging: Bagging) -> bool:
+    """The one of the first bag. False if it was cancelled."""
+    books, budget, counters = waves.books, waves.budget, waves.counters
+    if not fill_bags(bagging, 1):
+        return False
+    _open_root(waves, bagging)
+    while counters[N_PENDING] or budget.proposals.length[0]:
+        n_chosen = 0
+        if counters[N_PENDING]:
+            if not _examine_wave(waves):
+                return False
+            n_chosen = _propose_splits(waves)
+        if budget.max_splits and not counters[N_PENDING]:
+            n_chosen = choose_splits(budget, waves.chosen)
+        if not _carry_out(waves, n_chosen):
+            return False
+    if books.counters[N_NODES] > books.node_capacity:
+        return True
+    if not finish_subtrees(waves.subtrees):
+        return False
+    if books.growth.has_exact and books.counters[N_NODES] <= books.node_capacity:
+        pool_moments(books)
+        if budget.max_splits:
+            trim(budget)
+    return True
+
+
+@inline
+def _open_root(waves: Waves, bagging: Bagging) -> None:
+    books, growth, budget = waves.books, waves.books.growth, waves.budget
+    for counter in range(N_COUNTERS):
+        books.counters[counter] = counter == N_NODES
+    for buffer in range(books.n_buffers):
+        books.is_buffer_taken[buffer] = False
+    waves.counters[N_PENDING] = budget.n_splits[0] = 0
+    budget.proposals.length[0] = budget.best_priorities.length[0] = 0
+    for channel in range(growth.width):
+        growth.totals[channel] = bagging.totals[channel]
+    for word in range(growth.rules.n_group_words):
+        growth.node_groups[word] = -1
+    open_node(books, ROOT, 0, bagging.keys[0], 0)
+    mark_counted_columns(growth, bagging.keys[0], waves.scratches[0].drawn)
+    _queue(waves, ROOT)
 
 
 @routine
-def _queue(books: Books, index: int) -> None:
-    """A node that has an heir brings it along."""
-    node = books.growth.nodes[index]
-    largest = node if node.heir == NO_NODE else books.growth.nodes[node.heir]
-    if largest.is_open and largest.count > books.subtree_rows:
-        books.pending[fetch_add(at(books.counters, N_PENDING), 1)] = index
-    elif largest.is_open or books.leaves_need_rows:
-        n_rows = node.count if node.heir == NO_NODE else node.count + largest.count
-        books.subtrees[fetch_add(at(books.counters, N_SUBTREES), 1)] = n_rows << 32 | index
+def _queue(waves: Waves, index: int) -> None:
+    """A node that has an heir brings it along. One that stays out of the waves is part of a subtree."""
+    nodes = waves.books.growth.nodes
+    largest = nodes[index] if nodes[index].heir == NO_NODE else nodes[nodes[index].heir]
+    if largest.is_open and largest.count > waves.subtree_rows:
+        waves.pending[waves.counters[N_PENDING]] = index
+        waves.counters[N_PENDING] += 1
 
 
 @routine
-def plan_wave(books: Books) -> int:
-    """List the wave's nodes and the tasks that count them, and return the number of those."""
-    growth, counters = books.growth, books.counters
-    n_members = n_counted = n_rows = 0
-    while counters[N_PENDING]:
-        index = books.pending[counters[N_PENDING] - 1]
-        node = growth.nodes[index]
-        if is_large(books, node):
-            node.buffer = claim_buffer(books, books.n_reserved)
-            if node.buffer == NO_BUFFER:
+def _examine_wave(waves: Waves) -> bool:
+    """Find the best split of each member and heir."""
+    growth, counting = waves.books.growth, waves.counting
+    n_members, n_words = _list_members(waves), record_words(growth)
+    n_tasks = list_count_tasks(counting, waves.members, n_members)
+    if not share(growth.crew, address(_examine_step), address(waves), n_tasks):
+        return False
+    for side in range(2 * n_members):
+        clear_record(growth, at(waves.records, side * n_words))
+    if is_searched_in_order(growth):
+        return share(growth.crew, address(_search_step), address(waves), 2 * n_members)
+    member = 0
+    for stripe in range(counting.tasks[n_tasks - 1].stripe + 1):
+        member += counting.stripes[stripe].node != waves.members[member]
+        for side in range(2):
+            found = at(waves.stripe_records, (2 * stripe + side) * n_words)
+            _merge(found, at(waves.records, (2 * member + side) * n_words), n_words)
+    # A node whose drawn features have no split may have to draw more.
+    n_sides = 2 * n_members if growth.rules.max_features < growth.rules.tree_features else 0
+    return share(growth.loner, address(_search_step), address(waves), n_sides)
+
+
+@inline
+def _list_members(waves: Waves) -> int:
+    books, counters, n_members = waves.books, waves.counters, 0
+    while counters[N_PENDING] and n_members < waves.max_members:
+        index = waves.pending[counters[N_PENDING] - 1]
+        node = books.growth.nodes[index]
+        if is_large(books, node) or is_counted_anyway(books, node):
+            node.buffer = claim_buffer(books, waves.n_reserved)
+            if node.buffer < waves.n_reserved and free_a_buffer(waves.budget):
+                release_buffer(books, node)
+                node.buffer = claim_buffer(books, waves.n_reserved)
+            if node.buffer == NO_BUFFER and n_members:
                 break
         counters[N_PENDING] -= 1
-        if node.heir != NO_NODE:
-            books.wave[n_members] = node.heir
-            n_members += 1
-        books.wave[n_members] = index
+        waves.members[n_members] = index
         n_members += 1
-        if node.buffer != NO_BUFFER or node.heir != NO_NODE:
-            books.counted[n_counted] = index
-            n_counted += 1
-            n_rows += node.count
-    counters[N_WAVE] = n_members
-    fair_cells = -(-n_rows // books.n_tasks) * growth.histograms.n_columns
-    task_cells = min(max(fair_cells, books.min_task_cells), books.max_task_cells)
-    return list_count_tasks(
-        growth, books.counted, n_counted, task_cells, books.max_task_rows, books.count_tasks
-    )
+    counters[N_MEMBERS] = n_members
+    return n_members
+
+
+@inline
+def _open_side(growth: Growth, index: int, side: int) -> int:
+    """A member or, on side 1, its heir. NO_NODE if that is not to be searched."""
+    own = np.int64(growth.nodes[index].heir) if side else index
+    return own if own != NO_NODE and growth.nodes[own].is_open else NO_NODE
 
 
 @routine
-def settle_step(books: Books, scratch: Scratch, member: int) -> int:
-    growth, index = books.growth, books.wave[member]
-    node = growth.nodes[index]
-    node.heir = NO_NODE
-    if node.is_open and settle(books, scratch, growth.table, index):
+def _examine_step(waves: Waves, thread: int, index: int) -> None:
+    """Whoever completes a stripe searches it, while its sums are in cache."""
+    growth, counting, scratch = waves.books.growth, waves.counting, waves.scratches[thread]
+    task = counting.tasks[index]
+    stripe, is_locked = counting.stripes[task.stripe], at(counting.locks, task.stripe)
+    node = growth.nodes[stripe.node]
+    is_complete = (node.buffer == NO_BUFFER and node.heir == NO_NODE) or count_piece(
+        counting, scratch.counting, scratch.drawn, growth.table, task, stripe, is_locked
+    ) != 0
+    for side in range(2 if is_complete and not is_searched_in_order(growth) else 0):
+        record = at(waves.stripe_records, (2 * task.stripe + side) * record_words(growth))
+        searched = _open_side(growth, np.int64(stripe.node), side)
+        if searched == NO_NODE:
+            record[SPLIT_FEATURE] = NO_FEATURE
+        else:
+            search_columns(growth, scratch, searched, stripe.first_column, stripe.end_column, record)
+
+
+@inline
+def _merge(found: Pointer, best: Pointer, n_words: int) -> None:
+    feature = found[SPLIT_FEATURE]
+    if feature != NO_FEATURE and improve(
+        best, found[SPLIT_SCORE], found[SPLIT_TIE], feature, found[SPLIT_BIN]
+    ):
+        copy_bytes(best, found, 8 * n_words)
+
+
+@routine
+def _search_step(waves: Waves, thread: int, side: int) -> None:
+    growth = waves.books.growth
+    index = _open_side(growth, waves.members[side >> 1], side & 1)
+    record = at(waves.records, side * record_words(growth))
+    if index != NO_NODE and record[SPLIT_FEATURE] == NO_FEATURE:
+        search_fully(waves.books, waves.scratches[thread], growth.table, index, record)
+
+
+@routine
+def _propose_splits(waves: Waves) -> int:
+    """Without a budget all are chosen. Returns their number."""
+    books, growth, n_chosen = waves.books, waves.books.growth, 0
+    for side in range(2 * waves.counters[N_MEMBERS]):
+        member = waves.members[side >> 1]
+        index = _open_side(growth, member, side & 1)
+        if side & 1:
+            growth.nodes[member].heir = NO_NODE
+        if index == NO_NODE:
+            continue
+        node = growth.nodes[index]
+        books.counters[DEPTH] = max(books.counters[DEPTH], node.depth)
+        if not propose(books, growth.table, index, at(waves.records, side * record_words(growth))):
+            continue
+        if node.buffer < waves.n_reserved:
+            release_buffer(books, node)
+        if waves.budget.max_splits:
+            offer(waves.budget, index)
+        else:
+            waves.chosen[n_chosen] = index
+            n_chosen += 1
+    return n_chosen
+
+
+@routine
+def _carry_out(waves: Waves, n_chosen: int) -> bool:
+    growth, n_moved, n_rows = waves.books.growth, 0, 0
+    for place in range(n_chosen):
+        node = growth.nodes[waves.chosen[place]]
+        if not hand_down(waves.books, node):
+            continue
+        waves.chosen[n_moved] = waves.chosen[place]
+        n_moved += 1
+        n_rows += node.count
+        for child in range(node.first_child, node.first_child + 2):
+            growth.cursors[child] = growth.nodes[child].start
         smaller, larger = by_size(growth, node)
         if growth.nodes[smaller].heir == NO_NODE:
-            _queue(books, larger)
-        _queue(books, smaller)
-    else:
-        node.is_open = False
-        _queue(books, index)
-    return growth.histograms.n_entries
-
-
-@routine
-def plan_moves(books: Books) -> int:
-    """List the pieces of the wave's nodes that have split, and return their number."""
-    growth, n_moved = books.growth, 0
-    for member in range(books.counters[N_WAVE]):
-        node = growth.nodes[books.wave[member]]
-        if node.first_child != NO_NODE and children_need_rows(books, node):
-            for child in range(node.first_child, node.first_child + 2):
-                growth.cursors[child] = growth.nodes[child].start
-            books.counted[n_moved] = books.wave[member]
-            n_moved += 1
-    return list_pieces(growth, books.counted, n_moved, books.pieces)
+            _queue(waves, larger)
+        _queue(waves, smaller)
+    n_pieces = list_pieces(growth, waves.chosen, n_moved, waves.moving.pieces)
+    crew = growth.crew if n_rows >= MIN_SHARED_MOVES else growth.loner
+    return share(crew, address(move_step), address(waves.moving), n_pieces)

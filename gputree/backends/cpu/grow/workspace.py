@@ -1,19 +1,22 @@
-"""The memory and the threads with which some trees grow, stepwise or resident."""
+"""The memory with which some trees grow, stepwise or resident."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputree.backends.cpu import tuning
-from gputree.backends.cpu.binned_table import BinnedTable
-from gputree.backends.cpu.grow.bags import Bagging, bag_step
+from gputree.backends.cpu.grow.bags import Bagging, BagScratch, fill_bags
 from gputree.backends.cpu.grow.counting import PLANE_SLOTS
-from gputree.backends.cpu.grow.lanes import MAX_LANE_CLASSES
-from gputree.backends.cpu.grow.state import LOOK_AHEAD_ROWS, Growth, Histograms, Rules, Sample
-from gputree.backends.cpu.native.intrinsics import N_LANES
+from gputree.backends.cpu.grow.histogram import Counting, counting_for
+from gputree.backends.cpu.grow.lanes import MAX_LANE_CLASSES, N_LANES
+from gputree.backends.cpu.grow.partition import MoveScratch
+from gputree.backends.cpu.grow.routing import RouteScratch, Routing, Target
+from gputree.backends.cpu.grow.search import SearchScratch
+from gputree.backends.cpu.grow.state import LOOK_AHEAD_ROWS, Growth, Histograms, Rules, Sample, Scale
+from gputree.backends.cpu.native.structs import Struct
 from gputree.backends.cpu.native.team import Team
-from gputree.backends.cpu.scratch import allocate_scratch
+from gputree.backends.cpu.table.binned import BinnedTable, Layout
 from gputree.backends.row_ranges import bag_pieces
 from gputree.backends.sizing import histogram_layout, histogram_room
 from gputree.core.bags import Bags
@@ -23,144 +26,167 @@ from gputree.core.targets import Targets
 from gputree.core.types import BYTE_VALUES, ROW, SUM, Array
 from gputree.data.cuts import Bins
 
+# Finding a drawn feature among a sparse node's rows costs as much as counting so many by their entries.
+FEATURES_PER_DRAWN = 20
+
+
+class Problem(NamedTuple):
+    table: BinnedTable
+    bins: Bins
+    targets: Targets
+    rules: SearchRules
+
+    def team(self, n_threads: int, n_trees_at_once: int, n_turns: int = 1) -> Team:
+        tune = tuning.TUNING
+        n_cells = n_trees_at_once * self.table.n_cells
+        n_threads = min(n_threads, max(n_turns * n_cells // tune.min_thread_cells, 1))
+        return Team(n_threads, n_cells > tune.max_waited_cells)
+
 
 class Workspace:
-    def __init__(
-        self,
-        table: BinnedTable,
-        bins: Bins,
-        targets: Targets,
-        rules: SearchRules,
-        n_trees: int,
-        n_threads: int,
-    ) -> None:
-        self.tuning = tune = tuning.TUNING
+    def __init__(self, problem: Problem, n_trees: int, team: Team, is_lone: bool = False) -> None:
+        """A lone one belongs to one of the team's threads."""
+        table, bins, targets, rules = problem
+        self.tuning, self.team, self.n_threads = tuning.TUNING, team, 1 if is_lone else team.n_threads
         self.bins, self.targets, self.n_trees = bins, targets, n_trees
-        channels, n_rows = targets.channels, len(table.rows)
-        n_threads = min(n_threads, max(n_trees * n_rows * table.n_features // tune.min_task_cells, 1))
-        self.growth = Growth(
+        channels, layout = targets.channels, table.layout(bins)
+        self.growth = growth = Growth(
+            crew=team.loner if is_lone else team.crew,
+            loner=team.loner,
             table=_table_sample(table, targets, n_trees),
+            layout=layout,
             n_features=table.n_features,
             offsets=bins.offsets,
+            has_classes=channels.has_classes,
             n_classes=channels.n_classes,
+            n_leaf_values=channels.n_leaf_values,
             weighted=channels.weighted,
             width=channels.width,
             is_plain=channels.histogram_type == np.int32,
             has_exact=targets.has_exact,
             whole_weights=targets.whole_weights,
-            rules=Rules(),
+            rules=Rules(scale=Scale.zeros(1)),
             xlog2x=xlog2x_table() if rules.criterion in (ENTROPY, GAIN_RATIO) else np.empty(0),
-            histograms=self._plan_histograms(table, rules, n_threads),
-            piece_rows=tune.piece_rows,
+            histograms=self._plan_histograms(table, layout, rules),
+            piece_rows=self.tuning.piece_rows,
         )
         self.use_rules(rules)
+        self.use_exponents(targets.weight_exponent, targets.value_exponent)
         self.use_buffers(
-            np.empty((self.room.n_buffers, self.growth.histograms.n_entries), channels.histogram_type)
+            np.empty((self.room.n_buffers, growth.histograms.n_entries), channels.histogram_type)
         )
-
-        row_bytes = table.rows.shape[1] + (2 if self.growth.is_plain else 16)
-        is_cached = n_rows * row_bytes <= tune.compact_bytes
-        compact_rows = 0 if is_cached else tune.compact_bytes // row_bytes
-        first_buffers = np.arange(n_threads) * self.room.n_buffers // n_threads
-        scratches = [allocate_scratch(self.growth, compact_rows, int(first)) for first in first_buffers]
-        self.team = Team(scratches, tune.max_task_cells)
+        threads = range(self.n_threads)
+        self.search_scratches = SearchScratch.several(SearchScratch.allocate(growth) for _ in threads)
+        self.move_scratches = MoveScratch.several(MoveScratch.allocate(growth) for _ in threads)
         self.bagging = Bagging(
-            growth=self.growth,
+            growth=growth,
+            scratches=BagScratch.several(BagScratch.allocate(growth) for _ in threads),
             resampled=targets.resampled,
             given_weights=targets.weights,
             given_values=targets.values,
             derived=targets.derived,
+            first_tree=np.zeros(1, np.int64),
             cursors=np.empty(n_trees, np.int64),
             totals=np.empty((n_trees, channels.width), SUM),
         )
         self._bags: Bags | None = None
 
-    @property
-    def min_task_cells(self) -> int:
-        """A task of counting also empties its tile."""
-        histograms = self.growth.histograms
-        tile_entries = histograms.n_entries * histograms.tile_columns // histograms.n_columns
-        return max(self.tuning.min_task_cells, int(self.tuning.task_cells_per_entry * tile_entries))
+    def counting(self, n_nodes: int) -> Counting:
+        tune = self.tuning
+        return counting_for(
+            self.growth,
+            n_nodes,
+            self.n_trees * self.growth.table.n_rows,
+            n_tasks=1 if self.n_threads == 1 else self.n_threads * tune.tasks_per_thread,
+            min_task_cells=tune.min_task_cells,
+            max_task_cells=tune.max_task_cells,
+            max_task_rows=max(tune.max_task_rows, 16 * BYTE_VALUES * self.growth.n_classes),
+        )
 
-    @property
-    def max_task_rows(self) -> int:
-        return max(self.tuning.max_task_rows, 16 * BYTE_VALUES * self.growth.n_classes)
-
-    @property
-    def n_tasks(self) -> int:
-        n_threads = len(self.team.scratches)
-        return 1 if n_threads == 1 else n_threads * self.tuning.tasks_per_thread
-
-    def most_count_tasks(self, n_nodes: int) -> int:
-        """That `list_count_tasks` can cut so many nodes into."""
-        histograms, n_rows = self.growth.histograms, self.n_trees * self.growth.table.n_rows
-        least_cells = min(self.min_task_cells, self.tuning.max_task_cells)
-        least_rows = min(max(least_cells // histograms.tile_columns, 1), self.max_task_rows)
-        return (n_nodes + n_rows // least_rows) * -(-histograms.n_columns // histograms.tile_columns)
+    def routing(self, **fields: Any) -> Routing:
+        scratches = (RouteScratch.allocate(self.growth, moves) for moves in self.move_scratches)
+        return Routing(
+            growth=self.growth, scratches=RouteScratch.several(scratches), target=Target.zeros(1), **fields
+        )
 
     def use_rules(self, rules: SearchRules) -> None:
         fields = rules._asdict() | {"roles": rules.roles.astype(np.int64)}
+        scale: Any = self.growth.rules.scale
+        for name in ("min_weight", "l2", "l1"):
+            scale[name] = fields.pop(name)
         self.growth.rules.update(**fields, n_group_words=rules.groups.shape[1])
+
+    def use_exponents(self, weight_exponent: int, value_exponent: int) -> None:
+        scale: Any = self.growth.rules.scale
+        scale["weight_exponent"], scale["value_exponent"] = weight_exponent, value_exponent
 
     def use_buffers(self, buffers: Array) -> None:
         self.buffers = np.ascontiguousarray(buffers)
         flat = self.buffers.reshape(-1)
         sums = np.empty(0, SUM) if self.growth.is_plain else flat
-        locks = np.zeros(len(buffers), np.int64)
-        self.growth.histograms.update(counts=flat.view(np.int32), sums=sums, locks=locks)
+        self.growth.histograms.update(counts=flat.view(np.int32), sums=sums)
 
-    def fill_bags(self, bags: Bags, on_break: Callable[[], None] | None = None) -> Array:
-        """Put each tree's rows at the start of its part of the row list, and return their totals.
-
-        The team must be at work.
-        """
-        bagging, n_rows, n_trees = self.bagging, self.growth.table.n_rows, len(bags.keys)
-        if self._bags is None or bags.runs is not self._bags.runs or n_trees != len(self._bags.keys):
-            placed = bags.placed(n_rows)
+    def use_bags(self, bags: Bags) -> None:
+        if self._bags is None or bags.runs is not self._bags.runs or len(bags.keys) != len(self._bags.keys):
+            placed = bags.placed(self.growth.table.n_rows)
             pieces, shifts = bag_pieces(placed, self.tuning.piece_rows)
-            weight_bits = np.empty(len(pieces), np.int64)
-            bagging.update(
-                pieces=pieces, shifts=shifts, weight_bits=weight_bits, n_table_rows=placed.n_table_rows
+            self.bagging.update(
+                pieces=pieces,
+                n_pieces=len(pieces),
+                shifts=shifts,
+                weight_bits=np.empty(len(pieces), np.int64),
+                n_table_rows=placed.n_table_rows,
             )
         self._bags = bags
-        bagging.update(
-            keys=np.ascontiguousarray(bags.keys),
+        self.bagging.update(
+            keys=bags.keys.copy(),
             steps=bags.steps,
             n_steps=len(bags.steps),
             class_factors=np.ascontiguousarray(bags.class_factors),
             has_class_factors=len(bags.class_factors) > 0,
         )
-        bagging.cursors[:], bagging.totals[:] = 2 * n_rows * np.arange(self.n_trees), 0
-        self.team.run(bag_step, bagging, len(bagging.pieces), on_break)
-        self.growth.histograms.update(weight_bits=int(bagging.weight_bits.max(initial=0)).bit_length())
-        return bagging.totals[:n_trees].copy()
 
-    def run_alone(self, step: Any, state: Any, n_tasks: int) -> None:
+    def fill_bags(self, bags: Bags) -> Array:
+        """Put each tree's rows in its root, and return their totals. The team must be at work."""
+        self.use_bags(bags)
+        self.team.lead(partial(fill_bags, self.bagging, len(bags.keys)))
+        return self.bagging.totals[: len(bags.keys)].copy()
+
+    def run_alone(self, step: Any, state: Struct, n_tasks: int) -> None:
         """A step that no other follows at once."""
         with self.team:
             self.team.run(step, state, n_tasks)
 
-    def _plan_histograms(self, table: BinnedTable, rules: SearchRules, n_threads: int) -> Histograms:
+    def _plan_histograms(self, table: BinnedTable, layout: Layout, rules: SearchRules) -> Histograms:
         tune, channels, n_rows = self.tuning, self.targets.channels, len(table.rows)
-        slot_starts, counts_drawn = histogram_layout(self.bins, rules.max_features)
+        slot_starts, counts_drawn = histogram_layout(self.bins, rules)
+        if layout.is_packed:
+            counts_drawn = FEATURES_PER_DRAWN * rules.max_features <= rules.tree_features
+        if not counts_drawn:
+            slot_starts = layout.slot_starts
         n_columns, n_entries = len(slot_starts) - 1, int(slot_starts[-1]) * channels.width
+        row_cells = n_columns if counts_drawn else max(table.n_cells // n_rows, 1)
         budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(table.flat)))
         buffer_bytes = n_entries * channels.histogram_type.itemsize
         if self.targets.derived:
-            budget = max(2 * budget, min(tune.boosting_buffers * buffer_bytes, 2 * len(table.flat)))
+            budget = max(2 * budget, min(tune.boosting_buffers * buffer_bytes, 2 * table.n_cells))
         if counts_drawn:  # nothing is kept for subtraction, so few buffers do, and they stay in cache
-            budget = tune.drawn_budget_bytes * n_threads
-        small_rows = min(int(tune.small_cells_per_entry * n_entries / n_columns), n_rows)
-        lane_slots = self._lane_slots(rules)
-        if (
-            2 * np.count_nonzero(lane_slots) > len(lane_slots)
-            and budget < tune.buffers_to_subtract * buffer_bytes
-        ):
+            budget = tune.drawn_budget_bytes * self.n_threads
+
+        small_rows = min(int(tune.small_cells_per_entry * n_entries / row_cells), n_rows)
+        lane_slots = self._lane_slots(layout, rules)
+        has_lanes = 2 * np.count_nonzero(lane_slots) > len(lane_slots)
+        if has_lanes and budget < tune.buffers_to_subtract * buffer_bytes:
             small_rows = min(max(small_rows, tune.lane_rows[1]), n_rows)
-        self.room = histogram_room(budget, buffer_bytes, self.n_trees * n_rows, small_rows, counts_drawn)
+        few_rows = small_rows if channels.has_classes else min(small_rows, tune.max_unscreened_rows)
+        if layout.is_packed and counts_drawn:  # their lists serve better than any histogram
+            small_rows = n_rows
+        self.room = histogram_room(
+            budget, buffer_bytes, self.n_trees * n_rows, small_rows, subtracts=not counts_drawn
+        )
 
         slot_bytes = 4 if channels.histogram_type == np.int32 else 16
-        column_bytes = slot_bytes * max(channels.n_classes, 1) * PLANE_SLOTS
+        column_bytes = slot_bytes * channels.n_leaf_values * PLANE_SLOTS
         tile_columns = min(max(tune.tile_bytes // column_bytes, 1), tune.max_tile_columns)
         if tile_columns > tune.tile_column_step:
             tile_columns -= tile_columns % tune.tile_column_step
@@ -168,15 +194,19 @@ class Workspace:
             n_entries=n_entries,
             slot_starts=slot_starts,
             counts_drawn=counts_drawn,
-            counts_entries=self.targets.derived and len(table.entry_starts) > 0 and not counts_drawn,
+            subtracts=self.room.subtracts,
             n_columns=n_columns,
+            is_counted=np.ones(n_columns, np.uint8),
+            row_cells=row_cells,
             tile_columns=min(tile_columns, n_columns),
             small_rows=small_rows,
+            few_rows=few_rows,
             lane_slots=lane_slots,
             min_lane_rows=tune.lane_rows[0],
+            weight_bits=np.zeros(1, np.int64),
         )
 
-    def _lane_slots(self, rules: SearchRules) -> Array:
+    def _lane_slots(self, layout: Layout, rules: SearchRules) -> Array:
         """Features are screened together if all are numbers with many bins."""
         channels, n_features = self.targets.channels, len(self.bins.n_bins)
         n_slots = np.zeros(-(-n_features // N_LANES) * N_LANES, np.int64)
@@ -184,7 +214,7 @@ class Workspace:
         is_wide = (
             np.count_nonzero(self.bins.n_bins > self.tuning.min_lane_bins) >= self.tuning.min_lane_features
         )
-        is_wide &= rules.max_features == n_features
+        is_wide &= rules.max_features == n_features and not layout.is_packed
         if is_plain_gini and is_wide and channels.n_classes <= MAX_LANE_CLASSES:
             n_slots[:n_features] = np.where(rules.roles == CATEGORICAL, 0, self.bins.n_bins + 1)
         groups = n_slots.reshape(-1, N_LANES)
@@ -195,14 +225,12 @@ def _table_sample(table: BinnedTable, targets: Targets, n_trees: int) -> Sample:
     n_rows, row_bytes = table.rows.shape
     weights, values, row_step = targets.weights, targets.values, 1
     if targets.per_tree:
-        row_step = 1 if targets.channels.n_classes else 2
+        row_step = 1 if targets.channels.has_classes else 2
         weights = np.empty(n_trees * n_rows * row_step, SUM)
         values = weights[1:]
     return Sample(
         columns=table.columns,
         has_columns=len(table.columns) > 0,
-        entries=table.entries,
-        entry_starts=table.entry_starts,
         cells=table.flat,
         row_bytes=row_bytes,
         n_rows=n_rows,

@@ -43,6 +43,8 @@ SAMPLED_ROWS = 1024
 MAX_BINS_TO_SHARE = 32
 # Packing a dense table must leave at most this share of its columns.
 MAX_PACKED_SHARE = 0.75
+# Counting an entry of a band takes as long as counting so many cells.
+CELLS_PER_ENTRY = 3
 NO_CODE = -1
 
 
@@ -104,6 +106,13 @@ class BinnedTable:
         row_bytes = n_columns + padding * (padding <= MAX_PADDING_SHARE * n_columns)
         flat = aligned_zeros(n_rows * row_bytes + LINE_BYTES, BIN)
         return cls(flat, flat[:-LINE_BYTES].reshape(n_rows, row_bytes), n_columns)
+
+    @property
+    def n_cells(self) -> int:
+        """What counting all its rows costs."""
+        if not self.packed:
+            return len(self.rows) * self.n_features
+        return len(self.rows) * self.packed.n_columns + CELLS_PER_ENTRY * len(self.packed.entries)
 
     def layout(self, bins: Bins) -> Layout:
         return self.packed or Layout.of(unshared_places(bins.n_bins))

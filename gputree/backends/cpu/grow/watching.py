@@ -1,0 +1,204 @@
+"""Watched rows: walk each new tree over their raw cells, and take the mean loss of core/metrics.py."""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.cpu.grow.assembly import TreeArrays
+from gputree.backends.cpu.native.intrinsics import Pointer, address, at
+from gputree.backends.cpu.native.jit import inline
+from gputree.backends.cpu.native.routines import routine
+from gputree.backends.cpu.native.structs import Floats, Int32s, Ints, Record, Struct
+from gputree.backends.cpu.native.team import Crew, share
+from gputree.backends.cpu.native.vectors import load, store
+from gputree.backends.cpu.table.cells import Cells, cell_at, cells_of
+from gputree.backends.protocol import Watched
+from gputree.backends.watching import HostWatch
+from gputree.core.criteria import log2
+from gputree.core.links import LOG2_E, exp
+from gputree.core.losses import LOSSES, LogLoss
+from gputree.core.metrics import MEAN_LOSS, SUM_PIECE_ROWS
+from gputree.model.tree import NO_CHILD
+
+# Rows go down a tree side by side, so that no step waits for the one before.
+RUN_ROWS = SUM_PIECE_ROWS
+TASK_ROWS = 8 * RUN_ROWS
+LANES = 4
+
+
+class Watch(Struct):
+    cells: Cells
+    n_rows: int
+    n_columns: int
+    scores: Floats  # (rows, columns)
+    # For the mean loss, as in `ScoredRows`.
+    step: int  # the address of the loss's, or 0
+    labels: Ints
+    exact: Floats
+    weights: Floats
+    has_weights: bool
+    exponentiates: bool
+    setting: float
+    magnitude: int
+    run_floats: Floats  # (threads, 3, RUN_ROWS)
+    piece_sums: Floats
+
+
+class Walked(Record):
+    watch: int
+    column: int
+
+
+class Walking(Struct):
+    crew: Crew
+    tree: TreeArrays
+    features: Ints  # the model's number for each of the tree's
+    category_starts: Ints  # per node of the tree
+    watches: Watch
+    n_watches: int
+    walked: Walked
+    run_words: Int32s  # (threads, 2, RUN_ROWS)
+
+
+def watch_over(rows: Watched, host: HostWatch, n_threads: int) -> Watch:
+    """It adds to the host's scores in place."""
+    table, metric, scored = rows.table, rows.metric, host.scored
+    host.scores = np.array(host.scores, np.float64, order="C")
+    watch = Watch(
+        cells=cells_of(table, slice(0, table.n_rows)),
+        n_rows=table.n_rows,
+        n_columns=host.scores.shape[1],
+        scores=host.scores,
+        step=0,
+    )
+    if metric and scored and metric.kind == MEAN_LOSS:
+        y, formulas = rows.outcomes.on_host().y, metric.loss.formulas
+        watch.update(
+            step=(_log_loss_step if formulas is LogLoss else _loss_step(formulas.name)).address,
+            **{"labels": y.astype(np.int64)} if formulas is LogLoss else {"exact": y.astype(np.float64)},
+            weights=np.empty(0) if scored.weights is None else scored.weights,
+            has_weights=scored.weights is not None,
+            exponentiates=metric.exponentiates,
+            setting=metric.loss.setting,
+            magnitude=host.magnitude,
+            run_floats=np.ones(n_threads * 3 * RUN_ROWS),
+            piece_sums=np.empty(-(-table.n_rows // RUN_ROWS)),
+        )
+    return watch
+
+
+@routine
+def add_tree(walking: Walking, n_nodes: int, column: int) -> None:
+    n_categories = 0
+    for place in range(n_nodes):
+        walking.category_starts[place] = n_categories
+        n_categories += walking.tree.category_count[place]
+    for index in range(walking.n_watches):
+        walking.walked.watch, walking.walked.column = index, column
+        share(
+            walking.crew,
+            address(_walk_step),
+            address(walking),
+            -(-walking.watches[index].n_rows // TASK_ROWS),
+        )
+
+
+@routine
+def _walk_step(walking: Walking, thread: int, task: int) -> None:
+    watch, tree = walking.watches[walking.walked.watch], walking.tree
+    nodes = at(walking.run_words, 2 * RUN_ROWS * thread)
+    walkers = at(nodes, RUN_ROWS)
+    for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, watch.n_rows), RUN_ROWS):
+        count = min(RUN_ROWS, watch.n_rows - first)
+        for row in range(count):
+            nodes[row], walkers[row] = 0, row
+        n_walkers = 0 if tree.children_left[0] == NO_CHILD else count
+        while n_walkers:
+            n_kept = 0
+            for position in range(n_walkers):
+                row = walkers[position]
+                node = _child(walking, watch.cells, first + row, nodes[row])
+                nodes[row], walkers[n_kept] = node, row
+                n_kept += tree.children_left[node] != NO_CHILD
+            n_walkers = n_kept
+        scores = at(watch.scores, first * watch.n_columns + walking.walked.column)
+        for row in range(count):
+            scores[row * watch.n_columns] += tree.value[nodes[row]]
+
+
+@inline
+def _child(walking: Walking, cells: Cells, row: int, node: int) -> int:
+    tree = walking.tree
+    value, left = (
+        cell_at(cells, row, walking.features[tree.feature[node]]),
+        np.int64(tree.children_left[node]),
+    )
+    if value != value:
+        return np.int64(tree.missing_child[node])
+    if tree.category_count[node]:
+        return left + tree.category_branch[walking.category_starts[node] + np.int64(value) + 1]
+    return left + (value > tree.threshold[node])
+
+
+@routine
+def sum_losses(crew: Crew, watch: Watch) -> float:
+    share(crew, watch.step, address(watch), -(-watch.n_rows // TASK_ROWS))
+    total = 0.0
+    for piece in range(-(-watch.n_rows // RUN_ROWS)):
+        total += watch.piece_sums[piece]
+    return total
+
+
+@cache
+def _loss_step(loss_name: str) -> Any:
+    """A step for one loss of quantities, whose formula it inlines."""
+    value = LOSSES[loss_name].value
+
+    def loss_step(watch: Watch, thread: int, task: int) -> None:
+        terms = at(watch.run_floats, 3 * RUN_ROWS * thread)
+        for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, watch.n_rows), RUN_ROWS):
+            scores, exact, count = (
+                at(watch.scores, first),
+                at(watch.exact, first),
+                min(RUN_ROWS, watch.n_rows - first),
+            )
+            for row in range(count):
+                score = exp(scores[row]) if watch.exponentiates else scores[row]
+                terms[row] = value(score, exact[row], watch.setting, watch.magnitude)
+            _sum_piece(watch, first, count, terms)
+
+    loss_step.__qualname__ = f"sum_{loss_name}"  # names its symbol and its cache files
+    return routine(loss_step)
+
+
+@routine
+def _log_loss_step(watch: Watch, thread: int, task: int) -> None:
+    """As `LogLoss.values`."""
+    terms, n_columns = at(watch.run_floats, 3 * RUN_ROWS * thread), watch.n_columns
+    highest, gaps = at(terms, RUN_ROWS), at(terms, 2 * RUN_ROWS)
+    for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, watch.n_rows), RUN_ROWS):
+        scores, count = at(watch.scores, first * n_columns), min(RUN_ROWS, watch.n_rows - first)
+        for row in range(count):
+            highest[row], terms[row] = scores[row * n_columns], 0.0
+        for column in range(1, n_columns):
+            for row in range(count):
+                highest[row] = max(highest[row], scores[row * n_columns + column])
+        for column in range(n_columns):
+            for row in range(count):
+                gaps[row] = scores[row * n_columns + column] - highest[row]
+            for row in range(count):
+                terms[row] += exp(gaps[row])
+        for row in range(0, count, LANES):
+            store(at(terms, row), log2(load(at(terms, row), LANES)) / LOG2_E)
+        for row in range(count):
+            terms[row] -= scores[row * n_columns + watch.labels[first + row]] - highest[row]
+        _sum_piece(watch, first, count, terms)
+
+
+@inline
+def _sum_piece(watch: Watch, first: int, count: int, terms: Pointer) -> None:
+    total = 0.0
+    for row in range(count):
+        total += terms[row] * watch.weights[first + row] if watch.has_weights else terms[row]
+    watch.piece_sums[first // RUN_ROWS] = total
