@@ -2,6 +2,7 @@
 
 RECORD Bags {
   In<u64> keys, steps;
+  u64 schedule_key, first_tree;  // without `keys`, they follow from these, as in `Schedule` in gputree/core/rounds.py
   // The rows at hand are runs of the table: each one's first row here, and how much further on it lies there.
   In<i64> run_starts, run_shifts;
   In<i64> given_weights, given_values;  // given if each tree multiplies them by its copies of the rows
@@ -11,9 +12,11 @@ RECORD Bags {
   i64 n_table_rows;
   i32 n_trees, n_steps, n_runs;
 
-  DEVICE int copies_of(int tree, i64 row) const {
+  DEVICE u64 key_of(i64 tree) const { return is_given(keys) ? keys[tree] : child_key(schedule_key, first_tree + tree); }
+
+  DEVICE int copies_of(u64 tree_key, i64 row) const {
     int run = count_leading(n_runs, [&](int own) { return run_starts[own] <= row; }) - 1;
-    return copies(keys[tree], row + run_shifts[run], n_table_rows, steps, n_steps);
+    return copies(tree_key, row + run_shifts[run], n_table_rows, steps, n_steps);
   }
 };
 
@@ -21,10 +24,11 @@ RECORD Bags {
 // those in the bag. `n_listed` and `root_sums` must be zero beforehand.
 KERNEL(BLOCK_THREADS) fill_bags(Growth work, Bags bags) {
   int tree = blockIdx.x % bags.n_trees;
+  u64 key = bags.key_of(tree);
   Range share = share_of(work.table_rows, blockIdx.x / bags.n_trees, gridDim.x / bags.n_trees, BLOCK_THREADS);
   total_into(GlobalTile{bags.root_sums + tree, bags.n_trees}, 1, work.width, [&](auto tile) {
     for (i64 row = share.begin + threadIdx.x; row - lane() < share.end; row += BLOCK_THREADS) {
-      int n_copies = row >= share.end ? 0 : bags.n_steps ? bags.copies_of(tree, row) : 1;
+      int n_copies = row >= share.end ? 0 : bags.n_steps ? bags.copies_of(key, row) : 1;
       i64 position = row, own = tree * work.tree_step + row;
       if (bags.n_steps) {
         u32 taken = __ballot_sync(ALL_LANES, n_copies > 0);
@@ -33,15 +37,15 @@ KERNEL(BLOCK_THREADS) fill_bags(Growth work, Bags bags) {
       }
       if (!n_copies) continue;
       work.rows[2 * tree * work.table_rows + position] = (i32)row;
-      int label = CLASSES ? work.labels[row] : 0;
+      int label = HAS_CLASSES ? work.labels[row] : 0;
       if (WEIGHTED && is_given(bags.given_weights)) {
         i64 weight = bags.given_weights[row];
         if (is_given(bags.class_factors))
           weight = max(__double2ll_rn((f64)weight * bags.class_factors[(i64)tree * (work.width - 1) + label]), 1ll);
         work.weights[own] = weight * n_copies;
-        if (!CLASSES) work.values[own] = bags.given_values[row] * n_copies;
+        if (!HAS_CLASSES) work.values[own] = bags.given_values[row] * n_copies;
       }
-      add_row(tile, 0, work.width, Amounts{label, WEIGHTED ? work.weights[own] : 1, CLASSES ? 0 : work.values[own]});
+      add_row(tile, 0, work.width, Amounts{label, WEIGHTED ? work.weights[own] : 1, HAS_CLASSES ? 0 : work.values[own]});
     }
   });
 }

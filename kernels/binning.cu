@@ -10,8 +10,7 @@ RECORD Misses {
 // A thread owns some rows. `sampled[0]` counts the sampled ones, and they follow in any order. If
 // `missed_rows` is given, only those are sampled, by keys that are new in each attempt.
 KERNEL(BLOCK_THREADS) list_sampled_rows(i64 n_rows, u64 largest_key, i64 capacity, Out<i32> sampled,
-    In<u32> missed_rows,
-                                        u64 attempt) {
+                                        In<u32> missed_rows, u64 attempt) {
   for (i64 row = thread_in_grid(); row < n_rows; row += grid_threads()) {
     u64 key = mix((u64)row);
     if (is_given(missed_rows)) {
@@ -37,9 +36,9 @@ KERNEL(BLOCK_THREADS) repeat_samples(Sample sample, CutPoints cuts) {
   for (i64 item = thread_in_grid(); item < (i64)sample.n_columns * sample.n_earlier; item += grid_threads()) {
     i64 column = item / sample.n_earlier, place = item % sample.n_earlier, feature = sample.features[column];
     int n_values = (int)cuts.n_value_bins[feature];
-    int bin = count_leading(n_values, [&](int own) { return cuts.run_ends[feature * BYTE_VALUES + own] <= place; });
-    if (bin < n_values)
-      sample.keys[column * sample.column_length + place] = ordered_key(cuts.edges[feature * BYTE_VALUES + bin]);
+    Out<i32> run_ends = cuts.run_ends + cuts.edge_starts[feature];
+    int bin = count_leading(n_values, [&](int earlier) { return run_ends[earlier] <= place; });
+    if (bin < n_values) sample.keys[column * sample.column_length + place] = ordered_key(cuts.edges_of(feature)[bin]);
   }
 }
 
@@ -52,8 +51,9 @@ KERNEL(BLOCK_THREADS) gather_samples(CellTable table, In<i32> sampled, Sample sa
     f64 value =
         table.value_at(table.row_start(is_given(sampled) ? sampled[1 + place] : place) + table.column_starts[column]);
     if (sample.n_earlier) {
-      Out<f64> edges = cuts.edges + sample.features[column] * BYTE_VALUES;
-      if (edges[count_leading(MAX_BINS, [&](int bin) { return edges[bin] < value; })] == value) continue;
+      Out<f64> edges = cuts.edges_of(sample.features[column]);
+      int n_values = (int)cuts.n_value_bins[sample.features[column]];
+      if (edges[count_leading(n_values, [&](int bin) { return edges[bin] < value; })] == value) continue;
     }
     sample.keys[column * sample.column_length + sample.n_earlier + table.first_row + place] = ordered_key(value);
   }
@@ -79,14 +79,14 @@ KERNEL(BLOCK_THREADS) bin_cells(CellTable table, CutPoints cuts, BinnedColumns t
   i64 feature = index < to.n_columns ? to.features[index] : -1;
 
   Out<u64> keys = tile_edges + column;
+  int missing_bin = feature < 0 ? 0 : (int)cuts.n_value_bins[feature];
   if (feature >= 0)
     for (int edge = row_lane; edge < BYTE_VALUES; edge += ROWS_AT_ONCE)
-      keys[edge * BIN_TILE_FEATURES] = ordered_key(cuts.edges[feature * BYTE_VALUES + edge]);
+      keys[edge * BIN_TILE_FEATURES] = edge < missing_bin ? ordered_key(cuts.edges_of(feature)[edge]) : NAN_KEY;
   __syncthreads();
   if (feature < 0) return;
 
   i64 column_start = table.column_starts[index];
-  int missing_bin = (int)cuts.n_value_bins[feature];
   bool check = cuts.lossless[feature];
   i64 begin = blockIdx.x / n_tiles * to.block_rows, end = min(begin + to.block_rows, table.n_rows);
   for (i64 row = begin + row_lane; row < end; row += ROWS_AT_ONCE) {

@@ -24,8 +24,8 @@ DEVICE bool may_split(const Growth& work, const Books& books, int node, int dept
   if (depth == books.max_depth || totals.count() < least_rows || totals.weight() < 2 * work.scale->min_weight)
     return false;
   int n_present = 0;
-  for (int label = 0; CLASSES && label < totals.n_classes(); ++label) n_present += totals[label] > 0;
-  return !CLASSES || n_present > 1;
+  for (int label = 0; HAS_CLASSES && label < totals.n_classes(); ++label) n_present += totals[label] > 0;
+  return !HAS_CLASSES || n_present > 1;
 }
 
 // The fall in impurity times the node's weight.
@@ -46,12 +46,18 @@ DEVICE bool gains_enough(const Growth& work, const Books& books, i64 node) {
   return times_power_of_two(share, -2 * work.scale->value_exponent) >= books.min_impurity_decrease;
 }
 
+// Whether a node has a split, after dropping one that gains too little.
+DEVICE bool keep_if_gaining(const Growth& work, const Books& books, i64 node) {
+  if (is_split(work, node) && !gains_enough(work, books, node)) work.splits[node].feature = NO_FEATURE;
+  return is_split(work, node);
+}
+
 // Completes a node whose totals are written. Its value is a Newton step, or the second class's share.
 DEVICE void make_node(const Growth& work, const Books& books, int index, Node node) {
   Totals totals = totals_of(work, index);
   node.count = (i32)totals.count();
   node.buffer = NO_BUFFER;
-  node.is_mixed = 0;
+  node.is_mixed = node.is_trimmed = 0;
   node.value = node.impurity = 0.0;
   if (books.derived || books.bounded)
     node.value = times_power_of_two(totals.mean(work.scale[0]), -work.scale->value_exponent);
@@ -76,6 +82,7 @@ DEVICE int add_job(const Growth& work, const Books& books, int node, int parent_
   int index = append_run(work.jobs, work.tally->jobs, work.nodes[node].start, work.nodes[node].count);
   Job& job = work.jobs[index];
   job.key = work.nodes[node].key;
+  job.tree_key = work.nodes[node].tree_key;
   job.buffer = work.counts_drawn ? index : 2 * (depth % 2 * books.max_jobs + index);
   job.parent_buffer = parent_buffer;
   job.sibling_buffer = job.buffer + 1;
@@ -115,8 +122,9 @@ KERNEL(BLOCK_THREADS) plant_trees(Growth work, Books books, Bags bags, i32 large
     for (i64 channel = 0; channel < work.width; ++channel)
       work.totals[tree * work.width + channel] = bags.root_sums[channel * books.n_trees + tree];
     for (int word = 0; word < work.n_group_words; ++word) work.node_groups[tree * work.n_group_words + word] = -1;
-    Node root{2 * tree * work.table_rows, bags.keys[tree], -infinity(), infinity()};
+    Node root{2 * tree * work.table_rows, bags.key_of(tree), bags.key_of(tree), -infinity(), infinity()};
     root.tree = (i32)tree;
+    root.parent = NO_NODE;
     make_node(work, books, (int)tree, root);
     if (may_split(work, books, (int)tree, 0)) list_alone(work, books, (int)tree, 0, large_rows);
   }
@@ -125,12 +133,14 @@ KERNEL(BLOCK_THREADS) plant_trees(Growth work, Books books, Bags bags, i32 large
 // A block owns a share of the level, and a thread some of its nodes. The level's lists are emptied.
 KERNEL(BLOCK_THREADS) accept_splits(Growth work, Books books, i32 depth) {
   Range level = books.level(depth), share = block_share(level.end - level.begin);
-  if (thread_in_grid() == 0) work.tally[0] = Tally{};
-  int n_splits = 0;
-  for (i64 node = level.begin + share.begin + threadIdx.x; node < level.begin + share.end; node += BLOCK_THREADS) {
-    if (is_split(work, node) && !gains_enough(work, books, node)) work.splits[node].feature = NO_FEATURE;
-    n_splits += is_split(work, node);
+  if (thread_in_grid() == 0) {
+    Tally emptied{};
+    emptied.n_levels = work.tally->n_levels + (work.tally->n_large || work.tally->n_medium || work.tally->n_tiny);
+    work.tally[0] = emptied;
   }
+  int n_splits = 0;
+  for (i64 node = level.begin + share.begin + threadIdx.x; node < level.begin + share.end; node += BLOCK_THREADS)
+    n_splits += keep_if_gaining(work, books, node);
   i64 total = share.begin < share.end ? block_sums(n_splits).total : 0;
   if (threadIdx.x == 0) books.block_splits[blockIdx.x] = (i32)total;
 }
@@ -204,8 +214,9 @@ DEVICE void make_children(const Growth& work, const Books& books, i64 node) {
   Node first = parent, second = parent;
   first.start += parent.start / work.table_rows % 2 ? -work.table_rows : work.table_rows;
   second.start = first.start + totals_of(work, left).count();
-  first.key = mix(parent.key ^ mix(0));
-  second.key = mix(parent.key ^ mix(1));
+  first.key = child_key(parent.key, 0);
+  second.key = child_key(parent.key, 1);
+  first.parent = second.parent = (i32)node;
   if (books.bounded)
     divide_bounds(first, second, direction_of(work, work.splits[node]), totals_of(work, left).mean(work.scale[0]),
                   totals_of(work, right).mean(work.scale[0]));

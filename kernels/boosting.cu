@@ -1,4 +1,4 @@
-// Boosting's running scores, their derivatives, and the loss on validation rows.
+// Boosting's running scores and their derivatives.
 
 struct Exponents {
   u64 largest, sum, count;
@@ -40,14 +40,15 @@ KERNEL(BLOCK_THREADS) differentiate(Boosting boosting, Outcomes rows, Step step,
   for (i64 row = thread_in_grid(); row < rows.n_rows; row += grid_threads()) {
     Out<f64> scores = current_scores(boosting, step, row, rows.n_rows, is_first);
     Softmax softmax =
-        LOSS_LINK == SOFTMAX && n_trees > 1 ? softmax_of(scores, n_trees, rows.n_rows) : Softmax{0.0, 1.0};
+        rows.link == SOFTMAX && n_trees > 1 ? softmax_of(scores, n_trees, rows.n_rows) : Softmax{0.0, 1.0};
     f64 weight = is_given(rows.row_weights) ? rows.row_weights[row] : 1.0;
     for (int tree = 0; tree < n_trees; ++tree) {
       f64 score = scores[tree * rows.n_rows], prediction = score;
-      if (LOSS_LINK == SOFTMAX) prediction = n_trees > 1 ? softmax(prediction) : logistic(prediction);
-      if (LOSS_LINK == EXPONENTIAL) prediction = exact_exp(prediction);
-      f64 target = LOSS_LINK == SOFTMAX ? (f64)(rows.labels[row] == (n_trees > 1 ? tree : 1)) : rows.exact[row];
-      Derivatives both = LOSS::derivatives({score, prediction, target, rows.setting});
+      if (rows.link == SOFTMAX) prediction = n_trees > 1 ? softmax(prediction) : logistic(prediction);
+      if (rows.link == EXPONENTIAL) prediction = exact_exp(prediction);
+      f64 target = rows.link == SOFTMAX ? (f64)(rows.labels[row] == (n_trees > 1 ? tree : 1)) : rows.exact[row];
+      Estimate estimate{score, prediction, target, rows.setting};
+      Derivatives both = with_loss(rows.loss, [&](auto loss) { return loss.derivatives(estimate); });
       boosting.weights[tree * rows.n_rows + row] = of_hessians.note(both.hessian * weight);
       boosting.values[tree * rows.n_rows + row] = of_gradients.note(both.gradient * weight);
     }
@@ -96,8 +97,9 @@ KERNEL(WARP_LANES) set_scale(Boosting boosting, i32 row_bits, i32 has_hessians, 
   if (thread_in_grid()) return;
   Out<u64> of_hessians = boosting.statistics + WEIGHT_CHANNEL * EXPONENT_STATISTICS;
   Out<u64> of_gradients = boosting.statistics + VALUE_CHANNEL * EXPONENT_STATISTICS;
+  if (!boosting.overflow->has_happened) ++boosting.overflow->round;
   if (max(of_hessians[LARGEST_EXPONENT], of_gradients[LARGEST_EXPONENT]) == INFINITE_EXPONENT)
-    boosting.overflowed[0] = 1;
+    boosting.overflow->has_happened = 1;
   int weight_exponent = has_hessians ? scale_exponent(of_hessians, row_bits) : 0;
   int gradient_exponent = scale_exponent(of_gradients, row_bits);
   f64 unit = times_power_of_two(1.0, weight_exponent);
@@ -112,30 +114,10 @@ KERNEL(BLOCK_THREADS) round_derivatives(Boosting boosting, i64 n_rows) {
   Scale scale = boosting.scale[0];
   f64 hessian_scale = times_power_of_two(1.0, scale.weight_exponent);
   f64 gradient_scale = times_power_of_two(1.0, scale.weight_exponent + scale.value_exponent);
-  bool overflowed = boosting.overflowed[0];
+  bool overflowed = boosting.overflow->has_happened;
   for (i64 place = thread_in_grid(); place < boosting.n_trees * n_rows; place += grid_threads()) {
     i64 &weight = boosting.weights[place], &value = boosting.values[place];
     weight = overflowed ? 1 : max(__double2ll_rn(__longlong_as_double(weight) * hessian_scale), 1ll);
     value = overflowed ? 0 : __double2ll_rn(__longlong_as_double(value) * gradient_scale);
-  }
-}
-
-// A thread owns some validation rows, whose scores have the shape (rows, columns).
-KERNEL(BLOCK_THREADS) validation_losses(Outcomes rows, Out<f64> scores, i32 n_columns, i32 magnitude,
-                                        f64 largest_weight, Out<f64> row_losses) {
-  for (i64 row = thread_in_grid(); row < rows.n_rows; row += grid_threads()) {
-    f64 y = LOSS_LINK == SOFTMAX ? rows.labels[row] : rows.exact[row];
-    f64 loss = LOSS::value({scores + row * n_columns, n_columns, magnitude, y, rows.setting});
-    row_losses[row] = is_given(rows.row_weights) ? loss * (rows.row_weights[row] / largest_weight) : loss;
-  }
-}
-
-// A thread owns a piece of the terms, and adds it up from first to last; see gputree/backends/validation.py.
-KERNEL(BLOCK_THREADS) sum_pieces(In<f64> terms, i64 n_terms, f64 divisor, i64 piece_length, Out<f64> sums) {
-  for (i64 piece = thread_in_grid(); piece * piece_length < n_terms; piece += grid_threads()) {
-    f64 sum = 0.0;
-    for (i64 term = piece * piece_length; term < min((piece + 1) * piece_length, n_terms); ++term)
-      sum += terms[term] / divisor;
-    sums[piece] = sum;
   }
 }

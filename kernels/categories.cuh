@@ -30,7 +30,7 @@ template <class Sums> DEVICE void rank_by_mean(const Sums& sums, int n_occupied,
     OneBin cut{room.occupied[index]};
     Side side = sums.left_side(cut);
     i64 heaviest = 0;
-    if (CLASSES)
+    if (HAS_CLASSES)
       sums.each_class(cut, Whole{}, [&](i64 part, i64 total) {
         if (total > heaviest) side.value = part;
         heaviest = max(heaviest, total);
@@ -91,7 +91,7 @@ DEVICE Candidate best_grouping(const Sums& sums, int feature, int n_occupied, Ca
   if (rules.multiway) return multiway_split(sums, feature, n_occupied, room, rules);
 
   int n_present = 0;
-  for (int label = lane(); CLASSES && label < node.totals.n_classes(); label += WARP_LANES)
+  for (int label = lane(); HAS_CLASSES && label < node.totals.n_classes(); label += WARP_LANES)
     n_present += node.totals[label] > 0;
   bool exhaustive = (warp_sum(n_present) > 2 || rules.restricted) && n_occupied <= MAX_EXHAUSTIVE_CATEGORIES;
   if (!exhaustive) rank_by_mean(sums, n_occupied, room, rules.l2);

@@ -19,6 +19,11 @@ RECORD CellTable {
   i64 row_step;           // in bytes
   i64 first_row, n_rows;  // the chunk's place in the table
   i32 cell_type;
+  // If these are given, `cells` holds the entries of a sparse table, row after row and by ascending column.
+  // Then `row_step` is 1, `column_starts` counts columns, and only `value_in` reads it.
+  In<i64> entry_starts;
+  In<i32> entry_columns;
+  In<f64> fills;
 
   DEVICE i64 row_start(i64 row) const { return (is_given(chosen_rows) ? chosen_rows[row] : row) * row_step; }
 
@@ -38,5 +43,14 @@ RECORD CellTable {
       case CELL_B1: return cell[0] != 0;
       default: return cell[0];
     }
+  }
+
+  DEVICE f64 value_in(i64 start_of_row, int feature) const {
+    i64 column = column_starts[feature];
+    if (!is_given(entry_starts)) return value_at(start_of_row + column);
+    i64 first = entry_starts[start_of_row], end = entry_starts[start_of_row + 1];
+    i64 entry = first + count_leading((int)(end - first), [&](int index) { return entry_columns[first + index] < column; });
+    bool is_stored = entry < end && entry_columns[entry] == column;
+    return is_stored ? value_at(entry * (cell_type == CELL_F4 ? 4 : 8)) : fills[column];
   }
 };

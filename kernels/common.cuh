@@ -94,8 +94,19 @@ DEVICE BlockSums block_sums(i64 own) {
   return sums;
 }
 
+// Call with the whole block. Every thread gets the result.
+DEVICE u64 block_max(u64 own) {
+  SHARED(u64, warp_maxima, BLOCK_WARPS);
+  own = warp_max(own);
+  __syncthreads();  // the last call's maxima have been read
+  if (lane() == 0) warp_maxima[warp_in_block()] = own;
+  __syncthreads();
+  for (int warp = 0; warp < BLOCK_WARPS; ++warp) own = max(own, warp_maxima[warp]);
+  return own;
+}
+
 // The sum of what the earlier blocks of a launch with the same grid have counted. Call with the whole block.
-DEVICE i64 sum_of_earlier_blocks(In<i32> block_counts) {
+template <class Counts> DEVICE i64 sum_of_earlier_blocks(Counts block_counts) {
   i64 own = 0;
   for (u32 block = threadIdx.x; block < blockIdx.x; block += BLOCK_THREADS) own += block_counts[block];
   return block_sums(own).total;

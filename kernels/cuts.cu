@@ -144,15 +144,22 @@ KERNEL(BLOCK_THREADS) cut_columns(Sample sample, CutPoints cuts, i32 max_bins) {
   f64 edge = value_of_key(NAN_KEY);
   if (own < n_bins) {
     edge = value_of_key(keys[bin_ends[own] - 1]);
-    cuts.run_ends[feature * BYTE_VALUES + own] = bin_ends[own];
+    cuts.run_ends[cuts.edge_starts[feature] + own] = bin_ends[own];
   }
   if (!lossless && own < n_starts) {
     f64 next = value_of_key(keys[bin_ends[own]]);
     edge = between(edge, next, next / 4 - edge / 4);
   }
-  cuts.edges[feature * BYTE_VALUES + own] = !lossless && own == n_starts ? infinity() : edge;
+  if (own <= n_bins) cuts.edges_of(feature)[own] = !lossless && own == n_starts ? infinity() : edge;
   if (own == 0) {
     cuts.n_value_bins[feature] = n_bins;
     cuts.lossless[feature] = lossless;
   }
+}
+
+// Once the numbers of bins are known, the edges leave the room that they were cut in. A warp owns a feature.
+KERNEL(BLOCK_THREADS) close_up_edges(CutPoints cuts, i32 n_features, In<i64> offsets, Out<f64> closed_edges) {
+  for (i64 feature = warp_in_grid(); feature < n_features; feature += grid_warps())
+    for (int bin = lane(); bin <= cuts.n_value_bins[feature]; bin += WARP_LANES)
+      closed_edges[offsets[feature] + bin] = cuts.edges_of(feature)[bin];
 }

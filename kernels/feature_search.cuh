@@ -19,17 +19,30 @@ struct HistogramSums {
   i64 n_slots;
   int missing_bin;
   Totals totals;
+  // In a shared column, `sums` begins a slot before the feature's codes. Its commonest bin has what they leave.
+  int n_codes = 0, common = OWN_COLUMN;
+
+  // Of the value bins up to and including one.
+  DEVICE i64 up_to(int channel, int bin) const {
+    Out<Sum> run = sums + channel * n_slots;
+    if (common == OWN_COLUMN) return run[bin];
+    return run[min(bin + (bin < common), n_codes)] + (bin < common ? -(i64)run[0] : totals[channel] - run[n_codes]);
+  }
+
+  DEVICE i64 of_missing(int channel) const {
+    if (common == OWN_COLUMN) return sums[channel * n_slots + missing_bin];
+    return totals[channel] - up_to(channel, missing_bin - 1);
+  }
 
   DEVICE i64 left_of(int channel, Whole) const { return totals[channel]; }
 
   DEVICE i64 left_of(int channel, Cut cut) const {
-    Out<Sum> run = sums + channel * n_slots;
-    return (i64)run[cut.last_left_bin] + (cut.left_missing_bin < 0 ? 0 : run[cut.left_missing_bin]);
+    return up_to(channel, cut.last_left_bin) + (cut.left_missing_bin < 0 ? 0 : of_missing(channel));
   }
 
   DEVICE i64 left_of(int channel, OneBin cut) const {
-    Out<Sum> run = sums + channel * n_slots;
-    return (i64)run[cut.only] - (cut.only == 0 || cut.only == missing_bin ? 0 : run[cut.only - 1]);
+    if (cut.only == missing_bin) return of_missing(channel);
+    return up_to(channel, cut.only) - (cut.only ? up_to(channel, cut.only - 1) : 0);
   }
 
   template <class Group> DEVICE i64 left_of(int channel, Group cut) const {
@@ -45,9 +58,9 @@ struct HistogramSums {
   }
 
   template <class AnyCut> DEVICE Side left_side(AnyCut cut) const {
-    i64 weight = CLASSES ? 0 : left_of(WEIGHT_CHANNEL, cut);
-    if (CLASSES) each_class(cut, Whole{}, [&](i64 part, i64) { weight += part; });
-    return {WEIGHTED ? left_of(totals.width - 1, cut) : weight, weight, CLASSES ? 0 : left_of(VALUE_CHANNEL, cut)};
+    i64 weight = HAS_CLASSES ? 0 : left_of(WEIGHT_CHANNEL, cut);
+    if (HAS_CLASSES) each_class(cut, Whole{}, [&](i64 part, i64) { weight += part; });
+    return {WEIGHTED ? left_of(totals.width - 1, cut) : weight, weight, HAS_CLASSES ? 0 : left_of(VALUE_CHANNEL, cut)};
   }
 
   DEVICE bool is_occupied(int bin) const { return bin <= missing_bin && left_side(OneBin{bin}).count > 0; }
@@ -65,7 +78,7 @@ struct HistogramSums {
 
   template <class AnyCut> DEVICE void write_left(AnyCut cut, Out<i64> left) const {
     for (int channel = lane(); channel < totals.width; channel += WARP_LANES)
-      left[channel] = CLASSES && !totals[channel] ? 0 : left_of(channel, cut);
+      left[channel] = HAS_CLASSES && !totals[channel] ? 0 : left_of(channel, cut);
   }
 };
 
@@ -97,7 +110,7 @@ struct RowSums {
       if (cut.goes_left(bins[row])) {
         ++count;
         if (WEIGHTED) weight += weights[row];
-        if (!CLASSES) value += values[row];
+        if (!HAS_CLASSES) value += values[row];
       }
     return {count, WEIGHTED ? weight : count, value};
   }
@@ -119,7 +132,7 @@ struct RowSums {
       i64 sum = 0;
       auto add = [&](int own_channel, i64 amount) { sum += own_channel == channel ? amount : 0; };
       for (int row = 0; row < n_rows; ++row) {
-        Amounts amounts{CLASSES ? labels[row] : 0, WEIGHTED ? weights[row] : 1, CLASSES ? 0 : values[row]};
+        Amounts amounts{HAS_CLASSES ? labels[row] : 0, WEIGHTED ? weights[row] : 1, HAS_CLASSES ? 0 : values[row]};
         if (cut.goes_left(bins[row])) amounts.visit(width, add, [&](int own_channel) { add(own_channel, 1); });
       }
       left[channel] = sum;
@@ -180,7 +193,7 @@ DEVICE bool targets_differ(const Growth& work, const Node& node, int slice, int 
   return false;
 }
 
-DEVICE bool has_exact(const Growth& work) { return !CLASSES && is_given(work.exact); }
+DEVICE bool has_exact(const Growth& work) { return !HAS_CLASSES && is_given(work.exact); }
 DEVICE bool is_pure(const Growth& work, int node) {
   return has_exact(work) && !targets_differ(work, work.nodes[node], 0, 1);
 }

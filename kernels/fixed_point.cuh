@@ -7,6 +7,12 @@ RECORD Scale {
   i32 weight_exponent, value_exponent;
 };
 
+// Whether boosting has met a number that is not finite. The host may hear of it many rounds later.
+RECORD Overflow {
+  i32 has_happened;
+  i32 round;  // in which it has, counted from 1
+};
+
 DEVICE i64 weighted_units(f64 value, i64 weight, bool whole_weights) {
   return whole_weights ? __double2ll_rn(value) * weight : __double2ll_rn(value * (f64)weight);
 }

@@ -7,6 +7,9 @@ DEVICE u64 mix(u64 key) {
   return key ^ (key >> 31);
 }
 
+DEVICE u64 child_key(u64 parent_key, u64 branch) { return mix(parent_key ^ mix(branch)); }
+DEVICE u64 feature_draws_key(u64 tree_key) { return mix(~tree_key); }
+
 DEVICE u64 scale_below(u64 key, u64 limit) { return ((key >> 32) * limit) >> 32; }
 DEVICE u64 wrap_below(u64 value, u64 limit) { return value < limit ? value : value - limit; }
 

@@ -10,10 +10,10 @@ RECORD Tiling {
   i32 least_pieces;  // fewer would not pay for a tile's clearing and flushing
 };
 
-// The feature that a column of a histogram counts, or -1 past the last.
-DEVICE int counted_feature(const Growth& work, u64 key, int column) {
-  if (column >= work.n_counted || work.first_position + column >= work.n_features) return -1;
-  return work.counts_drawn ? work.feature_at(key, work.first_position + column) : column;
+// The drawn feature that a column of a job's histogram counts, or -1 past the last.
+DEVICE int drawn_into(const Growth& work, const Job& job, int column) {
+  int position = work.first_position + column;
+  return column < work.n_counted && position < work.tree_features ? work.feature_at(job, position) : -1;
 }
 
 // A block owns a share of the entries of all the jobs' buffers.
@@ -53,11 +53,14 @@ template <bool DRAWN> DEVICE void count_jobs(const Growth& work, const Tiling& t
     TreeRows own = rows_of_tree(work, start);
     In<i32> rows = work.rows + start;
     int feature[WORD_FEATURES], feature_slot[WORD_FEATURES];
+    u32 counted_bytes = 0, unshared_bytes = 0;
 #pragma unroll
     for (int byte = 0; byte < WORD_FEATURES; ++byte) {
       int column = first_column + byte;
-      feature[byte] = DRAWN ? counted_feature(work, work.jobs[job].key, column) : column < work.n_counted ? column : -1;
-      feature_slot[byte] = feature[byte] < 0 ? -1 : (int)work.slot_starts[column] - first_slot;
+      feature[byte] = DRAWN ? drawn_into(work, work.jobs[job], column) : column < work.n_counted ? column : -1;
+      feature_slot[byte] = feature[byte] < 0 ? 0 : (int)work.slot_starts[column] - first_slot;
+      if (feature[byte] >= 0) counted_bytes |= 0xffu << 8 * byte;
+      if (column < work.n_unshared) unshared_bytes |= 0xffu << 8 * byte;
     }
     auto word_of = [&](i64 row) {
       if (!DRAWN) return read_only(view_as<u32>(work.binned + (row * work.row_bytes + first_column)), 0);
@@ -83,7 +86,9 @@ template <bool DRAWN> DEVICE void count_jobs(const Growth& work, const Tiling& t
         for (int ahead = 0; ahead < ROWS_IN_FLIGHT; ++ahead)
 #pragma unroll
           for (int byte = 0; byte < WORD_FEATURES; ++byte) {
-            if (first + ahead * n_row_lanes >= (u32)n_rows || feature_slot[byte] < 0) continue;
+            // The zeros of a shared column, which are most of its rows, are never asked for.
+            bool adds = (bins[ahead] | unshared_bytes) & counted_bytes & 0xffu << 8 * byte;
+            if (first + ahead * n_row_lanes >= (u32)n_rows || !adds) continue;
             add_row(tile, feature_slot[byte] + ((bins[ahead] >> 8 * byte) & 0xff), work.width, amounts[ahead]);
           }
       }
@@ -117,15 +122,18 @@ KERNEL(BLOCK_THREADS) accumulate_and_subtract(Growth work) {
   for (i64 item = warp_in_grid(); item < n_items(work.tally->jobs) * per_job; item += grid_warps()) {
     Job job = work.jobs[item / per_job];
     int column = (int)(item % per_job) % work.n_counted, channel = (int)(item % per_job) / work.n_counted;
-    int feature = counted_feature(work, job.key, column);
-    if (feature < 0) continue;
+    int n_slots = (int)(work.slot_starts[column + 1] - work.slot_starts[column]);
+    if (work.counts_drawn) {
+      int feature = drawn_into(work, job, column);
+      if (feature < 0) continue;
+      n_slots = work.missing_bin(feature) + 1;
+    }
     i64 start = (i64)channel * work.n_slots + work.slot_starts[column];
     Out<Sum> counted = work.histogram(job.buffer) + start;
-    accumulate(counted, work.missing_bin(feature));
+    accumulate(counted, n_slots - (column < work.n_unshared));  // a shared column has no missing bin
     if (job.parent_buffer == NO_BUFFER) continue;
     __syncwarp();  // every running sum is written
     Out<Sum> parent = work.histogram(job.parent_buffer) + start, sibling = work.histogram(job.sibling_buffer) + start;
-    for (int bin = lane(); bin <= work.missing_bin(feature); bin += WARP_LANES)
-      sibling[bin] = parent[bin] - counted[bin];
+    for (int slot = lane(); slot < n_slots; slot += WARP_LANES) sibling[slot] = parent[slot] - counted[slot];
   }
 }

@@ -1,5 +1,4 @@
 // The twins of the classes in gputree/core/losses.py: the same operations in the same order.
-// The boosting kernels are compiled once for each, as LOSS, with its link as LOSS_LINK.
 
 struct Derivatives {
   f64 hessian, gradient;  // the gradient is the negative one
@@ -14,6 +13,7 @@ struct Estimate {
 struct Outcome {
   Out<f64> scores;
   int n_columns, magnitude;
+  f64 score;  // where there is only one
   f64 y, setting;
 };
 
@@ -21,7 +21,8 @@ struct SquaredError {
   static DEVICE Derivatives derivatives(Estimate row) { return {1.0, row.target - row.prediction}; }
 
   static DEVICE f64 value(Outcome row) {
-    f64 error = times_power_of_two(row.y - row.scores[0], -row.magnitude);
+    int half = row.magnitude >> 1;
+    f64 error = (row.y - row.score) * power_of_two(-half) * power_of_two(half - row.magnitude);
     return error * error;
   }
 };
@@ -31,7 +32,7 @@ struct AbsoluteError {
     return {1.0, (f64)(row.target > row.prediction) - (f64)(row.target < row.prediction)};
   }
 
-  static DEVICE f64 value(Outcome row) { return fabs(row.y - row.scores[0]); }
+  static DEVICE f64 value(Outcome row) { return fabs(row.y - row.score); }
 };
 
 struct Quantile {
@@ -40,7 +41,7 @@ struct Quantile {
   }
 
   static DEVICE f64 value(Outcome row) {
-    f64 residual = row.y - row.scores[0];
+    f64 residual = row.y - row.score;
     return max(row.setting * residual, (row.setting - 1.0) * residual);
   }
 };
@@ -51,7 +52,7 @@ struct Huber {
   }
 
   static DEVICE f64 value(Outcome row) {
-    f64 distance = fabs(row.y - row.scores[0]), within = min(distance, row.setting);
+    f64 distance = fabs(row.y - row.score), within = min(distance, row.setting);
     return within * (distance - 0.5 * within);
   }
 };
@@ -59,7 +60,7 @@ struct Huber {
 struct Poisson {
   static DEVICE Derivatives derivatives(Estimate row) { return {row.prediction, row.target - row.prediction}; }
 
-  static DEVICE f64 value(Outcome row) { return exact_exp(row.scores[0]) - row.y * row.scores[0]; }
+  static DEVICE f64 value(Outcome row) { return exact_exp(row.score) - row.y * row.score; }
 };
 
 struct Gamma {
@@ -68,7 +69,7 @@ struct Gamma {
     return {ratio, ratio - 1.0};
   }
 
-  static DEVICE f64 value(Outcome row) { return row.scores[0] + row.y / exact_exp(row.scores[0]); }
+  static DEVICE f64 value(Outcome row) { return row.score + row.y / exact_exp(row.score); }
 };
 
 struct Tweedie {
@@ -79,7 +80,7 @@ struct Tweedie {
   }
 
   static DEVICE f64 value(Outcome row) {
-    f64 score = row.scores[0], power = row.setting;
+    f64 score = row.score, power = row.setting;
     return exact_exp((1.0 - power) * score) * (exact_exp(score) / (2.0 - power) + row.y / (power - 1.0));
   }
 };
@@ -94,3 +95,14 @@ struct LogLoss {
     return exact_log2(softmax.total) / LOG2_E - (row.scores[(int)row.y] - softmax.highest);
   }
 };
+
+template <class Loss, class... Later, class Visit> DEVICE auto with_loss_among(int number, Visit visit) {
+  if constexpr (sizeof...(Later) > 0)
+    if (number) return with_loss_among<Later...>(number - 1, visit);
+  return visit(Loss{});
+}
+
+// Calls `visit` with the loss that has this place in LOSSES. All threads take one branch, so it costs little.
+template <class Visit> DEVICE auto with_loss(int number, Visit visit) {
+  return with_loss_among<LOSS_STRUCTS>(number, visit);
+}

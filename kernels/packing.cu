@@ -18,8 +18,15 @@ RECORD Place {
 RECORD Placing {
   Out<Place> places;
   Out<Sizes> tree_sizes, tree_starts;
-  Out<Sizes> packed;  // of all the trees that the output holds
+  Out<Sizes> packed;  // of the output's trees: before any batch, and after each
 };
+
+// A trimmed split is a leaf of the model, and what has grown below it is no part of that.
+DEVICE bool is_kept_split(const Growth& work, i64 node) { return is_split(work, node) && !work.nodes[node].is_trimmed; }
+DEVICE bool is_in_model(const Growth& work, i64 node) {
+  int parent = work.nodes[node].parent;
+  return parent == NO_NODE || !work.nodes[parent].is_trimmed;
+}
 
 // A node's class shares, or its one mean or step.
 struct Values {
@@ -27,10 +34,10 @@ struct Values {
   f64 weight, value;
   bool is_clipped;
 
-  DEVICE int size() const { return CLASSES ? totals.n_classes() : 1; }
+  DEVICE int size() const { return HAS_CLASSES ? totals.n_classes() : 1; }
   DEVICE f64 share(int label) const { return (f64)totals[label] / weight; }
   DEVICE f64 operator[](int column) const {
-    return !CLASSES ? value : !is_clipped ? share(column) : column ? value : 1.0 - value;
+    return !HAS_CLASSES ? value : !is_clipped ? share(column) : column ? value : 1.0 - value;
   }
   DEVICE bool is_entry(int column) const { return size() == 1 || (*this)[column] != 0.0; }
 
@@ -48,7 +55,7 @@ DEVICE Values values_of(const Growth& work, const Books& books, i64 node) {
 
 // The twin of `class_impurity` in gputree/core/criteria.py.
 DEVICE f64 impurity_of(const Growth& work, i64 node, const Values& values) {
-  if (!CLASSES) return work.nodes[node].impurity;
+  if (!HAS_CLASSES) return work.nodes[node].impurity;
   bool is_gini = work.criterion == GINI || work.criterion == KOLMOGOROV_SMIRNOV;
   f64 sum = 0.0, largest = 0.0;
   for (int label = 0; label < values.size(); ++label) {
@@ -62,43 +69,41 @@ DEVICE f64 impurity_of(const Growth& work, i64 node, const Values& values) {
 
 DEVICE int n_categories(const Growth& work, const Books& books, i64 node) {
   int feature = work.splits[node].feature;
-  return feature >= 0 && books.is_categorical[feature] ? work.missing_bin(feature) + 1 : 0;
+  return is_kept_split(work, node) && books.is_categorical[feature] ? work.missing_bin(feature) + 1 : 0;
 }
 
 // A block owns a tree, and follows it down its `n_levels` searched levels. A thread owns a node.
 KERNEL(BLOCK_THREADS) place_nodes(Growth work, Books books, Placing placing, i32 n_levels) {
-  Sizes sizes{1, 0, 0, 0};
-  i64 n_splits = 0;
+  Place next{};
   Range level{blockIdx.x, blockIdx.x + 1};
   for (int depth = 0; level.begin < level.end; ++depth) {
-    i64 splits_above = n_splits;
     for (i64 first = level.begin; first < level.end; first += BLOCK_THREADS) {
       i64 node = first + threadIdx.x;
-      bool is_own = node < level.end, splits = is_own && is_split(work, node);
-      // The three counts of a block's nodes fit 21 bits each, so one running sum serves.
-      constexpr int BITS = 21;
-      i64 own = !is_own ? 0 : splits ? 1 + ((i64)n_categories(work, books, node) << BITS)
-                                     : (i64)values_of(work, books, node).n_entries() << 2 * BITS;
-      BlockSums sums = block_sums(own);
-      auto part = [](i64 counts, int index) { return counts >> index * BITS & ((1 << BITS) - 1); };
-      if (is_own)
-        placing.places[node] = {sizes.entries + part(sums.before, 2), sizes.categories + part(sums.before, 1),
-                                (i32)(sizes.nodes + node - level.begin), (i32)(n_splits + part(sums.before, 0))};
-      n_splits += part(sums.total, 0);
-      sizes.categories += part(sums.total, 1);
-      sizes.entries += part(sums.total, 2);
+      bool is_placed = node < level.end && is_in_model(work, node), splits = is_placed && is_kept_split(work, node);
+      // The four counts of a block's nodes fit one word, so one running sum serves.
+      constexpr int SPLITS = 10, CATEGORY_SLOTS = 20, ENTRIES = 40;
+      i64 counts = is_placed;
+      if (splits) counts += (1 << SPLITS) + ((i64)n_categories(work, books, node) << CATEGORY_SLOTS);
+      else if (is_placed) counts += (i64)values_of(work, books, node).n_entries() << ENTRIES;
+      BlockSums sums = block_sums(counts);
+      auto after = [&](i64 more) {
+        auto part = [&](int low, int high) { return (more & ((1ll << high) - 1)) >> low; };
+        return Place{next.entries + (more >> ENTRIES), next.categories + part(CATEGORY_SLOTS, ENTRIES),
+                     next.nodes + (i32)part(0, SPLITS), next.splits + (i32)part(SPLITS, CATEGORY_SLOTS)};
+      };
+      if (is_placed) placing.places[node] = after(sums.before);
+      next = after(sums.total);
     }
-    sizes.nodes += level.end - level.begin;
     if (depth == n_levels) break;
-    level.begin = work.nodes[level.begin].first_child;
-    level.end = level.begin + 2 * (n_splits - splits_above);
+    i64 last = level.end - 1;
+    level = {work.nodes[level.begin].first_child, work.nodes[last].first_child + 2 * is_split(work, last)};
   }
-  if (threadIdx.x == 0) placing.tree_sizes[blockIdx.x] = sizes;
+  if (threadIdx.x == 0) placing.tree_sizes[blockIdx.x] = {1, next.nodes, next.entries, next.categories};
 }
 
-// One block puts the trees after those that the output holds already. A thread owns a tree.
-KERNEL(BLOCK_THREADS) place_trees(Placing placing, i32 n_trees) {
-  Sizes held = placing.packed[0];
+// One block puts the trees after the `n_batches` that the output holds already. A thread owns a tree.
+KERNEL(BLOCK_THREADS) place_trees(Placing placing, i32 n_trees, i32 n_batches) {
+  Sizes held = placing.packed[n_batches];
   for (int first = 0; first < n_trees; first += BLOCK_THREADS) {
     int tree = first + threadIdx.x;
     Sizes own = tree < n_trees ? placing.tree_sizes[tree] : Sizes{};
@@ -109,12 +114,12 @@ KERNEL(BLOCK_THREADS) place_trees(Placing placing, i32 n_trees) {
     held = {held.trees + min(n_trees - first, BLOCK_THREADS), held.nodes + nodes.total, held.entries + entries.total,
             held.categories + categories.total};
   }
-  if (threadIdx.x == 0) placing.packed[0] = held;
+  if (threadIdx.x == 0) placing.packed[n_batches + 1] = held;
 }
 
 DEVICE f64 threshold_of(const Growth& work, const Books& books, const CutPoints& cuts, i64 node) {
   Split split = work.splits[node];
-  if (split.feature < 0 || books.is_categorical[split.feature]) return UNDEFINED;
+  if (!is_kept_split(work, node) || books.is_categorical[split.feature]) return UNDEFINED;
   return threshold_between(cuts, split.feature, split.bin, split.next_bin);
 }
 
@@ -139,11 +144,12 @@ RECORD TreeArrays {
 // A thread owns a node.
 KERNEL(BLOCK_THREADS) write_trees(Growth work, Books books, CutPoints cuts, Placing placing, TreeArrays tree) {
   for (i64 node = thread_in_grid(); node < work.tally->n_nodes; node += grid_threads()) {
+    if (!is_in_model(work, node)) continue;
     Sizes start = placing.tree_starts[work.nodes[node].tree];
     Place place = placing.places[node];
     Values values = values_of(work, books, node);
     i64 own = start.nodes + place.nodes;
-    bool splits = is_split(work, node);
+    bool splits = is_kept_split(work, node);
     int left = 2 * place.splits + 1;
     tree.children_left[own] = splits ? left : NO_CHILD;
     tree.children_right[own] = splits ? left + 1 : NO_CHILD;
@@ -178,7 +184,8 @@ RECORD EnsembleArrays {
 RECORD Stepping {
   Out<u32> step_routes;
   Out<f64> step_values;
-  Out<i32> overflowed;
+  Out<u8> watch_routes;  // if given, the round once more, as `Walk` in predict.cu takes it
+  Out<Overflow> overflow;
   In<f64> renewed;  // if given, each leaf takes this in place of its Newton step
   f64 learning_rate, max_step;
   i32 first_column;
@@ -188,7 +195,7 @@ RECORD Stepping {
 DEVICE void write_route(const Growth& work, const Books& books, const CutPoints& cuts, i64 node, f64 threshold,
                         Out<u32> route) {
   Split split = work.splits[node];
-  bool splits = is_split(work, node);
+  bool splits = is_kept_split(work, node);
   route[BYTE_FEATURE] = splits ? split.feature : 0;
   route[BYTE_CHILD] = splits ? work.nodes[node].first_child : (u32)node;
   for (int word = 0; word < MASK_HALVES; ++word) route[BYTE_MASK + word] = 0;
@@ -201,7 +208,7 @@ DEVICE void write_route(const Growth& work, const Books& books, const CutPoints&
       if (table_of(work, books, work.nodes[node])[bin]) send_right(bin);
     return;
   }
-  Out<f64> edges = cuts.edges + (i64)split.feature * BYTE_VALUES;
+  Out<f64> edges = cuts.edges_of(split.feature);
   int first_right = max(count_leading(missing_bin, [&](int bin) { return edges[bin] <= threshold; }), 1);
   for (int word = 0; word < MASK_HALVES; ++word) {
     auto bits_below = [&](int bin) { return (u32)((1ull << min(max(bin - 32 * word, 0), 32)) - 1); };
@@ -213,29 +220,37 @@ DEVICE void write_route(const Growth& work, const Books& books, const CutPoints&
 KERNEL(BLOCK_THREADS) write_ensemble(Growth work, Books books, CutPoints cuts, Placing placing, EnsembleArrays model,
                                      Stepping stepping) {
   for (i64 node = thread_in_grid(); node < work.tally->n_nodes; node += grid_threads()) {
+    if (!is_in_model(work, node)) continue;
     int tree = work.nodes[node].tree;
     Sizes start = placing.tree_starts[tree];
     Place place = placing.places[node];
     Values values = values_of(work, books, node);
     f64 threshold = threshold_of(work, books, cuts, node);
     if (node == tree) model.node_count[start.trees] = (i32)placing.tree_sizes[tree].nodes;
-    model.feature[start.nodes + place.nodes] = is_split(work, node) ? work.splits[node].feature : UNDEFINED;
+    model.feature[start.nodes + place.nodes] = is_kept_split(work, node) ? work.splits[node].feature : UNDEFINED;
     model.impurity[start.nodes + place.nodes] = impurity_of(work, node, values);
     if (books.derived) write_route(work, books, cuts, node, threshold, stepping.step_routes + node * BYTE_WIDTH);
 
-    if (is_split(work, node)) {
-      i64 split = start.splits() + place.splits;
+    if (is_kept_split(work, node)) {
+      i64 split = start.splits() + place.splits, first_category = start.categories + place.categories;
       model.threshold[split] = threshold;
       model.missing_branch[split] = work.splits[node].missing == MISSING_RIGHT;
-      model.category_count[split] =
-          (i16)write_categories(work, books, node, model.category_branch + (start.categories + place.categories));
+      model.category_count[split] = (i16)write_categories(work, books, node, model.category_branch + first_category);
+      if (!is_given(stepping.watch_routes)) continue;
+      int feature = work.splits[node].feature;
+      u32 child = 2 * (u32)(work.nodes[node].first_child - tree) + model.missing_branch[split];
+      view_as<Route>(stepping.watch_routes)[node] = books.is_categorical[feature]
+                                                        ? Route{(f64)first_category, feature | BY_CATEGORY, child}
+                                                        : Route{threshold, feature, child};
       continue;
     }
     if (books.derived) {
       if (is_given(stepping.renewed)) values.value = stepping.renewed[node];
       values.value = stepping.learning_rate * clipped(values.value, -stepping.max_step, stepping.max_step) + 0.0;
       stepping.step_values[node] = values.value;
-      if (stored_exponent(values.value) == INFINITE_EXPONENT) stepping.overflowed[0] = 1;
+      if (is_given(stepping.watch_routes))
+        view_as<Route>(stepping.watch_routes)[node] = {values.value, -1, (u32)(stepping.first_column + tree)};
+      if (stored_exponent(values.value) == INFINITE_EXPONENT) stepping.overflow->has_happened = 1;
     }
     i64 leaf = start.leaves() + place.nodes - place.splits, entry = start.entries + place.entries;
     model.leaf_rows[leaf] = work.nodes[node].count;

@@ -98,7 +98,7 @@ KERNEL(BLOCK_THREADS) copy_rows(Growth work, In<Copy> copies, u64 list_size, Cop
     TreeRows own = rows_of_tree(work, start);
     for (i64 position = lane(); position < n_rows; position += WARP_LANES) {
       Amounts amounts = own[rows[position]];
-      if (CLASSES) to.copied_labels[first + position] = (u16)amounts.label;
+      if (HAS_CLASSES) to.copied_labels[first + position] = (u16)amounts.label;
       else to.copied_values[first + position] = amounts.value;
       if (WEIGHTED) to.copied_weights[first + position] = amounts.weight;
     }

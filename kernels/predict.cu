@@ -1,17 +1,10 @@
 // Walk rows down a tree, or down every tree of an ensemble.
 
-// ROUTE in gputree/model/tree.py.
-struct alignas(16) Route {
-  f64 threshold;  // for categories, where the node's branches begin in `category_branch`
-  i32 feature;    // negative in a leaf; with BY_CATEGORY added for categories
-  u32 child;      // twice the first child, plus one if a missing number goes right
-};
-
 // A row's leaf, counted from the root of its tree.
 DEVICE u32 leaf_of(const CellTable& table, i64 row_start, In<Route> routes, In<u8> category_branch) {
   u32 node = 0;
   for (Route route = load_whole<Route>(routes); route.feature >= 0; route = load_whole<Route>(routes + node)) {
-    f64 value = table.value_at(row_start + table.column_starts[route.feature & ~BY_CATEGORY]);
+    f64 value = table.value_in(row_start, route.feature & ~BY_CATEGORY);
     bool is_known = value == value;
     node = route.child >> 1;
     if (route.feature & BY_CATEGORY) node += category_branch[(i64)(route.threshold + (is_known ? value + 1.0 : 0.0))];
@@ -66,8 +59,8 @@ KERNEL(BLOCK_THREADS) sum_leaves(CellTable table, Walk walk, Voting voting, Out<
     scores[column] = offset < 0 ? start : start + walk.offsets[row * walk.n_offsets + offset];
   }
   for (int tree = 0; tree < walk.n_trees; ++tree) {
-    if (voting.n_steps && copies(voting.keys[tree], row + voting.shift, voting.n_table_rows, voting.steps,
-        voting.n_steps))
+    if (voting.n_steps &&
+        copies(voting.keys[tree], row + voting.shift, voting.n_table_rows, voting.steps, voting.n_steps))
       continue;
     In<Route> nodes = view_as<Route>(walk.routes) + walk.roots[tree];
     Route leaf = nodes[leaf_of(table, row_start, nodes, walk.category_branch)];

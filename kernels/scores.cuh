@@ -5,7 +5,9 @@ RECORD Outcomes {
   In<u16> labels;
   In<f64> exact, row_weights;
   i64 n_rows;
-  f64 setting;  // the loss's
+  // The loss's setting, its number for `with_loss`, and its link.
+  f64 setting;
+  i32 loss, link;
 };
 
 // `scores`, `weights` and `values` have the shape (trees, rows). Until they are rounded, the last two hold
@@ -15,7 +17,7 @@ RECORD Boosting {
   Out<i64> weights, values;
   Out<u64> statistics;  // (2, EXPONENT_STATISTICS)
   Out<Scale> scale;
-  Out<i32> overflowed;
+  Out<Overflow> overflow;
   In<f64> baseline, offsets;  // as in `Objective`
   i32 n_trees;
 };
@@ -26,6 +28,7 @@ RECORD Step {
   In<u32> step_routes;
   In<f64> step_values;
   In<u8> binned;
+  In<FeaturePlace> feature_places;
   i64 row_bytes;
 
   DEVICE i64 leaf_of(i64 row, int tree) const {
@@ -33,7 +36,7 @@ RECORD Step {
     for (i64 next = step_roots[tree]; next != node;) {
       node = next;
       In<u32> route = step_routes + node * BYTE_WIDTH;
-      int bin = read_only(binned, row * row_bytes + read_only(route, BYTE_FEATURE));
+      int bin = bin_in_row(binned + row * row_bytes, feature_places, read_only(route, BYTE_FEATURE));
       next = read_only(route, BYTE_CHILD) + (read_only(route, BYTE_MASK + bin / 32) >> bin % 32 & 1);
     }
     return node;

@@ -48,7 +48,7 @@ struct OpenNode {
 
 DEVICE OpenNode open_node(const Growth& work, int index) {
   Totals totals = totals_of(work, index);
-  Side whole{work.nodes[index].count, totals.weight(), CLASSES ? 0 : totals[VALUE_CHANNEL]};
+  Side whole{work.nodes[index].count, totals.weight(), HAS_CLASSES ? 0 : totals[VALUE_CHANNEL]};
   return {work.nodes + index, totals, whole, index};
 }
 
@@ -62,11 +62,11 @@ template <class Sums, class AnyCut, class Scope>
 DEVICE Scores score_cut(const Sums& sums, AnyCut cut, Side left, Scope scope, Side whole, Rules rules) {
   Side right = whole.less(left);
   f64 on_left = (f64)left.weight, on_right = (f64)right.weight, terms = 0.0;
-  if (!CLASSES && rules.l1 != 0.0) {
+  if (!HAS_CLASSES && rules.l1 != 0.0) {
     f64 of_left = lasso_score((f64)left.value, on_left + rules.l2, rules.l1);
     return {of_left + lasso_score((f64)right.value, on_right + rules.l2, rules.l1), 0.0};
   }
-  if (!CLASSES)
+  if (!HAS_CLASSES)
     return {squared_error_gain((f64)left.value, (f64)right.value, on_left + rules.l2, on_right + rules.l2), 0.0};
 
   if (rules.criterion == ENTROPY || rules.criterion == GAIN_RATIO) {
@@ -101,8 +101,8 @@ DEVICE Candidate candidate_of(const Sums& sums, AnyCut cut, Side left, int direc
   if (!left.is_enough(rules) || !whole.less(left).is_enough(rules)) return {NO_ALLOWED_CUT, 0, place};
   if (direction != FREE) {
     i64 value = left.value;
-    if (CLASSES) sums.each_class(cut, Whole{}, [&](i64 part, i64) { value = part; });  // the second of two
-    f64 l1 = CLASSES ? 0.0 : rules.l1, right_value = (f64)(node.totals[VALUE_CHANNEL] - value);
+    if (HAS_CLASSES) sums.each_class(cut, Whole{}, [&](i64 part, i64) { value = part; });  // the second of two
+    f64 l1 = HAS_CLASSES ? 0.0 : rules.l1, right_value = (f64)(node.totals[VALUE_CHANNEL] - value);
     f64 on_left = shrunk_sum((f64)value, l1) / ((f64)left.weight + rules.l2);
     f64 on_right = shrunk_sum(right_value, l1) / ((f64)(whole.weight - left.weight) + rules.l2);
     if (min(on_left, on_right) < node.record->lowest || max(on_left, on_right) > node.record->highest ||

@@ -4,18 +4,19 @@
 //     medium   a block, which counts a few features at a time into shared memory and scores them there
 //     tiny     a warp, with a lane for each row
 
-// The candidates of the large nodes, in the shape (listed nodes, counted positions).
+// The candidates of the large nodes, in the shape (listed nodes, positions).
 RECORD Candidates {
   Out<Candidate> candidates;
   Out<u32> candidate_masks;
 };
 
-DEVICE int end_position(const Growth& work) { return min(work.first_position + work.n_counted, work.n_features); }
+DEVICE int end_position(const Growth& work) { return min(work.first_position + work.n_positions, work.tree_features); }
 
 DEVICE HistogramSums stored_sums(const Growth& work, OpenNode node, int feature, int position) {
-  int column = work.counts_drawn ? position - work.first_position : feature;
-  Out<Sum> sums = work.histogram(node.record->buffer) + work.slot_starts[column];
-  return {sums, work.n_slots, work.missing_bin(feature), node.totals};
+  FeaturePlace place{work.counts_drawn ? position - work.first_position : feature, 0, 0, OWN_COLUMN};
+  if (!work.counts_drawn && is_given(work.feature_places)) place = work.feature_places[feature];
+  Out<Sum> sums = work.histogram(node.record->buffer) + (work.slot_starts[place.column] + max(place.first_slot - 1, 0));
+  return {sums, work.n_slots, work.missing_bin(feature), node.totals, place.n_codes, place.common};
 }
 
 // A warp owns a slice of a large regression node's rows.
@@ -28,11 +29,11 @@ KERNEL(BLOCK_THREADS) mark_mixed_nodes(Growth work) {
 
 // A warp owns a feature of a large node, and a lane some of its cuts.
 KERNEL(BLOCK_THREADS) search_histograms(Growth work, Candidates found) {
-  for (i64 item = warp_in_grid(); item < (i64)work.tally->n_large * work.n_counted; item += grid_warps()) {
-    int position = work.first_position + (int)(item % work.n_counted);
-    if (position >= work.n_features) continue;
-    OpenNode node = open_node(work, work.large[item / work.n_counted]);
-    int feature = work.feature_at(node.record->key, position);
+  for (i64 item = warp_in_grid(); item < (i64)work.tally->n_large * work.n_positions; item += grid_warps()) {
+    int position = work.first_position + (int)(item % work.n_positions);
+    if (position >= work.tree_features) continue;
+    OpenNode node = open_node(work, work.large[item / work.n_positions]);
+    int feature = work.feature_at(node.record[0], position);
     Out<u32> masks = found.candidate_masks + item * 2 * MASK_HALVES;
     Candidate best = search_feature(work, stored_sums(work, node, feature, position), feature, node, masks);
     if (lane() == 0) found.candidates[item] = best;
@@ -46,14 +47,14 @@ KERNEL(BLOCK_THREADS) choose_splits(Growth work, Candidates found, i32 has_all_r
     int index = work.large[item];
     OpenNode node = open_node(work, index);
     if (has_exact(work) && !node.record->is_mixed) continue;
-    i64 position_zero = item * work.n_counted - work.first_position;
+    i64 position_zero = item * work.n_positions - work.first_position;
     Choice choice = start_choice(work, work.first_position, end_position(work));
     while (choice.is_open()) choice.offer(found.candidates[position_zero + choice.position]);
 
     if (choice.has_split()) {
       Out<u32> masks = found.candidate_masks + (position_zero + choice.winner) * 2 * MASK_HALVES;
       write_split(work, index, choice.best, stored_sums(work, node, choice.best.feature(), choice.winner), masks);
-    } else if (choice.best.score == CONSTANT_FEATURE && end_position(work) < work.n_features && lane() == 0) {
+    } else if (choice.best.score == CONSTANT_FEATURE && end_position(work) < work.tree_features && lane() == 0) {
       if (has_all_rows) work.medium[add_atomically(work.tally->n_medium, 1)] = index;
       else work.splits[index].feature = DRAW_AGAIN;
     }
@@ -93,14 +94,14 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_blocks(Growth work, BlockRoom room) {
     // The channels of absent classes are never read.
     auto each_channel = [&](auto visit) {
       for (int channel = 0; channel < work.width; ++channel)
-        if (!CLASSES || node.totals[channel]) visit(histogram + ((i64)channel * n_slots + first_slots[warp]));
+        if (!HAS_CLASSES || node.totals[channel]) visit(histogram + ((i64)channel * n_slots + first_slots[warp]));
     };
 
     auto search = [&](int first, int end) {
       // 1. Take as many features as there are warps and as the room holds.
       __syncthreads();  // the last candidates have been read
       if (warp == 0) {
-        int feature = work.feature_at(node.record->key, min(first + lane(), end - 1));
+        int feature = work.feature_at(node.record[0], min(first + lane(), end - 1));
         int slots_so_far = warp_running_sum(work.missing_bin(feature) + 1);
         if (lane() == 0) first_slots[0] = 0;
         if (lane() < BLOCK_WARPS) {
@@ -148,7 +149,7 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_blocks(Growth work, BlockRoom room) {
       return count;
     };
 
-    Choice choice = start_choice(work, 0, work.n_features);
+    Choice choice = start_choice(work, 0, work.tree_features);
     int winner = settle(choice, search, [&](int own) { return found[own]; });
     if (choice.has_split() && warp == winner)
       write_split(work, index, choice.best, sums_of(warp), masks + warp * 2 * MASK_HALVES);
@@ -161,7 +162,7 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_warps(Growth work) {
   SHARED(u8, class_ends, BLOCK_THREADS);
   SHARED(u16, labels, BLOCK_THREADS);
   SHARED(i64, weights, WEIGHTED ? BLOCK_THREADS : 1);
-  SHARED(i64, values, CLASSES ? 1 : BLOCK_THREADS);
+  SHARED(i64, values, HAS_CLASSES ? 1 : BLOCK_THREADS);
   SHARED(u32, marks, BLOCK_WARPS * MASK_HALVES);
   SHARED(u32, all_masks, BLOCK_WARPS * 2 * MASK_HALVES);
   int own = warp_in_block() * WARP_LANES;
@@ -179,8 +180,8 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_warps(Growth work) {
     Amounts amounts = rows_of_tree(work, node.record->start)[row];
 
     // Put the rows in class order.
-    int rank = CLASSES ? 0 : lane(), class_end = 0;
-    for (int other = 0; CLASSES && other < sums.n_rows; ++other) {
+    int rank = HAS_CLASSES ? 0 : lane(), class_end = 0;
+    for (int other = 0; HAS_CLASSES && other < sums.n_rows; ++other) {
       int label = __shfl_sync(ALL_LANES, amounts.label, other);
       rank += label < amounts.label || (label == amounts.label && other < lane());
       class_end += label <= amounts.label;
@@ -190,7 +191,7 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_warps(Growth work) {
       sums.class_ends[rank] = (u8)class_end;
       sums.labels[rank] = (u16)amounts.label;
       if (WEIGHTED) sums.weights[rank] = amounts.weight;
-      if (!CLASSES) sums.values[rank] = amounts.value;
+      if (!HAS_CLASSES) sums.values[rank] = amounts.value;
     }
 
     // A draw is dear, so the lanes make those of 32 positions at once.
@@ -199,7 +200,7 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_warps(Growth work) {
     auto search = [&](int position, int) {
       if (drawn_from != position - position % WARP_LANES) {
         drawn_from = position - position % WARP_LANES;
-        lane_feature = work.feature_at(node.record->key, min(drawn_from + lane(), work.n_features - 1));
+        lane_feature = work.feature_at(node.record[0], min(drawn_from + lane(), work.tree_features - 1));
       }
       int feature = __shfl_sync(ALL_LANES, lane_feature, position % WARP_LANES), bin = work.bin_at(row, feature);
       found = {CONSTANT_FEATURE, 0, 0};
@@ -210,7 +211,7 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_warps(Growth work) {
       return 1;
     };
 
-    Choice choice = start_choice(work, 0, work.n_features);
+    Choice choice = start_choice(work, 0, work.tree_features);
     settle(choice, search, [&](int) { return found; });
     if (choice.has_split()) write_split(work, index, choice.best, sums, masks);
   }

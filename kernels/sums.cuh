@@ -6,10 +6,10 @@ struct Amounts {
 
   // Calls `add(channel, amount)` and `count(channel)`. A count is cheaper: its high word never changes.
   template <class Add, class Count> DEVICE void visit(int width, Add add, Count count) const {
-    int weight_channel = CLASSES ? label : WEIGHT_CHANNEL;
+    int weight_channel = HAS_CLASSES ? label : WEIGHT_CHANNEL;
     if (WEIGHTED) add(weight_channel, weight);
     count(WEIGHTED ? width - 1 : weight_channel);
-    if (!CLASSES) add(VALUE_CHANNEL, value);
+    if (!HAS_CLASSES) add(VALUE_CHANNEL, value);
   }
 };
 
@@ -24,8 +24,8 @@ struct TreeRows {
   In<i64> weights, values;
 
   DEVICE Amounts operator[](i64 row) const {
-    return {CLASSES ? read_only(labels, row) : 0, WEIGHTED ? read_only(weights, row) : 1,
-            CLASSES ? 0 : read_only(values, row)};
+    return {HAS_CLASSES ? read_only(labels, row) : 0, WEIGHTED ? read_only(weights, row) : 1,
+            HAS_CLASSES ? 0 : read_only(values, row)};
   }
 };
 
@@ -48,7 +48,7 @@ struct Totals {
   }
 
   DEVICE i64 weight() const {
-    if (!CLASSES) return sums[WEIGHT_CHANNEL];
+    if (!HAS_CLASSES) return sums[WEIGHT_CHANNEL];
     i64 sum = 0;
     for (int label = 0; label < n_classes(); ++label) sum += sums[label];
     return sum;

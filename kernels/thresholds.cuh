@@ -2,10 +2,13 @@
 // and `between` in gputree/core/thresholds.py.
 
 RECORD CutPoints {
-  Out<f64> edges;  // (features, 256), padded with NaN
+  Out<f64> edges;  // feature after feature; the missing bin's is NaN
+  In<i64> edge_starts;
   Out<i64> n_value_bins;
   Out<u8> lossless;
-  Out<i32> run_ends;  // (features, 256): of a lossless column, where each value's run ends in its sample
+  Out<i32> run_ends;  // beside the edges of a lossless column: where each value's run ends in its sample
+
+  DEVICE Out<f64> edges_of(i64 feature) const { return edges + edge_starts[feature]; }
 };
 
 // Exact up to MAX_DECIMALS.
@@ -48,7 +51,7 @@ DEVICE f64 rounding_noise(f64 low, f64 high) {
 
 // The threshold between two occupied bins.
 DEVICE f64 threshold_between(const CutPoints& cuts, i64 feature, int left_bin, int right_bin) {
-  Out<f64> edges = cuts.edges + feature * BYTE_VALUES;
+  Out<f64> edges = cuts.edges_of(feature);
   if (right_bin == cuts.n_value_bins[feature]) return infinity();  // only missing values go right
   if (!cuts.lossless[feature]) return edges[(left_bin + right_bin - 1) / 2];
   return between(edges[left_bin], edges[right_bin], rounding_noise(edges[left_bin], edges[right_bin]));

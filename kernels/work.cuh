@@ -1,20 +1,22 @@
 // What the growth kernels work on, and the lists that say what is to be done.
 //
-// They are compiled once for each setting of CLASSES, WEIGHTED and CATEGORIES. A list's length lies in
+// They are compiled once for each setting of HAS_CLASSES, WEIGHTED and CATEGORIES. A list's length lies in
 // device memory, so a kernel takes any grid and strides through its list. The lists are written by
 // books.cu or, in stepwise growth, by the host.
 
 constexpr int MASK_HALVES = 2 * MASK_WORDS;  // a mask of bins, in words of one bit per lane
+constexpr int NO_NODE = -1;
 
 RECORD Node {
   i64 start;  // in the row list; see gputree/backends/row_ranges.py
-  u64 key;
+  u64 key, tree_key;
   f64 lowest, highest;  // bounds on its mean
   i32 count;
-  i32 buffer;    // of its stored histogram, or NO_BUFFER
-  i32 is_mixed;  // of a large regression node: its exact targets are known to differ
+  i32 buffer;   // of its stored histogram, or NO_BUFFER
+  u8 is_mixed;  // of a large regression node: its exact targets are known to differ
   // Only resident growth uses the rest.
-  i32 tree;
+  u8 is_trimmed;  // its split has lost its place in a leaf budget
+  i32 tree, parent;
   i32 first_child;  // in a leaf, where its children would have begun
   f64 value, impurity;
 };
@@ -45,7 +47,7 @@ RECORD Run {
 // Count a run into a buffer. If a parent is given, its histogram less that one is the sibling's.
 RECORD Job {
   Run run;
-  u64 key;
+  u64 key, tree_key;
   i32 buffer, parent_buffer, sibling_buffer;
 };
 
@@ -62,12 +64,14 @@ RECORD Tally {
   u64 jobs, moves, leaves;
   i32 n_large, n_medium, n_tiny;
   i32 n_medium_taken;
-  i32 n_nodes;  // of all levels so far
+  i32 n_nodes;   // of all levels so far
+  i32 n_levels;  // that have had a node to search
 };
 
 RECORD Growth {
   // The binned table, and what its rows add. Weights and values may be each tree's own, `tree_step` apart.
   In<u8> binned;
+  In<FeaturePlace> feature_places;  // given if some features share bytes
   In<i64> n_bins;
   In<u16> labels;
   Out<i64> weights, values;
@@ -79,13 +83,15 @@ RECORD Growth {
   In<i64> roles;
   In<f64> xlog2x_table;
   In<Scale> scale;
-  i32 criterion, min_rows, max_features, multiway, restricted, random_cuts;
+  i32 criterion, min_rows, max_features, tree_features, multiway, restricted, random_cuts;
   In<i64> groups;
   i32 n_group_words;
   // Stored histograms, of the shape (channels, slots); see `histogram_layout` in gputree/backends/sizing.py.
   Out<Sum> histograms;
   In<i64> slot_starts;
-  i32 n_slots, n_counted, counts_drawn, first_position;
+  i32 n_slots, counts_drawn;
+  i32 n_counted, n_unshared;        // their columns, and the first of these that each hold one feature's bins
+  i32 first_position, n_positions;  // of the features that they hold, in their node's order
   // For each node.
   Out<Node> nodes;
   Out<Split> splits;
@@ -101,7 +107,7 @@ RECORD Growth {
   Out<u8> tables;
 
   DEVICE int missing_bin(int feature) const { return (int)read_only(n_bins, feature); }
-  DEVICE int bin_at(i64 row, int feature) const { return read_only(binned, row * row_bytes + feature); }
+  DEVICE int bin_at(i64 row, int feature) const { return bin_in_row(binned + row * row_bytes, feature_places, feature); }
   DEVICE Out<Sum> histogram(i64 buffer) const { return histograms + buffer * width * n_slots; }
 
   DEVICE bool may_use(i64 node, i64 feature) const {
@@ -111,9 +117,10 @@ RECORD Growth {
     return shared != 0;
   }
 
-  // A node meets the features in an order of its own, and takes the first `max_features`.
-  DEVICE int feature_at(u64 key, int position) const {
-    return max_features < n_features ? drawn_feature(key, position, n_features) : position;
+  // A node meets its tree's features in an order of its own, and takes the first `max_features`.
+  template <class NodeOrJob> DEVICE int feature_at(const NodeOrJob& node, int position) const {
+    if (max_features < tree_features) position = drawn_feature(node.key, position, tree_features);
+    return tree_features < n_features ? drawn_feature(feature_draws_key(node.tree_key), position, n_features) : position;
   }
 };
 

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.byte_routes import byte_routes
-from gputree.backends.cuda.binning import BinnedTable
+from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.device import DeviceArray
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.outcomes import read_finite_matrix, read_matrix
-from gputree.backends.cuda.program import boosting_program
+from gputree.backends.cuda.program import boosting_program, loss_fields
 from gputree.backends.cuda.renewal import CudaResiduals
 from gputree.backends.cuda.stages import Stages
 from gputree.backends.custom_loss import call_loss
@@ -29,10 +29,11 @@ class CudaScores:
         self._device = device = stages.launch.device
         self._objective, self._bins, self._is_first = objective, bins, True
         self._n_scores = len(objective.baseline) * binned.n_rows
-        self.overflowed = device.zeros((1,), np.int32)
+        self.overflow = device.zeros((1,), boosting_program().dtype("Overflow"))
         self._launch = Launcher(
             device,
-            boosting_program(objective.loss.formulas.name),
+            boosting_program(),
+            **loss_fields(objective.loss),
             labels=device.upload(objective.labels),
             exact=device.upload(objective.exact),
             row_weights=device.upload(objective.weights),
@@ -42,12 +43,12 @@ class CudaScores:
             values=stages.launch["values"],
             statistics=device.zeros((2, EXPONENT_STATISTICS), KEY),
             scale=None,
-            overflowed=self.overflowed,
+            overflow=self.overflow,
             baseline=device.upload(objective.baseline),
             offsets=device.upload(objective.offsets),
-            setting=objective.loss.setting,
             n_trees=len(objective.baseline),
             binned=binned.cells,
+            feature_places=binned.feature_places,
             row_bytes=binned.row_bytes,
             **dict.fromkeys(["step_roots", "step_routes", "step_values"]),
         )

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -45,6 +45,9 @@ class DeviceArray:
         assert 0 <= start <= stop <= len(self)
         first_byte = self.first_byte + start * math.prod(self.shape[1:]) * self.dtype.itemsize
         return DeviceArray(self.part, (stop - start, *self.shape[1:]), self.dtype, first_byte)
+
+    def row(self, index: int) -> "DeviceArray":
+        return replace(self.rows(index, index + 1), shape=self.shape[1:])
 
     def as_bytes(self) -> "DeviceArray":
         return DeviceArray(self.part, (self.nbytes,), np.dtype(np.uint8), self.first_byte)

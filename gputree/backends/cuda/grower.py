@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.cuda import tuning
-from gputree.backends.cuda.binning import BinnedTable
+from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.boosting import CudaScores
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.stages import Stages
@@ -47,7 +47,11 @@ class CudaGrower:
         self._launch = stages.launch
         budget = tune.budget(tune.histogram_budget_bytes, device.free_bytes())
         self.room = histogram_room(
-            budget, stages.histogram_bytes, stages.n_places, tune.medium_rows, stages.counts_drawn
+            budget,
+            stages.histogram_bytes,
+            stages.n_places,
+            stages.medium_rows,
+            subtracts=not stages.counts_drawn,
         )
         self.reserve(self.room.n_buffers)
 
@@ -81,6 +85,7 @@ class CudaGrower:
             start=self._ranges.start[frontier.node],
             count=counts,
             key=frontier.key,
+            tree_key=frontier.tree_key,
             lowest=frontier.bounds[:, 0],
             highest=frontier.bounds[:, 1],
             buffer=buffers,

@@ -12,7 +12,7 @@ from gputree.backends.cuda.keys import labels_of_keys
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.program import CELL_TYPES, outcomes_program
 from gputree.backends.cuda.selection import mark_lowest_draws
-from gputree.backends.cuda.tables import cell_table
+from gputree.backends.cuda.tables import DeviceTable
 from gputree.backends.cuda.targets import Summary, device_targets
 from gputree.core.quantiles import values_of_keys
 from gputree.core.targets import Targets
@@ -178,10 +178,7 @@ def read_matrix(device: Device, given: Any, rows: DeviceArray | None) -> DeviceA
         shape, cells = given.__cuda_array_interface__["shape"], device.adopt(given)
     n_rows, n_columns = shape[0] if rows is None else len(rows), math.prod(shape[1:])
     numbers = device.empty((n_rows, n_columns), np.float64)
-    fields = cell_table(device, cells, np.arange(n_columns), rows) | {
-        "n_rows": n_rows,
-        "n_columns": n_columns,
-    }
+    fields = DeviceTable(cells, n_rows, np.arange(n_columns), rows).fields(device) | {"n_columns": n_columns}
     Launcher(device, outcomes_program()).over_threads("read_numbers", n_rows, numbers=numbers, **fields)
     return numbers
 
@@ -195,7 +192,7 @@ def read_finite_matrix(device: Device, given: Any, name: str, rows: DeviceArray 
 
 
 def _vector(device: Device, foreign: Any, rows: DeviceArray | None, n_rows: int) -> dict[str, Any]:
-    return cell_table(device, device.adopt(foreign), np.zeros(1, int), rows) | {"n_rows": n_rows}
+    return DeviceTable(device.adopt(foreign), n_rows, np.zeros(1, int), rows).fields(device)
 
 
 def _read_numbers(launch: Launcher, vector: dict[str, Any]) -> DeviceArray:

@@ -4,14 +4,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends.cuda.device import Device, DeviceArray
+from gputree.backends.cuda.device import Device
 from gputree.backends.cuda.resident import ResidentGrower
-from gputree.model.collection import Collection
-from gputree.model.ensemble import ENSEMBLE_FIELDS
+from gputree.core.types import Array
+from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
 from gputree.model.tree import FIELD_TYPES, Tree
 
 # The fields of `Stepping` in packing.cu, outside boosting.
-NO_STEPPING: dict[str, Any] = dict.fromkeys(["step_routes", "step_values", "overflowed"])
+NO_STEPPING: dict[str, Any] = dict.fromkeys(
+    ["step_routes", "step_values", "watch_routes", "overflow", "renewed"]
+)
 NO_STEPPING |= {"learning_rate": 1.0, "max_step": np.inf, "first_column": 0}
 
 
@@ -37,29 +39,31 @@ class Sizes(NamedTuple):
 
 
 class Packer:
-    """Puts a grower's trees after those that it has placed since it was last emptied."""
+    """Puts batch after batch of a grower's trees into one room. The caller counts the batches there."""
 
-    def __init__(self, device: Device, grower: ResidentGrower) -> None:
+    def __init__(self, device: Device, grower: ResidentGrower, most_batches: int) -> None:
         self._device, self._grower, self._launch = device, grower, grower.stages.launch
         dtype = grower.stages.dtype("Sizes")
         self._launch.stand(
             tree_sizes=device.empty((grower.n_trees,), dtype),
             tree_starts=device.empty((grower.n_trees,), dtype),
-            packed=device.zeros((1,), dtype),
+            packed=device.zeros((most_batches + 1,), dtype),
         )
-        self._output: dict[str, DeviceArray] = {}
 
-    def place(self) -> None:
+    def place(self, n_batches: int) -> None:
+        """The grower's trees, after so many earlier batches."""
         with self._device.stage("packing"):
             self._launch.per_block("place_nodes", self._grower.n_trees, n_levels=self._grower.n_levels)
-            self._launch.per_block("place_trees", 1)
+            self._launch.per_block("place_trees", 1, n_batches=n_batches)
 
-    def sizes(self) -> Sizes:
-        return Sizes(*self._device.download(self._launch["packed"])[0].tolist())
+    def sizes(self, n_batches: int) -> Sizes:
+        return Sizes(
+            *self._device.download(self._launch["packed"].rows(n_batches, n_batches + 1))[0].tolist()
+        )
 
     def trees(self, n_values: int) -> list[Tree]:
         """The one batch that has been placed, in full."""
-        device, sizes = self._device, self.sizes()
+        device, sizes = self._device, self.sizes(1)
         tree_starts = device.download(self._launch["tree_starts"])
         shapes = {"value": (sizes.nodes, 1, n_values), "category_branch": (sizes.categories,)}
         output: dict[str, Any] = {
@@ -76,23 +80,21 @@ class Packer:
         }
         return [Tree(*arrays) for arrays in zip(*by_tree.values(), strict=True)]
 
-    def make_room(self, lengths: dict[str, int]) -> None:
-        """For an ensemble's arrays. What the last room held must have been handed over."""
+    def make_room(self, *extremes: Sizes) -> None:
+        """For an ensemble's arrays at any of these sizes, in place of the last room."""
         self._launch.stand(**dict.fromkeys(ENSEMBLE_FIELDS))
-        self._output = {
-            name: self._device.empty((lengths[name],), dtype) for name, (dtype, _) in ENSEMBLE_FIELDS.items()
-        }
-        self._launch.stand(**self._output)
+        for name, (dtype, _) in ENSEMBLE_FIELDS.items():
+            length = max(sizes.length(name) for sizes in extremes)
+            self._launch.stand(**{name: self._device.empty((length,), dtype)})
 
-    def write(self, renewed: DeviceArray | None = None) -> None:
-        """The batch that was placed last, as part of an ensemble. Its leaves may be given their steps."""
+    def write(self, **stepping: Any) -> None:
+        """The batch that was placed last, as part of an ensemble."""
         with self._device.stage("packing"):
-            self._launch.over_threads("write_ensemble", self._grower.most_nodes, renewed=renewed)
+            self._launch.over_threads("write_ensemble", self._grower.most_nodes, **stepping)
 
-    def hand_over(self, sizes: Sizes, collection: Collection) -> None:
-        for name, array in self._output.items():
-            length = sizes.length(name)
-            self._device.download(array.rows(0, length), collection.more_of(name, length))
-
-    def empty(self) -> None:
-        self._device.fill(self._launch["packed"], 0)
+    def ensemble(self, sizes: Sizes, baseline: Array, link: int) -> Ensemble:
+        arrays = {
+            name: self._device.download(self._launch[name].rows(0, sizes.length(name)))
+            for name in ENSEMBLE_FIELDS
+        }
+        return Ensemble(**arrays, baseline=baseline, link=link)

@@ -57,14 +57,14 @@ def predict_ensemble(feed: TableFeed, ensemble: Ensemble, table: Table, query: Q
     stays = table.on_device and not query.to_host
     if query.answers is not None:
         winners = device.empty((table.n_rows,), NODE)
-        sum_leaves(feed, ensemble, table, query, device.empty(shape, np.float64), winners)
+        _sum_leaves(feed, ensemble, table, query, device.empty(shape, np.float64), winners)
         return _look_up(device, winners, query.answers, stays)
     result, output = device.result(shape, np.float64) if stays else (None, device.empty(shape, np.float64))
-    sum_leaves(feed, ensemble, table, query, output, None)
+    _sum_leaves(feed, ensemble, table, query, output, None)
     return result if stays else device.download(output)
 
 
-def sum_leaves(
+def _sum_leaves(
     feed: TableFeed,
     ensemble: Ensemble,
     table: Table,
@@ -72,15 +72,29 @@ def sum_leaves(
     output: DeviceArray,
     winners: DeviceArray | None,
 ) -> None:
-    device, walk = feed.device, ensemble.walk
-    offsets = query.offsets
+    launch = leaf_summer(feed.device, ensemble, query, table.n_rows, output, winners)
+    with feed.device.stage("predict"), feed.chunks(table) as chunks:
+        for chunk in chunks:
+            launch.per_thread("sum_leaves", chunk["n_rows"], **chunk)
+
+
+def leaf_summer(
+    device: Device,
+    ensemble: Ensemble,
+    query: Query,
+    n_rows: int,
+    output: DeviceArray,
+    winners: DeviceArray | None,
+) -> Launcher:
+    """It has all that `sum_leaves` takes, but the table."""
+    walk, offsets = ensemble.walk, query.offsets
     if is_device_array(offsets):
         offsets = read_finite_matrix(device, offsets, "offset", None)
     elif offsets is not None:
         offsets = device.upload(offsets)
-    bags = (query.bags or Bags(np.empty(0, KEY))).placed(table.n_rows)
+    bags = (query.bags or Bags(np.empty(0, KEY))).placed(n_rows)
     arrays = walk._asdict() | {"routes": walk.routes.view(np.uint8), "baseline": ensemble.baseline}
-    launch = Launcher(
+    return Launcher(
         device,
         prediction_program(),
         **{name: device.upload(array) for name, array in arrays.items() if name != "unit"},
@@ -98,9 +112,6 @@ def sum_leaves(
         output=output,
         winners=winners,
     )
-    with device.stage("predict"), feed.chunks(table) as chunks:
-        for chunk in chunks:
-            launch.per_thread("sum_leaves", chunk["n_rows"], **chunk)
 
 
 def _look_up(device: Device, indices: DeviceArray, answers: Array, on_device: bool) -> Any:

@@ -9,10 +9,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends import byte_routes
+from gputree.backends import byte_routes, sharing
 from gputree.backends.cuda import tuning
-from gputree.core import criteria, hashing, links, quantiles, records, rounds, targets, thresholds, types
-from gputree.core.losses import LOSSES
+from gputree.core import (
+    criteria,
+    hashing,
+    links,
+    metrics,
+    quantiles,
+    records,
+    rounds,
+    targets,
+    thresholds,
+    types,
+)
+from gputree.core.losses import LOSSES, Loss
 from gputree.core.records import Channels
 from gputree.data import cuts
 from gputree.model import tree
@@ -22,8 +33,8 @@ CELL_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", 
 
 # A kernel may use any number that one of these defines.
 _CONSTANT_MODULES = (
-    *(types, hashing, criteria, links, quantiles, records, rounds, targets, thresholds),
-    *(cuts, byte_routes, tree, tuning),
+    *(types, hashing, criteria, links, metrics, quantiles, records, rounds, targets, thresholds),
+    *(cuts, byte_routes, sharing, tree, tuning),
 )
 _C_TYPES = {
     "u8": "u1",
@@ -75,7 +86,9 @@ class Program:
 
 @cache
 def table_program() -> Program:
-    return _program("hashing.cuh cells.cuh thresholds.cuh binning.cu sorting.cu cuts.cu")
+    return _program(
+        "hashing.cuh cells.cuh thresholds.cuh places.cuh binning.cu sorting.cu cuts.cu sharing.cu"
+    )
 
 
 @cache
@@ -86,39 +99,40 @@ def outcomes_program() -> Program:
 
 @cache
 def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
-    headers = "hashing.cuh criteria.cuh fixed_point.cuh thresholds.cuh tiles.cuh work.cuh sums.cuh"
+    layouts = "places.cuh routes.cuh fixed_point.cuh thresholds.cuh"
+    headers = f"hashing.cuh criteria.cuh {layouts} tiles.cuh work.cuh sums.cuh"
     search = "scoring.cuh categories.cuh choice.cuh feature_search.cuh split.cu"
     leaves = "" if classes else "leaves.cu"
+    channels = Channels(records.CLASSES if classes else records.QUANTITY, weighted)
     return _program(
-        f"{headers} histogram.cu bags.cu {search} partition.cu books.cu {leaves} packing.cu",
-        CLASSES=int(classes),
+        f"{headers} histogram.cu bags.cu {search} partition.cu books.cu leaf_budget.cu {leaves} packing.cu",
+        HAS_CLASSES=int(classes),
         WEIGHTED=int(weighted),
         CATEGORIES=int(categories),
-        Sum=f"i{8 * Channels(records.CLASSES if classes else records.QUANTITY, weighted).histogram_type.itemsize}",
+        Sum=f"i{8 * channels.histogram_type.itemsize}",
     )
 
 
 @cache
-def boosting_program(loss_name: str) -> Program:
-    loss = LOSSES[loss_name]
-    headers = "criteria.cuh fixed_point.cuh links.cuh losses.cuh scores.cuh"
-    return _program(f"{headers} boosting.cu", LOSS=loss.__name__, LOSS_LINK=loss.link)
+def boosting_program() -> Program:
+    headers = "criteria.cuh fixed_point.cuh places.cuh tiles.cuh links.cuh losses.cuh scores.cuh"
+    structs = ", ".join(loss.__name__ for loss in LOSSES.values())
+    return _program(f"{headers} boosting.cu renewal.cu watching.cu", LOSS_STRUCTS=structs, Sum="i64")
 
 
-@cache
-def renewal_program() -> Program:
-    headers = "criteria.cuh fixed_point.cuh tiles.cuh scores.cuh"
-    return _program(f"{headers} renewal.cu", Sum="i64")
+def loss_fields(loss: Loss) -> dict[str, Any]:
+    """Those of `Outcomes` in `scores.cuh`."""
+    return {"loss": list(LOSSES).index(loss.formulas.name), "link": loss.link, "setting": loss.setting}
 
 
 @cache
 def prediction_program() -> Program:
-    return _program("hashing.cuh cells.cuh links.cuh predict.cu")
+    return _program("hashing.cuh cells.cuh links.cuh routes.cuh predict.cu")
 
 
 def all_programs() -> dict[str, Program]:
-    programs = {"table": table_program(), "outcomes": outcomes_program(), "prediction": prediction_program()}
-    programs |= {"renewal": renewal_program()} | {name: boosting_program(name) for name in LOSSES}
+    programs = {"table": table_program(), "outcomes": outcomes_program()}
+    programs |= {"boosting": boosting_program(), "prediction": prediction_program()}
     for classes, weighted, categories in product([False, True], repeat=3):
         words = ["weighted" if weighted else "plain", "classes" if classes else "regression"]
         words += ["with categories"] if categories else []

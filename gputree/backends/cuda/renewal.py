@@ -6,7 +6,7 @@ import numpy as np
 
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.launcher import Launcher
-from gputree.backends.cuda.program import renewal_program
+from gputree.backends.cuda.program import boosting_program
 from gputree.core.losses import Loss
 from gputree.core.quantiles import KEY_BITS, digit_bits
 from gputree.core.types import KEY, NODE, SUM, Array
@@ -19,7 +19,7 @@ class CudaResiduals:
         self._device, self._n_nodes, self._n_rows = device, n_nodes, fields["n_rows"]
         self._launch = Launcher(
             device,
-            renewal_program(),
+            boosting_program(),
             **fields,
             leaf_of_row=device.empty((self._n_rows,), NODE),
             deviations=device.zeros((n_nodes,), SUM),

@@ -4,24 +4,28 @@ The host knows bounds on a level's size, never its nodes. It asks for the true c
 might overflow the room for nodes, and now and then to learn whether any node is still open.
 """
 
-from collections.abc import Callable
+import itertools
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gputree.backends.byte_routes import BYTE_WIDTH
 from gputree.backends.cuda import tuning
-from gputree.backends.cuda.binning import BinnedTable
+from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.device import Device, GpuMemoryError
 from gputree.backends.cuda.stages import Stages
 from gputree.core.records import Limits
 from gputree.core.targets import Targets
 from gputree.core.types import BYTE_VALUES, MAX_ROWS, NODE, SUM
 from gputree.data.cuts import Bins
+from gputree.model.tree import ROUTE
 
 MAX_NODES = 2**31 - 1
-# The depths at which the host asks under a depth limit, which may lie far beyond the tree's true depth.
-LIMITED_WAITS = frozenset(32 * 4**step for step in range(14))
+# A depth limit may lie far beyond the tree's true depth, so from here on the host asks in spite of it.
+LEVELS_UNASKED = 32
+# Under a leaf budget, room is taken at once for so many full levels.
+BUDGETED_LEVELS = 64
 FIRST_LEVEL_ROOM = 64
 
 
@@ -38,20 +42,26 @@ class ResidentGrower:
     """Grows a batch of trees, as often as asked. Their nodes stay in `stages.launch` for packing."""
 
     def __init__(
-        self, device: Device, binned: BinnedTable, bins: Bins, targets: Targets, limits: Limits, n_trees: int
+        self,
+        device: Device,
+        binned: BinnedTable,
+        bins: Bins,
+        targets: Targets,
+        limits: Limits,
+        n_trees: int,
+        is_watched: bool = False,
     ) -> None:
+        """If it `is_watched`, packing also writes a round in the form that routes raw rows."""
+        assert binned.cuts is not None
         self._device, self._tuning, self._targets, self._limits = device, tuning.TUNING, targets, limits
-        self.n_trees, self._n_rows = n_trees, binned.n_rows
+        self.n_trees, self._n_rows, self._is_watched = n_trees, binned.n_rows, is_watched
         self.stages = stages = Stages(device, binned, bins, targets, limits.search, n_trees)
         self._launch = stages.launch
         stages.use_rules(limits.search, targets.weight_exponent, targets.value_exponent)
-
-        most_leaves = max(binned.n_rows // limits.search.min_rows, 1)
-        self._max_levels = int(min(limits.max_depth or MAX_ROWS, most_leaves - 1))
-        self._max_open = n_trees * (most_leaves // 2)
-        self._max_nodes = n_trees * (2 * min(most_leaves, 2 ** min(self._max_levels, 31)) - 1)
-        # What the last growth came to: the levels that were searched, and a bound on the nodes.
+        self._find_bounds()
+        # What the last growth came to: the levels that were launched, and a bound on the nodes.
         self.n_levels = self.most_nodes = 0
+        self._expected_levels = 2 * self._tuning.levels_per_wait
 
         self._launch.stand(
             **binned.cuts._asdict(),
@@ -64,9 +74,20 @@ class ResidentGrower:
             min_impurity_decrease=limits.min_impurity_decrease,
             bounded=limits.search.bounded,
             derived=targets.derived,
+            kept_splits=device.empty((n_trees, self._max_splits), NODE),
+            n_kept_splits=device.empty((n_trees,), NODE),
+            max_splits=self._max_splits,
+            watch_routes=None,
         )
         self._make_histogram_room()
         self._make_node_room()
+
+    @property
+    def most_kept_nodes(self) -> int:
+        """Of the last growth, without those that a leaf budget has trimmed."""
+        if not self._max_splits:
+            return self.most_nodes
+        return min(self.most_nodes, self.n_trees * (2 * self._max_splits + 1))
 
     def balance_bags(self) -> None:
         """Give the classes in each bag equal shares of its weight."""
@@ -83,12 +104,16 @@ class ResidentGrower:
         launch.over_threads("plant_trees", self.n_trees, large_rows=self._large_rows(0))
         self.n_levels, self.most_nodes = 0, self.n_trees
         level_size = n_open = self.n_trees
-        has_large = True
+        has_large, asking_depths = True, self._asking_depths()
+        next_asking = next(asking_depths)
         for depth in range(self._max_levels):
-            if self._is_time_to_ask(depth) or self._nodes_after(n_open) > self._capacity:
+            if depth == next_asking or self._nodes_after(n_open) > self._capacity:
+                if depth == next_asking:
+                    next_asking = next(asking_depths)
                 [tally] = self._device.download(launch["tally"])
                 self.most_nodes, has_large = int(tally["n_nodes"]), tally["n_large"] > 0
                 n_open = int(tally["n_large"] + tally["n_medium"] + tally["n_tiny"])
+                self._expected_levels = int(tally["n_levels"]) + 1
                 if not n_open:
                     break
                 self._enlarge(self._nodes_after(n_open))
@@ -98,18 +123,35 @@ class ResidentGrower:
                 self._search(depth, n_open, has_large)
                 self._branch_out(depth, level_size, n_open)
             self.n_levels, self.most_nodes = depth + 1, self._nodes_after(n_open)
-            level_size = 2 * n_open
+            level_size = 2 * min(n_open, self._max_level_splits)
             n_open = min(level_size, self._max_open)
         with self._device.stage("values"):
             self._find_values()
 
-    def _is_time_to_ask(self, depth: int) -> bool:
-        if self._limits.max_depth is None:
-            return depth > self._tuning.levels_per_wait and depth % self._tuning.levels_per_wait == 0
-        return depth in LIMITED_WAITS
+    def _find_bounds(self) -> None:
+        limits, n_trees = self._limits, self.n_trees
+        most_leaves = max(self._n_rows // limits.search.min_rows, 1)
+        self._max_levels = int(min(limits.max_depth or MAX_ROWS, most_leaves - 1))
+        self._max_open = self._max_level_splits = n_trees * (most_leaves // 2)
+        most_leaves = min(most_leaves, 2 ** min(self._max_levels, 31))
+        self._max_nodes = n_trees * (2 * most_leaves - 1)
+        # Zero without a leaf budget, or with one that cannot bind.
+        self._max_splits = (
+            int(limits.max_leaves - 1) if limits.max_leaves and limits.max_leaves < most_leaves else 0
+        )
+        if self._max_splits and not self._targets.has_exact:  # whose ties go on growing
+            self._max_levels = min(self._max_levels, self._max_splits)
+            self._max_level_splits = min(self._max_level_splits, n_trees * self._max_splits)
+            self._max_nodes = min(self._max_nodes, n_trees + 2 * self._max_levels * self._max_level_splits)
 
-    def _nodes_after(self, n_splits: int) -> int:
-        return min(self.most_nodes + 2 * n_splits, self._max_nodes)
+    def _asking_depths(self) -> Iterator[int]:
+        """From just beyond the last growth's depth on, in steps that lengthen."""
+        first = max(self._expected_levels, LEVELS_UNASKED if self._limits.max_depth else 0)
+        step = self._tuning.levels_per_wait
+        return itertools.accumulate(itertools.count(step, step), initial=first)
+
+    def _nodes_after(self, n_open: int) -> int:
+        return min(self.most_nodes + 2 * min(n_open, self._max_level_splits), self._max_nodes)
 
     def _search(self, depth: int, n_open: int, has_large: bool) -> None:
         n_large = 0
@@ -125,6 +167,8 @@ class ResidentGrower:
         if depth + 2 >= len(launch["level_starts"]):
             launch.stand(level_starts=self._device.enlarged(launch["level_starts"], 4 * depth))
         with self._device.stage("books"):
+            if self._max_splits:
+                launch.per_block("admit_splits", self.n_trees, depth=depth)
             launch.over_threads("accept_splits", level_size, depth=depth)
             launch.over_threads("branch_out", level_size, depth=depth, large_rows=self._large_rows(depth + 1))
         if depth + 1 < self._max_levels or self._targets.has_exact:
@@ -153,19 +197,22 @@ class ResidentGrower:
     def _most_jobs(self, depth: int) -> int:
         """If every node above the usual size got a histogram. With subtraction, siblings share a job."""
         doublings = depth if self.stages.counts_drawn else max(depth - 1, 0)
-        return min(self.n_trees << min(doublings, 31), self.stages.n_places // (self._tuning.medium_rows + 1))
+        most_jobs = min(
+            self.n_trees << min(doublings, 31), self._max_level_splits << self.stages.counts_drawn
+        )
+        return min(most_jobs, self.stages.n_places // (self.stages.medium_rows + 1))
 
     def _large_rows(self, depth: int) -> int:
         """Nodes of more rows get a histogram. It rises until the buffers cannot run short."""
         if self._most_jobs(depth) <= self._max_jobs:
-            return min(self._tuning.medium_rows, MAX_ROWS)
-        return min(max(self._tuning.medium_rows, self.stages.n_places // (self._max_jobs + 1)), MAX_ROWS)
+            return min(self.stages.medium_rows, MAX_ROWS)
+        return min(max(self.stages.medium_rows, self.stages.n_places // (self._max_jobs + 1)), MAX_ROWS)
 
     def _make_histogram_room(self) -> None:
         device, stages, tune = self._device, self.stages, self._tuning
         # With subtraction a job has two nodes, and their parents' buffers are still in use.
         job_nodes, job_buffers = (1, 1) if stages.counts_drawn else (2, 4)
-        candidate_bytes = stages.n_counted * (stages.dtype("Candidate").itemsize + 4 * stages.mask_halves)
+        candidate_bytes = stages.n_positions * (stages.dtype("Candidate").itemsize + 4 * stages.mask_halves)
         job_bytes = job_buffers * stages.histogram_bytes + job_nodes * candidate_bytes
         fitting = tune.budget(tune.histogram_budget_bytes, device.free_bytes()) // job_bytes
         self._max_jobs = min(self._most_jobs(max(self._max_levels - 1, 0)), max(fitting, 1))
@@ -194,6 +241,10 @@ class ResidentGrower:
         }
         if self._limits.is_categorical.any():
             arrays["tables"] = _NodeArray(np.dtype(np.uint8), (BYTE_VALUES,), 2)
+        if self._max_splits:
+            arrays["ranks"] = _NodeArray(record("Rank"))
+        if self._is_watched:
+            arrays["watch_routes"] = _NodeArray(np.dtype(np.uint8), (ROUTE.itemsize,))
         if self._targets.has_exact:
             arrays["leaves"] = _NodeArray(record("Leaf"))
         if self._targets.derived:
@@ -206,9 +257,8 @@ class ResidentGrower:
         device, tune, arrays = self._device, self._tuning, self._node_arrays()
         pair_bytes = sum(int(np.prod(own.shape(2))) * own.dtype.itemsize for own in arrays.values())
         fitting = 2 * tune.budget(tune.node_budget_bytes, device.free_bytes()) // pair_bytes
-        wanted = (
-            self._max_nodes if self._limits.max_depth else min(self._max_nodes, self.stages.n_places // 4)
-        )
+        likely = max(self.stages.n_places // 4, BUDGETED_LEVELS * 2 * self._max_splits * self.n_trees)
+        wanted = self._max_nodes if self._limits.max_depth else min(self._max_nodes, likely)
         self._capacity = max(min(wanted, fitting), self.n_trees)
         room: dict[str, Any] = {
             name: device.empty(own.shape(self._capacity), own.dtype) for name, own in arrays.items()

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.cuda import tuning
-from gputree.backends.cuda.binning import BinnedTable
+from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.program import growth_program
+from gputree.backends.sharing import OWN_COLUMN, column_starts
 from gputree.backends.sizing import histogram_layout, tile_bounds
 from gputree.core.bags import Bags
 from gputree.core.criteria import ENTROPY, GAIN_RATIO, XLOG2X_TABLE_SIZE
 from gputree.core.records import CATEGORICAL, MASK_WORDS, SearchRules
+from gputree.core.rounds import Schedule
 from gputree.core.segments import starts
 from gputree.core.targets import Targets
 from gputree.core.types import ROW, SUM, Array
@@ -46,8 +48,7 @@ class Stages:
         self._n_trees, self._n_rows = n_trees, binned.n_rows
         self.n_places = n_trees * binned.n_rows
         self.mask_halves = 4 * MASK_WORDS if has_categories else 0  # of a split's two masks
-        self.slot_starts, self.counts_drawn = histogram_layout(bins, rules.max_features)
-        self.n_counted = len(self.slot_starts) - 1
+        n_unshared = self._lay_out_histograms(binned, bins, rules)
         self.histogram_entries = int(self.slot_starts[-1]) * channels.width
         self.histogram_bytes = self.histogram_entries * channels.histogram_type.itemsize
 
@@ -57,6 +58,7 @@ class Stages:
             **dict.fromkeys(_LISTED.split()),
             **self._amounts(targets),
             binned=binned.cells,
+            feature_places=binned.feature_places,
             n_bins=device.upload(bins.n_bins),
             rows=device.empty((2 * self.n_places,), ROW),
             table_rows=binned.n_rows,
@@ -69,6 +71,8 @@ class Stages:
             slot_starts=device.upload(self.slot_starts),
             n_slots=int(self.slot_starts[-1]),
             n_counted=self.n_counted,
+            n_unshared=n_unshared,
+            n_positions=self.n_positions,
             counts_drawn=self.counts_drawn,
             first_position=0,
             n_trees=n_trees,
@@ -89,7 +93,15 @@ class Stages:
     def use_rules(self, rules: SearchRules, weight_exponent: int = 0, value_exponent: int = 0) -> None:
         fields = rules.min_weight, rules.l2, rules.l1, weight_exponent, value_exponent
         scale = np.array([fields], self.dtype("Scale"))
-        names = "criterion", "min_rows", "max_features", "multiway", "restricted", "random_cuts"
+        names = (
+            "criterion",
+            "min_rows",
+            "max_features",
+            "tree_features",
+            "multiway",
+            "restricted",
+            "random_cuts",
+        )
         self.launch.stand(scale=self._device.upload(scale), **{name: getattr(rules, name) for name in names})
 
     def use_bags(self, bags: Bags) -> None:
@@ -97,6 +109,8 @@ class Stages:
         table_rows, lengths = bags.runs.T
         self.launch.stand(
             keys=device.upload(bags.keys),
+            schedule_key=0,
+            first_tree=0,
             steps=device.upload(bags.steps),
             n_steps=len(bags.steps),
             run_starts=device.upload(starts(lengths)),
@@ -105,6 +119,11 @@ class Stages:
             n_table_rows=bags.n_table_rows,
             class_factors=device.upload(bags.class_factors),
         )
+
+    def use_schedule(self, schedule: Schedule) -> None:
+        """The device then makes each round's keys from the number of its `first_tree`."""
+        self.use_bags(schedule.bags(0, 0))
+        self.launch.stand(schedule_key=schedule.key[0])
 
     def fill_bags(self) -> None:
         """Leaves the roots' totals in `root_sums`."""
@@ -122,8 +141,8 @@ class Stages:
 
     def make_candidate_room(self, n_large: int) -> None:
         self.launch.stand(
-            candidates=self._device.empty((n_large, self.n_counted), self.dtype("Candidate")),
-            candidate_masks=self._device.empty((n_large, self.n_counted, self.mask_halves), np.uint32),
+            candidates=self._device.empty((n_large, self.n_positions), self.dtype("Candidate")),
+            candidate_masks=self._device.empty((n_large, self.n_positions, self.mask_halves), np.uint32),
         )
 
     def count(self, n_jobs: int, n_rows: int) -> None:
@@ -142,7 +161,7 @@ class Stages:
             if n_large:
                 if self._has_exact:
                     launch.over_warps("mark_mixed_nodes", n_large * tuning.PURITY_SLICES)
-                launch.over_warps("search_histograms", n_large * self.n_counted)
+                launch.over_warps("search_histograms", n_large * self.n_positions)
                 launch.over_warps("choose_splits", n_large, has_all_rows=has_all_rows)
             launch.per_block("search_in_blocks", min(n_medium, self._n_search_blocks), self._block_bytes)
             launch.over_warps("search_in_warps", n_tiny)
@@ -153,6 +172,21 @@ class Stages:
 
     def most_pieces(self, n_runs: int) -> int:
         return self.n_places // tuning.PIECE_ROWS + n_runs
+
+    def _lay_out_histograms(self, binned: BinnedTable, bins: Bins, rules: SearchRules) -> int:
+        """Returns how many of their columns hold one feature's bins."""
+        self.slot_starts, self.counts_drawn = histogram_layout(bins, rules)
+        self.n_positions = rules.max_features if self.counts_drawn else rules.tree_features
+        self.medium_rows = self._tuning.medium_rows
+        self.n_counted = len(self.slot_starts) - 1
+        if self.counts_drawn or binned.places is None:
+            return self.n_counted
+        self.slot_starts = column_starts(binned.places)
+        self.n_counted = len(self.slot_starts) - 1
+        # A block reads a node's rows once for each feature, and a stored histogram once for each column.
+        fewer_rows = self.medium_rows * self.n_counted // binned.n_features
+        self.medium_rows = min(max(fewer_rows, tuning.WARP_LANES), self.medium_rows)
+        return int(np.count_nonzero(binned.places["common"] == OWN_COLUMN))
 
     def _amounts(self, targets: Targets) -> dict[str, Any]:
         device = self._device

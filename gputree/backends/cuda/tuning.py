@@ -44,9 +44,9 @@ class Tuning:
     min_count_rows: int = 4096
     # A node of more rows gets a stored histogram, which many blocks count and its children subtract from.
     medium_rows: int = 2048
-    # Without a depth limit, the host asks this often whether any node is still open.
+    # The host asks again whether any node is still open after so many levels, then twice as many, and so on.
     levels_per_wait: int = 4
-    # Boosting waits this often, so that progress is true and Ctrl-C is prompt.
+    # Boosting reads its history this often, so that progress is true and Ctrl-C is prompt.
     rounds_per_wait: int = 32
 
     def budget(self, most_bytes: int, free_bytes: int) -> int:

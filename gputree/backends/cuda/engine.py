@@ -1,0 +1,195 @@
+"""The resident engine's planter and booster."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from gputree.backends.cuda import tuning
+from gputree.backends.cuda.binned import BinnedTable
+from gputree.backends.cuda.boosting import CudaScores
+from gputree.backends.cuda.device import Device, GpuMemoryError
+from gputree.backends.cuda.packing import NO_STEPPING, Packer, Sizes
+from gputree.backends.cuda.resident import ResidentGrower
+from gputree.backends.cuda.tables import TableFeed
+from gputree.backends.cuda.watching import DeviceWatch
+from gputree.backends.protocol import Batch, Boosting
+from gputree.core.bags import Bags
+from gputree.core.links import AVERAGE
+from gputree.core.rounds import check_finite
+from gputree.core.targets import derived_targets
+from gputree.core.types import Array
+from gputree.model.ensemble import Ensemble, joined
+from gputree.model.tree import Tree
+
+Part = TypeVar("Part")
+
+# A node's share of an ensemble's arrays, without categories.
+PACKED_NODE_BYTES = 32
+
+
+class CudaPlanter:
+    n_at_once = 1
+
+    def __init__(self, device: Device, binned: BinnedTable, batch: Batch, batch_trees: int) -> None:
+        """The batch's targets must be on the device."""
+        self._device, self._binned, self._batch = device, binned, batch
+        self._n_values = batch.targets.channels.n_leaf_values
+        self.batch_trees = self._fitting_trees = batch_trees
+
+    def grow_trees(self, bags: Bags, on_level: Callable[[int, int], None]) -> list[Tree]:
+        parts = self._in_fitting_parts(bags, on_level, lambda packer: packer.trees(self._n_values))
+        return [tree for part in parts for tree in part]
+
+    def grow_packed(self, bags: Bags, on_level: Callable[[int, int], None]) -> Ensemble:
+        def pack(packer: Packer) -> Ensemble:
+            packer.make_room(sizes := packer.sizes(1))
+            packer.write(**NO_STEPPING)
+            return packer.ensemble(sizes, np.zeros(self._n_values), AVERAGE)
+
+        return joined(self._in_fitting_parts(bags, on_level, pack))
+
+    def _in_fitting_parts(
+        self, bags: Bags, on_level: Callable[[int, int], None], fetch: Callable[[Packer], Part]
+    ) -> list[Part]:
+        """A part that turns out too big for the card is halved, and so are all later ones."""
+        parts, n_done = [], 0
+        while len(keys := bags.keys[n_done : n_done + self._fitting_trees]):
+            try:
+                parts.append(fetch(self._placed(bags._replace(keys=keys), on_level)))
+                n_done += len(keys)
+            except GpuMemoryError:
+                if len(keys) == 1:
+                    raise
+                self._fitting_trees = len(keys) // 2
+        return parts
+
+    def _placed(self, bags: Bags, on_level: Callable[[int, int], None]) -> Packer:
+        bins, targets, limits, _, balance_bags = self._batch
+        grower = ResidentGrower(self._device, self._binned, bins, targets, limits, len(bags.keys))
+        grower.stages.use_bags(bags)
+        if balance_bags:
+            grower.balance_bags()
+        n_rows = len(bags.keys) * self._binned.n_rows  # the host hears of no fewer
+        grower.grow(lambda depth: on_level(depth, n_rows))
+        packer = Packer(self._device, grower, 1)
+        packer.place(0)
+        return packer
+
+
+class _Rounds(NamedTuple):
+    """Those that are queued in full. It is replaced in one step, so it is true wherever Ctrl-C strikes."""
+
+    n_queued: int = 0
+    handed_over: tuple[Ensemble, ...] = ()
+    n_held: int = 0  # the last ones, which lie in the packer's room
+    held_nodes: int = 0  # at most
+
+
+class CudaBooster:
+    """Queues round after round. Their trees gather on the device, and come down when its room is full."""
+
+    def __init__(self, feed: TableFeed, binned: BinnedTable, job: Boosting) -> None:
+        self._device = device = feed.device
+        self._job, self._rounds, self._room_nodes = job, _Rounds(), 0
+        bins, objective, limits, schedule, *_ = job
+        self._n_trees = n_trees = objective.trees_per_round
+        # A user's loss must not be called for rounds that early stopping would never grow.
+        self.queue_length = 1 if objective.loss.function else tuning.TUNING.rounds_per_wait
+        self._watches = [DeviceWatch(feed, rows, job) for rows in job.watched]
+        self._history = device.zeros((self.queue_length, len(self._watches)), np.float64)
+
+        targets = derived_targets(objective.has_hessians)
+        self._grower = ResidentGrower(device, binned, bins, targets, limits, n_trees, bool(job.watched))
+        self._grower.stages.use_schedule(schedule)
+        self._launch = self._grower.stages.launch
+        self._scores = CudaScores(objective, binned, bins, self._grower.stages)
+        self._packer = Packer(device, self._grower, schedule.n_rounds)
+        self._roots = device.upload(np.arange(n_trees))
+        self._launch.stand(
+            overflow=self._scores.overflow,
+            learning_rate=schedule.learning_rate,
+            max_step=objective.loss.max_step,
+            first_column=len(job.start.baseline) - n_trees,
+            renewed=None,
+        )
+
+    @property
+    def n_finished(self) -> int:
+        return int(min(self._rounds.n_queued, self._n_sound_rounds()))
+
+    def first_means(self) -> Sequence[float]:
+        self._measure(0)
+        return self._device.download(self._history.rows(0, 1))[0].tolist()
+
+    def grow(self, n_rounds: int) -> Iterator[Sequence[float]]:
+        n_earlier = self._rounds.n_queued
+        for place in range(n_rounds):
+            with self._device.stage("round"):
+                self._grow_round()
+                with self._device.stage("validation"):
+                    for watch in self._watches:
+                        watch.add(self._launch["watch_routes"], self._launch["category_branch"])
+                    self._measure(place)
+        history, n_sound = self._device.download(self._history.rows(0, n_rounds)), self._n_sound_rounds()
+        # An overflow is no error in a round that early stopping does not reach.
+        for n_done, means in enumerate(history.tolist(), n_earlier + 1):
+            check_finite(n_done <= n_sound)
+            yield means
+
+    def host_scores(self, watch: int) -> Array:
+        return self._device.download(self._watches[watch].scores)
+
+    def finished(self) -> Ensemble:
+        if self._rounds.n_held:
+            self._hand_over(self._packer.sizes(self._rounds.n_held))
+        return joined(list(self._rounds.handed_over))
+
+    def _grow_round(self) -> None:
+        schedule, launch = self._job.schedule, self._launch
+        launch.stand(first_tree=schedule.n_earlier_trees + self._rounds.n_queued * self._n_trees)
+        self._scores.start_round(launch["scale"], schedule)
+        self._grower.grow()
+        self._make_room(n_nodes := self._grower.most_kept_nodes)
+        self._packer.place(self._rounds.n_held)
+        self._packer.write()
+        if self._job.objective.loss.leaf_quantile:  # the first writing gave the routes
+            residuals = self._scores.residuals(self._roots, launch["step_routes"], self._grower.most_nodes)
+            self._packer.write(renewed=residuals.renewed_steps())
+        self._scores.add_routes(self._roots, launch["step_routes"], launch["step_values"])
+        n_queued, handed_over, n_held, held_nodes = self._rounds
+        self._rounds = _Rounds(n_queued + 1, handed_over, n_held + 1, held_nodes + n_nodes)
+
+    def _measure(self, place: int) -> None:
+        for index, watch in enumerate(self._watches):
+            watch.measure(self._history.row(place).rows(index, index + 1))
+
+    def _n_sound_rounds(self) -> float:
+        [overflow] = self._device.download(self._scores.overflow)
+        return int(overflow["round"]) - 1 if overflow["has_happened"] else math.inf
+
+    def _make_room(self, round_nodes: int) -> None:
+        """For one more round. The true size of the held ones is read only when their bound leaves none."""
+        if self._rounds.n_held and self._rounds.held_nodes + round_nodes > self._room_nodes:
+            sizes = self._packer.sizes(self._rounds.n_held)
+            self._rounds = self._rounds._replace(held_nodes=sizes.nodes)
+            if 2 * sizes.nodes + round_nodes > self._room_nodes:
+                self._hand_over(sizes)
+        if round_nodes <= self._room_nodes:
+            return
+        tune, (bins, _, limits, schedule, *_) = tuning.TUNING, self._job
+        most_categories = int((bins.n_bins + 1)[limits.is_categorical].max(initial=0))  # in a split
+        round_bytes = round_nodes * (PACKED_NODE_BYTES + most_categories // 2)
+        fitting = tune.budget(tune.scratch_budget_bytes, self._device.free_bytes()) // round_bytes
+        self._room_nodes = n_nodes = round_nodes * max(min(fitting, schedule.n_rounds), 1)
+        # Lone roots have the most trees and leaves for their nodes, and one tree has the most splits.
+        n_trees = min(n_nodes, schedule.n_rounds * self._n_trees)
+        self._packer.make_room(
+            Sizes(n_trees, n_nodes, (n_nodes + n_trees) // 2, 0),
+            Sizes(0, n_nodes, 0, n_nodes // 2 * most_categories),
+        )
+
+    def _hand_over(self, sizes: Sizes) -> None:
+        part = self._packer.ensemble(sizes, self._job.start.baseline, self._job.objective.loss.link)
+        self._rounds = _Rounds(self._rounds.n_queued, (*self._rounds.handed_over, part))

@@ -1,0 +1,114 @@
+"""Launches `kernels/watching.cu`. Watched rows, their running scores and their metrics stay on the device."""
+
+from typing import Any
+
+import numpy as np
+
+from gputree.backends.cuda.device import Device, DeviceArray
+from gputree.backends.cuda.launcher import Launcher
+from gputree.backends.cuda.predict import leaf_summer
+from gputree.backends.cuda.program import boosting_program, loss_fields
+from gputree.backends.cuda.sorting import sorted_keys
+from gputree.backends.cuda.tables import TableFeed
+from gputree.backends.protocol import Boosting, Query, Watched
+from gputree.core.links import IDENTITY
+from gputree.core.metrics import AUC, SUM_PIECE_ROWS, Metric, auc_units, magnitude_of
+from gputree.core.types import KEY, SUM
+from gputree.data.outcomes import Outcomes
+
+
+class DeviceWatch:
+    """The twin of `HostWatch` in `backends/watching.py`."""
+
+    def __init__(self, feed: TableFeed, rows: Watched, job: Boosting) -> None:
+        self._device = device = feed.device
+        n_trees, n_columns = job.objective.trees_per_round, len(job.start.baseline)
+        table = feed.whole(rows.table)
+        self.scores = device.empty((table.n_rows, n_columns), np.float64)
+        query = Query(IDENTITY, offsets=rows.offsets)
+        self._walk = leaf_summer(device, job.start, query, table.n_rows, self.scores, None)
+        self._walk.per_thread("sum_leaves", table.n_rows, **table.fields(device))
+        # From now on the trees are a round's, whose roots are its first nodes.
+        self._walk.stand(
+            **table.fields(device, job.features),
+            roots=device.upload(np.arange(n_trees)),
+            n_trees=n_trees,
+            baseline=device.zeros((n_columns,), np.float64),
+            offsets=self.scores,
+            n_offsets=n_columns,
+        )
+        self._meter: _Mean | _Auc | None = None
+        if rows.metric:
+            launch = _launcher(device, self.scores, rows.outcomes, rows.metric)
+            self._meter = _Auc(launch, rows.outcomes) if rows.metric.kind == AUC else _Mean(launch)
+
+    def add(self, routes: DeviceArray, category_branch: DeviceArray) -> None:
+        """A round, as packing has written it."""
+        self._walk.per_thread("sum_leaves", len(self.scores), routes=routes, category_branch=category_branch)
+
+    def measure(self, result: DeviceArray) -> None:
+        if self._meter:
+            self._meter.measure(result)
+
+
+def _launcher(device: Device, scores: DeviceArray, outcomes: Outcomes, metric: Metric) -> Launcher:
+    y: dict[str, Any] = {"labels": None, "exact": None}
+    y["exact" if outcomes.classes is None else "labels"] = device.upload(outcomes.y)
+    return Launcher(
+        device,
+        boosting_program(),
+        **y,
+        **loss_fields(metric.loss),
+        row_weights=None if outcomes.weights is None else device.upload(outcomes.weights),
+        largest_weight=outcomes.weight_range()[1],
+        magnitude=magnitude_of(*outcomes.target_range()),
+        watched_scores=scores,
+        n_rows=scores.shape[0],
+        n_columns=scores.shape[1],
+        metric=metric.kind,
+        exponentiates=metric.exponentiates,
+    )
+
+
+class _Mean:
+    """Of a loss, or of being right."""
+
+    def __init__(self, launch: Launcher) -> None:
+        self._launch, device = launch, launch.device
+        n_pieces = -(-launch["n_rows"] // SUM_PIECE_ROWS)
+        launch.stand(piece_sums=device.empty((n_pieces,), np.float64), n_pieces=n_pieces)
+        self._total_weight = device.empty((1,), np.float64)
+        launch.over_threads("sum_pieces", launch["n_rows"], of_weights=True)
+        launch.per_block("add_pieces", 1, total_weight=None, result=self._total_weight)
+
+    def measure(self, result: DeviceArray) -> None:
+        self._launch.over_threads("sum_pieces", self._launch["n_rows"], of_weights=False)
+        self._launch.per_block("add_pieces", 1, total_weight=self._total_weight, result=result)
+
+
+class _Auc:
+    def __init__(self, launch: Launcher, outcomes: Outcomes) -> None:
+        self._launch, device = launch, launch.device
+        n_negatives = int(outcomes.group_sizes()[0])
+        unit, share = auc_units(launch["n_rows"])
+        launch.stand(
+            keys=device.empty((1, n_negatives), KEY),
+            running_weights=device.empty((0 if outcomes.weights is None else n_negatives + 1,), SUM),
+            block_weights=device.empty((launch.max_blocks,), SUM),
+            auc_sums=device.zeros((1,), launch.program.dtype("AucSums")),
+            unit=unit,
+            share=share,
+            n_negatives=n_negatives,
+        )
+
+    def measure(self, result: DeviceArray) -> None:
+        launch, n_rows = self._launch, self._launch["n_rows"]
+        launch.over_threads("list_negatives", n_rows)
+        launch.stand(keys=sorted_keys(launch.device, launch["keys"]))
+        if n_places := len(launch["running_weights"]):
+            launch.device.fill(launch["running_weights"], 0)
+            launch.over_threads("weigh_negatives", n_rows)
+            launch.over_threads("total_weights", n_places)
+            launch.over_threads("run_weights", n_places)
+        launch.over_threads("rank_positives", n_rows)
+        launch.per_block("finish_auc", 1, result=result)
