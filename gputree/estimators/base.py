@@ -22,8 +22,8 @@ from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.data.schema import Schema, Source
 from gputree.data.survey import PartedRows, learn_parts, read_parts_as
 from gputree.data.table import Table
+from gputree.estimators.constraints import by_label
 from gputree.estimators.foreign_names import naming_ours
-from gputree.estimators.monotonic import by_label
 from gputree.estimators.one_row import RowAnswers
 from gputree.estimators.parameters import Allowed, check_parameters
 from gputree.estimators.training import Examples, job_key

@@ -17,8 +17,7 @@ from gputree.core.records import FALLING, RISING, Limits, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, MAX_BINS, MAX_ROWS, Array
 from gputree.data.schema import Schema
-from gputree.estimators.interactions import NAMED_GROUPS, interaction_groups, is_group_list
-from gputree.estimators.monotonic import feature_roles
+from gputree.estimators.constraints import NAMED_GROUPS, feature_roles, interaction_groups, is_group_list
 
 CLASS_CRITERIA = {
     "gini": criteria.GINI,

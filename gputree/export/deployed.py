@@ -1,5 +1,7 @@
 """What an export computes: one of our models, also inside scikit-learn's calibration and thresholds."""
 
+import warnings
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,8 +10,11 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 from sklearn.utils.validation import check_is_fitted
 
+from gputree.core.links import AVERAGE
 from gputree.core.types import Array
+from gputree.data.schema import Feature, Kind
 from gputree.model.additive import Additive, additive
+from gputree.model.ensemble import trees_per_round
 
 
 class Sigmoid(NamedTuple):
@@ -116,3 +121,36 @@ def _with_threshold(model: Any) -> Deployed:
         value = 0.0 if is_on_scores else 0.5
     label = 1 if positive is None else inner.classes.tolist().index(positive)
     return inner._replace(threshold=Threshold(float(value), label, is_on_scores))
+
+
+def refuse_to_raise_errors(member: Member, target: str) -> None:
+    if member.estimator.handle_unknown == "error" and member.parts.schema.is_categorical.any():
+        raise ValueError(
+            f"{target} cannot refuse an unseen category as handle_unknown='error' asks. "
+            "Export the model with handle_unknown='missing'."
+        )
+
+
+def offset_columns(parts: Additive, offset: str | Sequence[str] | None) -> list[str]:
+    """The columns that join the last scores. A model from the command line knows its own."""
+    offset = parts.schema.offset if offset is None else offset
+    if offset is None:
+        if parts.schema.has_offset:
+            warnings.warn("The model was fitted with an offset. Name its column with offset=.", stacklevel=3)
+        return []
+    if parts.link == AVERAGE:
+        raise ValueError("Only boosting takes an offset.")
+    names, n_wanted = (
+        [offset] if isinstance(offset, str) else list(offset),
+        trees_per_round(len(parts.baseline)),
+    )
+    if len(names) != n_wanted:
+        raise ValueError(f"offset must name {n_wanted} columns, one for each score; got {len(names)}.")
+    return names
+
+
+def markers_of(feature: Feature) -> list[float]:
+    """Also as float32 holds them, since a column of that type is widened before it is compared."""
+    with np.errstate(over="ignore"):
+        rounded = np.array(feature.markers if feature.kind == Kind.NUMBER else (), np.float32)
+    return sorted({*feature.markers, *rounded[np.isfinite(rounded)].tolist()})

@@ -5,8 +5,7 @@ from importlib.util import find_spec
 from typing import Any
 
 from gputree.core.docstrings import documented
-from gputree.export.checks import offset_columns
-from gputree.export.deployed import deployed
+from gputree.export.deployed import deployed, offset_columns
 
 
 @documented

@@ -15,8 +15,7 @@ from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import Array
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature, Kind, Schema
-from gputree.export.checks import markers_of, refuse_to_raise_errors
-from gputree.export.deployed import Deployed
+from gputree.export.deployed import Deployed, markers_of, refuse_to_raise_errors
 from gputree.export.onnx_results import Graph, results
 from gputree.model.additive import Additive
 from gputree.model.ensemble import trees_per_round

@@ -9,8 +9,7 @@ import numpy as np
 from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE
 from gputree.data.schema import Schema
-from gputree.export.checks import offset_columns, refuse_to_raise_errors
-from gputree.export.deployed import deployed
+from gputree.export.deployed import deployed, offset_columns, refuse_to_raise_errors
 from gputree.export.sql_dialects import DIALECTS, Dialect
 from gputree.export.sql_results import calibration_stages, link_stages, result_columns, score_names, sum_of
 from gputree.export.sql_trees import Input, TreeCases

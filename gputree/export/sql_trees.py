@@ -6,7 +6,7 @@ import numpy as np
 
 from gputree.core.types import Array
 from gputree.data.schema import Kind, Schema
-from gputree.export.checks import markers_of
+from gputree.export.deployed import markers_of
 from gputree.export.sql_dialects import Dialect, TextCells
 from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 

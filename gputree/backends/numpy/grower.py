@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputree.backends.numpy import histogram, split
+from gputree.backends.numpy import split
 from gputree.backends.numpy.boosting import NumpyScores
 from gputree.backends.sizing import histogram_room
 from gputree.core.bags import Bags, scaled_weight
@@ -11,6 +11,9 @@ from gputree.core.records import (
     NO_BUFFER,
     NO_FEATURE,
     NO_TABLE,
+    VALUE_CHANNEL,
+    WEIGHT_CHANNEL,
+    Channels,
     Frontier,
     HistogramJobs,
     LeafScales,
@@ -23,12 +26,16 @@ from gputree.core.segments import owners
 from gputree.core.targets import Targets, weighted_units
 from gputree.core.types import SUM, Array
 from gputree.data.cuts import Bins
+from gputree.data.table import CHUNK_CELLS, spans
 
 HISTOGRAM_BUDGET_BYTES = 32 << 20
 OUT_OF_BAG = -1
 
 # Indices into arrays of the shape (trees, rows).
 Places = tuple[Array, ...]
+
+# Pairs of each row's channel and what the row adds to it.
+Amounts = list[tuple[Array, Array]]
 
 
 class NumpyGrower:
@@ -58,7 +65,7 @@ class NumpyGrower:
     def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
         places, job = self._rows_of(jobs.node)
         self._histograms[jobs.buffer] = 0
-        histogram.add_rows(
+        _add_rows(
             self._histograms,
             jobs.buffer[job],
             places[1],
@@ -127,10 +134,10 @@ class NumpyGrower:
         self._node_of_row[:], self._n_nodes = OUT_OF_BAG, len(counts)
         self._node_of_row[0, rows] = owners(counts)
 
-    def _amounts(self, places: Places) -> histogram.Amounts:
+    def _amounts(self, places: Places) -> Amounts:
         channels = self._targets.channels
         labels = self._targets.labels[places[1]] if channels.has_classes else self._targets.labels
-        return histogram.amounts(channels, labels, self._weights[places], self._values[places])
+        return _channel_amounts(channels, labels, self._weights[places], self._values[places])
 
     def _totals(self, places: Places, owner: Array, n_owners: int) -> Array:
         totals = np.zeros((n_owners, self._targets.channels.width), SUM)
@@ -156,3 +163,25 @@ class NumpyGrower:
         position = position_of_node[self._node_of_row]
         places = np.nonzero(position >= 0)
         return places, position[places]
+
+
+def _add_rows(
+    histograms: Array, buffer_of_row: Array, rows: Array, binned: Array, offsets: Array, added: Amounts
+) -> None:
+    """`histograms` has the shape (buffers, slots, channels)."""
+    _, n_slots, width = histograms.shape
+    for span in spans(len(rows), max(CHUNK_CELLS // binned.shape[1], 1)):
+        slots = buffer_of_row[span, None] * n_slots + offsets[:-1] + binned[rows[span]]
+        for channel, amount in added:
+            cells = slots * width + channel[span, None]
+            np.add.at(histograms.reshape(-1), cells.ravel(), np.repeat(amount[span], binned.shape[1]))
+
+
+def _channel_amounts(channels: Channels, labels: Array, weights: Array, values: Array) -> Amounts:
+    one = np.ones_like(weights)
+    weight = weights if channels.weighted else one
+    if channels.has_classes:
+        added = [(labels, weight)]
+    else:
+        added = [(WEIGHT_CHANNEL * one, weight), (VALUE_CHANNEL * one, values)]
+    return [*added, ((channels.width - 1) * one, one)] if channels.weighted else added
