@@ -26,7 +26,7 @@ from gputree.model.schema_header import as_label, read_schema, schema_header, te
 from gputree.model.tree import FIELD_TYPES, Tree, arrays_of, check_structure
 
 MAGIC = b"\x89GTREE\r\n"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the header
 DIGEST_BYTES = hashlib.sha256().digest_size
 ARRAY_KINDS = "biufSUMm"  # never objects: they would be pointers
