@@ -17,6 +17,7 @@ from gputree import (
     RandomForestClassifier,
 )
 from gputree.backends.cpu import tuning as cpu
+from gputree.backends.cpu.predict import predictor
 from gputree.backends.cuda import tuning as cuda
 from gputree.growth.stepwise import StepwiseEngine
 from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem
@@ -27,7 +28,7 @@ SIZES = [(1, 1), (2, 3), (40, 70), (150, 35), (300, 1), (700, 6), (1500, 9), (25
 # Budgets that make small tables take the paths of large ones.
 CPU_IN_PIECES = {
     "min_task_cells": 40,
-    "task_cells_per_entry": 0,
+    "min_thread_cells": 40,
     "max_task_cells": 3000,
     "max_task_rows": 400,
     "tile_bytes": 15_000,
@@ -35,7 +36,9 @@ CPU_IN_PIECES = {
     "compact_bytes": 8000,
     "node_budget_bytes": 4000,
     "batch_budget_bytes": 100_000,
-    "walks_per_task": (50, 200),
+    "max_wave_nodes": 3,
+    "boosting_subtree_rows": 60,
+    "max_unscreened_rows": 4,
     "max_copied_columns": 4,
     "min_lane_features": 1,
     "min_lane_bins": 1,
@@ -58,7 +61,7 @@ CUDA_IN_PIECES = {
 BUDGETS = {
     "default": (cpu.Tuning(), cuda.Tuning(), 32 << 20),
     "in pieces": (
-        cpu.Tuning(small_cells_per_entry=0.1, **CPU_IN_PIECES),
+        cpu.Tuning(small_cells_per_entry=0.1, max_waited_cells=0, **CPU_IN_PIECES),
         cuda.Tuning(**CUDA_IN_PIECES),
         32 << 20,
     ),
@@ -68,8 +71,8 @@ BUDGETS = {
             drawn_budget_bytes=9000,
             small_cells_per_entry=0.02,
             boosting_buffers=0,
-            min_entry_columns=1,
-            max_entry_share=1,
+            least_column_fill=0.5,
+            min_band_features=1,
             **CPU_IN_PIECES,
         ),
         cuda.Tuning(histogram_budget_bytes=50_000, medium_rows=20, tile_bytes=5000),
@@ -83,7 +86,7 @@ BUDGETS = {
         200_000,
     ),
     "no histograms": (
-        cpu.Tuning(small_cells_per_entry=1e9),
+        cpu.Tuning(small_cells_per_entry=1e9, min_thread_cells=1, least_column_fill=0),
         cuda.Tuning(medium_rows=10**9, blocks_per_multiprocessor=1),
         32 << 20,
     ),
@@ -102,6 +105,7 @@ def budgets(name):
                 mock.patch.multiple("gputree.data.table", CHUNK_CELLS=900, MIN_COLUMN_RUN=50)
             )
             patches.enter_context(mock.patch("gputree.core.threads.SPAN_ROWS", 130))
+            patches.enter_context(mock.patch.object(predictor, "WALKS_PER_TASK", (50, 200)))
         yield
 
 
