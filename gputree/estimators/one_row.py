@@ -32,23 +32,25 @@ class RowAnswers(dict[str, Callable[[Array], Array] | None]):
 
 
 def _of_tree(model: FittedModel, method: str) -> Callable[[Array], Array]:
-    from gputree.backends.cpu.predict.one_row import find_leaf
+    from gputree.backends.cpu.predict.few_rows import find_leaf
 
     tree = model.tree
     answers = tree.value[:, 0, 0] if model.classes is None else tree.value[:, 0]
     if model.classes is not None and method == "predict":
         answers = model.classes[heaviest_classes(tree)]
-    leaf_of, by_leaf = partial(find_leaf, routes(tree), 0, tree.category_branch), answers[:, None]
+    leaf_of, by_leaf = partial(find_leaf, routes(tree), tree.category_branch), answers[:, None]
     return lambda row: by_leaf[leaf_of(row)].copy()
 
 
 def _of_ensemble(model: Any, method: str) -> Callable[[Array], Array]:
-    from gputree.backends.cpu.predict.one_row import ensemble_scorer
+    from gputree.backends.cpu.predict.few_rows import scorer
 
-    classes = model.classes
-    scores_of = ensemble_scorer(
-        model.ensemble, IDENTITY if method == "decision_function" else model.ensemble.link
-    )
+    classes, baseline = model.classes, model.ensemble.baseline[None]
+    predict = scorer(model.ensemble, IDENTITY if method == "decision_function" else model.ensemble.link)
+
+    def scores_of(row: Array) -> Array:
+        return predict(np.ascontiguousarray(row), baseline.copy())
+
     if classes is None or (method == "decision_function" and len(classes) == 2):
         return lambda row: scores_of(row)[:, -1]
     if method != "predict":

@@ -1,221 +1,223 @@
-"""Walk rows down trees, a block at a time, so that many rows wait for memory together."""
+"""Walk rows down trees of any size, a block at a time, so that many rows wait for memory together."""
 
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Annotated, Any, Self
 
 import numpy as np
 
-from gputree.backends.cpu.native.intrinsics import Pointer, at, prefetch
-from gputree.backends.cpu.native.jit import inline, kernel
-from gputree.backends.cpu.predict import shallow_trees
-from gputree.backends.protocol import Query
-from gputree.core.bags import EVERY_ROW, copies
-from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, exp
+from gputree.backends.cpu.native.intrinsics import at, prefetch
+from gputree.backends.cpu.native.jit import inline
+from gputree.backends.cpu.native.routines import routine
+from gputree.backends.cpu.native.structs import Bytes, Floats, Int32, Int32s, Ints, Key, Keys, Struct, UInt16s
+from gputree.backends.cpu.predict.nodes import add_leaf, feature_of, leaf_mask, next_node
+from gputree.backends.cpu.predict.tops import BLOCK_ROWS, Tops
+from gputree.backends.cpu.table.cells import Cells, dense_cells, float_at
+from gputree.core.bags import Bags, copies
+from gputree.core.segments import starts
 from gputree.core.types import KEY, NODE, Array
-from gputree.model.ensemble import Ensemble, Walk
-from gputree.model.tree import BY_CATEGORY, Tree, routes
+from gputree.data.table import Table
+from gputree.model.ensemble import Ensemble
+from gputree.model.tree import Tree, routes
 
-BLOCK_ROWS = 256
+# So few rows stay in the first-level cache from step to step. It divides BLOCK_ROWS.
+LIST_ROWS = 256
 # The list is shortened once more than one row in so many has reached its leaf.
 RESTING_SHARE = 8
-MIN_ROWS_FOR_BLOCKS = 16
+MAX_WINDOW_CELLS = 1 << 22
 
 
-class Cells(NamedTuple):
-    flat: Array
-    row_step: int
-    feature_step: int
+class Route(Struct):
+    """`ROUTE`."""
+
+    threshold: float
+    feature: Int32
+    child: Annotated[int, np.uint32]
 
 
-class Voting(NamedTuple):
-    """Without keys, every tree votes on every row."""
+class WalkedTrees(Struct):
+    """As in `Walk`."""
 
-    keys: Array
-    steps: Array
+    routes: Route
+    has_categories: bool
+    category_branch: Bytes
+    n_trees: int
+    roots: Ints
+    entry_column: UInt16s
+    entry_value: Floats
+    pass_rows: int  # that go through a tree before the next one is fetched
+
+    @classmethod
+    def of_tree(cls, tree: Tree) -> Self:
+        return cls._of(routes(tree), tree.category_branch)
+
+    @classmethod
+    def of(cls, ensemble: Ensemble) -> Self:
+        walk, mean_nodes = ensemble.walk, len(ensemble.feature) // len(ensemble)
+        return cls._of(
+            walk.routes,
+            walk.category_branch,
+            n_trees=len(ensemble),
+            roots=walk.roots,
+            entry_column=walk.entry_column,
+            entry_value=walk.entry_value,
+            pass_rows=-(-mean_nodes // LIST_ROWS) * LIST_ROWS,  # a large tree must serve many rows
+        )
+
+    @classmethod
+    def _of(cls, nodes: Array, branches: Array, **more: Any) -> Self:
+        nodes = nodes.view(Route.dtype)
+        return cls(routes=nodes, has_categories=len(branches) > 0, category_branch=branches, **more)
+
+
+class HeadStart(Struct):
+    """For rows that have been down the trees' tops: the node of each slot."""
+
+    is_given: bool
+    first_slots: Ints  # per tree
+    nodes: Int32s
+
+    @classmethod
+    def of(cls, tops: Tops) -> Self:
+        return cls(is_given=True, first_slots=starts(tops.n_slots), nodes=tops.end_nodes())
+
+
+class Voting(Struct):
+    """Which trees vote on which rows: all, or only those that did not learn from the row."""
+
+    is_out_of_bag: bool
+    keys: Keys
+    first_step: Key  # a row whose draw reaches it is in the bag
     first_row: int
-    n_rows: int
+    n_table_rows: int
+    votes: Ints  # per row
+
+    @classmethod
+    def of(cls, bags: Bags, span: slice) -> Self:
+        return cls(
+            is_out_of_bag=True,
+            keys=np.ascontiguousarray(bags.keys),
+            first_step=bags.steps[0] if len(bags.steps) else 0,
+            first_row=int(bags.runs[0, 0]) + span.start,
+            n_table_rows=bags.n_table_rows,
+            votes=np.zeros(span.stop - span.start, np.int64),
+        )
 
 
-def flat_cells(chunk: Array) -> tuple[Array, int, int]:
-    cells = chunk.ravel("K")
-    cells.flags.writeable = False
-    return (cells, chunk.shape[1], 1) if chunk.flags.c_contiguous else (cells, 1, chunk.shape[0])
+FROM_THE_ROOT, ALL_VOTE = HeadStart(), Voting()
 
 
-def find_leaves(tree: Tree, chunk: Array) -> Array:
-    leaves = np.empty(len(chunk), NODE)
-    _find_leaves(
-        routes(tree), tree.category_branch, Cells(*flat_cells(chunk)), leaves, np.empty((2, BLOCK_ROWS), NODE)
-    )
+class LeafSumming(Struct):
+    """A task of summing leaves."""
+
+    trees: WalkedTrees
+    head_start: HeadStart
+    slots: Bytes  # (blocks, trees, BLOCK_ROWS)
+    voting: Voting
+    n_columns: int
+    scores: Floats
+
+
+def find_leaves(trees: WalkedTrees, table: Table, span: slice) -> Array:
+    leaves, lists = np.empty(span.stop - span.start, NODE), np.empty(2 * LIST_ROWS, NODE)
+    for piece, cells in _dense_pieces(table, span):
+        _find_leaves(trees, cells, piece.stop - piece.start, lists, leaves[piece])
     return leaves
 
 
-def predict_chunk(ensemble: Ensemble, chunk: Array, query: Query, first_row: int, n_rows: int) -> Array:
-    voting = Voting(EVERY_ROW, EVERY_ROW, 0, 0)
-    if query.bags is not None:
-        bags = query.bags.placed(n_rows)
-        voting = Voting(bags.keys, bags.steps, int(bags.runs[0, 0]) + first_row, bags.n_table_rows)
-    scores = np.empty((len(chunk), len(ensemble.baseline)))
-    scores[:] = ensemble.baseline
-    if query.offsets is not None:
-        scores[:, -query.offsets.shape[1] :] += query.offsets[first_row : first_row + len(chunk)]
-    cells = Cells(*flat_cells(chunk))
-    if (
-        query.bags is None
-        and len(chunk) >= MIN_ROWS_FOR_BLOCKS
-        and (steps := shallow_trees.steps_of(ensemble))
-    ):
-        scratch = (
-            np.zeros((2 * len(steps.features), shallow_trees.BLOCK_ROWS)),
-            np.empty(shallow_trees.BLOCK_ROWS, np.int64),
-        )
-        _sum_shallow_leaves(ensemble.walk, steps, cells, query.link, *scratch, scores)
-        return scores
-    # Fetching a large tree into the cache pays only for many rows.
-    block_rows = min(max(BLOCK_ROWS, len(ensemble.feature) // len(ensemble)), len(chunk))
-    _sum_leaves(ensemble.walk, cells, voting, query.link, np.empty((5, block_rows), NODE), scores)
-    return scores
+def add_leaves(summing: LeafSumming, table: Table, span: slice) -> None:
+    lists = np.empty(4 * LIST_ROWS, NODE)
+    for piece, cells in _dense_pieces(table, span):
+        _add_leaves(summing, cells, piece.start, piece.stop - piece.start, lists)
 
 
-@kernel
-def _find_leaves(nodes: Array, category_branch: Array, cells: Cells, leaves: Array, scratch: Array) -> None:
-    rows, reached = at(scratch, 0), at(scratch, BLOCK_ROWS)
-    for first in range(0, len(leaves), BLOCK_ROWS):
-        count = min(BLOCK_ROWS, len(leaves) - first)
+def _dense_pieces(table: Table, span: slice) -> Iterator[tuple[slice, Cells]]:
+    """Their rows are counted from the span's first."""
+    n_rows = span.stop - span.start
+    if not table.is_sparse:
+        yield slice(0, n_rows), dense_cells(table.read(span))
+        return
+    cells, window_rows = None, min(MAX_WINDOW_CELLS // table.n_features + 1, LIST_ROWS, n_rows)
+    for piece, window in table.sparse_rows(span).windows(window_rows):
+        cells = cells or dense_cells(window)
+        yield piece, cells
+
+
+@routine
+def _find_leaves(trees: WalkedTrees, cells: Cells, n_rows: int, lists: Int32s, leaves: Int32s) -> None:
+    rows, reached = lists, at(lists, LIST_ROWS)
+    for first in range(0, n_rows, LIST_ROWS):
+        count = min(LIST_ROWS, n_rows - first)
         for index in range(count):
-            rows[index] = index
-        _walk(nodes, 0, category_branch, cells, first, rows, reached, count, at(leaves, first))
+            rows[index], reached[index] = index, 0
+        _walk(trees, 0, cells, first, count, lists, at(leaves, first))
+
+
+@routine
+def _add_leaves(summing: LeafSumming, cells: Cells, first_row: int, n_rows: int, lists: Int32s) -> None:
+    """The cells are those of the task's rows from `first_row` on."""
+    trees, voters, leaves = summing.trees, at(lists, 2 * LIST_ROWS), at(lists, 3 * LIST_ROWS)
+    for begin in range(0, n_rows, trees.pass_rows):
+        end = min(begin + trees.pass_rows, n_rows)
+        for tree in range(trees.n_trees):
+            nodes = trees.routes[trees.roots[tree]]
+            for first in range(begin, end, LIST_ROWS):
+                n_voters = _list_voters(summing.voting, tree, first_row + first, end - first, voters)
+                for index in range(n_voters):
+                    lists[index] = voters[index]
+                    lists[LIST_ROWS + index] = _first_node(summing, tree, first_row + first + voters[index])
+                _walk(trees, trees.roots[tree], cells, first, n_voters, lists, leaves)
+                for index in range(n_voters):
+                    scores = at(summing.scores, (first_row + first + voters[index]) * summing.n_columns)
+                    add_leaf(nodes[leaves[voters[index]]], trees.entry_column, trees.entry_value, scores)
 
 
 @inline
-def next_node(node: Any, value: float, branches: Array) -> int:
-    """Of a split, counted from its tree's root."""
-    child = np.int64(node.child >> 1)
-    if len(branches) and node.feature >= BY_CATEGORY:
-        return child + at(branches, int(node.threshold) + (int(value) + 1 if value == value else 0))[0]
-    return child + ((value > node.threshold) | ((value != value) & (node.child & 1)))
+def _list_voters(voting: Voting, tree: int, first_row: int, n_rows: int, voters: Int32s) -> int:
+    """Of the next LIST_ROWS rows, those that the tree votes on."""
+    n_voters = 0
+    for row in range(min(n_rows, LIST_ROWS)):
+        voters[n_voters], votes = row, True
+        if voting.is_out_of_bag:
+            place, steps = KEY(voting.first_row + first_row + row), (voting.first_step,)
+            votes = copies(voting.keys[tree], place, KEY(voting.n_table_rows), steps) == 0
+            voting.votes[first_row + row] += votes
+        n_voters += votes
+    return n_voters
 
 
 @inline
+def _first_node(summing: LeafSumming, tree: int, row: int) -> int:
+    if not summing.head_start.is_given:
+        return 0
+    in_block = row & BLOCK_ROWS - 1
+    slot = summing.slots[(row - in_block) * summing.trees.n_trees + tree * BLOCK_ROWS + in_block]
+    return summing.head_start.nodes[summing.head_start.first_slots[tree] + slot]
+
+
+@routine
 def _walk(
-    nodes: Array,
-    root: int,
-    branches: Array,
-    table: Cells,
-    first_row: int,
-    rows: Pointer,
-    reached: Pointer,
-    n_walking: int,
-    leaf_of_row: Pointer,
+    trees: WalkedTrees, root: int, cells: Cells, first_row: int, n_walking: int, lists: Int32s, leaves: Int32s
 ) -> None:
-    """Take the listed rows, counted from `first_row`, to their leaves. The list is used up.
+    """Take rows, counted from `first_row`, to their leaves. It uses up the lists of them and of their nodes.
 
-    Rows mark time in their leaves until enough are there to pay for dropping them from the list.
+    Rows mark time in their leaves until enough are there to pay for dropping them from the lists.
     """
-    cells, row_step, feature_step = (
-        at(table.flat, first_row * table.row_step),
-        table.row_step,
-        table.feature_step,
-    )
-    for index in range(n_walking):
-        reached[index] = 0
+    nodes, rows, reached = trees.routes[root], lists, at(lists, LIST_ROWS)
     while n_walking:
-        n_resting: Any = 0
+        n_resting = 0
         for index in range(n_walking):
-            here = np.int64(reached[index])
-            node = nodes[np.uint64(root + here)]
-            rests = np.int64(node.feature) >> 63  # all ones in a leaf; masks keep the loop free of jumps
-            value = cells[rows[index] * row_step + (node.feature & ~(rests | BY_CATEGORY)) * feature_step]
-            reached[index] = here = here & rests | next_node(node, value, branches) & ~rests
-            prefetch(at(nodes, root + here))
-            n_resting -= rests
-        if n_resting == n_walking:
-            for index in range(n_walking):
-                leaf_of_row[rows[index]] = reached[index]
-            return
+            node = nodes[reached[index]]
+            place = (first_row + rows[index]) * cells.row_step + feature_of(node) * cells.feature_step
+            value = float_at(cells, place)
+            here = next_node(node, reached[index], value, trees.has_categories, trees.category_branch)
+            reached[index] = here
+            prefetch(nodes[here])
+            n_resting -= leaf_mask(node)
         if n_resting * RESTING_SHARE > n_walking:
             n_left = 0
             for index in range(n_walking):
                 row, here = rows[index], reached[index]
-                leaf_of_row[row] = here
+                leaves[row] = here
                 rows[n_left], reached[n_left] = row, here
-                n_left += nodes[np.uint64(root + here)].feature >= 0
+                n_left += nodes[here].feature >= 0
             n_walking = n_left
-
-
-@inline
-def add_leaf(leaf: Any, entry_column: Array, entry_value: Array, scores: Pointer) -> None:
-    if leaf.feature == -1:
-        scores[leaf.child] += leaf.threshold
-    else:
-        for entry in range(int(leaf.threshold), int(leaf.threshold) - leaf.feature):
-            scores[at(entry_column, entry)[0]] += at(entry_value, entry)[0]
-
-
-@kernel
-def _sum_leaves(
-    walk: Walk, cells: Cells, voting: Voting, link: int, scratch: Array, all_scores: Array
-) -> None:
-    """`all_scores` holds the baseline beforehand, and the predictions afterwards."""
-    (n_rows, n_columns), block_rows = all_scores.shape, scratch.shape[1]
-    voters, walking, reached = at(scratch, 0), at(scratch, block_rows), at(scratch, 4 * block_rows)
-    node_of_row, votes = at(scratch, 2 * block_rows), at(scratch, 3 * block_rows)
-    for first in range(0, n_rows, block_rows):
-        count, scores = min(block_rows, n_rows - first), at(all_scores, first * n_columns)
-        for row in range(count):
-            voters[row], votes[row] = row, 0 if len(voting.keys) else len(walk.roots)
-        for tree in range(len(walk.roots)):
-            root, n_voters = walk.roots[tree], 0 if len(voting.keys) else count
-            for row in range(count - n_voters):
-                place = KEY(voting.first_row + first + row)
-                is_out = copies(voting.keys[tree], place, KEY(voting.n_rows), voting.steps) == 0
-                voters[n_voters], votes[row] = row, votes[row] + is_out
-                n_voters += is_out
-            for index in range(n_voters):
-                walking[index] = voters[index]
-            for done in range(0, n_voters, BLOCK_ROWS):  # so few rows stay in cache from step to step
-                some = at(walking, done), reached, min(BLOCK_ROWS, n_voters - done)
-                _walk(walk.routes, root, walk.category_branch, cells, first, *some, node_of_row)
-            for index in range(n_voters):
-                leaf = walk.routes[np.uint64(root + node_of_row[voters[index]])]
-                add_leaf(leaf, walk.entry_column, walk.entry_value, at(scores, voters[index] * n_columns))
-        for row in range(count):
-            apply_link(link, at(scores, row * n_columns), n_columns, votes[row] * walk.unit)
-
-
-@kernel
-def _sum_shallow_leaves(
-    walk: Walk,
-    steps: shallow_trees.Steps,
-    cells: Cells,
-    link: int,
-    block: Array,
-    all_nodes: Array,
-    all_scores: Array,
-) -> None:
-    (n_rows, n_columns), nodes = all_scores.shape, at(all_nodes, 0)
-    for first in range(0, n_rows, shallow_trees.BLOCK_ROWS):
-        count, scores = min(shallow_trees.BLOCK_ROWS, n_rows - first), at(all_scores, first * n_columns)
-        given = at(cells.flat, first * cells.row_step)
-        shallow_trees.lay_out(steps, given, cells.row_step, cells.feature_step, count, at(block, 0))
-        for tree in range(len(walk.roots)):
-            shallow_trees.walk_block(steps, walk.roots[tree], at(block, 0), nodes)
-            for row in range(count):
-                leaf = walk.routes[np.uint64(nodes[row])]
-                add_leaf(leaf, walk.entry_column, walk.entry_value, at(scores, row * n_columns))
-        for row in range(count):
-            apply_link(link, at(scores, row * n_columns), n_columns, len(walk.roots) * walk.unit)
-
-
-@inline
-def apply_link(link: int, scores: Pointer, n_columns: int, divisor: float) -> None:
-    if link == EXPONENTIAL:
-        scores[0] = exp(scores[0])
-    elif link == SOFTMAX:
-        highest, divisor = scores[0], 0.0
-        for column in range(n_columns):
-            highest = max(highest, scores[column])
-        for column in range(n_columns):
-            scores[column] = exp(scores[column] - highest)
-            divisor += scores[column]
-    for column in range(n_columns * (link in (AVERAGE, SOFTMAX))):
-        scores[column] = np.float64(scores[column]) / divisor
