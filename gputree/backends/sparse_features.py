@@ -1,7 +1,8 @@
 """Most columns of a sparse table take no part in a fit or in a prediction, and are left out of it."""
 
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -15,6 +16,8 @@ Trees = TypeVar("Trees", Tree, Ensemble)
 
 # Preparing a renumbered node for prediction costs about as much as filling in this many cells.
 CELLS_PER_NODE = 50
+# Kept, and with them what a back end has prepared for them.
+_ON_USED_FEATURES: WeakKeyDictionary[Tree | Ensemble, tuple[Any, Array]] = WeakKeyDictionary()
 
 
 def splittable_features(table: Table, limits: Limits) -> Array | None:
@@ -54,6 +57,8 @@ def on_used_features(trees: Trees, table: Table) -> tuple[Trees, Table]:
     """A sparse table without the features that some trees do not use, and the trees renumbered to match."""
     if not table.is_sparse or table.n_rows * table.n_features < CELLS_PER_NODE * len(trees.feature):
         return trees, table
-    is_used = np.zeros(table.n_features, bool)
-    is_used[trees.feature.clip(0)] = True
-    return renumbered(trees, np.cumsum(is_used) - 1), table.take_features(np.flatnonzero(is_used)).in_memory()
+    if trees not in _ON_USED_FEATURES:
+        is_used = np.bincount(trees.feature.clip(0)) > 0
+        _ON_USED_FEATURES[trees] = renumbered(trees, np.cumsum(is_used) - 1), np.flatnonzero(is_used)
+    on_used, features = _ON_USED_FEATURES[trees]
+    return on_used, table.take_features(features)

@@ -1,7 +1,7 @@
 """Arrays and frames as users hold them, checked and wrapped as a `Table` without a copy."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -11,9 +11,9 @@ import pyarrow as pa
 from scipy.sparse import issparse
 
 from gputree.core.threads import map_on_threads
-from gputree.core.types import Array
 from gputree.data.columns import TextIndexer, learn_column, read_column
 from gputree.data.names import categorical_mask, labels_of_keys, listing, match_keys, names_of_keys
+from gputree.data.records import read_records
 from gputree.data.schema import NUMBER, Feature, Kind, Schema
 from gputree.data.sparse import SparseCells, SparseColumn, as_sparse
 from gputree.data.table import Column, Table, exact_float_type, narrowest_float_type
@@ -24,7 +24,7 @@ MIN_ROWS_FOR_THREADS = 20_000
 
 
 class _Input(NamedTuple):
-    source: Any  # a narwhals frame, a host array, a device array, `SparseCells` or one row as a dict
+    source: Any  # a narwhals frame, a host array, a device array or `SparseCells`
     shape: tuple[int, ...]
     keys: Sequence[Any]  # the columns to read
     numeric_type: np.dtype | None  # of an array that can be read as it is
@@ -32,7 +32,7 @@ class _Input(NamedTuple):
 
     @property
     def labels(self) -> list[Any] | None:
-        return list(self.keys) if isinstance(self.source, nw.DataFrame | dict) else None
+        return list(self.keys) if isinstance(self.source, nw.DataFrame) else None
 
     def as_table(self) -> Table:
         assert self.numeric_type is not None
@@ -47,8 +47,6 @@ class _Input(NamedTuple):
             return self.source.columns()
         if isinstance(self.source, np.ndarray):
             return list(self.source.T)
-        if isinstance(self.source, dict):
-            return [_one_cell(self.source[key]) for key in self.keys]
         if not self.source.implementation.is_pandas():
             return [self.source.get_column(key) for key in self.keys]
         return [_pandas_column(self.source.to_native()[key]) for key in self.keys]
@@ -93,6 +91,8 @@ def read_table(
     X: Any, schema: Schema, refuse_unknown: bool, n_threads: int, indexer: TextIndexer | None, reader: str
 ) -> tuple[Table, str | None]:
     """A table in a model's terms, and a warning if names or labels went unused. `reader` names the model."""
+    if (cells := read_records(X, schema, refuse_unknown)) is not None:
+        return Table(cells, *cells.shape, cells.dtype), None
     given, warning = _open(X, schema.keys), None
     if schema.names and not given.is_matched and not is_device_array(X):
         warning = "does not have valid feature names, so columns are taken in the order of training."
@@ -154,8 +154,6 @@ def _open(X: Any, wanted: list[Any] | None) -> _Input:
     if np.ma.is_masked(X):
         return _open_array(X, X.shape, X.dtype)._replace(numeric_type=None)
     if not isinstance(X, np.ndarray):
-        if wanted and (row := _as_row(X)) and (keys := match_keys(list(row), wanted)):
-            return _Input(row, (1, len(keys)), keys, None, True)
         frame = _as_frame(X)
         if frame is not None:
             return _open_frame(frame, wanted)
@@ -163,20 +161,6 @@ def _open(X: Any, wanted: list[Any] | None) -> _Input:
     if array.dtype.kind == "U" and isinstance(X, list | tuple):  # NumPy has turned any numbers into text
         array = np.array(X, object)
     return _open_array(array, array.shape, array.dtype)
-
-
-def _as_row(X: Any) -> dict[Any, Any] | None:
-    is_series = getattr(X, "ndim", None) == 1 and hasattr(X, "to_dict") and X.index.is_unique
-    row = dict(X.items()) if is_series or isinstance(X, Mapping) else None
-    if row and any(np.ndim(value) for value in row.values()):
-        raise ValueError(
-            "A dict or a Series is one row, with one value for each name. For more, pass a frame."
-        )
-    return row
-
-
-def _one_cell(value: Any) -> Array:
-    return np.array([value], None if isinstance(value, np.generic) else object)
 
 
 def _as_frame(X: Any) -> nw.DataFrame[Any] | None:

@@ -55,6 +55,19 @@ class Feature:
     def n_bins(self) -> int:
         return 0 if self.bins is None or not len(self.bins) else int(self.bins.max()) + 1
 
+    @cached_property
+    def plain_level_type(self) -> type | None:
+        """The Python type whose values match the levels as they stand, if there is one."""
+        if self.levels is None:
+            return None
+        is_short = self.level_type == LevelType.INTEGER and self.levels.dtype.kind == "i"
+        return str if self.level_type == LevelType.TEXT else int if is_short else None
+
+    @cached_property
+    def bin_of_level(self) -> dict[Any, int]:
+        assert self.levels is not None and self.bins is not None
+        return dict(zip(self.levels.tolist(), self.bins.tolist(), strict=True))
+
 
 NUMBER = Feature(Kind.NUMBER)
 

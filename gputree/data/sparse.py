@@ -1,6 +1,5 @@
 """Sparse tables. A cell that is not stored holds its column's fill, which is a value like any other."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -10,7 +9,7 @@ from scipy.sparse import csc_array, csr_array
 
 from gputree.core.segments import owners
 from gputree.core.types import Array
-from gputree.data.table import Column, Table, spans
+from gputree.data.table import Column, Table
 
 
 class SparseColumn(NamedTuple):
@@ -48,32 +47,11 @@ class SparseCells:
         return np.bincount(self.matrix.indices, minlength=len(self.fills))
 
     def subset(self, rows: slice | Array | None, features: Array | None) -> "SparseCells":
-        matrix = self.matrix if rows is None else self.matrix[rows]
+        takes_all = rows is None or (isinstance(rows, slice) and rows == slice(0, self.matrix.shape[0]))
+        matrix = self.matrix if takes_all else self.matrix[rows]
         if features is None:
             return SparseCells(matrix, self.fills)
         return SparseCells(matrix[:, features], self.fills[features])
-
-    def astype(self, float_type: np.dtype) -> "SparseCells":
-        with np.errstate(over="ignore"):
-            fills = self.fills.astype(float_type).astype(np.float64)
-            return SparseCells(self.matrix.astype(float_type, copy=False), fills)
-
-    def windows(self, n_rows: int) -> Iterator[tuple[slice, Array]]:
-        """So many rows at a time, at the top of one dense array in which only their entries are changed.
-
-        It is stored by column, since most rows take the same path through a tree on such a table.
-        """
-        matrix = self.matrix
-        window = np.zeros((n_rows, len(self.fills)), matrix.dtype, order="F")
-        window[:, self.fills != 0] = self.fills[self.fills != 0]
-        row_in_window = np.repeat(np.arange(matrix.shape[0]) % n_rows, np.diff(matrix.indptr))
-        cells, all_places = window.ravel("F"), matrix.indices * np.int64(n_rows) + row_in_window
-        for span in spans(matrix.shape[0], n_rows):
-            entries = slice(matrix.indptr[span.start], matrix.indptr[span.stop])
-            places = all_places[entries]
-            cells[places] = matrix.data[entries]
-            yield span, window
-            cells[places] = self.fills[matrix.indices[entries]]
 
     def dense(self, float_type: np.dtype) -> Array:
         cells = np.empty(self.matrix.shape, float_type)

@@ -96,11 +96,6 @@ class Table:
             cells = self._read_columns(rows) if isinstance(self.source, list) else self._read_array(rows)
             return np.require(cells, self.float_type, ["ALIGNED", "F" if self.by_column else "C"])
 
-    def sparse_rows(self, span: slice) -> Any:
-        """Rows of a sparse table, as `SparseCells` of `float_type`."""
-        rows = span if self.rows is None else self.rows[span]
-        return self.source.subset(rows, self.features).astype(self.float_type)
-
     def _read_array(self, rows: slice | Array) -> Array:
         if self.features is None:
             return self.source[rows]

@@ -89,7 +89,8 @@ class BaseEnsemble(BaseModel):
         return np.column_stack(leaves).astype(np.intp).reshape(table.n_rows, *self.estimators_.shape)
 
     def _fitted(self) -> FittedEnsemble:
-        check_is_fitted(self)
+        if "_model" not in self.__dict__:  # the check takes longer than a row's prediction
+            check_is_fitted(self)
         return self._model._replace(classes=getattr(self, "classes_", None))
 
     def _adopt(self, model: FittedEnsemble) -> Self:

@@ -1,4 +1,4 @@
-"""The short way for one row of a float array, as a service sends it."""
+"""The short way for one row, of a float array or as a dict, which is what a service sends."""
 
 from collections.abc import Callable
 from functools import partial
@@ -18,17 +18,22 @@ class RowAnswers(dict[str, Callable[[Array], Array] | None]):
     """A fitted model's short ways by their method's name. They are made at first use, and not pickled."""
 
     def __init__(self, model: Any) -> None:
-        self._model, self.classes = model, model.classes
-        # With names, other kinds of column or an offset, an array needs a warning or a conversion.
-        is_plain = model.schema.names is None and model.schema.is_numeric and not model.schema.has_offset
+        self._model, self._classes = model, model.classes
+        # With names or other kinds of column, an array needs a warning or a conversion.
+        is_plain = model.schema.names is None and model.schema.is_numeric
         self.shape = (1, len(model.schema.features)) if is_plain else None
+
+    def serves(self, estimator: Any) -> bool:
+        """Users sometimes rename the classes after the fit."""
+        return estimator.backend != "numpy" and self._classes is estimator.__dict__.get("classes_")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RowAnswers, (self._model,)
 
     def __missing__(self, method: str) -> Callable[[Array], Array] | None:
         make = _of_tree if isinstance(self._model, FittedModel) else _of_ensemble
-        return self.setdefault(method, None if method == "apply" else make(self._model, method))
+        has_none = method == "apply" or self._model.schema.has_offset  # which needs a warning
+        return self.setdefault(method, None if has_none else make(self._model, method))
 
 
 def _of_tree(model: FittedModel, method: str) -> Callable[[Array], Array]:

@@ -21,11 +21,12 @@ def predicting(method: Callable[..., Any]) -> Callable[..., Any]:
     def answer(model: Any, X: Any, *more: Any, **named: Any) -> Any:
         if more or named:
             return method(model, X, *more, **named)
-        if type(X) is np.ndarray and (short := model.__dict__.get("_row_answers")) is not None:
-            is_plain = X.shape == short.shape and X.dtype in FLOAT_TYPES and model.backend != "numpy"
-            # Users sometimes rename the classes after the fit.
-            if is_plain and short.classes is model.__dict__.get("classes_") and (answer_of := short[name]):
-                return answer_of(X)
+        if (short := model.__dict__.get("_row_answers")) is not None and short.serves(model):
+            if type(X) is np.ndarray:
+                if X.shape == short.shape and X.dtype in FLOAT_TYPES and (answer_of := short[name]):
+                    return answer_of(X)
+            elif type(X) is dict and (answer_of := short[name]):
+                return answer_of(model._table(X).source)
         return _lazy_answers(model, method, X) if is_dask_collection(X) else method(model, X)
 
     return answer

@@ -168,7 +168,8 @@ class BaseDecisionTree(TreeLimits):
         return self.__dict__.get("tree_") or self._fitted().tree
 
     def _fitted(self) -> FittedModel:
-        check_is_fitted(self)
+        if "_model" not in self.__dict__:  # the check takes longer than a row's prediction
+            check_is_fitted(self)
         return self._model._replace(tree=self.tree_, classes=getattr(self, "classes_", None))
 
     def _adopt(self, model: FittedModel) -> Self:

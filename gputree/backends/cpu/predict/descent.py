@@ -9,6 +9,7 @@ from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Int32s, Ints, Struct
 from gputree.backends.cpu.native.vectors import load, store, where
+from gputree.backends.cpu.predict.sparse_rows import SparseColumns, SparseRows
 from gputree.backends.cpu.predict.tops import (
     BLOCK_ROWS,
     LEVELS_PER_COLUMN,
@@ -60,7 +61,9 @@ class Descent(Struct):
 
 
 class DescendingRows(Struct):
-    cells: Cells  # a sparse table's are transposed, so that a feature's entries lie together
+    is_sparse: bool
+    cells: Cells
+    entries: SparseColumns
     scratch_space: BinScratch
     bins: Bytes  # of one run
     entry_bins: Bytes
@@ -109,27 +112,18 @@ def find_slots(descent: Descent, table: Table, span: slice) -> Array:
     """(blocks, trees, BLOCK_ROWS)."""
     n_rows = span.stop - span.start
     rows = DescendingRows.scratch(
-        cells=_transposed(table, span) if table.is_sparse else dense_cells(table.read(span)),
         scratch_space=BinScratch.scratch(**dict.fromkeys(BinScratch.kinds, BLOCK_ROWS + 1)),
         bins=BLOCK_ROWS,
         entry_bins=BLOCK_ROWS + 1,
         columns=len(descent.first_bins) * BLOCK_ROWS,
     )
+    if table.is_sparse:
+        rows.update(is_sparse=True, entries=SparseColumns.of(SparseRows.of(table, span)))
+    else:
+        rows.update(cells=dense_cells(table.read(span)))
     slots = np.empty((-(-n_rows // BLOCK_ROWS), descent.n_trees, BLOCK_ROWS), np.uint8)
     _find_slots(descent, rows, n_rows, slots)
     return slots
-
-
-def _transposed(table: Table, span: slice) -> Cells:
-    sparse = table.sparse_rows(span)
-    matrix = sparse.matrix.tocsc()
-    return Cells(
-        is_sparse=True,
-        wide=matrix.data.astype(np.float64),
-        row_starts=matrix.indptr.astype(np.int64),
-        features=matrix.indices.astype(np.int32),
-        fills=sparse.fills,
-    )
 
 
 @routine
@@ -145,20 +139,21 @@ def _find_slots(descent: Descent, rows: DescendingRows, n_rows: int, slots: Byte
 @inline
 def _bin_run(descent: Descent, rows: DescendingRows, run: int, first_row: int, n_rows: int) -> None:
     cells, scratch, feature = rows.cells, rows.scratch_space, descent.features[run]
-    if not cells.is_sparse:
+    if not rows.is_sparse:
         read_column(cells, first_row * cells.row_step + feature * cells.feature_step, n_rows, scratch.values)
         find_bins(descent.finder, scratch, run, n_rows, rows.bins, 1)
         return
-    end, row_of_entry, count = cells.row_starts[feature + 1], cells.features, 0
-    first = first_at_least(row_of_entry, cells.row_starts[feature], end, first_row)
-    while first + count < end and row_of_entry[first + count] < first_row + n_rows:
-        scratch.values[count] = cells.wide[first + count]
+    entries, count = rows.entries, 0
+    end = entries.starts[feature + 1]
+    first = first_at_least(entries.rows, entries.starts[feature], end, first_row)
+    while first + count < end and entries.rows[first + count] < first_row + n_rows:
+        scratch.values[count] = entries.values[first + count]
         count += 1
-    scratch.values[count] = cells.fills[feature]
+    scratch.values[count] = entries.fills[feature]
     find_bins(descent.finder, scratch, run, count + 1, rows.entry_bins, 1)
     store(rows.bins, load(rows.bins, BLOCK_ROWS) & 0 | rows.entry_bins[count])
     for entry in range(count):
-        rows.bins[row_of_entry[first + entry] - first_row] = rows.entry_bins[entry]
+        rows.bins[entries.rows[first + entry] - first_row] = rows.entry_bins[entry]
 
 
 @inline

@@ -11,6 +11,7 @@ from gputree.backends.cpu.predict.walks import HeadStart, WalkedTrees
 from gputree.core.links import AVERAGE
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
+from gputree.model.tree import Tree
 
 # Nanoseconds, roughly, on a Zen 5 core. They only choose between ways that give the same bits.
 WALKED_LEVEL_NS = 2.0  # for one row
@@ -64,7 +65,12 @@ class Plan:
 
 
 _PLANS: WeakKeyDictionary[Ensemble, Plan] = WeakKeyDictionary()
+_LONE_TREES: WeakKeyDictionary[Tree, WalkedTrees] = WeakKeyDictionary()
 
 
 def plan_of(ensemble: Ensemble) -> Plan:
     return _PLANS.get(ensemble) or _PLANS.setdefault(ensemble, Plan(ensemble))
+
+
+def walked_tree(tree: Tree) -> WalkedTrees:
+    return _LONE_TREES.get(tree) or _LONE_TREES.setdefault(tree, WalkedTrees.of_tree(tree))

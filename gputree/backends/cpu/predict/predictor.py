@@ -8,7 +8,7 @@ import numpy as np
 from gputree.backends.cpu.predict import few_rows, shap
 from gputree.backends.cpu.predict.descent import Descent, Terms, add_terms, find_slots
 from gputree.backends.cpu.predict.nodes import link_rows
-from gputree.backends.cpu.predict.plans import plan_of
+from gputree.backends.cpu.predict.plans import plan_of, walked_tree
 from gputree.backends.cpu.predict.tops import BLOCK_ROWS
 from gputree.backends.cpu.predict.walks import (
     ALL_VOTE,
@@ -33,8 +33,8 @@ from gputree.model.tree import Tree
 WALKS_PER_TASK = 1 << 14, 1 << 22  # rows times trees
 DESCENTS_PER_TASK = 1 << 17, 1 << 21  # the same; each takes a byte
 SHAP_NODES_PER_TASK = 20_000, 2_000_000  # rows times nodes
-# Up to so many rows, the trees walk together instead.
-FEW_ROWS = 24
+# Up to so many rows, the trees walk together instead, and a small sparse table is made dense for that.
+FEW_ROWS, FEW_SPARSE_CELLS = 24, 1 << 14
 
 
 class CpuPredictor:
@@ -42,7 +42,7 @@ class CpuPredictor:
         self._n_threads = n_threads
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Array:
-        like, walked = np.empty(0, NODE) if answers is None else answers, WalkedTrees.of_tree(tree)
+        like, walked = np.empty(0, NODE) if answers is None else answers, walked_tree(tree)
         output = np.empty((table.n_rows, *like.shape[1:]), like.dtype)
 
         def predict_span(span: slice) -> None:
@@ -79,9 +79,10 @@ class CpuPredictor:
         self, ensemble: Ensemble, table: Table, query: Query
     ) -> tuple[Callable[[slice, Array], object], list[slice]]:
         """What turns some rows' first scores into their predictions, and the rows of each task."""
-        if query.bags is None and table.n_rows <= FEW_ROWS:
+        is_small = not table.is_sparse or table.n_rows * table.n_features <= FEW_SPARSE_CELLS
+        if query.bags is None and table.n_rows <= FEW_ROWS and is_small:
             score = few_rows.scorer(ensemble, query.link)
-            return lambda span, scores: score(np.array(table.read(span), order="C"), scores), table.chunks()
+            return lambda span, scores: score(table.read(span).copy("C"), scores), table.chunks()
         plan, tasks = plan_of(ensemble), self._tasks(table, len(ensemble), WALKS_PER_TASK)
         if query.bags is not None:
             return partial(_out_of_bag, plan.trees, query.bags.placed(table.n_rows), ensemble, table), tasks

@@ -1,6 +1,6 @@
 """Walk rows down trees of any size, a block at a time, so that many rows wait for memory together."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Int32, Int32s, Ints, Key, Keys, Struct, UInt16s
 from gputree.backends.cpu.predict.nodes import add_leaf, feature_of, leaf_mask, next_node
+from gputree.backends.cpu.predict.sparse_rows import SparseRows, windows
 from gputree.backends.cpu.predict.tops import BLOCK_ROWS, Tops
 from gputree.backends.cpu.table.cells import Cells, dense_cells, float_at
 from gputree.core.bags import Bags, copies
@@ -23,7 +24,6 @@ from gputree.model.tree import Tree, routes
 LIST_ROWS = 256
 # The list is shortened once more than one row in so many has reached its leaf.
 RESTING_SHARE = 8
-MAX_WINDOW_CELLS = 1 << 22
 
 
 class Route(Struct):
@@ -130,16 +130,11 @@ def add_leaves(summing: LeafSumming, table: Table, span: slice) -> None:
         _add_leaves(summing, cells, piece.start, piece.stop - piece.start, lists)
 
 
-def _dense_pieces(table: Table, span: slice) -> Iterator[tuple[slice, Cells]]:
+def _dense_pieces(table: Table, span: slice) -> Iterable[tuple[slice, Cells]]:
     """Their rows are counted from the span's first."""
-    n_rows = span.stop - span.start
-    if not table.is_sparse:
-        yield slice(0, n_rows), dense_cells(table.read(span))
-        return
-    cells, window_rows = None, min(MAX_WINDOW_CELLS // table.n_features + 1, LIST_ROWS, n_rows)
-    for piece, window in table.sparse_rows(span).windows(window_rows):
-        cells = cells or dense_cells(window)
-        yield piece, cells
+    if table.is_sparse:
+        return windows(SparseRows.of(table, span))
+    return [(slice(0, span.stop - span.start), dense_cells(table.read(span)))]
 
 
 @routine

@@ -1,0 +1,120 @@
+"""Rows of Python values, as a service gets them: dicts, and frames of a few rows.
+
+Plain numbers and text are encoded here, since a column's way through Arrow takes as long as a thousand of
+its cells do. Anything else takes that way, which also raises every error.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from types import NoneType
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+
+from gputree.core.types import Array
+from gputree.data.columns import read_column
+from gputree.data.names import match_keys
+from gputree.data.schema import Feature, Kind, Schema
+from gputree.data.table import Table
+
+MAX_FRAME_ROWS = 128
+
+_FLOATS = frozenset({float, np.float64, NoneType})
+_NUMBERS = _FLOATS | {int, np.int64}
+_BOOLEANS = frozenset({bool, NoneType})
+_SCALARS = _NUMBERS | _BOOLEANS | {str}
+_QUANTITIES = Kind.NUMBER, Kind.BOOLEAN
+
+
+def read_records(X: Any, schema: Schema, refuse_unknown: bool) -> Array | None:
+    """(rows, features) of a dict, a Series, a list of dicts or a short frame. None if `X` is for others."""
+    if not schema.keys:
+        return None
+    if records := _as_records(X):
+        return _read_dicts(records, schema, refuse_unknown)
+    columns = _short_frame_columns(X, schema)
+    if columns is None:
+        return None
+    cells = [_plain_cells(*own, refuse_unknown) for own in zip(columns, schema.features, strict=True)]
+    return None if None in cells else np.array(cells, np.float64).T
+
+
+def _as_records(X: Any) -> Sequence[Mapping[Any, Any]]:
+    if isinstance(X, Mapping):
+        records: Sequence[Any] = [X]
+    elif isinstance(X, list | tuple):
+        records = X if all(isinstance(row, Mapping) for row in X) else []
+    else:
+        is_series = getattr(X, "ndim", None) == 1 and hasattr(X, "to_dict") and X.index.is_unique
+        records = [dict(X.items())] if is_series else []
+    for row in records:
+        if not _SCALARS.issuperset(map(type, row.values())) and any(map(np.ndim, row.values())):
+            raise ValueError(
+                "A dict or a Series is one row, with one value for each name. "
+                "For more, pass a list of dicts or a frame."
+            )
+    return records
+
+
+def _read_dicts(records: Sequence[Mapping[Any, Any]], schema: Schema, refuse_unknown: bool) -> Array | None:
+    """As in a frame of them, a name that only some have is missing in the others."""
+    keys, wanted = list(records[0]), schema.keys or []
+    if keys != wanted:
+        keys = match_keys(list({key: None for row in records for key in row}), wanted) or []
+    if not keys:
+        return None
+    cells = []
+    for key, feature in zip(keys, schema.features, strict=True):
+        values = [row.get(key) for row in records]
+        cells.append(
+            _plain_cells(values, feature, refuse_unknown)
+            or _plain_cells(_without_nan(values), feature, refuse_unknown)
+            or _other_cells(values, key, feature, refuse_unknown)
+        )
+    return np.array(cells, np.float64).T
+
+
+def _short_frame_columns(X: Any, schema: Schema) -> list[list[Any]] | None:
+    is_pandas, names = is_pandas_dataframe(X), schema.names
+    if not (is_pandas or is_polars_dataframe(X)) or not 0 < len(X) <= MAX_FRAME_ROWS or schema.labels:
+        return None
+    given = X.columns.tolist() if is_pandas else X.columns
+    position_of = {name: position for position, name in enumerate(given) if type(name) is str}
+    if not names or len(position_of) < len(given) or not position_of.keys() >= set(names):
+        return None
+    if not is_pandas:
+        return [X.to_series(position_of[name]).to_list() for name in names]
+    if len(given) > len(names):
+        X, position_of = X[names], {name: position for position, name in enumerate(names)}
+    columns = X.to_numpy(object, na_value=None).T.tolist()
+    return [columns[position_of[name]] for name in names]
+
+
+def _plain_cells(values: list[Any], feature: Feature, refuse_unknown: bool) -> list[Any] | None:
+    """Numbers, or None for a missing one. It gives None itself unless all are plainly the feature's kind."""
+    types = set(map(type, values))
+    if feature.kind in _QUANTITIES:
+        fits = types <= _FLOATS or types <= _BOOLEANS or (types <= _NUMBERS and _are_short(values))
+        return values if fits and not feature.markers else None
+    types.discard(NoneType)
+    if not types:
+        return values
+    if types != {feature.plain_level_type}:
+        return None
+    cells = list(map(feature.bin_of_level.get, values))
+    return None if refuse_unknown and cells.count(None) > values.count(None) else cells
+
+
+def _are_short(numbers: list[Any]) -> bool:
+    return all(type(number) is not int or number.bit_length() < 64 for number in numbers)
+
+
+def _without_nan(values: list[Any]) -> list[Any]:
+    return [None if type(value) is float and math.isnan(value) else value for value in values]
+
+
+def _other_cells(values: list[Any], key: Any, feature: Feature, refuse_unknown: bool) -> list[float]:
+    is_typed = isinstance(values[0], np.generic) and len(set(map(type, values))) == 1
+    column = read_column(np.array(values, None if is_typed else object), key, feature, refuse_unknown)
+    return Table([column], len(values), 1, np.dtype(np.float64)).read(slice(None))[:, 0].tolist()
