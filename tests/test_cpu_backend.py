@@ -32,42 +32,13 @@ def run_python(code, **environment):
     return run
 
 
-def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers():
-    code = """
-        import itertools
+@pytest.mark.parametrize("part", ["trees", "ensembles", "limits", "packed_tables"])
+def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers(part):
+    code = f"""
         from tests import checked_routines
         checked_routines.install()
-        from tests.problems import CRITERIA, ENSEMBLES, random_ensemble, random_problem
-        from tests.test_identical_models import BUDGETS, assert_same_as_reference
-
-        cases = itertools.product(CRITERIA, ["none", "fractional"], BUDGETS)
-        for seed, (criterion, weights, budget) in enumerate(cases):
-            problem = random_problem(seed, criterion, weights, [(12, 70), (90, 5), (330, 2)])
-            assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 3}])
-        budgets = ["default", "few buffers"]
-        cases = itertools.product(ENSEMBLES, [False, True], ["none", "fractional"], budgets)
-        for seed, (*kind, budget) in enumerate(cases):
-            problem = random_ensemble(seed, *kind, [(60, 7)])
-            assert_same_as_reference(problem, budget, 200, [{"backend": "cpu", "n_jobs": 3}])
-        import numpy as np
-        from gputree import DecisionTreeClassifier, DecisionTreeRegressor
-        from tests.problems import Problem, table_near_the_limits
-        for seed, max_bins in enumerate([2, 15, 16, 17, 254, 255]):
-            X, y = table_near_the_limits(seed, max_bins)
-            for estimator, categories in (DecisionTreeClassifier, None), (DecisionTreeRegressor, [2, 3]):
-                parameters = {"max_bins": max_bins, "max_depth": 2, "categorical_features": categories}
-                problem = Problem(estimator, parameters, X, y, None)
-                assert_same_as_reference(problem, "default", 2000, [{"backend": "cpu", "n_jobs": 3}])
-        # Several blocks of rows, and rows wide enough for strips.
-        for shape in (1100, 7), (80, 70):
-            X = np.random.default_rng(0).normal(size=shape)
-            for estimator in DecisionTreeClassifier, DecisionTreeRegressor:
-                problem = Problem(estimator, {"max_depth": 2, "max_bins": 20}, X, X[:, 6] > 0, None)
-                assert_same_as_reference(problem, "default", 2000, [{"backend": "cpu", "n_jobs": 1}])
-        from tests.test_text_index import assert_indexed
-        with np.errstate(over="ignore"):
-            for length in range(24):
-                assert_indexed(["abc", None, "x" * length])
+        from tests import interpreted_fits
+        interpreted_fits.{part}()
         print("done")
     """
     assert run_python(code, NUMBA_DISABLE_JIT="1").stdout == "done\n"
@@ -79,15 +50,14 @@ def test_the_first_process_says_that_it_compiles_and_the_next_uses_the_cache(tmp
     assert (second.stdout, second.stderr) == ("[1]\n", "")
 
 
-def test_a_full_disk_under_the_cache_does_not_abort_a_fit(tmp_path):
+def test_a_full_disk_under_the_cache_aborts_nothing(tmp_path):
     code = """
         import resource, signal
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))  # files can be made, but every write fails
-        import gputree
-        print(gputree.DecisionTreeClassifier(backend="cpu").fit([[0], [1]], [0, 1]).predict([[1]]))
     """
-    assert run_python(code, NUMBA_CACHE_DIR=str(tmp_path)).stdout == "[1]\n"
+    run = run_python(textwrap.dedent(code) + textwrap.dedent(PREDICT_ON_CPU), NUMBA_CACHE_DIR=str(tmp_path))
+    assert (run.stdout, run.stderr.count("compiling")) == ("[1]\n", 1)
     assert not list(tmp_path.rglob("*.nbc"))
 
 

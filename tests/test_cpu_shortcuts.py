@@ -86,8 +86,8 @@ def test_a_tree_that_outgrows_its_room_starts_again_with_more(monkeypatch, n_job
     model = DecisionTreeRegressor(backend="cpu", n_jobs=n_jobs)
     expected = model.fit(X, y).fingerprint()
     monkeypatch.setattr(tuning, "TUNING", tuning.Tuning(node_budget_bytes=3000))
-    grow_from = ResidentGrower._grow_from
-    with mock.patch.object(ResidentGrower, "_grow_from", autospec=True, side_effect=grow_from) as starts:
+    make_room = ResidentGrower._make_room
+    with mock.patch.object(ResidentGrower, "_make_room", autospec=True, side_effect=make_room) as starts:
         assert model.fit(X, y).fingerprint() == expected
     assert starts.call_count > 2
 
