@@ -76,8 +76,8 @@ class Address(int):
     thing = None
 
 
-def address(thing, number=0):
-    own = Address(number)
+def address(thing, number=None):
+    own = Address(number or id(thing))
     own.thing = thing
     return own
 
