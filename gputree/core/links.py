@@ -30,7 +30,7 @@ def exp(value: Any) -> Any:
     value = np.minimum(np.maximum(value, -MAX_EXP_ARGUMENT), MAX_EXP_ARGUMENT)
     doublings = np.rint(value * LOG2_E)
     rest = (value - doublings * LN2_HIGH) - doublings * LN2_LOW
-    series = 1.0
+    series = 1.0 + 0.0 * rest  # which may be a vector
     for term in range(EXP_SERIES_TERMS, 0, -1):
         series = 1.0 + series * (rest * (1.0 / term))
     return series * power_of_two(doublings)

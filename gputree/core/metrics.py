@@ -65,6 +65,7 @@ class ScoredRows:
         self._metric, self._y, self._magnitude = metric, y, magnitude
         self.weights = None if weights is None else weights / weights.max()
         self.total_weight = float(len(y)) if self.weights is None else sum_in_pieces(self.weights)
+        self.find_places = places_among  # a back end may have a quicker one
         if metric.kind == AUC:
             self._classes = np.flatnonzero(y == 0), np.flatnonzero(y)
 
@@ -99,11 +100,15 @@ class ScoredRows:
             units = np.rint(self.weights[self._classes[0][negative_order]] * unit).astype(SUM)
             running = np.append(0, np.cumsum(units))
             shares = self.weights[self._classes[1][positive_order]] * share
-        ranks = (
-            running[negatives.searchsorted(positives)] + running[negatives.searchsorted(positives, "right")]
-        )
+        below, not_above = self.find_places(negatives, positives)
+        ranks = running[below] + running[not_above]
         reached, possible = (np.rint(own * shares).astype(SUM).sum() for own in (ranks, 2 * running[-1]))
         return float(np.float64(reached) / np.float64(possible))
+
+
+def places_among(haystack: Array, needles: Array) -> tuple[Array, Array]:
+    """For each of some sorted values, how many of other sorted ones are below it, and not above it."""
+    return haystack.searchsorted(needles), haystack.searchsorted(needles, "right")
 
 
 def auc_units(n_rows: int) -> tuple[float, float]:

@@ -10,6 +10,7 @@ class Tuning:
     histogram_budget_bytes: int = 12 << 20
     histogram_budget_share: float = 0.2
     boosting_buffers: int = 12  # it gets so many at least, if they take no more than twice the table
+    cached_histogram_bytes: int = 1 << 20  # a larger one does not stay in cache until it is searched
     drawn_budget_bytes: int = 2 << 20  # per thread, for histograms of drawn features
     # A node is small when it has fewer cells than this many times a histogram's entries.
     small_cells_per_entry: float = 0.5

@@ -67,6 +67,7 @@ class CountScratch(Struct):
     tile_pairs: Ints
     column_counts: Int32s  # one of them, laid out as in a buffer
     column_sums: Ints
+    is_member: Bytes  # per row of a table with bands; all zero between nodes
 
     @classmethod
     def allocate(cls, growth: Growth) -> Self:
@@ -79,6 +80,7 @@ class CountScratch(Struct):
             block_cells=(max(n_columns, MAX_TURNED_COLUMNS) + STRIP_COLUMNS) * BLOCK_STEP,
             block_totals=2 * growth.width,
             **dict.fromkeys(["cell_starts", "spread_columns", "columns"], n_columns),
+            is_member=growth.table.n_rows if growth.layout.is_packed else 0,
             tile_counts=tile_slots if growth.is_plain else 0,
             tile_pairs=0 if growth.is_plain else 2 * tile_slots,
             column_counts=column_entries if growth.is_plain else 0,

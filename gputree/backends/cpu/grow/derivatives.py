@@ -10,9 +10,9 @@ from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Floats, Ints, Labels, Struct
 from gputree.backends.cpu.native.team import Crew, Team, share
-from gputree.backends.cpu.native.vectors import float_bits
+from gputree.backends.cpu.native.vectors import float_bits, load, store
 from gputree.backends.custom_loss import host_derivatives
-from gputree.core.links import EXPONENTIAL, SOFTMAX, exp, logistic
+from gputree.core.links import IDENTITY, SOFTMAX, exp
 from gputree.core.losses import LOSSES, Objective
 from gputree.core.records import VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.rounds import EXPONENT_STATISTICS, EXPONENT_SUM, LARGEST_EXPONENT, N_EXPONENTS
@@ -20,6 +20,8 @@ from gputree.core.types import Array
 
 # A run's scores and derivatives stay in the first-level cache between loops.
 RUN_ROWS = 512
+# The series of `exp` is one long chain of steps. So many side by side fill the processor.
+EXP_LANES = 32
 MAX_TASK_SCORES = 8 * RUN_ROWS
 # Words from a thread's statistics to the next one's, on another cache line.
 STATISTICS_STEP = 16
@@ -41,7 +43,7 @@ class Scoring(Struct):
     # (trees, rows), from a user's function.
     hessians: Floats
     gradients: Floats
-    run_floats: Floats  # (threads, 4, RUN_ROWS)
+    run_floats: Floats  # (threads, trees + 2, RUN_ROWS)
     # What is found.
     derivatives: Floats  # as in `Bagging`
     statistics: Ints  # each thread's part of the next
@@ -66,7 +68,7 @@ class RunningScores:
             weights=objective.weights,
             has_weights=len(objective.weights) > 0,
             setting=loss.setting,
-            run_floats=team.n_threads * 4 * RUN_ROWS,
+            run_floats=team.n_threads * (objective.trees_per_round + 2) * RUN_ROWS,
             derivatives=room.view(np.float64),
             statistics=team.n_threads * STATISTICS_STEP,
             pooled=np.zeros((2, EXPONENT_STATISTICS), np.int64),
@@ -103,9 +105,7 @@ def _differentiator(loss_name: str) -> Any:
 
     def differentiate_step(scoring: Scoring, thread: int, task: int) -> None:
         n_trees, n_rows, setting = scoring.n_trees, scoring.n_rows, scoring.setting
-        highest = at(scoring.run_floats, 4 * RUN_ROWS * thread)
-        total = at(highest, RUN_ROWS)
-        hessians, gradients = at(highest, 2 * RUN_ROWS), at(highest, 3 * RUN_ROWS)
+        gradients = at(scoring.run_floats, (n_trees + 2) * RUN_ROWS * thread)
         statistics = at(scoring.statistics, thread * STATISTICS_STEP)
         for first in range(task * scoring.task_rows, min((task + 1) * scoring.task_rows, n_rows), RUN_ROWS):
             count, labels, exact = (
@@ -113,20 +113,13 @@ def _differentiator(loss_name: str) -> Any:
                 at(scoring.labels, first),
                 at(scoring.exact, first),
             )
-            if link == SOFTMAX and n_trees > 1:
-                _softmax_terms(at(scoring.scores, first), n_trees, n_rows, count, highest, total)
+            _predict(scoring, link, first, count, at(gradients, 2 * RUN_ROWS), gradients)
             for tree in range(n_trees):
-                # The derivatives take the place of what they are made from.
-                scores, predictions = at(scoring.scores, tree * n_rows + first), hessians
-                if link != SOFTMAX:
-                    for row in range(count):
-                        predictions[row] = exp(scores[row]) if link == EXPONENTIAL else scores[row]
-                elif n_trees > 1:
-                    for row in range(count):
-                        predictions[row] = exp(scores[row] - highest[row]) / total[row]
-                else:
-                    for row in range(count):
-                        predictions[row] = logistic(scores[row])
+                # The hessians take the place of the predictions.
+                scores, hessians = (
+                    at(scoring.scores, tree * n_rows + first),
+                    at(gradients, (tree + 2) * RUN_ROWS),
+                )
                 own_label = 1 if n_trees == 1 else tree
                 for row in range(count):
                     target = (1.0 if labels[row] == own_label else 0.0) if link == SOFTMAX else exact[row]
@@ -166,17 +159,38 @@ def _keep_derivatives(
 
 
 @routine
-def _softmax_terms(
-    scores: Floats, n_trees: int, tree_step: int, count: int, highest: Floats, total: Floats
-) -> None:
+def _predict(scoring: Scoring, link: int, first: int, count: int, predictions: Floats, room: Floats) -> None:
+    """(trees, RUN_ROWS) for a run of rows, as in core/links.py. The room holds two runs."""
+    scores, highest, total = at(scoring.scores, first), room, at(room, RUN_ROWS)
+    if scoring.n_trees == 1:
+        for row in range(count):
+            predictions[row] = -scores[row] if link == SOFTMAX else scores[row]
+        exponentiate(predictions, 0 if link == IDENTITY else count)
+        for row in range(count if link == SOFTMAX else 0):
+            predictions[row] = 1.0 / (1.0 + predictions[row])
+        return
     for row in range(count):
         highest[row], total[row] = scores[row], 0.0
-    for tree in range(1, n_trees):
+    for tree in range(1, scoring.n_trees):
         for row in range(count):
-            highest[row] = max(highest[row], scores[tree * tree_step + row])
-    for tree in range(n_trees):
+            highest[row] = max(highest[row], scores[tree * scoring.n_rows + row])
+    for tree in range(scoring.n_trees):
+        odds = at(predictions, tree * RUN_ROWS)
         for row in range(count):
-            total[row] += exp(scores[tree * tree_step + row] - highest[row])
+            odds[row] = scores[tree * scoring.n_rows + row] - highest[row]
+        exponentiate(odds, count)
+        for row in range(count):
+            total[row] += odds[row]
+    for tree in range(scoring.n_trees):
+        for row in range(count):
+            predictions[tree * RUN_ROWS + row] /= total[row]
+
+
+@routine
+def exponentiate(values: Floats, count: int) -> None:
+    """In place, up to a multiple of EXP_LANES."""
+    for first in range(0, count, EXP_LANES):
+        store(at(values, first), exp(load(at(values, first), EXP_LANES)))
 
 
 @inline

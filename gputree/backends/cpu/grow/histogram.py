@@ -33,12 +33,17 @@ from gputree.core.types import MAX_ROWS
 MIN_PIECE_ROWS = 4096
 # Changing a slot through an entry takes as long as subtracting so many slots in a row.
 SLOTS_PER_ENTRY = 8
+# A band of more 32-bit words leaves the cache. A node with a fair share of the rows then counts it feature by
+# feature, though that visits the other rows' entries too.
+MAX_SCATTERED_WORDS = 1 << 18
+MAX_LISTED_PER_MEMBER = 4
 
 
 class Stripe(Record):
     """A range of a node's columns. Threads that count pieces of its rows take turns at adding them."""
 
     node: Int32
+    number: Int32  # of the node, among those that were listed
     first_column: Int32
     end_column: Int32
     n_counted_rows: Int32
@@ -91,7 +96,7 @@ def count_piece(
         draw_features(growth, node, first_position + column, first_position + max(end, column), drawn)
     else:
         for band in range(max(column, growth.layout.n_byte_columns), end):
-            _count_band(growth, node, band)
+            _count_band(growth, scratch, node, band)
         end = min(end, growth.layout.n_byte_columns)
 
     is_whole, is_complete = task.count == node.count, task.count == node.count
@@ -175,7 +180,7 @@ def _add_column(
 
 
 @routine
-def _count_band(growth: Growth, node: Node, column: int) -> None:
+def _count_band(growth: Growth, scratch: CountScratch, node: Node, column: int) -> None:
     histograms, n_slots, n_entries = growth.histograms, column_slots(growth, column), 0
     start = column_start(growth, node.buffer, column)
     if node.buffer != NO_BUFFER:
@@ -183,7 +188,10 @@ def _count_band(growth: Growth, node: Node, column: int) -> None:
         words = at(histograms.counts, start if growth.is_plain else 2 * start)
         for word in range(n_words):
             words[word] = 0
-        n_entries = _add_entries(growth, node, column, start, 1)
+        if n_words > MAX_SCATTERED_WORDS and node.count * MAX_LISTED_PER_MEMBER > growth.table.n_rows:
+            n_entries = _add_lists(growth, scratch, node, column, start)
+        else:
+            n_entries = _add_entries(growth, node, column, start, 1)
     if node.heir == NO_NODE:
         return
     heirs_start = column_start(growth, growth.nodes[node.heir].buffer, column)
@@ -204,35 +212,65 @@ def _count_band(growth: Growth, node: Node, column: int) -> None:
 
 @routine
 def _add_entries(growth: Growth, node: Node, column: int, start: int, sign: int) -> int:
-    """A band's, to the buffers from `start` on. Returns their number."""
+    """A band's, row by row, to the buffers from `start` on. Returns their number."""
     table, entries, n_slots = growth.table, growth.layout.entries, column_slots(growth, column)
-    starts, rows, amounts_start = (
-        band_starts(growth.layout, column, table.n_rows),
-        at(table.rows, node.start),
-        tree_start(table, node.start),
-    )
-    counts, sums, n_entries = at(growth.histograms.counts, start), at(growth.histograms.sums, start), 0
-    row_counts, values = at(sums, (growth.width - 1) * n_slots), at(sums, VALUE_CHANNEL * n_slots)
+    starts, rows = band_starts(growth.layout, column, table.n_rows), at(table.rows, node.start)
+    amounts_start, n_entries = tree_start(table, node.start), 0
     for position in range(node.count):
         prefetch(at(starts, rows[position + PREFETCH_ROWS]))
         prefetch(at(entries, starts[rows[min(position + PREFETCH_ROWS // 2, node.count - 1)]]))
         row = np.int64(rows[position])
-        first, end, amount = starts[row], starts[row + 1], amounts_start + row * table.row_step
-        n_entries += end - first
-        plane = np.int64(table.labels[row]) * n_slots if growth.has_classes else WEIGHT_CHANNEL * n_slots
-        weight = sign * table.weights[amount] if growth.weighted else sign
-        value = 0 if growth.has_classes else sign * table.values[amount]
-        for entry in range(first, end):
-            slot = entries[entry]
-            if growth.is_plain:
-                counts[plane + slot] += sign
-                continue
-            sums[plane + slot] += weight
-            if not growth.has_classes:
-                values[slot] += value
-            if growth.weighted:
-                row_counts[slot] += sign
+        plane, weight, value = _amounts(growth, amounts_start, row, sign)
+        n_entries += starts[row + 1] - starts[row]
+        for entry in range(starts[row], starts[row + 1]):
+            _add_to_slot(growth, start + entries[entry], n_slots, plane, weight, value, sign)
     return n_entries
+
+
+@routine
+def _add_lists(growth: Growth, scratch: CountScratch, node: Node, column: int, start: int) -> int:
+    """The same, feature by feature."""
+    table, layout, n_slots = growth.table, growth.layout, column_slots(growth, column)
+    amounts_start, rows, n_entries = tree_start(table, node.start), at(table.rows, node.start), 0
+    for position in range(node.count):
+        scratch.is_member[rows[position]] = True
+    for member in range(layout.member_starts[column], layout.member_starts[column + 1]):
+        feature = layout.members[member]
+        first_slot = start + layout.places[feature].first_slot
+        for entry in range(layout.list_starts[feature], layout.list_starts[feature + 1]):
+            row = np.int64(layout.list_rows[entry])
+            count = np.int64(scratch.is_member[row])
+            plane, weight, value = _amounts(growth, amounts_start, row, count)
+            _add_to_slot(growth, first_slot + layout.list_codes[entry], n_slots, plane, weight, value, count)
+            n_entries += count
+    for position in range(node.count):
+        scratch.is_member[rows[position]] = False
+    return n_entries
+
+
+@inline
+def _amounts(growth: Growth, amounts_start: int, row: int, factor: int) -> tuple[int, int, int]:
+    """A row's channel of weight, and a multiple of its weight and its value."""
+    table, amount = growth.table, amounts_start + row * growth.table.row_step
+    weight = factor * table.weights[amount] if growth.weighted else factor
+    if growth.has_classes:
+        return np.int64(table.labels[row]), weight, 0
+    return WEIGHT_CHANNEL, weight, factor * table.values[amount]
+
+
+@inline
+def _add_to_slot(
+    growth: Growth, slot: int, n_slots: int, channel: int, weight: int, value: int, count: int
+) -> None:
+    if growth.is_plain:
+        growth.histograms.counts[slot + channel * n_slots] += count
+        return
+    sums = at(growth.histograms.sums, slot)
+    sums[channel * n_slots] += weight
+    if not growth.has_classes:
+        sums[VALUE_CHANNEL * n_slots] += value
+    if growth.weighted:
+        sums[(growth.width - 1) * n_slots] += count
 
 
 @routine
@@ -247,28 +285,25 @@ def list_count_tasks(counting: Counting, nodes: Ints, n_nodes: int) -> int:
     n_tiles, most_rows = max(-(-n_byte_columns // histograms.tile_columns), 1), counting.max_task_rows
     for index in range(n_nodes):
         node = growth.nodes[nodes[index]]
-        n_parts, n_pieces, width = -(-_cost_in_cells(growth, node) // task_cells), 1, histograms.n_columns
-        if n_parts > 1:
-            # Pieces of rows each empty a tile, and stripes each visit the rows.
-            if node.buffer != NO_BUFFER:
-                fewest = -(-node.count // min(most_rows, rows_per_filling(growth)))
-                n_pieces = max(
-                    max(min(n_parts // n_tiles, node.count // min(MIN_PIECE_ROWS, most_rows)), fewest), 1
-                )
-            width = -(-n_byte_columns // -(-n_parts // n_pieces))
-            width += -width % GROUP_COLUMNS
-            width = min(width, histograms.tile_columns) if n_pieces > 1 else width
+        n_parts, n_pieces = -(-_cost_in_cells(growth, node) // task_cells), 1
+        # Pieces of rows each empty a tile, and stripes each visit the rows.
+        if n_parts > 1 and node.buffer != NO_BUFFER:
+            fewest = -(-node.count // min(most_rows, rows_per_filling(growth)))
+            n_pieces = max(
+                max(min(n_parts // n_tiles, node.count // min(MIN_PIECE_ROWS, most_rows)), fewest), 1
+            )
+        width = -(-n_byte_columns // -(-n_parts // n_pieces))
+        width += -width % GROUP_COLUMNS
+        # A tile is best searched while its sums are in cache, unless each search must draw the features anew.
+        if n_pieces > 1 or growth.rules.max_features == growth.n_features:
+            width = min(width, histograms.tile_columns)
         column = 0
         while column < histograms.n_columns:
-            stripe, end = counting.stripes[n_stripes], histograms.n_columns
-            if n_parts > 1:
-                end = min(column + width, n_byte_columns) if column < n_byte_columns else column + 1
-            stripe.node, stripe.first_column, stripe.end_column, stripe.n_counted_rows = (
-                nodes[index],
-                column,
-                end,
-                0,
-            )
+            stripe = counting.stripes[n_stripes]
+            end = min(column + width, n_byte_columns) if column < n_byte_columns else column + 1
+            stripe.node, stripe.number = nodes[index], index
+            stripe.first_column, stripe.end_column = column, end
+            stripe.n_counted_rows = 0
             n_own = n_pieces if _has_counted_bytes(counting, column, min(end, n_byte_columns)) else 1
             for piece in range(n_own):
                 task, first = counting.tasks[n_tasks + piece], piece * node.count // n_own
@@ -306,7 +341,7 @@ def counting_for(growth: Growth, n_nodes: int, n_rows: int, **sizes: int) -> Cou
     n_bands = growth.layout.n_columns - growth.layout.n_byte_columns
     n_pieces = n_rows // min(counting.max_task_rows, MIN_PACKED_ROWS - 1)
     n_tiles = histograms.n_columns // histograms.tile_columns + 1
-    n_stripes = n_parts + min(n_nodes, n_pieces) * n_tiles + n_nodes * (1 + n_bands)
+    n_stripes = n_parts + n_nodes * (n_tiles + 1 + n_bands)
     tasks = CountTask.empty(2 * (n_stripes + n_parts + n_pieces * n_tiles))
     counting.update(stripes=Stripe.empty(n_stripes), locks=np.zeros(n_stripes, np.int64), tasks=tasks)
     return counting

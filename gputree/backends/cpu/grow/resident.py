@@ -48,7 +48,13 @@ class ResidentGrower:
             is_buffer_taken=n_buffers,
         )
         self._is_best_first = bool(limits.max_leaves) and not targets.has_exact
-        max_members = min(2 if self._is_best_first else tune.max_wave_nodes, self.most_leaves)
+        # Its columns are work enough for all threads, and are searched tile by tile while they are in cache.
+        self._is_wide = (
+            workspace.room.subtracts and workspace.buffers[:1].nbytes > tune.cached_histogram_bytes
+        )
+        max_members = min(
+            2 if self._is_best_first or self._is_wide else tune.max_wave_nodes, self.most_leaves
+        )
         counting = workspace.counting(max_members)
         self.waves = Waves.scratch(
             books=books,
@@ -62,8 +68,7 @@ class ResidentGrower:
             n_reserved=min(n_buffers, 1) if self._is_best_first else -(-n_buffers // 4),
             counters=N_WAVE_COUNTERS,
             members=max_members,
-            stripe_records=np.empty(2 * len(counting.stripes) * record_words(growth), SUM),
-            records=2 * max_members * record_words(growth),
+            records=workspace.n_threads * 2 * max_members * record_words(growth),
         )
         self.writer = Writer(books, workspace.bins)
         # Memory that is never touched costs nothing. Boosting cannot start a tree again, so it takes all.
@@ -102,6 +107,8 @@ class ResidentGrower:
             return 0
         if workspace.n_threads > 1:
             n_rows //= workspace.n_threads * workspace.tuning.subtrees_per_thread
+        if self._is_wide:
+            n_rows = min(n_rows, workspace.room.small_rows)
         n_rows = min(n_rows, workspace.tuning.max_task_cells // workspace.growth.histograms.row_cells)
         return min(n_rows, workspace.tuning.boosting_subtree_rows) if workspace.targets.derived else n_rows
 

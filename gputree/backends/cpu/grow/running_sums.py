@@ -83,8 +83,10 @@ def list_channels(growth: Growth, scratch: SumScratch, totals: Pointer) -> int:
 
 
 @routine
-def gather_rows(growth: Growth, scratch: SumScratch, sample: Sample, node: Node) -> None:
-    """Fetch what a node's few rows add, and find the columns that are not constant in it."""
+def gather_rows(
+    growth: Growth, scratch: SumScratch, sample: Sample, node: Node, first_column: int, end_column: int
+) -> None:
+    """Fetch what a node's few rows add, and find which of some columns are not constant in it."""
     rows, n_rows, amounts_start = at(sample.rows, node.start), node.count, tree_start(sample, node.start)
     row_starts, planes, pairs = scratch.row_starts, scratch.row_planes, scratch.row_pairs
     for position in range(n_rows):
@@ -95,7 +97,7 @@ def gather_rows(growth: Growth, scratch: SumScratch, sample: Sample, node: Node)
             planes[position] = scratch.channel_starts[sample.labels[row]]
         else:
             pairs[2 * position + 1] = sample.values[amounts_start + row * sample.row_step]
-    for first in range(0, growth.layout.n_byte_columns, LINE_BYTES):
+    for first in range(first_column, end_column, LINE_BYTES):
         cells = at(sample.cells, first)
         first_line = load(at(cells, row_starts[0]), LINE_BYTES)
         differences = first_line ^ first_line

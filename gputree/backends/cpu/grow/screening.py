@@ -22,7 +22,7 @@ SLACK = 2.0**-40
 # Beyond this, the right side's weight could be lost in the rounding of the sums.
 MAX_SCREENED_WEIGHT = (1 << 52) - 1
 NO_CUT = -1.0
-LANES = 4
+LANES = 8
 
 
 @routine
@@ -52,7 +52,7 @@ def score_bound(growth: Growth, totals: Ints, sums: Ints, n_slots: int) -> float
         if first < end:
             bound = max(
                 bound,
-                _bound_cuts(
+                bound_cuts(
                     growth.rules.scale,
                     totals,
                     at(weights, first),
@@ -66,7 +66,7 @@ def score_bound(growth: Growth, totals: Ints, sums: Ints, n_slots: int) -> float
 
 
 @inline
-def _bound_cuts(
+def bound_cuts(
     scale: Scale, totals: Pointer, weights: Pointer, values: Pointer, n_cuts: int, weight: int, value: int
 ) -> float:
     """A cut's score is its squared gap to the node's mean, over the product of both sides' weights."""
@@ -84,7 +84,8 @@ def _bound_cuts(
             )
             n_done += LANES
         weight, value = lane(left_weights, LANES - 1), lane(left_values, LANES - 1)
-        best = max(max(lane(highest, 0), lane(highest, 1)), max(lane(highest, 2), lane(highest, 3)))
+        for index in range(LANES):
+            best = max(best, lane(highest, index))
     for cut in range(n_done, n_cuts):
         weight += weights[cut]
         value += values[cut]

@@ -33,7 +33,7 @@ from gputree.backends.cpu.grow.running_sums import (
     sums_from_rows,
     unpack_feature,
 )
-from gputree.backends.cpu.grow.screening import MAX_SCREENED_WEIGHT, NO_CUT, score_bound
+from gputree.backends.cpu.grow.screening import MAX_SCREENED_WEIGHT, NO_CUT, bound_cuts, score_bound
 from gputree.backends.cpu.grow.state import Growth, Sample, column_slots, record_words
 from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes
 from gputree.backends.cpu.native.jit import inline
@@ -51,6 +51,7 @@ from gputree.core.records import (
     SPLIT_FEATURE,
     SPLIT_SCORE,
     SPLIT_TIE,
+    VALUE_CHANNEL,
     WEIGHT_CHANNEL,
 )
 
@@ -122,7 +123,8 @@ def search_node(
 ) -> None:
     """Features beyond `max_features` are tried only while all have been constant."""
     rules, node, visit = growth.rules, growth.nodes[index], scratch.visit
-    if not _begin(growth, scratch, sample, index, record):
+    clear_record(growth, record)
+    if not _begin(growth, scratch, sample, index, 0, growth.layout.n_columns):
         return
     end = rules.tree_features
     if node.buffer != NO_BUFFER and growth.histograms.counts_drawn:
@@ -156,17 +158,19 @@ def search_node(
 def search_columns(
     growth: Growth, scratch: SearchScratch, index: int, first_column: int, end_column: int, record: Ints
 ) -> None:
-    """The drawn features in a range of the node's buffer."""
-    if _begin(growth, scratch, growth.table, index, record):
+    """Improve a record with the drawn features in a range of columns."""
+    if _begin(growth, scratch, growth.table, index, first_column, end_column):
+        scratch.visit.any_varied = True  # no more are drawn here
         _list_columns(growth, scratch, first_column, end_column)
         _try_listed(growth, scratch, growth.table, record)
 
 
 @routine
-def _begin(growth: Growth, scratch: SearchScratch, sample: Sample, index: int, record: Ints) -> bool:
+def _begin(
+    growth: Growth, scratch: SearchScratch, sample: Sample, index: int, first_column: int, end_column: int
+) -> bool:
     """False if the node's exact targets are all equal."""
     node, totals, visit = growth.nodes[index], at(growth.totals, index * growth.width), scratch.visit
-    clear_record(growth, record)
     if growth.has_exact and _all_equal(sample.exact, at(sample.rows, node.start), node.count):
         return False
     visit.index = index
@@ -176,7 +180,9 @@ def _begin(growth: Growth, scratch: SearchScratch, sample: Sample, index: int, r
     visit.n_listed = visit.any_varied = visit.n_scored = visit.are_members_marked = 0
     visit.sorted_band = visit.strip_first = visit.lane_first = NONE
     if visit.has_few_rows:
-        gather_rows(growth, scratch.sums, sample, node)
+        gather_rows(
+            growth, scratch.sums, sample, node, first_column, min(end_column, growth.layout.n_byte_columns)
+        )
     return True
 
 
@@ -231,7 +237,11 @@ def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: 
     visit.tile_end = 0
     has_bounds = visit.is_screened != 0 and growth.nodes[visit.index].buffer != NO_BUFFER
     for listed in range(visit.n_listed if has_bounds else 0):
-        scratch.bounds[listed] = _column_sums(growth, scratch, sample, listed, True, 0.0)
+        place = growth.layout.places[scratch.features[listed]]
+        if place.common != OWN_COLUMN and place.n_codes == 1:
+            scratch.bounds[listed] = _indicator_bound(growth, visit.index, place)
+        else:
+            scratch.bounds[listed] = _column_sums(growth, scratch, sample, listed, True, 0.0)
         if likeliest == NONE or scratch.bounds[listed] > scratch.bounds[likeliest]:
             likeliest = listed
     for turn in range(0 if likeliest == NONE else -1, visit.n_listed):
@@ -301,6 +311,30 @@ def _column_sums(
         if only_bounds or bound < bar:
             return bound if only_bounds else 0.0
     return sums_from_histogram(growth, scratch.sums, counts, sums, n_slots, visit.n_used)
+
+
+@inline
+def _indicator_bound(growth: Growth, index: int, place: Place) -> float:
+    """A feature of one code has one cut, and needs no unpacking."""
+    sums = at(growth.histograms.sums, column_start(growth, growth.nodes[index].buffer, place.column))
+    if _has_too_few_codes(growth, place, sums):
+        return NO_CUT
+    totals, own, n_slots = (
+        at(growth.totals, index * growth.width),
+        at(sums, place.first_slot),
+        column_slots(growth, place.column),
+    )
+    if own[WEIGHT_CHANNEL * n_slots] == totals[WEIGHT_CHANNEL]:
+        return NO_CUT
+    return bound_cuts(
+        growth.rules.scale,
+        totals,
+        at(own, WEIGHT_CHANNEL * n_slots),
+        at(own, VALUE_CHANNEL * n_slots),
+        1,
+        0,
+        0,
+    )
 
 
 @inline

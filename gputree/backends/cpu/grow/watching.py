@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.cpu.grow.assembly import TreeArrays
+from gputree.backends.cpu.grow.derivatives import exponentiate
 from gputree.backends.cpu.native.intrinsics import Pointer, address, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -19,6 +20,7 @@ from gputree.core.criteria import log2
 from gputree.core.links import LOG2_E, exp
 from gputree.core.losses import LOSSES, LogLoss
 from gputree.core.metrics import MEAN_LOSS, SUM_PIECE_ROWS
+from gputree.core.types import Array
 from gputree.model.tree import NO_CHILD
 
 # Rows go down a tree side by side, so that no step waits for the one before.
@@ -72,6 +74,8 @@ def watch_over(rows: Watched, host: HostWatch, n_threads: int) -> Watch:
         scores=host.scores,
         step=0,
     )
+    if scored:
+        scored.find_places = merged_places
     if metric and scored and metric.kind == MEAN_LOSS:
         y, formulas = rows.outcomes.on_host().y, metric.loss.formulas
         watch.update(
@@ -134,11 +138,39 @@ def _child(walking: Walking, cells: Cells, row: int, node: int) -> int:
         cell_at(cells, row, walking.features[tree.feature[node]]),
         np.int64(tree.children_left[node]),
     )
-    if value != value:
-        return np.int64(tree.missing_child[node])
+    is_missing = value != value
     if tree.category_count[node]:
-        return left + tree.category_branch[walking.category_starts[node] + np.int64(value) + 1]
-    return left + (value > tree.threshold[node])
+        code = np.int64(-1.0 if is_missing else value)
+        return left + tree.category_branch[walking.category_starts[node] + code + 1]
+    return left + ((value > tree.threshold[node]) | (is_missing & (tree.missing_child[node] != left)))
+
+
+def merged_places(haystack: Array, needles: Array) -> tuple[Array, Array]:
+    """`places_among` of core/metrics.py, in a tenth of its time."""
+    below, not_above = np.empty((2, len(needles)), np.int64)
+    _merge_places(haystack, len(haystack), needles, len(needles), below, not_above)
+    return below, not_above
+
+
+@routine
+def _merge_places(
+    haystack: Floats, n_straws: int, needles: Floats, n_needles: int, below: Ints, not_above: Ints
+) -> None:
+    """Two merges side by side, without jumps that could be mispredicted."""
+    for needle in range(n_needles):
+        below[needle] = not_above[needle] = n_straws
+    low_straw = low_needle = high_straw = high_needle = 0
+    while (low_straw < n_straws and low_needle < n_needles) or (
+        high_straw < n_straws and high_needle < n_needles
+    ):
+        if low_straw < n_straws and low_needle < n_needles:
+            passes = np.int64(haystack[low_straw] < needles[low_needle])
+            below[low_needle] = n_straws if passes else low_straw
+            low_straw, low_needle = low_straw + passes, low_needle + 1 - passes
+        if high_straw < n_straws and high_needle < n_needles:
+            passes = np.int64(haystack[high_straw] <= needles[high_needle])
+            not_above[high_needle] = n_straws if passes else high_straw
+            high_straw, high_needle = high_straw + passes, high_needle + 1 - passes
 
 
 @routine
@@ -187,8 +219,9 @@ def _log_loss_step(watch: Watch, thread: int, task: int) -> None:
         for column in range(n_columns):
             for row in range(count):
                 gaps[row] = scores[row * n_columns + column] - highest[row]
+            exponentiate(gaps, count)
             for row in range(count):
-                terms[row] += exp(gaps[row])
+                terms[row] += gaps[row]
         for row in range(0, count, LANES):
             store(at(terms, row), log2(load(at(terms, row), LANES)) / LOG2_E)
         for row in range(count):

@@ -57,9 +57,7 @@ class Waves(Struct):
     pending: Ints  # nodes that wait for a wave
     members: Ints  # of this wave, without their heirs
     chosen: Ints  # nodes whose splits are carried out next
-    # The best split of a node, then of its heir: for each stripe, and for each member.
-    stripe_records: Ints
-    records: Ints
+    records: Ints  # (threads, members, 2): the best split found for a member, and for its heir
 
 
 @routine
@@ -118,24 +116,26 @@ def _queue(waves: Waves, index: int) -> None:
         waves.counters[N_PENDING] += 1
 
 
+@inline
+def _record(waves: Waves, thread: int, side: int) -> Pointer:
+    return at(waves.records, (2 * waves.max_members * thread + side) * record_words(waves.books.growth))
+
+
 @routine
 def _examine_wave(waves: Waves) -> bool:
-    """Find the best split of each member and heir."""
-    growth, counting = waves.books.growth, waves.counting
-    n_members, n_words = _list_members(waves), record_words(growth)
-    n_tasks = list_count_tasks(counting, waves.members, n_members)
+    """Find the best split of each member and heir, as the first thread's records."""
+    growth, n_members = waves.books.growth, _list_members(waves)
+    for thread in range(growth.crew.n_threads):
+        for side in range(2 * n_members):
+            clear_record(growth, _record(waves, thread, side))
+    n_tasks = list_count_tasks(waves.counting, waves.members, n_members)
     if not share(growth.crew, address(_examine_step), address(waves), n_tasks):
         return False
-    for side in range(2 * n_members):
-        clear_record(growth, at(waves.records, side * n_words))
     if is_searched_in_order(growth):
         return share(growth.crew, address(_search_step), address(waves), 2 * n_members)
-    member = 0
-    for stripe in range(counting.tasks[n_tasks - 1].stripe + 1):
-        member += counting.stripes[stripe].node != waves.members[member]
-        for side in range(2):
-            found = at(waves.stripe_records, (2 * stripe + side) * n_words)
-            _merge(found, at(waves.records, (2 * member + side) * n_words), n_words)
+    for thread in range(1, growth.crew.n_threads):
+        for side in range(2 * n_members):
+            _merge(_record(waves, thread, side), _record(waves, 0, side), record_words(growth))
     # A node whose drawn features have no split may have to draw more.
     n_sides = 2 * n_members if growth.rules.max_features < growth.rules.tree_features else 0
     return share(growth.loner, address(_search_step), address(waves), n_sides)
@@ -179,11 +179,11 @@ def _examine_step(waves: Waves, thread: int, index: int) -> None:
         counting, scratch.counting, scratch.drawn, growth.table, task, stripe, is_locked
     ) != 0
     for side in range(2 if is_complete and not is_searched_in_order(growth) else 0):
-        record = at(waves.stripe_records, (2 * task.stripe + side) * record_words(growth))
-        searched = _open_side(growth, np.int64(stripe.node), side)
-        if searched == NO_NODE:
-            record[SPLIT_FEATURE] = NO_FEATURE
-        else:
+        searched, record = (
+            _open_side(growth, np.int64(stripe.node), side),
+            _record(waves, thread, 2 * stripe.number + side),
+        )
+        if searched != NO_NODE:
             search_columns(growth, scratch, searched, stripe.first_column, stripe.end_column, record)
 
 
@@ -200,7 +200,7 @@ def _merge(found: Pointer, best: Pointer, n_words: int) -> None:
 def _search_step(waves: Waves, thread: int, side: int) -> None:
     growth = waves.books.growth
     index = _open_side(growth, waves.members[side >> 1], side & 1)
-    record = at(waves.records, side * record_words(growth))
+    record = _record(waves, 0, side)
     if index != NO_NODE and record[SPLIT_FEATURE] == NO_FEATURE:
         search_fully(waves.books, waves.scratches[thread], growth.table, index, record)
 
@@ -218,7 +218,7 @@ def _propose_splits(waves: Waves) -> int:
             continue
         node = growth.nodes[index]
         books.counters[DEPTH] = max(books.counters[DEPTH], node.depth)
-        if not propose(books, growth.table, index, at(waves.records, side * record_words(growth))):
+        if not propose(books, growth.table, index, _record(waves, 0, side)):
             continue
         if node.buffer < waves.n_reserved:
             release_buffer(books, node)

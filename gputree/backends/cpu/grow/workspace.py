@@ -28,6 +28,8 @@ from gputree.data.cuts import Bins
 
 # Finding a drawn feature among a sparse node's rows costs as much as counting so many by their entries.
 FEATURES_PER_DRAWN = 20
+# A band may have a slot for each entry, and subtraction needs two histograms.
+BUFFER_BYTES_PER_ENTRY = 56
 
 
 class Problem(NamedTuple):
@@ -169,7 +171,8 @@ class Workspace:
         budget = max(tune.histogram_budget_bytes, int(tune.histogram_budget_share * len(table.flat)))
         buffer_bytes = n_entries * channels.histogram_type.itemsize
         if self.targets.derived:
-            budget = max(2 * budget, min(tune.boosting_buffers * buffer_bytes, 2 * table.n_cells))
+            most_bytes = 2 * len(table.flat) + BUFFER_BYTES_PER_ENTRY * len(layout.entries)
+            budget = max(2 * budget, min(tune.boosting_buffers * buffer_bytes, most_bytes))
         if counts_drawn:  # nothing is kept for subtraction, so few buffers do, and they stay in cache
             budget = tune.drawn_budget_bytes * self.n_threads
 

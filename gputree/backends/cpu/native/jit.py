@@ -89,7 +89,14 @@ def kernel(function: Callable[..., Any]) -> Any:
 
 
 class _RoutineLibrary(JITCodeLibrary):
-    """Numba would optimise each function twice, and keep it beside the entry point that has inlined it."""
+    """Numba would optimise each function twice, and keep it apart from its entry point."""
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            for block in function.blocks if function.name.startswith("cfunc.") else ():
+                for instruction in block.instructions:
+                    getattr(instruction, "attributes", set()).discard("noinline")
+        super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
