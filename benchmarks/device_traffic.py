@@ -1,7 +1,7 @@
 """What a CUDA fit of device input asks of the host: `python -m benchmarks.device_traffic`.
 
-Everything is counted from the call of `fit` to its return. Waits, launches and bytes are those of a fit on
-the emulated GPU. The host's own work is measured in repeats, on a device that only plays its answers back.
+Everything is counted from the call of `fit` to its return. Waits, transfers and launches are those of a fit
+on the emulated GPU. The host's own work is measured in repeats, on a device that only plays its answers back.
 """
 
 import argparse
@@ -13,22 +13,34 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from unittest import mock
 
+import numpy as np
+
 from benchmarks.workloads import WORKLOADS
 from gputree import DecisionTreeClassifier, GradientBoostingClassifier, RandomForestClassifier
-from gputree.backends.cuda import opening
+from gputree.backends.cuda import binning, opening
 from gputree.backends.cuda.device import Device
 from gputree.backends.cuda.workspace import ALIGNMENT, Allocation
-from gputree.core.types import BYTE_VALUES, Array
+from gputree.core.types import Array
+from gputree.data.cuts import Bins
 from gputree.model.tree import arrays_of
 from tests.emulator import EmulatedDevice, emulated_gpu, to_device
 
 N_TIMED_REPEATS = 9
 MEMORY_BYTES = 80 << 30  # so that no budget depends on what is in use
+ROUNDS: dict[str, dict[str, Any]] = {
+    "Depth 6": {},
+    "Depth 6, early stopping": {"early_stopping": True},
+    "Depth 6, early stopping by AUC": {"early_stopping": True, "scoring": "roc_auc"},
+    "255 leaves, no depth limit": {"max_leaf_nodes": 255},
+    "255 leaves, early stopping": {"max_leaf_nodes": 255, "early_stopping": True},
+}
 
 
 class Traffic(NamedTuple):
     n_nodes: int
     waits: int
+    reads: int  # of any size, like the uploads
+    uploads: int
     launches: int  # kernels and memsets
     calls: int  # of Python functions and built-ins
     bytes_up: int
@@ -36,6 +48,13 @@ class Traffic(NamedTuple):
     other_host_bytes: int  # the peak of the host's memory, besides the model's arrays
     allocations: int
     host_seconds: float  # without CuPy's and CUDA's own calls
+
+
+class RoundTraffic(NamedTuple):
+    reads: float
+    uploads: float
+    bytes_up: float
+    launches: float
 
 
 class _Playback(EmulatedDevice):
@@ -80,6 +99,7 @@ def traffic_of(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Traffic
     with (
         emulated_gpu(memory_bytes=MEMORY_BYTES) as devices,
         mock.patch.object(EmulatedDevice, "_copy_down", recorded),
+        mock.patch.object(binning, "Bins", side_effect=Bins) as made_bins,
     ):
         model.fit(*given)
     with mock.patch.object(opening, "open_device", open_playback):
@@ -99,11 +119,12 @@ def traffic_of(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Traffic
     if hasattr(model, "tree_") and model._model.class_rows is not None:
         arrays["class_rows"] = model._model.class_rows
     model_bytes = sum(array.nbytes for name, array in arrays.items() if name != "baseline")
-    # An edge for each byte value, the number of bins, and whether the column is lossless.
-    cut_bytes = X.shape[1] * (8 * BYTE_VALUES + 8 + 1)
+    cut_bytes = sum(array.nbytes for array in made_bins.call_args.args)
     return Traffic(
         n_nodes=len(arrays["feature"]),
         waits=sum(device.n_waits for device in devices),
+        reads=sum(device.n_reads for device in devices),
+        uploads=sum(device.n_uploads for device in devices),
         launches=sum(device.launches.total() for device in devices),
         calls=sum(entry.callcount for entry in profile.getstats()),
         bytes_up=sum(device.bytes_up for device in devices),
@@ -114,11 +135,25 @@ def traffic_of(model: Any, X: Any, y: Any, sample_weight: Any = None) -> Traffic
     )
 
 
+def traffic_of_a_round(model: Any, X: Any, y: Any, n_rounds: tuple[int, int], **given: Any) -> RoundTraffic:
+    """The difference between a longer and a shorter fit, over the rounds that the device has grown more."""
+    counts = []
+    for count in n_rounds:
+        with emulated_gpu(memory_bytes=MEMORY_BYTES) as devices:
+            model.set_params(backend="cuda", n_estimators=count).fit(X, y, **given)
+        [device] = devices
+        traffic = device.n_reads, device.n_uploads, device.bytes_up, device.launches.total()
+        counts.append([device.launches["set_scale"], *traffic])
+    more_rounds, *more_traffic = np.diff(counts, axis=0)[0].tolist()
+    return RoundTraffic(*(more / more_rounds for more in more_traffic))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs=2, default=[50_000, 200_000], help="the two table sizes")
     parser.add_argument("--trees", type=int, nargs=2, default=[2, 8], help="the forest's two sizes")
     parser.add_argument("--rounds", type=int, nargs=2, default=[4, 36], help="boosting's two lengths")
+    parser.add_argument("--round-rows", type=int, default=20_000, help="of the table for single rounds")
     options, tall, boost = parser.parse_args(), WORKLOADS["tall"], WORKLOADS["boost"]
     fits: list[tuple[str, Any, int]] = [
         (f"Tree of depth {tall.max_depth}", DecisionTreeClassifier(max_depth=tall.max_depth), n_rows)
@@ -138,13 +173,20 @@ def main() -> None:
             )
 
     print(
-        "| Fit | Rows | Nodes | Waits | Launches | Interpreter calls | Bytes up | Other bytes down "
-        "| Other host bytes | Allocations | Host ms |\n|---" + "|--:" * 10 + "|"
+        "| Fit | Rows | Nodes | Waits | Reads | Uploads | Launches | Interpreter calls | Bytes up "
+        "| Other bytes down | Other host bytes | Allocations | Host ms |\n|---" + "|--:" * 12 + "|"
     )
     for label, model, n_rows in fits:
         *counts, host_seconds = traffic_of(model, *tall.make(n_rows))
         cells = " | ".join(f"{count:,}" for count in (n_rows, *counts))
         print(f"| {label} | {cells} | {1e3 * host_seconds:.1f} |", flush=True)
+
+    print("\n| A round of | Reads | Uploads | Bytes up | Launches |\n|---" + "|--:" * 4 + "|")
+    X, y = tall.make(options.round_rows)
+    for label, parameters in ROUNDS.items():
+        model = GradientBoostingClassifier(random_state=0, **parameters)
+        cells = " | ".join(f"{count:.3g}" for count in traffic_of_a_round(model, X, y, options.rounds))
+        print(f"| {label} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

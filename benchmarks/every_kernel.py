@@ -4,6 +4,7 @@ import sys
 from importlib import import_module
 
 import numpy as np
+import scipy.sparse
 
 from gputree import (
     DecisionTreeClassifier,
@@ -35,6 +36,7 @@ def run_fits(to_device) -> int:
     weights[::11] = 0
     beyond_the_sample = np.zeros((200_001, 1), np.uint8)
     beyond_the_sample[:20, 0] = np.arange(20)
+    one_hot = np.eye(12)[np.digitize(X[:, 0], np.linspace(-2, 2, 11))]
     few = {"n_estimators": 2, "max_depth": 4, "random_state": 0}
     fits = [
         (DecisionTreeClassifier(max_depth=7), X, y, None),
@@ -65,6 +67,14 @@ def run_fits(to_device) -> int:
             quantity,
             weights,
         ),
+        (GradientBoostingClassifier(early_stopping=True, scoring="roc_auc", **few), one_hot, y, weights),
+        (
+            GradientBoostingRegressor(early_stopping=True, **few),
+            scipy.sparse.csr_array(one_hot),
+            quantity,
+            None,
+        ),
+        (DecisionTreeRegressor(max_leaf_nodes=20), X, quantity, None),
         (GradientBoostingRegressor(loss=_squared_error, **few), X, quantity, None),
         (DecisionTreeClassifier(max_depth=2, class_weight="balanced"), X, (quantity * 40).astype(int), None),
         (DecisionTreeClassifier(max_depth=1), beyond_the_sample, beyond_the_sample[:, 0] > 9, None),
@@ -74,7 +84,7 @@ def run_fits(to_device) -> int:
         predictions = model.predict(table)
         assert model.set_params(backend="cuda").fit(table, target, weight).fingerprint() == fingerprint
         assert np.array_equal(model.predict(table), predictions)
-        if model.categorical_features == "from_dtype":
+        if model.categorical_features == "from_dtype" and not scipy.sparse.issparse(table):
             table, target = to_device(table), to_device(target)
             assert (
                 model.fit(table, target, None if weight is None else to_device(weight)).fingerprint()
@@ -95,8 +105,8 @@ def _exchanged_splits(backend_name, X, y, weights):
         bins = backend.bin_table(examples.table, 255, np.zeros(X.shape[1], int))
         grower = backend.grower(bins, targets, rules, 1, 1)
         totals = grower.start_trees(Bags(key), rules)
-        frontier = Frontier(0, root, root, key, totals, np.zeros((1, 2)), np.zeros((1, 0), int))
-        grower.build_histograms(HistogramJobs(root, key, root, root + NO_BUFFER), 0)
+        frontier = Frontier(0, root, root, key, key, totals, np.zeros((1, 2)), np.zeros((1, 0), int))
+        grower.build_histograms(HistogramJobs(root, key, key, root, root + NO_BUFFER), 0)
         packet = pack(grower, Share(twice := root.repeat(2), root), np.array([len(y)]), None)
         splits = search_packets(backend, bins, targets.channels, rules, frontier[twice], 0, [packet])
     return splits.feature, splits.bin, splits.score

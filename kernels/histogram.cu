@@ -53,15 +53,14 @@ template <bool DRAWN> DEVICE void count_jobs(const Growth& work, const Tiling& t
     TreeRows own = rows_of_tree(work, start);
     In<i32> rows = work.rows + start;
     int feature[WORD_FEATURES], feature_slot[WORD_FEATURES];
-    u32 counted_bytes = 0, unshared_bytes = 0;
 #pragma unroll
     for (int byte = 0; byte < WORD_FEATURES; ++byte) {
       int column = first_column + byte;
       feature[byte] = DRAWN ? drawn_into(work, work.jobs[job], column) : column < work.n_counted ? column : -1;
-      feature_slot[byte] = feature[byte] < 0 ? 0 : (int)work.slot_starts[column] - first_slot;
-      if (feature[byte] >= 0) counted_bytes |= 0xffu << 8 * byte;
-      if (column < work.n_unshared) unshared_bytes |= 0xffu << 8 * byte;
+      feature_slot[byte] = feature[byte] < 0 ? -1 : (int)work.slot_starts[column] - first_slot;
     }
+    // The sums of a shared column's zeros, which may be most of its rows, are never asked for.
+    int least_bin = !DRAWN && first_column >= work.n_unshared;
     auto word_of = [&](i64 row) {
       if (!DRAWN) return read_only(view_as<u32>(work.binned + (row * work.row_bytes + first_column)), 0);
       u32 word = 0;
@@ -86,10 +85,9 @@ template <bool DRAWN> DEVICE void count_jobs(const Growth& work, const Tiling& t
         for (int ahead = 0; ahead < ROWS_IN_FLIGHT; ++ahead)
 #pragma unroll
           for (int byte = 0; byte < WORD_FEATURES; ++byte) {
-            // The zeros of a shared column, which are most of its rows, are never asked for.
-            bool adds = (bins[ahead] | unshared_bytes) & counted_bytes & 0xffu << 8 * byte;
-            if (first + ahead * n_row_lanes >= (u32)n_rows || !adds) continue;
-            add_row(tile, feature_slot[byte] + ((bins[ahead] >> 8 * byte) & 0xff), work.width, amounts[ahead]);
+            int bin = (bins[ahead] >> 8 * byte) & 0xff;
+            if (first + ahead * n_row_lanes >= (u32)n_rows || feature_slot[byte] < 0) continue;
+            if (bin >= least_bin) add_row(tile, feature_slot[byte] + bin, work.width, amounts[ahead]);
           }
       }
     };

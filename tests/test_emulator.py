@@ -16,9 +16,9 @@ def fingerprint(backend):
     return DecisionTreeClassifier(max_depth=7, backend=backend).fit(X, SIGNAL > 0).fingerprint()
 
 
-def replacing(old, new):
-    assert any(old in program.source for program in all_programs().values())
-    return {"edit_source": lambda source: source.replace(old, new)}
+def planted(kernel, old, new):
+    assert any(old in program.source for program in all_programs().values() if kernel in program.kernels)
+    return emulated_gpu(fault=(kernel, old, new))
 
 
 @pytest.fixture
@@ -36,15 +36,15 @@ def test_the_kernels_as_shipped_pass():
 
 
 @pytest.mark.parametrize(
-    "barrier",
+    ("kernel", "barrier"),
     [
-        "__syncthreads();  // the node's rows are counted",
-        "__syncwarp();  // every bin is marked",
-        "__syncthreads();  // every start is proposed",
+        ("search_in_blocks", "__syncthreads();  // the node's rows are counted"),
+        ("search_in_warps", "__syncwarp();  // every bin is marked"),
+        ("cut_columns", "__syncthreads();  // every start is proposed"),
     ],
 )
-def test_a_removed_barrier_is_noticed(barrier):
-    with emulated_gpu(**replacing(barrier, "")):
+def test_a_removed_barrier_is_noticed(kernel, barrier):
+    with planted(kernel, barrier, ""):
         try:
             outcome = fingerprint("cuda")
         except KernelFault as fault:
@@ -53,16 +53,18 @@ def test_a_removed_barrier_is_noticed(barrier):
 
 
 @pytest.mark.parametrize(
-    ("old", "new", "fault"),
+    ("kernel", "old", "new", "fault"),
     [
-        ("= lossless;", "= lossless + cuts.lossless[feature + 1];", "cut_columns: out of bounds"),
-        ("edge < BYTE_VALUES; edge", "edge <= BYTE_VALUES; edge", "bin_cells: out of bounds"),
+        ("cut_columns", "= lossless;", "= lossless + cuts.lossless[feature + 1];", "out of bounds"),
+        ("bin_cells", "edge < BYTE_VALUES; edge", "edge <= BYTE_VALUES; edge", "out of bounds"),
         (
+            "count_rows",
             "work.row_bytes + first_column)",
             "work.row_bytes + first_column / 4)",
-            "count_rows: misaligned",
+            "misaligned",
         ),
         (
+            "bin_cells",
             "  __syncthreads();\n  if (feature < 0) return;",
             "  if (feature < 0) return;\n  __syncthreads();",
             "do not meet",
@@ -70,8 +72,8 @@ def test_a_removed_barrier_is_noticed(barrier):
     ],
     ids=["global overrun", "shared overrun", "misalignment", "divergent barrier"],
 )
-def test_a_bad_access_or_barrier_is_a_fault(old, new, fault):
-    with emulated_gpu(**replacing(old, new)), pytest.raises(KernelFault, match=fault):
+def test_a_bad_access_or_barrier_is_a_fault(kernel, old, new, fault):
+    with planted(kernel, old, new), pytest.raises(KernelFault, match=f"{kernel}: .*{fault}"):
         fingerprint("cuda")
 
 
@@ -160,7 +162,7 @@ def test_every_kind_of_transfer_and_wait_is_counted(device):
     [staging] = device.stagings(1, 32)
     device.send(staging, array)
     device.await_staging(staging)
-    assert (device.n_waits, device.bytes_up) == (3, 64)
+    assert (device.n_waits, device.bytes_up, device.n_uploads, device.n_reads) == (3, 64, 2, 3)
     device.fill(array, 0)
     device.close()
     assert device.n_waits == 4

@@ -16,7 +16,7 @@ from tests.problems import table_near_the_limits
 
 TABLE = Table(np.zeros((4, 2)), 4, 2, np.dtype(float))
 TARGETS = class_targets(np.array([0, 1, 2, 1], LABEL), 3, np.array([1.0, 2, 3, 4]))
-RULES = SearchRules(0, 1, 0, 2, multiway=False, bounded=False, restricted=False, roles=np.zeros(2, int))
+RULES = SearchRules(0, 1, 0, 2, 2, multiway=False, bounded=False, restricted=False, roles=np.zeros(2, int))
 
 
 def check(table=TABLE, targets=TARGETS, rules=RULES):
@@ -37,6 +37,7 @@ def check(table=TABLE, targets=TARGETS, rules=RULES):
         {"targets": replace(TARGETS, weights=np.array([1, 0, 1, 1]))},
         {"targets": replace(TARGETS, weights=np.ones(8, np.int64)[::2])},
         {"rules": RULES._replace(max_features=3)},
+        {"rules": RULES._replace(tree_features=3)},
         {"rules": RULES._replace(min_rows=0)},
         {"rules": RULES._replace(roles=np.zeros(1, int))},
         {"rules": RULES._replace(roles=np.array([0, RISING]))},

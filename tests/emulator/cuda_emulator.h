@@ -5,20 +5,17 @@
 // gives a wrong result. Pointers are spans that check bounds and alignment.
 #define EMULATED
 
-#include <setjmp.h>
+// Every program is built with this file, so it does without the library's large headers.
+#include <stdint.h>
+#include <stdio.h>
+#include <string.h>
 #include <ucontext.h>
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <cstdio>
-#include <cstring>
-#include <numeric>
-#include <random>
-#include <tuple>
 #include <type_traits>
 #include <utility>
-#include <vector>
+
+template <class T> T min(T a, T b) { return b < a ? b : a; }
+template <class T> T max(T a, T b) { return a < b ? b : a; }
 
 struct Dimension {
   unsigned x;
@@ -27,12 +24,14 @@ static Dimension threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
-constexpr int LANES = 32, MAX_THREADS = 1024, STACK_BYTES = 64 << 10, POISON = 0xa5;
+constexpr int LANES = 32, MAX_THREADS = 1024, STACK_BYTES = 64 << 10, MAX_SHARED_BYTES = 256 << 10, POISON = 0xa5;
 
 enum State { RUNNABLE, AT_WARP_STEP, AT_BARRIER, DONE };
 
+typedef void* Context[5];  // for __builtin_setjmp
+
 struct Fibre {
-  jmp_buf context;
+  Context context;
   State state;
   int line;  // of the warp step or barrier that it waits at
   uint64_t offered;
@@ -41,39 +40,49 @@ struct Fibre {
 
 static Fibre fibres[MAX_THREADS];
 alignas(64) static char stacks[MAX_THREADS][STACK_BYTES];
-static jmp_buf scheduler, launch_exit;
+static Context scheduler, launch_exit;
 static uint64_t exchanged[LANES], block_serial;
-static void (*run_thread)();
-static std::vector<uint64_t> dynamic_shared;
+static void (*run_thread)(const void*);
+static const void* thread_arguments;
+alignas(16) static char dynamic_shared[MAX_SHARED_BYTES];
 static size_t dynamic_shared_bytes;
-static std::minstd_rand shuffler;
+static uint64_t shuffle_state;
 static char message[256];
+
+static unsigned shuffler() { return (shuffle_state = shuffle_state * 6364136223846793005u + 1442695040888963407u) >> 33; }
+
+static void shuffle_numbers(unsigned* numbers, unsigned count) {
+  for (unsigned number = 0; number < count; ++number)
+    numbers[number] = number, std::swap(numbers[number], numbers[shuffler() % (number + 1)]);
+}
+
+// The built-in jump saves three words, where swapcontext makes a system call. It needs a function of its own.
+[[noreturn]] __attribute__((noinline)) static void jump_to(Context context) { __builtin_longjmp(context, 1); }
 
 [[noreturn]] __attribute__((noinline, cold)) static void fail(const char* what, long long detail) {
   snprintf(message, sizeof message, "%s (%lld) in block %u, thread %u", what, detail, blockIdx.x, threadIdx.x);
   for (Fibre& fibre : fibres) fibre.started = false;
-  _longjmp(launch_exit, 1);
+  jump_to(launch_exit);
 }
 
-// _setjmp and _longjmp do the switching, because swapcontext makes a system call each time.
 __attribute__((noinline)) static void pause(State state, int line) {
   Fibre& fibre = fibres[threadIdx.x];
   fibre.state = state;
   fibre.line = line;
-  if (!_setjmp(fibre.context)) _longjmp(scheduler, 1);
+  if (!__builtin_setjmp(fibre.context)) jump_to(scheduler);
 }
 
 static void fibre_main() {
   for (;;) {
-    run_thread();
+    run_thread(thread_arguments);
     pause(DONE, 0);
   }
 }
 
 __attribute__((noinline)) static void resume(unsigned thread) {
   threadIdx.x = thread;
-  if (_setjmp(scheduler)) return;
-  if (fibres[thread].started) _longjmp(fibres[thread].context, 1);
+  if (__builtin_setjmp(scheduler)) return;
+  if (fibres[thread].started) jump_to(fibres[thread].context);
   fibres[thread].started = true;
   static ucontext_t start;
   getcontext(&start);
@@ -86,7 +95,7 @@ __attribute__((noinline)) static void resume(unsigned thread) {
 static void require_agreement(const Fibre* group, unsigned size, const char* what) {
   for (unsigned index = 0; index < size; ++index)
     if (group[index].state != group[0].state || group[index].line != group[0].line)
-      fail(what, std::max(group[0].line, group[index].line));
+      fail(what, max(group[0].line, group[index].line));
 }
 
 // Returns when every lane is at a barrier or done.
@@ -102,14 +111,12 @@ static void run_warp(unsigned first) {
 }
 
 static void run_block() {
-  static std::vector<unsigned> warps;
+  unsigned warps[MAX_THREADS / LANES], n_warps = blockDim.x / LANES;
   ++block_serial;
-  memset(dynamic_shared.data(), POISON, dynamic_shared_bytes);
-  warps.resize(blockDim.x / LANES);
-  std::iota(warps.begin(), warps.end(), 0);
+  memset(dynamic_shared, POISON, dynamic_shared_bytes);
   do {
-    std::shuffle(warps.begin(), warps.end(), shuffler);
-    for (unsigned warp : warps) run_warp(warp * LANES);
+    shuffle_numbers(warps, n_warps);
+    for (unsigned turn = 0; turn < n_warps; ++turn) run_warp(warps[turn] * LANES);
     require_agreement(fibres, blockDim.x, "threads of a block do not meet at line");
   } while (fibres[0].state != DONE);
 }
@@ -146,7 +153,7 @@ template <class T, size_t COUNT> struct SharedArray {
 };
 
 template <class T> Span<T> dynamic_span() {
-  return {(T*)dynamic_shared.data(), dynamic_shared.data(), (char*)dynamic_shared.data() + dynamic_shared_bytes};
+  return {(T*)dynamic_shared, dynamic_shared, dynamic_shared + dynamic_shared_bytes};
 }
 
 // Offers a value to the warp and waits for the other lanes'.
@@ -174,46 +181,58 @@ template <class T> void check_type(const Argument& argument, bool is_array, size
     fail("wrong type of argument", position);
 }
 
-template <class T> void unpack(const Argument& argument, size_t position, T& value) {
-  check_type<T>(argument, false, position);
-  // A record is given by its address.
-  memcpy((void*)&value, std::is_class_v<T> ? (const void*)argument.bits : &argument.bits, sizeof value);
-}
+template <class T> struct Unpacked {
+  T value;
 
-template <class T> void unpack(const Argument& argument, size_t position, Span<T>& span) {
-  check_type<T>(argument, true, position);
-  span = {(T*)argument.bits, (void*)argument.begin, (void*)argument.end};
-}
+  Unpacked(const Argument& argument, size_t position) {
+    check_type<T>(argument, false, position);
+    // A record is given by its address.
+    memcpy((void*)&value, std::is_class_v<T> ? (const void*)argument.bits : &argument.bits, sizeof value);
+  }
+};
+
+template <class T> struct Unpacked<Span<T>> {
+  Span<T> value;
+
+  Unpacked(const Argument& argument, size_t position)
+      : value((T*)argument.bits, (void*)argument.begin, (void*)argument.end) {
+    check_type<T>(argument, true, position);
+  }
+};
 
 struct Launch {
   unsigned blocks, threads, shared_bytes, seed, n_arguments;
   const Argument* arguments;
 };
 
-// Returns null, or what went wrong.
-template <class... Parameters> const char* launch(void (*kernel)(Parameters...), const Launch& launch) {
-  static std::tuple<Parameters...> values;
-  static void (*current)(Parameters...);
-  static std::vector<unsigned> blocks;
-  if (_setjmp(launch_exit)) return message;
-  if (launch.n_arguments != sizeof...(Parameters)) fail("wrong number of arguments", launch.n_arguments);
-  size_t position = 0;
-  std::apply([&](auto&... value) { ((unpack(launch.arguments[position], position, value), ++position), ...); }, values);
-  current = kernel;
-  run_thread = [] { std::apply(current, values); };
-
+static void run_grid(const Launch& launch) {
   blockDim.x = launch.threads;
   gridDim.x = launch.blocks;
   dynamic_shared_bytes = launch.shared_bytes;
-  dynamic_shared.resize(launch.shared_bytes / 8 + 1);
-  shuffler.seed(launch.seed);
-  blocks.resize(launch.blocks);
-  std::iota(blocks.begin(), blocks.end(), 0);
-  std::shuffle(blocks.begin(), blocks.end(), shuffler);
-  for (unsigned block : blocks) {
-    blockIdx.x = block;
+  shuffle_state = launch.seed;
+  static unsigned* blocks;
+  delete[] std::exchange(blocks, new unsigned[launch.blocks]);
+  shuffle_numbers(blocks, launch.blocks);
+  for (unsigned turn = 0; turn < launch.blocks; ++turn) {
+    blockIdx.x = blocks[turn];
     run_block();
   }
+}
+
+template <class... Parameters, size_t... POSITIONS>
+void run_kernel(void (*kernel)(Parameters...), const Launch& launch, std::index_sequence<POSITIONS...>) {
+  auto call = [kernel](Parameters... values) { return [=] { kernel(values...); }; }(
+      Unpacked<Parameters>(launch.arguments[POSITIONS], POSITIONS).value...);
+  thread_arguments = &call;
+  run_thread = [](const void* arguments) { (*(const decltype(call)*)arguments)(); };
+  run_grid(launch);
+}
+
+// Returns null, or what went wrong.
+template <class... Parameters> const char* launch(void (*kernel)(Parameters...), const Launch& launch) {
+  if (__builtin_setjmp(launch_exit)) return message;
+  if (launch.n_arguments != sizeof...(Parameters)) fail("wrong number of arguments", launch.n_arguments);
+  run_kernel(kernel, launch, std::index_sequence_for<Parameters...>());
   return nullptr;
 }
 
@@ -263,15 +282,16 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LIN
 
 template <class T> T atomicAdd(T* address, T amount) { return std::exchange(*address, *address + amount); }
 template <class T> T atomicOr(T* address, T bits) { return std::exchange(*address, *address | bits); }
-template <class T> T atomicMax(T* address, T value) { return std::exchange(*address, std::max(*address, value)); }
+template <class T> T atomicMax(T* address, T value) { return std::exchange(*address, max(*address, value)); }
 template <class T> T atomicCAS(T* address, T expected, T value) {
   return std::exchange(*address, *address == expected ? value : *address);
 }
 
-template <class T> T min(T a, T b) { return b < a ? b : a; }
-template <class T> T max(T a, T b) { return a < b ? b : a; }
+inline double ceil(double value) { return __builtin_ceil(value); }
+inline double fabs(double value) { return __builtin_fabs(value); }
+inline double rint(double value) { return __builtin_rint(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
-inline long long __double2ll_rn(double value) { return std::llrint(value); }
+inline long long __double2ll_rn(double value) { return __builtin_llrint(value); }
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }
 inline double __longlong_as_double(long long bits) { return __builtin_bit_cast(double, bits); }

@@ -75,13 +75,15 @@ class EmulatedDevice(Device):
     idle_pinned = []
 
     def __init__(
-        self, job=None, memory_bytes=8 << 30, max_shared_bytes=64 << 10, edit_source=None, separate_parts=True
+        self, job=None, memory_bytes=8 << 30, max_shared_bytes=64 << 10, fault=None, separate_parts=True
     ):
+        """A `fault` is a kernel's name, some of the source, and what that kernel is to have in its place."""
         self.memory_bytes, self.max_shared_bytes = memory_bytes, max_shared_bytes
-        self._edit_source, self.separate_parts = edit_source, separate_parts
+        self._fault, self.separate_parts = fault, separate_parts
         super().__init__(job)
         self.launches = Counter()
-        self.n_waits = self.bytes_up = self.bytes_down = self.n_allocations = self.n_pinned = 0
+        self.n_reads = self.n_uploads = self.n_waits = self.bytes_up = self.bytes_down = 0
+        self.n_allocations = self.n_pinned = self.peak_bytes = 0
         self._allocations = weakref.WeakSet()
         self._n_queued = self._n_done = 0
         self._uploads = []  # that may be under way: when each was queued, its source, and a checksum
@@ -101,7 +103,7 @@ class EmulatedDevice(Device):
         self._n_queued += 1
         self.launches[kernel] += 1
         packed = (Argument * len(arguments))(*map(self._packed, arguments))
-        function = _launcher_of(self._edit_source(source) if self._edit_source else source, kernel)
+        function = _launcher_of(source, kernel, self._fault)
         if fault := function(
             ctypes.byref(Launch(blocks, threads, shared_bytes, next(_seeds), len(packed), packed))
         ):
@@ -131,6 +133,7 @@ class EmulatedDevice(Device):
             raise GpuMemoryError("The emulated GPU is out of memory.")
         self.n_allocations += 1
         self._allocations.add(array := EmulatedArray.poisoned((n_bytes,), np.uint8))
+        self.peak_bytes = max(self.peak_bytes, self.used_bytes())
         return Allocation(array._contents.ctypes.data, array)
 
     def _unallocated_bytes(self):
@@ -150,6 +153,7 @@ class EmulatedDevice(Device):
 
     def _copy_up(self, address, source):
         self._n_queued += 1
+        self.n_uploads += 1
         self.bytes_up += source.nbytes
         ctypes.memmove(address, source.ctypes.data, source.nbytes)
         owner = source.base if isinstance(source.base, np.ndarray) else source
@@ -164,6 +168,7 @@ class EmulatedDevice(Device):
         )
 
     def _copy_down(self, destination, address):
+        self.n_reads += 1
         self.bytes_down += destination.nbytes
         ctypes.memmove(destination.ctypes.data, address, destination.nbytes)
 
@@ -173,6 +178,7 @@ class EmulatedDevice(Device):
 
     def _copy_foreign_down(self, foreign):
         self.n_waits += 1
+        self.n_reads += 1
         self.bytes_down += foreign._contents.nbytes
         return foreign.get()
 
@@ -202,8 +208,10 @@ class EmulatedDevice(Device):
 
 
 @cache
-def _launcher_of(source, kernel):
-    function = getattr(library_of(source), f"launch_{kernel}")
+def _launcher_of(source, kernel, fault):
+    is_faulty = fault and fault[0] == kernel
+    library = library_of(source.replace(*fault[1:]), kernel) if is_faulty else library_of(source)
+    function = getattr(library, f"launch_{kernel}")
     function.restype = ctypes.c_char_p
     return function
 

@@ -15,7 +15,7 @@ from gputree.backends.cuda.engine import CudaBooster, CudaPlanter
 from gputree.backends.cuda.grower import CudaGrower
 from gputree.backends.cuda.tables import TableFeed
 from gputree.backends.protocol import Batch, Booster, Boosting, Misses, Query
-from gputree.backends.sizing import batch_trees
+from gputree.backends.sizing import batch_trees, histogram_layout
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import Array
@@ -67,11 +67,14 @@ class CudaBackend:
         return CudaGrower(self._device, self._binned, bins, self._on_device(targets), rules, n_trees)
 
     def planter(self, batch: Batch) -> CudaPlanter:
+        if len(batch.bags.keys) > 1:
+            self._share_bytes(batch.bins, batch.limits.search)
         n_trees, _ = self.share_out(len(batch.bags.keys), batch.targets.channels)
         batch = batch._replace(targets=self._on_device(batch.targets))
         return CudaPlanter(self._device, self._binned, batch, n_trees)
 
     def booster(self, job: Boosting) -> AbstractContextManager[Booster]:
+        self._share_bytes(job.bins, job.limits.search)
         return nullcontext(CudaBooster(self._feed, self._binned, job))
 
     def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
@@ -79,6 +82,12 @@ class CudaBackend:
 
     def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
         return predict.predict_ensemble(self._feed, ensemble, table, query)
+
+    def _share_bytes(self, bins: Bins, rules: SearchRules) -> None:
+        """It costs two passes over the table, so it is left to ensembles that count every column."""
+        _, counts_drawn = histogram_layout(bins, rules)
+        if not counts_drawn:
+            self._binned = sharing.shared_if_sparse(self._device, self._binned, bins)
 
     def _on_device(self, targets: Targets) -> Targets:
         """A forest's batches share them, so they go up once."""

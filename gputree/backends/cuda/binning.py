@@ -79,7 +79,10 @@ def _room_for_cuts(device: Device, given_bins: Array, most_bins: int) -> CutPoin
     if given_bins.any():
         bins = np.arange(n_edges)
         edges = device.upload(np.where(bins < given_bins[:, None], bins, np.nan))
-        n_bins, lossless = map(device.upload, (given_bins.astype(np.int64), np.ones(n_features, np.uint8)))
+        n_bins, lossless = (
+            device.upload(given_bins.astype(np.int64)),
+            device.upload(np.ones(n_features, np.uint8)),
+        )
     else:
         edges = device.empty((n_features, n_edges), np.float64)
         n_bins, lossless = device.empty((n_features,), np.int64), device.empty((n_features,), np.uint8)

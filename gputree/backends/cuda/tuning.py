@@ -16,6 +16,7 @@ PIECE_ROWS = 256  # 8 rows in each lane's registers
 PURITY_SLICES = 64  # warps that share the rows of a large node, in case all its targets are equal
 CLASS_SLOTS = 1 << 14  # a hash table that the most classes fill to a quarter
 MEDIAN_RANK = -1
+SHARING_WINDOW = 1024  # a dense table's features share bytes only with those of their own window
 
 # What `search_in_blocks` may take of shared memory besides its histograms.
 SEARCH_STATIC_BYTES = 22 << 10
