@@ -32,7 +32,7 @@ def bin_in_steps(backend: Binner, table: Table, max_bins: int, given_bins: Array
             first_cuts = map_sorted_columns(first_sample, lambda _, values: cut_column(values, max_bins))
             cuts = dict(zip(features.tolist(), first_cuts, strict=True))
         missed = table.take_rows(capped(np.flatnonzero(misses.rows), attempt)).take_features(features)
-        new_cuts = _cut_again([cuts[feature] for feature in features], missed.in_memory(), max_bins)
+        new_cuts = _cut_again([cuts[feature] for feature in features.tolist()], missed.in_memory(), max_bins)
         cuts |= zip(features.tolist(), new_cuts, strict=True)
         bins = bins.with_columns(features, Bins.of(new_cuts))
     return bins

@@ -29,12 +29,13 @@ class Tuning:
     # A thread must have enough to pay for waking it, and a task for handing it over.
     min_thread_cells: int = 1 << 16
     min_task_cells: int = 1 << 13
-    # Ctrl-C waits for a task, or for a whole tree of at most so many cells.
+    # Ctrl-C waits for a task, or for a whole tree whose levels have at most so many cells.
     max_task_cells: int = 1 << 26
-    max_waited_cells: int = 1 << 24
+    max_waited_cells: int = 1 << 25
     # Few enough for a row count to fit in the low bits of a sum of hessians.
     max_task_rows: int = (1 << 16) - 1
     tasks_per_thread: int = 4
+    count_tasks_per_thread: int = 2  # each empties a tile
     subtrees_per_thread: int = 4
     max_wave_nodes: int = 128
     # Boosting's larger nodes go level by level, so that they share their trips to memory.

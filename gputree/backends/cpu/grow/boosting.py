@@ -5,7 +5,6 @@ The threads share each tree. If a round has enough trees to keep them all busy, 
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -175,7 +174,7 @@ class CpuBooster:
         self._job, self.n_finished = job, 0
         objective, schedule, n_trees = job.objective, job.schedule, job.objective.trees_per_round
         problem = Problem(table, job.bins, derived_targets(objective.has_hessians), job.limits.search)
-        self.team = team = problem.team(n_threads, n_trees, schedule.n_rounds)
+        self.team = team = problem.team(n_threads, n_trees, job.limits.max_depth, schedule.n_rounds)
         are_lone = n_trees >= MIN_BUSY_SHARE * (n_trees + -n_trees % team.n_threads)
         workspaces = [Workspace(problem, 1, team, are_lone) for _ in range(team.n_threads if are_lone else 1)]
         # One tree's derivatives are rounded where they lie.
@@ -188,14 +187,15 @@ class CpuBooster:
             watch_over(rows, host, team.n_threads)
             for rows, host in zip(job.watched, self._hosts, strict=True)
         )
-        self._packer = Packer()
+        self._packer, self._state = Packer(), RoundState.zeros(1)
+        self._state["first_tree"] = schedule.n_earlier_trees
         self._round = Round.scratch(
             crew=team.crew if are_lone else team.loner,
             scoring=self._running.scoring,
             plantings=Planting.several(map(self._planting, workspaces)),
             packed=self._packer.packed,
             is_packing=1,
-            state=1,
+            state=self._state,
             key=schedule.key.item(),
             first_column=len(job.start.baseline) - n_trees,
             has_hessians=objective.has_hessians,
@@ -204,8 +204,6 @@ class CpuBooster:
             l2=schedule.l2,
             l1=schedule.l1,
         )
-        self._state: Any = self._round.state
-        self._state["first_tree"] = schedule.n_earlier_trees
 
     def first_means(self) -> Sequence[float]:
         return [self._mean(*both) for both in zip(self._watches, self._hosts, strict=True)]

@@ -377,7 +377,7 @@ def _add_skewed_columns(
             while rare:
                 row = first + lowest_bit(rare)
                 rare &= rare - np.uint64(1)
-                plane = np.int64(planes[row])
+                plane = int(planes[row])
                 if growth.is_plain:
                     counts[plane + bins[row]] += 1
                     counts[plane + common] -= 1

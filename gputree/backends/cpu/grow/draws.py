@@ -1,14 +1,46 @@
 """A node's order of features, among those that its tree has drawn."""
 
+from typing import Self
+
+import numpy as np
+
 from gputree.backends.cpu.grow.state import Growth, Node
 from gputree.backends.cpu.native.intrinsics import at
 from gputree.backends.cpu.native.routines import routine
-from gputree.backends.cpu.native.structs import Ints, Key
+from gputree.backends.cpu.native.structs import Bytes, Ints, Key, Keys, Struct
 from gputree.core.hashing import SHUFFLE_ROUNDS, feature_draws_key, mix, rotated, swapped_or_not
 from gputree.core.types import KEY
 
 # A round is one long chain of multiplications. So many positions side by side fill the processor.
 DRAW_LANES = 4
+
+
+class DrawMarks(Struct):
+    """The features that were drawn last, for each of two siblings, since their columns are searched in turn."""
+
+    is_drawn: Bytes  # (2, features)
+    keys: Keys  # from which they were drawn
+    is_known: Bytes
+
+    @classmethod
+    def allocate(cls, growth: Growth) -> Self:
+        return cls.scratch(is_drawn=np.ones(2 * growth.n_features, np.uint8), keys=2, is_known=2)
+
+
+@routine
+def drawn_marks(growth: Growth, marks: DrawMarks, index: int, order: Ints) -> Bytes:
+    """For each feature, whether it is among a node's first `max_features`."""
+    rules, node, side = growth.rules, growth.nodes[index], index & 1
+    is_drawn = at(marks.is_drawn, side * growth.n_features)
+    key = node.key if rules.max_features < rules.tree_features else node.tree_key
+    if rules.max_features < growth.n_features and not (marks.is_known[side] and marks.keys[side] == key):
+        marks.is_known[side], marks.keys[side] = True, key
+        for feature in range(growth.n_features):
+            is_drawn[feature] = False
+        draw_features(growth, node, 0, rules.max_features, order)
+        for position in range(rules.max_features):
+            is_drawn[order[position]] = True
+    return is_drawn
 
 
 @routine

@@ -239,7 +239,7 @@ def _add_lists(growth: Growth, scratch: CountScratch, node: Node, column: int, s
         first_slot = start + layout.places[feature].first_slot
         for entry in range(layout.list_starts[feature], layout.list_starts[feature + 1]):
             row = np.int64(layout.list_rows[entry])
-            count = np.int64(scratch.is_member[row])
+            count = 1 if scratch.is_member[row] else 0
             plane, weight, value = _amounts(growth, amounts_start, row, count)
             _add_to_slot(growth, first_slot + layout.list_codes[entry], n_slots, plane, weight, value, count)
             n_entries += count
@@ -254,7 +254,7 @@ def _amounts(growth: Growth, amounts_start: int, row: int, factor: int) -> tuple
     table, amount = growth.table, amounts_start + row * growth.table.row_step
     weight = factor * table.weights[amount] if growth.weighted else factor
     if growth.has_classes:
-        return np.int64(table.labels[row]), weight, 0
+        return table.labels[row] + 0, weight, 0
     return WEIGHT_CHANNEL, weight, factor * table.values[amount]
 
 
@@ -275,7 +275,7 @@ def _add_to_slot(
 
 @routine
 def list_count_tasks(counting: Counting, nodes: Ints, n_nodes: int) -> int:
-    """Cut nodes into stripes and those into pieces, and return the number of pieces."""
+    """Cut nodes into stripes of at most a tile, and those into pieces, and return the number of pieces."""
     growth, n_cells = counting.growth, 0
     histograms, n_tasks, n_stripes = growth.histograms, 0, 0
     for index in range(n_nodes):
@@ -293,10 +293,7 @@ def list_count_tasks(counting: Counting, nodes: Ints, n_nodes: int) -> int:
                 max(min(n_parts // n_tiles, node.count // min(MIN_PIECE_ROWS, most_rows)), fewest), 1
             )
         width = -(-n_byte_columns // -(-n_parts // n_pieces))
-        width += -width % GROUP_COLUMNS
-        # A tile is best searched while its sums are in cache, unless each search must draw the features anew.
-        if n_pieces > 1 or growth.rules.max_features == growth.n_features:
-            width = min(width, histograms.tile_columns)
+        width = min(width + -width % GROUP_COLUMNS, histograms.tile_columns)
         column = 0
         while column < histograms.n_columns:
             stripe = counting.stripes[n_stripes]

@@ -190,7 +190,9 @@ class CpuPlanter:
         try:
             grower, packer = self._idle.pop()
         except IndexError:
-            workspace = Workspace(self._problem, 1, self._problem.team(self._n_threads_each, 1))
+            workspace = Workspace(
+                self._problem, 1, self._problem.team(self._n_threads_each, 1, self._batch.limits.max_depth)
+            )
             grower, packer = ResidentGrower(workspace, self._batch.limits), Packer()
         with grower.workspace.team:
             yield grower, packer

@@ -10,7 +10,7 @@ import numpy as np
 
 from gputree.backends.cpu.grow.counting import CountScratch, count_rows, empty_column
 from gputree.backends.cpu.grow.cuts import try_cuts, try_multiway
-from gputree.backends.cpu.grow.draws import DRAW_LANES, draw_features
+from gputree.backends.cpu.grow.draws import DRAW_LANES, DrawMarks, draw_features, drawn_marks
 from gputree.backends.cpu.grow.entries import EntryScratch, list_entries, mark_members, sort_band
 from gputree.backends.cpu.grow.histogram import column_start
 from gputree.backends.cpu.grow.lanes import (
@@ -88,7 +88,7 @@ class SearchScratch(Struct):
     entries: EntryScratch
     visit: Visit
     drawn: Ints  # the features by their position in the node's order
-    is_drawn: Bytes  # per feature; all zero between nodes
+    marks: DrawMarks
     # For each listed feature: which it is, its column in the buffer, its source, and a bound on its score.
     features: Ints
     buffer_columns: Ints
@@ -104,9 +104,10 @@ class SearchScratch(Struct):
             sums=sums,
             lanes=LaneScratch.allocate(growth, sums),
             entries=EntryScratch.allocate(growth),
+            marks=DrawMarks.allocate(growth),
             visit=1,
             drawn=n_features + 2 * DRAW_LANES,
-            **dict.fromkeys(["is_drawn", "features", "buffer_columns", "sources", "bounds"], n_features),
+            **dict.fromkeys(["features", "buffer_columns", "sources", "bounds"], n_features),
             feature_records=n_features * record_words(growth) * (growth.rules.criterion == GAIN_RATIO),
         )
 
@@ -136,7 +137,7 @@ def search_node(
             for position in range(rules.max_features):
                 _list(growth, scratch, scratch.drawn[position], position, True)
         else:
-            n_drawn = _list_columns(growth, scratch, 0, growth.layout.n_columns)
+            _list_columns(growth, scratch, 0, growth.layout.n_columns)
         _try_listed(growth, scratch, sample, record)
         position = rules.max_features
     while position < end and not visit.any_varied:
@@ -187,22 +188,13 @@ def _begin(
 
 
 @routine
-def _list_columns(growth: Growth, scratch: SearchScratch, first_column: int, end_column: int) -> int:
-    """List their drawn features, column after column. Returns how many positions `drawn` then holds."""
-    layout, rules, n_drawn = growth.layout, growth.rules, 0
-    takes_all = rules.max_features == growth.n_features
-    if not takes_all:
-        n_drawn = draw_features(
-            growth, growth.nodes[scratch.visit.index], 0, rules.max_features, scratch.drawn
-        )
-        for position in range(rules.max_features):
-            scratch.is_drawn[scratch.drawn[position]] = True
+def _list_columns(growth: Growth, scratch: SearchScratch, first_column: int, end_column: int) -> None:
+    """List their drawn features, column after column."""
+    layout = growth.layout
+    is_drawn = drawn_marks(growth, scratch.marks, scratch.visit.index, scratch.drawn)
     for member in range(layout.member_starts[first_column], layout.member_starts[end_column]):
-        if takes_all or scratch.is_drawn[layout.members[member]]:
+        if is_drawn[layout.members[member]]:
             _list(growth, scratch, layout.members[member], 0, False)
-    for position in range(0 if takes_all else rules.max_features):
-        scratch.is_drawn[scratch.drawn[position]] = False
-    return n_drawn
 
 
 @inline

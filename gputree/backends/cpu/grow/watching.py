@@ -164,11 +164,11 @@ def _merge_places(
         high_straw < n_straws and high_needle < n_needles
     ):
         if low_straw < n_straws and low_needle < n_needles:
-            passes = np.int64(haystack[low_straw] < needles[low_needle])
+            passes = int(haystack[low_straw] < needles[low_needle])
             below[low_needle] = n_straws if passes else low_straw
             low_straw, low_needle = low_straw + passes, low_needle + 1 - passes
         if high_straw < n_straws and high_needle < n_needles:
-            passes = np.int64(haystack[high_straw] <= needles[high_needle])
+            passes = int(haystack[high_straw] <= needles[high_needle])
             not_above[high_needle] = n_straws if passes else high_straw
             high_straw, high_needle = high_straw + passes, high_needle + 1 - passes
 

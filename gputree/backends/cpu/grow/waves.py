@@ -4,8 +4,6 @@ A wave counts and searches as many waiting nodes as it finds buffers for. The sp
 their rows moved. Nodes that are small enough for one thread leave the waves as subtrees.
 """
 
-import numpy as np
-
 from gputree.backends.cpu.grow.bags import Bagging, fill_bags
 from gputree.backends.cpu.grow.books import (
     DEPTH,
@@ -164,7 +162,7 @@ def _list_members(waves: Waves) -> int:
 @inline
 def _open_side(growth: Growth, index: int, side: int) -> int:
     """A member or, on side 1, its heir. NO_NODE if that is not to be searched."""
-    own = np.int64(growth.nodes[index].heir) if side else index
+    own = growth.nodes[index].heir if side else index
     return own if own != NO_NODE and growth.nodes[own].is_open else NO_NODE
 
 
@@ -180,7 +178,7 @@ def _examine_step(waves: Waves, thread: int, index: int) -> None:
     ) != 0
     for side in range(2 if is_complete and not is_searched_in_order(growth) else 0):
         searched, record = (
-            _open_side(growth, np.int64(stripe.node), side),
+            _open_side(growth, stripe.node, side),
             _record(waves, thread, 2 * stripe.number + side),
         )
         if searched != NO_NODE:

@@ -23,7 +23,7 @@ from gputree.core.bags import Bags
 from gputree.core.criteria import ENTROPY, GAIN_RATIO, GINI, xlog2x_table
 from gputree.core.records import CATEGORICAL, SearchRules
 from gputree.core.targets import Targets
-from gputree.core.types import BYTE_VALUES, ROW, SUM, Array
+from gputree.core.types import BYTE_VALUES, MAX_ROWS, ROW, SUM, Array
 from gputree.data.cuts import Bins
 
 # Finding a drawn feature among a sparse node's rows costs as much as counting so many by their entries.
@@ -38,11 +38,14 @@ class Problem(NamedTuple):
     targets: Targets
     rules: SearchRules
 
-    def team(self, n_threads: int, n_trees_at_once: int, n_turns: int = 1) -> Team:
-        tune = tuning.TUNING
-        n_cells = n_trees_at_once * self.table.n_cells
+    def team(self, n_threads: int, n_trees_at_once: int, max_depth: int | None, n_turns: int = 1) -> Team:
+        """For calls of compiled code that each grow so many trees so deep."""
+        tune, n_cells = tuning.TUNING, n_trees_at_once * self.table.n_cells
+        n_levels = min(max_depth or MAX_ROWS, 2 * len(self.table.rows).bit_length())
         n_threads = min(n_threads, max(n_turns * n_cells // tune.min_thread_cells, 1))
-        return Team(n_threads, n_cells > tune.max_waited_cells)
+        return Team(
+            n_threads, n_cells * n_levels * self.targets.channels.n_leaf_values > tune.max_waited_cells
+        )
 
 
 class Workspace:
@@ -99,7 +102,7 @@ class Workspace:
             self.growth,
             n_nodes,
             self.n_trees * self.growth.table.n_rows,
-            n_tasks=1 if self.n_threads == 1 else self.n_threads * tune.tasks_per_thread,
+            n_tasks=1 if self.n_threads == 1 else self.n_threads * tune.count_tasks_per_thread,
             min_task_cells=tune.min_task_cells,
             max_task_cells=tune.max_task_cells,
             max_task_rows=max(tune.max_task_rows, 16 * BYTE_VALUES * self.growth.n_classes),
