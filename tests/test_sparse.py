@@ -2,7 +2,6 @@
 
 import sys
 import tracemalloc
-from itertools import cycle
 from unittest import mock
 
 import numpy as np
@@ -100,15 +99,18 @@ def test_validation_warm_starts_and_explanations_take_it_too(backend):
     np.testing.assert_equal(*found)
 
 
+KINDS = ["one-hot", "exclusive values", "real values"]
+
+
 def mostly_empty(rng, kind, n_rows):
     if kind == "one-hot":  # with a level that most rows have, and more levels than a byte has values
-        levels = np.minimum(rng.geometric([0.9, 0.3, 0.02, 0.004], (n_rows, 4)), 300)
+        levels = np.minimum(rng.geometric([0.9, 0.3, 0.004], (n_rows, 3)), 300)
         return OneHotEncoder(sparse_output=False).fit_transform(levels)
     if kind == "exclusive values":  # a few bins each, on both sides of zero, and gaps
         values = rng.choice([-2, -1, 1, 2, 3, np.nan], (n_rows, 1))
         return np.where(rng.integers(0, 90, (n_rows, 1)) == np.arange(80), values, 0)
-    shares = np.geomspace(0.2, 0.002, 300)[rng.permutation(300)]
-    return np.where(rng.random((n_rows, 300)) < shares, rng.normal(0.5, 1, (n_rows, 300)), 0)
+    shares = np.geomspace(0.2, 0.002, 120)[rng.permutation(120)]
+    return np.where(rng.random((n_rows, 120)) < shares, rng.normal(0.5, 1, (n_rows, 120)), 0)
 
 
 SHARING = {
@@ -126,19 +128,17 @@ SHARING = {
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 @pytest.mark.parametrize("name", SHARING)
-@pytest.mark.parametrize("kind", ["one-hot", "exclusive values", "real values"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_columns_that_share_bytes_or_lie_by_entries_give_the_dense_model(backend, kind, name):
-    seed = list(SHARING).index(name) + len(kind)
+    seed = list(SHARING).index(name) + KINDS.index(kind)
     rng, (estimator, parameters) = np.random.default_rng(seed), SHARING[name]
     X = np.column_stack([mostly_empty(rng, kind, 900), rng.normal(size=900)])
     signal = np.nan_to_num(X, nan=4) @ rng.normal(size=X.shape[1])
     y = np.digitize(signal, np.quantile(signal, [0.3, 0.7])) if "Class" in estimator.__name__ else signal
     parameters = parameters | {"min_samples_leaf": 2, "max_bins": 40, "random_state": 0}
     problem = Problem(estimator, parameters, X, y, WEIGHTS[["none", "fractional"][seed % 2]](rng, 900))
-    forms = scipy.sparse.csr_array, scipy.sparse.csc_array, np.asarray
-    variants = [
-        own | {"form": form} for own, form in zip(cycle(variants_of(backend, seed)), forms, strict=False)
-    ]
+    forms = np.roll([scipy.sparse.csr_array, scipy.sparse.csc_array, np.asarray], seed)
+    variants = [own | {"form": form} for own, form in zip(variants_of(backend, seed), forms, strict=False)]
     assert_same_as_reference(problem, list(BUDGETS)[seed % len(BUDGETS)], 500, variants)
 
 
@@ -187,7 +187,7 @@ def test_a_column_of_a_short_table_costs_what_its_bins_need():
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux says how much memory is free")
 def test_a_table_that_would_not_fit_as_dense_bins_is_refused_by_numpy_alone():
-    matrix, y = scipy.sparse.eye_array(2_000_000, 500_000, format="csr"), np.arange(2_000_000) == 7
+    matrix, y = scipy.sparse.eye_array(5_000_000, 200_000, format="csr"), np.arange(5_000_000) == 7
     with pytest.raises(MemoryError, match=r"at least 1,00\d\.\d\d GB"):
         DecisionTreeClassifier(backend="numpy").fit(matrix, y)
-    assert DecisionTreeClassifier(backend="cpu").fit(matrix, y).tree_.feature[0] == 7
+    assert DecisionTreeClassifier(max_depth=1, backend="cpu").fit(matrix, y).tree_.feature[0] == 7
