@@ -6,6 +6,7 @@ from pathlib import Path
 
 import dask.array
 import numpy as np
+import scipy.sparse
 from distributed import Client
 
 import gputree
@@ -41,6 +42,16 @@ booster.fit(gputree.scan("first.csv", "y", na_value="-99,9"))
 assert booster.predict(gputree.scan("later.csv")).tolist() == ["a", "b"]
 
 X = np.random.default_rng(0).normal(size=(2000, 3))
+# The CPU's kernels use private parts of Numba.
+sparse, y = scipy.sparse.random(2000, 60, 0.05, "csr", random_state=0), X.sum(axis=1) > 0
+booster = gputree.GradientBoostingClassifier(n_estimators=20, max_leaf_nodes=9, scoring="roc_auc")
+for table in (X, sparse):
+    on_cpu, on_numpy = (
+        booster.set_params(backend=name).fit(table, y, X_val=table, y_val=y).predict_proba(table)
+        for name in ("cpu", "numpy")
+    )
+    assert np.array_equal(on_cpu, on_numpy)
+
 tree = gputree.DecisionTreeRegressor(max_depth=4, backend="numpy")
 with Client(
     n_workers=2,

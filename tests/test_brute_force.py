@@ -94,9 +94,8 @@ class Oracle:
 
     def winners(self, splits, slack):
         """The splits that may win, given that rounding can order equal scores either way."""
-        best_of = {
-            split.feature: max(s.score for s in splits if s.feature == split.feature) for split in splits
-        }
+        features = dict.fromkeys(split.feature for split in splits)
+        best_of = {feature: max(s.score for s in splits if s.feature == feature) for feature in features}
         if self.criterion != "gain_ratio":
             best = [split for split in splits if split.score >= max(best_of.values()) - slack]
             if self.criterion == "misclassification" and (self.w == self.w.round()).all():
