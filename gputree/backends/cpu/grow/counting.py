@@ -33,7 +33,7 @@ from gputree.core.records import (
 )
 from gputree.core.types import BYTE_VALUES, MAX_ROWS
 
-BLOCK_ROWS = 1024
+BLOCK_ROWS, FIRST_BLOCK_ROWS, MAX_LONE_BLOCK_ROWS = 1024, 128, 512
 # The excess in each of these keeps neighbours out of each other's cache sets.
 BLOCK_STEP = BLOCK_ROWS + LINE_BYTES
 PLANE_SLOTS = BYTE_VALUES + 4
@@ -128,9 +128,10 @@ def count_rows(
     by_column = sample.has_columns and span > 2 * n_columns and n_rows * MAX_COLUMN_GAP > sample.n_rows
     last_asked = min(highest, lowest + MAX_TURNED_COLUMNS - 1)
 
-    n_asked = 0
-    for first in range(0, n_rows, BLOCK_ROWS):
-        rows, n_block_rows = at(sample.rows, start + first), min(BLOCK_ROWS, n_rows - first)
+    n_asked = n_taken = 0
+    while n_taken < n_rows:
+        rows, n_block_rows = at(sample.rows, start + n_taken), _block_rows(n_taken, n_rows)
+        n_taken += n_block_rows
         n_coming, cells = 0, scratch.block_cells
         if sample.has_columns and _are_consecutive(rows, n_block_rows):
             cells = at(sample.columns, rows[0])
@@ -146,12 +147,13 @@ def count_rows(
             )
             _gather_amounts(growth, scratch, sample, amounts_start, rows, n_block_rows, n_count_bits)
             _copy_from_rows(scratch, sample, n_block_rows, n_columns, lowest, span)
-            n_coming = min(BLOCK_ROWS, n_rows - first - n_block_rows)
+            n_coming = _block_rows(n_taken, n_rows)
         n_spread = _add_skewed_columns(growth, scratch, cells, n_block_rows, n_columns)
 
         n_grouped = n_spread - n_spread % GROUP_COLUMNS
         n_passes = n_grouped // GROUP_COLUMNS + n_spread - n_grouped
-        n_asked, portion, index = 0, RUN_ROWS // max(n_passes, 1) + 1, 0
+        portion = RUN_ROWS * n_coming // (n_block_rows * max(n_passes, 1)) + 1
+        n_asked = index = 0
         while index < n_spread:
             columns, is_group = at(scratch.spread_columns, index), index < n_grouped
             for position in range(0, n_block_rows, RUN_ROWS):
@@ -160,7 +162,7 @@ def count_rows(
                         growth,
                         sample,
                         amounts_start,
-                        at(rows, BLOCK_ROWS + n_asked),
+                        at(rows, n_block_rows + n_asked),
                         portion,
                         lowest,
                         last_asked,
@@ -174,6 +176,15 @@ def count_rows(
             index += GROUP_COLUMNS if is_group else 1
         if growth.weighted and not growth.has_classes and not n_count_bits:
             _count_apart(scratch, cells, n_block_rows, n_columns)
+
+
+@inline
+def _block_rows(n_taken: int, n_rows: int) -> int:
+    """The first blocks are short, since nothing hides the wait for the first."""
+    n_left = n_rows - n_taken
+    return (
+        n_left if n_rows <= MAX_LONE_BLOCK_ROWS else min(min(BLOCK_ROWS, n_taken + FIRST_BLOCK_ROWS), n_left)
+    )
 
 
 @inline
