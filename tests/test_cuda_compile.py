@@ -103,12 +103,14 @@ def compilations():
 def test_every_kernel_compiles_to_the_code_that_the_design_expects(name, architecture):
     """All checks of a compilation are one test, so that no second process repeats it."""
     program = PROGRAMS[name]
-    cubin, ptx = compiled(program.source, architecture)
+    is_inspected = architecture == "sm_90"  # the others need only accept the source, which is quicker
+    options = COMPILE_OPTIONS if is_inspected else (*COMPILE_OPTIONS, "--Ofast-compile=max")
+    cubin, ptx = compiled(program.source, architecture, options)
     assert len(program.kernels) == len(re.findall(r"^(?:PAIRED_)?KERNEL\(", program.source, re.M)) > 0
     for kernel in program.kernels:
         assert f".text.{kernel}\0".encode() in cubin
     assert not FUSABLE.findall(ptx.decode())
-    if architecture == "sm_90":
+    if is_inspected:
         check_resources(program, cubin)
         check_instructions(program, cubin)
 

@@ -126,6 +126,14 @@ def test_an_overflow_in_rounds_that_early_stopping_does_not_reach_is_no_error():
     assert_equals_numpy(model, X, SIGNAL)
 
 
+@pytest.mark.usefixtures("cuda")
+def test_the_room_for_rounds_does_not_follow_a_limit_that_is_never_reached(monkeypatch):
+    monkeypatch.setattr("gputree.backends.cuda.engine.MAX_HELD_ROUNDS", 3)
+    model = GradientBoostingRegressor(n_estimators=10**9, max_depth=2, learning_rate=0.5, random_state=0)
+    assert_equals_numpy(model.set_params(early_stopping=True, n_iter_no_change=2), X, SIGNAL)
+    assert len(model.estimators_) > 3
+
+
 def interrupted_at(n_steps):
     """Ctrl-C strikes before that launch or read of the boosting."""
     steps, patches = itertools.count(), {}
@@ -228,3 +236,11 @@ def test_a_column_of_a_short_table_costs_what_its_bins_need():
     # 255 edges alone would take 2,040 bytes.
     assert devices[0].peak_bytes < 1000 * table.shape[1]
     assert devices[0].bytes_down < 50 * table.shape[1]
+
+
+def test_a_deep_trees_histograms_do_not_take_the_memory_that_sharing_saves(monkeypatch):
+    monkeypatch.setattr(tuning, "TUNING", tuning.Tuning(scratch_budget_bytes=1 << 18))
+    matrix = scipy.sparse.csr_array(one_hot(10_000, 300, 300))
+    with emulated_gpu() as devices:
+        DecisionTreeClassifier(backend="cuda").fit(matrix, matrix[:, :3].sum(axis=1) > 0)
+    assert devices[0].peak_bytes < matrix.shape[0] * matrix.shape[1] / 4

@@ -40,7 +40,7 @@ def test_the_kernels_as_shipped_pass():
     [
         ("search_in_blocks", "__syncthreads();  // the node's rows are counted"),
         ("search_in_warps", "__syncwarp();  // every bin is marked"),
-        ("cut_columns", "__syncthreads();  // every start is proposed"),
+        ("count_rows", "__syncthreads();  // every row is counted"),
     ],
 )
 def test_a_removed_barrier_is_noticed(kernel, barrier):

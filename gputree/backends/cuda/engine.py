@@ -27,6 +27,8 @@ Part = TypeVar("Part")
 
 # A node's share of an ensemble's arrays, without categories.
 PACKED_NODE_BYTES = 32
+# With early stopping, the number of rounds asked for may be far beyond any that is grown.
+MAX_HELD_ROUNDS = 4096
 
 
 class CudaPlanter:
@@ -105,7 +107,8 @@ class CudaBooster:
         self._grower.stages.use_schedule(schedule)
         self._launch = self._grower.stages.launch
         self._scores = CudaScores(objective, binned, bins, self._grower.stages)
-        self._packer = Packer(device, self._grower, schedule.n_rounds)
+        self._room_rounds = min(schedule.n_rounds, MAX_HELD_ROUNDS)
+        self._packer = Packer(device, self._grower, self._room_rounds)
         self._roots = device.upload(np.arange(n_trees))
         self._launch.stand(
             overflow=self._scores.overflow,
@@ -171,20 +174,23 @@ class CudaBooster:
 
     def _make_room(self, round_nodes: int) -> None:
         """For one more round. The true size of the held ones is read only when their bound leaves none."""
-        if self._rounds.n_held and self._rounds.held_nodes + round_nodes > self._room_nodes:
-            sizes = self._packer.sizes(self._rounds.n_held)
+        *_, n_held, held_nodes = self._rounds
+        if n_held == self._room_rounds:
+            self._hand_over(self._packer.sizes(n_held))
+        elif n_held and held_nodes + round_nodes > self._room_nodes:
+            sizes = self._packer.sizes(n_held)
             self._rounds = self._rounds._replace(held_nodes=sizes.nodes)
             if 2 * sizes.nodes + round_nodes > self._room_nodes:
                 self._hand_over(sizes)
         if round_nodes <= self._room_nodes:
             return
-        tune, (bins, _, limits, schedule, *_) = tuning.TUNING, self._job
-        most_categories = int((bins.n_bins + 1)[limits.is_categorical].max(initial=0))  # in a split
+        tune, job = tuning.TUNING, self._job
+        most_categories = int((job.bins.n_bins + 1)[job.limits.is_categorical].max(initial=0))  # in a split
         round_bytes = round_nodes * (PACKED_NODE_BYTES + most_categories // 2)
         fitting = tune.budget(tune.scratch_budget_bytes, self._device.free_bytes()) // round_bytes
-        self._room_nodes = n_nodes = round_nodes * max(min(fitting, schedule.n_rounds), 1)
+        self._room_nodes = n_nodes = round_nodes * max(min(fitting, self._room_rounds), 1)
         # Lone roots have the most trees and leaves for their nodes, and one tree has the most splits.
-        n_trees = min(n_nodes, schedule.n_rounds * self._n_trees)
+        n_trees = min(n_nodes, self._room_rounds * self._n_trees)
         self._packer.make_room(
             Sizes(n_trees, n_nodes, (n_nodes + n_trees) // 2, 0),
             Sizes(0, n_nodes, 0, n_nodes // 2 * most_categories),

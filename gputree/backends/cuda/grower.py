@@ -41,13 +41,11 @@ class CudaGrower:
         rules: SearchRules,
         n_trees: int,
     ) -> None:
-        tune = tuning.TUNING
         self._device, self._binned, self._bins, self._channels = device, binned, bins, targets.channels
         self._stages = stages = Stages(device, binned, bins, targets, rules, n_trees)
         self._launch = stages.launch
-        budget = tune.budget(tune.histogram_budget_bytes, device.free_bytes())
         self.room = histogram_room(
-            budget,
+            stages.histogram_budget(),
             stages.histogram_bytes,
             stages.n_places,
             stages.medium_rows,

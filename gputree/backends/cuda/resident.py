@@ -209,12 +209,12 @@ class ResidentGrower:
         return min(max(self.stages.medium_rows, self.stages.n_places // (self._max_jobs + 1)), MAX_ROWS)
 
     def _make_histogram_room(self) -> None:
-        device, stages, tune = self._device, self.stages, self._tuning
+        device, stages = self._device, self.stages
         # With subtraction a job has two nodes, and their parents' buffers are still in use.
         job_nodes, job_buffers = (1, 1) if stages.counts_drawn else (2, 4)
         candidate_bytes = stages.n_positions * (stages.dtype("Candidate").itemsize + 4 * stages.mask_halves)
         job_bytes = job_buffers * stages.histogram_bytes + job_nodes * candidate_bytes
-        fitting = tune.budget(tune.histogram_budget_bytes, device.free_bytes()) // job_bytes
+        fitting = stages.histogram_budget() // job_bytes
         self._max_jobs = min(self._most_jobs(max(self._max_levels - 1, 0)), max(fitting, 1))
         stages.make_candidate_room(job_nodes * self._max_jobs)
         self._launch.stand(

@@ -136,6 +136,9 @@ class Stages:
             )
             launch.per_block("fill_bags", n_shares * self._n_trees)
 
+    def histogram_budget(self) -> int:
+        return self._tuning.budget(self._most_histogram_bytes, self._device.free_bytes())
+
     def empty_histograms(self, n_buffers: int) -> DeviceArray:
         return self._device.empty((n_buffers, self.histogram_entries), self._channels.histogram_type)
 
@@ -178,6 +181,7 @@ class Stages:
         self.slot_starts, self.counts_drawn = histogram_layout(bins, rules)
         self.n_positions = rules.max_features if self.counts_drawn else rules.tree_features
         self.medium_rows = self._tuning.medium_rows
+        self._most_histogram_bytes = self._tuning.histogram_budget_bytes
         self.n_counted = len(self.slot_starts) - 1
         if self.counts_drawn or binned.places is None:
             return self.n_counted
@@ -186,6 +190,9 @@ class Stages:
         # A block reads a node's rows once for each feature, and a stored histogram once for each column.
         fewer_rows = self.medium_rows * self.n_counted // binned.n_features
         self.medium_rows = min(max(fewer_rows, tuning.WARP_LANES), self.medium_rows)
+        # So many more histograms must not take the memory that sharing has saved.
+        in_proportion = max(binned.cells.nbytes, self._tuning.scratch_budget_bytes)
+        self._most_histogram_bytes = min(self._most_histogram_bytes, in_proportion)
         return int(np.count_nonzero(binned.places["common"] == OWN_COLUMN))
 
     def _amounts(self, targets: Targets) -> dict[str, Any]:
