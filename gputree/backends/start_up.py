@@ -21,6 +21,7 @@ COMPILING_SECONDS = 8.0
 SECONDS_PER_NODE_AND_FEATURE = 7e-5
 SECONDS_PER_COUNTED_CELL = 4e-8
 SECONDS_PER_WALK = 2e-6
+SECONDS_PER_WALKED_TREE = 4e-4
 ROWS_PER_SPLIT = 7
 
 
@@ -55,7 +56,7 @@ def numpy_fit_seconds(table: Table, limits: Limits, n_trees: int) -> float:
 
 
 def numpy_prediction_seconds(table: Table, n_trees: int) -> float:
-    return table.n_rows * n_trees * SECONDS_PER_WALK
+    return n_trees * (SECONDS_PER_WALKED_TREE + table.n_rows * SECONDS_PER_WALK)
 
 
 def _are_kernels_compiled() -> bool:

@@ -65,8 +65,7 @@ class Feature:
 
     @cached_property
     def bin_of_level(self) -> dict[Any, int]:
-        assert self.levels is not None and self.bins is not None
-        return dict(zip(self.levels.tolist(), self.bins.tolist(), strict=True))
+        return dict(zip(np.asarray(self.levels).tolist(), np.asarray(self.bins).tolist(), strict=True))
 
 
 NUMBER = Feature(Kind.NUMBER)

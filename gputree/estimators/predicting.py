@@ -21,7 +21,9 @@ def predicting(method: Callable[..., Any]) -> Callable[..., Any]:
     def answer(model: Any, X: Any, *more: Any, **named: Any) -> Any:
         if more or named:
             return method(model, X, *more, **named)
-        if (short := model.__dict__.get("_row_answers")) is not None and short.serves(model):
+        short, classes = model.__dict__.get("_row_answers"), model.__dict__.get("classes_")
+        # Users sometimes rename the classes after the fit.
+        if short is not None and short.classes is classes and model.backend != "numpy":
             if type(X) is np.ndarray:
                 if X.shape == short.shape and X.dtype in FLOAT_TYPES and (answer_of := short[name]):
                     return answer_of(X)

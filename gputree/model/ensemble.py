@@ -82,6 +82,10 @@ class Ensemble:
         """In boosting."""
         return trees_per_round(len(self.baseline))
 
+    @property
+    def unit(self) -> float:
+        return summing_unit(self.link, len(self))
+
     def part(self, first: int, n_trees: int = 1) -> "Ensemble":
         """Some trees alone."""
         chosen: dict[str, Any] = {
@@ -147,15 +151,17 @@ class Ensemble:
 
     @property
     def depths(self) -> Array:
-        last_children = np.where(self.feature == UNDEFINED, NO_CHILD, self.first_children + 1)
-        return np.array(
-            [len(levels_of(own)) - 1 for own in np.split(last_children, starts(self.node_count)[1:])]
-        )
+        """The levels so far hold the root, and two children for each split of the levels before them."""
+        splits_before, roots = np.append(0, np.cumsum(self.feature != UNDEFINED)), starts(self.node_count)
+        depths, n_nodes = np.zeros(len(self), np.int64), np.ones(len(self), np.int64)
+        while (goes_on := n_nodes < self.node_count).any():
+            depths += goes_on
+            n_nodes = 1 + 2 * (splits_before[roots + n_nodes] - splits_before[roots])
+        return depths
 
     @cached_property
     def walk(self) -> Walk:
-        unit = summing_unit(self.link, len(self))
-        routes, value = np.empty(len(self.feature), ROUTE), self.entry_value * unit
+        routes, value = np.empty(len(self.feature), ROUTE), self.entry_value * self.unit
         splits, leaves = np.flatnonzero(self.feature != UNDEFINED), np.flatnonzero(self.feature == UNDEFINED)
         by_category, entry = self.category_count > 0, starts(self.entry_count)
         routes["threshold"][splits] = np.where(by_category, starts(self.category_count), self.threshold)
@@ -163,7 +169,9 @@ class Ensemble:
         routes["child"][splits] = 2 * self.first_children[splits] + self.missing_branch
         routes["threshold"][leaves] = np.where(self.entry_count == 1, value[entry], entry)
         routes["feature"][leaves], routes["child"][leaves] = -self.entry_count, self.entry_column[entry]
-        return Walk(starts(self.node_count), routes, self.category_branch, self.entry_column, value, unit)
+        return Walk(
+            starts(self.node_count), routes, self.category_branch, self.entry_column, value, self.unit
+        )
 
     @cached_property
     def _bounds(self) -> dict[str, Array]:

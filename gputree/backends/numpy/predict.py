@@ -29,7 +29,7 @@ def predict_ensemble(ensemble: Ensemble, table: Table, query: Query) -> Array:
     scores, votes = np.tile(ensemble.baseline, (table.n_rows, 1)), np.zeros((table.n_rows, 1))
     if query.offsets is not None:
         scores[:, -query.offsets.shape[1] :] += query.offsets
-    unit = ensemble.walk.unit
+    unit = ensemble.unit
     for index in range(len(ensemble)):
         tree, column = ensemble.tree(index), ensemble.first_column(index)
         values = tree.value[

@@ -25,13 +25,15 @@ def feature_of(node: Any) -> int:
 
 
 @inline
-def next_node(node: Any, here: int, value: float, has_categories: bool, branches: Pointer) -> int:
+def next_node(node: Any, here: int, value: float, branches: Pointer) -> int:
     """Both are counted from the tree's root. A leaf leads to itself."""
-    if has_categories and node.feature >= BY_CATEGORY:
-        branch = branches[int(node.threshold) + (int(value) + 1 if value == value else 0)]
-    else:
-        branch = (value > node.threshold) | ((value != value) & (node.child & 1))
-    return here & leaf_mask(node) | (np.int64(node.child >> 1) + branch) & ~leaf_mask(node)
+    if node.feature >= BY_CATEGORY:
+        return (
+            np.int64(node.child >> 1)
+            + branches[int(node.threshold) + (int(value) + 1 if value == value else 0)]
+        )
+    child = np.int64(node.child) + 2 * (value > node.threshold) + (value != value) >> 1
+    return child ^ (child ^ here) & leaf_mask(node)
 
 
 @inline

@@ -1,67 +1,84 @@
 """How an ensemble is best predicted, and what that needs, made once and kept for as long as it lives."""
 
 from functools import cached_property
+from typing import NamedTuple
 from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
-from gputree.backends.cpu.predict.descent import Descent, Terms
-from gputree.backends.cpu.predict.tops import BLOCK_ROWS, MAX_SPLITS, Tops
-from gputree.backends.cpu.predict.walks import HeadStart, WalkedTrees
+from gputree.backends.cpu.predict.descent import BLOCK_ROWS, Descent
+from gputree.backends.cpu.predict.few_rows import Scorer, scorer_of
+from gputree.backends.cpu.predict.pieces import MAX_SPLITS, cut_into_pieces
+from gputree.backends.cpu.predict.steps import most_steps
+from gputree.backends.cpu.predict.walks import WalkedTrees
 from gputree.core.links import AVERAGE
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
 
 # Nanoseconds, roughly, on a Zen 5 core. They only choose between ways that give the same bits.
-WALKED_LEVEL_NS = 2.0  # for one row
-STEP_NS = 5.0  # for a block of rows
-CELL_NS, ENTRY_NS, SPARSE_RUN_NS = 2.0, 10.0, 60.0  # binning; the last is for a block
+WALKED_LEVEL_NS, TERM_NS, CELL_NS = 3.0, 0.3, 2.5  # for a row
+STEP_NS, SPARSE_FEATURE_NS = 5.0, 60.0  # for a block of rows
+ENTRY_NS = 5.0
 PREPARATION_NS, PREPARED_NODE_NS = 700_000.0, 100.0
-# With more classes, a forest's leaves have mostly zeros, and are better read one by one.
-MAX_TERMS_PER_TREE = 16
+
+
+class _Work(NamedTuple):
+    """Of a descent."""
+
+    n_features: int
+    n_steps: int
+    n_terms: int
+
+    def nanoseconds(self, table: Table) -> float:
+        block_ns, row_ns = self.n_steps * STEP_NS, self.n_terms * TERM_NS
+        if table.is_sparse:
+            block_ns += self.n_features * SPARSE_FEATURE_NS
+            row_ns += table.source.matrix.nnz / table.source.matrix.shape[0] * ENTRY_NS
+        else:
+            row_ns += self.n_features * CELL_NS
+        return -(-table.n_rows // BLOCK_ROWS) * block_ns + table.n_rows * row_ns
 
 
 class Plan:
     def __init__(self, ensemble: Ensemble) -> None:
         self._ensemble = proxy(ensemble)
-        n_splits = np.minimum(ensemble.node_count // 2, MAX_SPLITS)
-        # A lopsided tree's rows mostly have further to go.
-        self._walk_ns = WALKED_LEVEL_NS * float(np.log2(n_splits + 1).sum())
-        self._unpaid_ns = PREPARATION_NS + PREPARED_NODE_NS * 2 * int(n_splits.sum())
+        # Of balanced trees. In others, most rows have further to go.
+        self._walk_ns = WALKED_LEVEL_NS * float(np.log2(ensemble.node_count + 1).sum())
+        self._unpaid_ns = PREPARATION_NS + PREPARED_NODE_NS * len(ensemble.feature)
 
-    def gains_by_descent(self, table: Table) -> bool:
-        """Rows are walked until that has taken as long as preparing for vectors does."""
-        self._unpaid_ns -= table.n_rows * self._walk_ns
-        if self._unpaid_ns > 0:
-            return False
-        n_blocks, tops = -(-table.n_rows // BLOCK_ROWS), self._tops
-        binning_ns = table.n_rows * tops.n_features * CELL_NS
-        if table.is_sparse:
-            matrix = table.source.matrix
-            n_entries = table.n_rows * matrix.nnz / matrix.shape[0]
-            binning_ns = n_entries * ENTRY_NS + n_blocks * tops.n_features * SPARSE_RUN_NS
-        return binning_ns + n_blocks * tops.most_steps * STEP_NS < table.n_rows * self._walk_ns
+    def descent_for(self, table: Table) -> Descent | None:
+        """None if the rows should walk, as they do until that has taken as long as preparing a descent."""
+        walk_ns = table.n_rows * self._walk_ns
+        self._unpaid_ns -= walk_ns
+        if self._unpaid_ns > 0 or self._expected_work.nanoseconds(table) > walk_ns:
+            return None
+        descent = self._descent
+        work = descent and _Work(descent.n_runs, len(descent.columns), descent.n_terms)
+        return descent if work and work.nanoseconds(table) <= walk_ns else None
+
+    @cached_property
+    def score_few(self) -> Scorer:
+        return scorer_of(self._ensemble)
 
     @cached_property
     def trees(self) -> WalkedTrees:
         return WalkedTrees.of(self._ensemble)
 
     @cached_property
-    def descent(self) -> Descent:
-        return Descent.of(self._tops.steps())
+    def _expected_work(self) -> _Work:
+        ensemble = self._ensemble
+        n_pieces = int((ensemble.node_count // 2 // (MAX_SPLITS + 1) + 1).sum())
+        return _Work(
+            int(np.count_nonzero(np.bincount(ensemble.feature.clip(0)))),
+            int(most_steps(ensemble).sum()),
+            n_pieces * (len(ensemble.baseline) if ensemble.link == AVERAGE else 1),
+        )
 
     @cached_property
-    def ending(self) -> Terms | HeadStart:
-        """What follows the descent."""
-        terms_per_tree = len(self._ensemble.baseline) if self._ensemble.link == AVERAGE else 1
-        if self._tops.are_whole and terms_per_tree <= MAX_TERMS_PER_TREE:
-            return Terms.of(self._ensemble, self._tops)
-        return HeadStart.of(self._tops)
-
-    @cached_property
-    def _tops(self) -> Tops:
-        return Tops(self._ensemble)
+    def _descent(self) -> Descent | None:
+        pieces = cut_into_pieces(self._ensemble)
+        return pieces and Descent.of(self._ensemble, pieces)
 
 
 _PLANS: WeakKeyDictionary[Ensemble, Plan] = WeakKeyDictionary()

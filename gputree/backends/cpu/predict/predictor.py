@@ -5,21 +5,11 @@ from functools import partial
 
 import numpy as np
 
-from gputree.backends.cpu.predict import few_rows, shap
-from gputree.backends.cpu.predict.descent import Descent, Terms, add_terms, find_slots
+from gputree.backends.cpu.predict import shap
+from gputree.backends.cpu.predict.descent import BLOCK_ROWS, add_by_descent
 from gputree.backends.cpu.predict.nodes import link_rows
 from gputree.backends.cpu.predict.plans import plan_of, walked_tree
-from gputree.backends.cpu.predict.tops import BLOCK_ROWS
-from gputree.backends.cpu.predict.walks import (
-    ALL_VOTE,
-    FROM_THE_ROOT,
-    HeadStart,
-    LeafSumming,
-    Voting,
-    WalkedTrees,
-    add_leaves,
-    find_leaves,
-)
+from gputree.backends.cpu.predict.walks import Voting, WalkedTrees, add_by_walk, find_leaves
 from gputree.backends.protocol import Query
 from gputree.core.bags import Bags
 from gputree.core.threads import map_on_threads
@@ -31,10 +21,11 @@ from gputree.model.tree import Tree
 
 # A task does at least enough to pay for handing it over, and at most what Ctrl-C may wait for.
 WALKS_PER_TASK = 1 << 14, 1 << 22  # rows times trees
-DESCENTS_PER_TASK = 1 << 17, 1 << 21  # the same; each takes a byte
-SHAP_NODES_PER_TASK = 20_000, 2_000_000  # rows times nodes
-# Up to so many rows, the trees walk together instead, and a small sparse table is made dense for that.
-FEW_ROWS, FEW_SPARSE_CELLS = 24, 1 << 14
+DESCENTS_PER_TASK = 1 << 17, 1 << 24  # rows times pieces
+SHAP_NODES_PER_TASK = 1 << 16, 1 << 23  # rows times nodes
+# Few rows go one at a time, while that is quicker than setting up blocks: from the first number of them for
+# many trees, to the second for few. A sparse table is made dense for that if it is small.
+FEW_ROWS, FEW_WALKS, FEW_SPARSE_CELLS = (24, 128), 6000, 1 << 14
 
 
 class CpuPredictor:
@@ -68,10 +59,9 @@ class CpuPredictor:
     def shap_values(self, model: Additive, table: Table) -> Array:
         cells = np.array(table.read(slice(None)), np.float64, order="C")
         values = np.zeros((*cells.shape, len(model.baseline)))
-        for tree, column in model.trees():
-            prepared = shap.ShapTree.of(tree)._replace(value=tree.value * model.share)
-            own_spans = self._tasks(table, tree.node_count, SHAP_NODES_PER_TASK)
-            tasks = [(prepared, cells[span], column, values[span]) for span in own_spans]
+        for tree in shap.shap_trees(model):
+            own_spans = self._tasks(table, len(tree.weight), SHAP_NODES_PER_TASK)
+            tasks = [(tree, cells[span], values[span]) for span in own_spans]
             map_on_threads(lambda task: shap.add_shap_values(*task), tasks, self._n_threads)
         return values
 
@@ -79,22 +69,21 @@ class CpuPredictor:
         self, ensemble: Ensemble, table: Table, query: Query
     ) -> tuple[Callable[[slice, Array], object], list[slice]]:
         """What turns some rows' first scores into their predictions, and the rows of each task."""
-        is_small = not table.is_sparse or table.n_rows * table.n_features <= FEW_SPARSE_CELLS
-        if query.bags is None and table.n_rows <= FEW_ROWS and is_small:
-            score = few_rows.scorer(ensemble, query.link)
+        plan = plan_of(ensemble)
+        if query.bags is None and _has_few_rows(table, len(ensemble)):
+            score = partial(plan.score_few, query.link)
             return lambda span, scores: score(table.read(span).copy("C"), scores), table.chunks()
-        plan, tasks = plan_of(ensemble), self._tasks(table, len(ensemble), WALKS_PER_TASK)
+        tasks = self._tasks(table, len(ensemble), WALKS_PER_TASK)
         if query.bags is not None:
-            return partial(_out_of_bag, plan.trees, query.bags.placed(table.n_rows), ensemble, table), tasks
-        add = partial(_walk, plan.trees, FROM_THE_ROOT, None, ALL_VOTE)
-        if plan.gains_by_descent(table):
-            add = partial(_descend, plan.descent, plan.ending, plan.trees)
-            sizes = DESCENTS_PER_TASK if isinstance(plan.ending, Terms) else WALKS_PER_TASK
-            tasks = self._tasks(table, len(ensemble), sizes, BLOCK_ROWS)
+            bags = query.bags.placed(table.n_rows)
+            return partial(_out_of_bag, plan.trees, bags, ensemble.unit, table), tasks
+        if descent := plan.descent_for(table):
+            tasks = self._tasks(table, descent.n_pieces, DESCENTS_PER_TASK, BLOCK_ROWS)
+        add = partial(add_by_descent, descent) if descent else partial(add_by_walk, plan.trees)
 
         def predict(span: slice, scores: Array) -> None:
             add(table, span, scores)
-            link_rows(query.link, scores, *scores.shape, len(ensemble) * ensemble.walk.unit)
+            link_rows(query.link, scores, *scores.shape, len(ensemble) * ensemble.unit)
 
         return predict, tasks
 
@@ -109,6 +98,12 @@ class CpuPredictor:
         return spans(table.n_rows, n_rows + -n_rows % multiple)
 
 
+def _has_few_rows(table: Table, n_trees: int) -> bool:
+    if table.is_sparse and table.n_rows * table.n_features > FEW_SPARSE_CELLS:
+        return False
+    return table.n_rows <= min(FEW_ROWS[0] + FEW_WALKS // n_trees, FEW_ROWS[1])
+
+
 def _chunk_rows(table: Table) -> int:
     if not table.is_sparse:
         return table.chunk_rows
@@ -116,40 +111,10 @@ def _chunk_rows(table: Table) -> int:
     return CHUNK_CELLS // (matrix.nnz // matrix.shape[0] + 1) + 1
 
 
-def _descend(
-    descent: Descent, ending: Terms | HeadStart, trees: WalkedTrees, table: Table, span: slice, scores: Array
-) -> None:
-    slots = find_slots(descent, table, span)
-    if isinstance(ending, Terms):
-        add_terms(ending, slots, *scores.shape, scores)
-    else:
-        _walk(trees, ending, slots, ALL_VOTE, table, span, scores)
-
-
-def _walk(
-    trees: WalkedTrees,
-    head_start: HeadStart,
-    slots: Array | None,
-    voting: Voting,
-    table: Table,
-    span: slice,
-    scores: Array,
-) -> None:
-    summing = LeafSumming(
-        trees=trees,
-        head_start=head_start,
-        slots=0 if slots is None else slots,
-        voting=voting,
-        n_columns=scores.shape[1],
-        scores=scores,
-    )
-    add_leaves(summing, table, span)
-
-
 def _out_of_bag(
-    trees: WalkedTrees, bags: Bags, ensemble: Ensemble, table: Table, span: slice, scores: Array
+    trees: WalkedTrees, bags: Bags, unit: float, table: Table, span: slice, scores: Array
 ) -> None:
     voting = Voting.of(bags, span)
-    _walk(trees, FROM_THE_ROOT, None, voting, table, span, scores)
+    add_by_walk(trees, table, span, scores, voting)
     with np.errstate(invalid="ignore"):  # a row that no tree votes on
-        scores /= (voting.votes * ensemble.walk.unit)[:, None]
+        scores /= (voting.votes * unit)[:, None]

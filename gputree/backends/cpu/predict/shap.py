@@ -8,61 +8,99 @@ For each distinct feature j on a leaf's path, let `one_j` be 1 if the row follow
 That is a polynomial, so Gauss-Legendre points give it exactly, and all factors are positive, so deep trees
 lose no digits. One walk carries the product down and the leaves' sums up. A feature's later split replaces
 the credit of its earlier one.
+
+Every row visits every node, so a block of rows walks together. An edge's factors depend only on whether the
+row follows it and whether it had followed the feature so far, so they are found once for the block.
 """
 
+from collections.abc import Iterable
 from functools import cache
-from typing import NamedTuple
+from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from gputree.backends.cpu.native.intrinsics import at
-from gputree.backends.cpu.native.jit import inline, kernel
+from gputree.backends.cpu.native.jit import inline
+from gputree.backends.cpu.native.routines import routine
+from gputree.backends.cpu.native.structs import Bytes, Floats, Int32s, Ints, Record, Struct
+from gputree.backends.cpu.native.vectors import load, store, where
+from gputree.backends.cpu.predict.nodes import feature_of, next_node
+from gputree.backends.cpu.predict.walks import Route
+from gputree.core.links import AVERAGE
 from gputree.core.types import Array
-from gputree.model.tree import NO_CHILD, Tree, category_starts
+from gputree.model.additive import Additive
+from gputree.model.ensemble import Ensemble
+from gputree.model.fitted import FittedEnsemble
+from gputree.model.tree import NO_CHILD, Tree, routes
+
+_LANES = 8
+MAX_BLOCK_ROWS = 64
+MAX_PATH_FLOATS = 1 << 21
+MAX_KEPT_VALUES = 1 << 19
 
 
-class ShapTree(NamedTuple):
-    first_child: Array
-    last_child: Array
-    missing_child: Array
-    feature: Array
-    threshold: Array
-    first_entry: Array  # in `category_branch`; -1 for a split on a number
-    category_branch: Array
-    weight: Array
-    value: Array
-    points: Array
-    point_weights: Array
-    depth: int
+class ShapTree(Struct):
+    routes: Route
+    category_branch: Bytes
+    first_child: Int32s
+    last_child: Int32s
+    weight: Floats
+    n_values: int
+    value: Floats
+    first_column: int  # of the scores that it adds to
+    n_depths: int
+    n_points: int
+    points: Floats
+    point_weights: Floats
 
     @classmethod
-    def of(cls, tree: Tree) -> "ShapTree":
+    def of(cls, tree: Tree, share: float, first_column: int) -> Self:
         depth = tree.max_depth
-        n_features = min(depth, len(np.unique(tree.feature)) - 1)
+        points, point_weights = _quadrature(min(depth, len(np.unique(tree.feature)) - 1) // 2 + 1)
         return cls(
-            tree.children_left,
-            tree.children_right,
-            tree.missing_child,
-            tree.feature,
-            tree.threshold,
-            np.where(tree.category_count > 0, category_starts(tree), -1),
-            tree.category_branch,
-            tree.weighted_n_node_samples,
-            tree.value,
-            *_quadrature(n_features // 2 + 1),
-            depth,
+            routes=routes(tree).view(Route.dtype),
+            category_branch=tree.category_branch,
+            first_child=tree.children_left,
+            last_child=tree.children_right,
+            weight=tree.weighted_n_node_samples,
+            n_values=tree.value.shape[2],
+            value=tree.value * share,
+            first_column=first_column,
+            n_depths=depth + 1,
+            n_points=len(points),
+            points=points,
+            point_weights=point_weights,
         )
 
 
-class _Path(NamedTuple):
-    """For each depth: the node, its next child and the row's own, and what the edge into it replaced."""
+class ShapEdge(Record):
+    """The one that leads to a node of the path."""
 
-    nodes: Array  # (depths, 3)
-    replaced: Array  # (depths, 2): the feature's `one` and `zero` before
-    product: Array  # (depths, points)
-    credit: Array  # (depths, points)
-    sums: Array  # (depths, values, points)
-    fractions: Array  # (features, 2): `one` and `zero` so far
+    node: int
+    next_child: int
+    feature: int
+    earlier: int  # the depth of the feature's last edge before this one, or 0
+    zero: float
+
+
+class ShapPath(Struct):
+    """From the root to the node at hand, for a block of rows. An array's last axis is the rows."""
+
+    block_rows: int
+    edges: ShapEdge
+    last_edges: Ints  # per feature: the depth of its last edge, or 0
+    children: Floats  # (depths, rows): the row's own, of the node at that depth
+    ones: Floats  # (depths, rows)
+    products: Floats  # (depths, points, rows)
+    sums: Floats  # (depths, values, points, rows)
+    credits: Floats  # (points, 2): for a row that follows the edge, and for one that leaves there
+    totals: Floats
+    n_features: int
+    n_columns: int
+
+
+_KEPT: WeakKeyDictionary[Ensemble, list[ShapTree]] = WeakKeyDictionary()
 
 
 @cache
@@ -71,83 +109,124 @@ def _quadrature(n_points: int) -> tuple[Array, Array]:
     return (points + 1) / 2, weights / 2
 
 
-def add_shap_values(tree: ShapTree, cells: Array, first_column: int, values: Array) -> None:
+def shap_trees(model: Additive) -> Iterable[ShapTree]:
+    """A small ensemble's are kept, since unpacking a tree takes as long as explaining hundreds of rows."""
+    trees = (ShapTree.of(tree, model.share, column) for tree, column in model.trees())
+    n_values = model.n_nodes * (len(model.baseline) if model.link == AVERAGE else 1)
+    if not isinstance(model.model, FittedEnsemble) or n_values > MAX_KEPT_VALUES:
+        return trees
+    return _KEPT.get(model.model.ensemble) or _KEPT.setdefault(model.model.ensemble, list(trees))
+
+
+def add_shap_values(tree: ShapTree, cells: Array, values: Array) -> None:
     """The shapes are (rows, features) for `cells`, and (rows, features, columns) for `values`."""
-    n_depths, n_points = tree.depth + 1, len(tree.points)
-    path = _Path(
-        np.empty((n_depths, 3), np.int64),
-        np.empty((n_depths, 2)),
-        np.ones((n_depths, n_points)),
-        np.empty((n_depths, n_points)),
-        np.empty((n_depths, tree.value.shape[2], n_points)),
-        np.ones((cells.shape[1], 2)),
+    n_products = tree.n_depths * tree.n_points
+    block_rows = min(MAX_PATH_FLOATS // (n_products * tree.n_values) + 1, MAX_BLOCK_ROWS, len(cells))
+    block_rows += -block_rows % _LANES
+    path = ShapPath(
+        block_rows=block_rows,
+        edges=ShapEdge.empty(tree.n_depths),
+        last_edges=np.zeros(cells.shape[1], np.int64),
+        children=np.zeros((tree.n_depths, block_rows)),
+        ones=np.ones((tree.n_depths, block_rows)),
+        products=np.ones((n_products, block_rows)),
+        sums=np.empty((n_products * tree.n_values, block_rows)),
+        credits=np.empty((tree.n_points, 2)),
+        totals=np.empty(block_rows),
+        n_features=cells.shape[1],
+        n_columns=values.shape[2],
     )
-    _add_rows(tree, cells, first_column, path, values)
+    _add_blocks(tree, path, cells, len(cells), values)
 
 
-@kernel
-def _add_rows(tree: ShapTree, cells: Array, first_column: int, path: _Path, values: Array) -> None:
-    n_points, n_values = len(tree.points), tree.value.shape[2]
-    points, point_weights = at(tree.points, 0), at(tree.point_weights, 0)
-    for row in range(len(cells)):
-        depth = 0
-        _enter(tree, cells, row, 0, 0, path)
-        while depth or path.nodes[0, 1] <= tree.last_child[0]:
-            node, child = path.nodes[depth, 0], path.nodes[depth, 1]
-            if child <= tree.last_child[node]:
-                path.nodes[depth, 1] += 1
-                fractions = at(path.fractions, 2 * tree.feature[node])
-                old_one, old_zero, share = fractions[0], fractions[1], tree.weight[child] / tree.weight[node]
-                one, zero = old_one if child == path.nodes[depth, 2] else 0.0, old_zero * share
-                if one == 0 and zero == 0:
-                    continue
-                above = at(path.product, depth * n_points)
-                depth += 1
-                product, credit = at(path.product, depth * n_points), at(path.credit, depth * n_points)
-                for index in range(n_points):
-                    if old_one:
-                        t = points[index]
-                        old, new = t + old_zero * (1 - t), one * t + zero * (1 - t)
-                        product[index] = above[index] * (new / old)
-                        gain = (1 - zero) / new if one else -1 / (1 - t)
-                        credit[index] = point_weights[index] * (gain - (1 - old_zero) / old)
-                    else:
-                        product[index], credit[index] = above[index] * share, 0.0
-                path.replaced[depth, 0], path.replaced[depth, 1] = old_one, old_zero
-                fractions[0], fractions[1] = one, zero
-                _enter(tree, cells, row, child, depth, path)
-                continue
-
-            feature, credit = tree.feature[path.nodes[depth - 1, 0]], at(path.credit, depth * n_points)
-            for column in range(n_values):
-                sums = at(path.sums, (depth * n_values + column) * n_points)
-                parent_sums, total = at(sums, -n_values * n_points), 0.0
-                for index in range(n_points):
-                    total += credit[index] * sums[index]
-                    parent_sums[index] += sums[index]
-                values[row, feature, first_column + column] += total
-            path.fractions[feature, 0], path.fractions[feature, 1] = (
-                path.replaced[depth, 0],
-                path.replaced[depth, 1],
-            )
-            depth -= 1
+@routine
+def _add_blocks(tree: ShapTree, path: ShapPath, all_cells: Floats, n_rows: int, all_values: Floats) -> None:
+    for first in range(0, n_rows, path.block_rows):
+        cells = at(all_cells, first * path.n_features)
+        values = at(all_values, first * path.n_features * path.n_columns + tree.first_column)
+        count, depth, is_new = min(path.block_rows, n_rows - first), 0, True
+        path.edges[0].node, path.edges[0].zero = 0, 1.0
+        while depth >= 0:
+            if is_new:
+                _enter(tree, path, depth, cells, count)
+            edge = path.edges[depth]
+            is_new = edge.next_child <= tree.last_child[edge.node]
+            if is_new:
+                _go_down(tree, path, depth + 1)
+            elif depth:
+                _go_up(tree, path, depth, values, count)
+            depth += 1 if is_new else -1
 
 
 @inline
-def _enter(tree: ShapTree, cells: Array, row: int, node: int, depth: int, path: _Path) -> None:
-    n_points, n_values, first_child = len(tree.points), tree.value.shape[2], tree.first_child[node]
-    product = at(path.product, depth * n_points)
-    for column in range(n_values):
-        sums = at(path.sums, (depth * n_values + column) * n_points)
-        value = tree.value[node, 0, column] if first_child == NO_CHILD else 0.0
-        for index in range(n_points):
-            sums[index] = value * product[index]
-    path.nodes[depth, 0], path.nodes[depth, 1] = node, max(first_child, 0)
-    if first_child != NO_CHILD:
-        cell = cells[row, tree.feature[node]]
-        if cell != cell:
-            path.nodes[depth, 2] = tree.missing_child[node]
-        elif tree.first_entry[node] >= 0:
-            path.nodes[depth, 2] = first_child + tree.category_branch[tree.first_entry[node] + 1 + int(cell)]
-        else:
-            path.nodes[depth, 2] = first_child + (cell > tree.threshold[node])
+def _enter(tree: ShapTree, path: ShapPath, depth: int, cells: Floats, n_rows: int) -> None:
+    """Start the node's sums, and find each row's child."""
+    node, size = path.edges[depth].node, tree.n_points * path.block_rows
+    is_leaf, products = tree.first_child[node] == NO_CHILD, at(path.products, depth * size)
+    for column in range(tree.n_values):
+        sums = at(path.sums, (depth * tree.n_values + column) * size)
+        value = tree.value[node * tree.n_values + column] if is_leaf else 0.0
+        for index in range(0, size, _LANES):
+            store(at(sums, index), _lanes(products, index) * value)
+    path.edges[depth].next_child = max(tree.first_child[node], 0)
+    split, children = tree.routes[node], at(path.children, depth * path.block_rows)
+    for row in range(0 if is_leaf else n_rows):
+        cell = cells[row * path.n_features + feature_of(split)]
+        children[row] = next_node(split, node, cell, tree.category_branch)
+
+
+@inline
+def _go_down(tree: ShapTree, path: ShapPath, depth: int) -> None:
+    """Take the next edge to this depth, and carry the product along it."""
+    above, edge, n_rows = path.edges[depth - 1], path.edges[depth], path.block_rows
+    edge.node, edge.feature = above.next_child, feature_of(tree.routes[above.node])
+    edge.earlier, path.last_edges[edge.feature] = path.last_edges[edge.feature], depth
+    above.next_child += 1
+    share = tree.weight[edge.node] / tree.weight[above.node] if tree.weight[edge.node] else 0.0
+    old_zero, old_ones = path.edges[edge.earlier].zero, at(path.ones, edge.earlier * n_rows)
+    edge.zero = zero = old_zero * share
+    ones, children = at(path.ones, depth * n_rows), at(path.children, (depth - 1) * n_rows)
+    for row in range(0, n_rows, _LANES):
+        store(at(ones, row), where(_lanes(children, row) != edge.node, 0.0, _lanes(old_ones, row)))
+    for point in range(tree.n_points):
+        t, products = tree.points[point], at(path.products, (depth * tree.n_points + point) * n_rows)
+        old = t + old_zero * (1 - t)
+        if_followed, if_left = (t + zero * (1 - t)) / old, zero * (1 - t) / old
+        for row in range(0, n_rows, _LANES):
+            factors = _by_case(_lanes(old_ones, row), _lanes(ones, row), if_followed, if_left, share)
+            store(at(products, row), _lanes(products, row - tree.n_points * n_rows) * factors)
+
+
+@inline
+def _go_up(tree: ShapTree, path: ShapPath, depth: int, values: Floats, count: int) -> None:
+    """Credit the edge's feature with the sums below it, and hand those on."""
+    edge, n_rows, size = path.edges[depth], path.block_rows, tree.n_points * path.block_rows
+    old_zero, old_ones = path.edges[edge.earlier].zero, at(path.ones, edge.earlier * n_rows)
+    for point in range(tree.n_points):
+        t, weight = tree.points[point], tree.point_weights[point]
+        replaced = (1 - old_zero) / (t + old_zero * (1 - t))
+        path.credits[2 * point] = weight * ((1 - edge.zero) / (t + edge.zero * (1 - t)) - replaced)
+        path.credits[2 * point + 1] = weight * (-1 / (1 - t) - replaced)
+    for column in range(tree.n_values):
+        for row in range(0, n_rows, _LANES):
+            old_one, one = _lanes(old_ones, row), _lanes(path.ones, depth * n_rows + row)
+            total = one * 0.0
+            for point in range(tree.n_points):
+                sums = at(path.sums, (depth * tree.n_values + column) * size + point * n_rows + row)
+                credits = _by_case(old_one, one, path.credits[2 * point], path.credits[2 * point + 1], 0.0)
+                total, above = total + credits * _lanes(sums, 0), at(sums, -tree.n_values * size)
+                store(above, _lanes(above, 0) + _lanes(sums, 0))
+            store(at(path.totals, row), total)
+        for row in range(count):
+            values[(row * path.n_features + edge.feature) * path.n_columns + column] += path.totals[row]
+    path.last_edges[edge.feature] = edge.earlier
+
+
+@inline
+def _lanes(floats: Floats, index: int) -> Any:
+    return load(at(floats, index), _LANES)
+
+
+@inline
+def _by_case(old_one: Any, one: Any, if_followed: float, if_left: float, if_left_before: float) -> Any:
+    return where(old_one == 0.0, if_left_before, where(one == 0.0, if_left, one * if_followed))

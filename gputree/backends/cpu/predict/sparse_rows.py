@@ -10,7 +10,8 @@ from gputree.backends.cpu.native.structs import Floats, Int32s, Ints, Struct
 from gputree.backends.cpu.table.cells import Cells, dense_cells
 from gputree.data.table import Table, spans
 
-MAX_WINDOW_ROWS, MAX_WINDOW_CELLS = 256, 1 << 21
+# With a power of two, the columns would compete for the same places in the cache.
+MAX_WINDOW_ROWS, MAX_WINDOW_CELLS = 120, 1 << 21
 
 
 class SparseRows(Struct):

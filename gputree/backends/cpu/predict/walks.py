@@ -5,22 +5,20 @@ from typing import Annotated, Any, Self
 
 import numpy as np
 
-from gputree.backends.cpu.native.intrinsics import at, prefetch
+from gputree.backends.cpu.native.intrinsics import Pointer, at, prefetch
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Int32, Int32s, Ints, Key, Keys, Struct, UInt16s
 from gputree.backends.cpu.predict.nodes import add_leaf, feature_of, leaf_mask, next_node
 from gputree.backends.cpu.predict.sparse_rows import SparseRows, windows
-from gputree.backends.cpu.predict.tops import BLOCK_ROWS, Tops
-from gputree.backends.cpu.table.cells import Cells, dense_cells, float_at
+from gputree.backends.cpu.table.cells import Cells, dense_cells
 from gputree.core.bags import Bags, copies
-from gputree.core.segments import starts
 from gputree.core.types import KEY, NODE, Array
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree, routes
 
-# So few rows stay in the first-level cache from step to step. It divides BLOCK_ROWS.
+# So few rows stay in the first-level cache from step to step.
 LIST_ROWS = 256
 # The list is shortened once more than one row in so many has reached its leaf.
 RESTING_SHARE = 8
@@ -38,7 +36,6 @@ class WalkedTrees(Struct):
     """As in `Walk`."""
 
     routes: Route
-    has_categories: bool
     category_branch: Bytes
     n_trees: int
     roots: Ints
@@ -66,19 +63,7 @@ class WalkedTrees(Struct):
     @classmethod
     def _of(cls, nodes: Array, branches: Array, **more: Any) -> Self:
         nodes = nodes.view(Route.dtype)
-        return cls(routes=nodes, has_categories=len(branches) > 0, category_branch=branches, **more)
-
-
-class HeadStart(Struct):
-    """For rows that have been down the trees' tops: the node of each slot."""
-
-    is_given: bool
-    first_slots: Ints  # per tree
-    nodes: Int32s
-
-    @classmethod
-    def of(cls, tops: Tops) -> Self:
-        return cls(is_given=True, first_slots=starts(tops.n_slots), nodes=tops.end_nodes())
+        return cls(routes=nodes, category_branch=branches, **more)
 
 
 class Voting(Struct):
@@ -103,34 +88,25 @@ class Voting(Struct):
         )
 
 
-FROM_THE_ROOT, ALL_VOTE = HeadStart(), Voting()
-
-
-class LeafSumming(Struct):
-    """A task of summing leaves."""
-
-    trees: WalkedTrees
-    head_start: HeadStart
-    slots: Bytes  # (blocks, trees, BLOCK_ROWS)
-    voting: Voting
-    n_columns: int
-    scores: Floats
+_ALL_VOTE = Voting()
 
 
 def find_leaves(trees: WalkedTrees, table: Table, span: slice) -> Array:
     leaves, lists = np.empty(span.stop - span.start, NODE), np.empty(2 * LIST_ROWS, NODE)
-    for piece, cells in _dense_pieces(table, span):
-        _find_leaves(trees, cells, piece.stop - piece.start, lists, leaves[piece])
+    for part, cells in _dense_parts(table, span):
+        _find_leaves(trees, cells, part.stop - part.start, lists, leaves[part])
     return leaves
 
 
-def add_leaves(summing: LeafSumming, table: Table, span: slice) -> None:
+def add_by_walk(
+    trees: WalkedTrees, table: Table, span: slice, scores: Array, voting: Voting = _ALL_VOTE
+) -> None:
     lists = np.empty(4 * LIST_ROWS, NODE)
-    for piece, cells in _dense_pieces(table, span):
-        _add_leaves(summing, cells, piece.start, piece.stop - piece.start, lists)
+    for part, cells in _dense_parts(table, span):
+        _add_leaves(trees, voting, cells, part.start, *scores[part].shape, lists, scores[part])
 
 
-def _dense_pieces(table: Table, span: slice) -> Iterable[tuple[slice, Cells]]:
+def _dense_parts(table: Table, span: slice) -> Iterable[tuple[slice, Cells]]:
     """Their rows are counted from the span's first."""
     if table.is_sparse:
         return windows(SparseRows.of(table, span))
@@ -139,30 +115,37 @@ def _dense_pieces(table: Table, span: slice) -> Iterable[tuple[slice, Cells]]:
 
 @routine
 def _find_leaves(trees: WalkedTrees, cells: Cells, n_rows: int, lists: Int32s, leaves: Int32s) -> None:
-    rows, reached = lists, at(lists, LIST_ROWS)
     for first in range(0, n_rows, LIST_ROWS):
         count = min(LIST_ROWS, n_rows - first)
         for index in range(count):
-            rows[index], reached[index] = index, 0
-        _walk(trees, 0, cells, first, count, lists, at(leaves, first))
+            lists[index] = index
+        _walk(trees.routes, trees.category_branch, cells, first, count, lists, at(leaves, first))
 
 
 @routine
-def _add_leaves(summing: LeafSumming, cells: Cells, first_row: int, n_rows: int, lists: Int32s) -> None:
-    """The cells are those of the task's rows from `first_row` on."""
-    trees, voters, leaves = summing.trees, at(lists, 2 * LIST_ROWS), at(lists, 3 * LIST_ROWS)
+def _add_leaves(
+    trees: WalkedTrees,
+    voting: Voting,
+    cells: Cells,
+    first_row: int,
+    n_rows: int,
+    n_columns: int,
+    lists: Int32s,
+    all_scores: Floats,
+) -> None:
+    """The cells and scores are those of the task's rows from `first_row` on."""
+    voters, leaves = at(lists, 2 * LIST_ROWS), at(lists, 3 * LIST_ROWS)
     for begin in range(0, n_rows, trees.pass_rows):
         end = min(begin + trees.pass_rows, n_rows)
         for tree in range(trees.n_trees):
             nodes = trees.routes[trees.roots[tree]]
             for first in range(begin, end, LIST_ROWS):
-                n_voters = _list_voters(summing.voting, tree, first_row + first, end - first, voters)
+                n_voters = _list_voters(voting, tree, first_row + first, end - first, voters)
                 for index in range(n_voters):
                     lists[index] = voters[index]
-                    lists[LIST_ROWS + index] = _first_node(summing, tree, first_row + first + voters[index])
-                _walk(trees, trees.roots[tree], cells, first, n_voters, lists, leaves)
+                _walk(nodes, trees.category_branch, cells, first, n_voters, lists, leaves)
                 for index in range(n_voters):
-                    scores = at(summing.scores, (first_row + first + voters[index]) * summing.n_columns)
+                    scores = at(all_scores, (first + voters[index]) * n_columns)
                     add_leaf(nodes[leaves[voters[index]]], trees.entry_column, trees.entry_value, scores)
 
 
@@ -180,39 +163,41 @@ def _list_voters(voting: Voting, tree: int, first_row: int, n_rows: int, voters:
     return n_voters
 
 
-@inline
-def _first_node(summing: LeafSumming, tree: int, row: int) -> int:
-    if not summing.head_start.is_given:
-        return 0
-    in_block = row & BLOCK_ROWS - 1
-    slot = summing.slots[(row - in_block) * summing.trees.n_trees + tree * BLOCK_ROWS + in_block]
-    return summing.head_start.nodes[summing.head_start.first_slots[tree] + slot]
-
-
 @routine
 def _walk(
-    trees: WalkedTrees, root: int, cells: Cells, first_row: int, n_walking: int, lists: Int32s, leaves: Int32s
+    nodes: Route, branches: Bytes, cells: Cells, first_row: int, n_rows: int, lists: Int32s, leaves: Int32s
 ) -> None:
-    """Take rows, counted from `first_row`, to their leaves. It uses up the lists of them and of their nodes.
+    """Take the listed rows, counted from `first_row`, to their leaves. The list is used up.
 
-    Rows mark time in their leaves until enough are there to pay for dropping them from the lists.
+    Rows mark time in their leaves until enough are there to pay for dropping them from the list.
     """
-    nodes, rows, reached = trees.routes[root], lists, at(lists, LIST_ROWS)
-    while n_walking:
-        n_resting = 0
-        for index in range(n_walking):
-            node = nodes[reached[index]]
-            place = (first_row + rows[index]) * cells.row_step + feature_of(node) * cells.feature_step
-            value = float_at(cells, place)
-            here = next_node(node, reached[index], value, trees.has_categories, trees.category_branch)
-            reached[index] = here
-            prefetch(nodes[here])
-            n_resting -= leaf_mask(node)
-        if n_resting * RESTING_SHARE > n_walking:
+    rows, reached, first_cell = lists, at(lists, LIST_ROWS), first_row * cells.row_step
+    for index in range(n_rows):
+        reached[index] = 0
+    while n_rows:
+        if cells.is_narrow:
+            n_resting = _step(nodes, branches, cells, at(cells.narrow, first_cell), n_rows, lists)
+        else:
+            n_resting = _step(nodes, branches, cells, at(cells.wide, first_cell), n_rows, lists)
+        if n_resting * RESTING_SHARE > n_rows:
             n_left = 0
-            for index in range(n_walking):
+            for index in range(n_rows):
                 row, here = rows[index], reached[index]
                 leaves[row] = here
                 rows[n_left], reached[n_left] = row, here
                 n_left += nodes[here].feature >= 0
-            n_walking = n_left
+            n_rows = n_left
+
+
+@inline
+def _step(nodes: Route, branches: Bytes, cells: Cells, floats: Pointer, n_rows: int, lists: Int32s) -> int:
+    """Take each listed row one level down, and count those that were in their leaves already."""
+    n_resting = 0
+    for index in range(n_rows):
+        here = lists[LIST_ROWS + index]
+        node = nodes[here]
+        value = floats[lists[index] * cells.row_step + feature_of(node) * cells.feature_step]
+        lists[LIST_ROWS + index] = here = next_node(node, here, value, branches)
+        prefetch(nodes[here])
+        n_resting -= leaf_mask(node)
+    return n_resting

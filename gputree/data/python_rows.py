@@ -5,12 +5,13 @@ its cells do. Anything else takes that way, which also raises every error.
 """
 
 import math
+import sys
 from collections.abc import Mapping, Sequence
 from types import NoneType
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_polars_dataframe
+from scipy.sparse import issparse
 
 from gputree.core.types import Array
 from gputree.data.columns import read_column
@@ -27,12 +28,12 @@ _SCALARS = _NUMBERS | _BOOLEANS | {str}
 _QUANTITIES = Kind.NUMBER, Kind.BOOLEAN
 
 
-def read_records(X: Any, schema: Schema, refuse_unknown: bool) -> Array | None:
+def read_python_rows(X: Any, schema: Schema, refuse_unknown: bool) -> Array | None:
     """(rows, features) of a dict, a Series, a list of dicts or a short frame. None if `X` is for others."""
-    if not schema.keys:
+    if not schema.keys or issparse(X):  # some sparse matrices are dicts
         return None
-    if records := _as_records(X):
-        return _read_dicts(records, schema, refuse_unknown)
+    if dicts := _as_dicts(X):
+        return _read_dicts(dicts, schema, refuse_unknown)
     columns = _short_frame_columns(X, schema)
     if columns is None:
         return None
@@ -40,33 +41,33 @@ def read_records(X: Any, schema: Schema, refuse_unknown: bool) -> Array | None:
     return None if None in cells else np.array(cells, np.float64).T
 
 
-def _as_records(X: Any) -> Sequence[Mapping[Any, Any]]:
+def _as_dicts(X: Any) -> Sequence[Mapping[Any, Any]]:
     if isinstance(X, Mapping):
-        records: Sequence[Any] = [X]
+        dicts: Sequence[Any] = [X]
     elif isinstance(X, list | tuple):
-        records = X if all(isinstance(row, Mapping) for row in X) else []
+        dicts = X if all(isinstance(row, Mapping) for row in X) else []
     else:
         is_series = getattr(X, "ndim", None) == 1 and hasattr(X, "to_dict") and X.index.is_unique
-        records = [dict(X.items())] if is_series else []
-    for row in records:
+        dicts = [dict(X.items())] if is_series else []
+    for row in dicts:
         if not _SCALARS.issuperset(map(type, row.values())) and any(map(np.ndim, row.values())):
             raise ValueError(
                 "A dict or a Series is one row, with one value for each name. "
                 "For more, pass a list of dicts or a frame."
             )
-    return records
+    return dicts
 
 
-def _read_dicts(records: Sequence[Mapping[Any, Any]], schema: Schema, refuse_unknown: bool) -> Array | None:
+def _read_dicts(dicts: Sequence[Mapping[Any, Any]], schema: Schema, refuse_unknown: bool) -> Array | None:
     """As in a frame of them, a name that only some have is missing in the others."""
-    keys, wanted = list(records[0]), schema.keys or []
+    keys, wanted = list(dicts[0]), schema.keys or []
     if keys != wanted:
-        keys = match_keys(list({key: None for row in records for key in row}), wanted) or []
+        keys = match_keys(list({key: None for row in dicts for key in row}), wanted) or []
     if not keys:
         return None
     cells = []
     for key, feature in zip(keys, schema.features, strict=True):
-        values = [row.get(key) for row in records]
+        values = [row.get(key) for row in dicts]
         cells.append(
             _plain_cells(values, feature, refuse_unknown)
             or _plain_cells(_without_nan(values), feature, refuse_unknown)
@@ -76,8 +77,8 @@ def _read_dicts(records: Sequence[Mapping[Any, Any]], schema: Schema, refuse_unk
 
 
 def _short_frame_columns(X: Any, schema: Schema) -> list[list[Any]] | None:
-    is_pandas, names = is_pandas_dataframe(X), schema.names
-    if not (is_pandas or is_polars_dataframe(X)) or not 0 < len(X) <= MAX_FRAME_ROWS or schema.labels:
+    is_pandas, names = _is_frame_of("pandas", X), schema.names
+    if not (is_pandas or _is_frame_of("polars", X)) or not 0 < len(X) <= MAX_FRAME_ROWS or schema.labels:
         return None
     given = X.columns.tolist() if is_pandas else X.columns
     position_of = {name: position for position, name in enumerate(given) if type(name) is str}
@@ -87,8 +88,15 @@ def _short_frame_columns(X: Any, schema: Schema) -> list[list[Any]] | None:
         return [X.to_series(position_of[name]).to_list() for name in names]
     if len(given) > len(names):
         X, position_of = X[names], {name: position for position, name in enumerate(names)}
-    columns = X.to_numpy(object, na_value=None).T.tolist()
-    return [columns[position_of[name]] for name in names]
+    columns = X.to_numpy(object).T.tolist()
+    return [
+        _without_nan(columns[position_of[name]]) if is_categorical else columns[position_of[name]]
+        for name, is_categorical in zip(names, schema.is_categorical, strict=True)
+    ]
+
+
+def _is_frame_of(library: str, X: Any) -> bool:
+    return isinstance(X, getattr(sys.modules.get(library), "DataFrame", ()))
 
 
 def _plain_cells(values: list[Any], feature: Feature, refuse_unknown: bool) -> list[Any] | None:
@@ -100,7 +108,7 @@ def _plain_cells(values: list[Any], feature: Feature, refuse_unknown: bool) -> l
     types.discard(NoneType)
     if not types:
         return values
-    if types != {feature.plain_level_type}:
+    if types != {feature.plain_level_type} or (int in types and not _are_short(values)):
         return None
     cells = list(map(feature.bin_of_level.get, values))
     return None if refuse_unknown and cells.count(None) > values.count(None) else cells
