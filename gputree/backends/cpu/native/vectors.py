@@ -82,7 +82,9 @@ def _define(
 
     forms = [(VectorType, VectorType), (VectorType, types.Number), (types.Number, VectorType)]
     for function in functions:
-        infer_global(function)(type("VectorOperation", (AbstractTemplate,), {"generic": generic}))
+        # As a decorator it would ask for a `__module__`, which the ufuncs of NumPy 2.0 lack.
+        template = type("VectorOperation", (AbstractTemplate,), {"key": function, "generic": generic})
+        infer_global(function, types.Function(template))
         for form in forms if n_operands == 2 else [(VectorType,)]:
             lower_builtin(function, *form)(generate)
 
