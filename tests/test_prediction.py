@@ -24,7 +24,7 @@ from gputree.backends.protocol import Query
 from gputree.backends.sparse_features import on_used_features
 from gputree.core.bags import Bags, bootstrap_steps
 from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
-from gputree.data import python_rows
+from gputree.data import small_tables
 from gputree.data.sparse import SparseCells
 from gputree.data.table import Table
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, check_ensemble
@@ -285,7 +285,7 @@ def outcome(model, X):
 
 
 def outcome_through_arrow(model, frame):
-    with patch.object(python_rows, "MAX_FRAME_ROWS", 0):
+    with patch.object(small_tables, "MAX_FRAME_CELLS", 0):
         return outcome(model, frame)
 
 
@@ -343,6 +343,20 @@ def test_short_frames_of_any_column_types_give_what_long_ones_do(model_and_rows,
         short.assign(age=pd.Timestamp("2020-01-01")),
         short.assign(town=np.nan),
         short.drop(columns="age"),
+    ):
+        assert outcome(model, library(changed)) == outcome_through_arrow(model, library(changed))
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+def test_small_frames_of_numbers_give_what_large_ones_do(library):
+    frame, y = people(300)
+    frame = frame[["age", "income", "member", "branch"]]
+    model = gputree.DecisionTreeRegressor(backend="numpy").fit(frame, y)
+    for changed in (
+        frame.astype({"age": "uint64", "income": "float32", "member": "int8"}),
+        frame.astype({"member": float, "age": "Int32"}).mask(frame.branch == 1),
+        frame[frame.columns[::-1]].assign(note="x"),
+        frame.assign(income="much"),
     ):
         assert outcome(model, library(changed)) == outcome_through_arrow(model, library(changed))
 

@@ -13,8 +13,8 @@ from scipy.sparse import issparse
 from gputree.core.threads import map_on_threads
 from gputree.data.columns import TextIndexer, learn_column, read_column
 from gputree.data.names import categorical_mask, labels_of_keys, listing, match_keys, names_of_keys
-from gputree.data.python_rows import read_python_rows
 from gputree.data.schema import NUMBER, Feature, Kind, Schema
+from gputree.data.small_tables import read_small_table
 from gputree.data.sparse import SparseCells, SparseColumn, as_sparse
 from gputree.data.table import Column, Table, exact_float_type, narrowest_float_type
 
@@ -91,7 +91,7 @@ def read_table(
     X: Any, schema: Schema, refuse_unknown: bool, n_threads: int, indexer: TextIndexer | None, reader: str
 ) -> tuple[Table, str | None]:
     """A table in a model's terms, and a warning if names or labels went unused. `reader` names the model."""
-    if (cells := read_python_rows(X, schema, refuse_unknown)) is not None:
+    if (cells := read_small_table(X, schema, refuse_unknown)) is not None:
         return Table(cells, len(cells), len(schema.features), cells.dtype), None
     given, warning = _open(X, schema.keys), None
     if schema.names and not given.is_matched and not is_device_array(X):

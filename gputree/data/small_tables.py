@@ -1,10 +1,11 @@
-"""Rows of Python values, as a service gets them: dicts, and frames of a few rows.
+"""Tables as a service gets them: dicts, and small frames.
 
-Plain numbers and text are encoded here, since a column's way through Arrow takes as long as a thousand of
-its cells do. Anything else takes that way, which also raises every error.
+Plain numbers and text are encoded here, since a column's way through Arrow costs as much as hundreds of cells
+do. Anything else takes that way, which also raises every error.
 """
 
 import math
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from types import NoneType
@@ -19,26 +20,34 @@ from gputree.data.names import match_keys
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.data.table import Table
 
-MAX_FRAME_ROWS = 128
+MAX_FRAME_CELLS = 1 << 19
+MAX_MIXED_ROWS = 128  # of a frame that is not all numbers
 
 _FLOATS = frozenset({float, np.float64, NoneType})
 _NUMBERS = _FLOATS | {int, np.int64}
 _BOOLEANS = frozenset({bool, NoneType})
 _SCALARS = _NUMBERS | _BOOLEANS | {str}
+_POLARS_NUMBER = re.compile(r"Float(32|64)|U?Int(8|16|32|64)")
 _QUANTITIES = Kind.NUMBER, Kind.BOOLEAN
 
 
-def read_python_rows(X: Any, schema: Schema, refuse_unknown: bool) -> Array | None:
-    """(rows, features) of a dict, a Series, a list of dicts or a short frame. None if `X` is for others."""
+def read_small_table(X: Any, schema: Schema, refuse_unknown: bool) -> Array | None:
+    """(rows, features) of a dict, a Series, a list of dicts or a small frame. None if `X` is for others."""
     if not schema.keys or issparse(X):  # some sparse matrices are dicts
         return None
     if dicts := _as_dicts(X):
         return _read_dicts(dicts, schema, refuse_unknown)
-    columns = _short_frame_columns(X, schema)
-    if columns is None:
+    is_pandas = _is_frame_of("pandas", X)
+    if not (is_pandas or _is_frame_of("polars", X)) or not 0 < math.prod(X.shape) <= MAX_FRAME_CELLS:
         return None
-    cells = [_plain_cells(*own, refuse_unknown) for own in zip(columns, schema.features, strict=True)]
-    return None if None in cells else np.array(cells, np.float64).T
+    may_be_numbers = schema.is_numeric and not schema.has_markers
+    if not (may_be_numbers or len(X) <= MAX_MIXED_ROWS) or (X := _named_columns(X, schema)) is None:
+        return None
+    if may_be_numbers and all(map(_is_number_type, set(X.dtypes))):
+        if is_pandas:
+            return X.to_numpy(np.float64)
+        return np.asarray((X if len(set(X.dtypes)) == 1 else X.cast(float)).to_numpy(), np.float64)
+    return _read_mixed(X, is_pandas, schema, refuse_unknown) if len(X) <= MAX_MIXED_ROWS else None
 
 
 def _as_dicts(X: Any) -> Sequence[Mapping[Any, Any]]:
@@ -76,23 +85,33 @@ def _read_dicts(dicts: Sequence[Mapping[Any, Any]], schema: Schema, refuse_unkno
     return np.array(cells, np.float64).T
 
 
-def _short_frame_columns(X: Any, schema: Schema) -> list[list[Any]] | None:
-    is_pandas, names = _is_frame_of("pandas", X), schema.names
-    if not (is_pandas or _is_frame_of("polars", X)) or not 0 < len(X) <= MAX_FRAME_ROWS or schema.labels:
+def _named_columns(frame: Any, schema: Schema) -> Any:
+    """The model's columns in their order, or None unless they can be found by their plain names."""
+    given, names = frame.columns.tolist() if hasattr(frame, "iloc") else frame.columns, schema.names
+    if schema.labels or not names:
         return None
-    given = X.columns.tolist() if is_pandas else X.columns
-    position_of = {name: position for position, name in enumerate(given) if type(name) is str}
-    if not names or len(position_of) < len(given) or not position_of.keys() >= set(names):
-        return None
-    if not is_pandas:
-        return [X.to_series(position_of[name]).to_list() for name in names]
-    if len(given) > len(names):
-        X, position_of = X[names], {name: position for position, name in enumerate(names)}
-    columns = X.to_numpy(object).T.tolist()
-    return [
-        _without_nan(columns[position_of[name]]) if is_categorical else columns[position_of[name]]
-        for name, is_categorical in zip(names, schema.is_categorical, strict=True)
-    ]
+    if given == names:
+        return frame
+    distinct = {name for name in given if type(name) is str}
+    return frame[names] if len(distinct) == len(given) and distinct.issuperset(names) else None
+
+
+def _is_number_type(dtype: Any) -> bool:
+    """Of NumPy's or of Polars'."""
+    if isinstance(dtype, np.dtype):
+        return dtype.kind in "biuf" and dtype.itemsize <= 8
+    return type(dtype).__module__.startswith("polars") and _POLARS_NUMBER.fullmatch(str(dtype)) is not None
+
+
+def _read_mixed(frame: Any, is_pandas: bool, schema: Schema, refuse_unknown: bool) -> Array | None:
+    columns = frame.to_numpy(object).T.tolist() if is_pandas else frame.to_dict(as_series=False).values()
+    cells = []
+    for values, feature in zip(columns, schema.features, strict=True):
+        has_nan_for_none = is_pandas and feature.kind not in _QUANTITIES
+        cells.append(
+            _plain_cells(_without_nan(values) if has_nan_for_none else values, feature, refuse_unknown)
+        )
+    return None if None in cells else np.array(cells, np.float64).T
 
 
 def _is_frame_of(library: str, X: Any) -> bool:
