@@ -93,7 +93,7 @@ class CpuPredictor:
         """As many of them for each thread, unless they would be too small."""
         fewest, most = (work // work_per_row + 1 for work in work_per_task)
         most = min(most, _chunk_rows(table))
-        n_tasks = -(-table.n_rows // (most * self._n_threads)) * self._n_threads
+        n_tasks = max(-(-table.n_rows // (most * self._n_threads)), 1) * self._n_threads
         n_rows = max(-(-table.n_rows // n_tasks), min(fewest, most))
         return spans(table.n_rows, n_rows + -n_rows % multiple)
 
