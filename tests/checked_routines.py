@@ -32,6 +32,13 @@ def install():
 
     share.__annotations__ = team.share.__annotations__
     team.share, team.Team._help = Routine(share), lambda *arguments: None
+    from gputree.backends.cpu.backend import CpuBackend
+
+    def bin_table(*arguments, original=CpuBackend.bin_table):
+        Routine.linked.clear()  # no fit may rely on what an earlier one has linked
+        return original(*arguments)
+
+    CpuBackend.bin_table = bin_table
     warnings.filterwarnings("ignore", category=RuntimeWarning)  # compiled code overflows in silence
 
 
@@ -41,14 +48,18 @@ def _as_argument(value, kind):
 
 
 class Routine:
-    cache_folder = None
+    cache_folder, is_rare, linked = None, False, set()
 
     def __init__(self, function):
         update_wrapper(self, function)
         self.name, self.address = function.__name__, address(self)
         *self._kinds, _ = function.__annotations__.values()
 
+    def link(self):
+        self.linked.add(self)
+
     def __call__(self, *arguments):
+        assert not self.is_rare or self in self.linked, f"{self.name} is called before it is linked"
         assert len(arguments) == len(self._kinds)
         return self.__wrapped__(*map(as_seen_by_kernels, arguments, self._kinds))
 

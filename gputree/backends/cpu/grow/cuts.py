@@ -5,7 +5,7 @@ import numpy as np
 from gputree.backends.cpu.grow.categories import separate_bins, sum_in_order_of_mean, sum_subsets, write_masks
 from gputree.backends.cpu.grow.running_sums import MAX_CUTS, SumScratch
 from gputree.backends.cpu.grow.scoring import score_cuts, weight_row
-from gputree.backends.cpu.grow.state import Growth, Node, Rules, mean_of
+from gputree.backends.cpu.grow.state import FOR_BOUNDS, FOR_MULTIWAY, Growth, Node, Rules, mean_of
 from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -149,7 +149,7 @@ def _rule_out_small(rules: Rules, counts: Ints, weights: Ints, n_points: int, sc
         scores[cut] = RULED_OUT if few_rows | is_light else scores[cut]
 
 
-@routine
+@FOR_BOUNDS.routine
 def _rule_out_wrong_way(
     rules: Rules, scratch: SumScratch, node: Node, weights: Ints, n_points: int, direction: int, n_cuts: int
 ) -> None:
@@ -165,7 +165,7 @@ def _rule_out_wrong_way(
             scratch.floats[cut] = RULED_OUT
 
 
-@routine
+@FOR_MULTIWAY.routine
 def try_multiway(
     growth: Growth, scratch: SumScratch, feature: int, n_occupied: int, n_used: int, record: Ints
 ) -> None:

@@ -8,9 +8,8 @@ from typing import Self
 
 import numpy as np
 
-from gputree.backends.cpu.grow.state import Growth, Node
+from gputree.backends.cpu.grow.state import FOR_PACKED_TABLES, Growth, Node
 from gputree.backends.cpu.native.intrinsics import at
-from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Int32s, Ints, Struct
 from gputree.backends.cpu.table.binned import band_starts, code_in_band
 
@@ -40,7 +39,7 @@ class EntryScratch(Struct):
         )
 
 
-@routine
+@FOR_PACKED_TABLES.routine
 def sort_band(growth: Growth, scratch: EntryScratch, node: Node, column: int) -> None:
     layout, rows = growth.layout, at(growth.table.rows, node.start)
     starts = band_starts(layout, column, growth.table.n_rows)
@@ -67,14 +66,14 @@ def sort_band(growth: Growth, scratch: EntryScratch, node: Node, column: int) ->
             )
 
 
-@routine
+@FOR_PACKED_TABLES.routine
 def mark_members(growth: Growth, scratch: EntryScratch, node: Node, is_member: bool) -> None:
     rows = at(growth.table.rows, node.start)
     for position in range(node.count):
         scratch.is_member[rows[position]] = is_member
 
 
-@routine
+@FOR_PACKED_TABLES.routine
 def list_entries(growth: Growth, scratch: EntryScratch, node: Node, feature: int) -> int:
     """Begin `rows` and `codes` with a feature's, and return their number. The node's rows must be marked."""
     layout, table, n_found = growth.layout, growth.table, 0

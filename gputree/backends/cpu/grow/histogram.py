@@ -12,6 +12,7 @@ from gputree.backends.cpu.grow.counting import (
 )
 from gputree.backends.cpu.grow.draws import draw_features
 from gputree.backends.cpu.grow.state import (
+    FOR_PACKED_TABLES,
     NO_NODE,
     PREFETCH_ROWS,
     Growth,
@@ -22,7 +23,7 @@ from gputree.backends.cpu.grow.state import (
 )
 from gputree.backends.cpu.native.intrinsics import at, prefetch
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import routine
+from gputree.backends.cpu.native.routines import plain_routine, routine
 from gputree.backends.cpu.native.structs import Int32, Int32s, Ints, Record, Struct
 from gputree.backends.cpu.native.team import lock, unlock
 from gputree.backends.cpu.table.binned import band_starts
@@ -73,7 +74,7 @@ def column_start(growth: Growth, buffer: int, column: int) -> int:
     return buffer * growth.histograms.n_entries + growth.histograms.slot_starts[column] * growth.width
 
 
-@routine
+@plain_routine
 def count_piece(
     counting: Counting,
     scratch: CountScratch,
@@ -179,7 +180,7 @@ def _add_column(
                 to_sums[slot] += (sums[slot] ^ flip) - flip
 
 
-@routine
+@FOR_PACKED_TABLES.routine
 def _count_band(growth: Growth, scratch: CountScratch, node: Node, column: int) -> None:
     histograms, n_slots, n_entries = growth.histograms, column_slots(growth, column), 0
     start = column_start(growth, node.buffer, column)
@@ -273,7 +274,7 @@ def _add_to_slot(
         sums[(growth.width - 1) * n_slots] += count
 
 
-@routine
+@plain_routine
 def list_count_tasks(counting: Counting, nodes: Ints, n_nodes: int) -> int:
     """Cut nodes into stripes of at most a tile, and those into pieces, and return the number of pieces."""
     growth, n_cells = counting.growth, 0

@@ -10,10 +10,9 @@ from typing import Self
 import numpy as np
 
 from gputree.backends.cpu.grow.running_sums import STRIP_FEATURES, SumScratch
-from gputree.backends.cpu.grow.state import Growth
+from gputree.backends.cpu.grow.state import FOR_LANES, Growth
 from gputree.backends.cpu.native.intrinsics import at
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import (
     LINE_BYTES,
     Bytes,
@@ -55,7 +54,7 @@ class LaneScratch(Struct):
         )
 
 
-@routine
+@FOR_LANES.routine
 def count_lanes(scratch: LaneScratch, cells: Bytes, n_rows: int, n_slots: int, n_used: int) -> None:
     """Fill `counts` with the running counts of some columns of the strip, up to so many slots."""
     counts = scratch.counts
@@ -76,7 +75,7 @@ def count_lanes(scratch: LaneScratch, cells: Bytes, n_rows: int, n_slots: int, n
             store(at(plane, slot * N_LANES), running)
 
 
-@routine
+@FOR_LANES.routine
 def screen_lanes(scratch: LaneScratch, totals: Ints, n_rows: int, n_slots: int, n_used: int) -> None:
     """Begin `bounds` with a bound on each lane's gain, for cuts that send missing values right.
 
@@ -132,7 +131,7 @@ def lane_has_missing(scratch: LaneScratch, lane: int, n_slots: int, n_rows: int)
     return scratch.left_rows[(n_slots - 2) * N_LANES + lane] != n_rows
 
 
-@routine
+@FOR_LANES.routine
 def sums_from_lane(scratch: LaneScratch, lane: int, n_slots: int, n_used: int) -> int:
     """Fill `occupied` and `running`, and return the number of occupied bins."""
     occupied, n_occupied, before = scratch.sums.occupied, 0, np.int64(0)

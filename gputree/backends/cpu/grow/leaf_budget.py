@@ -7,7 +7,7 @@ rule grows below it, so such a tree follows that rule, and is trimmed in the end
 from typing import Self
 
 from gputree.backends.cpu.grow.books import ROOT, Books, release_buffer
-from gputree.backends.cpu.grow.state import NO_NODE, Node
+from gputree.backends.cpu.grow.state import FOR_BUDGETS, NO_NODE, Node
 from gputree.backends.cpu.native.intrinsics import Pointer
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -79,14 +79,14 @@ def _copy(source: Ranked, destination: Ranked) -> None:
     destination.merit, destination.order, destination.node = source.merit, source.order, source.node
 
 
-@routine
+@FOR_BUDGETS.routine
 def offer(budget: Budget, index: int) -> None:
     """Of equal gains the higher node goes first, and then the one further left."""
     node = budget.books.growth.nodes[index]
     push(budget.proposals, budget.books.gains[index], node.depth << 32 | node.start, index)
 
 
-@routine
+@FOR_BUDGETS.routine
 def choose_splits(budget: Budget, chosen: Ints) -> int:
     """Once every open node is searched, list the splits to carry out next, and return their number."""
     if budget.books.growth.has_exact:
@@ -128,7 +128,7 @@ def _choose_level(budget: Budget, chosen: Pointer) -> int:
     return n_chosen
 
 
-@routine
+@FOR_BUDGETS.routine
 def trim(budget: Budget) -> None:
     """Replay best-first growth on a finished tree."""
     nodes = budget.books.growth.nodes

@@ -6,10 +6,18 @@ import numpy as np
 
 from gputree.backends.cpu.grow.bags import add_up
 from gputree.backends.cpu.grow.entries import ENTRIES_PER_LOOKUP
-from gputree.backends.cpu.grow.state import LOOK_AHEAD_ROWS, Growth, Node, Piece, Sample, tree_start
+from gputree.backends.cpu.grow.state import (
+    FOR_PACKED_TABLES,
+    LOOK_AHEAD_ROWS,
+    Growth,
+    Node,
+    Piece,
+    Sample,
+    tree_start,
+)
 from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes, fetch_add, prefetch
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import routine
+from gputree.backends.cpu.native.routines import plain_routine, routine
 from gputree.backends.cpu.native.structs import Bytes, Int32s, Ints, Record, Struct
 from gputree.backends.cpu.table.binned import band_starts, code_in_band
 from gputree.backends.cpu.table.lists import bin_of_code
@@ -117,7 +125,7 @@ def column_of(
     return at(sample.cells, column), sample.row_bytes
 
 
-@routine
+@FOR_PACKED_TABLES.routine
 def _spread_codes(growth: Growth, scratch: MoveScratch, feature: int, rows: Int32s, n_rows: int) -> None:
     layout, spread, codes = growth.layout, scratch.spread, scratch.codes
     if spread.feature == feature:
@@ -229,7 +237,7 @@ def list_pieces(growth: Growth, nodes: Ints, n_nodes: int, pieces: Piece) -> int
     return n_listed
 
 
-@routine
+@plain_routine
 def move_step(moving: Moving, thread: int, index: int) -> None:
     """For any number of children."""
     growth, piece, scratch = moving.growth, moving.pieces[index], moving.scratches[thread]

@@ -12,7 +12,7 @@ from gputree.backends.cpu.grow.books import DEPTH, N_CLOSED_ROWS, N_COUNTERS, N_
 from gputree.backends.cpu.grow.leaf_budget import Budget, Heap
 from gputree.backends.cpu.grow.packer import Packer, Writer
 from gputree.backends.cpu.grow.partition import Moving, most_pieces
-from gputree.backends.cpu.grow.state import Node, Piece, record_words
+from gputree.backends.cpu.grow.state import FOR_BUDGETS, Node, Piece, record_words
 from gputree.backends.cpu.grow.subtrees import Subtrees, SubtreeScratch
 from gputree.backends.cpu.grow.waves import N_WAVE_COUNTERS, Waves, grow_tree
 from gputree.backends.cpu.grow.workspace import Problem, Workspace
@@ -35,6 +35,7 @@ class ResidentGrower:
     def __init__(self, workspace: Workspace, limits: Limits) -> None:
         self.workspace, self._limits = workspace, limits
         growth, targets, tune = workspace.growth, workspace.targets, workspace.tuning
+        FOR_BUDGETS.link_if(limits.max_leaves)
         n_buffers = workspace.room.n_buffers
         self.books = books = Books.scratch(
             growth=growth,

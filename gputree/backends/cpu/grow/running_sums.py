@@ -8,7 +8,15 @@ from typing import Self
 
 import numpy as np
 
-from gputree.backends.cpu.grow.state import PREFETCH_ROWS, Growth, Node, Sample, column_slots, tree_start
+from gputree.backends.cpu.grow.state import (
+    FOR_PACKED_TABLES,
+    PREFETCH_ROWS,
+    Growth,
+    Node,
+    Sample,
+    column_slots,
+    tree_start,
+)
 from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes, lowest_bit, prefetch
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -148,7 +156,7 @@ def sums_from_rows(
     return _run_through_marks(scratch, n_slots, n_used)
 
 
-@routine
+@FOR_PACKED_TABLES.routine
 def sums_from_entries(
     growth: Growth,
     scratch: SumScratch,
@@ -209,7 +217,7 @@ def _run_through_marks(scratch: SumScratch, n_slots: int, n_used: int) -> int:
     return n_occupied
 
 
-@routine
+@FOR_PACKED_TABLES.routine
 def unpack_feature(
     growth: Growth, scratch: SumScratch, totals: Ints, feature: int, counts: Int32s, sums: Ints, n_used: int
 ) -> None:

@@ -4,7 +4,7 @@
 """
 
 from gputree.backends.cpu.grow.running_sums import MAX_CUTS
-from gputree.backends.cpu.grow.state import Growth, Rules, as_float
+from gputree.backends.cpu.grow.state import FOR_ENTROPY, Growth, Rules, as_float
 from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -116,7 +116,7 @@ def _gini(
         gains[cut] = criteria.gini_gain(gains[cut], left_weights[cut], right_weights[cut])
 
 
-@routine
+@FOR_ENTROPY.routine
 def _entropy(
     growth: Growth, running: Ints, weights: Ints, n_classes: int, n_points: int, floats: Floats
 ) -> None:

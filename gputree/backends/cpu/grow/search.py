@@ -34,10 +34,17 @@ from gputree.backends.cpu.grow.running_sums import (
     unpack_feature,
 )
 from gputree.backends.cpu.grow.screening import MAX_SCREENED_WEIGHT, NO_CUT, bound_cuts, score_bound
-from gputree.backends.cpu.grow.state import Growth, Sample, column_slots, record_words
+from gputree.backends.cpu.grow.state import (
+    FOR_ENTROPY,
+    FOR_PACKED_TABLES,
+    Growth,
+    Sample,
+    column_slots,
+    record_words,
+)
 from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import routine
+from gputree.backends.cpu.native.routines import plain_routine, routine
 from gputree.backends.cpu.native.structs import LINE_BYTES, Bytes, Floats, Ints, Record, Struct
 from gputree.backends.cpu.native.vectors import bits_float
 from gputree.backends.cpu.table.binned import Place
@@ -118,7 +125,7 @@ def is_searched_in_order(growth: Growth) -> bool:
     return growth.histograms.counts_drawn or growth.rules.criterion == GAIN_RATIO
 
 
-@routine
+@plain_routine
 def search_node(
     growth: Growth, scratch: SearchScratch, sample: Sample, index: int, first_position: int, record: Ints
 ) -> None:
@@ -166,7 +173,7 @@ def search_columns(
         _try_listed(growth, scratch, growth.table, record)
 
 
-@routine
+@plain_routine
 def _begin(
     growth: Growth, scratch: SearchScratch, sample: Sample, index: int, first_column: int, end_column: int
 ) -> bool:
@@ -222,7 +229,7 @@ def _list(growth: Growth, scratch: SearchScratch, feature: int, position: int, i
         visit.n_listed += 1
 
 
-@routine
+@plain_routine
 def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: Ints) -> None:
     """And empty the list. Given bounds beforehand, the likeliest feature goes first and rules out most others."""
     visit, likeliest = scratch.visit, NONE
@@ -274,7 +281,7 @@ def _try(growth: Growth, scratch: SearchScratch, feature: int, n_occupied: int, 
     visit.n_scored += rules.criterion == GAIN_RATIO and record[SPLIT_FEATURE] != NO_FEATURE
 
 
-@routine
+@plain_routine
 def _column_sums(
     growth: Growth, scratch: SearchScratch, sample: Sample, listed: int, only_bounds: bool, bar: float
 ) -> float:
@@ -305,7 +312,7 @@ def _column_sums(
     return sums_from_histogram(growth, scratch.sums, counts, sums, n_slots, visit.n_used)
 
 
-@inline
+@FOR_PACKED_TABLES.routine
 def _indicator_bound(growth: Growth, index: int, place: Place) -> float:
     """A feature of one code has one cut, and needs no unpacking."""
     sums = at(growth.histograms.sums, column_start(growth, growth.nodes[index].buffer, place.column))
@@ -436,7 +443,7 @@ def clear_record(growth: Growth, record: Pointer) -> None:
     record[SPLIT_FEATURE] = NO_FEATURE
 
 
-@routine
+@plain_routine
 def _may_use(growth: Growth, index: int, feature: int) -> bool:
     n_words, shared = growth.rules.n_group_words, 0
     for word in range(n_words):
@@ -452,7 +459,7 @@ def _all_equal(exact: Pointer, rows: Pointer, n_rows: int) -> bool:
     return position == n_rows
 
 
-@routine
+@FOR_ENTROPY.routine
 def _choose_by_ratio(records: Ints, n_records: int, n_words: int, chosen: Ints) -> None:
     """C4.5's choice: among the features of at least average gain, that of the best gain ratio."""
     total = highest = 0.0

@@ -4,6 +4,7 @@ from typing import Any
 
 from gputree.backends.cpu.native.intrinsics import Pointer
 from gputree.backends.cpu.native.jit import inline
+from gputree.backends.cpu.native.routines import RareRoutines
 from gputree.backends.cpu.native.structs import (
     Bytes,
     Floats,
@@ -27,6 +28,10 @@ PREFETCH_ROWS = 24
 # Moving a row takes so little time that its byte must be asked for long before.
 LOOK_AHEAD_ROWS = 4 * PREFETCH_ROWS
 NO_NODE = -1
+
+FOR_PACKED_TABLES, FOR_LANES, FOR_MULTIWAY, FOR_ENTROPY, FOR_BOUNDS, FOR_BUDGETS = (
+    RareRoutines() for _ in range(6)
+)
 
 
 class Sample(Struct):

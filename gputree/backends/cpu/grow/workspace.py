@@ -13,7 +13,19 @@ from gputree.backends.cpu.grow.lanes import MAX_LANE_CLASSES, N_LANES
 from gputree.backends.cpu.grow.partition import MoveScratch
 from gputree.backends.cpu.grow.routing import RouteScratch, Routing, Target
 from gputree.backends.cpu.grow.search import SearchScratch
-from gputree.backends.cpu.grow.state import LOOK_AHEAD_ROWS, Growth, Histograms, Rules, Sample, Scale
+from gputree.backends.cpu.grow.state import (
+    FOR_BOUNDS,
+    FOR_ENTROPY,
+    FOR_LANES,
+    FOR_MULTIWAY,
+    FOR_PACKED_TABLES,
+    LOOK_AHEAD_ROWS,
+    Growth,
+    Histograms,
+    Rules,
+    Sample,
+    Scale,
+)
 from gputree.backends.cpu.native.structs import Struct
 from gputree.backends.cpu.native.team import Team
 from gputree.backends.cpu.table.binned import BinnedTable, Layout
@@ -75,6 +87,11 @@ class Workspace:
             histograms=self._plan_histograms(table, layout, rules),
             piece_rows=self.tuning.piece_rows,
         )
+        FOR_PACKED_TABLES.link_if(layout.is_packed)
+        FOR_LANES.link_if(growth.histograms.lane_slots.any())
+        FOR_MULTIWAY.link_if(rules.multiway)
+        FOR_ENTROPY.link_if(len(growth.xlog2x))
+        FOR_BOUNDS.link_if(rules.bounded)
         self.use_rules(rules)
         self.use_exponents(targets.weight_exponent, targets.value_exponent)
         self.use_buffers(

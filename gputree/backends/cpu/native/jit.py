@@ -37,6 +37,16 @@ OPTIONS = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
 # Added to this, a small whole number lies in the low bits of a float.
 _WHOLE, _WHOLE_BITS = 2.0**52, 0x433 << 52
 _MANTISSA, _HALF = (1 << 52) - 1, 0x3FE << 52
+# Routines have no closures, no `with` and nothing to unroll, and LLVM does their inlining.
+_NEEDLESS_PASSES = {
+    "InlineClosureLikes",
+    "WithLifting",
+    "InlineInlinables",
+    "InlineOverloads",
+    "LiteralUnroll",
+    "MakeFunctionToJitFunction",
+    "NoPythonSupportedFeatureValidation",
+}
 _NOTICE = "gputree is compiling its CPU kernels; later runs reuse them."
 
 
@@ -108,6 +118,14 @@ class _RoutineLibrary(JITCodeLibrary):
         super()._optimize_final_module()
 
 
+class _PlainLibrary(_RoutineLibrary):
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if function.blocks:
+                function.attributes.add("optsize")
+        super().add_ir_module(module)
+
+
 class _PartLibrary(_RoutineLibrary):
     """A part is only ever inlined, so it needs neither optimising nor machine code of its own."""
 
@@ -129,10 +147,20 @@ class _PartLibrary(_RoutineLibrary):
 class RoutineCompiler(Compiler):
     library_class = _RoutineLibrary
 
+    def define_pipelines(self) -> Any:
+        [pipeline] = super().define_pipelines()
+        pipeline.passes = [own for own in pipeline.passes if own[0].__name__ not in _NEEDLESS_PASSES]
+        pipeline.finalize()
+        return [pipeline]
+
     def compile_extra(self, function: Any) -> Any:
         self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
+
+
+class PlainCompiler(RoutineCompiler):
+    library_class = _PlainLibrary
 
 
 class _PartCompiler(RoutineCompiler):

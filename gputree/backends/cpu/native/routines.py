@@ -10,12 +10,15 @@ from functools import cached_property
 from types import FunctionType
 from typing import Any
 
-from llvmlite import binding
+from llvmlite import binding, ir
 from numba import types
+from numba.core import cgutils
 from numba.core.ccallback import CFunc
+from numba.core.registry import cpu_target
+from numba.extending import intrinsic
 
 from gputree.backends.cpu.digest import source_digest
-from gputree.backends.cpu.native.jit import OPTIONS, RoutineCompiler, cache_for, compiling
+from gputree.backends.cpu.native.jit import OPTIONS, PlainCompiler, RoutineCompiler, cache_for, compiling
 from gputree.backends.cpu.native.structs import as_argument, is_pointer, numba_type
 
 _PACKAGE = __name__.partition(".native.")[0]
@@ -28,6 +31,7 @@ class Routine:
         *self._kinds, self._result_kind = function.__annotations__.values()
         self._signature = numba_type(self._result_kind)(*map(numba_type, self._kinds))
         self._compiled: Any = None
+        self.is_rare, self.compiler = False, RoutineCompiler
         source_digest(function.__module__)  # read now, since the files may change before the first call
 
     def __call__(self, *arguments: Any) -> Any:
@@ -51,7 +55,49 @@ class Routine:
 
     @property
     def _numba_type_(self) -> Any:
+        if self.is_rare:
+            call = self._call_through_slot
+            cpu_target.typing_context.refresh()
+            return cpu_target.typing_context.resolve_value_type(call)
         return types.ExternalFunction(self._symbol, self._signature)
+
+    def link(self) -> None:
+        """A rare one's callers find its address in a slot."""
+        self._slot.value = self.address
+
+    @cached_property
+    def _slot(self) -> ctypes.c_void_p:
+        slot = ctypes.c_void_p()
+        binding.add_symbol(f"{self._symbol}_slot", ctypes.addressof(slot))
+        return slot
+
+    @cached_property
+    def _call_through_slot(self) -> Any:
+        signature, name = self._signature, f"{self._symbol}_slot"
+
+        def generate(context: Any, builder: Any, given: Any, arguments: Any) -> Any:
+            result_type = (
+                ir.VoidType()
+                if signature.return_type == types.void
+                else context.get_value_type(signature.return_type)
+            )
+            function_type = ir.FunctionType(result_type, map(context.get_value_type, signature.args))
+            slot = builder.module.globals.get(name) or ir.GlobalVariable(
+                builder.module, function_type.as_pointer(), name
+            )
+            operands = zip(
+                cgutils.unpack_tuple(builder, arguments[0]), given.args[0], signature.args, strict=True
+            )
+            result = builder.call(
+                builder.load(slot), [context.cast(builder, *operand) for operand in operands]
+            )
+            return None if signature.return_type == types.void else result
+
+        @intrinsic
+        def call(typing_context: Any, *given: Any) -> Any:
+            return signature.return_type(types.StarArgTuple.from_types(given)), generate
+
+        return call
 
     @cached_property
     def _c_function(self) -> Any:
@@ -61,9 +107,9 @@ class Routine:
         if self._compiled is not None:
             return
         for callee in _callees(self._function):  # cached code also needs their symbols
-            callee._compile()
+            _ = callee._slot if callee.is_rare else callee.address
         compiled = CFunc(
-            self._function, (self._signature.args, self._signature.return_type), {}, OPTIONS, RoutineCompiler
+            self._function, (self._signature.args, self._signature.return_type), {}, OPTIONS, self.compiler
         )
         compiled._cache = self._cache
         compiled.compile()
@@ -74,6 +120,30 @@ class Routine:
 def routine(function: Callable[..., Any]) -> Any:
     """A truth value goes in and out as an integer."""
     return Routine(function)
+
+
+def plain_routine(function: Callable[..., Any]) -> Any:
+    """One whose loops are too short or too irregular to gain from vectors, and that compiles sooner without."""
+    plain = routine(function)
+    plain.compiler = PlainCompiler
+    return plain
+
+
+class RareRoutines:
+    """Those that only some fits call. Their callers are compiled without them, which shortens the first wait."""
+
+    def __init__(self) -> None:
+        self.members = list[Any]()
+
+    def routine(self, function: Callable[..., Any]) -> Any:
+        self.members.append(member := routine(function))
+        member.is_rare = True
+        return member
+
+    def link_if(self, are_needed: object) -> None:
+        """Before anything can call them."""
+        for member in self.members if are_needed else ():
+            member.link()
 
 
 def _callees(function: FunctionType) -> Iterator[Routine]:
