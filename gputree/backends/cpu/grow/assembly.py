@@ -7,7 +7,7 @@ import numpy as np
 from gputree.backends.cpu.grow.books import ROOT, Books, divide_bounds
 from gputree.backends.cpu.grow.state import FOR_BOUNDS, NO_NODE, Node, mean_of, weight_of
 from gputree.backends.cpu.native.intrinsics import address, at
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Int16s, Int32s, Ints, Labels, Struct
 from gputree.backends.cpu.native.team import share
 from gputree.core.criteria import GINI, KOLMOGOROV_SMIRNOV, MISCLASSIFICATION, log2
@@ -101,7 +101,7 @@ def write_tree(assembly: Assembly) -> bool:
     return True
 
 
-@plain_routine
+@routine
 def _write_step(assembly: Assembly, thread: int, block: int) -> None:
     books, tree, growth = assembly.books, assembly.tree, assembly.books.growth
     left, n_categories = assembly.block_starts[2 * block], assembly.block_starts[2 * block + 1]
@@ -145,7 +145,7 @@ def _write_step(assembly: Assembly, thread: int, block: int) -> None:
         n_categories += n_bins + 1
 
 
-@plain_routine
+@routine
 def _class_impurity(shares: Floats, n_classes: int, criterion: int) -> float:
     total = most = 0.0
     for label in range(n_classes):
@@ -196,7 +196,7 @@ def _clip_values(assembly: Assembly) -> None:
             divide_bounds(children, role, values[left * n_values], values[(left + 1) * n_values])
 
 
-@plain_routine
+@routine
 def pack_tree(assembly: Assembly, packed: EnsembleArrays, first_column: int) -> bool:
     """Add the written tree to the ensemble. Returns whether its values are finite."""
     books, tree, n_packed = assembly.books, assembly.tree, packed.lengths

@@ -17,7 +17,7 @@ from gputree.backends.cpu.native.intrinsics import (
     fetch_add,
 )
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import (
     Floats,
     Int32s,
@@ -75,7 +75,7 @@ class Bagging(Struct):
     weight_bits: Ints  # per piece: the bitwise or of its weights
 
 
-@plain_routine
+@routine
 def fill_bags(bagging: Bagging, n_trees: int) -> bool:
     """Put each tree's rows at the start of its part of the row list, and find their totals."""
     growth, weight_bits = bagging.growth, 0

@@ -12,7 +12,7 @@ from gputree.backends.cpu.grow.search import SearchScratch, search_node
 from gputree.backends.cpu.grow.state import NO_NODE, Growth, Node, Sample, mean_of, weight_of
 from gputree.backends.cpu.native.intrinsics import Pointer, at, exchange, fetch_add, load_shared
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Ints, Key, Struct
 from gputree.backends.cpu.native.vectors import bits_float
 from gputree.backends.row_ranges import other_half
@@ -98,7 +98,7 @@ def is_counted_anyway(books: Books, node: Node) -> bool:
     return node.is_open != 0 and node.heir != NO_NODE and node.count > books.growth.histograms.few_rows
 
 
-@plain_routine
+@routine
 def open_node(books: Books, index: int, depth: int, key: Key, start: int) -> None:
     """Enter a leaf whose totals are known, and decide whether it is searched."""
     growth, node = books.growth, books.growth.nodes[index]
@@ -127,7 +127,7 @@ def search_fully(books: Books, scratch: SearchScratch, sample: Sample, index: in
         search_node(growth, scratch, sample, index, growth.rules.max_features, record)
 
 
-@plain_routine
+@routine
 def propose(books: Books, sample: Sample, index: int, record: Ints) -> bool:
     """Give a searched node children if its split is acceptable. Otherwise it is a leaf."""
     growth, node, first_child = books.growth, books.growth.nodes[index], books.node_capacity

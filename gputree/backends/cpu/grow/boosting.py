@@ -31,7 +31,7 @@ from gputree.backends.cpu.grow.waves import Waves, grow_tree
 from gputree.backends.cpu.grow.workspace import Problem, Workspace
 from gputree.backends.cpu.native.intrinsics import address, at, bit_length, call_step
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Ints, Key, Record, Struct
 from gputree.backends.cpu.native.team import Crew, is_cancelled, lock, share, unlock
 from gputree.backends.cpu.table.binned import BinnedTable
@@ -93,7 +93,7 @@ class Round(Struct):
     l1: float
 
 
-@plain_routine
+@routine
 def _grow_round(round_: Round) -> None:
     scoring = round_.scoring
     if not differentiate(scoring):
@@ -117,7 +117,7 @@ def _grow_round(round_: Round) -> None:
     round_.state.first_tree += scoring.n_trees
 
 
-@plain_routine
+@routine
 def _tree_step(round_: Round, thread: int, tree: int) -> None:
     planting = round_.plantings[thread]
     bagging, assembly, routing = planting.bagging, planting.assembly, planting.routing

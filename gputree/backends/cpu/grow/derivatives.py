@@ -7,7 +7,7 @@ import numpy as np
 
 from gputree.backends.cpu.native.intrinsics import Pointer, address, at
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Floats, Ints, Labels, Struct
 from gputree.backends.cpu.native.team import Crew, Team, share
 from gputree.backends.cpu.native.vectors import float_bits, load, store
@@ -81,7 +81,7 @@ class RunningScores:
             self.scoring.update(hessians=hessians.copy(), gradients=gradients)  # weights change them
 
 
-@plain_routine
+@routine
 def differentiate(scoring: Scoring) -> bool:
     """False if it was cancelled."""
     if not share(scoring.crew, scoring.step, address(scoring), -(-scoring.n_rows // scoring.task_rows)):

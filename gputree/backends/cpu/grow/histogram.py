@@ -23,7 +23,7 @@ from gputree.backends.cpu.grow.state import (
 )
 from gputree.backends.cpu.native.intrinsics import at, prefetch
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Int32, Int32s, Ints, Record, Struct
 from gputree.backends.cpu.native.team import lock, unlock
 from gputree.backends.cpu.table.binned import band_starts
@@ -74,7 +74,7 @@ def column_start(growth: Growth, buffer: int, column: int) -> int:
     return buffer * growth.histograms.n_entries + growth.histograms.slot_starts[column] * growth.width
 
 
-@plain_routine
+@routine
 def count_piece(
     counting: Counting,
     scratch: CountScratch,
@@ -274,7 +274,7 @@ def _add_to_slot(
         sums[(growth.width - 1) * n_slots] += count
 
 
-@plain_routine
+@routine
 def list_count_tasks(counting: Counting, nodes: Ints, n_nodes: int) -> int:
     """Cut nodes into stripes of at most a tile, and those into pieces, and return the number of pieces."""
     growth, n_cells = counting.growth, 0

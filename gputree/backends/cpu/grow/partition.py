@@ -17,7 +17,7 @@ from gputree.backends.cpu.grow.state import (
 )
 from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes, fetch_add, prefetch
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Int32s, Ints, Record, Struct
 from gputree.backends.cpu.table.binned import band_starts, code_in_band
 from gputree.backends.cpu.table.lists import bin_of_code
@@ -237,7 +237,7 @@ def list_pieces(growth: Growth, nodes: Ints, n_nodes: int, pieces: Piece) -> int
     return n_listed
 
 
-@plain_routine
+@routine
 def move_step(moving: Moving, thread: int, index: int) -> None:
     """For any number of children."""
     growth, piece, scratch = moving.growth, moving.pieces[index], moving.scratches[thread]

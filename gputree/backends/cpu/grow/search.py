@@ -44,7 +44,7 @@ from gputree.backends.cpu.grow.state import (
 )
 from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import LINE_BYTES, Bytes, Floats, Ints, Record, Struct
 from gputree.backends.cpu.native.vectors import bits_float
 from gputree.backends.cpu.table.binned import Place
@@ -125,7 +125,7 @@ def is_searched_in_order(growth: Growth) -> bool:
     return growth.histograms.counts_drawn or growth.rules.criterion == GAIN_RATIO
 
 
-@plain_routine
+@routine
 def search_node(
     growth: Growth, scratch: SearchScratch, sample: Sample, index: int, first_position: int, record: Ints
 ) -> None:
@@ -173,7 +173,7 @@ def search_columns(
         _try_listed(growth, scratch, growth.table, record)
 
 
-@plain_routine
+@routine
 def _begin(
     growth: Growth, scratch: SearchScratch, sample: Sample, index: int, first_column: int, end_column: int
 ) -> bool:
@@ -229,7 +229,7 @@ def _list(growth: Growth, scratch: SearchScratch, feature: int, position: int, i
         visit.n_listed += 1
 
 
-@plain_routine
+@routine
 def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: Ints) -> None:
     """And empty the list. Given bounds beforehand, the likeliest feature goes first and rules out most others."""
     visit, likeliest = scratch.visit, NONE
@@ -281,7 +281,7 @@ def _try(growth: Growth, scratch: SearchScratch, feature: int, n_occupied: int, 
     visit.n_scored += rules.criterion == GAIN_RATIO and record[SPLIT_FEATURE] != NO_FEATURE
 
 
-@plain_routine
+@routine
 def _column_sums(
     growth: Growth, scratch: SearchScratch, sample: Sample, listed: int, only_bounds: bool, bar: float
 ) -> float:
@@ -443,7 +443,7 @@ def clear_record(growth: Growth, record: Pointer) -> None:
     record[SPLIT_FEATURE] = NO_FEATURE
 
 
-@plain_routine
+@routine
 def _may_use(growth: Growth, index: int, feature: int) -> bool:
     n_words, shared = growth.rules.n_group_words, 0
     for word in range(n_words):

@@ -36,7 +36,7 @@ from gputree.backends.cpu.grow.state import (
 )
 from gputree.backends.cpu.native.intrinsics import address, at, fetch_add
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import LINE_BYTES, Ints, Struct, aligned_zeros
 from gputree.backends.cpu.native.team import is_cancelled, share
 from gputree.core.records import NO_BUFFER, WEIGHT_CHANNEL
@@ -97,7 +97,7 @@ def _compact_sample(growth: Growth, n_rows: int) -> Sample:
     )
 
 
-@plain_routine
+@routine
 def finish_subtrees(subtrees: Subtrees) -> bool:
     """Those below the nodes that hold rows and have no split yet. False if it was cancelled."""
     books, growth = subtrees.books, subtrees.books.growth
@@ -115,7 +115,7 @@ def finish_subtrees(subtrees: Subtrees) -> bool:
     return share(growth.crew, address(subtree_step), address(subtrees), n_subtrees)
 
 
-@plain_routine
+@routine
 def subtree_step(subtrees: Subtrees, thread: int, task: int) -> None:
     books, growth, scratch = subtrees.books, subtrees.books.growth, subtrees.scratches[thread]
     stack, n_stacked, compact_floor, n_unreported_rows = scratch.stack, 1, STACK_HEIGHT, 0

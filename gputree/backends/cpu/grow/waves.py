@@ -31,7 +31,7 @@ from gputree.backends.cpu.grow.state import NO_NODE, Growth, record_words
 from gputree.backends.cpu.grow.subtrees import Subtrees, finish_subtrees, pool_moments
 from gputree.backends.cpu.native.intrinsics import Pointer, address, at, copy_bytes
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Ints, Struct
 from gputree.backends.cpu.native.team import share
 from gputree.core.records import NO_BUFFER, NO_FEATURE, SPLIT_BIN, SPLIT_FEATURE, SPLIT_SCORE, SPLIT_TIE
@@ -58,7 +58,7 @@ class Waves(Struct):
     records: Ints  # (threads, members, 2): the best split found for a member, and for its heir
 
 
-@plain_routine
+@routine
 def grow_tree(waves: Waves, bagging: Bagging) -> bool:
     """The one of the first bag. False if it was cancelled."""
     books, budget, counters = waves.books, waves.budget, waves.counters
@@ -119,7 +119,7 @@ def _record(waves: Waves, thread: int, side: int) -> Pointer:
     return at(waves.records, (2 * waves.max_members * thread + side) * record_words(waves.books.growth))
 
 
-@plain_routine
+@routine
 def _examine_wave(waves: Waves) -> bool:
     """Find the best split of each member and heir, as the first thread's records."""
     growth, n_members = waves.books.growth, _list_members(waves)
@@ -203,7 +203,7 @@ def _search_step(waves: Waves, thread: int, side: int) -> None:
         search_fully(waves.books, waves.scratches[thread], growth.table, index, record)
 
 
-@plain_routine
+@routine
 def _propose_splits(waves: Waves) -> int:
     """Without a budget all are chosen. Returns their number."""
     books, growth, n_chosen = waves.books, waves.books.growth, 0
@@ -228,7 +228,7 @@ def _propose_splits(waves: Waves) -> int:
     return n_chosen
 
 
-@plain_routine
+@routine
 def _carry_out(waves: Waves, n_chosen: int) -> bool:
     growth, n_moved, n_rows = waves.books.growth, 0, 0
     for place in range(n_chosen):

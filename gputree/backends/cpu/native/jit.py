@@ -118,14 +118,6 @@ class _RoutineLibrary(JITCodeLibrary):
         super()._optimize_final_module()
 
 
-class _PlainLibrary(_RoutineLibrary):
-    def add_ir_module(self, module: Any) -> None:
-        for function in module.functions:
-            if function.blocks:
-                function.attributes.add("optsize")
-        super().add_ir_module(module)
-
-
 class _PartLibrary(_RoutineLibrary):
     """A part is only ever inlined, so it needs neither optimising nor machine code of its own."""
 
@@ -157,10 +149,6 @@ class RoutineCompiler(Compiler):
         self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
-
-
-class PlainCompiler(RoutineCompiler):
-    library_class = _PlainLibrary
 
 
 class _PartCompiler(RoutineCompiler):

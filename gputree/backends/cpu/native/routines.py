@@ -18,7 +18,7 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from gputree.backends.cpu.digest import source_digest
-from gputree.backends.cpu.native.jit import OPTIONS, PlainCompiler, RoutineCompiler, cache_for, compiling
+from gputree.backends.cpu.native.jit import OPTIONS, RoutineCompiler, cache_for, compiling
 from gputree.backends.cpu.native.structs import as_argument, is_pointer, numba_type
 
 _PACKAGE = __name__.partition(".native.")[0]
@@ -31,7 +31,7 @@ class Routine:
         *self._kinds, self._result_kind = function.__annotations__.values()
         self._signature = numba_type(self._result_kind)(*map(numba_type, self._kinds))
         self._compiled: Any = None
-        self.is_rare, self.compiler = False, RoutineCompiler
+        self.is_rare = False
         source_digest(function.__module__)  # read now, since the files may change before the first call
 
     def __call__(self, *arguments: Any) -> Any:
@@ -109,7 +109,7 @@ class Routine:
         for callee in _callees(self._function):  # cached code also needs their symbols
             _ = callee._slot if callee.is_rare else callee.address
         compiled = CFunc(
-            self._function, (self._signature.args, self._signature.return_type), {}, OPTIONS, self.compiler
+            self._function, (self._signature.args, self._signature.return_type), {}, OPTIONS, RoutineCompiler
         )
         compiled._cache = self._cache
         compiled.compile()
@@ -120,13 +120,6 @@ class Routine:
 def routine(function: Callable[..., Any]) -> Any:
     """A truth value goes in and out as an integer."""
     return Routine(function)
-
-
-def plain_routine(function: Callable[..., Any]) -> Any:
-    """One whose loops are too short or too irregular to gain from vectors, and that compiles sooner without."""
-    plain = routine(function)
-    plain.compiler = PlainCompiler
-    return plain
 
 
 class RareRoutines:

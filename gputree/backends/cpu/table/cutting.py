@@ -7,7 +7,7 @@ import numpy as np
 
 from gputree.backends.cpu.native.intrinsics import Pointer, at, prefetch
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import plain_routine, routine
+from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Ints, Key, Struct
 from gputree.backends.cpu.table.cells import Cells, dense_cells, float_at
 from gputree.backends.numpy import binning as reference
@@ -112,7 +112,7 @@ def _list_sampled_rows(first: int, end: int, largest_key: Key, rows: Ints) -> in
     return n_found
 
 
-@plain_routine
+@routine
 def _gather(cells: Cells, rows: Ints, n_rows: int, features: Ints, n_features: int, columns: Cells) -> None:
     for position in range(n_rows):
         start, coming = (
@@ -135,7 +135,7 @@ def _copy_row(
         copy[index * step] = floats[start + features[index]]
 
 
-@plain_routine
+@routine
 def _cut_columns(cutting: Cutting, n_columns: int) -> int:
     """Returns the number of edges."""
     values, n_edges = cutting.values, 0
@@ -184,7 +184,7 @@ def _list_runs(cutting: Cutting, column: int) -> int:
         values[n_runs - 1], lengths[n_runs - 1], last = value, length, value
 
 
-@plain_routine
+@routine
 def _mark_bins(cutting: Cutting, n_runs: int) -> None:
     """Fill `begins_bin`. Heavy runs get a bin each, and the other bins divide the light rows evenly."""
     lengths, begins_bin, heavy_runs = cutting.lengths, cutting.begins_bin, cutting.heavy_runs
