@@ -1,7 +1,9 @@
 """NVRTC needs no device, so every kernel is compiled for real, and its machine code inspected."""
 
+import pickle
 import re
 import subprocess
+import sys
 from importlib.metadata import PackageNotFoundError, files
 from itertools import product
 from pathlib import Path
@@ -28,20 +30,15 @@ class Compiled(NamedTuple):
 
 def compiled(source, architecture, options=COMPILE_OPTIONS):
     try:
-        from cuda.bindings import nvrtc
-    except ImportError:
+        files("cuda-bindings")
+    except PackageNotFoundError:
         unavailable("cuda-bindings is not installed")
-    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"gputree.cu", 0, [], [])
-    flags = [flag.encode() for flag in (*options, *OPTIONS_THAT_CUPY_ADDS, f"-arch={architecture}")]
-    (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), flags)
-    log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-    nvrtc.nvrtcGetProgramLog(program, log)
-    assert status == nvrtc.nvrtcResult.NVRTC_SUCCESS, log.decode()
-    cubin = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
-    nvrtc.nvrtcGetCUBIN(program, cubin)
-    ptx = bytearray(nvrtc.nvrtcGetPTXSize(program)[1])
-    nvrtc.nvrtcGetPTX(program, ptx)
-    return Compiled(cubin, ptx)
+    command = [sys.executable, Path(__file__).with_name("run_nvrtc.py"), f"-arch={architecture}"]
+    run = subprocess.run(
+        [*command, *options, *OPTIONS_THAT_CUPY_ADDS], input=source.encode(), capture_output=True
+    )
+    assert run.returncode == 0, run.stderr.decode()
+    return Compiled(*pickle.loads(run.stdout))
 
 
 def inspect_cubin(tool, flag, cubin):

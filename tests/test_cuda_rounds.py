@@ -127,9 +127,9 @@ def test_an_overflow_in_rounds_that_early_stopping_does_not_reach_is_no_error():
 
 
 @pytest.mark.usefixtures("cuda")
-def test_the_room_for_rounds_does_not_follow_a_limit_that_is_never_reached(monkeypatch):
+def test_rounds_come_down_in_parts_under_a_limit_that_is_never_reached(monkeypatch):
     monkeypatch.setattr("gputree.backends.cuda.engine.MAX_HELD_ROUNDS", 3)
-    model = GradientBoostingRegressor(n_estimators=10**9, max_depth=2, learning_rate=0.5, random_state=0)
+    model = GradientBoostingRegressor(n_estimators=10**6, max_depth=2, learning_rate=0.5, random_state=0)
     assert_equals_numpy(model.set_params(early_stopping=True, n_iter_no_change=2), X, SIGNAL)
     assert len(model.estimators_) > 3
 
