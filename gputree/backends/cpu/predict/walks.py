@@ -119,7 +119,7 @@ def _find_leaves(trees: WalkedTrees, cells: Cells, n_rows: int, lists: Int32s, l
         count = min(LIST_ROWS, n_rows - first)
         for index in range(count):
             lists[index] = index
-        _walk(trees.routes, trees.category_branch, cells, first, count, lists, at(leaves, first))
+        walk_rows(trees.routes, trees.category_branch, cells, first, count, lists, at(leaves, first))
 
 
 @routine
@@ -143,7 +143,7 @@ def _add_leaves(
                 n_voters = _list_voters(voting, tree, first_row + first, end - first, voters)
                 for index in range(n_voters):
                     lists[index] = voters[index]
-                _walk(nodes, trees.category_branch, cells, first, n_voters, lists, leaves)
+                walk_rows(nodes, trees.category_branch, cells, first, n_voters, lists, leaves)
                 for index in range(n_voters):
                     scores = at(all_scores, (first + voters[index]) * n_columns)
                     add_leaf(nodes[leaves[voters[index]]], trees.entry_column, trees.entry_value, scores)
@@ -164,7 +164,7 @@ def _list_voters(voting: Voting, tree: int, first_row: int, n_rows: int, voters:
 
 
 @routine
-def _walk(
+def walk_rows(
     nodes: Route, branches: Bytes, cells: Cells, first_row: int, n_rows: int, lists: Int32s, leaves: Int32s
 ) -> None:
     """Take the listed rows, counted from `first_row`, to their leaves. The list is used up.
