@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from gputree.backends.cpu.grow.books import ROOT, Books, divide_bounds
-from gputree.backends.cpu.grow.state import FOR_BOUNDS, NO_NODE, Node, mean_of, weight_of
+from gputree.backends.cpu.grow.state import FOR_CONSTRAINTS, NO_NODE, Node, mean_of, weight_of
 from gputree.backends.cpu.native.intrinsics import address, at
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Int16s, Int32s, Ints, Labels, Struct
@@ -175,7 +175,7 @@ def _place_threshold(assembly: Assembly, node: Node, n_bins: int) -> float:
     return threshold
 
 
-@FOR_BOUNDS.routine
+@FOR_CONSTRAINTS.routine
 def _clip_values(assembly: Assembly) -> None:
     """As in growth/monotonic.py. The nodes' bounds are made anew, from the final values."""
     growth, tree = assembly.books.growth, assembly.tree

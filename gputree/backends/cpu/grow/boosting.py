@@ -26,7 +26,7 @@ from gputree.backends.cpu.grow.renewal import Renewal, renew_steps
 from gputree.backends.cpu.grow.resident import ResidentGrower
 from gputree.backends.cpu.grow.routing import Routing, add_to_listed_rows, route_rows
 from gputree.backends.cpu.grow.state import Piece
-from gputree.backends.cpu.grow.watching import RUN_ROWS, Walking, Watch, add_tree, sum_losses, watch_over
+from gputree.backends.cpu.grow.watching import Walking, Watch, add_tree, sum_losses, watch_over
 from gputree.backends.cpu.grow.waves import Waves, grow_tree
 from gputree.backends.cpu.grow.workspace import Problem, Workspace
 from gputree.backends.cpu.native.intrinsics import address, at, bit_length, call_step
@@ -268,15 +268,14 @@ class CpuBooster:
         elif len(job.schedule.bag_steps):
             planting.update(route=route_rows.address)
         if job.watched:
-            walking = Walking.scratch(
+            walking = Walking.allocate(
+                n_nodes,
+                workspace.n_threads,
                 crew=growth.crew,
                 tree=grower.writer.assembly.tree,
                 features=np.arange(len(job.bins)) if job.features is None else job.features.astype(np.int64),
-                category_starts=n_nodes,
                 watches=self._watches,
                 n_watches=len(self._watches),
-                walked=1,
-                run_words=workspace.n_threads * 2 * RUN_ROWS,
             )
             planting.update(watch=add_tree.address, walking=walking)
         return planting

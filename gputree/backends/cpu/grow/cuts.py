@@ -5,7 +5,7 @@ import numpy as np
 from gputree.backends.cpu.grow.categories import separate_bins, sum_in_order_of_mean, sum_subsets, write_masks
 from gputree.backends.cpu.grow.running_sums import MAX_CUTS, SumScratch
 from gputree.backends.cpu.grow.scoring import score_cuts, weight_row
-from gputree.backends.cpu.grow.state import FOR_BOUNDS, FOR_MULTIWAY, Growth, Node, Rules, mean_of
+from gputree.backends.cpu.grow.state import FOR_CONSTRAINTS, FOR_MULTIWAY, Growth, Node, Rules, mean_of
 from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -112,7 +112,7 @@ def improve(record: Pointer, score: int, tie: int, feature: int, bin_: int) -> b
     return True
 
 
-@routine
+@FOR_CONSTRAINTS.routine
 def _keep_drawn_cut(
     scratch: SumScratch, node_key: Key, feature: int, is_category: bool, has_missing: bool, n_points: int
 ) -> int:
@@ -149,7 +149,7 @@ def _rule_out_small(rules: Rules, counts: Ints, weights: Ints, n_points: int, sc
         scores[cut] = RULED_OUT if few_rows | is_light else scores[cut]
 
 
-@FOR_BOUNDS.routine
+@FOR_CONSTRAINTS.routine
 def _rule_out_wrong_way(
     rules: Rules, scratch: SumScratch, node: Node, weights: Ints, n_points: int, direction: int, n_cuts: int
 ) -> None:

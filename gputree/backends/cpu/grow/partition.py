@@ -7,6 +7,7 @@ import numpy as np
 from gputree.backends.cpu.grow.bags import add_up
 from gputree.backends.cpu.grow.entries import ENTRIES_PER_LOOKUP
 from gputree.backends.cpu.grow.state import (
+    FOR_MULTIWAY,
     FOR_PACKED_TABLES,
     LOOK_AHEAD_ROWS,
     Growth,
@@ -241,10 +242,16 @@ def list_pieces(growth: Growth, nodes: Ints, n_nodes: int, pieces: Piece) -> int
 def move_step(moving: Moving, thread: int, index: int) -> None:
     """For any number of children."""
     growth, piece, scratch = moving.growth, moving.pieces[index], moving.scratches[thread]
-    table, node, places = growth.table, growth.nodes[piece.node], scratch.places
+    node = growth.nodes[piece.node]
     if node.n_children == 2:
-        move_piece(growth, scratch, table, node, piece.start, piece.count)
-        return
+        move_piece(growth, scratch, growth.table, node, piece.start, piece.count)
+    else:
+        _move_to_branches(growth, scratch, node, piece)
+
+
+@FOR_MULTIWAY.routine
+def _move_to_branches(growth: Growth, scratch: MoveScratch, node: Node, piece: Piece) -> None:
+    table, places = growth.table, scratch.places
     rows, branch_of_byte = (
         at(table.rows, piece.start),
         tabulate_branches(growth, scratch, node, growth.tables),

@@ -4,7 +4,7 @@
 """
 
 from gputree.backends.cpu.grow.running_sums import MAX_CUTS
-from gputree.backends.cpu.grow.state import FOR_ENTROPY, Growth, Rules, as_float
+from gputree.backends.cpu.grow.state import FOR_OTHER_CRITERIA, Growth, Rules, as_float
 from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -60,6 +60,13 @@ def score_cuts(
         _entropy(growth, running, weights, n_classes, n_points, floats)
     else:
         _gini(running, weights, n_classes, n_points, scores if criterion == criteria.GINI else ties, floats)
+    if criterion in (criteria.MISCLASSIFICATION, criteria.KOLMOGOROV_SMIRNOV):
+        _errors_or_distance(criterion, running, n_classes, n_points, scores)
+
+
+@FOR_OTHER_CRITERIA.routine
+def _errors_or_distance(criterion: int, running: Ints, n_classes: int, n_points: int, scores: Floats) -> None:
+    n_cuts = n_points - 1
     if criterion == criteria.MISCLASSIFICATION:
         for cut in range(n_cuts):
             most_left = most_right = most = 0
@@ -71,7 +78,7 @@ def score_cuts(
                     max(most, total),
                 )
             scores[cut] = most_left + most_right - most
-    elif criterion == criteria.KOLMOGOROV_SMIRNOV:
+    else:
         for cut in range(n_cuts):
             lowest, highest = 1.0, -1.0
             for used in range(n_classes):
@@ -116,7 +123,7 @@ def _gini(
         gains[cut] = criteria.gini_gain(gains[cut], left_weights[cut], right_weights[cut])
 
 
-@FOR_ENTROPY.routine
+@FOR_OTHER_CRITERIA.routine
 def _entropy(
     growth: Growth, running: Ints, weights: Ints, n_classes: int, n_points: int, floats: Floats
 ) -> None:

@@ -35,7 +35,8 @@ from gputree.backends.cpu.grow.running_sums import (
 )
 from gputree.backends.cpu.grow.screening import MAX_SCREENED_WEIGHT, NO_CUT, bound_cuts, score_bound
 from gputree.backends.cpu.grow.state import (
-    FOR_ENTROPY,
+    FOR_CONSTRAINTS,
+    FOR_OTHER_CRITERIA,
     FOR_PACKED_TABLES,
     Growth,
     Sample,
@@ -443,7 +444,7 @@ def clear_record(growth: Growth, record: Pointer) -> None:
     record[SPLIT_FEATURE] = NO_FEATURE
 
 
-@routine
+@FOR_CONSTRAINTS.routine
 def _may_use(growth: Growth, index: int, feature: int) -> bool:
     n_words, shared = growth.rules.n_group_words, 0
     for word in range(n_words):
@@ -459,7 +460,7 @@ def _all_equal(exact: Pointer, rows: Pointer, n_rows: int) -> bool:
     return position == n_rows
 
 
-@FOR_ENTROPY.routine
+@FOR_OTHER_CRITERIA.routine
 def _choose_by_ratio(records: Ints, n_records: int, n_words: int, chosen: Ints) -> None:
     """C4.5's choice: among the features of at least average gain, that of the best gain ratio."""
     total = highest = 0.0

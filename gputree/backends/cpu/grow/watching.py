@@ -1,7 +1,7 @@
 """Watched rows: walk each new tree over their raw cells, and take the mean loss of core/metrics.py."""
 
 from functools import cache
-from typing import Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -10,9 +10,11 @@ from gputree.backends.cpu.grow.derivatives import exponentiate
 from gputree.backends.cpu.native.intrinsics import Pointer, address, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
-from gputree.backends.cpu.native.structs import Floats, Int32s, Ints, Record, Struct
+from gputree.backends.cpu.native.structs import Floats, Int32, Int32s, Ints, Record, Struct
 from gputree.backends.cpu.native.team import Crew, share
 from gputree.backends.cpu.native.vectors import load, store
+from gputree.backends.cpu.predict.nodes import feature_of, next_node
+from gputree.backends.cpu.predict.walks import LIST_ROWS, Route, walk_rows
 from gputree.backends.cpu.table.cells import Cells, cell_at, cells_of
 from gputree.backends.protocol import Watched
 from gputree.backends.watching import HostWatch
@@ -21,9 +23,8 @@ from gputree.core.links import LOG2_E, exp
 from gputree.core.losses import LOSSES, LogLoss
 from gputree.core.metrics import MEAN_LOSS, SUM_PIECE_ROWS
 from gputree.core.types import Array
-from gputree.model.tree import NO_CHILD
+from gputree.model.tree import BY_CATEGORY, NO_CHILD
 
-# Rows go down a tree side by side, so that no step waits for the one before.
 RUN_ROWS = SUM_PIECE_ROWS
 TASK_ROWS = 8 * RUN_ROWS
 LANES = 4
@@ -47,6 +48,14 @@ class Watch(Struct):
     piece_sums: Floats
 
 
+class WrittenRoute(Record):
+    """A `Route` that may change."""
+
+    threshold: float
+    feature: Int32
+    child: Annotated[int, np.uint32]
+
+
 class Walked(Record):
     watch: int
     column: int
@@ -56,11 +65,19 @@ class Walking(Struct):
     crew: Crew
     tree: TreeArrays
     features: Ints  # the model's number for each of the tree's
-    category_starts: Ints  # per node of the tree
+    written_routes: WrittenRoute
+    routes: Route  # the same memory
     watches: Watch
     n_watches: int
     walked: Walked
-    run_words: Int32s  # (threads, 2, RUN_ROWS)
+    lists: Int32s  # (threads, 3, LIST_ROWS)
+
+    @classmethod
+    def allocate(cls, n_nodes: int, n_threads: int, **fields: Any) -> Self:
+        memory = np.empty(n_nodes, Route.dtype)
+        return cls.scratch(
+            written_routes=memory, routes=memory, walked=1, lists=n_threads * 3 * LIST_ROWS, **fields
+        )
 
 
 def watch_over(rows: Watched, host: HostWatch, n_threads: int) -> Watch:
@@ -94,10 +111,16 @@ def watch_over(rows: Watched, host: HostWatch, n_threads: int) -> Watch:
 
 @routine
 def add_tree(walking: Walking, n_nodes: int, column: int) -> None:
-    n_categories = 0
+    tree, n_categories = walking.tree, 0
     for place in range(n_nodes):
-        walking.category_starts[place] = n_categories
-        n_categories += walking.tree.category_count[place]
+        route, left = walking.written_routes[place], tree.children_left[place]
+        route.feature = -1 if left == NO_CHILD else walking.features[tree.feature[place]]
+        route.threshold = tree.threshold[place]
+        route.child = 0 if left == NO_CHILD else left + tree.missing_child[place]
+        if tree.category_count[place]:
+            route.feature += BY_CATEGORY
+            route.threshold = n_categories
+            n_categories += tree.category_count[place]
     for index in range(walking.n_watches):
         walking.walked.watch, walking.walked.column = index, column
         share(
@@ -111,38 +134,29 @@ def add_tree(walking: Walking, n_nodes: int, column: int) -> None:
 @routine
 def _walk_step(walking: Walking, thread: int, task: int) -> None:
     watch, tree = walking.watches[walking.walked.watch], walking.tree
-    nodes = at(walking.run_words, 2 * RUN_ROWS * thread)
-    walkers = at(nodes, RUN_ROWS)
-    for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, watch.n_rows), RUN_ROWS):
-        count = min(RUN_ROWS, watch.n_rows - first)
-        for row in range(count):
-            nodes[row], walkers[row] = 0, row
-        n_walkers = 0 if tree.children_left[0] == NO_CHILD else count
-        while n_walkers:
-            n_kept = 0
-            for position in range(n_walkers):
-                row = walkers[position]
-                node = _child(walking, watch.cells, first + row, nodes[row])
-                nodes[row], walkers[n_kept] = node, row
-                n_kept += tree.children_left[node] != NO_CHILD
-            n_walkers = n_kept
+    lists = at(walking.lists, 3 * LIST_ROWS * thread)
+    leaves, end = at(lists, 2 * LIST_ROWS), min((task + 1) * TASK_ROWS, watch.n_rows)
+    for first in range(task * TASK_ROWS, end, LIST_ROWS):
+        count = min(LIST_ROWS, end - first)
+        if watch.cells.is_sparse:
+            for row in range(count):
+                leaves[row] = _sparse_leaf(walking, watch.cells, first + row)
+        else:
+            for row in range(count):
+                lists[row] = row
+            walk_rows(walking.routes, tree.category_branch, watch.cells, first, count, lists, leaves)
         scores = at(watch.scores, first * watch.n_columns + walking.walked.column)
         for row in range(count):
-            scores[row * watch.n_columns] += tree.value[nodes[row]]
+            scores[row * watch.n_columns] += tree.value[leaves[row]]
 
 
 @inline
-def _child(walking: Walking, cells: Cells, row: int, node: int) -> int:
-    tree = walking.tree
-    value, left = (
-        cell_at(cells, row, walking.features[tree.feature[node]]),
-        np.int64(tree.children_left[node]),
-    )
-    is_missing = value != value
-    if tree.category_count[node]:
-        code = np.int64(-1.0 if is_missing else value)
-        return left + tree.category_branch[walking.category_starts[node] + code + 1]
-    return left + ((value > tree.threshold[node]) | (is_missing & (tree.missing_child[node] != left)))
+def _sparse_leaf(walking: Walking, cells: Cells, row: int) -> int:
+    here = 0
+    while walking.routes[here].feature >= 0:
+        value = cell_at(cells, row, feature_of(walking.routes[here]))
+        here = next_node(walking.routes[here], here, value, walking.tree.category_branch)
+    return here
 
 
 def merged_places(haystack: Array, needles: Array) -> tuple[Array, Array]:

@@ -14,10 +14,10 @@ from gputree.backends.cpu.grow.partition import MoveScratch
 from gputree.backends.cpu.grow.routing import RouteScratch, Routing, Target
 from gputree.backends.cpu.grow.search import SearchScratch
 from gputree.backends.cpu.grow.state import (
-    FOR_BOUNDS,
-    FOR_ENTROPY,
+    FOR_CONSTRAINTS,
     FOR_LANES,
     FOR_MULTIWAY,
+    FOR_OTHER_CRITERIA,
     FOR_PACKED_TABLES,
     LOOK_AHEAD_ROWS,
     Growth,
@@ -32,7 +32,7 @@ from gputree.backends.cpu.table.binned import BinnedTable, Layout
 from gputree.backends.row_ranges import bag_pieces
 from gputree.backends.sizing import histogram_layout, histogram_room
 from gputree.core.bags import Bags
-from gputree.core.criteria import ENTROPY, GAIN_RATIO, GINI, xlog2x_table
+from gputree.core.criteria import ENTROPY, GAIN_RATIO, GINI, SQUARED_ERROR, xlog2x_table
 from gputree.core.records import CATEGORICAL, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import BYTE_VALUES, MAX_ROWS, ROW, SUM, Array
@@ -90,8 +90,8 @@ class Workspace:
         FOR_PACKED_TABLES.link_if(layout.is_packed)
         FOR_LANES.link_if(growth.histograms.lane_slots.any())
         FOR_MULTIWAY.link_if(rules.multiway)
-        FOR_ENTROPY.link_if(len(growth.xlog2x))
-        FOR_BOUNDS.link_if(rules.bounded)
+        FOR_OTHER_CRITERIA.link_if(rules.criterion not in (GINI, SQUARED_ERROR))
+        FOR_CONSTRAINTS.link_if(rules.bounded or rules.groups.size or rules.random_cuts)
         self.use_rules(rules)
         self.use_exponents(targets.weight_exponent, targets.value_exponent)
         self.use_buffers(
