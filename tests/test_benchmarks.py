@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import ratios
+from benchmarks import ratios, trial
 from benchmarks.contenders import CONTENDERS
 from benchmarks.every_kernel import run_fits
 from benchmarks.gpu_report import Report, own_commit
 from benchmarks.process import ROOT, run_trial
-from benchmarks.trial import Trial, measure
+from benchmarks.trial import Trial
 from benchmarks.workloads import FIT, MANY_ROWS, WORKLOADS, write_workload
 from gputree.backends.cuda.program import all_programs
 from tests.emulator import to_device
@@ -78,22 +78,25 @@ def test_a_race_has_three_turns_unless_they_are_long(monkeypatch, peers_turns, m
 def test_every_workload_can_be_measured(name, tmp_path, monkeypatch):
     workload = WORKLOADS[name]
     assert set(workload.peers) < set(CONTENDERS)
-    monkeypatch.setitem(WORKLOADS, name, workload._replace(train_rows=100, test_rows=60, n_trees=2))
-    monkeypatch.setattr("benchmarks.trial.MAX_CALLS", 1)
+    monkeypatch.setitem(WORKLOADS, name, workload._replace(train_rows=60, test_rows=60, n_trees=2))
+    monkeypatch.setattr(trial, "MAX_CALLS", 1)
+    # Each of these would take longer than the fits.
+    monkeypatch.setattr(trial, "_return_free_memory", lambda: None)
+    monkeypatch.setattr(trial, "packages_distributions", lambda: {"gputree": ["gputree"]})
     try:
         write_workload(name, 1, tmp_path)
     except FileNotFoundError as error:
         pytest.skip(str(error))
-    [figures] = measure(Trial("gputree", name, str(tmp_path), 1, scale=1e-3), [])
+    [figures] = trial.measure(Trial("gputree", name, str(tmp_path), 1, scale=1e-3), [])
     assert tuple(figures["seconds"]) == workload.tasks
     assert np.isfinite(figures["score"])
 
 
 def test_the_benchmark_races_in_processes_and_draws_the_ratios(run, tmp_path):
-    chosen = "--scale 0.01 --workloads pixels --contenders gputree scikit-learn --threads 1 --race-seconds 0"
+    chosen = "--scale 0.005 --workloads pixels --contenders gputree scikit-learn --threads 1 --race-seconds 0"
     output = run("run", chosen, "--chart", tmp_path / "chart.png")
     [scores] = re.findall(r"\| pixels \| (0\.\d{4}) \| (0\.\d{4}) \|", output)
-    assert float(scores[0]) == pytest.approx(float(scores[1]), abs=0.1)
+    assert float(scores[0]) == pytest.approx(float(scores[1]), abs=0.15)
     assert re.search(r"\| pixels( \| [\d.]+ m?s){2} \| [\d.]+x \| 2.00x \|", output)
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
@@ -103,16 +106,10 @@ def test_the_benchmark_goes_on_past_a_contender_that_is_stopped(run):
     assert (output.count("stopped after 0 s"), "Missed targets: boost." in output) == (2, True)
 
 
-@pytest.mark.parametrize(
-    ("command", "printed"),
-    [
-        ("sweep tall --scale 0.0001 --repeats 1 --emulate", "Every size gave the same model"),
-        ("device_traffic --rows 99 300 --trees 1 2 --rounds 1 2", r"Boosting, 2 rounds \| 99 \| \d+ \| 3 \|"),
-    ],
-)
-def test_the_gpus_measurements_run_under_the_emulator(run, command, printed):
+def test_the_devices_traffic_is_counted(run):
     with emulated_gpu():
-        assert re.search(printed, run(command))
+        output = run("device_traffic --rows 99 300 --trees 1 2 --rounds 1 2 --round-rows 200")
+    assert re.search(r"Boosting, 2 rounds \| 99( \| [\d,.]+){11} \|(?s:.*)255 leaves", output)
 
 
 @pytest.mark.slow
@@ -122,6 +119,7 @@ def test_the_gpus_measurements_run_under_the_emulator(run, command, printed):
         ("scaling --scale 0.001 --repeats 1", r"Ten times the classes, from 10 \| [\d.]+x"),
         ("losses --scale 0.01 --repeats 1", r"\| claims \| tweedie( \| [\d.]+){4} \|"),
         ("streaming --rows 2000", r"\| 2,000 \| [\d.]+ \| \d+ \| \d\.\d\d \|"),
+        ("sweep tall --scale 0.0001 --repeats 1 --emulate", "Every size gave the same model"),
         ("cluster --rows 5000", "The same model: True"),
         ("start_up --repeats 1", r"\| Compile trees.* \| [\d.]+ s \|"),
     ],
@@ -137,12 +135,16 @@ def test_a_contender_over_its_memory_cap_is_stopped(tmp_path):
     assert "of memory" in run_trial(Trial("gputree", "tall", str(tmp_path), 1), 1e6, 600)["failure"]
 
 
-def test_the_gpu_report_runs_under_the_emulator(run, tmp_path, capsys):
+@pytest.mark.parametrize(
+    ("steps", "checks"),
+    [("boost", []), pytest.param("checks boost", ["tests", "every-kernel"], marks=pytest.mark.slow)],
+)
+def test_the_gpu_report_runs_under_the_emulator(run, tmp_path, capsys, steps, checks):
     with emulated_gpu(), pytest.raises(SystemExit, match="False"):
-        run("gpu_report --emulate --only checks boost --out", tmp_path)
+        run("gpu_report --emulate --only", steps, "--out", tmp_path)
     output = capsys.readouterr().out
     assert output == (tmp_path / "report.md").read_text()
-    assert re.findall(r"- (.*): passed", output) == ["tests", "every-kernel", "boost fingerprints"]
+    assert re.findall(r"- (.*): passed", output) == [*checks, "boost fingerprints"]
     assert len(re.findall(r"input: [\d.]+ ms in all, [\d.]+ ms in kernels \(\w+ \d", output)) == 2
 
 

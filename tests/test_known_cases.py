@@ -130,7 +130,7 @@ def test_rare_values_among_a_million_zeros(backend, rare):
     assert fits(DecisionTreeClassifier(backend=backend).fit(X, X[:, 0] != 0), X, X[:, 0] != 0)
 
 
-@pytest.mark.parametrize("n_zeros", [99_000, 9_900_000])
+@pytest.mark.parametrize("n_zeros", [99_000, 990_000, pytest.param(9_900_000, marks=pytest.mark.slow)])
 def test_a_heavy_value_leaves_the_bins_to_the_others(backend, n_zeros):
     X = column(np.concatenate([np.zeros(n_zeros), np.geomspace(1, 1e7, 1000)]))
     y = X[:, 0] > 1e6

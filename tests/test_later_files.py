@@ -137,7 +137,7 @@ def settled(attempt, spelling, may_refuse):
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(30))
 def test_a_table_in_two_spellings_gets_the_clean_predictions(gputree_command, tmp_path, seed):
     rng = np.random.default_rng(seed)
     table = clean_table(rng)

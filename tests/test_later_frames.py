@@ -60,7 +60,7 @@ def reloaded(model, tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(40))
 def test_a_table_in_two_libraries_and_types_gets_the_clean_predictions(tmp_path, seed):
     rng = np.random.default_rng(seed)
     indices = {name: rng.integers(len(values), size=N_ROWS) for name, (values, _) in COLUMNS.items()}

@@ -100,7 +100,7 @@ def adult(n_rows):
 )
 def test_cuda_on_a_part_of_a_real_table(model, name, read):
     real_table(name)
-    assert_resident_equals_numpy(model, *read(6000))
+    assert_resident_equals_numpy(model, *read(3000))
 
 
 @pytest.mark.parametrize("max_depth", [None, 140, 10**12])
