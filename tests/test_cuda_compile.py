@@ -57,17 +57,18 @@ def global_loads(machine_code, kernel):
     return [int(bits or 32) for bits in re.findall(r"\bLDG\.E(?:\.[US]?(\d+))?", body)]
 
 
-def check_resources(program, cubin):
+def resources(cubin, kind):
     usage = inspect_cubin("cuobjdump", "--dump-resource-usage", cubin)
-    found = re.findall(r"Function (\w+):\s+REG:(\d+) STACK:(\d+) SHARED:(\d+)", usage)
-    registers, stack_bytes, shared_bytes = (
-        {kernel[0]: int(kernel[field]) for kernel in found} for field in (1, 2, 3)
-    )
-    assert stack_bytes == dict.fromkeys(program.kernels, 0), "registers spill"
-    if "count_rows" in program.kernels:
-        for kernel in ("count_rows", "search_in_blocks", "search_in_warps"):
-            assert 2 * program.kernels[kernel].threads * registers[kernel] <= 65_536, "two blocks do not fit"
-        assert shared_bytes["search_in_blocks"] <= tuning.SEARCH_STATIC_BYTES
+    return {
+        kernel: int(amount) for kernel, amount in re.findall(rf"Function (\w+):\s+.*?\b{kind}:(\d+)", usage)
+    }
+
+
+def check_registers(program, cubin):
+    assert resources(cubin, "STACK") == dict.fromkeys(program.kernels, 0), "registers spill"
+    registers = resources(cubin, "REG")
+    for kernel in {"count_rows", "search_in_blocks", "search_in_warps"} & set(program.kernels):
+        assert 2 * program.kernels[kernel].threads * registers[kernel] <= 65_536, "two blocks do not fit"
 
 
 def check_instructions(program, cubin):
@@ -83,9 +84,13 @@ def check_instructions(program, cubin):
         assert 128 in global_loads(machine_code, kernel), "a step down a tree is more than one load"
 
 
-# A variant of growth takes several seconds. Those for sm_90 have each setting on and off between them.
-QUICK_GROWTH = [("weighted regression", "sm_90"), ("plain classes with categories", "sm_90")]
-QUICK_GROWTH += [("plain regression with categories", "sm_75"), ("weighted classes", "sm_120")]
+# A variant of growth takes several seconds, so most are slow tests. These have each setting on and off.
+QUICK_GROWTH = [
+    ("weighted regression", "sm_90"),
+    ("plain classes", "sm_90"),
+    ("plain regression with categories", "sm_75"),
+    ("weighted classes with categories", "sm_120"),
+]
 
 
 def compilations():
@@ -100,15 +105,17 @@ def compilations():
 def test_every_kernel_compiles_to_the_code_that_the_design_expects(name, architecture):
     """All checks of a compilation are one test, so that no second process repeats it."""
     program = PROGRAMS[name]
-    is_inspected = architecture == "sm_90"  # the others need only accept the source, which is quicker
+    is_inspected = architecture == "sm_90"  # the others are compiled without optimising, which is quicker
     options = COMPILE_OPTIONS if is_inspected else (*COMPILE_OPTIONS, "--Ofast-compile=max")
     cubin, ptx = compiled(program.source, architecture, options)
     assert len(program.kernels) == len(re.findall(r"^(?:PAIRED_)?KERNEL\(", program.source, re.M)) > 0
     for kernel in program.kernels:
         assert f".text.{kernel}\0".encode() in cubin
     assert not FUSABLE.findall(ptx.decode())
+    if name in GROWTH_PROGRAMS:
+        assert 0 < resources(cubin, "SHARED")["search_in_blocks"] <= tuning.SEARCH_STATIC_BYTES
     if is_inspected:
-        check_resources(program, cubin)
+        check_registers(program, cubin)
         check_instructions(program, cubin)
 
 
