@@ -71,18 +71,19 @@ class CpuBackend(CpuPredictor):
 
     def planter(self, batch: Batch) -> CpuPlanter:
         if len(batch.bags.keys) > 1:
-            self._lay_out_for_many_trees(batch.bins, batch.limits.search)
+            self._pack(batch.bins, batch.limits.search)
         return CpuPlanter(self._table, batch, self._n_threads)
 
     @contextmanager
     def booster(self, job: Boosting) -> Iterator[CpuBooster]:
-        self._lay_out_for_many_trees(job.bins, job.limits.search)
+        self._pack(job.bins, job.limits.search)
+        self._table = with_columns(self._table, tuning.TUNING, self._n_threads)
         booster = CpuBooster(self, self._table, job, self._n_threads)
         with booster.team:
             yield booster
 
-    def _lay_out_for_many_trees(self, bins: Bins, rules: SearchRules) -> None:
+    def _pack(self, bins: Bins, rules: SearchRules) -> None:
+        """Only many trees that count all columns repay it."""
         _, counts_drawn = histogram_layout(bins, rules)
         if not counts_drawn:
             self._table = packed_if_sparse(self._table, bins, tuning.TUNING, self._n_threads)
-        self._table = with_columns(self._table, tuning.TUNING, self._n_threads)

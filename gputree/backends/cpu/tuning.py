@@ -44,7 +44,7 @@ class Tuning:
     piece_rows: int = 4096
     # A subtree's rows are copied together once they fit this.
     compact_bytes: int = 1 << 20
-    # An ensemble copies a table of at most so many columns, if that takes at most this share of free memory.
+    # Boosting copies a table of at most so many columns, if that takes at most this share of free memory.
     max_copied_columns: int = 256
     column_copy_share: float = 0.25
     # Features that would fill less of a column of bytes go by their entries, if there are so many.

@@ -39,8 +39,6 @@ BLOCK_STEP = BLOCK_ROWS + LINE_BYTES
 PLANE_SLOTS = BYTE_VALUES + 4
 # Columns that take a row together, so that one's sum need not wait for the row before.
 GROUP_COLUMNS = 4
-# With rows at most so far apart on average, a cache line of a column holds several.
-MAX_COLUMN_GAP = 20
 # Turning a run of columns costs as much as picking one in so many of them.
 TURNED_PER_PICKED = 6
 MAX_TURNED_COLUMNS = 64
@@ -124,8 +122,6 @@ def count_rows(
     for column in range(n_columns):
         lowest, highest = min(lowest, scratch.columns[column]), max(highest, scratch.columns[column])
     span = highest + 1 - lowest
-    # Scattered cells of rows that lie close together are best read from their columns.
-    by_column = sample.has_columns and span > 2 * n_columns and n_rows * MAX_COLUMN_GAP > sample.n_rows
     last_asked = min(highest, lowest + MAX_TURNED_COLUMNS - 1)
 
     n_asked = n_taken = 0
@@ -138,9 +134,6 @@ def count_rows(
             for column in range(n_columns):
                 scratch.cell_starts[column] = scratch.columns[column] * sample.n_rows
             _gather_amounts(growth, scratch, sample, amounts_start, rows, n_block_rows, n_count_bits)
-        elif by_column:
-            _gather_amounts(growth, scratch, sample, amounts_start, rows, n_block_rows, n_count_bits)
-            _copy_from_columns(scratch, sample, rows, n_block_rows, n_columns)
         else:
             _fetch_rows(
                 growth, sample, amounts_start, at(rows, n_asked), n_block_rows - n_asked, lowest, last_asked
@@ -218,18 +211,6 @@ def _copy_from_rows(
                 source = at(sample.cells, scratch.columns[column])
                 for row in range(STRIP_ROWS):
                     copy[row] = source[starts[row]]
-
-
-@routine
-def _copy_from_columns(
-    scratch: CountScratch, sample: Sample, rows: Int32s, n_rows: int, n_columns: int
-) -> None:
-    for column in range(n_columns):
-        scratch.cell_starts[column] = column * BLOCK_STEP
-        source = at(sample.columns, scratch.columns[column] * sample.n_rows)
-        copy = at(scratch.block_cells, column * BLOCK_STEP)
-        for position in range(n_rows):
-            copy[position] = source[rows[position]]
 
 
 @routine

@@ -159,7 +159,7 @@ def _withdraw(books: Books, node: Node) -> None:
 
 @routine
 def free_a_buffer(budget: Budget) -> bool:
-    """That of a proposal with little gain, which lies late in the heap. Its children would both be counted."""
+    """That of a proposal late in the heap, which is unlikely to be chosen."""
     for place in range(budget.proposals.length[0] - 1, -1, -1):
         node = budget.books.growth.nodes[budget.proposals.items[place].node]
         if node.buffer != NO_BUFFER:

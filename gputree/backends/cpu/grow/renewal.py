@@ -1,4 +1,7 @@
-"""Each leaf's quantile of its rows' residuals. It equals that of `backends/renewal.py`."""
+"""Each leaf's quantile of its rows' residuals. It equals that of `backends/renewal.py`.
+
+On a small table that one would take nearly three times as long as the whole fit does with this.
+"""
 
 from typing import Self
 

@@ -34,7 +34,7 @@ MAX_CUTS = max(BYTE_VALUES, 1 << (MAX_EXHAUSTIVE_CATEGORIES - 1))
 class SumScratch(Struct):
     channels: Ints  # the node's that are in use
     channel_starts: Ints  # per class: where its bins begin in `bin_sums`
-    # A few rows. For each: its place among the cells, where its class begins, and the two amounts that it adds.
+    # For each of a few rows: its place among the cells, where its class begins, and the amounts that it adds.
     row_starts: Ints
     row_planes: Int32s
     row_pairs: Ints

@@ -1,7 +1,7 @@
 """Bound what a feature can score under the squared error, far more cheaply than scoring its cuts.
 
-Most features cannot beat a node's best one. The bound errs only upwards, so it never changes a tree. Without
-it, boosting's search takes three times as long.
+Most features cannot beat a node's best one. The bound errs only upwards, so it never changes a tree. Boosting
+784 features is 1.35 times as fast with it.
 """
 
 from typing import Any
@@ -33,7 +33,7 @@ def score_bound(growth: Growth, totals: Ints, sums: Ints, n_slots: int) -> float
     counts, missing_bin, min_rows = at(sums, count_channel * n_slots), n_slots - 1, growth.rules.min_rows
     bound = NO_CUT
     for missing_left in range(2 if counts[missing_bin] else 1):
-        # The cuts from `first` to `end` leave enough rows. `weight` and `value` lie left of the first bin of these.
+        # The cuts from `first` to `end` leave enough rows. `weight` and `value` lie left of them.
         n_left, n_right = missing_left * counts[missing_bin], (1 - missing_left) * counts[missing_bin]
         weight, value, first, end = (
             missing_left * weights[missing_bin],

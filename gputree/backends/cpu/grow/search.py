@@ -232,7 +232,7 @@ def _list(growth: Growth, scratch: SearchScratch, feature: int, position: int, i
 
 @routine
 def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: Ints) -> None:
-    """And empty the list. Given bounds beforehand, the likeliest feature goes first and rules out most others."""
+    """And empty the list. Given bounds, the likeliest feature goes first and rules out most others."""
     visit, likeliest = scratch.visit, NONE
     visit.tile_end = 0
     has_bounds = visit.is_screened != 0 and growth.nodes[visit.index].buffer != NO_BUFFER
@@ -349,7 +349,7 @@ def _has_too_few_codes(growth: Growth, place: Place, sums: Pointer) -> bool:
 
 @routine
 def _next_tile_column(growth: Growth, scratch: SearchScratch, sample: Sample, listed: int) -> None:
-    """Empty a feature's column. If the tile is used up, it first takes the columns of the coming features."""
+    """Empty a feature's column. A tile that is used up first takes the coming features' columns."""
     visit, counting, places = scratch.visit, scratch.counting, growth.layout.places
     node = growth.nodes[visit.index]
     visit.tile_place += 1

@@ -160,7 +160,7 @@ def _sparse_leaf(walking: Walking, cells: Cells, row: int) -> int:
 
 
 def merged_places(haystack: Array, needles: Array) -> tuple[Array, Array]:
-    """`places_among` of core/metrics.py, in a tenth of its time."""
+    """`places_among` of core/metrics.py, by merging."""
     below, not_above = np.empty((2, len(needles)), np.int64)
     _merge_places(haystack, len(haystack), needles, len(needles), below, not_above)
     return below, not_above

@@ -123,7 +123,7 @@ def routine(function: Callable[..., Any]) -> Any:
 
 
 class RareRoutines:
-    """Those that only some fits call. Their callers are compiled without them, which shortens the first wait."""
+    """Those that only some fits call. Their callers compile without them, which shortens the first wait."""
 
     def __init__(self) -> None:
         self.members = list[Any]()

@@ -1,4 +1,7 @@
-"""Find a column's distinct short texts by comparing whole words, three times as fast as Arrow does."""
+"""Find a column's distinct short texts by comparing whole words.
+
+Predicting a frame with text columns is 1.2 to 1.5 times as fast with it as with Arrow's dictionary encoding.
+"""
 
 import numpy as np
 import pyarrow as pa
