@@ -66,7 +66,9 @@ class CpuBackend(CpuPredictor):
     ) -> CpuGrower:
         problem = Problem(self._table, bins, targets, rules)
         return CpuGrower(
-            Workspace(problem, n_trees, problem.team(max(self._n_threads // n_at_once, 1), n_trees, max_depth=1))
+            Workspace(
+                problem, n_trees, problem.team(max(self._n_threads // n_at_once, 1), n_trees, max_depth=1)
+            )
         )
 
     def planter(self, batch: Batch) -> CpuPlanter:

@@ -16,7 +16,7 @@ DRAW_LANES = 4
 
 
 class DrawMarks(Struct):
-    """The features that were drawn last, for each of two siblings, since their columns are searched in turn."""
+    """The features last drawn for each of two siblings, whose columns are searched in turn."""
 
     is_drawn: Bytes  # (2, features)
     keys: Keys  # from which they were drawn

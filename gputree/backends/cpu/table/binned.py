@@ -1,8 +1,8 @@
 """Where the binned table lies.
 
 A feature has a column of bytes to itself, shares one (backends/sharing.py), or lies in a band. A band is a
-shared column without a limit: each row lists the slots of the codes that it has, in ascending order. Bands make
-boosting a TF-IDF table 1.5 times as fast as bytes alone do.
+shared column without a limit: each row lists the slots of the codes that it has, in ascending order.
+Bands make boosting a TF-IDF table 1.5 times as fast as bytes alone do.
 """
 
 from dataclasses import dataclass, field, replace
