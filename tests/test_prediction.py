@@ -9,7 +9,6 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from scipy import sparse
 
@@ -331,7 +330,11 @@ def test_a_list_of_dicts_gives_what_its_frame_does(model_and_rows):
         model.predict([rows[1] | {"note": [1, 2]}])
 
 
-@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+def in_polars(frame):
+    return pytest.importorskip("polars").from_pandas(frame)
+
+
+@pytest.mark.parametrize("library", [pd.DataFrame, in_polars])
 def test_short_frames_of_any_column_types_give_what_long_ones_do(model_and_rows, library):
     model, frame = model_and_rows
     model.set_params(handle_unknown="missing")
@@ -347,7 +350,7 @@ def test_short_frames_of_any_column_types_give_what_long_ones_do(model_and_rows,
         assert outcome(model, library(changed)) == outcome_through_arrow(model, library(changed))
 
 
-@pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas])
+@pytest.mark.parametrize("library", [pd.DataFrame, in_polars])
 def test_small_frames_of_numbers_give_what_large_ones_do(library):
     frame, y = people(300)
     frame = frame[["age", "income", "member", "branch"]]

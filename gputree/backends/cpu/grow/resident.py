@@ -97,9 +97,8 @@ class ResidentGrower:
 
         while True:
             workspace.team.lead(partial(grow_tree, self.waves, workspace.bagging), report)
-            report()
             if books.counters[N_NODES] <= books.node_capacity:
-                return
+                return on_level(int(books.counters[DEPTH]), 0)
             self._make_room(workspace.tuning.node_room_factor * books.node_capacity)
 
     def _subtree_rows(self) -> int:
