@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from importlib import import_module
@@ -22,10 +23,14 @@ from tests.emulator import to_device
 from tests.support import emulated_gpu
 
 
+def words_of(argument):
+    return shlex.split(argument) if isinstance(argument, str) else [str(argument)]
+
+
 @pytest.fixture
 def run(monkeypatch, capsys):
     def run_main(*arguments):
-        monkeypatch.setattr(sys, "argv", [word for own in arguments for word in str(own).split()])
+        monkeypatch.setattr(sys, "argv", [word for own in arguments for word in words_of(own)])
         import_module(f"benchmarks.{sys.argv[0]}").main()
         return capsys.readouterr().out
 
@@ -93,11 +98,11 @@ def test_every_workload_can_be_measured(name, tmp_path, monkeypatch):
 
 
 def test_the_benchmark_races_in_processes_and_draws_the_ratios(run, tmp_path):
-    chosen = "--scale 0.005 --workloads pixels --contenders gputree scikit-learn --threads 1 --race-seconds 0"
+    chosen = "--scale 0.04 --workloads 'sparse forest' --threads 1 --race-seconds 0"
     output = run("run", chosen, "--chart", tmp_path / "chart.png")
-    [scores] = re.findall(r"\| pixels \| (0\.\d{4}) \| (0\.\d{4}) \|", output)
+    [scores] = re.findall(r"\| sparse forest \| (0\.\d{4}) \| (0\.\d{4}) \|", output)
     assert float(scores[0]) == pytest.approx(float(scores[1]), abs=0.15)
-    assert re.search(r"\| pixels( \| [\d.]+ m?s){2} \| [\d.]+x \| 2.00x \|", output)
+    assert re.search(r"\| sparse forest( \| [\d.]+ m?s){2} \| [\d.]+x \| 1.00x \|", output)
     assert (tmp_path / "chart.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -98,7 +98,9 @@ class ResidentGrower:
         while True:
             workspace.team.lead(partial(grow_tree, self.waves, workspace.bagging), report)
             if books.counters[N_NODES] <= books.node_capacity:
-                return on_level(int(books.counters[DEPTH]), 0)
+                # The counters lag, since subtrees report only now and then.
+                depth = workspace.growth.nodes["depth"][: books.counters[N_NODES]].max()
+                return on_level(max(int(depth) - 1, 0), 0)
             self._make_room(workspace.tuning.node_room_factor * books.node_capacity)
 
     def _subtree_rows(self) -> int:
