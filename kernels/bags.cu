@@ -45,7 +45,8 @@ KERNEL(BLOCK_THREADS) fill_bags(Growth work, Bags bags) {
         work.weights[own] = weight * n_copies;
         if (!HAS_CLASSES) work.values[own] = bags.given_values[row] * n_copies;
       }
-      add_row(tile, 0, work.width, Amounts{label, WEIGHTED ? work.weights[own] : 1, HAS_CLASSES ? 0 : work.values[own]});
+      Amounts amounts{label, WEIGHTED ? work.weights[own] : 1, HAS_CLASSES ? 0 : work.values[own]};
+      add_row(tile, 0, work.width, amounts);
     }
   });
 }

@@ -49,7 +49,8 @@ RECORD CellTable {
     i64 column = column_starts[feature];
     if (!is_given(entry_starts)) return value_at(start_of_row + column);
     i64 first = entry_starts[start_of_row], end = entry_starts[start_of_row + 1];
-    i64 entry = first + count_leading((int)(end - first), [&](int index) { return entry_columns[first + index] < column; });
+    auto is_earlier = [&](int index) { return entry_columns[first + index] < column; };
+    i64 entry = first + count_leading((int)(end - first), is_earlier);
     bool is_stored = entry < end && entry_columns[entry] == column;
     return is_stored ? value_at(entry * (cell_type == CELL_F4 ? 4 : 8)) : fills[column];
   }

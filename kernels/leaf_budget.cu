@@ -11,7 +11,7 @@ RECORD Rank {
 };
 
 RECORD Budget {
-  Out<Rank> ranks;      // for each node
+  Out<Rank> ranks;       // for each node
   Out<i32> kept_splits;  // (trees, max_splits), in no order
   Out<i32> n_kept_splits;
   i32 max_splits;
@@ -95,7 +95,8 @@ KERNEL(BLOCK_THREADS) admit_splits(Growth work, Books books, Budget budget, i32 
   bool all_fit = n_kept + block_sums(n_new).total <= budget.max_splits;
 
   // 2. Find the last that has a place.
-  Contenders contenders{budget.kept_splits + (i64)tree * budget.max_splits, n_kept, first_new, n_kept + end - first_new};
+  Out<i32> kept = budget.kept_splits + (i64)tree * budget.max_splits;
+  Contenders contenders{kept, n_kept, first_new, n_kept + end - first_new};
   int last = all_fit ? NO_NODE : last_affordable(work, budget, contenders);
 
   // 3. Close up the list, in place: a split never moves to a later place than it was read from.
@@ -104,7 +105,7 @@ KERNEL(BLOCK_THREADS) admit_splits(Growth work, Books books, Budget budget, i32 
     int node = contenders.at(work, first + threadIdx.x);
     bool has_place = node != NO_NODE && (all_fit || !precedes(work, budget, last, node));
     BlockSums places = block_sums(has_place);
-    if (has_place) contenders.kept[n_listed + places.before] = node;
+    if (has_place) kept[n_listed + places.before] = node;
     n_listed += (int)places.total;
     if (node == NO_NODE || has_place) continue;
     work.nodes[node].is_trimmed = 1;

@@ -107,7 +107,9 @@ RECORD Growth {
   Out<u8> tables;
 
   DEVICE int missing_bin(int feature) const { return (int)read_only(n_bins, feature); }
-  DEVICE int bin_at(i64 row, int feature) const { return bin_in_row(binned + row * row_bytes, feature_places, feature); }
+  DEVICE int bin_at(i64 row, int feature) const {
+    return bin_in_row(binned + row * row_bytes, feature_places, feature);
+  }
   DEVICE Out<Sum> histogram(i64 buffer) const { return histograms + buffer * width * n_slots; }
 
   DEVICE bool may_use(i64 node, i64 feature) const {
@@ -120,7 +122,8 @@ RECORD Growth {
   // A node meets its tree's features in an order of its own, and takes the first `max_features`.
   template <class NodeOrJob> DEVICE int feature_at(const NodeOrJob& node, int position) const {
     if (max_features < tree_features) position = drawn_feature(node.key, position, tree_features);
-    return tree_features < n_features ? drawn_feature(feature_draws_key(node.tree_key), position, n_features) : position;
+    if (tree_features == n_features) return position;
+    return drawn_feature(feature_draws_key(node.tree_key), position, n_features);
   }
 };
 

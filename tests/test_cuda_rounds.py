@@ -101,6 +101,16 @@ def test_metrics_of_more_rows_than_one_block_sorts_or_adds(estimator, parameters
 
 
 @pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize("label", [False, True])
+def test_the_auc_of_one_class_is_no_number(label):
+    model = GradientBoostingClassifier(n_estimators=1, max_depth=1, scoring="roc_auc")
+    assert_equals_numpy(
+        model, X, SIGNAL > 0, X_val=X[:9], y_val=[label] * 9, sample_weight_val=np.arange(1, 10)
+    )
+    assert np.isnan(model.validation_score_).all()
+
+
+@pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("form", [scipy.sparse.csr_array, np.asarray, to_device])
 def test_watched_rows_keep_the_features_that_a_sparse_fit_leaves_out(form):
     table = np.column_stack([np.arange(1200) == 5, np.nan_to_num(X).clip(0)])
