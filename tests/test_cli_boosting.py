@@ -2,6 +2,9 @@
 
 import io
 import json
+import os
+import signal
+import threading
 
 import numpy as np
 import pandas as pd
@@ -12,6 +15,7 @@ import gputree
 from benchmarks.tables import claims
 from gputree import GradientBoostingClassifier, GradientBoostingRegressor
 from gputree.estimators.boosting_fit import BoostingFit
+from gputree.growth.boosting import Rounds
 
 FEATURES = ["age", "power", "density", "region"]
 BOOST = "--model boosting --n-estimators 8 --max-depth 2"
@@ -117,6 +121,35 @@ def test_ctrl_c_keeps_the_finished_rounds_and_a_warm_start_goes_on(
         json.loads(gputree_command(command, "--warm-start m.partial.gtree").out)["fingerprint"]
         == whole["fingerprint"]
     )
+
+
+@pytest.mark.usefixtures("ctrl_c")
+def test_ctrl_c_in_the_middle_of_an_engines_work_saves_whole_rounds(
+    gputree_command, policies, monkeypatch, backend
+):
+    run_rounds, ended = Rounds.run, threading.Event()
+
+    def watch(booster):
+        while not ended.wait(0.001):
+            if booster.n_finished >= 3:
+                return os.kill(os.getpid(), signal.SIGINT)
+        return None
+
+    def run_watched(rounds, booster, *arguments):
+        threading.Thread(target=watch, args=[booster]).start()
+        try:
+            return run_rounds(rounds, booster, *arguments)
+        finally:
+            ended.set()
+
+    command = f"train whole.csv --target power --model boosting --max-leaf-nodes 4 --backend {backend} --json"
+    with monkeypatch.context() as patch:
+        patch.setattr(Rounds, "run", run_watched)
+        assert gputree_command(command, "--n-estimators 100000 -o m.gtree").status == 130
+    saved = gputree.load("m.partial.gtree")
+    assert 3 <= saved.n_estimators_ < 100_000
+    whole = gputree_command(command, f"--n-estimators {saved.n_estimators_}")
+    assert saved.fingerprint() == json.loads(whole.out)["fingerprint"]
 
 
 @pytest.mark.parametrize(
