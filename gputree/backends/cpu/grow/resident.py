@@ -99,8 +99,8 @@ class ResidentGrower:
             workspace.team.lead(partial(grow_tree, self.waves, workspace.bagging), report)
             if books.counters[N_NODES] <= books.node_capacity:
                 # The counters lag, since subtrees report only now and then.
-                depth = workspace.growth.nodes["depth"][: books.counters[N_NODES]].max()
-                return on_level(max(int(depth) - 1, 0), 0)
+                nodes: Any = workspace.growth.nodes
+                return on_level(max(int(nodes["depth"][: books.counters[N_NODES]].max()) - 1, 0), 0)
             self._make_room(workspace.tuning.node_room_factor * books.node_capacity)
 
     def _subtree_rows(self) -> int:
