@@ -21,7 +21,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.kernel_times import seconds_by_kernel
-from benchmarks.workloads import FIT, ONE_DICT, ONE_ROW, SHAP, WORKLOADS, read_workload
+from benchmarks.workloads import FIT, MANY_ROWS, ONE_DICT, ONE_ROW, SHAP, WORKLOADS, read_workload
 
 WARM_UP_ROWS, WARM_UP_TREES = 20_000, 3
 EMULATED_TREES = 3
@@ -81,9 +81,14 @@ def measure(trial: Trial, requests: Iterable[str]) -> Iterator[dict[str, Any]]:
         if task == FIT:
             return _median_seconds(fit)
         if task == SHAP and contender.explain:
-            return _median_seconds(partial(contender.explain, model, X_test))
-        n_rows = max(int(workload.predicted_rows * trial.scale), 1)
-        return _median_seconds(partial(model.predict, _rows_for(task, X_test, n_rows)))
+            job = partial(contender.explain, model, X_test)
+        else:
+            job = partial(
+                model.predict, _rows_for(task, X_test, max(int(workload.predicted_rows * trial.scale), 1))
+            )
+        if task != MANY_ROWS:  # which `predicted` has warmed up
+            job()
+        return _median_seconds(job)
 
     is_fit_timed = fit_seconds > LONG_FIT_SECONDS or trial.emulated
     result = {

@@ -14,7 +14,13 @@ from gputree.backends.cpu.grow.stepwise import CpuGrower
 from gputree.backends.cpu.grow.workspace import Problem, Workspace
 from gputree.backends.cpu.predict.predictor import CpuPredictor
 from gputree.backends.cpu.table import binning, cutting
-from gputree.backends.cpu.table.binned import BinnedTable, pack_lists, packed_if_sparse, with_columns
+from gputree.backends.cpu.table.binned import (
+    BinnedTable,
+    is_short_and_wide,
+    pack_lists,
+    packed_if_sparse,
+    with_columns,
+)
 from gputree.backends.cpu.table.lists import bin_sparse
 from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.protocol import Batch, Boosting, Misses
@@ -74,6 +80,8 @@ class CpuBackend(CpuPredictor):
     def planter(self, batch: Batch) -> CpuPlanter:
         if len(batch.bags.keys) > 1:
             self._pack(batch.bins, batch.limits.search)
+            if is_short_and_wide(self._table, tuning.TUNING):
+                self._table = with_columns(self._table, tuning.TUNING, self._n_threads)
         return CpuPlanter(self._table, batch, self._n_threads)
 
     @contextmanager

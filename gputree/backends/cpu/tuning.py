@@ -47,6 +47,7 @@ class Tuning:
     # Boosting copies a table of at most so many columns, if that takes at most this share of free memory.
     max_copied_columns: int = 256
     column_copy_share: float = 0.25
+    short_rows: int = 4096  # a wider table of at most so many is copied too, also for a forest
     # Features that would fill less of a column of bytes go by their entries, if there are so many.
     least_column_fill: float = 1 / 16
     min_band_features: int = 16

@@ -28,6 +28,7 @@ from gputree.core.records import MAX_EXHAUSTIVE_CATEGORIES, VALUE_CHANNEL, WEIGH
 from gputree.core.types import BYTE_VALUES
 
 STRIP_FEATURES = 32
+COLUMNS_PER_DRAWN = 32
 MAX_CUTS = max(BYTE_VALUES, 1 << (MAX_EXHAUSTIVE_CATEGORIES - 1))
 
 
@@ -38,7 +39,8 @@ class SumScratch(Struct):
     row_starts: Ints
     row_planes: Int32s
     row_pairs: Ints
-    varies: Bytes  # per column: nonzero if they differ in it
+    row_numbers: Ints
+    varies: Bytes  # per column: zero if they are known to agree in it
     strip: Bytes  # (rows, STRIP_FEATURES): a copy of some of their cells,
     strip_starts: Ints  # and each row's place in it
     bin_sums: Ints  # (channels in use, 256); all zero between features
@@ -63,9 +65,10 @@ class SumScratch(Struct):
             channels=growth.width,
             channel_starts=growth.width,
             row_starts=n_rows,
+            row_numbers=n_rows,
             row_planes=n_rows,
             row_pairs=2 * n_rows,
-            varies=growth.layout.n_byte_columns + LINE_BYTES,
+            varies=np.ones(growth.layout.n_byte_columns + LINE_BYTES, np.uint8),
             strip=n_strip_rows * STRIP_FEATURES,
             strip_starts=np.arange(n_strip_rows) * STRIP_FEATURES,
             bin_sums=n_sums,
@@ -99,13 +102,15 @@ def gather_rows(
     row_starts, planes, pairs = scratch.row_starts, scratch.row_planes, scratch.row_pairs
     for position in range(n_rows):
         row = np.int64(rows[position])
-        row_starts[position] = row * sample.row_bytes
+        scratch.row_numbers[position], row_starts[position] = row, row * sample.row_bytes
         pairs[2 * position] = sample.weights[amounts_start + row * sample.row_step] if growth.weighted else 1
         if growth.has_classes:
             planes[position] = scratch.channel_starts[sample.labels[row]]
         else:
             pairs[2 * position + 1] = sample.values[amounts_start + row * sample.row_step]
-    for first in range(first_column, end_column, LINE_BYTES):
+    # Where few of many columns are drawn, comparing all would cost more than it spares.
+    is_compared = growth.rules.max_features * COLUMNS_PER_DRAWN >= growth.layout.n_byte_columns
+    for first in range(first_column, end_column if is_compared else 0, LINE_BYTES):
         cells = at(sample.cells, first)
         first_line = load(at(cells, row_starts[0]), LINE_BYTES)
         differences = first_line ^ first_line

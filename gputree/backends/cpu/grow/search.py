@@ -43,7 +43,7 @@ from gputree.backends.cpu.grow.state import (
     column_slots,
     record_words,
 )
-from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes
+from gputree.backends.cpu.native.intrinsics import Pointer, at, copy_bytes, prefetch
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import LINE_BYTES, Bytes, Floats, Ints, Record, Struct
@@ -256,6 +256,8 @@ def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: 
             continue
         source = scratch.sources[listed]
         if source == FROM_ROWS:
+            if sample.has_columns and growth.histograms.counts_drawn:
+                _fetch_column(growth, scratch, sample, scratch.features[min(listed + 2, visit.n_listed - 1)])
             n_occupied = _sums_from_few_rows(growth, scratch, sample, scratch.features[listed], bar)
         elif source <= FROM_TILE:
             n_occupied = int(
@@ -384,6 +386,15 @@ def _next_tile_column(growth: Growth, scratch: SearchScratch, sample: Sample, li
 
 
 @inline
+def _fetch_column(growth: Growth, scratch: SearchScratch, sample: Sample, feature: int) -> None:
+    """The cells of the node's few rows, or all if that takes fewer cache lines."""
+    column, n_rows = growth.layout.places[feature].column, growth.nodes[scratch.visit.index].count
+    cells, n_lines = at(sample.columns, column * sample.n_rows), sample.n_rows // LINE_BYTES + 1
+    for index in range(min(n_rows, n_lines + 1)):
+        prefetch(at(cells, scratch.sums.row_numbers[index] if n_rows <= n_lines else index * LINE_BYTES))
+
+
+@inline
 def _sums_from_few_rows(
     growth: Growth, scratch: SearchScratch, sample: Sample, feature: int, bar: float
 ) -> int:
@@ -394,6 +405,9 @@ def _sums_from_few_rows(
     n_lane_slots = (
         histograms.lane_slots[column // N_LANES] if histograms.min_lane_rows <= n_rows <= MAX_LANE_ROWS else 0
     )
+    if sample.has_columns and histograms.counts_drawn:
+        cells = at(sample.columns, column * sample.n_rows)
+        return sums_from_rows(growth, sums, cells, sums.row_numbers, n_rows, n_slots, visit.n_used)
     if not (in_strips or n_lane_slots):
         return sums_from_rows(
             growth, sums, at(sample.cells, column), sums.row_starts, n_rows, n_slots, visit.n_used

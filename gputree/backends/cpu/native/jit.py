@@ -178,10 +178,12 @@ def _mantissa_and_exponent(value):  # type: ignore[no-untyped-def]
 
 
 def _powers_of_ten_below(value: float) -> int:
-    count = 0
-    for power in thresholds.POWERS_OF_TEN:
-        count += power < value
-    return count
+    """The binary exponent tells it to within one. 1233 / 4096 is just under log10(2)."""
+    last = len(thresholds.POWERS_OF_TEN) - 1
+    count = min(max((((float_bits(value) >> 52) - 1023) * 1233 >> 12) + thresholds.MAX_DECIMALS, 0), last)
+    count += thresholds.POWERS_OF_TEN[count] < value
+    count += count <= last and thresholds.POWERS_OF_TEN[min(count, last)] < value
+    return count if value == value else 0
 
 
 _scalar_form(links.power_of_two, lambda whole: bits_float(float_bits(whole + (_WHOLE + 1023)) << 52))

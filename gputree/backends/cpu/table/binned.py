@@ -154,16 +154,22 @@ def packed_if_sparse(table: BinnedTable, bins: Bins, tuning: Tuning, n_threads: 
     return packed
 
 
+def is_short_and_wide(table: BinnedTable, tuning: Tuning) -> bool:
+    """A column then takes fewer cache lines than a node's rows do."""
+    return len(table.rows) <= tuning.short_rows and table.rows.shape[1] > tuning.max_copied_columns
+
+
 def with_columns(table: BinnedTable, tuning: Tuning, n_threads: int) -> BinnedTable:
     """With a second copy, column after column, where there is room.
 
     Moving rows reads one byte of each, and a column by itself stays in cache. Boosting 2 million rows is 1.2
-    times as fast with it. A forest gains nothing.
+    times as fast with it. A forest gains only on a short, wide table, whose nodes draw a few columns each.
     """
     n_rows, row_bytes = table.rows.shape
     n_columns = table.packed.n_byte_columns if table.packed else table.n_features
     if (
-        not 0 < n_columns <= tuning.max_copied_columns
+        not n_columns
+        or (n_columns > tuning.max_copied_columns and not is_short_and_wide(table, tuning))
         or n_rows * n_columns > tuning.column_copy_share * free_host_bytes()
     ):
         return table
