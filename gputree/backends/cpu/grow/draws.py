@@ -4,7 +4,7 @@ from typing import Self
 
 import numpy as np
 
-from gputree.backends.cpu.grow.state import Growth, Node
+from gputree.backends.cpu.grow.state import FOR_CONSTRAINTS, Growth, Node
 from gputree.backends.cpu.native.intrinsics import at
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Ints, Key, Keys, Struct
@@ -56,12 +56,10 @@ def draw_features(growth: Growth, node: Node, first: int, end: int, order: Ints)
     return end
 
 
-@routine
+@FOR_CONSTRAINTS.routine
 def mark_counted_columns(growth: Growth, tree_key: Key, order: Ints) -> None:
     """Those that hold a feature of the tree's."""
     histograms, n_drawn = growth.histograms, growth.rules.tree_features
-    if n_drawn == growth.n_features or histograms.counts_drawn:
-        return
     for position in range(n_drawn + DRAW_LANES):
         order[position] = min(position, n_drawn - 1)
     _shuffle(feature_draws_key(tree_key), KEY(growth.n_features), order, n_drawn)

@@ -157,7 +157,7 @@ def _withdraw(books: Books, node: Node) -> None:
     release_buffer(books, node)
 
 
-@routine
+@FOR_BUDGETS.routine
 def free_a_buffer(budget: Budget) -> bool:
     """That of a proposal late in the heap, which is unlikely to be chosen."""
     for place in range(budget.proposals.length[0] - 1, -1, -1):

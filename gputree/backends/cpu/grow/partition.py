@@ -7,6 +7,7 @@ import numpy as np
 from gputree.backends.cpu.grow.bags import add_up
 from gputree.backends.cpu.grow.entries import ENTRIES_PER_LOOKUP
 from gputree.backends.cpu.grow.state import (
+    FOR_COPIES,
     FOR_MULTIWAY,
     FOR_PACKED_TABLES,
     LOOK_AHEAD_ROWS,
@@ -290,7 +291,7 @@ def sum_branches_step(moving: Moving, thread: int, index: int) -> None:
             sums[entry] = 0
 
 
-@routine
+@FOR_COPIES.routine
 def copy_rows(growth: Growth, start: int, n_rows: int, copy: Sample, first_place: int) -> None:
     """A run of the table's row list, into consecutive rows of another sample."""
     table, rows, amounts_start = growth.table, at(growth.table.rows, start), tree_start(growth.table, start)

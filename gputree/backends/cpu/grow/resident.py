@@ -12,7 +12,7 @@ from gputree.backends.cpu.grow.books import DEPTH, N_CLOSED_ROWS, N_COUNTERS, N_
 from gputree.backends.cpu.grow.leaf_budget import Budget, Heap
 from gputree.backends.cpu.grow.packer import Packer, Writer
 from gputree.backends.cpu.grow.partition import Moving, most_pieces
-from gputree.backends.cpu.grow.state import FOR_BUDGETS, Node, Piece, record_words
+from gputree.backends.cpu.grow.state import FOR_BUDGETS, FOR_COPIES, Node, Piece, record_words
 from gputree.backends.cpu.grow.subtrees import Subtrees, SubtreeScratch
 from gputree.backends.cpu.grow.waves import N_WAVE_COUNTERS, Waves, grow_tree
 from gputree.backends.cpu.grow.workspace import Problem, Workspace
@@ -120,6 +120,7 @@ class ResidentGrower:
         # Boosting's scores, and the lists of a packed table, go by the table's own numbers of rows.
         may_copy = not (workspace.targets.derived or growth.layout.is_packed)
         repays = may_copy and growth.table.n_rows * row_bytes > tune.compact_bytes
+        FOR_COPIES.link_if(repays)
         return SubtreeScratch.several(
             SubtreeScratch.allocate(
                 growth,

@@ -29,9 +29,13 @@ PREFETCH_ROWS = 24
 LOOK_AHEAD_ROWS = 4 * PREFETCH_ROWS
 NO_NODE = -1
 
-FOR_PACKED_TABLES, FOR_LANES, FOR_MULTIWAY, FOR_OTHER_CRITERIA, FOR_CONSTRAINTS, FOR_BUDGETS = (
-    RareRoutines() for _ in range(6)
-)
+FOR_PACKED_TABLES = RareRoutines()
+FOR_LANES = RareRoutines()
+FOR_MULTIWAY = RareRoutines()
+FOR_OTHER_CRITERIA = RareRoutines()
+FOR_CONSTRAINTS = RareRoutines()
+FOR_BUDGETS = RareRoutines()
+FOR_COPIES = RareRoutines()
 
 
 class Sample(Struct):

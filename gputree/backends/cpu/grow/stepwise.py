@@ -15,7 +15,7 @@ from gputree.backends.cpu.grow.partition import (
     sum_branches_step,
 )
 from gputree.backends.cpu.grow.search import SearchScratch, search_node
-from gputree.backends.cpu.grow.state import NO_NODE, Node, Piece, Sample, record_words
+from gputree.backends.cpu.grow.state import FOR_COPIES, NO_NODE, Node, Piece, Sample, record_words
 from gputree.backends.cpu.grow.stepwise_scores import CpuScores
 from gputree.backends.cpu.grow.workspace import Workspace
 from gputree.backends.cpu.native.intrinsics import at
@@ -159,6 +159,7 @@ class CpuGrower:
             values=values,
             row_step=1,
         )
+        FOR_COPIES.link_if(True)
         copy_pieces(growth, pieces, len(pieces), copy)
         return Rows(cells[:-LINE_BYTES].reshape(n_rows, growth.n_features), labels, weights, values)
 

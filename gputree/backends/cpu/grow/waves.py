@@ -100,7 +100,8 @@ def _open_root(waves: Waves, bagging: Bagging) -> None:
     for word in range(growth.rules.n_group_words):
         growth.node_groups[word] = -1
     open_node(books, ROOT, 0, bagging.keys[0], 0)
-    mark_counted_columns(growth, bagging.keys[0], waves.scratches[0].drawn)
+    if growth.rules.tree_features < growth.n_features and not growth.histograms.counts_drawn:
+        mark_counted_columns(growth, bagging.keys[0], waves.scratches[0].drawn)
     _queue(waves, ROOT)
 
 
@@ -147,7 +148,7 @@ def _list_members(waves: Waves) -> int:
         node = books.growth.nodes[index]
         if is_large(books, node) or is_counted_anyway(books, node):
             node.buffer = claim_buffer(books, waves.n_reserved)
-            if node.buffer < waves.n_reserved and free_a_buffer(waves.budget):
+            if waves.budget.max_splits and node.buffer < waves.n_reserved and free_a_buffer(waves.budget):
                 release_buffer(books, node)
                 node.buffer = claim_buffer(books, waves.n_reserved)
             if node.buffer == NO_BUFFER and n_members:

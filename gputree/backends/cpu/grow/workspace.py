@@ -53,6 +53,8 @@ class Problem(NamedTuple):
     def team(self, n_threads: int, n_trees_at_once: int, max_depth: int | None, n_turns: int = 1) -> Team:
         """For calls of compiled code that each grow so many trees so deep."""
         tune, n_cells = tuning.TUNING, n_trees_at_once * self.table.n_cells
+        if histogram_layout(self.bins, self.rules)[1]:  # only drawn features are counted
+            n_cells = n_cells * self.rules.max_features // len(self.bins)
         n_levels = min(max_depth or MAX_ROWS, 2 * len(self.table.rows).bit_length())
         n_threads = min(n_threads, max(n_turns * n_cells // tune.min_thread_cells, 1))
         return Team(
@@ -91,7 +93,9 @@ class Workspace:
         FOR_LANES.link_if(growth.histograms.lane_slots.any())
         FOR_MULTIWAY.link_if(rules.multiway)
         FOR_OTHER_CRITERIA.link_if(rules.criterion not in (GINI, SQUARED_ERROR))
-        FOR_CONSTRAINTS.link_if(rules.bounded or rules.groups.size or rules.random_cuts)
+        FOR_CONSTRAINTS.link_if(
+            rules.bounded or rules.groups.size or rules.random_cuts or rules.tree_features < len(bins)
+        )
         self.use_rules(rules)
         self.use_exponents(targets.weight_exponent, targets.value_exponent)
         self.use_buffers(
