@@ -5,7 +5,14 @@ import math
 import numpy as np
 
 from gputree.backends.cpu.grow.books import ROOT, Books, divide_bounds
-from gputree.backends.cpu.grow.state import FOR_CONSTRAINTS, NO_NODE, Node, mean_of, weight_of
+from gputree.backends.cpu.grow.state import (
+    FOR_CONSTRAINTS,
+    FOR_OTHER_CRITERIA,
+    NO_NODE,
+    Node,
+    mean_of,
+    weight_of,
+)
 from gputree.backends.cpu.native.intrinsics import address, at
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Int16s, Int32s, Ints, Labels, Struct
@@ -155,8 +162,13 @@ def _class_impurity(shares: Floats, n_classes: int, criterion: int) -> float:
         elif criterion == MISCLASSIFICATION:
             most = max(most, share)
         elif share:
-            total -= share * log2(share)
+            total -= _share_of_entropy(share)
     return 1.0 - most if criterion == MISCLASSIFICATION else total
+
+
+@FOR_OTHER_CRITERIA.routine
+def _share_of_entropy(share: float) -> float:
+    return share * log2(share)
 
 
 @routine

@@ -25,7 +25,7 @@ from gputree.backends.cpu.grow.partition import most_pieces
 from gputree.backends.cpu.grow.renewal import Renewal, renew_steps
 from gputree.backends.cpu.grow.resident import ResidentGrower
 from gputree.backends.cpu.grow.routing import Routing, add_to_listed_rows, route_rows
-from gputree.backends.cpu.grow.state import Piece
+from gputree.backends.cpu.grow.state import FOR_LASSO, Piece
 from gputree.backends.cpu.grow.watching import Walking, Watch, add_tree, sum_losses, watch_over
 from gputree.backends.cpu.grow.waves import Waves, grow_tree
 from gputree.backends.cpu.grow.workspace import Problem, Workspace
@@ -173,6 +173,7 @@ class CpuBooster:
     def __init__(self, predictor: Predictor, table: BinnedTable, job: Boosting, n_threads: int) -> None:
         self._job, self.n_finished = job, 0
         objective, schedule, n_trees = job.objective, job.schedule, job.objective.trees_per_round
+        FOR_LASSO.link_if(schedule.l1)
         problem = Problem(table, job.bins, derived_targets(objective.has_hessians), job.limits.search)
         self.team = team = problem.team(n_threads, n_trees, job.limits.max_depth, schedule.n_rounds)
         are_lone = n_trees >= MIN_BUSY_SHARE * (n_trees + -n_trees % team.n_threads)

@@ -82,13 +82,25 @@ def tabulate_branches(growth: Growth, scratch: MoveScratch, node: Node, tables: 
     """The branch that each byte of the split's column takes."""
     place, branches = growth.layout.places[node.feature], scratch.branch_of_byte
     last_left_bin, left_missing_bin = BIN(node.last_left_bin), BIN(_left_missing_bin(growth, node))
-    table, common = at(tables, node.table * BYTE_VALUES), place.common
-    if common == OWN_COLUMN:
+    table = at(tables, node.table * BYTE_VALUES)
+    if place.common == OWN_COLUMN:
         if node.table != NO_TABLE:
             return table
         for byte in range(BYTE_VALUES):
             branches[byte] = (BIN(byte) > last_left_bin) & (BIN(byte) != left_missing_bin)
         return branches
+    _tabulate_shared(growth, node, table, branches)
+    return branches
+
+
+@FOR_PACKED_TABLES.routine
+def _tabulate_shared(growth: Growth, node: Node, table: Bytes, branches: Bytes) -> None:
+    place = growth.layout.places[node.feature]
+    common, last_left_bin, left_missing_bin = (
+        place.common,
+        node.last_left_bin,
+        _left_missing_bin(growth, node),
+    )
     of_common = (
         table[common]
         if node.table != NO_TABLE
@@ -104,7 +116,6 @@ def tabulate_branches(growth: Growth, scratch: MoveScratch, node: Node, tables: 
             if node.table != NO_TABLE
             else BIN((bin_ > last_left_bin) & (bin_ != left_missing_bin))
         )
-    return branches
 
 
 @inline

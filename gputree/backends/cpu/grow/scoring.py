@@ -4,7 +4,7 @@
 """
 
 from gputree.backends.cpu.grow.running_sums import MAX_CUTS
-from gputree.backends.cpu.grow.state import FOR_OTHER_CRITERIA, Growth, Rules, as_float
+from gputree.backends.cpu.grow.state import FOR_LASSO, FOR_OTHER_CRITERIA, Growth, Rules, as_float
 from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -88,7 +88,7 @@ def _errors_or_distance(criterion: int, running: Ints, n_classes: int, n_points:
             scores[cut] = highest - lowest
 
 
-@routine
+@FOR_LASSO.routine
 def _lasso(rules: Rules, sums: Ints, weights: Ints, n_cuts: int, scores: Floats) -> None:
     total, weight, l1, l2 = sums[n_cuts], weights[n_cuts], rules.scale.l1, rules.scale.l2
     for cut in range(n_cuts):

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.cpu.grow.state import Growth, Scale, as_float
+from gputree.backends.cpu.grow.state import FOR_LASSO, Growth, Scale, as_float
 from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
@@ -70,10 +70,12 @@ def bound_cuts(
     scale: Scale, totals: Pointer, weights: Pointer, values: Pointer, n_cuts: int, weight: int, value: int
 ) -> float:
     """A cut's score is its squared gap to the node's mean, over the product of both sides' weights."""
+    if scale.l1:
+        return _best_lasso_score(scale, totals, weights, values, n_cuts, weight, value)
     all_weight, all_value, l2 = float(totals[WEIGHT_CHANNEL]), float(totals[VALUE_CHANNEL]), scale.l2
     mean, error = all_value / (all_weight + 2 * l2), abs(all_value) * SLACK
     best, n_done = 0.0, 0
-    if n_cuts >= LANES and not scale.l1:
+    if n_cuts >= LANES:
         zeros = load(weights, LANES) & 0
         left_weights, left_values, highest = zeros + weight, zeros + value, bits_float(zeros)
         while n_done + LANES <= n_cuts:
@@ -89,15 +91,24 @@ def bound_cuts(
     for cut in range(n_done, n_cuts):
         weight += weights[cut]
         value += values[cut]
-        if scale.l1:
-            left = lasso_score(float(value), float(weight) + l2, scale.l1)
-            right = lasso_score(
-                float(totals[VALUE_CHANNEL] - value), (all_weight - float(weight)) + l2, scale.l1
-            )
-            best = max(best, left + right)
-        else:
-            best = max(best, _squared_gap(weight, value, all_weight, mean, error, l2))
-    return best if scale.l1 else best * (all_weight + 2 * l2) * (1 + SLACK)
+        best = max(best, _squared_gap(weight, value, all_weight, mean, error, l2))
+    return best * (all_weight + 2 * l2) * (1 + SLACK)
+
+
+@FOR_LASSO.routine
+def _best_lasso_score(
+    scale: Scale, totals: Ints, weights: Ints, values: Ints, n_cuts: int, weight: int, value: int
+) -> float:
+    best, all_weight = 0.0, float(totals[WEIGHT_CHANNEL])
+    for cut in range(n_cuts):
+        weight += weights[cut]
+        value += values[cut]
+        left = lasso_score(float(value), float(weight) + scale.l2, scale.l1)
+        right = lasso_score(
+            float(totals[VALUE_CHANNEL] - value), (all_weight - float(weight)) + scale.l2, scale.l1
+        )
+        best = max(best, left + right)
+    return best
 
 
 @inline

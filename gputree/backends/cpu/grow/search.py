@@ -38,6 +38,7 @@ from gputree.backends.cpu.grow.state import (
     FOR_CONSTRAINTS,
     FOR_OTHER_CRITERIA,
     FOR_PACKED_TABLES,
+    FOR_WIDE_TABLES,
     Growth,
     Sample,
     column_slots,
@@ -256,7 +257,7 @@ def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: 
             continue
         source = scratch.sources[listed]
         if source == FROM_ROWS:
-            if sample.has_columns and growth.histograms.counts_drawn:
+            if sample.has_columns and growth.histograms.counts_drawn and sample.row_bytes > LINE_BYTES:
                 _fetch_column(growth, scratch, sample, scratch.features[min(listed + 2, visit.n_listed - 1)])
             n_occupied = _sums_from_few_rows(growth, scratch, sample, scratch.features[listed], bar)
         elif source <= FROM_TILE:
@@ -385,7 +386,7 @@ def _next_tile_column(growth: Growth, scratch: SearchScratch, sample: Sample, li
     )
 
 
-@inline
+@FOR_WIDE_TABLES.routine
 def _fetch_column(growth: Growth, scratch: SearchScratch, sample: Sample, feature: int) -> None:
     """The cells of the node's few rows, or all if that takes fewer cache lines."""
     column, n_rows = growth.layout.places[feature].column, growth.nodes[scratch.visit.index].count
@@ -412,6 +413,20 @@ def _sums_from_few_rows(
         return sums_from_rows(
             growth, sums, at(sample.cells, column), sums.row_starts, n_rows, n_slots, visit.n_used
         )
+    return _sums_from_strip(growth, scratch, sample, column, n_slots, n_lane_slots, bar)
+
+
+@FOR_WIDE_TABLES.routine
+def _sums_from_strip(
+    growth: Growth,
+    scratch: SearchScratch,
+    sample: Sample,
+    column: int,
+    n_slots: int,
+    n_lane_slots: int,
+    bar: float,
+) -> int:
+    visit, sums, n_rows = scratch.visit, scratch.sums, growth.nodes[scratch.visit.index].count
     if visit.strip_first != column - column % STRIP_FEATURES:
         visit.strip_first = column - column % STRIP_FEATURES
         copy_strip(sums, sample, visit.strip_first, n_rows)
@@ -431,7 +446,7 @@ def _sums_from_few_rows(
     return sums_from_lane(scratch.lanes, own_lane, n_slots, visit.n_used)
 
 
-@inline
+@FOR_PACKED_TABLES.routine
 def _sums_from_entries(growth: Growth, scratch: SearchScratch, feature: int, source: int, bar: float) -> int:
     visit, entries, node = scratch.visit, scratch.entries, growth.nodes[scratch.visit.index]
     if source == FROM_BAND:

@@ -31,6 +31,8 @@ NO_NODE = -1
 
 FOR_PACKED_TABLES = RareRoutines()
 FOR_LANES = RareRoutines()
+FOR_WIDE_TABLES = RareRoutines()
+FOR_LASSO = RareRoutines()
 FOR_MULTIWAY = RareRoutines()
 FOR_OTHER_CRITERIA = RareRoutines()
 FOR_CONSTRAINTS = RareRoutines()

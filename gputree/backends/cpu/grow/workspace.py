@@ -16,9 +16,11 @@ from gputree.backends.cpu.grow.search import SearchScratch
 from gputree.backends.cpu.grow.state import (
     FOR_CONSTRAINTS,
     FOR_LANES,
+    FOR_LASSO,
     FOR_MULTIWAY,
     FOR_OTHER_CRITERIA,
     FOR_PACKED_TABLES,
+    FOR_WIDE_TABLES,
     LOOK_AHEAD_ROWS,
     Growth,
     Histograms,
@@ -26,7 +28,7 @@ from gputree.backends.cpu.grow.state import (
     Sample,
     Scale,
 )
-from gputree.backends.cpu.native.structs import Struct
+from gputree.backends.cpu.native.structs import LINE_BYTES, Struct
 from gputree.backends.cpu.native.team import Team
 from gputree.backends.cpu.table.binned import BinnedTable, Layout
 from gputree.backends.row_ranges import bag_pieces
@@ -91,6 +93,7 @@ class Workspace:
         )
         FOR_PACKED_TABLES.link_if(layout.is_packed)
         FOR_LANES.link_if(growth.histograms.lane_slots.any())
+        FOR_WIDE_TABLES.link_if(growth.histograms.lane_slots.any() or growth.table.row_bytes > LINE_BYTES)
         FOR_MULTIWAY.link_if(rules.multiway)
         FOR_OTHER_CRITERIA.link_if(rules.criterion not in (GINI, SQUARED_ERROR))
         FOR_CONSTRAINTS.link_if(
@@ -136,6 +139,7 @@ class Workspace:
         )
 
     def use_rules(self, rules: SearchRules) -> None:
+        FOR_LASSO.link_if(rules.l1)
         fields = rules._asdict() | {"roles": rules.roles.astype(np.int64)}
         scale: Any = self.growth.rules.scale
         for name in ("min_weight", "l2", "l1"):

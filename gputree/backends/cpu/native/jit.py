@@ -4,10 +4,12 @@ import gc
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
 import numba
+from llvmlite import ir
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -37,10 +39,14 @@ OPTIONS = {"_nrt": False, "error_model": "numpy", "no_rewrites": True}
 # Added to this, a small whole number lies in the low bits of a float.
 _WHOLE, _WHOLE_BITS = 2.0**52, 0x433 << 52
 _MANTISSA, _HALF = (1 << 52) - 1, 0x3FE << 52
-# Routines have no closures, no `with` and nothing to unroll, and LLVM does their inlining.
+# Routines have no closures, `with`, `raise` or loops over literals, and LLVM does their inlining.
 _NEEDLESS_PASSES = {
     "InlineClosureLikes",
     "WithLifting",
+    "LiteralPropagationSubPipelinePass",
+    "FindLiterallyCalls",
+    "RewriteSemanticConstants",
+    "RewriteDynamicRaises",
     "InlineInlinables",
     "InlineOverloads",
     "LiteralUnroll",
@@ -101,13 +107,6 @@ def kernel(function: Callable[..., Any]) -> Any:
 class _RoutineLibrary(JITCodeLibrary):
     """Numba would optimise each function twice, and keep it apart from its entry point."""
 
-    def add_ir_module(self, module: Any) -> None:
-        for function in module.functions:
-            for block in function.blocks if function.name.startswith("cfunc.") else ():
-                for instruction in block.instructions:
-                    getattr(instruction, "attributes", set()).discard("noinline")
-        super().add_ir_module(module)
-
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout
 
@@ -136,6 +135,19 @@ class _PartLibrary(_RoutineLibrary):
         return SimpleNamespace(set_env=lambda name, environment: None)
 
 
+def _add_entry_point(context: Any, library: Any, described: Any, *unused: Any) -> None:
+    """Numba's own would report exceptions, which no routine raises, and would not inline the routine."""
+    module, result, arguments = context.create_module("entry_point"), described.restype, described.argtypes
+    body = ir.Function(
+        module, context.call_conv.get_function_type(result, arguments), described.llvm_func_name
+    )
+    entry_type = ir.FunctionType(context.get_value_type(result), map(context.get_value_type, arguments))
+    entry = ir.Function(module, entry_type, described.llvm_cfunc_wrapper_name)
+    builder = ir.IRBuilder(entry.append_basic_block())
+    builder.ret(context.call_conv.call_function(builder, body, result, arguments, entry.args)[1])
+    library.add_ir_module(module)
+
+
 class RoutineCompiler(Compiler):
     library_class = _RoutineLibrary
 
@@ -146,6 +158,8 @@ class RoutineCompiler(Compiler):
         return [pipeline]
 
     def compile_extra(self, function: Any) -> Any:
+        context = self.state.targetctx = self.state.targetctx.subtarget()
+        context.create_cfunc_wrapper = partial(_add_entry_point, context)
         self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
         self.state.library.enable_object_caching()
         return super().compile_extra(function)
