@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple, Self
 
@@ -153,6 +155,17 @@ class BaseBoosting(BaseEnsemble):
             return BoostingFit(request, examples, parameters).run()
 
         return self._adopt(self._learn(X, y, sample_weight, learn))
+
+    def without_offset(self) -> Self:
+        """A copy that predicts with an offset of 0, for tools that cannot pass one.
+
+        With the logarithm of an exposure as offset, the copy gives the rate for one unit of exposure.
+        """
+        model = self._fitted()
+        if model.schema.has_offset:
+            schema = replace(model.schema, has_offset=False, offset=None, holdout_scores=None)
+            model = model._replace(schema=schema)
+        return copy(self)._adopt(model)
 
     def _read_validation(self, given: _GivenValidation, classes: Array | None, ready: Binned) -> WatchedRows:
         table = readable_by(ready.name, self._read(given.X, ready.schema, False, "X_val"))
