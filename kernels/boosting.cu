@@ -93,7 +93,7 @@ DEVICE int scale_exponent(Out<u64> statistics, int row_bits) {
 }
 
 // The twin of `scale_of` in gputree/core/rounds.py. One thread does it, and empties the statistics.
-KERNEL(WARP_LANES) set_scale(Boosting boosting, i32 row_bits, i32 has_hessians, f64 l2, f64 l1) {
+KERNEL(WARP_LANES) set_scale(Boosting boosting, i32 row_bits, i32 has_hessians, f64 l2, f64 l1, f64 min_hessian) {
   if (thread_in_grid()) return;
   Out<u64> of_hessians = boosting.statistics + WEIGHT_CHANNEL * EXPONENT_STATISTICS;
   Out<u64> of_gradients = boosting.statistics + VALUE_CHANNEL * EXPONENT_STATISTICS;
@@ -103,7 +103,7 @@ KERNEL(WARP_LANES) set_scale(Boosting boosting, i32 row_bits, i32 has_hessians, 
   int weight_exponent = has_hessians ? scale_exponent(of_hessians, row_bits) : 0;
   int gradient_exponent = scale_exponent(of_gradients, row_bits);
   f64 unit = times_power_of_two(1.0, weight_exponent);
-  boosting.scale[0] = {(i64)ceil(min(MIN_HESSIAN * unit, power_of_two(SUM_BITS))), min(l2 * unit, MAX_PENALTY),
+  boosting.scale[0] = {(i64)ceil(min(min_hessian * unit, power_of_two(SUM_BITS))), min(l2 * unit, MAX_PENALTY),
                        min(l1 * times_power_of_two(1.0, gradient_exponent), MAX_PENALTY), weight_exponent,
                        gradient_exponent - weight_exponent};
   for (int entry = 0; entry < 2 * EXPONENT_STATISTICS; ++entry) boosting.statistics[entry] = 0;

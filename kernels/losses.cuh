@@ -53,7 +53,8 @@ struct Huber {
 
   static DEVICE f64 value(Outcome row) {
     f64 distance = fabs(row.y - row.score), within = min(distance, row.setting);
-    return within * (distance - 0.5 * within);
+    int half = row.magnitude >> 1;
+    return within * power_of_two(-half) * power_of_two(half - row.magnitude) * (distance - 0.5 * within);
   }
 };
 

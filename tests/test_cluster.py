@@ -89,19 +89,25 @@ def test_random_problems(client, seed):
     assert spread.fit(backend=backend).fingerprint() == problem.fit(backend="numpy").fingerprint()
 
 
-@pytest.mark.parametrize("loss", ["quantile", "huber", "tweedie", lambda y, scores: (scores - y, 1.0)])
+def loss_with_a_cost_for_each_row(y, scores):
+    costs = 1.0 + np.arange(3000) % 5
+    return costs * (scores - y), costs
+
+
+@pytest.mark.parametrize("loss", ["quantile", "huber", "tweedie", loss_with_a_cost_for_each_row])
 def test_losses_offsets_and_a_warm_start(client, loss):
     X, y, offset = TALL[:3000], np.abs(TALL_SIGNAL[:3000]), np.cos(np.arange(3000))
+    weights = y * (np.arange(3000) % 9 > 0)
     model = gputree.GradientBoostingRegressor(
         loss=loss, max_depth=3, interaction_cst="pairwise", backend="cpu"
     )
     expected, spread = (
-        clone(model).set_params(n_estimators=3).fit(X, y, y, offset=offset),
+        clone(model).set_params(n_estimators=3).fit(X, y, weights, offset=offset),
         da.from_array(X, (700, -1)),
     )
     for n_rounds in (1, 3):
         model.set_params(n_estimators=n_rounds, warm_start=True).fit(
-            spread, y, y, offset=da.from_array(offset)
+            spread, y, weights, offset=da.from_array(offset)
         )
     assert model.fingerprint() == expected.fingerprint()
 

@@ -142,8 +142,7 @@ def test_class_offsets_join_the_scores(backend, n_classes):
     y = np.digitize(SIGNAL, [0, 1][: n_classes - 1])
     offset = OFFSET if n_classes == 2 else np.outer(OFFSET, [1, -1, 2])
     model = GradientBoostingClassifier(n_estimators=2, max_depth=2, backend=backend).fit(X, y, offset=offset)
-    with pytest.warns(UserWarning, match="fitted with an offset"):
-        scores = model.decision_function(X) + offset
+    scores = model.without_offset().decision_function(X) + offset
     assert model.decision_function(X, offset) == pytest.approx(scores)
     expected = np.column_stack([expit(-scores), expit(scores)]) if n_classes == 2 else softmax(scores, axis=1)
     assert model.predict_proba(X, offset=offset) == pytest.approx(expected)
@@ -152,11 +151,6 @@ def test_class_offsets_join_the_scores(backend, n_classes):
     # The first scores give each class its share of the rows.
     first = baseline_of(model) + (np.column_stack([0 * offset, offset]) if n_classes == 2 else offset)
     assert softmax(first, axis=1).mean(axis=0) == pytest.approx(np.bincount(y) / len(y), abs=1e-5)
-
-
-def test_one_row_without_its_offset_warns_too():
-    with pytest.warns(UserWarning, match="fitted with an offset"):
-        booster("poisson").fit(X, POSITIVE, offset=OFFSET).predict(X[:1])
 
 
 def test_priced_claims_beat_a_constant_rate():
@@ -192,7 +186,7 @@ def test_saving_shap_sql_and_onnx_keep_each_loss_and_its_offset(name, tmp_path):
     assert model.fingerprint() == booster(name).fit(frame, POSITIVE, offset=OFFSET).fingerprint()
     values, base = gputree.shap_values(model, frame)
     assert linked(LOSSES[name].link, values.sum(axis=1) + base + OFFSET) == pytest.approx(expected)
-    with pytest.warns(UserWarning, match="Name its column"):
+    with pytest.raises(ValueError, match="Name its column"):
         gputree.export_sql(model, "rows")
     for dialect in ("duckdb", "sqlite"):
         with getattr(databases, f"in_{dialect}")(pa.table(frame.assign(shift=OFFSET))) as run:
@@ -237,7 +231,8 @@ def test_a_function_gets_device_arrays_for_device_input():
 def test_a_saved_model_predicts_without_its_function(tmp_path):
     model = booster(lambda y, scores: (np.exp(scores) - y, np.exp(scores))).fit(X, 1000 * POSITIVE)
     model.save(tmp_path / "model.gtree")
-    loaded, built_in = gputree.load(tmp_path / "model.gtree"), booster("poisson").fit(X, 1000 * POSITIVE)
+    loaded = gputree.load(tmp_path / "model.gtree")
+    built_in = booster("poisson", l2_regularization=1).fit(X, 1000 * POSITIVE)
     assert np.exp(loaded.predict(X)) == pytest.approx(built_in.predict(X), rel=1e-5)
     with pytest.raises(ValueError, match="Pass it again"):
         loaded.fit(X, POSITIVE)

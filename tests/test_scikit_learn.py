@@ -194,8 +194,8 @@ class ShallowBooster(gputree.GradientBoostingClassifier):
         super().__init__(n_estimators=rounds, max_depth=2)
         self.rounds = rounds
 
-    def predict(self, X):
-        return self.predict_proba(X)[:, 1] > 0
+    def predict(self, X, offset=None):
+        return self.predict_proba(X, offset)[:, 1] > 0
 
 
 def test_a_subclass_may_have_its_own_parameters(tmp_path):

@@ -99,7 +99,7 @@ def test_the_progress_bar_shows_the_validation_score():
         ({"n_iter_no_change": 5}, "without early_stopping=True"),
         ({"scoring": "r2"}, "without early_stopping=True or X_val"),
         ({"quantile": 0.9}, "without loss='quantile'"),
-        ({"early_stopping": True, "scoring": lambda model, rows, y: np.nan}, "No round raised"),
+        ({"early_stopping": True, "scoring": lambda model, rows, y: 0.5}, "No round raised"),
     ],
 )
 def test_a_setting_that_comes_to_nothing_warns(parameters, message):
@@ -214,5 +214,5 @@ def test_unseen_rows_stay_unseen_without_a_seed(tmp_path):
         booster.set_params(n_estimators=5).fit(X, SIGNAL).validation_score_[: len(history)].tolist()
         == history
     )
-    with pytest.warns(UserWarning, match="rows that are now set aside"):
+    with pytest.raises(ValueError, match="same share set aside"):
         booster.set_params(n_estimators=9, validation_fraction=0.3).fit(X, SIGNAL)

@@ -10,10 +10,11 @@ from gputree.core.types import Array
 from gputree.data.labels import as_matrix
 
 
-def call_loss(objective: Objective, y: Any, scores: Any, read: Callable[[Any, str], Any]) -> tuple[Any, Any]:
+def call_loss(
+    function: Callable[[Any, Any], Any], y: Any, scores: Any, read: Callable[[Any, str], Any]
+) -> tuple[Any, Any]:
     """The hessians and the gradients. `read` takes each with its name, and gives it as (rows, trees)."""
-    assert objective.loss.function is not None
-    answer = objective.loss.function(y, scores)
+    answer = function(y, scores)
     if not isinstance(answer, tuple | list) or len(answer) != 2:
         raise ValueError(f"The loss must return (gradients, hessians), but gave a {type(answer).__name__}.")
     return read(answer[1], "the loss's hessians"), read(answer[0], "the loss's gradients")
@@ -21,11 +22,12 @@ def call_loss(objective: Objective, y: Any, scores: Any, read: Callable[[Any, st
 
 def host_derivatives(objective: Objective, scores: Array) -> tuple[Array, Array]:
     """The hessians and the negative gradients. They and the scores have the shape (trees, rows)."""
+    assert objective.loss.function is not None
     n_trees, n_rows = scores.shape
     # Copies, since the function may write to them.
     y = objective.exact.copy() if len(objective.exact) else objective.labels.astype(np.int64)
     shown = scores[0].copy() if n_trees == 1 else scores.T.copy()
     hessians, gradients = call_loss(
-        objective, y, shown, lambda values, name: as_matrix(values, name, n_rows, n_trees)
+        objective.loss.function, y, shown, lambda values, name: as_matrix(values, name, n_rows, n_trees)
     )
     return np.ascontiguousarray(hessians.T), np.ascontiguousarray(-gradients.T)

@@ -54,7 +54,7 @@ PARAMETER_FLAGS = {
     "multiway": flag(bool, "One branch per category.", None, "--multiway"),
     "handle_unknown": flag(str, "For unseen categories: missing or error.", "RULE"),
     "pruning": flag(str, "cv, significance or pessimistic.", "METHOD"),
-    "pruning_loss": flag(str, "What --pruning cv minimises: error, log_loss or brier.", "NAME"),
+    "pruning_loss": flag(str, "What --pruning cv minimises for classes: log_loss, brier or error.", "NAME"),
     "ccp_alpha": flag(float, "The price of a leaf, in impurity."),
     "significance_level": flag(float, "For --pruning significance."),
     "confidence": flag(float, "For --pruning pessimistic."),
@@ -64,11 +64,11 @@ PARAMETER_FLAGS = {
     "oob_score": flag(bool, "Score a forest out of bag.", None, "--oob-score"),
     "loss": flag(str, "squared_error, absolute_error, huber, quantile, poisson, gamma, tweedie.", "NAME"),
     "quantile": flag(float, "For --loss quantile."),
-    "huber_delta": flag(float, "For --loss huber."),
+    "huber_delta": flag(float, "For --loss huber. By default it follows the target's spread."),
     "tweedie_power": flag(float, "For --loss tweedie."),
     "learning_rate": flag(float, "Shrinks boosting's steps."),
     "l1_regularization": flag(float, "Shrinks each leaf's sum of gradients."),
-    "l2_regularization": flag(float, "Joins each leaf's sum of hessians."),
+    "l2_regularization": flag(float, "Joins each leaf's sum of hessians. The default suits any unit."),
     "min_split_gain": flag(float, "What a split in boosting must gain."),
     "interaction_cst": flag(
         list[str], "Columns that may share a path. Repeatable. Or pairwise, no_interactions.", "A,B"

@@ -27,6 +27,7 @@ class Loss:
     link: int = IDENTITY
     max_step = math.inf  # a leaf's Newton step is clipped to this
     has_unit_hessians = False  # then a count of rows stands in for their sum
+    hessian_power = 0.0  # the hessian of a row that is predicted exactly is its target to this power
     # If set, a leaf takes this quantile of its residuals in place of a Newton step; see core/quantiles.py.
     leaf_quantile = 0.0
     huber_delta = 0.0
@@ -41,6 +42,10 @@ class Loss:
     def formulas(self) -> type["Loss"]:
         """The built-in loss whose compiled code serves this one."""
         return type(self)
+
+    def hessian_at(self, y: float) -> float:
+        """That of a row which is predicted exactly."""
+        return y if self.hessian_power == 1 else float(exp(self.hessian_power * log2(y) / LOG2_E))
 
     def first_scores(self, targets: Targets) -> Array | None:
         """The best constant for each column of the scores, if it follows from the sums of the targets."""
@@ -136,7 +141,12 @@ class Huber(Loss):
     def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
         distance = np.abs(y - score)
         within = np.minimum(distance, setting)
-        return within * (distance - 0.5 * within)
+        # Scaled, as the squared error is.
+        scaled = within * power_of_two(-(magnitude >> 1)) * power_of_two((magnitude >> 1) - magnitude)
+        return scaled * (distance - 0.5 * within)
+
+    def value_exponent(self, magnitude: int) -> int:
+        return magnitude
 
 
 class _OfLogMean(Loss):
@@ -150,6 +160,7 @@ class _OfLogMean(Loss):
 
 class Poisson(_OfLogMean):
     name = "poisson"
+    hessian_power = 1.0
 
     @staticmethod
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
@@ -177,6 +188,10 @@ class Gamma(_OfLogMean):
 class Tweedie(_OfLogMean):
     name, parameter = "tweedie", "tweedie_power"
     default_setting = 1.5
+
+    def __init__(self, setting: float) -> None:
+        self.setting = setting
+        self.hessian_power = 2.0 - setting
 
     @staticmethod
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:

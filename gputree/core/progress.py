@@ -22,8 +22,8 @@ def report_nothing(description: str, done: float) -> None:
 
 
 @contextmanager
-def progress_bar(shown: bool, transient: bool = False) -> Iterator[Report]:
-    if not shown:
+def progress_bar(verbose: int, transient: bool = False) -> Iterator[Report]:
+    if verbose <= 0:  # -1 is how other libraries are silenced
         yield report_nothing
         return
     from rich.console import Console

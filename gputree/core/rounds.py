@@ -15,7 +15,6 @@ from gputree.core.types import Array
 
 # A typical row's derivatives get this many bits. A GPU then rarely has to add to a sum's high word.
 TYPICAL_BITS = 24
-MIN_HESSIAN = 1e-3
 MAX_PENALTY = 2.0**200
 # A float that stores the exponent e is under 2^(e - FLOAT_BIAS).
 FLOAT_BIAS, INFINITE_EXPONENT = 1022, 2047
@@ -30,6 +29,7 @@ class Schedule(NamedTuple):
     learning_rate: float
     l2: float
     l1: float
+    min_hessian: float  # each child's least sum
     key: Array  # of one element
     bag_steps: Array
     n_earlier_trees: int  # those of a warm start
@@ -55,7 +55,9 @@ class Scale(NamedTuple):
         return self.gradient_exponent - self.weight_exponent
 
 
-def scale_of(statistics: Array, n_rows: int, has_hessians: bool, l2: float, l1: float) -> Scale:
+def scale_of(
+    statistics: Array, n_rows: int, has_hessians: bool, l2: float, l1: float, min_hessian: float
+) -> Scale:
     check_finite(statistics[:, LARGEST_EXPONENT].max() < INFINITE_EXPONENT)
     of_hessians, of_gradients = statistics.tolist()
     weight_exponent = scale_exponent(of_hessians, n_rows.bit_length()) if has_hessians else 0
@@ -63,7 +65,7 @@ def scale_of(statistics: Array, n_rows: int, has_hessians: bool, l2: float, l1: 
     return Scale(
         weight_exponent,
         gradient_exponent,
-        scaled_min_weight(weight_exponent),
+        scaled_min_weight(min_hessian, weight_exponent),
         scaled_penalty(l2, weight_exponent),
         scaled_penalty(l1, gradient_exponent),
     )
@@ -90,8 +92,8 @@ def scale_exponent(statistics: Any, row_bits: int) -> int:
     return min(min(TYPICAL_BITS - typical, SUM_BITS - largest_sum), MAX_SCALE_EXPONENT)
 
 
-def scaled_min_weight(weight_exponent: int) -> int:
-    return math.ceil(min(MIN_HESSIAN * math.ldexp(1.0, weight_exponent), 2.0**SUM_BITS))
+def scaled_min_weight(min_hessian: float, weight_exponent: int) -> int:
+    return math.ceil(min(min_hessian * math.ldexp(1.0, weight_exponent), 2.0**SUM_BITS))
 
 
 def scaled_penalty(penalty: float, exponent: int) -> float:

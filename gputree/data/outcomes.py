@@ -48,6 +48,9 @@ class Outcomes(Protocol):
     def own_offsets(self, offsets: Any) -> Any:
         """Given those of all the source's rows, as (rows, columns)."""
 
+    def sample(self, numbers: Any, row_step: int) -> Array:
+        """Evenly spaced rows of a quantity's `y` or of its own offsets, as a vector on the host."""
+
     def on_host(self) -> "HostOutcomes": ...
 
 
@@ -93,6 +96,9 @@ class HostOutcomes(NamedTuple):
 
     def own_offsets(self, offsets: Array) -> Array:
         return offsets if self.rows is None else offsets[self.rows]
+
+    def sample(self, numbers: Array, row_step: int) -> Array:
+        return numbers[::row_step].ravel()
 
     def on_host(self) -> "HostOutcomes":
         return self

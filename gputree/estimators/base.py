@@ -12,18 +12,21 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from gputree.backends.cuda import opening as gpu
-from gputree.backends.local import device_outcomes, on_host
-from gputree.backends.selection import falling_back, text_indexer
+from gputree.backends.local import device_outcomes, in_one_order, on_host
+from gputree.backends.selection import check_host_memory, falling_back, text_indexer
 from gputree.core.threads import thread_count
 from gputree.core.types import MAX_ROWS, Array
+from gputree.data import UnseenLevels
 from gputree.data.inputs import is_dask_collection, learn_table, read_table
 from gputree.data.labels import as_vector, as_weights
+from gputree.data.levels import Unseen
+from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.data.schema import Schema, Source
 from gputree.data.survey import PartedRows, learn_parts, read_parts_as
 from gputree.data.table import Table
 from gputree.estimators.constraints import by_label
-from gputree.estimators.foreign_names import naming_ours
+from gputree.estimators.foreign_names import check_not_foreign, naming_ours
 from gputree.estimators.one_row import RowAnswers
 from gputree.estimators.parameters import Allowed, check_parameters
 from gputree.estimators.training import Examples, job_key
@@ -62,7 +65,8 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     Parameters
     ----------
     categorical_features : "from_dtype", list of names or positions, mask, or None
-        The columns whose values are categories. By default, those of text and of a category type.
+        The columns whose values are categories. By default, those of a category type, and those of text
+        that holds no dates and is not nearly all distinct.
     handle_unknown : "missing" or "error"
         Whether a category that training never saw is routed as a missing value, or refused.
     monotonic_cst : list, or dict by name, of -1, 0 and 1
@@ -77,7 +81,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     random_state : int, RandomState or None
         Seeds the draws of rows and features, and the folds of `pruning="cv"`.
     verbose : bool
-        Shows a progress bar.
+        Shows a progress bar. A number does so if it is above 0.
 
     Attributes
     ----------
@@ -142,6 +146,20 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         parameters["monotonic_cst"] = by_label(self.monotonic_cst, model.schema) or self.monotonic_cst
         write_model(path, self._kind, parameters, model)
 
+    def set_params(self, **parameters: Any) -> Self:
+        """Change some parameters, and return the estimator."""
+        check_not_foreign(self, "set_params", parameters, self.get_params(deep=False), ValueError)
+        return super().set_params(**parameters)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the short ways for one row, which hold compiled code."""
+        return {name: value for name, value in super().__getstate__().items() if name != "_row_answers"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_schema" in state:
+            self._row_answers = RowAnswers(self._fitted())
+
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
@@ -166,6 +184,8 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         parameters = self._parameters()
         check_parameters(parameters, self._allowed)
         given = self._given(X, y, sample_weight)
+        if sample_weight is None:  # weights of zero may drop most rows
+            check_host_memory(self.backend, given.table)
         random_state = parameters["random_state"]
         drawn_from = random_state.get_state() if isinstance(random_state, np.random.RandomState) else None
 
@@ -192,11 +212,14 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             from gputree.backends.cluster.partitions import open_collections
 
             X, (y, sample_weight) = open_collections(X, y, sample_weight)
+        else:
+            X, y, sample_weight = in_one_order(X, y, sample_weight)
         name, rows_with_target = getattr(y, "name", None), None
         if isinstance(X, PartedRows):
-            table, schema = learn_parts(X, self.categorical_features)
             if earlier:
-                table, schema = read_parts_as(table, earlier.schema), earlier.schema
+                table, schema = read_parts_as(X, earlier.schema), earlier.schema
+            else:
+                table, schema = learn_parts(X, self.categorical_features)
             if X.source != Source():
                 schema = replace(schema, na_values=X.na_values).with_source(X.source)
             name, rows_with_target = X.target or name, X.rows
@@ -208,6 +231,8 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if table.n_rows > MAX_ROWS:
             raise ValueError(f"X has {table.n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
+        if not earlier:
+            _tell_left_out(schema)
         schema = replace(schema, target=name if isinstance(name, str) and name else None, holdout_scores=None)
         return _Given(table, schema, y, sample_weight, rows_with_target)
 
@@ -232,7 +257,8 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             outcomes = self._encode_target(unencoded.without_weightless_rows())
         if (factors := self._class_factors(outcomes)) is not None:
             outcomes = outcomes.with_class_weights(factors)
-        return Examples(table, given.schema, outcomes, table.n_rows, device).with_outcomes(outcomes)
+        given_y = given.y, given.rows_with_target
+        return Examples(table, given.schema, outcomes, table.n_rows, device, given_y).with_outcomes(outcomes)
 
     def _adopt(self, model: Any) -> Self:
         self._schema, self.backend_ = model.schema, model.backend
@@ -249,7 +275,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     def _table(self, X: Any, name: str = "X") -> Table:
         return self._read(X, self._fitted().schema, self.handle_unknown == "error", name)
 
-    def _read(self, X: Any, schema: Schema, refuse_unknown: bool, name: str) -> Table:
+    def _read(self, X: Any, schema: Schema, refuse_unknown: bool, name: str, warns: bool = True) -> Table:
         if isinstance(X, Table):
             assert X.n_features == len(schema.features), "kernels read every feature that the model names"
             return X
@@ -258,11 +284,24 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             return read_scan(X, schema, refuse_unknown, n_threads)
         if is_dask_collection(X) or schema.has_markers:
             X = on_host(X)
-        indexer = text_indexer(self.backend)
-        table, warning = read_table(X, schema, refuse_unknown, n_threads, indexer, type(self).__name__)
-        if warning:
+        indexer, unseen = text_indexer(self.backend), Unseen(refuse_unknown, {})
+        table, warning = read_table(X, schema, unseen, n_threads, indexer, type(self).__name__)
+        if warning and warns:
             warnings.warn(f"{name} {warning}", stacklevel=6)
+        if unseen.found and warns:
+            for notice in unseen.notices().values():
+                warnings.warn(notice, UnseenLevels, stacklevel=6)
         return table
+
+
+def _tell_left_out(schema: Schema) -> None:
+    keys = schema.keys or range(len(schema.features))
+    if left_out := [key for key, feature in zip(keys, schema.features, strict=True) if feature.is_left_out]:
+        warnings.warn(
+            f"Leaving out column {listing(left_out)}, whose text is nearly all distinct. "
+            "To keep it, give it a category type or name it in categorical_features.",
+            stacklevel=6,
+        )
 
 
 def _host_outcomes(given: _Given, n_threads: int) -> HostOutcomes:

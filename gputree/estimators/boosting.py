@@ -10,11 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputree.backends.local import on_host, readable_by
+from gputree.backends.local import in_one_order, on_host, readable_by
 from gputree.backends.protocol import Query
 from gputree.core.docstrings import documented
 from gputree.core.links import IDENTITY, linked
-from gputree.core.losses import Huber, Quantile, Tweedie
+from gputree.core.losses import Quantile, Tweedie
 from gputree.core.types import LABEL, Array
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.names import listing
@@ -42,11 +42,6 @@ class _GivenValidation(NamedTuple):
     offset: Any
 
 
-def _if_given(offset: Any) -> dict[str, Any]:
-    """A user's subclass may override a method without this argument."""
-    return {} if offset is None else {"offset": offset}
-
-
 @with_parameters
 class BaseBoosting(BaseEnsemble):
     """What the two boosters share.
@@ -65,8 +60,9 @@ class BaseBoosting(BaseEnsemble):
         The fewest rows, or the least share of all rows, in a leaf.
     l1_regularization : float
         Moves each leaf's sum of gradients towards 0 by this much.
-    l2_regularization : float
-        Is added to each leaf's sum of hessians.
+    l2_regularization : float or "auto"
+        Is added to each leaf's sum of hessians. "auto" is the mean weight. For Poisson's and Tweedie's losses
+        it follows the unit of `y` too, as their hessians do.
     min_split_gain : float
         What a split must gain, in the units of XGBoost's `gamma`.
     interaction_cst : lists of names or positions, "pairwise", "no_interactions" or None
@@ -102,7 +98,7 @@ class BaseBoosting(BaseEnsemble):
     max_leaf_nodes: int | None = None
     min_samples_leaf: float = 20
     l1_regularization: float = 0.0
-    l2_regularization: float = 1.0
+    l2_regularization: float | str = "auto"
     min_split_gain: float = 0.0
     interaction_cst: Any = None
     subsample: float = 1.0
@@ -146,7 +142,8 @@ class BaseBoosting(BaseEnsemble):
             warnings.warn("n_iter_no_change has no effect without early_stopping=True.", stacklevel=3)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be one function, not a {type(callback).__name__}.")
-        given = _GivenValidation(X_val, y_val, sample_weight_val, offset_val)
+        X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
+        given = _GivenValidation(*in_one_order(X_val, y_val, sample_weight_val, offset_val))
 
         def learn(examples: Examples, parameters: dict[str, Any]) -> FittedEnsemble:
             self._check_warm_start(examples.classes)
@@ -187,14 +184,17 @@ class BaseBoosting(BaseEnsemble):
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         self.n_estimators_ = len(model.ensemble) // model.ensemble.trees_per_round
-        for name in ("train_score_", "validation_score_"):
+        for name in ("train_score_", "validation_score_", "huber_delta_"):
             self.__dict__.pop(name, None)
         if model.history:
             self.train_score_, self.validation_score_ = model.history
+        if model.huber_delta:
+            self.huber_delta_ = model.huber_delta
         return super()._adopt(model)
 
     def _ask(self, X: Any, offset: Any, link: int | None = None, answers: Array | None = None) -> Any:
         """With `answers`, that of each row's likeliest class."""
+        X, offset = in_one_order(X, offset)
         ensemble, table = self._fitted().ensemble, self._table(X)
         query = Query(ensemble.link if link is None else link, answers, offsets=self._offsets(offset, table))
         return self._predict(ensemble, table, query)
@@ -203,6 +203,7 @@ class BaseBoosting(BaseEnsemble):
         self, X: Any, offset: Any, link: int | None = None, answers: Array | None = None
     ) -> Iterator[Any]:
         """`_ask` after each round. A round's scores are the next one's offsets."""
+        X, offset = in_one_order(X, offset)
         ensemble, table = self._fitted().ensemble, self._table(X).in_memory()
         link, n_trees = ensemble.link if link is None else link, ensemble.trees_per_round
         scores, no_trees = self._offsets(offset, table), without_trees(0.0 * ensemble.baseline, link)
@@ -219,8 +220,9 @@ class BaseBoosting(BaseEnsemble):
 
     def _offsets(self, offset: Any, table: Table) -> Any:
         if offset is None and self._schema.has_offset:
-            warnings.warn(
-                "The model was fitted with an offset, and predicts here with 0. Pass offset=.", stacklevel=5
+            raise ValueError(
+                "The model was fitted with an offset, so it needs each row's to predict. Pass offset=, or "
+                "use model.without_offset() to predict with an offset of 0."
             )
         return read_offsets(offset, "offset", table.n_rows, getattr(self, "classes_", None), table.on_device)
 
@@ -262,7 +264,7 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
 
     def predict_log_proba(self, X: Any, offset: Any = None) -> Array:
         """The logarithm of `predict_proba`, on the host."""
-        return log_of(self.predict_proba(X, **_if_given(offset)))
+        return log_of(self.predict_proba(X, offset))
 
     @predicting
     def decision_function(self, X: Any, offset: Any = None) -> Any:
@@ -283,7 +285,8 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy."""
-        predicted = on_host(self.predict(X, **_if_given(offset)))
+        X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
+        predicted = on_host(self.predict(X, offset))
         return float(accuracy_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
 
     def _decisions(self, scores: Any) -> Any:
@@ -302,10 +305,16 @@ class GradientBoostingRegressor(Regressor, BaseBoosting):
         amounts and of amounts with zeros. A function takes `(y, scores)` and returns `(gradients, hessians)`.
     quantile : float
         The quantile that `loss="quantile"` predicts.
-    huber_delta : float
-        The error, in units of `y`, beyond which `loss="huber"` grows linearly.
+    huber_delta : float or "auto"
+        The error, in units of `y`, beyond which `loss="huber"` grows linearly. "auto" is the median distance
+        of the targets from their median.
     tweedie_power : float, between 1 and 2
         The power of `loss="tweedie"`. Near 1 it is like Poisson's, and near 2 like the gamma loss.
+
+    Attributes
+    ----------
+    huber_delta_ : float
+        With `loss="huber"`, the `huber_delta` that was used.
 
     Examples
     --------
@@ -320,7 +329,7 @@ class GradientBoostingRegressor(Regressor, BaseBoosting):
     _kind, _allowed = "boosting_regressor", FOR_REGRESSION | FOR_BOOSTING
 
     quantile: float = Quantile.default_setting
-    huber_delta: float = Huber.default_setting
+    huber_delta: float | str = "auto"
     tweedie_power: float = Tweedie.default_setting
 
     @predicting
@@ -334,5 +343,6 @@ class GradientBoostingRegressor(Regressor, BaseBoosting):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
         """R²."""
-        predicted = on_host(self.predict(X, **_if_given(offset)))
+        X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
+        predicted = on_host(self.predict(X, offset))
         return float(r2_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))

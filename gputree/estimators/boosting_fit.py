@@ -14,7 +14,7 @@ from gputree.backends.protocol import Booster, Boosting, Query, Watched
 from gputree.backends.sparse_features import on_used_features, renumbered
 from gputree.core.bags import subsample_steps
 from gputree.core.links import IDENTITY
-from gputree.core.losses import Objective
+from gputree.core.losses import CustomLoss, Huber, Objective
 from gputree.core.records import Limits
 from gputree.core.rounds import Schedule
 from gputree.core.targets import Targets
@@ -27,13 +27,22 @@ from gputree.estimators.objectives import (
     read_offsets,
     resolve_loss,
 )
-from gputree.estimators.parameters import resolve_limits
-from gputree.estimators.training import ROW_LIST_BYTES, Binned, Examples, binned, continued_draws
+from gputree.estimators.own_loss import OverEveryRow
+from gputree.estimators.parameters import AUTO, resolve_limits
+from gputree.estimators.training import (
+    ROW_LIST_BYTES,
+    Binned,
+    Examples,
+    binned,
+    continued_draws,
+    continued_key,
+)
+from gputree.estimators.units import AUTO_L2, MIN_HESSIAN, auto_huber_delta, hessian_unit
 from gputree.estimators.validation import WatchedRows, resolve_scorer, scored_part, set_aside, watch_of
 from gputree.growth.boosting import Callback, Rounds
 from gputree.growth.first_scores import best_constants
 from gputree.model.ensemble import Ensemble, joined, trees_per_round, without_trees
-from gputree.model.fitted import FittedEnsemble
+from gputree.model.fitted import Draws, FittedEnsemble
 
 # Each tree of a round has a score, a gradient and a hessian for each row.
 STATE_BYTES = ROW_LIST_BYTES + 3 * 8
@@ -55,14 +64,7 @@ class BoostingFit:
         self._loss = loss = resolve_loss(parameters, examples.classes is not None)
         sets_aside = parameters["early_stopping"] and not request.read_validation
         share, earlier = float(parameters["validation_fraction"]) if sets_aside else 0.0, request.earlier
-        self._key, self._draws = continued_draws(
-            earlier, parameters["random_state"], examples.table.n_rows, share
-        )
-        if sets_aside and self._draws.share is None:
-            message = (
-                "The earlier rounds may have learned from rows that are now set aside. Pass X_val and y_val."
-            )
-            warnings.warn(message, stacklevel=2)
+        self._key, self._share = continued_key(earlier, parameters["random_state"]), share
         self._n_columns = 1 if examples.classes is None else len(examples.classes)
         self._n_trees = trees_per_round(self._n_columns)
         self._n_earlier = len(request.earlier.ensemble) // self._n_trees if request.earlier else 0
@@ -70,12 +72,22 @@ class BoostingFit:
         self._offsets = read_offsets(request.offset, "offset", examples.n_given_rows, examples.classes, stays)
         check_targets(loss, examples.outcomes, "y")
         check_learnable(loss, examples.outcomes)
-        self._examples, self._held_out = examples, None
+        self._examples = self._all_examples = examples
+        self._held_out = None
         if sets_aside:
             self._examples, self._held_out = set_aside(examples, share, self._key)
             check_learnable(
                 loss, self._examples.outcomes, " Lower validation_fraction, or pass X_val and y_val."
             )
+        if loss.huber_delta and parameters["huber_delta"] == AUTO:
+            kept = earlier.huber_delta if earlier else None  # so that a warm start goes on with one loss
+            self._loss = Huber(
+                kept or auto_huber_delta(self._examples.outcomes, self._offsets_of(self._examples))
+            )
+        self._every_row = None
+        if loss.function and self._examples.table.n_rows < examples.n_given_rows:
+            self._every_row = OverEveryRow(loss.function, self._examples, self._offsets)
+            self._loss = CustomLoss(self._every_row, loss.formulas)
         self._is_validated = bool(parameters["early_stopping"] or request.read_validation)
         self._scorer = resolve_scorer(parameters["scoring"]) if self._is_validated else None
         if parameters["scoring"] != "loss" and not self._is_validated:
@@ -89,6 +101,7 @@ class BoostingFit:
         limits = replace(limits, search=limits.search._replace(restricted=True))  # by the least hessian sum
         self._check_settings(limits)
         with binned(examples, targets, limits, parameters, STATE_BYTES, self._n_trees, True) as ready:
+            self._draws = self._checked_draws(ready)
             watches = [
                 watch_of(rows, self._loss, parameters["scoring"]) for rows in self._watched_rows(ready)
             ]
@@ -96,8 +109,11 @@ class BoostingFit:
             rounds = Rounds(
                 [judge for _, judge in watches], patience, self._request.callback, self._n_earlier
             )
-            job = self._job(ready, targets, [watched for watched, _ in watches])
+            unlearned = [self._every_row.watched(ready.table)] if self._every_row else []
+            job = self._job(ready, targets, [watched for watched, _ in watches] + unlearned)
             with ready.engine.booster(job) as booster:
+                if self._every_row:
+                    self._every_row.other_scores = partial(booster.host_scores, len(watches))
                 try:
                     self._report(ready, rounds, 0)
                     n_kept = rounds.run(booster, job.schedule.n_rounds, partial(self._report, ready, rounds))
@@ -109,6 +125,17 @@ class BoostingFit:
                         )
                     raise
                 return self._model(ready, rounds, booster, n_kept)
+
+    def _checked_draws(self, ready: Binned) -> Draws:
+        examples = self._all_examples.read_as(ready)
+        draws = continued_draws(self._request.earlier, self._key, self._share, examples)
+        if self._held_out and draws.share is None:
+            raise ValueError(
+                "The earlier rounds may have learned from rows that early stopping would now set aside. "
+                "After a warm start it needs the same rows, in one order, and the same share set aside in "
+                "every fit. Pass X_val and y_val (--validation), or set early_stopping=False."
+            )
+        return draws
 
     def _check_settings(self, limits: Limits) -> None:
         loss, earlier = self._loss, self._request.earlier
@@ -130,11 +157,13 @@ class BoostingFit:
     def _job(self, ready: Binned, targets: Targets, watched: list[Watched]) -> Boosting:
         parameters, n_earlier = self._parameters, self._n_earlier
         start, objective = self._continued_start(ready) if n_earlier else self._fresh_start(ready, targets)
+        unit, l2 = hessian_unit(self._loss, self._examples.outcomes, targets), parameters["l2_regularization"]
         schedule = Schedule(
             n_rounds=int(parameters["n_estimators"]) - n_earlier,
             learning_rate=float(parameters["learning_rate"]),
-            l2=float(parameters["l2_regularization"]),
+            l2=AUTO_L2 * unit if l2 == AUTO else float(l2),
             l1=float(parameters["l1_regularization"]),
+            min_hessian=MIN_HESSIAN * unit,
             key=self._key,
             bag_steps=subsample_steps(float(parameters["subsample"])),
             n_earlier_trees=n_earlier * self._n_trees,
@@ -142,7 +171,7 @@ class BoostingFit:
         return Boosting(ready.bins, objective, ready.limits, schedule, start, watched, ready.features)
 
     def _report(self, ready: Binned, rounds: Rounds, n_new: int) -> None:
-        if self._parameters["verbose"]:
+        if self._parameters["verbose"] > 0:
             n_done, n_rounds = self._n_earlier + n_new, int(self._parameters["n_estimators"])
             score = rounds.latest_scores().get("validation")
             scored = "" if score is None else f", validation {score:.5g}"
@@ -179,6 +208,7 @@ class BoostingFit:
             ready.name,
             history=rounds.history(earlier.history if earlier else None),
             draws=self._draws,
+            huber_delta=self._loss.huber_delta or None,
         )
 
     def _watched_rows(self, ready: Binned) -> list[WatchedRows]:

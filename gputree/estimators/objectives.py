@@ -12,17 +12,19 @@ from gputree.data.inputs import is_device_array
 from gputree.data.labels import as_matrix, check_matrix_shape
 from gputree.data.names import listing
 from gputree.data.outcomes import Outcomes
+from gputree.estimators.parameters import AUTO
 from gputree.estimators.training import Examples
 from gputree.model.ensemble import trees_per_round
 
 
 def resolve_loss(parameters: dict[str, Any], has_classes: bool) -> Loss:
+    """A setting of "auto" is the loss's default until the training rows are known."""
     chosen = parameters["loss"]
     for kind in LOSSES.values():
         if (
             kind.parameter in parameters
             and kind.name != chosen
-            and parameters[kind.parameter] != kind.default_setting
+            and parameters[kind.parameter] not in (kind.default_setting, AUTO)
         ):
             warnings.warn(f"{kind.parameter} has no effect without loss={kind.name!r}.", stacklevel=2)
     if callable(chosen):
@@ -32,7 +34,8 @@ def resolve_loss(parameters: dict[str, Any], has_classes: bool) -> Loss:
             "A model file does not hold the loss's function. Pass it again, with set_params(loss=...)."
         )
     kind = LOSSES[chosen]
-    return kind(float(parameters[kind.parameter]) if kind.parameter else 0.0)
+    setting = parameters[kind.parameter] if kind.parameter else AUTO
+    return kind(kind.default_setting if setting == AUTO else float(setting))
 
 
 def check_targets(loss: Loss, outcomes: Outcomes, name: str) -> None:
@@ -79,4 +82,6 @@ def objective_of(loss: Loss, examples: Examples, starts: Array, offsets: Any) ->
     labels, exact = (np.empty(0, LABEL), outcomes.y) if outcomes.classes is None else (outcomes.y, none)
     weights = none if outcomes.weight_range() == (1, 1) else outcomes.weights
     own_offsets = none if offsets is None else offsets
-    return Objective(loss, labels, exact, weights, starts, own_offsets, examples.device is not None)
+    # `OverEveryRow` works on the host, and makes the user's device arrays itself.
+    shows_device_arrays = examples.device is not None and len(outcomes.y) == examples.n_given_rows
+    return Objective(loss, labels, exact, weights, starts, own_offsets, shows_device_arrays)

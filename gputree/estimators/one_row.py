@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from gputree.core.links import IDENTITY
+from gputree.core.threads import uninterrupted
 from gputree.core.types import Array
 from gputree.model.fitted import FittedModel
 from gputree.model.tree import heaviest_classes, routes
@@ -27,17 +28,15 @@ class RowAnswers(dict[str, Callable[[Array], Array] | None]):
         is_plain = model.schema.names is None and model.schema.is_numeric
         self.shape = (1, len(model.schema.features)) if is_plain else None
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return RowAnswers, (self._model,)
-
     def __missing__(self, method: str) -> Callable[[Array], Array] | None:
         make = _of_tree if isinstance(self._model, FittedModel) else _of_ensemble
-        has_none = method == "apply" or self._model.schema.has_offset  # which needs a warning
+        has_none = method == "apply" or self._model.schema.has_offset  # which must be given
         return self.setdefault(method, None if has_none else make(self._model, method))
 
 
 def _of_tree(model: FittedModel, method: str) -> Callable[[Array], Array]:
-    from gputree.backends.cpu.predict.few_rows import find_leaf
+    with uninterrupted():
+        from gputree.backends.cpu.predict.few_rows import find_leaf
 
     tree = model.tree
     answers = tree.value[:, 0, 0] if model.classes is None else tree.value[:, 0]
@@ -48,7 +47,8 @@ def _of_tree(model: FittedModel, method: str) -> Callable[[Array], Array]:
 
 
 def _of_ensemble(model: Any, method: str) -> Callable[[Array], Array]:
-    from gputree.backends.cpu.predict.plans import plan_of
+    with uninterrupted():
+        from gputree.backends.cpu.predict.plans import plan_of
 
     classes, baseline = model.classes, model.ensemble.baseline[None]
     score = plan_of(model.ensemble).score_few

@@ -29,6 +29,7 @@ CLASS_CRITERIA = {
     "half_sum_squares": criteria.GINI,  # half the weighted Gini gain, so it grows the same tree
 }
 MAX_TREES = 1_000_000
+AUTO = "auto"
 AUTO_DEPTH = 6
 
 
@@ -60,6 +61,7 @@ def _is_fraction(value: Any) -> bool:
 
 
 _NONE = Allowed("None", lambda value: value is None)
+_AUTO = _one_of([AUTO])
 _SHARE = Allowed("a float above 0 and up to 1.0", _is_fraction)
 _PART = Allowed("a float between 0 and 1", lambda value: _is_fraction(value) and value < 1)
 _RATE = Allowed(
@@ -98,7 +100,7 @@ _ALLOWED = {
     "oob_score": [_FLAG],
     "learning_rate": [_POSITIVE],
     "quantile": [_PART],
-    "huber_delta": [_POSITIVE],
+    "huber_delta": [_POSITIVE, _AUTO],
     "tweedie_power": [
         Allowed("a number between 1 and 2", lambda value: isinstance(value, Real) and 1 < float(value) < 2)
     ],
@@ -107,7 +109,7 @@ _ALLOWED = {
     "interaction_cst": [_one_of(NAMED_GROUPS), Allowed("a list of lists of features", is_group_list), _NONE],
     "scoring": [Allowed("'loss', or a scorer's name", lambda value: isinstance(value, str)), _FUNCTION],
     "warm_start": [_FLAG],
-    "l2_regularization": [_number(0)],
+    "l2_regularization": [_number(0), _AUTO],
     "subsample": [_RATE],
     "early_stopping": [_FLAG],
     "validation_fraction": [_PART],
@@ -134,7 +136,7 @@ FOR_REGRESSION = {
     "criterion": [_one_of(["squared_error"])],
     "loss": [_one_of(_REGRESSION_LOSSES), _FUNCTION],
 }
-FOR_BOOSTING = {"max_depth": [_whole(1), _one_of(["auto"]), _NONE]}
+FOR_BOOSTING = {"max_depth": [_whole(1), _AUTO, _NONE]}
 FOR_CLASS_FORESTS = FOR_CLASSES | {
     "class_weight": [_DICT, _one_of(["balanced", "balanced_subsample"]), _NONE]
 }
@@ -193,7 +195,7 @@ def resolve_limits(
 
 
 def resolve_depth(parameters: dict[str, Any]) -> int | None:
-    if parameters["max_depth"] != "auto":
+    if parameters["max_depth"] != AUTO:
         return parameters["max_depth"]
     return None if parameters["max_leaf_nodes"] else AUTO_DEPTH
 

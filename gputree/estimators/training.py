@@ -22,6 +22,7 @@ from gputree.core.threads import thread_count
 from gputree.core.types import KEY, Array
 from gputree.data.categories import bin_categories
 from gputree.data.cuts import Bins
+from gputree.data.digest import digest_of, samples_of
 from gputree.data.outcomes import Outcomes
 from gputree.data.schema import Schema
 from gputree.data.sparse import as_sparse
@@ -40,6 +41,7 @@ class Examples(NamedTuple):
     outcomes: Outcomes
     n_given_rows: int
     device: Device | None  # the open one that holds the table, and maybe the outcomes
+    given_y: tuple[Any, Array | None]  # as the user holds it, and its rows unless it has them all
 
     @property
     def classes(self) -> Array | None:
@@ -55,6 +57,10 @@ class Examples(NamedTuple):
 
     def take_rows(self, rows: Array) -> "Examples":
         return self.with_outcomes(self.outcomes.on_host().take_rows(rows))
+
+    def read_as(self, ready: "Binned") -> "Examples":
+        """With bins in place of codes, also in rows that were not binned."""
+        return self._replace(table=replace(self.table, source=ready.table.source))
 
 
 def job_key(table: Table, parameters: dict[str, Any]) -> Hashable:
@@ -179,13 +185,33 @@ def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:
     return Grown(model, ready.table.source, ready.bins.n_bins, limits.search.max_features)
 
 
-def continued_draws(
-    earlier: FittedEnsemble | None, random_state: Any, n_rows: int, share: float
-) -> tuple[Array, Draws]:
-    """The fit's key, and its draws. Their share is None unless all the trees have drawn alike.
+def continued_key(earlier: FittedEnsemble | None, random_state: Any) -> Array:
+    """A warm start goes on with the earlier fit's key, so that rows that were unseen stay so."""
+    return np.array([earlier.draws.key], KEY) if earlier else resolve_key(random_state)
 
-    A warm start goes on with the earlier fit's, so that rows that were unseen stay so.
-    """
-    key = np.array([earlier.draws.key], KEY) if earlier and earlier.draws else resolve_key(random_state)
-    draws = Draws(key.item(), n_rows, share)
-    return key, draws if earlier is None or earlier.draws == draws else draws._replace(share=None)
+
+def continued_draws(earlier: FittedEnsemble | None, key: Array, share: float, examples: Examples) -> Draws:
+    """Those of the earlier trees and the new ones together. The examples are as for `rows_digest`."""
+    draws = Draws(key.item(), examples.table.n_rows, share, rows_digest(examples))
+    if earlier and earlier.draws.digest != draws.digest:
+        return draws._replace(share=None, digest=None)
+    return draws._replace(share=None) if earlier and earlier.draws.share != share else draws
+
+
+def rows_digest(examples: Examples) -> int:
+    """Of the rows in their order. Their categories must be bins, which is how a warm start reads them."""
+    table, y = examples.table, examples.outcomes.y
+    if isinstance(y, np.ndarray):
+        y = Table(y[:, None], len(y), 1, np.dtype(np.float64))
+    digest, on_device = table.n_rows, []
+    for own, sample in zip((table, y), samples_of(table.n_rows, table.n_features), strict=True):
+        if isinstance(own, Table) and not own.on_device:
+            digest += digest_of(own, sample)
+        else:
+            on_device.append((own, sample))
+    if on_device:
+        from gputree.backends.cuda.outcomes import digest_on_device
+
+        assert examples.device is not None
+        digest += digest_on_device(examples.device, on_device)
+    return digest % 2**64

@@ -25,17 +25,25 @@ Scorer = Callable[..., float]
 MAX_SCORED_TRAINING_ROWS = 10_000
 
 
+def hold_out(outcomes: Outcomes, share: float, key: Array) -> tuple[Outcomes, Outcomes] | None:
+    """The rows to learn from and those to score on, or None if the share comes to no row.
+
+    Each class gives up its share, and one of two rows or more is on both sides.
+    """
+    sizes = outcomes.group_sizes()
+    least = 0 if outcomes.classes is None else 1
+    n_held = np.minimum(np.maximum(np.rint(share * sizes), least), sizes - 1).clip(0).astype(np.int64)
+    return outcomes.set_aside(n_held, key) if share and n_held.any() else None
+
+
 def set_aside(examples: Examples, share: float, key: Array) -> tuple[Examples, Examples]:
-    """Training and validation rows. Each class gives up its share, but never its last row."""
-    sizes = examples.outcomes.group_sizes()
-    n_held = np.minimum(np.rint(share * sizes), sizes - 1).clip(0).astype(np.int64)
-    if not n_held.any():
+    """Training and validation rows, for early stopping."""
+    if not (sides := hold_out(examples.outcomes, share, key)):
         raise ValueError(
             f"validation_fraction={share} sets aside none of the {examples.table.n_rows:,} rows. "
             "Raise it, or pass X_val and y_val."
         )
-    kept, held = examples.outcomes.set_aside(n_held, key)
-    return examples.with_outcomes(kept), examples.with_outcomes(held)
+    return examples.with_outcomes(sides[0]), examples.with_outcomes(sides[1])
 
 
 def scored_part(examples: Examples, key: Array) -> Examples:

@@ -5,15 +5,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.optimize import minimize
+from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
 from sklearn import metrics
 
 from gputree.core.losses import Huber
 from gputree.core.types import Array
 from gputree.data.names import listing
+from gputree.estimators.objectives import read_offsets
 from gputree.explain.outline import short
 
 LEAST_PROBABILITY = 1e-15
+LEAST_LOG_EXPOSURE = -300.0  # so that its reciprocal stays finite
 MAX_CLASSES_SHOWN = 30
 # Each one's name in words, and its format.
 SCORES = {
@@ -32,7 +36,12 @@ SCORES = {
 
 
 def scores_of(
-    model: Any, given: Array, predicted: Array, weights: Array | None, tell: Callable[[str], None]
+    model: Any,
+    given: Array,
+    predicted: Array,
+    weights: Array | None,
+    offset: Any,
+    tell: Callable[[str], None],
 ) -> tuple[Array, dict[str, Any]]:
     """The targets in the model's terms, and the scores. `predicted` holds values or probabilities.
 
@@ -42,33 +51,87 @@ def scores_of(
     y = model._known_target(given, classes)
     if weights is not None and not weights.any():
         raise ValueError("Every row has a weight of zero, so there is nothing to score.")
+    offsets = read_offsets(offset, "offset", len(y), classes, False)
     if classes is None:
-        return y, {"rows": len(y)} | regression_scores(model, y, predicted, weights)
+        return y, {"rows": len(y)} | _regression_scores(model, y, predicted, weights, offsets)
+    baseline = None if offsets is None else _shares_by_offset(y, weights, offsets)
     if len(unseen := np.unique(given[y < 0])):
         tell(f"The target holds {listing(unseen.tolist())}, which the model never predicts.")
         y = np.where(y < 0, len(classes) + np.searchsorted(unseen, given), y)
-    scores = class_scores(y, np.pad(predicted, [(0, 0), (0, len(unseen))]), len(classes), weights)
+    scores = _class_scores(y, predicted, baseline, len(classes) + len(unseen), weights)
     return y, {"rows": len(y), "classes": [*classes.tolist(), *unseen.tolist()]} | scores
 
 
-def regression_scores(model: Any, y: Array, predicted: Array, weights: Array | None) -> dict[str, Any]:
-    mean = np.full(len(y), np.average(y, weights=weights))
-    scores = {
-        "rmse": metrics.root_mean_squared_error(y, predicted, sample_weight=weights),
-        "mae": metrics.mean_absolute_error(y, predicted, sample_weight=weights),
-        "r2": metrics.r2_score(y, predicted, sample_weight=weights) if np.ptp(y) else None,
-        "baseline_rmse": metrics.root_mean_squared_error(y, mean, sample_weight=weights),
-        "baseline_mae": metrics.mean_absolute_error(y, mean, sample_weight=weights),
-    }
-    constant = mean
-    if getattr(model, "loss", None) in ("quantile", "huber"):
-        share = model.quantile if model.loss == "quantile" else 0.5
-        constant = np.full(len(y), np.quantile(y, share, weights=weights, method="inverted_cdf"))
-    baselines = (
-        _scores_of_loss(model, y, constant, weights) if constant[0] > 0 or constant is not mean else {}
+def accuracy_of(
+    model: Any, given: Array, predicted: Array, weights: Array | None, offset: Any
+) -> dict[str, Any]:
+    """The part of `scores_of` that needs only the predicted classes."""
+    y, offsets = (
+        model._known_target(given, model.classes_),
+        read_offsets(offset, "offset", len(given), model.classes_, False),
     )
-    scores |= {f"baseline_{name}": own for name, own in baselines.items()}
-    return _finite(scores | _scores_of_loss(model, y, predicted, weights))
+    baseline = None if offsets is None else _shares_by_offset(y, weights, offsets)
+    labels = np.searchsorted(model.classes_, predicted)
+    return {"rows": len(y)} | _accuracies(np.where(y < 0, model.n_classes_, y), labels, baseline, weights)
+
+
+def _regression_scores(
+    model: Any, y: Array, predicted: Array, weights: Array | None, offsets: Array | None
+) -> dict[str, Any]:
+    """The baseline is the best constant score for these rows, plus the offsets that the model gets too."""
+
+    def errors(own: Array) -> dict[str, Any]:
+        return {
+            "rmse": metrics.root_mean_squared_error(y, own, sample_weight=weights),
+            "mae": metrics.mean_absolute_error(y, own, sample_weight=weights),
+            "r2": metrics.r2_score(y, own, sample_weight=weights) if np.ptp(y) else None,
+        }
+
+    loss, offset = getattr(model, "loss", None), np.zeros(len(y)) if offsets is None else offsets[:, 0]
+    if power := _tweedie_power(model):
+        exposure = np.exp(np.maximum(offset - offset.max(), LEAST_LOG_EXPOSURE))
+        total, expected = (
+            np.average(own, weights=weights) for own in (y * exposure ** (1 - power), exposure ** (2 - power))
+        )
+        best = mean = total / expected * exposure
+    else:
+        best = mean = offset + np.average(y - offset, weights=weights)
+    if loss in ("quantile", "huber"):
+        share = model.quantile if loss == "quantile" else 0.5
+        best = offset + np.quantile(y - offset, share, weights=weights, method="inverted_cdf")
+    return _beside(
+        errors(predicted) | _scores_of_loss(model, y, predicted, weights),
+        errors(mean) | _scores_of_loss(model, y, best, weights),
+    )
+
+
+def _tweedie_power(model: Any) -> float | None:
+    """Of a booster whose scores are logarithms."""
+    loss = getattr(model, "loss", None)
+    return (
+        model.tweedie_power
+        if loss == "tweedie"
+        else 1
+        if loss == "poisson"
+        else 2
+        if loss == "gamma"
+        else None
+    )
+
+
+def _shares_by_offset(y: Array, weights: Array | None, offsets: Array) -> Array:
+    """The probabilities from the offsets and the best constant scores. A `y` of -1 takes no part."""
+    scores = np.pad(offsets, [(0, 0), (1, 0)]) if offsets.shape[1] == 1 else offsets
+    counted = (y >= 0) * (1.0 if weights is None else weights)
+    counted = counted / (counted.sum() or 1.0)
+    totals = np.bincount(y.clip(0), counted, scores.shape[1])
+
+    def loss_and_gradient(constants: Array) -> tuple[float, Array]:
+        logarithms = log_softmax(scores + constants, axis=1)
+        return -counted @ logarithms[np.arange(len(y)), y], counted @ np.exp(logarithms) - totals
+
+    best = minimize(loss_and_gradient, -counted @ scores, jac=True, tol=1e-8)
+    return softmax(scores + best.x, axis=1)
 
 
 def _scores_of_loss(model: Any, y: Array, predicted: Array, weights: Array | None) -> dict[str, Any]:
@@ -76,54 +139,67 @@ def _scores_of_loss(model: Any, y: Array, predicted: Array, weights: Array | Non
     if loss == "quantile":
         pinball = metrics.mean_pinball_loss(y, predicted, sample_weight=weights, alpha=model.quantile)
         return {"pinball_loss": pinball, "coverage": np.average(y <= predicted, weights=weights)}
-    if loss == "huber":
-        losses = Huber(model.huber_delta).values(predicted[:, None], y, 0)
+    if delta := getattr(model, "huber_delta_", None):
+        losses = Huber(delta).values(predicted[:, None], y, 0)
         return {"huber_loss": np.average(losses, weights=weights)}
-    if loss not in ("poisson", "gamma", "tweedie"):
+    if not (power := _tweedie_power(model)):
         return {}
-    if y.min() < 0 or (loss == "gamma" and y.min() == 0):
+    if y.min() < 0 or (loss == "gamma" and y.min() == 0) or predicted.min() <= 0:
         return {"deviance": None}
-    power = {"poisson": 1, "gamma": 2, "tweedie": model.tweedie_power}[loss]
     return {"deviance": metrics.mean_tweedie_deviance(y, predicted, sample_weight=weights, power=power)}
 
 
-def class_scores(y: Array, probabilities: Array, n_known: int, weights: Array | None) -> dict[str, Any]:
+def _accuracies(y: Array, predicted: Array, baseline: Array | None, weights: Array | None) -> dict[str, Any]:
+    """Of predicted classes, beside those of the baseline's probabilities or else the commonest."""
+    trivial = np.bincount(y, weights).argmax() if baseline is None else baseline.argmax(axis=1)
+    return _beside(*({"accuracy": np.average(y == own, weights=weights)} for own in (predicted, trivial)))
+
+
+def _class_scores(
+    y: Array, probabilities: Array, baseline: Array | None, n_classes: int, weights: Array | None
+) -> dict[str, Any]:
     """With more than two classes, AUC and KS are means over each class against the rest.
 
     The confusion matrix counts rows, whatever their weights.
     """
-    n_classes, predicted = probabilities.shape[1], probabilities.argmax(axis=1)
+    n_known, predicted = probabilities.shape[1], probabilities.argmax(axis=1)
     totals = np.bincount(y, weights, n_classes)
     present = np.flatnonzero(totals[:n_known]).tolist() if np.count_nonzero(totals) > 1 else []
-    curves = [
-        metrics.roc_curve(y == own, probabilities[:, own], sample_weight=weights)[:2] for own in present
-    ]
+
+    def of_probabilities(shares: Array) -> dict[str, Any]:
+        curves = [metrics.roc_curve(y == own, shares[:, own], sample_weight=weights)[:2] for own in present]
+        of_truth = shares[np.arange(len(y)), np.minimum(y, n_known - 1)] * (y < n_known)
+        return {
+            "auc": np.mean([metrics.auc(*curve) for curve in curves]) if curves else None,
+            "ks": np.mean([np.abs(true - false).max() for false, true in curves]) if curves else None,
+            "log_loss": 0.0 - np.average(np.log(of_truth.clip(LEAST_PROBABILITY)), weights=weights),
+        }
+
+    trivial = {"log_loss": entropy(totals)} if baseline is None else of_probabilities(baseline)
     confusion = np.bincount(y * n_classes + predicted, minlength=n_classes**2).reshape(n_classes, -1)
-    of_truth = probabilities[np.arange(len(y)), y].clip(LEAST_PROBABILITY)
-    scores = {
-        "accuracy": np.average(y == predicted, weights=weights),
-        "baseline_accuracy": totals.max() / totals.sum(),
-        "auc": np.mean([metrics.auc(*curve) for curve in curves]) if curves else None,
-        "ks": np.mean([np.abs(true - false).max() for false, true in curves]) if curves else None,
-        "log_loss": 0.0 - np.average(np.log(of_truth), weights=weights),
-        "baseline_log_loss": entropy(totals),
-    }
-    return _finite(scores) | {"confusion_matrix": confusion.tolist()}
+    scores = _accuracies(y, predicted, baseline, weights) | _beside(of_probabilities(probabilities), trivial)
+    return scores | {"confusion_matrix": confusion.tolist()}
 
 
-def _finite(scores: dict[str, Any]) -> dict[str, Any]:
-    return {
-        name: None if own is None or not math.isfinite(own) else float(own) for name, own in scores.items()
-    }
+def _beside(scores: dict[str, Any], baselines: dict[str, Any]) -> dict[str, Any]:
+    """In plain numbers, and None for any that is undefined."""
+    both = scores | {f"baseline_{name}": own for name, own in baselines.items()}
+    return {name: None if own is None or not math.isfinite(own) else float(own) for name, own in both.items()}
 
 
-def scores_in_words(summary: dict[str, Any]) -> str:
-    lines = [f"Rows      {summary['rows']:,}"]
+def baseline_in_words(has_classes: bool, has_offset: bool) -> str:
+    if has_offset:
+        return "the offset alone"
+    return "always the commonest class" if has_classes else "always the mean"
+
+
+def scores_in_words(summary: dict[str, Any], has_offset: bool) -> str:
+    lines, trivial = [f"Rows      {summary['rows']:,}"], baseline_in_words("accuracy" in summary, has_offset)
     for key, (name, digits) in SCORES.items():
         if key in summary:
             lines.append(f"{name:<9} {'undefined' if summary[key] is None else format(summary[key], digits)}")
-        if key == "accuracy" and key in summary:
-            lines[-1] += f" (always the commonest class: {summary['baseline_accuracy']:.4f})"
+        if (has_offset or key == "accuracy") and (baseline := summary.get(f"baseline_{key}")) is not None:
+            lines[-1] += f" ({trivial}: {baseline:{digits}})"
     if len(labels := list(map(short, summary.get("classes", [])))) > MAX_CLASSES_SHOWN:
         lines.append("The confusion matrix is too wide to print; --json has it.")
     elif labels:

@@ -23,14 +23,15 @@ def shap_values(model: Any, X: Any) -> tuple[Array, Array]:
     """How much each feature adds to each row's prediction, by exact path-dependent TreeSHAP.
 
     A row's values and its base value add up to its prediction or probabilities or, in boosting, to its scores
-    before the link.
+    before the offset and the link.
 
     Returns
     -------
     values : array of shape (rows, features) or (rows, features, classes)
         Classifiers have the axis of classes, except for boosting with two, whose values are the second's.
     base_values : array of shape (rows,) or (rows, classes)
-        What the model gives without knowing any feature.
+        What the model gives without knowing any feature. Without weights or drawn rows, it is the mean of
+        that sum over the training rows.
 
     Examples
     --------
@@ -86,7 +87,7 @@ def shap_explanation(
         own if own.levels is None else replace(own, bins=np.arange(len(own.levels)))
         for own in learned.schema.features
     ]
-    table = model._read(X, replace(learned.schema, features=features), False, "X")
+    table = model._read(X, replace(learned.schema, features=features), False, "X", warns=False)
     cells = np.array(table.read(slice(None)), np.float64)
     explanation = Explanation(
         values,

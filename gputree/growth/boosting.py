@@ -55,7 +55,7 @@ class Rounds:
                 if not (goes_on := self._goes_on()):
                     break
             on_rounds(self.n_judged)
-        if self._patience and not self._n_earlier and not self._best_merit > self._merits[0][-1]:
+        if self._patience and not self._n_earlier and self._best_merit <= self._merits[0][-1]:
             warnings.warn(
                 "No round raised the validation score, so early stopping keeps hardly any. Check scoring, "
                 "or raise n_iter_no_change.",
@@ -97,7 +97,20 @@ class Rounds:
                 merits.append(scorer(booster.host_scores(index)))
             elif metric:
                 merits.append(metric.merit(means[index]))
+        # Before any tree all predictions may be equal, and then a score such as a correlation has no value.
+        if self._merits or self._n_earlier:
+            self._check_defined(merits)
         self._merits.append(merits)
+
+    def _check_defined(self, merits: list[float]) -> None:
+        for name, merit in zip(WATCH_NAMES, merits, strict=False):
+            if math.isnan(merit):
+                number = self._n_earlier + len(self._merits)
+                raise ValueError(
+                    f"The {name} score is undefined (NaN) after round {number:,}, as an AUC is on rows of "
+                    "one class, or R2 on one row. Choose another scoring, or validate on more rows, with "
+                    "some of every class."
+                )
 
     def _goes_on(self) -> bool:
         if self._patience and self._merits[-1][-1] > self._best_merit:

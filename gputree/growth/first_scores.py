@@ -30,7 +30,7 @@ def best_constants(backend: Trainer, bins: Bins, objective: Objective, rules: Se
     scores, all_rows = grower.keep_scores(objective), Bags(np.zeros(len(constants), KEY))
 
     def newton_steps() -> Array:
-        scale = scale_of(scores.differentiate(), objective.n_rows, objective.has_hessians, 0.0, 0.0)
+        scale = scale_of(scores.differentiate(), objective.n_rows, objective.has_hessians, 0.0, 0.0, 0.0)
         scores.round_derivatives(scale.weight_exponent, scale.gradient_exponent)
         return np.ldexp(
             targets.channels.mean(grower.start_trees(all_rows, rules), 0.0), -scale.value_exponent

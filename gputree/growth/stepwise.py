@@ -86,7 +86,8 @@ class StepwiseBooster:
         """Fit trees to the derivatives, and take a step in each leaf."""
         bins, objective, limits, schedule, start, *_ = self._job
         loss, n_trees, weighted = objective.loss, objective.trees_per_round, objective.has_hessians
-        scale = scale_of(self._scores.differentiate(), objective.n_rows, weighted, schedule.l2, schedule.l1)
+        penalties = schedule.l2, schedule.l1, schedule.min_hessian
+        scale = scale_of(self._scores.differentiate(), objective.n_rows, weighted, *penalties)
         self._scores.round_derivatives(scale.weight_exponent, scale.gradient_exponent)
 
         search = limits.search._replace(min_weight=scale.min_weight, l2=scale.l2, l1=scale.l1)

@@ -36,15 +36,20 @@ class Additive(NamedTuple):
         """What each tree's values count for in a score."""
         return 1 / self.n_trees if self.link == AVERAGE else 1.0
 
+    def branch_weights(self, tree: Tree) -> Array:
+        """Each node's training weight or, since a booster's weights are hessians, its rows."""
+        return tree.weighted_n_node_samples if self.link == AVERAGE else tree.n_node_samples.astype(float)
+
     def mean_scores(self) -> Array:
-        """Over the training rows, by their weights in each tree."""
+        """Over the training rows, by each tree's `branch_weights`."""
         if isinstance(self.model, FittedModel):
             tree = self.model.tree
             leaves, weight = tree.children_left == NO_CHILD, tree.weighted_n_node_samples
             return weight[leaves] / weight[0] @ tree.value[leaves, 0]
         ensemble = self.model.ensemble
         tree_of_leaf = owners(ensemble.node_count // 2 + 1)
-        shares = ensemble.leaf_weight / np.bincount(tree_of_leaf, ensemble.leaf_weight)[tree_of_leaf]
+        weight = ensemble.leaf_weight if self.link == AVERAGE else ensemble.leaf_rows
+        shares = weight / np.bincount(tree_of_leaf, weight)[tree_of_leaf]
         parts = np.repeat(shares * self.share, ensemble.entry_count) * ensemble.entry_value
         return self.baseline + np.bincount(ensemble.entry_column, parts, len(self.baseline))
 

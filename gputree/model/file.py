@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.core.atomic_file import replacing
+from gputree.core.hashing import mix
 from gputree.core.losses import CUSTOM
 from gputree.core.types import KEY, Array
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, check_ensemble
@@ -67,6 +68,7 @@ def write_model(
         "step": getattr(model, "step", None),
         "oob_baseline": getattr(getattr(model, "out_of_bag", None), "baseline", None),
         "draws": getattr(model, "draws", None),
+        "huber_delta": getattr(model, "huber_delta", None),
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
     }
@@ -95,7 +97,8 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
         )
     header_end = PREFIX.size + header_bytes
     try:
-        return _decode(json.loads(body[PREFIX.size : header_end]), body[header_end:])
+        header = json.loads(body[PREFIX.size : header_end])
+        return _decode(_up_to_date(header, version), body[header_end:])
     except (
         ValueError,
         TypeError,
@@ -110,6 +113,27 @@ def read_model(path: str | os.PathLike[str]) -> SavedModel:
 
 def damaged(path: str | os.PathLike[str], reason: str) -> ValueError:
     return ValueError(f"The model file {os.fspath(path)!r} is damaged: {reason}.")
+
+
+def _up_to_date(header: dict[str, Any], version: int) -> dict[str, Any]:
+    """The header of an older file as today's code would have written it. `read_schema` does its own part."""
+    if version == FORMAT_VERSION:
+        return header
+    parameters = header["parameters"]
+    if header["kind"] == "tree_classifier":
+        parameters.setdefault("pruning_loss", "error")
+    header["huber_delta"] = parameters["huber_delta"] if parameters.get("loss") == "huber" else None
+    seed = np.array([parameters.get("random_state") or 0], KEY)
+    key, n_rows, _ = header.get("draws") or (mix(seed).item(), 0, None)
+    header["draws"] = key, n_rows, None, None  # without a digest, no row is known to be unseen
+    if header.get("has_offset") and (scores := header.get("holdout_scores")):
+        # Their baselines lack the offset, and so do the usual ones of the ranks and of R².
+        header["holdout_scores"] = {
+            name: score
+            for name, score in scores.items()
+            if not name.startswith("baseline_") and name not in ("auc", "ks", "r2")
+        }
+    return header
 
 
 def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
@@ -143,9 +167,10 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
         model = FittedEnsemble(
             Ensemble(**arrays, link=LINK_NAMES.index(header["link"])),
             *common,
+            _decode_draws(*header["draws"]),
             out_of_bag,
             history,
-            _decode_draws(header),
+            _decode_huber_delta(header.get("huber_delta")),
         )
         check_ensemble(model.ensemble, *sizes)
     parameters = {name: _from_json(value) for name, value in header["parameters"].items()}
@@ -173,11 +198,14 @@ def _decode_history(arrays: dict[str, Array]) -> History | None:
     return History(*(arrays.pop(name).astype(np.float64).ravel() for name in History._fields))
 
 
-def _decode_draws(header: dict[str, Any]) -> Draws | None:
-    if header.get("draws") is None:
-        return None
-    key, n_rows, share = header["draws"]
-    return Draws(int(KEY(key)), int(n_rows), None if share is None else float(share))
+def _decode_huber_delta(delta: Any) -> float | None:
+    if delta is not None and not 0 < delta < math.inf:
+        raise ValueError("its huber_delta is not a number above 0")
+    return delta and float(delta)
+
+
+def _decode_draws(key: Any, n_rows: Any, share: Any, digest: Any) -> Draws:
+    return Draws(int(KEY(key)), int(n_rows), share and float(share), digest and int(KEY(digest)))
 
 
 def _decode_arrays(listed: list[Any], payload: bytes) -> dict[str, Array]:

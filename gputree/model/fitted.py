@@ -51,8 +51,10 @@ class Draws(NamedTuple):
     """What a warm start needs to know which rows the earlier trees have seen."""
 
     key: int
-    n_rows: int
-    share: float | None  # of a forest's bootstrap, or of the rows that boosting set aside; None if it varied
+    n_rows: int  # 0 if it is not known
+    # Of a forest's bootstrap, or of the rows that boosting set aside. None unless all trees drew alike.
+    share: float | None
+    digest: int | None  # of the rows; None unless all trees are known to have had the same
 
 
 class FittedEnsemble(NamedTuple):
@@ -60,9 +62,10 @@ class FittedEnsemble(NamedTuple):
     schema: Schema
     classes: Array | None
     backend: str
+    draws: Draws
     out_of_bag: OutOfBag | None = None
     history: History | None = None
-    draws: Draws | None = None
+    huber_delta: float | None = None  # that of a booster with this loss
 
     def fingerprint(self) -> str:
         arrays = self.ensemble.arrays | {"link": np.array([self.ensemble.link], np.uint8)}

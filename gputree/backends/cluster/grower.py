@@ -7,11 +7,12 @@ import numpy as np
 from gputree.backends.cluster import shard as remote
 from gputree.backends.cluster.exchange import Share, row_bytes
 from gputree.backends.cluster.link import Request
-from gputree.backends.cluster.shard import Shard, call
-from gputree.backends.cluster.shards import Scope, Shards
+from gputree.backends.cluster.shard import Call, Relay, Shard, call
+from gputree.backends.cluster.shards import Handle, Scope, Shards
+from gputree.backends.custom_loss import host_derivatives
 from gputree.backends.sizing import histogram_layout, histogram_room
 from gputree.core.bags import Bags
-from gputree.core.losses import Objective
+from gputree.core.losses import CustomLoss, Objective
 from gputree.core.records import (
     NO_BUFFER,
     Channels,
@@ -23,7 +24,7 @@ from gputree.core.records import (
     Splits,
 )
 from gputree.core.rounds import pooled_statistics
-from gputree.core.segments import members
+from gputree.core.segments import members, ranges
 from gputree.core.types import Array
 from gputree.data.cuts import Bins
 from gputree.model.ensemble import Ensemble
@@ -95,12 +96,13 @@ class ClusterGrower:
         return np.sum(self._shards.ask(call(Shard.target_moments, leaves, scales)), axis=0)
 
     def keep_scores(self, objective: Objective) -> "ClusterScores":
-        by_row = "labels", "exact", "weights", "offsets"
+        by_row, loss = ("labels", "exact", "weights", "offsets"), objective.loss
+        sent = objective._replace(loss=CustomLoss(Relay(), loss.formulas)) if loss.function else objective
         self._shards.tell_each(
             Scope.GROWER,
-            lambda shard: call(Shard.keep_scores, objective._replace(**shard.own(objective, *by_row))),
+            lambda shard: call(Shard.keep_scores, sent._replace(**shard.own(sent, *by_row))),
         )
-        return ClusterScores(self._shards)
+        return ClusterScores(self._shards, objective)
 
     def _search(
         self, frontier: Frontier, buffers: Array, dealt: list[Array], first_position: int
@@ -124,11 +126,13 @@ class ClusterGrower:
 
 
 class ClusterScores:
-    def __init__(self, shards: Shards) -> None:
-        self._shards = shards
+    def __init__(self, shards: Shards, objective: Objective) -> None:
+        self._shards, self._objective = shards, objective
 
     def differentiate(self) -> Array:
         self._shards.forget(Scope.DERIVATIVES, Scope.TREES)
+        if self._objective.loss.function:
+            self._ask_own_loss()
         self._shards.tell(Scope.DERIVATIVES, call(Shard.differentiate))
         return pooled_statistics(self._shards.answers())
 
@@ -148,3 +152,16 @@ class ClusterScores:
 
     def sum_deviations(self, centres: Array, units: Array) -> Array:
         return np.sum(self._shards.ask(call(Shard.sum_deviations, centres, units)), axis=0)
+
+    def _ask_own_loss(self) -> None:
+        shards, objective = self._shards, self._objective
+        scores = np.empty((objective.trees_per_round, objective.n_rows))
+        for shown, shard in zip(shards.ask(call(Shard.shown_scores)), shards.handles, strict=True):
+            scores[:, ranges(*shard.runs.T)] = shown.T
+        hessians, negative_gradients = host_derivatives(objective, scores)
+
+        def own_rows(shard: Handle) -> Call:
+            rows = ranges(*shard.runs.T)
+            return call(Shard.take_derivatives, -negative_gradients.T[rows], hessians.T[rows])
+
+        shards.tell_each(Scope.DERIVATIVES, own_rows)

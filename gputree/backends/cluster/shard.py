@@ -62,6 +62,18 @@ class Layout(NamedTuple):
     features: Array | None
 
 
+class Relay:
+    """Stands in for a user's loss, which needs every row and so runs on the client."""
+
+    def __init__(self) -> None:
+        self.scores = np.empty(0)
+        self.answer: tuple[Any, Any] = 0.0, 0.0
+
+    def __call__(self, y: Array, scores: Array) -> tuple[Any, Any]:
+        self.scores = scores
+        return self.answer
+
+
 class Shard:
     def __init__(self, name: str, backend_name: str, n_threads: int, *frames: Any) -> None:
         self._lock, self._last_step, self._frames = threading.Lock(), -1, frames
@@ -153,7 +165,16 @@ class Shard:
         return moments
 
     def keep_scores(self, objective: Objective) -> None:
+        self._relay: Any = objective.loss.function
         self.scores = self.grower.keep_scores(objective)
+
+    def shown_scores(self) -> Array:
+        """Those that a user's loss would get."""
+        self.scores.differentiate()
+        return self._relay.scores
+
+    def take_derivatives(self, gradients: Array, hessians: Array) -> None:
+        self._relay.answer = gradients, hessians
 
     def differentiate(self) -> Array:
         return self.scores.differentiate()

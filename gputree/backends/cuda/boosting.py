@@ -1,5 +1,6 @@
 """Launches `kernels/boosting.cu`. Scores and derivatives never leave the device."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -86,7 +87,7 @@ class CudaScores:
         """Give the trees their weights and values, and write the scale of these, without a wait."""
         objective = self._objective
         if self._is_first:
-            self._launch.stand(scale=scale, l2=schedule.l2, l1=schedule.l1)
+            self._launch.stand(scale=scale, l2=schedule.l2, l1=schedule.l1, min_hessian=schedule.min_hessian)
             self._launch.stand(row_bits=objective.n_rows.bit_length(), has_hessians=objective.has_hessians)
         with self._device.stage("gradients"):
             self._differentiate()
@@ -104,14 +105,14 @@ class CudaScores:
         self._launch.stand(step_roots=roots, step_routes=routes, step_values=values)
 
     def _differentiate(self) -> None:
-        if self._objective.loss.function:
-            self._ask_function()
+        if function := self._objective.loss.function:
+            self._ask_function(function)
         else:
             self._launch.over_threads("differentiate", self._objective.n_rows, is_first=self._is_first)
         self._launch.stand(step_roots=None, step_routes=None, step_values=None)
         self._is_first = False
 
-    def _ask_function(self) -> None:
+    def _ask_function(self, function: Callable[[Any, Any], Any]) -> None:
         device, objective = self._device, self._objective
         n_rows, n_trees, has_labels = objective.n_rows, len(objective.baseline), len(objective.labels) > 0
 
@@ -133,5 +134,5 @@ class CudaScores:
         self._launch.over_threads("show_scores", n_rows, is_first=self._is_first, **outputs)
         if not objective.came_from_device:
             y, scores = device.download(own_y), device.download(own_scores)
-        hessians, gradients = call_loss(objective, y, scores, read)
+        hessians, gradients = call_loss(function, y, scores, read)
         self._launch.over_threads("take_derivatives", n_rows, hessians=hessians, gradients=gradients)

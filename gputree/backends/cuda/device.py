@@ -192,6 +192,14 @@ class Device(ABC):
         allocation = Allocation(array.__cuda_array_interface__["data"][0], array)
         return array, DeviceArray(Part(allocation, 0, 0), shape, np.dtype(dtype))
 
+    def upload_foreign(self, array: Array) -> Any:
+        """A copy for the user, as from `result`."""
+        foreign, own = self.result(array.shape, array.dtype)
+        self._copy_up(own.address, contiguous := np.ascontiguousarray(array))
+        self._held.append(contiguous)
+        self._wait()
+        return foreign
+
     def close(self) -> None:
         """Hand all memory back, also that of arrays which are still referred to."""
         try:

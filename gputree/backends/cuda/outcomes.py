@@ -12,12 +12,14 @@ from gputree.backends.cuda.keys import labels_of_keys
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.program import CELL_TYPES, outcomes_program
 from gputree.backends.cuda.selection import mark_lowest_draws
-from gputree.backends.cuda.tables import DeviceTable
+from gputree.backends.cuda.tables import DeviceTable, TableFeed
 from gputree.backends.cuda.targets import Summary, device_targets
 from gputree.core.quantiles import values_of_keys
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, LABEL, MAX_CLASSES, ROW, SUM, Array
+from gputree.data.digest import Sample
 from gputree.data.outcomes import HostOutcomes
+from gputree.data.table import Table
 
 _ALL_ONES = Summary(1.0, 1.0, 0, 0, 0)
 
@@ -80,6 +82,11 @@ class DeviceOutcomes:
 
     def own_offsets(self, offsets: Any) -> DeviceArray:
         return read_finite_matrix(self.device, offsets, "offset", self.rows)
+
+    def sample(self, numbers: DeviceArray, row_step: int) -> Array:
+        cells = Cells(numbers.as_bytes(), 0, numbers.dtype, (row_step * numbers.dtype.itemsize,))
+        spaced = DeviceTable(cells, -(-len(numbers) // row_step), np.zeros(1, int), None)
+        return self.device.download(_read_numbers(self.launch, spaced.fields(self.device)))
 
     def on_host(self) -> HostOutcomes:
         weights, rows = (
@@ -189,6 +196,21 @@ def read_finite_matrix(device: Device, given: Any, name: str, rows: DeviceArray 
     if not np.isfinite([summary.lowest, summary.highest]).all():
         raise ValueError(f"{name} contains NaN or infinity.")
     return numbers
+
+
+def digest_on_device(device: Device, sampled: list[tuple[Table | DeviceArray, Sample]]) -> int:
+    """The sum of `digest_of` some tables and vectors that lie on the device."""
+    launch, digest = Launcher(device, outcomes_program()), device.zeros((1,), SUM)
+    for given, (n_runs, run_rows, features, salt) in sampled:
+        if isinstance(given, Table):
+            table = TableFeed(device, 1).whole(given)
+        else:
+            cells = Cells(given.as_bytes(), 0, given.dtype, (given.dtype.itemsize,))
+            table = DeviceTable(cells, len(given), features)
+        fields = table.fields(device, features) | {"n_runs": n_runs, "run_rows": run_rows, "salt": salt}
+        n_cells = n_runs * run_rows * len(features)
+        launch.over_threads("digest_cells", n_cells, n_columns=len(features), digest=digest, **fields)
+    return int(device.download(digest)[0])
 
 
 def _vector(device: Device, foreign: Any, rows: DeviceArray | None, n_rows: int) -> dict[str, Any]:

@@ -91,6 +91,7 @@ class Round(Struct):
     max_step: float
     l2: float
     l1: float
+    min_hessian: float
 
 
 @routine
@@ -108,7 +109,7 @@ def _grow_round(round_: Round) -> None:
     for thread in range(round_.crew.n_threads):
         scale = round_.plantings[thread].bagging.growth.rules.scale
         scale.weight_exponent, scale.value_exponent = weight_exponent, gradient_exponent - weight_exponent
-        scale.min_weight = scaled_min_weight(weight_exponent)
+        scale.min_weight = scaled_min_weight(round_.min_hessian, weight_exponent)
         scale.l2, scale.l1 = (
             scaled_penalty(round_.l2, weight_exponent),
             scaled_penalty(round_.l1, gradient_exponent),
@@ -203,6 +204,7 @@ class CpuBooster:
             max_step=objective.loss.max_step,
             l2=schedule.l2,
             l1=schedule.l1,
+            min_hessian=schedule.min_hessian,
         )
 
     def first_means(self) -> Sequence[float]:

@@ -1,7 +1,7 @@
 """Path-dependent TreeSHAP (Lundberg, Erion and Lee, 2018), as an integral.
 
 For each distinct feature j on a leaf's path, let `one_j` be 1 if the row follows all its splits there, and
-`zero_j` the share of the training weight that does. The leaf then gives feature i
+`zero_j` the share of the training data that does. The leaf then gives feature i
 
     value * (one_i - zero_i) * integral from 0 to 1 of the product over j != i of (one_j t + zero_j (1 - t)).
 
@@ -55,7 +55,7 @@ class ShapTree(Struct):
     point_weights: Floats
 
     @classmethod
-    def of(cls, tree: Tree, share: float, first_column: int) -> Self:
+    def of(cls, tree: Tree, weight: Array, share: float, first_column: int) -> Self:
         depth = tree.max_depth
         points, point_weights = _quadrature(min(depth, len(np.unique(tree.feature)) - 1) // 2 + 1)
         return cls(
@@ -63,7 +63,7 @@ class ShapTree(Struct):
             category_branch=tree.category_branch,
             first_child=tree.children_left,
             last_child=tree.children_right,
-            weight=tree.weighted_n_node_samples,
+            weight=weight,
             n_values=tree.value.shape[2],
             value=tree.value * share,
             first_column=first_column,
@@ -111,7 +111,9 @@ def _quadrature(n_points: int) -> tuple[Array, Array]:
 
 def shap_trees(model: Additive) -> Iterable[ShapTree]:
     """A small ensemble's are kept, since unpacking a tree takes as long as explaining hundreds of rows."""
-    trees = (ShapTree.of(tree, model.share, column) for tree, column in model.trees())
+    trees = (
+        ShapTree.of(tree, model.branch_weights(tree), model.share, column) for tree, column in model.trees()
+    )
     n_values = model.n_nodes * (len(model.baseline) if model.link == AVERAGE else 1)
     if not isinstance(model.model, FittedEnsemble) or n_values > MAX_KEPT_VALUES:
         return trees
