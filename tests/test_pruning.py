@@ -54,7 +54,8 @@ def test_ccp_alpha_gives_the_subtree_of_least_cost(seed, criterion, alpha):
 def test_prune_gives_the_smallest_subtree_of_least_error(backend, estimator, multiway):
     X, signal = noisy_table(900, 4)
     y, weights = target_for(estimator, signal), np.arange(300) % 3
-    model = estimator(multiway=multiway, categorical_features=[1], backend=backend).fit(X[:600], y[:600])
+    model = estimator(multiway=multiway, categorical_features=[1], pruning_loss="error", backend=backend)
+    model.fit(X[:600], y[:600])
     fingerprint, tree = model.fingerprint(), model.tree_
     pruned = model.prune(X[600:], y[600:], weights)
 
@@ -70,7 +71,7 @@ def test_prune_gives_the_smallest_subtree_of_least_error(backend, estimator, mul
 
 
 def test_prune_counts_an_unseen_class_as_an_error_and_refuses_foreign_labels():
-    model = DecisionTreeClassifier().fit(column(0, 0, 1), ["a", "a", "b"])
+    model = DecisionTreeClassifier(pruning_loss="error").fit(column(0, 0, 1), ["a", "a", "b"])
     assert model.prune(column(0, 1), ["a", "c"]).get_n_leaves() == 1
     assert model.prune(column(0, 1), ["c", "b"]).get_n_leaves() == 2
     with pytest.raises(ValueError, match="the model's classes are 'a', 'b'"):
@@ -83,7 +84,7 @@ def test_cv_takes_the_smallest_tree_within_one_standard_error(estimator):
     signal += 2 * np.nan_to_num(X[:, 2])
     y, model = (
         target_for(estimator, signal),
-        estimator(min_samples_leaf=8, categorical_features=[1], max_bins=6),
+        estimator(min_samples_leaf=8, categorical_features=[1], max_bins=6, pruning_loss="error"),
     )
     alphas = np.unique(model.cost_complexity_pruning_path(X, y).ccp_alphas)
     fold = np.argsort(np.argsort(mix(np.arange(400, dtype=np.uint64) ^ mix(np.zeros(1, np.uint64))))) % 10

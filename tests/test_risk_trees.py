@@ -51,15 +51,14 @@ def test_pruning_by_probabilities_keeps_two_levels_of_risk(backend, loss):
 def test_pruning_by_error_names_the_remedy_for_a_lone_leaf(gputree_command):
     for pruning in ("cv", "pessimistic"):
         with pytest.warns(UserWarning, match="left one leaf.*pruning_loss='log_loss'"):
-            assert (
-                DecisionTreeClassifier(pruning=pruning).fit(GROUPS[["group"]], DEFAULTS).get_n_leaves() == 1
-            )
+            model = DecisionTreeClassifier(pruning=pruning, pruning_loss="error")
+            assert model.fit(GROUPS[["group"]], DEFAULTS).get_n_leaves() == 1
     with pytest.warns(UserWarning, match="pruning_loss='log_loss'"):
-        DecisionTreeClassifier().fit(GROUPS[["group"]], DEFAULTS).prune(GROUPS, DEFAULTS)
+        model.set_params(pruning=None).fit(GROUPS[["group"]], DEFAULTS).prune(GROUPS, DEFAULTS)
     with pytest.raises(ValueError, match="'pruning_loss' must be 'error'; got"):
         DecisionTreeRegressor(pruning_loss="brier").fit(GROUPS, DEFAULTS)
     GROUPS.assign(y=DEFAULTS).to_csv("a.csv", index=False)
-    run = gputree_command("train a.csv --target y --pruning cv --pruning-loss log_loss --json")
+    run = gputree_command("train a.csv --target y --pruning cv --json")
     assert json.loads(run.out)["leaves"] == 2
 
 

@@ -1,7 +1,7 @@
 """Grow a tree and prune it as the parameters ask."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +9,13 @@ from gputree.core.hashing import mix
 from gputree.core.types import KEY, Array
 from gputree.estimators.parameters import resolve_key
 from gputree.estimators.training import Examples, grow
-from gputree.growth.cost_complexity import pruned_at, pruning_path, totals_along_path
+from gputree.growth.cost_complexity import (
+    PruningPath,
+    nodes_when_pruned,
+    pruned_at,
+    pruning_path,
+    totals_along_path,
+)
 from gputree.growth.pruning import losses_by_node, prune_insignificant, prune_pessimistically
 from gputree.model.fitted import FittedModel
 from gputree.model.tree import Tree
@@ -34,11 +40,7 @@ def grow_and_prune(examples: Examples, parameters: dict[str, Any]) -> FittedMode
         typical = np.append(np.sqrt(steps[:-1]) * np.sqrt(steps[1:]), np.inf)
         tree = pruned_at(tree, path, steps[_cross_validate(examples, parameters, typical)])
     if method == "pessimistic" or (method == "cv" and loss_of(parameters, examples.classes) == "error"):
-        warn_of_a_lone_leaf(
-            grown.model.tree,
-            tree,
-            "pruning='cv' with pruning_loss='log_loss' (--pruning cv --pruning-loss log_loss)",
-        )
+        warn_of_a_lone_leaf(grown.model.tree, tree, "pruning='cv' with the default pruning_loss='log_loss'")
     model = grown.model._replace(tree=tree)
     if examples.classes is None or examples.outcomes.weights is None:
         return model
@@ -60,6 +62,22 @@ def warn_of_a_lone_leaf(grown: Tree, pruned: Tree, remedy: str) -> None:
         )
 
 
+class _Fold(NamedTuple):
+    """A tree, and the rows that it was grown without."""
+
+    tree: Tree
+    path: PruningPath
+    leaves: Array
+    y: Array
+    weights: Array
+
+    def losses(self, loss: str, alphas: Array, rival: float | None = None) -> Array:
+        """The sums of `losses_by_node` at each alpha, maybe beside the tree that is pruned at `rival`."""
+        rivals = None if rival is None else nodes_when_pruned(self.tree, self.path, rival)
+        by_node = losses_by_node(self.tree, self.leaves, self.y, self.weights, loss, rivals)
+        return np.array([totals_along_path(self.tree, self.path, sums, alphas) for sums in by_node])
+
+
 def _cross_validate(examples: Examples, parameters: dict[str, Any], alphas: Array) -> int:
     """The index of the largest alpha whose loss is within one standard error of the least."""
     outcomes = examples.outcomes.on_host()
@@ -68,16 +86,20 @@ def _cross_validate(examples: Examples, parameters: dict[str, Any], alphas: Arra
     fold_of_row = np.empty(n_rows, np.int8)
     fold_of_row[np.argsort(mix(np.arange(n_rows, dtype=KEY) ^ key))] = np.arange(n_rows) % N_FOLDS
     weights = np.ones(n_rows) if outcomes.weights is None else outcomes.weights / outcomes.weights.max()
-    totals = np.zeros((2, len(alphas)))
+    folds, total_weight = [], np.cumsum(weights)[-1]
     for fold in range(min(N_FOLDS, n_rows)):
         # Categories are binned anew for each fold, since that reads the labels.
         grown = grow(examples.take_rows(np.flatnonzero(fold_of_row != fold)), parameters)
         held_out = examples.take_rows(np.flatnonzero(fold_of_row == fold))
         tree, leaves = grown.model.tree, grown.leaves_of(held_out, parameters["n_jobs"])
-        path = pruning_path(tree)
-        by_node = losses_by_node(tree, leaves, held_out.outcomes.y, weights[fold_of_row == fold], loss_name)
-        totals += [totals_along_path(tree, path, sums, alphas) for sums in by_node]
-    loss, square = totals / np.cumsum(weights)[-1]
+        own_weights = weights[fold_of_row == fold]
+        folds.append(_Fold(tree, pruning_path(tree), leaves, held_out.outcomes.y, own_weights))
+    loss, square = sum(fold.losses(loss_name, alphas) for fold in folds) / total_weight
     best = loss.argmin()
-    standard_error = np.sqrt(max(square[best] - loss[best] * loss[best], 0.0) / n_rows)
+    variance = square[best] - loss[best] * loss[best]
+    if loss_name in ("log_loss", "brier"):
+        # Most of a row's loss is the chance in its label, which all trees share and a difference cancels.
+        excess, square = sum(fold.losses(loss_name, alphas, alphas[best]) for fold in folds) / total_weight
+        variance = square - excess * excess
+    standard_error = np.sqrt(np.maximum(variance, 0.0) / n_rows)
     return int(np.flatnonzero(loss <= loss[best] + standard_error)[-1])

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.utils import Bunch
 from sklearn.utils.validation import check_is_fitted
 
-from gputree.backends.local import on_host
+from gputree.backends.local import in_one_order, on_host
 from gputree.backends.selection import run_prediction
 from gputree.backends.sparse_features import on_used_features
 from gputree.core.docstrings import documented
@@ -128,6 +128,7 @@ class BaseDecisionTree(TreeLimits):
 
     def prune(self, X_val: Any, y_val: Any, sample_weight: Any = None) -> Self:
         """A new model with the smallest subtree that has the least `pruning_loss` on these rows."""
+        X_val, y_val, sample_weight = in_one_order(X_val, y_val, sample_weight)
         model, table = self._fitted(), self._table(X_val, "X_val")
         y = self._known_target(as_vector(on_host(y_val), "y_val", table.n_rows), model.classes, "y_val")
         weights = as_weights(1.0 if sample_weight is None else on_host(sample_weight), table.n_rows)
@@ -221,6 +222,7 @@ class DecisionTreeClassifier(Classifier, BaseDecisionTree):
     _kind, _allowed = "tree_classifier", FOR_CLASSES
 
     criterion: str = "gini"
+    pruning_loss: str = "log_loss"
     class_weight: dict[Any, float] | str | None = None
 
     @predicting

@@ -61,6 +61,15 @@ def pruned_at(tree: Tree, path: PruningPath, alpha: float) -> Tree:
     return keep_splits(tree, path.alpha_of_node > alpha)
 
 
+def nodes_when_pruned(tree: Tree, path: PruningPath, alpha: float) -> Array:
+    """For each node, the leaf above it in the tree pruned at `alpha`, or else itself."""
+    nodes, parent = np.arange(tree.node_count), np.append(0, parents(tree))
+    for level in levels_of(tree.children_right)[1:]:
+        is_gone = path.alpha_of_node[parent[level]] <= alpha
+        nodes[level] = np.where(is_gone, nodes[parent[level]], nodes[level])
+    return nodes
+
+
 def totals_along_path(tree: Tree, path: PruningPath, per_node: Array, alphas: Array) -> Array:
     """For each of some ascending alphas, the sum of `per_node` over the leaves of the tree pruned there."""
     is_leaf_from = np.searchsorted(alphas, path.alpha_of_node)

@@ -87,10 +87,13 @@ def splits_worth_their_cost(tree: Tree, cost_as_leaf: Array, leaf_advantage: flo
     return splits
 
 
-def losses_by_node(tree: Tree, leaves: Array, y: Array, weights: Array, loss: str) -> tuple[Array, Array]:
+def losses_by_node(
+    tree: Tree, leaves: Array, y: Array, weights: Array, loss: str, rivals: Array | None = None
+) -> tuple[Array, Array]:
     """Were each node a leaf: the weighted sum of its rows' losses, and of their squares.
 
     `loss` is "squared_error" or a `pruning_loss`, for which `y` holds indices of classes, or -1 for another.
+    With `rivals`, a node for each leaf, a row counts what it loses more than in its leaf's rival.
     """
     parent, (losses, squares) = np.append(NO_CHILD, parents(tree)), np.zeros((2, tree.node_count))
     nodes, loss_at = leaves, _node_loss(tree, loss)
@@ -98,12 +101,13 @@ def losses_by_node(tree: Tree, leaves: Array, y: Array, weights: Array, loss: st
         n_labels = tree.value.shape[2] + 1
         pairs, pair_of_row = np.unique(leaves.astype(np.int64) * n_labels + y % n_labels, return_inverse=True)
         (nodes, y), weights = np.divmod(pairs, n_labels), np.bincount(pair_of_row, weights)
+    in_rival = np.zeros(len(nodes)) if rivals is None else loss_at(rivals[nodes], y)
     while len(nodes):
-        own = loss_at(nodes, y)
+        own = loss_at(nodes, y) - in_rival
         np.add.at(losses, nodes, weights * own)
         np.add.at(squares, nodes, weights * own * own)
         climbing = nodes > 0
-        nodes, y, weights = parent[nodes[climbing]], y[climbing], weights[climbing]
+        nodes, y, weights, in_rival = (own[climbing] for own in (parent[nodes], y, weights, in_rival))
     return losses, squares
 
 
