@@ -27,7 +27,7 @@ from gputree.estimators.parameters import (
 )
 from gputree.estimators.predicting import predicting
 from gputree.estimators.tasks import Classifier, Regressor
-from gputree.estimators.training import Binned, Examples, binned, continued_draws
+from gputree.estimators.training import Binned, Examples, binned, continued_draws, continued_key
 from gputree.estimators.tree import TreeLimits, path_matrix
 from gputree.growth.engines import grow_forest
 from gputree.model.ensemble import Ensemble, joined
@@ -86,15 +86,18 @@ class BaseForest(BaseEnsemble, TreeLimits):
         bag_share = resolve_bag_share(self.max_samples, examples.table.n_rows)
         limits = resolve_limits(parameters, targets, examples.schema, bag_share)
         limits = replace(limits, search=limits.search._replace(random_cuts=self._random_cuts))
-        own_share = bag_share if self.bootstrap else 0.0
-        key, draws = continued_draws(earlier, self.random_state, examples.table.n_rows, own_share)
-        if self.oob_score and draws.share is None:
-            raise ValueError(
-                "oob_score=True after a warm start needs the same rows, bootstrap and max_samples."
-            )
+        key = continued_key(earlier, self.random_state)
         keys = child_keys(key, np.arange(n_trees))
         bags = Bags(keys, bootstrap_steps(bag_share) if self.bootstrap else EVERY_ROW)
         with binned(examples, targets, limits, parameters) as ready:
+            own_share = bag_share if self.bootstrap else 0.0
+            draws = continued_draws(earlier, key, own_share, examples.read_as(ready))
+            if self.oob_score and draws.share is None:
+                raise ValueError(
+                    "The earlier trees may have learned from rows that oob_score=True would score on. "
+                    "After a warm start it needs the same rows, bootstrap and max_samples in every fit, "
+                    "with the rows in one order. Turn it off, or fit anew."
+                )
 
             def on_trees(n_done: int) -> None:
                 n_done += n_earlier
@@ -108,7 +111,7 @@ class BaseForest(BaseEnsemble, TreeLimits):
                 parts.append(grow_forest(ready.engine, forest, self.ccp_alpha, on_trees))
             ensemble = joined(parts)
             out_of_bag = _out_of_bag(ready, ensemble, bags, examples) if self.oob_score else None
-        return FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, out_of_bag, draws=draws)
+        return FittedEnsemble(ensemble, ready.schema, examples.classes, ready.name, draws, out_of_bag)
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         for name in ("oob_score_", "oob_prediction_", "oob_decision_function_"):
