@@ -40,7 +40,7 @@ def test_train_predict_and_show_agree_with_the_library(gputree_command, frame, d
     expected = gputree.DecisionTreeClassifier(criterion="entropy", random_state=0, **parameters).fit(
         X, frame["label"]
     )
-    assert (summary["fingerprint"], summary["train_rows"]) == (expected.fingerprint(), 200)
+    assert (summary["fingerprint"], summary["train"]["rows"]) == (expected.fingerprint(), 200)
 
     predicted = pd.read_csv(io.StringIO(gputree_command("predict m.gtree", data, "--proba --keep label").out))
     assert list(predicted) == ["label", "prediction", "probability_go", "probability_stay"]
@@ -121,13 +121,10 @@ def test_train_reports_columns_identifiers_and_the_baseline(gputree_command, fra
     assert report["age"] == f"number, {frame['age'].isna().sum()} missing"
     assert "2 categories (codes, such as '01067'" in report["zip"]
     assert "Choosing classification" in run.err
-    assert (
-        "(always the training rows' commonest class: 0."
-        in run.out.split("Held-out accuracy")[1].splitlines()[0]
-    )
+    assert "(always the commonest class: 0." in run.out.split("Held-out accuracy")[1].splitlines()[0]
     summary = json.loads(gputree_command("train d.csv --target label --use mail --numeric zip --json").out)
     assert (summary["columns"]["mail"], summary["columns"]["zip"]) == ("category", "number")
-    assert summary["train_baseline"] == frame["label"].value_counts(normalize=True).max()
+    assert summary["train"]["baseline_accuracy"] == frame["label"].value_counts(normalize=True).max()
 
 
 def test_predict_keeps_rows_without_values_and_names_unseen_ones(gputree_command, tmp_path):
@@ -143,7 +140,7 @@ def test_titanic_becomes_a_report_and_a_query(gputree_command, tmp_path):
     duckdb = pytest.importorskip("duckdb")
     pd.read_parquet(real_table("titanic")).to_csv("titanic.csv", index=False)
     run = gputree_command("train titanic.csv --target survived --pruning cv --holdout 0.3 -o m.gtree --json")
-    assert json.loads(run.out)["holdout_score"] > 0.75
+    assert json.loads(run.out)["holdout"]["accuracy"] > 0.75
     assert not {"PassengerId", "Name", "Ticket", "Cabin"} & set(json.loads(run.out)["columns"])
     gputree_command("show m.gtree -o report.html")
     assert "What predicts Survived" in (tmp_path / "report.html").read_text()
@@ -160,11 +157,11 @@ def test_titanic_becomes_a_report_and_a_query(gputree_command, tmp_path):
 def test_held_out_rows_take_no_part_in_training(gputree_command, frame):
     summary = json.loads(gputree_command("train data.csv --target label --holdout 0.3 -o m.gtree --json").out)
     assert (
-        summary["train_rows"],
-        summary["holdout_rows"],
+        summary["train"]["rows"],
+        summary["holdout"]["rows"],
         gputree.load("m.gtree").tree_.n_node_samples[0],
     ) == (140, 60, 140)
-    assert summary["holdout_score"] < 0.9 < summary["train_score"]
+    assert summary["holdout"]["accuracy"] < 0.9 < summary["train"]["accuracy"]
 
 
 @pytest.mark.parametrize(
@@ -270,7 +267,7 @@ def test_show_and_explain_offer_words_and_pictures(gputree_command, frame, tmp_p
 def test_adult_needs_no_preprocessing(gputree_command):
     run = gputree_command("train", real_table("adult"), "--target income --pruning cv --holdout 0.3 --json")
     summary = json.loads(run.out)
-    assert summary["holdout_score"] >= 0.85
+    assert summary["holdout"]["accuracy"] >= 0.85
     assert summary["leaves"] < 150
 
 
@@ -331,11 +328,11 @@ def test_covertype_scores_as_an_exact_tree_does(gputree_command):
     summary = json.loads(
         gputree_command("train", data, "--target Cover_Type --holdout 0.2 -o cover.gtree --json").out
     )
-    assert summary["holdout_score"] >= 0.935
+    assert summary["holdout"]["accuracy"] >= 0.935
     gputree_command("predict cover.gtree", data, "--keep Cover_Type -o out.csv")
     predicted = pd.read_csv("out.csv")
     assert (predicted["prediction"] == predicted["Cover_Type"]).mean() == pytest.approx(
-        0.8 + 0.2 * summary["holdout_score"]
+        0.8 + 0.2 * summary["holdout"]["accuracy"]
     )
 
 

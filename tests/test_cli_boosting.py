@@ -65,8 +65,9 @@ def test_a_holdout_gets_every_score_and_the_losss_own(gputree_command, policies)
     summary = json.loads(
         gputree_command("train train.csv --target region --max-depth 3 --holdout 0.3 --json").out
     )
-    assert summary["holdout"]["accuracy"] == summary["holdout_score"]
-    assert np.trace(summary["holdout"]["confusion_matrix"]) == pytest.approx(600 * summary["holdout_score"])
+    held_out = summary["holdout"]
+    assert held_out["rows"] == pytest.approx(600, abs=3)
+    assert np.trace(held_out["confusion_matrix"]) == pytest.approx(held_out["rows"] * held_out["accuracy"])
 
 
 def test_regularisers_and_a_scorer_have_flags(gputree_command, policies, tmp_path):

@@ -193,7 +193,7 @@ def test_each_kind_of_score_stands_beside_its_baseline(report, gputree_command):
     given = json.loads(gputree_command("evaluate model a.csv --json").out)
     for panel, own in enumerate([given, held_out]):
         assert scores(page, panel)["RMSE"] == [f"{own['rmse']:.4g}", f"{own['baseline_rmse']:.4g}"]
-    assert texts(page, ".panel h3") == ["On 514 given rows", "On 155 held-out rows"]
+    assert texts(page, ".panel h3") == ["On 514 given rows", "On 154 held-out rows"]
     assert (texts(page, "figure h3"), page.input_value("#member")) == (["Predicted against actual"], "49")
     assert "Tree 49 is one of 100, and not the model" in gputree_command("show model --tree 49").err
 
@@ -302,7 +302,6 @@ def test_a_search_finds_what_is_on_the_screen_and_not_its_opposite(report):
         "male": "sex == 'male'",
         "fem": "sex == 'female'",
         "ulm": "town == 'Ulm'",
-        "town = Bonn": "town != 'Ulm'",
         "not in {'Ulm'}": "town != 'Ulm'",
         "town != Ulm": "town != 'Ulm'",
         "age > 30": "age > 30",
@@ -320,7 +319,8 @@ def test_a_search_finds_what_is_on_the_screen_and_not_its_opposite(report):
 
 def test_every_level_can_be_reached(report):
     shops = [f"s{number:03}" for number in range(200)]
-    page = report(gputree.DecisionTreeRegressor().fit(pd.DataFrame({"shop": shops}), np.arange(200) % 2))
+    table = pd.DataFrame({"shop": shops}, dtype="category")
+    page = report(gputree.DecisionTreeRegressor().fit(table, np.arange(200) % 2))
     page.fill("#search", "s199")
     assert texts(page, "#rules .prediction") == ["1"]
     for place, expected in (("#rules", shops[1::2]), ("#tree", shops), ("#columns", shops)):

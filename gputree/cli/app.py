@@ -15,6 +15,7 @@ from typer import Argument, Option
 from gputree import __version__
 from gputree.cli.console import notice, showing_log
 from gputree.cli.flags import COLUMN_FLAGS, PARAMETER_FLAGS, with_file_flags, with_flags
+from gputree.data import UnseenLevels
 from gputree.files.options import FileOptions
 
 app = typer.Typer(
@@ -268,7 +269,9 @@ def main() -> None:
                 # What a library tells its callers about its future is of no use to ours.
                 for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
                     warnings.simplefilter("ignore", category)
-                app(prog_name="gputree")
+                warnings.simplefilter("ignore", UnseenLevels)  # of each part; the reader tells once for all
+                # On Windows, Typer would expand a quoted glob, and "~" or "%x%" in a column's name.
+                app(prog_name="gputree", windows_expand_args=False)
         finally:
             sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has seen enough

@@ -37,8 +37,9 @@ def run_evaluate(
         )
     given, scored, numbers = known.joined(notice)
     weights = as_weights(numbers[weight][scored], len(given)) if weight else None
-    _, scores = scores_of(model, given, np.concatenate(predictions)[scored], weights, notice)
+    offsets = numbers[offset][scored] if offset else None
+    _, scores = scores_of(model, given, np.concatenate(predictions)[scored], weights, offsets, notice)
     if weight and classes is not None:
         notice(f"The scores are weighted by {weight!r}, but the confusion matrix counts rows.")
     summary = {"target": target} | scores
-    print(json.dumps(summary, indent=2, default=str) if as_json else scores_in_words(summary))
+    print(json.dumps(summary, indent=2, default=str) if as_json else scores_in_words(summary, bool(offset)))

@@ -24,8 +24,11 @@ def run_explain(
 ) -> None:
     check_output(view.output, model_path, *(paths := find_files(data)))
     model = gputree.load(model_path)
+    is_whole_ensemble = view.tree is None and not view.output and not hasattr(model, "tree_")
+    if is_whole_ensemble or offset:  # one tree's path needs no offset
+        offset = offset_of(model, offset)
     n_rows = 0
-    for part in read_for(model, paths, reading, offset_of(model, offset)):
+    for part in read_for(model, paths, reading, offset):
         if row < (n_rows := n_rows + len(part.X)):
             place = row - n_rows + len(part.X)
             X = part.X.slice(place, 1)
@@ -33,7 +36,7 @@ def run_explain(
             break
     else:
         raise ValueError(f"--row {row} is past the end: {data} has the rows 0 to {n_rows - 1:,}.")
-    if view.tree is None and not view.output and not hasattr(model, "tree_"):
+    if is_whole_ensemble:
         _print_contributions(model, X, offsets, view.class_names)
         return
     model = one_tree(model, view.tree)

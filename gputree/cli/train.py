@@ -1,7 +1,6 @@
 """`gputree train`."""
 
 import json
-import math
 import sys
 import time
 from collections.abc import Iterator
@@ -20,6 +19,9 @@ from gputree.cli.training_table import ColumnFlags, TrainingTable, training_tabl
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.names import listing
+from gputree.data.outcomes import HostOutcomes
+from gputree.estimators.parameters import resolve_key
+from gputree.estimators.validation import hold_out
 from gputree.files.folders import find_files
 from gputree.files.options import FileOptions
 from gputree.files.parts import parts_of
@@ -73,7 +75,7 @@ def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
         scan = Scan(parts, run.reading, columns.target, tuple(columns.drop))
         n_threads = thread_count(parameters.get("n_jobs") or None)
         table = training_table(scan, columns, earlier, n_threads, spread)
-        if columns.categorical:
+        if table.categories is not None:
             parameters["categorical_features"] = table.categories
         arguments = {"offset": table.offsets} if family == "boosting" else {}
         if validation_paths:
@@ -88,10 +90,11 @@ def _as_before(earlier: Any, run: Run, columns: ColumnFlags, seed: int) -> tuple
     if schema.target and schema.target.strip().casefold() != columns.target.strip().casefold():
         raise ValueError(f"--warm-start needs the model's target, {schema.target!r}; got {columns.target!r}.")
     holdout = schema.holdout if run.holdout is None else run.holdout
-    if holdout and (holdout > schema.holdout or seed != earlier.random_state):
+    if holdout and (holdout != schema.holdout or seed != earlier.random_state):
         raise ValueError(
             f"The model may have learned from rows that --holdout {holdout} would score on. "
-            f"It held out {schema.holdout:g}, with --random-state {earlier.random_state}."
+            f"It held out {schema.holdout:g}, with --random-state {earlier.random_state}. "
+            "Keep to that, or pass --holdout 0."
         )
     return run._replace(holdout=holdout), columns._replace(
         task="classification" if hasattr(earlier, "classes_") else "regression",
@@ -112,7 +115,7 @@ def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Spread | None
     try:
         from distributed import Client
     except ImportError as error:
-        raise ImportError("--scheduler needs Dask. Add gputree's extra 'dask'.") from error
+        raise ImportError("--scheduler needs Dask. Add the extra 'dask' of gputree-learn.") from error
     from gputree.backends.cluster.partitions import ClusterPartitions
 
     with Client(scheduler, timeout=CONNECT_SECONDS) as client:
@@ -160,10 +163,16 @@ def _new_model(family: str, table: TrainingTable, parameters: dict[str, Any], ea
 
 def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]) -> dict[str, Any]:
     X, y = table.X, table.y
-    held_out = _held_out_rows(len(y), run.holdout or 0, model.random_state)
+    held_out = _held_out_rows(table, run.holdout or 0, model.random_state)
     if run.holdout:
         X = X._replace(rows=np.flatnonzero(~held_out) if X.rows is None else X.rows[~held_out])
         y = y[~held_out]
+        if run.warm_start and not model._learned_from(X, y, table.weights):
+            raise ValueError(
+                f"The model may have learned from rows that --holdout {run.holdout} would score on, since "
+                "these are not known to be the rows of its earlier fits, in their order. "
+                "Pass --holdout 0, and score it on other rows with 'gputree evaluate'."
+            )
     start = time.perf_counter()
     try:
         model.fit(X, y, table.weights, **arguments)
@@ -180,8 +189,6 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
     if getattr(model, "early_stopping", False) and model.n_estimators_ == model.n_estimators:
         notice("The last round was the best, so a higher --n-estimators may score better.")
-    if getattr(model, "pruning_loss", "error") != "error" and model.pruning != "cv":
-        notice("Ignoring --pruning-loss, which is for --pruning cv.")
     scores = training_scores(model, table, held_out)
     schema = _in_files_terms(model, table, run, scores["holdout"])._fitted().schema
     if run.output:
@@ -191,9 +198,8 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     return {
         "task": "regression" if table.classes is None else "classification",
         "target": table.target,
+        "offset": table.offset,
         "backend": model.backend_,
-        "train_rows": len(y),
-        "holdout_rows": len(table.y) - len(y),
         "features": model.n_features_in_,
         "columns": {name: own.kind for name, own in zip(schema.display_names, schema.features, strict=True)},
         **size_of(model),
@@ -251,6 +257,8 @@ def _parameters(family: str, flags: dict[str, Any], earlier: Any) -> dict[str, A
     for name in flags.keys() - known[family]:
         takers = [other for other in FAMILIES if name in known[other]]
         raise ValueError(f"{_flag(name)} needs --model {' or '.join(takers)}, not {family}.")
+    if "pruning_loss" in flags and flags.get("pruning") != "cv":
+        notice("Ignoring --pruning-loss, which is for --pruning cv.")
     parameters = dict(flags)
     if groups := flags.get("interaction_cst"):
         is_rule = groups in (["pairwise"], ["no_interactions"])
@@ -263,11 +271,17 @@ def _parameters(family: str, flags: dict[str, Any], earlier: Any) -> dict[str, A
     return parameters | {"warm_start": True} if earlier else parameters
 
 
-def _held_out_rows(n_rows: int, share: float, seed: int) -> Array:
-    n_train = n_rows - math.ceil(round(share * n_rows, 6))
-    if not n_train:
-        raise ValueError(f"--holdout {share} leaves none of the {n_rows:,} rows to train on.")
-    held_out = np.zeros(n_rows, bool)
-    if share:
-        held_out[np.random.default_rng(seed).permutation(n_rows)[n_train:]] = True
+def _held_out_rows(table: TrainingTable, share: float, seed: int) -> Array:
+    """A mask of the rows that have a target. They are drawn as early stopping's are."""
+    held_out = np.zeros(len(table.y), bool)
+    if not share:
+        return held_out
+    weights = table.weights if table.weights is None or table.X.rows is None else table.weights[table.X.rows]
+    outcomes = HostOutcomes(table.y, weights, None, table.classes).without_weightless_rows()
+    if not (sides := hold_out(outcomes, share, resolve_key(seed))):
+        raise ValueError(
+            f"--holdout {share} sets aside none of the {len(outcomes.y):,} rows, since it takes that share "
+            "of each class and never its last row. Raise it, or leave it out."
+        )
+    held_out[sides[1].rows] = True
     return held_out

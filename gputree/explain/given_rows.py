@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends.local import on_host
+from gputree.backends.local import in_one_order, on_host
 from gputree.backends.protocol import Predictor
 from gputree.backends.selection import run_prediction
 from gputree.core.threads import thread_count
@@ -32,6 +32,7 @@ class GivenRows(NamedTuple):
     y: Array  # values, or indices of classes: those that the model lacks come after its own
     predicted: Array  # values or probabilities
     scores: dict[str, Any]
+    has_offset: bool
 
     def sums_by_node(self, model: Any, trees: Sequence[Tree], n_classes: int) -> list[Array]:
         """For each tree and node: the rows of each class and of any other, or the rows and their sum."""
@@ -66,11 +67,12 @@ def read_given_rows(model: Any, X: Any, y: Any, offset: Any) -> GivenRows | None
     elif X is None or y is None:
         raise ValueError("The report needs both X and y to score the model, or a scan with a target.")
     else:
+        X, y, offset = in_one_order(X, y, offset)
         table = model._table(on_host(X))
     predict = model.predict_proba if hasattr(model, "classes_") else model.predict
     predicted = predict(table) if offset is None else predict(table, offset=on_host(offset))
-    y, scores = scores_of(model, as_vector(on_host(y), "y", table.n_rows), predicted, None, _warn)
-    return GivenRows(table, y, predicted, scores)
+    y, scores = scores_of(model, as_vector(on_host(y), "y", table.n_rows), predicted, None, offset, _warn)
+    return GivenRows(table, y, predicted, scores, offset is not None)
 
 
 def _from_scan(model: Any, scan: Scan, target: str, offset: Any) -> tuple[Table, Array, Any]:

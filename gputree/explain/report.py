@@ -10,6 +10,7 @@ from jinja2 import Environment
 
 from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, linked
+from gputree.core.types import Array
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature
 from gputree.explain.conditions import printable
@@ -75,7 +76,11 @@ def export_html(
     names, labels = names_of(schema, feature_names), _class_labels(parts, class_names)
     colours = [] if classes is None else class_colours(parts.model)
     given = read_given_rows(model, X, y, offset)
-    trees = trees_for_page(model, names, labels, given, tree)
+    trees, named_bins = trees_for_page(model, names, labels, given, tree)
+    named = {
+        index: _levels(printable(names[index]), schema.features[index], bins)
+        for index, bins in named_bins.items()
+    }
     importances, defaults = model.feature_importances_, {own.name: own.default for own in fields(model)}
     folder = files("gputree.explain").joinpath("page")
     template = Environment(autoescape=True).from_string(folder.joinpath("report.html").read_text("utf-8"))
@@ -99,6 +104,7 @@ def export_html(
         confusion=given and confusion_of(given, labels),
         charts=charts_of(given, labels, colours) if given else [],
         has_given=given is not None,
+        has_offset=schema.has_offset or offset is not None,
         fingerprint=model.fingerprint(),
         version=VERSION,
         columns=[
@@ -106,7 +112,7 @@ def export_html(
                 "index": index,
                 "name": printable(names[index]),
                 "share": importances[index],
-                **_kind(schema.features[index]),
+                **_kind(schema.features[index], named[index]["levels"] if index in named else []),
             }
             for index in np.argsort(-importances, kind="stable")
         ],
@@ -116,9 +122,7 @@ def export_html(
             "classes": labels if parts.link == AVERAGE else [],
             "colours": colours,
             "otherColour": OTHER_COLOUR,
-            "features": [
-                _levels(printable(name), own) for name, own in zip(names, schema.features, strict=True)
-            ],
+            "features": named,
             "trees": trees,
             "firstTree": tree,
         },
@@ -136,13 +140,13 @@ def _class_labels(parts: Additive, class_names: Any) -> list[str]:
     return list(map(printable, labels))
 
 
-def _training_rows(model: Any, parts: Additive) -> int | None:
-    """The trees of an ensemble may each have seen only some."""
+def _training_rows(model: Any, parts: Additive) -> int:
+    """0 if they are not known. The trees of an ensemble may each have seen only some."""
     if isinstance(parts.model, FittedModel):
         return int(parts.model.tree.n_node_samples[0])
     if getattr(model, "subsample", None) == 1:  # without the rows that were set aside
         return int(parts.model.ensemble.part(0).leaf_rows.sum())
-    return parts.model.draws.n_rows if parts.model.draws else None
+    return parts.model.draws.n_rows
 
 
 def _boosting(parts: Additive, labels: list[str]) -> dict[str, Any] | None:
@@ -165,22 +169,32 @@ def _boosting(parts: Additive, labels: list[str]) -> dict[str, Any] | None:
         for column, share in enumerate(predicted)
         if len(baseline) != 2 or column
     ]
-    return {"starts": starts, "link": link, "has_offset": parts.schema.has_offset}
+    return {"starts": starts, "link": link}
 
 
-def _kind(feature: Feature) -> dict[str, Any]:
-    if feature.levels is None:
-        return {"kind": str(feature.kind), "n_more": 0}
-    n_levels = len(feature.levels)
-    shared = f" in {feature.n_bins} bins" if feature.n_bins < n_levels else ""
-    first = ", ".join(map(repr, feature.levels[:MAX_LEVELS_IN_SCHEMA].tolist()))
+def _kind(feature: Feature, named: list[str]) -> dict[str, Any]:
+    if feature.levels is None or feature.is_left_out:
+        return {
+            "kind": "left out as an identifier" if feature.is_left_out else str(feature.kind),
+            "n_more": 0,
+        }
+    kind = f"{len(feature.levels):,} categories"
+    if feature.n_bins < len(feature.levels):
+        kind += f" in {feature.n_bins} bins"
+    if named:
+        kind += ": " if len(named) == len(feature.levels) else ", of which the rules name "
     return {
-        "kind": f"{n_levels:,} categories{shared}: {first}",
-        "n_more": max(n_levels - MAX_LEVELS_IN_SCHEMA, 0),
+        "kind": kind + ", ".join(named[:MAX_LEVELS_IN_SCHEMA]),
+        "n_more": max(len(named) - MAX_LEVELS_IN_SCHEMA, 0),
     }
 
 
-def _levels(name: str, feature: Feature) -> dict[str, Any] | None:
-    if feature.levels is None or feature.bins is None:
-        return None
-    return {"name": name, "levels": list(map(repr, feature.levels.tolist())), "bins": feature.bins.tolist()}
+def _levels(name: str, feature: Feature, named_bins: Array) -> dict[str, Any]:
+    """Only those that a condition names: a report gets passed on, and the others may be private."""
+    levels, bins = np.asarray(feature.levels), np.asarray(feature.bins)
+    is_named = named_bins[bins]
+    return {
+        "name": name,
+        "levels": list(map(repr, levels[is_named].tolist())),
+        "bins": bins[is_named].tolist(),
+    }

@@ -38,12 +38,11 @@ def score_panels(model: Any, given: GivenRows | None) -> list[Panel]:
     """The training rows count only if there are no others."""
     learned, panels = fitted(model), []
     if given:
-        panels.append(_panel(f"On {count_of_rows(len(given.y), 'given ')}", given.scores))
+        panels.append(_panel(f"On {count_of_rows(len(given.y), 'given ')}", given.scores, given.has_offset))
     if held_out := learned.schema.holdout_scores:
         weighted = f", weighted by {printable(learned.schema.weight)}" if learned.schema.weight else ""
-        panels.append(
-            _panel(f"On {count_of_rows(int(held_out['rows'] or 0), 'held-out ')}{weighted}", held_out)
-        )
+        title = f"On {count_of_rows(int(held_out['rows'] or 0), 'held-out ')}{weighted}"
+        panels.append(_panel(title, held_out, learned.schema.has_offset))
     if isinstance(learned, FittedEnsemble):
         panels += _ensemble_panels(model, learned)
     elif not panels and not learned.step:
@@ -94,13 +93,13 @@ def _training_panel(model: Any, learned: FittedModel) -> Panel:
     return _panel(title, scores)._replace(is_unseen=False)
 
 
-def _panel(title: str, scores: Mapping[str, Any]) -> Panel:
+def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> Panel:
     def shown(key: str, value: float | None) -> str:
         if value is None:
             return "\N{EN DASH}"
         if key in ("accuracy", "coverage"):
             return f"{value:.1%}"
-        return f"{value:.3f}" if key in FIXED_BASELINES else rounded(value)
+        return f"{value:z.3f}" if key in FIXED_BASELINES else rounded(value)
 
     rows = {
         key: (
@@ -116,11 +115,21 @@ def _panel(title: str, scores: Mapping[str, Any]) -> Panel:
     if "accuracy" in rows:
         summary = f"The model predicts the right class for {rows['accuracy'][2]} of the rows."
         if scores.get("baseline_accuracy") is not None:
-            summary += f" Always predicting the commonest class gets {rows['accuracy'][3]}."
+            trivial = "The offset alone" if has_offset else "Always predicting the commonest class"
+            summary += f" {trivial} gets {rows['accuracy'][3]}."
     elif "coverage" in rows:  # a quantile is not meant to lie near the mean
         summary = f"{rows['coverage'][2]} of the rows lie at or below their prediction."
-    elif (explained := scores.get("r2")) is not None:
-        summary = f"The model explains {explained:.1%} of the variation, and the mean alone none."
-        if explained < 0:
-            summary = "The model's squared error is larger than that of always predicting the mean."
+    elif scores.get("r2") is not None:
+        summary = _explained(scores["r2"], scores["baseline_r2"] if has_offset else None)
     return Panel(title, summary, list(rows.values()))
+
+
+def _explained(r2: float, by_offset: float | None) -> str:
+    if by_offset is None:
+        if r2 < 0:
+            return "The model's squared error is larger than that of always predicting the mean."
+        return f"The model explains {r2:.1%} of the variation, and the mean alone none."
+    if r2 <= by_offset:
+        return "The model's squared error is no smaller than that of the offset alone."
+    share = (r2 - by_offset) / (1 - by_offset)
+    return f"The model explains {share:.1%} of the variation that the offset leaves."

@@ -22,8 +22,11 @@ MAX_LEVELS_LISTED, MAX_SHARES_SHOWN = 60, 8
 
 def trees_for_page(
     model: Any, names: list[str], labels: list[str], given: GivenRows | None, first: int
-) -> list[dict[str, Any]]:
-    """The tree `first`, and as many from the start as there is room for."""
+) -> tuple[list[dict[str, Any]], dict[int, Array]]:
+    """The tree `first`, and as many from the start as there is room for.
+
+    Also, by categorical feature, a mask of the bins whose levels the conditions name.
+    """
     parts, room, members = additive(model), MAX_NODES, {}
     learned, most = parts.model, MAX_NODES if parts.n_trees == 1 else MAX_MEMBER_NODES
     for index in dict.fromkeys([first, *range(parts.n_trees)]):
@@ -37,6 +40,7 @@ def trees_for_page(
         given.sums_by_node(model, trees, len(labels)) if given else [None] * len(trees)
     )
     found = []
+    named: dict[int, Array] = {}
     for (index, (member, levels)), own_sums in zip(members.items(), sums, strict=True):
         label, column = f"Tree {index}", None
         if not isinstance(learned, FittedModel) and parts.link != AVERAGE and labels:
@@ -44,7 +48,7 @@ def trees_for_page(
             label += f", for {labels[column]}"
         describer = Describer(member, names)
         describer.has_weights |= not member.step and model.get_params().get("class_weight") is not None
-        nodes = _nodes(describer, levels[-1].stop)
+        nodes = _nodes(describer, levels[-1].stop, named)
         for node, own in enumerate(nodes):
             own.append(
                 "" if own_sums is None else _on_given_rows(describer, node, own_sums[node], labels, column)
@@ -58,11 +62,11 @@ def trees_for_page(
                 "depth": len(levels) - 1,
             }
         )
-    return sorted(found, key=lambda tree: tree["index"])
+    return sorted(found, key=lambda tree: tree["index"]), named
 
 
-def _nodes(describer: Describer, n_shown: int) -> list[list[Any]]:
-    """Each node as the list that `readNode` in report.js names."""
+def _nodes(describer: Describer, n_shown: int, named: dict[int, Array]) -> list[list[Any]]:
+    """Each node as the list that `readNode` in report.js names. It adds to `named`."""
     tree = describer.tree
     n_below = summed_upwards(tree, np.ones(tree.node_count, int)) - 1
     # For nodes yet to come: their parent, their condition, and the merged conditions above them.
@@ -72,10 +76,10 @@ def _nodes(describer: Describer, n_shown: int) -> list[list[Any]]:
         parent, condition, so_far = waiting.pop(node)
         feature, words, merged_words = int(tree.feature[parent]), ["All rows"], None
         if condition is not None:
-            words = _words(condition)
+            words = _words(condition, feature, named)
             if feature in so_far:
                 condition = merged(so_far[feature], condition)
-                merged_words = _words(condition)
+                merged_words = _words(condition, feature, named)
             so_far = so_far | {feature: condition}
         children = describer.children(node)
         is_cut = bool(children) and children[-1] >= n_shown
@@ -87,16 +91,14 @@ def _nodes(describer: Describer, n_shown: int) -> list[list[Any]]:
     return nodes
 
 
-def _words(condition: Condition) -> list[Any]:
+def _words(condition: Condition, feature: int, named: dict[int, Array]) -> list[Any]:
     """Its text and, for categories, the bins that meet it and whether the text lists the others."""
     text, bins = condition.words(Wording(_listed)), condition._demand.bins
     if bins is None:
         return [text]
-    return [
-        text,
-        np.packbits(bins).tobytes().hex(),
-        text.startswith(f"{printable(condition.feature)} not in"),
-    ]
+    is_negated = text.startswith(f"{printable(condition.feature)} not in")
+    named[feature] = named.get(feature, False) | (bins != is_negated)
+    return [text, np.packbits(bins).tobytes().hex(), is_negated]
 
 
 def _listed(levels: Sequence[Any]) -> str:

@@ -37,7 +37,7 @@ function holds(words, { phrase, also }) {
 const isNegation = (term) => NEGATIONS.has(term.phrase.at(-1));
 const hasBin = (mask, bin) => (parseInt(mask[bin >> 2], 16) >> (3 - (bin & 3))) & 1;
 
-// Gives a test of a condition. A level finds the conditions that admit it, whether or not they name it.
+// Gives a test of a condition. A level that is on the page finds the conditions that admit it, also those that do not name it.
 function conditionTest(term, features) {
   const binsFound = new Map();
   function binsOf(feature) {
