@@ -8,6 +8,7 @@ import pytest
 from sklearn.base import is_classifier
 
 import gputree
+from gputree.data.schema import Kind
 from gputree.export.deployed import deployed
 from tests import databases
 
@@ -25,15 +26,19 @@ def run_onnx(model, table):
     pytest.importorskip("onnx").checker.check_model(exported, full_check=True)
     session = pytest.importorskip("onnxruntime").InferenceSession(exported.SerializeToString())
 
-    def as_input(cells):
+    def as_input(cells, feature):
+        if feature.kind == Kind.INSTANT:  # which may be ISO text
+            cells = cells.cast(pa.timestamp("us", "UTC"))
         if pa.types.is_string(cells.type) or pa.types.is_large_string(cells.type):
             return cells.fill_null("(missing)").to_numpy()
         if pa.types.is_temporal(cells.type):
             cells = cells.cast(pa.int32() if pa.types.is_date(cells.type) else pa.int64())
         return cells.cast(pa.float64(), safe=False).to_numpy()
 
-    names = deployed(model).members[0].parts.schema.names
-    feeds = {name: as_input(table[name]) for name in names}
+    schema = deployed(model).members[0].parts.schema
+    feeds = {
+        name: as_input(table[name], own) for name, own in zip(schema.names, schema.features, strict=True)
+    }
     if [given.name for given in session.get_inputs()] == ["X"]:
         feeds = {"X": np.column_stack(list(feeds.values()))}
     *predicted, leaves = session.run(None, feeds)

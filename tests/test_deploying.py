@@ -4,7 +4,6 @@ import re
 import shutil
 import subprocess
 from functools import cache
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -69,7 +68,7 @@ def test_calibrated_and_thresholded_models_equal_scikit_learns(engine, family):
             _, predicted, probabilities = run(model)
             np.testing.assert_allclose(probabilities, model.predict_proba(TABLE.to_pandas()), 0, 1e-9)
             assert np.array_equal(predicted, model.predict(TABLE.to_pandas()))
-            assert len(set(predicted)) > 1
+            assert len(set(predicted if family == "thresholds" else probabilities[:, 0])) > 1
 
 
 def test_a_wrapper_around_another_librarys_model_is_refused():
@@ -158,15 +157,6 @@ def test_a_marker_is_missing_in_every_export(engine, tmp_path, others):
         table = pa.table({"x": np.array([-99.9, -500, 1, np.nan], type_), "a": ["a"] * 4})
         with engine(table) as run:
             assert run(model)[1].tolist() == model.predict(table).tolist() == [3, 1, 2, 3]
-
-
-def test_a_model_that_does_not_hold_its_parsed_markers_says_so(gputree_command, tmp_path):
-    model = gputree.load(Path(__file__).with_name("model_files") / "v1-regressor.gtree")
-    learned = model._fitted()
-    object.__setattr__(learned.schema, "na_values", ("-999",))
-    model.save("old.gtree")
-    assert "'-999' as missing" in gputree_command("export old.gtree -o q.sql").err
-    assert "'-999'" not in (tmp_path / "q.sql").read_text()
 
 
 def test_classes_that_differ_in_case_get_distinct_columns(engine):

@@ -60,7 +60,7 @@ def on_the_thresholds(model, X):
     return np.vstack(rows)
 
 
-@pytest.mark.filterwarnings("ignore:.*every tree's bag")
+@pytest.mark.filterwarnings("ignore:.*every tree's bag", "ignore:.*training never saw")
 @settings(max_examples=40)
 @given(seed=seeds)
 def test_rows_on_thresholds_and_with_missing_and_unseen_values(engine, seed):

@@ -1,5 +1,7 @@
 """A tree in Graphviz's DOT language."""
 
+import math
+import textwrap
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +11,10 @@ from gputree.explain.describer import Describer
 from gputree.explain.outline import captions, class_colours, outline
 
 TINT = "40"  # an alpha channel, which keeps black text readable
+LINE_CHARACTERS = 200
+# Graphviz reads a quoted string of up to 16,384 bytes, and a character takes up to five.
+STRING_CHARACTERS = 3000
+ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
 
 
 @documented
@@ -67,5 +73,12 @@ def export_graphviz(
 
 def _quoted(*lines: str) -> str:
     """Graphviz acts on backslashes and HTML entities in a label, so neither may come from the data."""
-    escaped = (line.replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;") for line in lines)
-    return '"' + "\\n".join(escaped) + '"'
+    text = "\n".join(map(_wrapped, lines))
+    pieces = [text[start : start + STRING_CHARACTERS] for start in range(0, len(text), STRING_CHARACTERS)]
+    return '"' + '" + "'.join(piece.translate(ESCAPES) for piece in pieces) + '"'
+
+
+def _wrapped(line: str) -> str:
+    """A long list of levels becomes roughly a square, since Graphviz limits a label's width and height."""
+    width = max(LINE_CHARACTERS, math.isqrt(2 * len(line)))
+    return "\n".join(textwrap.wrap(line, width, drop_whitespace=False, break_on_hyphens=False))

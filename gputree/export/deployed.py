@@ -1,10 +1,12 @@
 """What an export computes: one of our models, also inside scikit-learn's calibration and thresholds."""
 
-import warnings
 from collections.abc import Sequence
+from enum import Enum, auto
 from typing import Any, NamedTuple
 
 import numpy as np
+import sklearn
+from scipy.special import expit, logit
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -12,9 +14,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
-from gputree.data.schema import Feature, Kind
+from gputree.export.trial_rows import trial_rows
 from gputree.model.additive import Additive, additive
 from gputree.model.ensemble import trees_per_round
+
+SKLEARN_RELEASE = tuple(map(int, sklearn.__version__.split(".")[:2]))
+# scikit-learn keeps a probability this far from 0 and 1 before it takes the logit.
+LOGIT_MARGIN = float(np.finfo(np.float64).eps)
+TOLERANCE = 1e-9
+
+
+class CurveInput(Enum):
+    """What a calibration's curves are functions of."""
+
+    SCORES = auto()  # before any link
+    PROBABILITIES = auto()
+    LOGITS = auto()  # of each class's probability
 
 
 class Sigmoid(NamedTuple):
@@ -22,6 +37,9 @@ class Sigmoid(NamedTuple):
 
     slope: float
     intercept: float
+
+    def at(self, scores: Array) -> Array:
+        return expit(-(self.slope * scores + self.intercept))
 
 
 class Isotonic(NamedTuple):
@@ -35,9 +53,12 @@ class Isotonic(NamedTuple):
         """From each point on."""
         return np.append(np.diff(self.probabilities) / np.diff(self.scores), 0.0)
 
+    def at(self, scores: Array) -> Array:
+        return np.interp(scores, self.scores, self.probabilities)
+
 
 class Calibrator(NamedTuple):
-    column: int  # of its member's scores before any link
+    column: int  # of its member's scores
     label: int  # the class whose probability it gives
     curve: Sigmoid | Isotonic
 
@@ -62,6 +83,7 @@ class Deployed(NamedTuple):
     members: list[Member]
     classes: Array | None
     threshold: Threshold | None = None
+    curve_input: CurveInput = CurveInput.SCORES
 
     @property
     def is_calibrated(self) -> bool:
@@ -69,23 +91,38 @@ class Deployed(NamedTuple):
 
 
 def deployed(model: Any) -> Deployed:
+    """A wrapper is read from private attributes, whose meaning may change, so its answers are compared."""
+    whole = _unwrapped(model)
+    # A fixed threshold may lie around a booster that needs an offset. Only the export can then predict.
+    if whole.is_calibrated or (whole.threshold and not whole.members[0].parts.schema.has_offset):
+        _check_answers(whole, model)
+    return whole
+
+
+def _unwrapped(model: Any) -> Deployed:
     if isinstance(model, FrozenEstimator):
-        return deployed(model.estimator)
+        return _unwrapped(model.estimator)
     if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
         return _with_threshold(model)
     if isinstance(model, CalibratedClassifierCV):
         check_is_fitted(model)
-        return Deployed(
-            [_calibrated(own, model.classes_) for own in model.calibrated_classifiers_], model.classes_
-        )
+        folds = model.calibrated_classifiers_
+        members = [_calibrated(fold, model.classes_) for fold in folds]
+        return Deployed(members, model.classes_, curve_input=_curve_input(folds[0].method))
     parts = additive(model)
     return Deployed([Member(model, parts, [])], parts.model.classes)
+
+
+def _curve_input(method: str) -> CurveInput:
+    if SKLEARN_RELEASE < (1, 10):
+        return CurveInput.SCORES
+    return CurveInput.LOGITS if method == "sigmoid" else CurveInput.PROBABILITIES
 
 
 def _calibrated(fold: Any, classes: Array) -> Member:
     if fold.method not in ("sigmoid", "isotonic"):
         raise ValueError(f"A calibration's method must be 'sigmoid' or 'isotonic'; got {fold.method!r}.")
-    inner = deployed(fold.estimator)
+    inner = _unwrapped(fold.estimator)
     if inner.is_calibrated or inner.classes is None or len(inner.classes) < min(len(classes), 3):
         raise ValueError(
             "A calibration must be of one gputree classifier, whose every fold has enough classes."
@@ -112,7 +149,7 @@ def _with_threshold(model: Any) -> Deployed:
     else:
         value, positive = model.threshold, model.pos_label
     estimator = getattr(model, "estimator_", model.estimator)
-    inner, is_on_scores = deployed(estimator), model.response_method == "decision_function"
+    inner, is_on_scores = _unwrapped(estimator), model.response_method == "decision_function"
     if inner.classes is None or len(inner.classes) != 2:
         raise ValueError("A threshold needs a classifier of two classes.")
     if is_on_scores and not hasattr(estimator, "decision_function"):
@@ -121,6 +158,55 @@ def _with_threshold(model: Any) -> Deployed:
         value = 0.0 if is_on_scores else 0.5
     label = 1 if positive is None else inner.classes.tolist().index(positive)
     return inner._replace(threshold=Threshold(float(value), label, is_on_scores))
+
+
+def _check_answers(whole: Deployed, wrapper: Any) -> None:
+    assert whole.classes is not None
+    rows = trial_rows([member.parts for member in whole.members])
+    estimator = whole.members[0].estimator
+    if whole.is_calibrated:
+        shares = np.mean([_calibrated_shares(whole, member, rows) for member in whole.members], axis=0)
+    else:
+        shares = estimator.predict_proba(rows)
+    winners, margin = shares.argmax(axis=1), np.ptp(np.sort(shares)[:, -2:], axis=1)
+    if threshold := whole.threshold:
+        measure = shares[:, threshold.label]
+        if threshold.is_on_scores:
+            measure = estimator.decision_function(rows) * (2 * threshold.label - 1)
+        winners = np.where(measure >= threshold.value, threshold.label, 1 - threshold.label)
+        margin = np.abs(measure - threshold.value)
+    gap = np.abs(wrapper.predict_proba(rows) - shares).max()
+    if not gap <= TOLERANCE:
+        difference = f"probabilities that differ by up to {gap:.2g}"
+    elif (wrapper.predict(rows) != whole.classes[winners])[margin > TOLERANCE].any():
+        difference = "other classes"
+    else:
+        return
+    raise ValueError(
+        f"The export would not equal this {type(wrapper).__name__} of scikit-learn {sklearn.__version__}, "
+        f"which predicts {difference}. Export the gputree model inside it, or fit scikit-learn's own "
+        "wrapper in a release from 1.6 to 1.10."
+    )
+
+
+def _calibrated_shares(whole: Deployed, member: Member, rows: Any) -> Array:
+    """What the exports compute for one fold."""
+    assert whole.classes is not None
+    n_classes = len(whole.classes)
+    if whole.curve_input == CurveInput.SCORES and member.parts.link != AVERAGE:
+        given = member.estimator.decision_function(rows)
+        given = given if given.ndim == 2 else np.column_stack([np.zeros_like(given), given])
+    else:
+        given = member.estimator.predict_proba(rows)
+    if whole.curve_input == CurveInput.LOGITS:
+        given = logit(given.clip(LOGIT_MARGIN, 1 - LOGIT_MARGIN))
+    shares = np.zeros((len(given), n_classes))
+    for column, label, curve in member.calibrators:
+        shares[:, label] = curve.at(given[:, column])
+    if n_classes == 2:
+        shares[:, 0] = 1 - shares[:, 1]
+    total = shares.sum(axis=1, keepdims=True)
+    return np.divide(shares, total, out=np.full_like(shares, 1 / n_classes), where=total != 0)
 
 
 def refuse_to_raise_errors(member: Member, target: str) -> None:
@@ -136,7 +222,10 @@ def offset_columns(parts: Additive, offset: str | Sequence[str] | None) -> list[
     offset = parts.schema.offset if offset is None else offset
     if offset is None:
         if parts.schema.has_offset:
-            warnings.warn("The model was fitted with an offset. Name its column with offset=.", stacklevel=3)
+            raise ValueError(
+                "The model was fitted with an offset. Name its column with offset=, "
+                "or export model.without_offset() to predict with an offset of 0."
+            )
         return []
     if parts.link == AVERAGE:
         raise ValueError("Only boosting takes an offset.")
@@ -147,10 +236,3 @@ def offset_columns(parts: Additive, offset: str | Sequence[str] | None) -> list[
     if len(names) != n_wanted:
         raise ValueError(f"offset must name {n_wanted} columns, one for each score; got {len(names)}.")
     return names
-
-
-def markers_of(feature: Feature) -> list[float]:
-    """Also as float32 holds them, since a column of that type is widened before it is compared."""
-    with np.errstate(over="ignore"):
-        rounded = np.array(feature.markers if feature.kind == Kind.NUMBER else (), np.float32)
-    return sorted({*feature.markers, *rounded[np.isfinite(rounded)].tolist()})

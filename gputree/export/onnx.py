@@ -10,7 +10,7 @@ from gputree.export.deployed import deployed, offset_columns
 
 @documented
 def export_onnx(model: Any, *, offset: str | Sequence[str] | None = None) -> Any:
-    """The model in ONNX, in float64. It needs the extra `onnx`.
+    """The model in ONNX, in float64. It needs the extra `onnx`, and runs in onnxruntime 1.23 or later.
 
     A model of numbers alone takes one float64 matrix, `X`. Any other takes a vector for each column: strings
     for text, and float64 for all else. Missing is NaN, or a string that is no category.
@@ -24,7 +24,8 @@ def export_onnx(model: Any, *, offset: str | Sequence[str] | None = None) -> Any
         A fitted gputree model, also inside scikit-learn's `CalibratedClassifierCV` (sigmoid or isotonic),
         `FixedThresholdClassifier` or `TunedThresholdClassifierCV`.
     offset : str or list of str
-        Names one more input for a booster's offset, or one for each of more than two classes.
+        Names one more input for a booster's offset, or one for each of more than two classes. A model that
+        was fitted with an offset needs it.
 
     Returns
     -------
@@ -45,7 +46,9 @@ def export_onnx(model: Any, *, offset: str | Sequence[str] | None = None) -> Any
     ['left', 'left', 'stayed', 'stayed']
     """
     if find_spec("onnx") is None:
-        raise ImportError("Exporting to ONNX needs the package onnx. Install it, or gputree's extra 'onnx'.")
+        raise ImportError(
+            "Exporting to ONNX needs the package onnx. Install it, or the extra 'onnx' of gputree-learn."
+        )
     from gputree.export.onnx_graph import onnx_model
 
     whole = deployed(model)

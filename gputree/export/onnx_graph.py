@@ -15,7 +15,8 @@ from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import Array
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature, Kind, Schema
-from gputree.export.deployed import Deployed, markers_of, refuse_to_raise_errors
+from gputree.export.cells import markers_of, may_be_trimmed, named_bins, values_in
+from gputree.export.deployed import Deployed, refuse_to_raise_errors
 from gputree.export.onnx_results import Graph, results
 from gputree.model.additive import Additive
 from gputree.model.ensemble import trees_per_round
@@ -29,6 +30,7 @@ UNITS = {
     Kind.INSTANT: "microseconds since 1970 in UTC",
     Kind.TIME: "microseconds since midnight",
     Kind.DURATION: "microseconds",
+    Kind.FINE_DURATION: "nanoseconds",
 }
 AT_MOST, MEMBER = 0, 6  # modes of a TreeEnsemble's node
 # A protocol buffer holds 2 GB. Beside its values, a node takes up to this many bytes, and a category 8.
@@ -41,12 +43,16 @@ def onnx_model(model: Deployed, name: str, offsets: list[str]) -> Any:
     n_values = len(first.parts.baseline) if first.parts.link == AVERAGE else 1
     _check_size(sum(member.parts.n_nodes for member in model.members) * (NODE_BYTES + 8 * n_values))
     inputs = _inputs(first.parts.schema, offsets)
+    if any(_inputs(member.parts.schema, offsets) != inputs for member in model.members[1:]):
+        raise ValueError(
+            "The calibration's folds read a column as different types, but ONNX has one input for it. "
+            "Calibrate with ensemble=False."
+        )
     graph, leaves, scores = Graph([own.name for own in inputs]), [], []
     for member in model.members:
         trees = [tree for tree, _ in member.parts.trees()]
-        found = graph.add(
-            "TreeEnsemble", _cells(graph, member.parts.schema), domain=ML, **_tree_attributes(trees)
-        )
+        cells = _cells(graph, member.parts.schema, trees)
+        found = graph.add("TreeEnsemble", cells, domain=ML, **_tree_attributes(trees))
         leaves.append(graph.add("Cast", found, to=TensorProto.INT64))
         scores.append(_scores(graph, member.parts, trees, leaves[-1], offsets))
     outputs = results(graph, model, scores)
@@ -86,13 +92,13 @@ def _inputs(schema: Schema, offsets: list[str]) -> list[Any]:
     return inputs + [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in offsets]
 
 
-def _cells(graph: Graph, schema: Schema) -> str:
+def _cells(graph: Graph, schema: Schema, trees: list[Tree]) -> str:
     """The matrix that the trees read, with NaN for the values that stand for missing."""
     cells = "X"
     if not schema.is_numeric:
-        named = zip(schema.display_names, schema.features, strict=True)
+        columns = zip(schema.display_names, schema.features, named_bins(schema, trees), strict=True)
         cells = graph.add(
-            "Concat", *(graph.add("Unsqueeze", _numbers(graph, *own), [1]) for own in named), axis=1
+            "Concat", *(graph.add("Unsqueeze", _numbers(graph, *own), [1]) for own in columns), axis=1
         )
     for markers in zip_longest(*map(markers_of, schema.features), fillvalue=np.nan):
         cells = graph.add("Where", graph.add("Equal", cells, np.array(markers, float)), np.nan, cells)
@@ -107,19 +113,25 @@ def _input_type(feature: Feature) -> int:
     )
 
 
-def _numbers(graph: Graph, name: str, feature: Feature) -> str:
-    """A category becomes its bin, or NaN if training never saw it."""
+def _numbers(graph: Graph, name: str, feature: Feature, is_named: Array) -> str:
+    """A category becomes its bin, or NaN if no split names it."""
     if feature.levels is None or feature.bins is None:
         return name
-    keys, bins = feature.levels, feature.bins.astype(np.int64)
-    if keys.dtype != object:
-        if len(keys := np.unique(keys.astype(np.float64))) < len(bins):
+    bin_of = {value: bin_ for bin_ in np.flatnonzero(is_named) for value in values_in(feature, bin_)}
+    is_text = feature.levels.dtype == object
+    if bin_of and is_text and may_be_trimmed(feature):
+        name = _trimmed(graph, name)
+    elif bin_of and not is_text:
+        if len(np.unique(feature.levels.astype(np.float64))) < len(feature.levels):
             raise ValueError(
                 f"Column {name!r} has codes that float64 cannot tell apart. Train on them as text."
             )
         name = graph.add("Add", name, 0.0)  # no -0.0
-    if not len(keys):
-        keys, bins = np.array([""] if keys.dtype == object else [0.0], keys.dtype), np.array([-1])
+    bin_of = bin_of or {"" if is_text else 0.0: -1}  # the operator needs a key
+    keys, bins = (
+        np.array(list(bin_of), object if is_text else float),
+        np.array(list(bin_of.values()), np.int64),
+    )
     tensors = {"keys_tensor": keys, "values_tensor": bins, "default_tensor": np.array([-1])}
     found = graph.add(
         "LabelEncoder", name, domain=ML, **{key: numpy_helper.from_array(a) for key, a in tensors.items()}
@@ -127,18 +139,31 @@ def _numbers(graph: Graph, name: str, feature: Feature) -> str:
     return graph.add("Gather", np.append(np.arange(feature.n_bins), np.nan), found)
 
 
+def _trimmed(graph: Graph, texts: str) -> str:
+    """Splitting at no more than 0 spaces drops the outer ones. Blank texts alone give no column of pieces."""
+    pieces = graph.add("StringSplit", texts, maxsplit=0)
+    graph.nodes[-1].output.append(graph.free_name(f"{pieces}_counts"))
+    return graph.add(
+        "Gather", graph.add("Concat", pieces, graph.add("Unsqueeze", texts, [1]), axis=1), 0, axis=1
+    )
+
+
 def _tree_attributes(trees: list[Tree]) -> dict[str, Any]:
-    """Tree i puts its leaf's number in column i. Every node is listed as a leaf, to keep the numbers."""
+    """Tree i puts its leaf's number in column i. Every node is listed as a leaf, to keep the numbers.
+
+    Before them stands a spare leaf, which is also a lone leaf's second. That keeps the indices of a root's
+    two branches apart: if they are equal, onnxruntime up to 1.29 takes the root for a leaf, and a wrong one.
+    """
     parts: dict[str, list[Array]] = defaultdict(list)
-    roots, n_tests, n_nodes = [], 0, 0
+    roots, n_tests, n_leaves = [], 0, 0
     for index, tree in enumerate(trees):
         # A node asks of each child but the last whether the row goes there. A lone leaf needs a test too.
         is_split = tree.children_left != NO_CHILD
         counts = tree.children_right - tree.children_left if is_split.any() else np.ones(1, int)
         node, branch, first_test = owners(counts), ranks_within(counts), n_tests + starts(counts)
         child, is_last = np.maximum(tree.children_left[node], 0) + branch, branch + 1 == counts[node]
-        other = np.minimum(child + 1, tree.node_count - 1)
-        place = np.where(is_split, first_test, n_nodes + np.arange(tree.node_count))
+        place = np.where(is_split, first_test, n_leaves + 1 + np.arange(tree.node_count))
+        place, is_leaf = np.append(place, n_leaves), np.append(~is_split, True)
         by_category = tree.category_count[node] > 0
         for name, array in {
             "nodes_featureids": np.maximum(tree.feature[node], 0),
@@ -146,11 +171,11 @@ def _tree_attributes(trees: list[Tree]) -> dict[str, Any]:
             "nodes_splits": tree.threshold[node],
             "nodes_missing_value_tracks_true": tree.missing_child[node] == child,
             "nodes_truenodeids": place[child],
-            "nodes_trueleafs": ~is_split[child],
-            "nodes_falsenodeids": np.where(is_last, place[other], first_test[node] + branch + 1),
-            "nodes_falseleafs": is_last & ~is_split[other],
-            "leaf_targetids": np.full(tree.node_count, index),
-            "leaf_weights": np.arange(tree.node_count, dtype=np.float64),
+            "nodes_trueleafs": is_leaf[child],
+            "nodes_falsenodeids": np.where(is_last, place[child + 1], first_test[node] + branch + 1),
+            "nodes_falseleafs": is_last & is_leaf[child + 1],
+            "leaf_targetids": np.full(tree.node_count + 1, index),
+            "leaf_weights": np.append(0.0, np.arange(tree.node_count)),
         }.items():
             parts[name].append(array)
         for own, wanted in zip(node[by_category], branch[by_category], strict=True):
@@ -158,9 +183,10 @@ def _tree_attributes(trees: list[Tree]) -> dict[str, Any]:
             bins = np.flatnonzero(branch_of_bin(tree, own) == wanted)
             parts["membership_values"].append(np.append(bins if len(bins) else -1, np.nan))
         roots.append(n_tests)
-        n_tests, n_nodes = n_tests + len(node), n_nodes + tree.node_count
+        n_tests += len(node)
+        n_leaves += tree.node_count + 1
     joined = {name: np.concatenate(arrays) for name, arrays in parts.items()}
-    _check_size(n_nodes * NODE_BYTES + 8 * len(joined.get("membership_values", ())))
+    _check_size(n_leaves * NODE_BYTES + 8 * len(joined.get("membership_values", ())))
     tensors = ("nodes_modes", "nodes_splits", "leaf_weights", "membership_values")
     return {"n_targets": len(trees), "tree_roots": roots} | {
         name: numpy_helper.from_array(array) if name in tensors else array.astype(np.int64).tolist()

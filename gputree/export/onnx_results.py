@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from gputree.core.links import EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
-from gputree.export.deployed import Deployed, Isotonic, Member, Sigmoid
+from gputree.export.deployed import LOGIT_MARGIN, CurveInput, Deployed, Isotonic, Member, Sigmoid
 
 Output = tuple[str, int, list[Any]]  # its name, type and shape
 
@@ -46,7 +46,7 @@ def results(graph: Graph, model: Deployed, scores: list[str]) -> list[Output]:
     n_classes = len(model.classes)
     if model.is_calibrated:
         each = [
-            _calibrated(graph, member, own, n_classes)
+            _calibrated(graph, member, _curve_input(graph, model, own), n_classes)
             for member, own in zip(model.members, scores, strict=True)
         ]
         predicted = graph.add("Div", graph.add("Sum", *each), float(len(each)))
@@ -73,6 +73,15 @@ def results(graph: Graph, model: Deployed, scores: list[str]) -> list[Output]:
 
 def _exp(graph: Graph, values: str) -> str:
     return graph.add("Exp", graph.add("Clip", values, -MAX_EXP_ARGUMENT, MAX_EXP_ARGUMENT))
+
+
+def _curve_input(graph: Graph, model: Deployed, scores: str) -> str:
+    if model.curve_input != CurveInput.SCORES and model.members[0].parts.link == SOFTMAX:
+        scores = graph.add("Softmax", scores, axis=1)
+    if model.curve_input != CurveInput.LOGITS:
+        return scores
+    clipped = graph.add("Clip", scores, LOGIT_MARGIN, 1 - LOGIT_MARGIN)
+    return graph.add("Log", graph.add("Div", clipped, graph.add("Sub", 1.0, clipped)))
 
 
 def _calibrated(graph: Graph, member: Member, scores: str, n_classes: int) -> str:

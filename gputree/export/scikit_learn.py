@@ -12,6 +12,7 @@ from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE
 from gputree.data.names import listing
 from gputree.data.schema import Kind
+from gputree.export.deployed import SKLEARN_RELEASE
 from gputree.model.additive import Additive, additive
 from gputree.model.fitted import FittedModel
 from gputree.model.tree import NO_CHILD, Tree
@@ -19,7 +20,7 @@ from gputree.model.tree import NO_CHILD, Tree
 # From here on, float32 has no room for a threshold between two whole numbers.
 FIRST_COARSE_FLOAT32 = 2.0**23
 # Not copied: their meanings differ, or they would only matter to another fit.
-OWN_PARAMETERS = ("monotonic_cst", "n_jobs", "verbose", "criterion", "oob_score")
+OWN_PARAMETERS = ("categorical_features", "monotonic_cst", "n_jobs", "verbose", "criterion", "oob_score")
 CRITERIA = {"entropy": "entropy", "log_loss": "log_loss", "gain_ratio": "entropy"}
 
 
@@ -85,6 +86,8 @@ def _estimator(model: Any, kind: Any, parts: Additive) -> Any:
         shared["criterion"] = CRITERIA[given["criterion"]]
     estimator.set_params(**shared)
     estimator.n_features_in_, estimator.n_outputs_ = len(parts.schema.features), 1
+    if SKLEARN_RELEASE >= (1, 10):
+        estimator.is_categorical_ = None
     if parts.schema.names:
         estimator.feature_names_in_ = np.array(parts.schema.names, object)
     if parts.model.classes is not None:
@@ -102,7 +105,10 @@ def _tree_estimator(model: Any, kind: Any, parts: Additive, tree: Tree) -> Any:
         tree.children_left != NO_CHILD
     )
     estimator = _estimator(model, kind, parts)
-    estimator.tree_ = SklearnTree(estimator.n_features_in_, np.array([tree.value.shape[2]], np.intp), 1)
+    shape = [estimator.n_features_in_, np.array([tree.value.shape[2]], np.intp), 1]
+    if SKLEARN_RELEASE >= (1, 10):
+        shape.append(np.full(estimator.n_features_in_, -1, np.intp))  # no feature has categories
+    estimator.tree_ = SklearnTree(*shape)
     state = {
         "max_depth": tree.max_depth,
         "node_count": tree.node_count,

@@ -9,6 +9,7 @@ import numpy as np
 from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE
 from gputree.data.schema import Schema
+from gputree.export.cells import named_bins
 from gputree.export.deployed import deployed, offset_columns, refuse_to_raise_errors
 from gputree.export.sql_dialects import DIALECTS, Dialect
 from gputree.export.sql_results import calibration_stages, link_stages, result_columns, score_names, sum_of
@@ -59,7 +60,8 @@ def export_sql(
     leaves : bool
         Adds `leaf_N`, each row's leaf in tree N.
     offset : str or list of str
-        The column of a booster's offset, or one for each of more than two classes.
+        The column of a booster's offset, or one for each of more than two classes. A model that was fitted
+        with an offset needs it.
 
     Returns
     -------
@@ -126,7 +128,7 @@ def export_sql(
 
 def _loading_advice(schema: Schema) -> str:
     """A database guesses by itself when it loads a file, and the query cannot tell what it has guessed."""
-    spellings = {own.spelling for own in schema.source.readings.values()} if schema.source else set()
+    spellings = {own.spelling for own in schema.source.readings.values()}
     found = [words for spelling, words in SPELLING_WORDS.items() if spelling in spellings]
     return (
         f"-- The training file had {' and '.join(found)}. Say so when you load such a file.\n"
@@ -154,7 +156,8 @@ def _tree_cases(parts: Additive, prepared: Stage, spare_name: str, sql: Dialect)
         np.concatenate([tree.feature[tree.children_left != NO_CHILD] for tree in trees])
     ).tolist()
     _refuse_clashes([names[index] for index in used], sql)
-    inputs = {index: Input(parts.schema, index, sql) for index in used}
+    named = named_bins(parts.schema, trees)
+    inputs = {index: Input(parts.schema, index, named[index], sql) for index in used}
     for own in inputs.values():
         if prepared.get(own.alias, own.prepared) != own.prepared:
             own.alias = f"{spare_name}{len(prepared)}"

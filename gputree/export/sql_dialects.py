@@ -5,12 +5,15 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.core.types import Array
-from gputree.data.schema import Kind, Schema
-from gputree.files.cells import MISSING_WORDS, SPREADSHEET_ERRORS, all_match, matches
+from gputree.data.schema import Feature, Kind, Schema
+from gputree.data.texts import MISSING_WORDS
+from gputree.export.cells import may_be_trimmed
+from gputree.files.cells import SPREADSHEET_ERRORS, all_match, matches
 from gputree.files.dates import LIKE_A_DATE
 from gputree.files.file_table import TYPED
 
@@ -22,19 +25,29 @@ class TextCells(NamedTuple):
     """How to read a column that a database has loaded from a file as text."""
 
     missing: tuple[str, ...]  # in lower case
+    capitals: dict[str, str]  # those of their letters that are not ASCII, each with its small letter
     has_decimal_commas: bool
     is_trimmed: bool
 
     @classmethod
     def of(cls, schema: Schema, name: str) -> "TextCells":
-        words, source = ["", *MISSING_WORDS], schema.source
-        is_from_text = source is not None and source.form not in (None, TYPED)
-        if source:
-            words += [own.strip().lower() for own in schema.na_values]
+        words = ["", *MISSING_WORDS, *(own.strip() for own in schema.na_values)]
+        is_from_text = schema.source.form not in (None, TYPED)
         if is_from_text:
             words += SPREADSHEET_ERRORS
-        reading = source.readings.get(name) if source else None
-        return cls(tuple(dict.fromkeys(words)), reading is not None and reading.spelling == ",", is_from_text)
+        reading = schema.source.readings.get(name)
+        letters = sorted({own for word in words for own in word + word.upper() if not own.isascii()})
+        return cls(
+            tuple(dict.fromkeys(_lower(words))),
+            {own: small for own, small in zip(letters, _lower(letters), strict=True) if own != small},
+            reading is not None and reading.spelling == ",",
+            is_from_text,
+        )
+
+
+def _lower(words: list[str]) -> list[str]:
+    """Letter by letter, as files are read. Python's own has rules for some letters' neighbours."""
+    return pc.utf8_lower(pa.array(words, pa.string())).to_pylist()
 
 
 class Dialect:
@@ -56,6 +69,7 @@ class Dialect:
         Kind.INSTANT: "epoch_us({})",
         Kind.TIME: "epoch_us(DATE '1970-01-01' + {})",
         Kind.DURATION: "epoch_us({})",
+        Kind.FINE_DURATION: "CAST(epoch_us({}) AS DOUBLE) * 1000",
         Kind.BOOLEAN: "CAST({} AS INTEGER)",
     }
     types = {
@@ -64,6 +78,7 @@ class Dialect:
         Kind.INSTANT: "TIMESTAMPTZ",
         Kind.TIME: "TIME",
         Kind.DURATION: "INTERVAL",
+        Kind.FINE_DURATION: "INTERVAL",
     }
 
     def identifier(self, name: str) -> str:
@@ -89,9 +104,9 @@ class Dialect:
         # Without an exponent DuckDB would read a decimal, which it does not round to the nearest double.
         return repr(value) if "e" in repr(value) else f"{value!r}e0".replace(".0e", "e")
 
-    def category(self, column: str, levels: Array, text: TextCells) -> str:
+    def category(self, column: str, feature: Feature, text: TextCells) -> str:
         """Words like yes and no may have been loaded as the database's own booleans."""
-        as_text = f"CAST({column} AS TEXT)"
+        as_text, levels = f"CAST({column} AS TEXT)", np.asarray(feature.levels)
         level_of = {level.lower(): level for level in levels}
         # DuckDB may give such a boolean's text as the file had it.
         spellings = [
@@ -99,7 +114,7 @@ class Dialect:
             for words in BOOLEAN_WORDS
             if (word := next((own for own in words if own in level_of), None))
         ]
-        plain = f"trim({as_text}, {self.text(SPACES)})" if text.is_trimmed else as_text
+        plain = f"trim({as_text}, {self.text(SPACES)})" if may_be_trimmed(feature) else as_text
         if (
             text.is_trimmed
             and (words := {"true", "false"} & level_of.keys())
@@ -138,6 +153,10 @@ class Dialect:
         return f"CAST({self.text(message)} || {cell} AS {self.double})"
 
     def _is_missing(self, cell: str, text: TextCells) -> str:
+        """A database's `lower` may know only ASCII."""
+        if text.capitals:
+            capitals, small = "".join(text.capitals), "".join(text.capitals.values())
+            cell = f"translate({cell}, {self.text(capitals)}, {self.text(small)})"
         return f"lower(trim({cell})) IN ({', '.join(map(self.text, text.missing))})"
 
 
@@ -168,6 +187,7 @@ class Postgres(Dialect):
     counts = Dialect.counts | dict.fromkeys(
         (Kind.DATETIME, Kind.INSTANT, Kind.TIME, Kind.DURATION), "EXTRACT(EPOCH FROM {}) * 1000000"
     )
+    counts[Kind.FINE_DURATION] = "EXTRACT(EPOCH FROM {}) * 1000000000"
 
     def text(self, value: str) -> str:
         # What a backslash means in plain text depends on a setting.
@@ -198,7 +218,8 @@ class Sqlite(Dialect):
     max_exact_nodes = 4000
     fence = " LIMIT -1 OFFSET 0"
     counts = {
-        Kind.NUMBER: "CASE WHEN CAST({0} AS REAL) = {0} THEN {0} END",
+        # As a REAL, an integer above 2^53 would not equal itself.
+        Kind.NUMBER: "CASE WHEN CAST({0} AS NUMERIC) = {0} THEN CAST({0} AS NUMERIC) END",
         Kind.BOOLEAN: "CASE WHEN lower({0}) IN ('true', 'false') THEN lower({0}) = 'true' "
         "WHEN CAST({0} AS REAL) = {0} THEN {0} END",
         Kind.DATE: "strftime('%s', substr({0}, 1, 10)) / 86400",
@@ -236,6 +257,20 @@ class Sqlite(Dialect):
     def refusal(self, message: str, cell: str) -> str:
         """SQLite cannot raise from a query, except through a bad path."""
         return f"json_extract('0', {self.text(message)} || {cell})"
+
+    def _is_missing(self, cell: str, text: TextCells) -> str:
+        """SQLite has no `translate`, so a pattern lists each letter's cases."""
+
+        def in_any_case(letter: str) -> str:
+            capitals = "".join(own for own, small in text.capitals.items() if small == letter)
+            return f"[{letter}{capitals}]" if capitals or letter in "*?[" else letter
+
+        tests = [super()._is_missing(cell, text._replace(capitals={}))] + [
+            f"lower(trim({cell})) GLOB {self.text(''.join(map(in_any_case, word)))}"
+            for word in text.missing
+            if not set(word).isdisjoint(text.capitals.values())
+        ]
+        return f"({' OR '.join(tests)})"
 
 
 DIALECTS = {"duckdb": Dialect(), "sqlite": Sqlite(), "postgres": Postgres()}

@@ -1,7 +1,11 @@
 """The stages of a query from its summed scores on: link or calibration, and the result's columns."""
 
+from itertools import chain
+
+from scipy.special import logit
+
 from gputree.core.links import EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
-from gputree.export.deployed import Deployed, Isotonic, Sigmoid
+from gputree.export.deployed import LOGIT_MARGIN, CurveInput, Deployed, Isotonic, Sigmoid
 from gputree.export.sql_dialects import Dialect
 
 # Databases limit an expression's depth to 1,000, and each plus sign adds one.
@@ -34,11 +38,11 @@ def link_stages(link: int, scores: list[str], sql: Dialect) -> list[list[str]]:
 
 def calibration_stages(model: Deployed, n_classes: int, sql: Dialect) -> list[list[str]]:
     """From all members' scores, one after another, to the mean of their probabilities."""
-    scores = iter(score_names(sum(len(member.parts.baseline) for member in model.members)))
+    names = iter(score_names(sum(len(member.parts.baseline) for member in model.members)))
+    scores = [[next(names) for _ in member.parts.baseline] for member in model.members]
     calibrated = iter(score_names(sum(len(member.calibrators) for member in model.members)))
     curves, terms = [], [list[str]() for _ in range(n_classes)]
-    for member in model.members:
-        own_scores = [next(scores) for _ in member.parts.baseline]
+    for member, own_scores in zip(model.members, scores, strict=True):
         curves += [_curve(own.curve, own_scores[own.column], sql) for own in member.calibrators]
         shares = {own.label: next(calibrated) for own in member.calibrators}
         if n_classes == 2:
@@ -48,7 +52,19 @@ def calibration_stages(model: Deployed, n_classes: int, sql: Dialect) -> list[li
         total, even = sum_of(list(shares.values())), sql.number(1 / n_classes)
         for label, own_terms in enumerate(terms):
             own_terms.append(f"CASE WHEN {total} = 0 THEN {even} ELSE {shares.get(label, 0)} / ({total}) END")
-    return [curves, [f"({sum_of(own)}) / {sql.number(float(len(own)))}" for own in terms]]
+    means = [f"({sum_of(own)}) / {sql.number(float(len(own)))}" for own in terms]
+    return [*_curve_input_stages(model, scores, sql), curves, means]
+
+
+def _curve_input_stages(model: Deployed, scores: list[list[str]], sql: Dialect) -> list[list[str]]:
+    """`scores` has the names of each member's."""
+    if model.curve_input == CurveInput.SCORES:
+        return []
+    each = [link_stages(model.members[0].parts.link, own, sql) for own in scores]
+    stages = [list(chain(*side_by_side)) for side_by_side in zip(*each, strict=True)]
+    if model.curve_input == CurveInput.LOGITS:
+        stages.append([_logit(share, sql) for share in chain(*scores)])
+    return stages
 
 
 def result_columns(model: Deployed, scores: list[str], log_odds: str, sql: Dialect) -> list[tuple[str, str]]:
@@ -92,6 +108,14 @@ def _exp(score: str) -> str:
     limit = int(MAX_EXP_ARGUMENT)
     beyond = f"WHEN {score} < -{limit} THEN -{limit} WHEN {score} > {limit} THEN {limit}"
     return f"exp(CASE {beyond} ELSE {score} END)"
+
+
+def _logit(share: str, sql: Dialect) -> str:
+    beyond = " ".join(
+        f"WHEN {share} {sign} {sql.number(limit)} THEN {sql.number(float(logit(limit)))}"
+        for sign, limit in (("<", LOGIT_MARGIN), (">", 1 - LOGIT_MARGIN))
+    )
+    return f"CASE {beyond} ELSE ln({share} / (1 - {share})) END"
 
 
 def _curve(curve: Sigmoid | Isotonic, score: str, sql: Dialect) -> str:

@@ -6,18 +6,18 @@ import numpy as np
 
 from gputree.core.types import Array
 from gputree.data.schema import Kind, Schema
-from gputree.export.deployed import markers_of
+from gputree.export.cells import markers_of, values_in
 from gputree.export.sql_dialects import Dialect, TextCells
 from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
-# A feature with more levels is turned into bins once, so that no split has to list them.
+# A feature whose splits name more levels is turned into bins once, so that no split has to list them.
 MAX_LEVELS_LISTED = 50
 
 
 class Input:
     """A feature: the expression that prepares it from its column, and conditions on the result."""
 
-    def __init__(self, schema: Schema, index: int, dialect: Dialect) -> None:
+    def __init__(self, schema: Schema, index: int, is_named: Array, dialect: Dialect) -> None:
         feature, name = schema.features[index], schema.display_names[index]
         self._dialect, self.alias = dialect, dialect.identifier(name)
         column, text = f"t.{self.alias}", TextCells.of(schema, name)
@@ -27,26 +27,27 @@ class Input:
                 self.prepared = f"NULLIF({self.prepared}, {dialect.number(marker)})"
             return
         if feature.levels.dtype == object:
-            self.prepared = (
-                f"{dialect.category(column, feature.levels, text)} COLLATE {dialect.exact_collation}"
-            )
+            self.prepared = f"{dialect.category(column, feature, text)} COLLATE {dialect.exact_collation}"
         elif feature.levels.dtype.kind == "f" or np.abs(feature.levels).max(initial=0) < 2**53:
             self.prepared = dialect.quantity(column, Kind.NUMBER, text)
         else:  # a double would merge them
             self.prepared = column
-        levels = [feature.levels[feature.bins == bin_].tolist() for bin_ in range(feature.n_bins)]
-        self._bins = [", ".join(map(dialect.literal, own)) for own in levels]
-        if len(feature.levels) > MAX_LEVELS_LISTED:
+        self._bins = {
+            bin_: ", ".join(map(dialect.literal, values_in(feature, bin_)))
+            for bin_ in np.flatnonzero(is_named).tolist()
+        }
+        if np.count_nonzero(is_named[feature.bins]) > MAX_LEVELS_LISTED:
             # Eight look-ups give the bits of a bin's number, or 0 for none. A CASE would need 255.
-            numbers = range(1, feature.n_bins + 1)
+            numbers = {bin_: number for number, bin_ in enumerate(self._bins, 1)}
             bits = []
-            for bit in range(feature.n_bins.bit_length()):
-                listed = ", ".join(self._bins[number - 1] for number in numbers if number >> bit & 1)
+            for bit in range(len(numbers).bit_length()):
+                listed = ", ".join(self._bins[bin_] for bin_, number in numbers.items() if number >> bit & 1)
                 bits.append(f"CASE WHEN {self.prepared} IN ({listed}) THEN {1 << bit} ELSE 0 END")
-            self.prepared, self._bins = "\n    + ".join(bits), list(map(str, numbers))
+            self.prepared = "\n    + ".join(bits)
+            self._bins = {bin_: str(number) for bin_, number in numbers.items()}
 
     def among(self, bins: Array, or_missing: bool) -> str:
-        listed = ", ".join(self._bins[bin_] for bin_ in np.flatnonzero(bins != or_missing))
+        listed = ", ".join(self._bins[bin_] for bin_ in np.flatnonzero(bins != or_missing).tolist())
         return (
             f"{self.alias} IS NULL OR {self.alias} NOT IN ({listed})"
             if or_missing
