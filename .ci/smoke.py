@@ -1,6 +1,7 @@
 """The installed wheel does each kind of job. Run it in an empty folder, outside the checkout."""
 
 import csv
+from importlib.metadata import packages_distributions
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from gputree.cli.app import app
 
 assert "site-packages" in gputree.__file__
 assert "site-packages" in str(files("gputree.kernels"))
+# MLflow writes this name into a model's requirements.
+assert packages_distributions()["gputree"] == ["gputree-learn"]
 assert "bin_cells" in table_program().kernels
 
 Path("first.csv").write_text(

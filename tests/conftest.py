@@ -1,3 +1,4 @@
+import math
 import os
 import signal
 import sys
@@ -24,6 +25,17 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--numpy-for-auto", action="store_true", help='backend="auto" takes NumPy, which compiles nothing'
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--numpy-for-auto"):
+        NUMPY_ALLOWANCE.spent_seconds = -math.inf
 
 
 @pytest.fixture(params=BACKENDS)

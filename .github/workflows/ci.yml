@@ -16,4 +16,5 @@ jobs:
         with:
           fetch-depth: 0 # pip clones the checkout
       - run: git config --global --add safe.directory '*'
+      - uses: mamba-org/setup-micromamba@v2 # for the newest Python
       - run: .ci/run

@@ -8,7 +8,7 @@ from typing import Any
 from gputree.backends.cuda.device import Device
 
 NOT_INSTALLED = (
-    "CuPy is not installed. Add gputree's extra 'cuda13' or, "
+    "CuPy is not installed. Add the extra 'cuda13' of gputree-learn or, "
     "for a V100, a P100 or a driver before 580, 'cuda12'."
 )
 
