@@ -117,7 +117,7 @@ def _numbers(graph: Graph, name: str, feature: Feature, is_named: Array) -> str:
     """A category becomes its bin, or NaN if no split names it."""
     if feature.levels is None or feature.bins is None:
         return name
-    bin_of = {value: bin_ for bin_ in np.flatnonzero(is_named) for value in values_in(feature, bin_)}
+    bin_of = {value: bin_ for bin_ in np.flatnonzero(is_named).tolist() for value in values_in(feature, bin_)}
     is_text = feature.levels.dtype == object
     if bin_of and is_text and may_be_trimmed(feature):
         name = _trimmed(graph, name)
