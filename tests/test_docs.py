@@ -54,6 +54,8 @@ def test_an_estimators_methods_and_attributes_are_documented(name):
         if method.__module__.startswith("gputree.") and not method_name.startswith("_"):
             assert_parameters_described(method)
     wanted = {"n_estimators": 2, "bootstrap": True, "oob_score": True, "early_stopping": True}
+    if name == "GradientBoostingRegressor":
+        wanted["loss"] = "huber"
     model.set_params(**{key: value for key, value in wanted.items() if key in model.get_params()})
     model.fit(pd.DataFrame({"x": np.arange(40)}), np.arange(40) % 2)
     fitted = {own for own in dir(model) if own.endswith("_") and not own.startswith("_")}

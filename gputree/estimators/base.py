@@ -147,7 +147,13 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         write_model(path, self._kind, parameters, model)
 
     def set_params(self, **parameters: Any) -> Self:
-        """Change some parameters, and return the estimator."""
+        """Change some parameters, and return the estimator.
+
+        Parameters
+        ----------
+        parameters : keyword arguments
+            Any of the constructor's.
+        """
         check_not_foreign(self, "set_params", parameters, self.get_params(deep=False), ValueError)
         return super().set_params(**parameters)
 
