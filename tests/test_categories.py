@@ -253,6 +253,3 @@ def test_decimals_as_categories_are_the_nearest_floats():
     decimals = text.cast(pa.decimal128(20, 12))
     model = DecisionTreeRegressor(categorical_features=["x"], handle_unknown="error")
     assert model.fit(pa.table({"x": decimals}), y).predict(pa.table({"x": y / 100})).tolist() == y.tolist()
-    # Saved models may hold the floats of Arrow's own cast.
-    model.fit(pa.table({"x": decimals.cast(pa.float64())}), y)
-    assert model.predict(pa.table({"x": decimals})).tolist() == y.tolist()

@@ -104,12 +104,11 @@ def test_addresses_and_lists_do_not_show_the_decimal_mark(tmp_path, other):
     assert "." not in other or typed_column(path, "other")[0] == Kind.CATEGORY
 
 
-@pytest.mark.filterwarnings("default")
-def test_a_column_that_may_be_lists_is_named_when_it_decides_the_decimal_mark(gputree_command, tmp_path):
-    path = saved(tmp_path, 'tags,ratio,y\n"1,2",1.250,0\n"2,3",2.500,1\n')
-    warning = "Warning: Column 'ratio' is read with points between thousands, since column 'tags'"
-    assert warning in gputree_command("train", path, "--target y").err
-    assert "Warning" not in gputree_command("train", path, "--target y --decimal point").err
+@pytest.mark.parametrize("cells", [("1.250", "2.500"), ('"4,282"', "950")])
+def test_a_column_that_may_be_lists_does_not_decide_the_decimal_mark(gputree_command, tmp_path, cells):
+    path = saved(tmp_path, 'tags,ratio,y\n"1,2",{},0\n"2,3",{},1\n'.format(*cells))
+    assert "Column 'ratio' is ambiguous" in gputree_command("train", path, "--target y").err
+    assert gputree_command("train", path, "--target y --decimal comma --backend numpy").status == 0
 
 
 @pytest.mark.parametrize(

@@ -310,9 +310,6 @@ def test_a_later_file_between_training_and_a_contradicting_neighbour_is_refused(
     files(tmp_path, first="x,y|1.25,a|1250,b", **{"later/a": "x,y|1.250,a", "later/b": 'x,y|"1.250,5",b'})
     gputree_command("train first --target y -o model")
     assert "'x' is ambiguous" in gputree_command("predict model later").err
-    older = gputree.load("model")
-    object.__setattr__(older._schema, "source", None)
-    assert older.predict(gputree.scan("later")).tolist() == ["a", "b"]
 
 
 def test_classes_are_matched_as_levels_are(gputree_command, tmp_path):

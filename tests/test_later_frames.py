@@ -95,11 +95,11 @@ def test_columns_are_matched_by_labels_of_any_type(tmp_path, labels):
         assert model.predict(gputree.scan(tmp_path / "a.csv")).tolist() == y
 
 
-def test_other_labels_are_taken_by_position_with_a_warning():
+def test_a_frame_of_an_array_is_taken_by_position_with_a_warning():
     X = pd.DataFrame({2024: [0, 0, 1, 1], 2023: [0, 1, 0, 1]})
     model = DecisionTreeRegressor().fit(X, [0, 0, 9, 9])
     with pytest.warns(UserWarning, match="lacks the labels 2024, 2023"):
-        assert model.predict(X.set_axis([7, 8], axis=1)).tolist() == [0, 0, 9, 9]
+        assert model.predict(X.set_axis([0, 1], axis=1)).tolist() == [0, 0, 9, 9]
 
 
 @pytest.mark.filterwarnings("ignore:monotonic_cst takes")

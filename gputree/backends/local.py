@@ -3,12 +3,13 @@
 from collections.abc import Hashable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from numbers import Number
 from typing import Any
 
 from gputree.backends.cuda import opening as gpu
 from gputree.backends.cuda.device import Device
 from gputree.backends.protocol import Explainer, LocalBackend
-from gputree.core.threads import thread_count
+from gputree.core.threads import thread_count, uninterrupted
 from gputree.data.inputs import is_dask_collection, is_device_array
 from gputree.data.labels import as_weights
 from gputree.data.outcomes import Outcomes
@@ -25,7 +26,8 @@ def open_local_backend(
         with closing(gpu.open_device(near, job)) as device:
             yield backend_on(device, n_jobs)
     elif name == "cpu":
-        from gputree.backends.cpu.backend import CpuBackend
+        with uninterrupted():
+            from gputree.backends.cpu.backend import CpuBackend
 
         yield CpuBackend(thread_count(n_jobs))
     else:
@@ -42,7 +44,8 @@ def backend_on(device: Device, n_jobs: int | None) -> LocalBackend:
 
 def explainer(n_jobs: int | None) -> Explainer:
     """Only the CPU finds SHAP values."""
-    from gputree.backends.cpu.predict.predictor import CpuPredictor
+    with uninterrupted():
+        from gputree.backends.cpu.predict.predictor import CpuPredictor
 
     return CpuPredictor(thread_count(n_jobs))
 
@@ -68,6 +71,52 @@ def on_host(data: Any) -> Any:
         return data
     with closing(gpu.open_device(data)) as device:
         return device.download_foreign(data)
+
+
+def in_one_order(*given: Any, scheduler: Any = None) -> tuple[Any, ...]:
+    """A table and what belongs to its rows, with the Dask collections among them computed together.
+
+    Computed apart, each would repeat a shuffle or a draw, and could come out in another order.
+    """
+    lazy = {index: own for index, own in enumerate(given) if is_dask_collection(own)}
+    if not lazy or (n_given := sum(not isinstance(own, Number | None) for own in given)) == 1:
+        return given
+    import dask
+
+    frames = {index: own for index, own in lazy.items() if hasattr(own, "divisions")}
+    arrays = {index: own for index, own in lazy.items() if index not in frames}
+    shuffles = set(map(_disk_shuffles, lazy.values()))
+    if any(shuffles) and len(frames) == n_given:
+        lazy = dict(zip(frames, _persisted_as_written(list(frames.values()), scheduler), strict=True))
+    elif any(shuffles) and (len(arrays) < n_given or len(shuffles) > 1):
+        raise ValueError(
+            "Dask shuffles these rows on disk, which gives them another order each time, so they cannot "
+            "be paired with an array. Pass columns of the one frame, or persist() that frame first."
+        )
+    else:
+        for alike in (frames, arrays):
+            lazy.update(zip(alike, dask.persist(*alike.values(), scheduler=scheduler), strict=True))
+    return tuple(lazy.get(index, own) for index, own in enumerate(given))
+
+
+def _persisted_as_written(frames: list[Any], scheduler: Any) -> list[Any]:
+    """Dask's optimiser may give a frame a shuffle of its own, to move fewer columns."""
+    import dask.dataframe
+
+    # Under their own names, Dask might answer with the partitions of an earlier computation.
+    renamed = dask.delayed(lambda part: part, pure=False)
+    parts = [list(map(renamed, own.to_delayed(optimize_graph=False))) for own in frames]
+    # Persisted again, since Dask cannot fuse the aliases that `from_delayed` leaves in a graph.
+    return [
+        dask.dataframe.from_delayed(own, frame._meta, verify_meta=False).persist(scheduler=scheduler)
+        for own, frame in zip(dask.persist(*parts, scheduler=scheduler), frames, strict=True)
+    ]
+
+
+def _disk_shuffles(collection: Any) -> frozenset[Hashable]:
+    """The keys of their stores. Dask's other ways to shuffle keep one order."""
+    keys = (key[0] if isinstance(key, tuple) else key for key in collection.__dask_graph__())
+    return frozenset(key for key in keys if str(key).startswith("zpartd-"))
 
 
 def readable_by(name: str, table: Table) -> Table:

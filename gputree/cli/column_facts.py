@@ -9,17 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputree.core.types import MAX_BINS, Array
-from gputree.data.categories import MIN_ROWS_FOR_OWN_MEAN
+from gputree.core.types import Array
 from gputree.data.columns import learn_column
-from gputree.data.levels import like_levels
 from gputree.data.schema import Feature, Kind
-from gputree.data.survey import PartColumn, merged_feature, part_column
+from gputree.data.survey import PartColumn, judged_in_parts, merged_feature, part_column
 from gputree.data.table import exact_float_type
+from gputree.data.texts import MIN_IDENTIFIER_ROWS
 from gputree.files.targets import is_present
 
-# Text is an identifier if it has this many values, and this many per cell, and hardly any are common.
-MIN_IDENTIFIER_ROWS, MIN_IDENTIFIER_SHARE, MAX_COMMON_SHARE = 20, 0.5, 0.01
 IDENTIFIER_NAME = re.compile(r"(?i:(^|[\W_])(id|key|index|no|nr|number)\.?)$|[a-z]I[dD]$|^\(?[uU]nnamed")
 
 
@@ -29,7 +26,6 @@ class Facts(NamedTuple):
     column: PartColumn
     n_rows: int
     n_present: int
-    level_counts: Array = np.empty(0, np.int64)
     ends: tuple[Any, Any] | None = None  # of dates, or of numbers that may identify rows
 
 
@@ -45,10 +41,6 @@ def facts_of(name: str, cells: pa.ChunkedArray, all_cells: pa.ChunkedArray, is_c
     column, feature = learn_column(nw.from_native(cells, series_only=True), name, is_categorical or None)
     facts = Facts(part_column(column, feature), len(cells), pc.sum(is_present(cells)).as_py())
     values = column.values
-    if feature.levels is not None:
-        return facts._replace(
-            level_counts=np.bincount(values + np.int64(1), minlength=len(feature.levels) + 1)[1:]
-        )
     if feature.kind in (Kind.DATE, Kind.DATETIME, Kind.INSTANT) and facts.n_present:
         first, last = (extreme(cells).cast(pa.string()).as_py()[:10] for extreme in (pc.min, pc.max))
         return facts._replace(ends=(first, last))
@@ -59,23 +51,18 @@ def facts_of(name: str, cells: pa.ChunkedArray, all_cells: pa.ChunkedArray, is_c
     return facts
 
 
-def verdict_on(name: str, parts: Sequence[Facts], whole_column: Callable[[], Array]) -> Verdict:
-    feature = merged_feature(name, [part.column for part in parts])
+def verdict_on(
+    name: str, parts: Sequence[Facts], whole_column: Callable[[], Array], is_parsed: bool
+) -> Verdict:
+    columns = [part.column for part in parts]
+    merged = merged_feature(name, columns)
+    judged = judged_in_parts(name, merged, columns, None, is_parsed)
+    feature = merged if judged.is_left_out else judged  # --use may keep it
     n_rows, n_present = sum(part.n_rows for part in parts), sum(part.n_present for part in parts)
-    words, is_identifier = str(feature.kind) if n_present else "empty", False
+    words, is_identifier = str(feature.kind) if n_present else "empty", judged.is_left_out
     ends = [part.ends for part in parts if part.ends]
     if feature.levels is not None:
-        n_levels, counts = len(feature.levels), np.zeros(len(feature.levels), np.int64)
-        for part in (part for part in parts if part.n_present):
-            own = like_levels(np.asarray(part.column.feature.levels), feature.levels)
-            counts[np.searchsorted(feature.levels, own)] += part.level_counts
-        words = f"{n_levels:,} categories" if n_levels != 1 else "1 category"
-        has_many = n_levels > MAX_BINS or n_levels >= max(
-            MIN_IDENTIFIER_SHARE * n_present, MIN_IDENTIFIER_ROWS
-        )
-        is_identifier = (
-            has_many and counts[counts >= MIN_ROWS_FOR_OWN_MEAN].sum() <= MAX_COMMON_SHARE * n_present
-        )
+        words = f"{len(feature.levels):,} categories" if len(feature.levels) != 1 else "1 category"
     elif feature.kind != Kind.NUMBER and ends:
         words += f" from {min(first for first, _ in ends)} to {max(last for _, last in ends)}"
     elif len(ends) == len(parts) and n_rows >= MIN_IDENTIFIER_ROWS:

@@ -6,8 +6,6 @@ import gputree
 from gputree.cli.console import check_output, notice
 from gputree.cli.model_table import offset_of
 from gputree.core.atomic_file import replacing
-from gputree.data.names import listing
-from gputree.model.fitted import fitted
 
 
 def run_export(
@@ -36,8 +34,3 @@ def run_export(
     with replacing(output) as stream:
         stream.write(content)
     notice(f"Wrote {output}: {purpose}.")
-    schema = fitted(model).schema
-    if (markers := schema.na_values) and schema.source is None:
-        notice(
-            f"Training read {listing(markers)} as missing. The export does not: pass those cells as missing."
-        )

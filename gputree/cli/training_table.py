@@ -22,8 +22,8 @@ from gputree.data.names import listing
 from gputree.data.parts import map_all
 from gputree.data.schema import Kind
 from gputree.data.survey import PartedRows
+from gputree.data.texts import MISSING_WORDS
 from gputree.explain.conditions import printable
-from gputree.files.cells import MISSING_WORDS
 from gputree.files.for_training import Choices, column_remedy, training_rows
 from gputree.files.pipeline import Spread, TypedParts
 from gputree.files.scan import Scan
@@ -53,7 +53,7 @@ class TrainingTable(NamedTuple):
     y: Array  # for classes, indices into `classes`
     classes: Array | None
     target: str
-    categories: list[str]
+    categories: list[str] | None  # None if their types tell them
     directions: dict[str, int]
     part_rows: list[int]
     # These two are of all rows, also those without a target.
@@ -100,15 +100,17 @@ def training_table(
     found = {}
     for name, own in zip(names, zip(*filter(None, facts), strict=True), strict=True):
         with _remedies(name):
-            found[name] = verdict_on(name, own, partial(whole_column, name))
+            found[name] = verdict_on(name, own, partial(whole_column, name), name in X.parsed_text)
     kept = [name for name in names if name in wanted or not found[name].is_identifier] or names
     _report(f"{sum(part_rows):,} rows from {printable(scan.files_in_words())}", typed, found, set(kept))
     numbers = {name: found[name].float_type for name in kept if found[name].feature.kind == Kind.NUMBER}
+    categories = [name for name in kept if found[name].feature.kind == Kind.CATEGORY]
+    used = wanted.intersection(categories)
     return TrainingTable(
         X._replace(keys=kept, n_features=len(kept), number_types=numbers),
         *_targets(y, target, flags.task),
         target=target,
-        categories=[name for name in kept if found[name].feature.kind == Kind.CATEGORY],
+        categories=categories if categorical or any(found[name].is_identifier for name in used) else None,
         directions=dict.fromkeys(rising, 1) | dict.fromkeys(falling, -1),
         part_rows=list(part_rows),
         weights=as_weights(extra_column(weight), sum(part_rows)) if weight else None,

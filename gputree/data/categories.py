@@ -17,7 +17,7 @@ from gputree.data.parts import Within
 from gputree.data.schema import Schema
 from gputree.data.table import Table
 
-# Among more levels than bins, those with fewer rows share one bin, so that identifiers teach nothing.
+# Among more levels than bins, those with fewer rows share one bin, since their means would be noise.
 MIN_ROWS_FOR_OWN_MEAN = 10
 # Bins that mix more levels than this have little in common but their means. Subsets of them fit noise.
 MAX_MIXED_LEVELS = 2
@@ -30,8 +30,11 @@ def bin_categories(
 
     The bins of a feature that `is_monotonic` follow its levels' own order.
     """
-    features, indices = list(schema.features), np.flatnonzero(schema.is_categorical).tolist()
-    if all(features[index].bins is not None for index in indices):  # as in a warm start
+    features = list(schema.features)
+    indices = [
+        index for index in np.flatnonzero(schema.is_categorical).tolist() if features[index].bins is None
+    ]
+    if not indices:  # as in a warm start
         return table, schema
     in_order = np.zeros(table.n_features, bool)
     counts = {index: sums[0] for index, sums in _level_sums(table, schema, indices, [1], n_threads).items()}

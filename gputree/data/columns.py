@@ -1,7 +1,9 @@
 """One column of a frame or array as numbers: quantities as they are, dates as counts, categories as codes."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -10,13 +12,24 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.core.types import Array
-from gputree.data.levels import Values, as_floats, level_positions, plain_values, positions_in
+from gputree.data.levels import (
+    Unseen,
+    Values,
+    as_floats,
+    as_periods,
+    is_period,
+    level_positions,
+    plain_values,
+    positions_in,
+)
 from gputree.data.schema import DAY, NUMBER, Feature, Kind, LevelType
 from gputree.data.table import Column
+from gputree.data.texts import ISO_8601, read_moments
 
 LONG_INTEGER = pa.decimal256(76)
 MICROSECONDS_IN = {"s": 1_000_000, "ms": 1000, "us": 1}
-_INTERCHANGEABLE = ({Kind.NUMBER, Kind.BOOLEAN}, {Kind.DATE, Kind.DATETIME})
+# Each kind's values are also those of the other.
+WIDER_KINDS = {Kind.BOOLEAN: Kind.NUMBER, Kind.DATE: Kind.DATETIME, Kind.DURATION: Kind.FINE_DURATION}
 
 # A quicker way to a large_string column's distinct values and each row's index into them, -1 if missing.
 # It may decline with None.
@@ -28,22 +41,29 @@ def learn_column(
 ) -> tuple[Column, Feature]:
     """Read a training column. A category's values become codes into its sorted levels, -1 if missing.
 
-    `categorical` is None to go by the column's type.
+    `categorical` is None to go by the column's type. Plain text gives levels that are still to be `judged`.
     """
     if not categorical and (plain := _plain_numbers(raw)):
         return plain, Feature(Kind.BOOLEAN) if plain.values.dtype == bool else NUMBER
     with _naming(name):
         cells = _to_arrow(raw, name)
         kind = kind_of_type(cells.type, name)
-        if categorical or (categorical is None and kind == Kind.CATEGORY):
-            is_ordered = getattr(cells.type, "ordered", False) or isinstance(
-                getattr(raw, "dtype", None), nw.Enum
-            )
-            return _learn_levels(*_distinct(raw, cells, name, indexer), is_ordered)
-        cells = _undone_dictionary(cells)
-        if (kind := kind_of_type(cells.type, name)) == Kind.CATEGORY:
-            raise ValueError(f"Column {name!r} holds text, but is not among the categorical_features.")
-        column = quantities(cells)
+        is_typed = pa.types.is_dictionary(cells.type)
+        if not (categorical or (categorical is None and is_typed) or is_text(cells.type)):
+            return _learn_quantity(_as_quantities(cells), name)
+        is_ordered = getattr(cells.type, "ordered", False) or isinstance(getattr(raw, "dtype", None), nw.Enum)
+        column, feature = _learn_levels(*_distinct(raw, cells, name, indexer), is_ordered)
+    return column, replace(feature, is_plain_text=kind == Kind.CATEGORY and not (categorical or is_typed))
+
+
+def _learn_quantity(cells: pa.Array, name: object) -> tuple[Column, Feature]:
+    if (kind := kind_of_type(cells.type, name)) == Kind.CATEGORY:
+        raise ValueError(f"Column {name!r} holds text, but is not among the categorical_features.")
+    if kind == Kind.DURATION and cells.type.unit == "ns":
+        counts = _counts(cells)
+        if (counts.values % 1000).any():
+            return counts, Feature(Kind.FINE_DURATION)
+    column = quantities(cells)
     # pandas has no type for dates alone.
     if kind == Kind.DATETIME and not (column.values % DAY).any():
         kind = Kind.DATE
@@ -51,26 +71,30 @@ def learn_column(
 
 
 def read_column(
-    raw: Any, name: object, feature: Feature, refuse_unknown: bool, indexer: TextIndexer | None = None
+    raw: Any, name: object, feature: Feature, unseen: Unseen, indexer: TextIndexer | None = None
 ) -> Column:
     """Read a column as the feature that a model learned."""
-    if feature.kind in _INTERCHANGEABLE[0] and (plain := _plain_numbers(raw)):
+    if feature.is_left_out:
+        return Column(np.full(len(raw), -1, np.int8), lookup=np.full(1, np.nan, np.float32), bounds=(-1, -1))
+    if feature.kind in (Kind.NUMBER, Kind.BOOLEAN) and (plain := _plain_numbers(raw)):
         return without_markers(plain, feature.markers)
     with _naming(name):
         cells = _to_arrow(raw, name)
         if cells.null_count == len(cells):
             return _all_missing(len(cells))
         if feature.kind == Kind.CATEGORY:
-            return _read_levels(*_distinct(raw, cells, name, indexer, feature), name, feature, refuse_unknown)
-        cells = _undone_dictionary(cells)
+            return _read_levels(*_distinct(raw, cells, name, indexer, feature), name, feature, unseen)
+        cells = _as_quantities(cells)
+        if is_text(cells.type) and feature.kind in ISO_8601:
+            cells = read_moments(cells, name, feature.kind)
         kind = kind_of_type(cells.type, name)
-        if kind != feature.kind and {kind, feature.kind} not in _INTERCHANGEABLE:
+        if WIDER_KINDS.get(kind, kind) != WIDER_KINDS.get(feature.kind, feature.kind):
             found = "text" if kind == Kind.CATEGORY else f"a {kind}"
             raise ValueError(
                 f"Column {name!r} was a {feature.kind} in training, but is {found} here. "
                 "Convert it, or read its file with gputree.scan."
             )
-        column = quantities(cells)
+        column = _nanoseconds(cells) if feature.kind == Kind.FINE_DURATION else quantities(cells)
     return without_markers(_in_days(column) if feature.kind == Kind.DATE else column, feature.markers)
 
 
@@ -82,15 +106,6 @@ def without_markers(column: Column, markers: Sequence[float]) -> Column:
         rounded = np.array(markers).astype(values.dtype if values.dtype.kind == "f" else np.float64)
     is_marker = np.isin(values, rounded[np.isfinite(rounded)])
     return column._replace(missing=is_marker if column.missing is None else is_marker | column.missing)
-
-
-def unseen_categories(cells: pa.Array, name: object, feature: Feature) -> list[Any]:
-    """Those of some cells that are none of a feature's levels, and not missing."""
-    column = read_column(cells, name, feature, False)
-    if column.lookup is None:
-        return []
-    unseen = _undone_dictionary(cells.filter(np.isnan(column.lookup[column.values])))
-    return unseen.filter(pc.invert(unseen.is_null(nan_is_null=True))).to_pylist()
 
 
 @contextmanager
@@ -142,7 +157,13 @@ def _from_objects(values: Array, name: object) -> pa.Array:
         values = values.astype(f"{values.dtype.kind}8[s]")  # Arrow lacks these units
     for type_ in (None, LONG_INTEGER):
         with suppress(pa.ArrowException, OverflowError, TypeError):
-            return pa.array(values, type_, from_pandas=True)
+            cells = pa.array(values, type_, from_pandas=True)
+            if pa.types.is_duration(cells.type) and any(getattr(own, "nanoseconds", 0) > 0 for own in values):
+                return pa.array(values, pa.duration("ns"), from_pandas=True)  # Arrow guesses microseconds
+            return cells
+    if any(type(value).__name__ == "Period" for value in values):
+        with suppress(ValueError, TypeError):
+            return pa.array(sys.modules["pandas"].PeriodIndex(values).array)
     kinds = ", ".join(sorted({type(value).__name__ for value in values}))
     raise TypeError(
         f"Column {name!r} holds {kinds}. Each cell of the X argument must be a string, a number "
@@ -168,6 +189,8 @@ def kind_of_type(type_: pa.DataType, name: object) -> Kind:
     is_ = pa.types
     if is_.is_integer(type_) or is_.is_floating(type_) or is_.is_decimal(type_) or is_.is_null(type_):
         return Kind.NUMBER
+    if is_period(type_):
+        return Kind.DATETIME
     if is_.is_timestamp(type_):
         return Kind.INSTANT if type_.tz else Kind.DATETIME
     if is_text(type_) or is_.is_dictionary(type_):
@@ -190,11 +213,16 @@ def is_text(type_: pa.DataType) -> bool:
     return pa.types.is_string(type_) or pa.types.is_large_string(type_) or pa.types.is_string_view(type_)
 
 
-def _undone_dictionary(cells: pa.Array) -> pa.Array:
-    if not pa.types.is_dictionary(cells.type):
-        return cells
-    values = cells.dictionary
-    return (values.cast(pa.large_string()) if is_text(values.type) else values).take(cells.indices)
+def _as_quantities(cells: pa.Array) -> pa.Array:
+    """Without a dictionary. A period stands for its first moment."""
+    if pa.types.is_dictionary(cells.type):
+        values = cells.dictionary
+        cells = (values.cast(pa.large_string()) if is_text(values.type) else values).take(cells.indices)
+    return period_starts(cells) if is_period(cells.type) else cells
+
+
+def period_starts(cells: pa.Array) -> pa.Array:
+    return pa.array(as_periods(cells).to_timestamp().to_numpy(), from_pandas=True)
 
 
 def quantities(cells: pa.Array) -> Column:
@@ -207,14 +235,25 @@ def quantities(cells: pa.Array) -> Column:
         cells = cells.cast(pa.float32())
     if pa.types.is_date(cells.type):
         cells = cells.cast(pa.timestamp("ms"))
-    unit = getattr(cells.type, "unit", None)
-    if unit:
-        cells = cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32()).cast(pa.int64())
-    missing = cells.is_null().to_numpy(zero_copy_only=False) if cells.null_count else None
-    values = cells.fill_null(pa.scalar(0).cast(cells.type)).to_numpy(zero_copy_only=False)
+    (values, missing, *_), unit = _counts(cells), getattr(cells.type, "unit", None)
     if unit:
         values = values // 1000 if unit == "ns" else values * MICROSECONDS_IN[unit]
     return Column(values, missing)
+
+
+def _counts(cells: pa.Array) -> Column:
+    """Numbers as they are, and anything else in its own unit."""
+    if hasattr(cells.type, "unit"):
+        cells = cells.view(pa.int64() if cells.type.bit_width == 64 else pa.int32()).cast(pa.int64())
+    missing = cells.is_null().to_numpy(zero_copy_only=False) if cells.null_count else None
+    return Column(cells.fill_null(pa.scalar(0).cast(cells.type)).to_numpy(zero_copy_only=False), missing)
+
+
+def _nanoseconds(durations: pa.Array) -> Column:
+    counts, unit = _counts(durations), durations.type.unit
+    return (
+        counts if unit == "ns" else counts._replace(values=counts.values * (1000.0 * MICROSECONDS_IN[unit]))
+    )
 
 
 def _in_days(microseconds: Column) -> Column:
@@ -233,6 +272,9 @@ def _distinct(
     if is_text(cells.type):
         cells = cells.cast(pa.large_string())
         found = indexer and indexer(cells)
+    elif is_period(cells.type):  # Arrow encodes only the ordinals
+        encoded = cells.storage.dictionary_encode()
+        cells = pa.DictionaryArray.from_arrays(encoded.indices, cells.type.wrap_array(encoded.dictionary))
     if not found:
         cells = cells if pa.types.is_dictionary(cells.type) else cells.dictionary_encode()
         found = cells.dictionary, cells.indices.cast(pa.int32()).fill_null(-1).to_numpy()
@@ -253,20 +295,18 @@ def _learn_levels(values: Values, index: Array, is_ordered: bool) -> tuple[Colum
     return Column(codes.take(index), bounds=(-1, len(levels) - 1)), feature
 
 
-def _read_levels(
-    values: Values, index: Array, name: object, feature: Feature, refuse_unknown: bool
-) -> Column:
+def _read_levels(values: Values, index: Array, name: object, feature: Feature, unseen: Unseen) -> Column:
     assert feature.bins is not None
     position = level_positions(values, feature, name)
-    if refuse_unknown:
-        is_present = values.plain.is_valid().to_numpy(zero_copy_only=False)
-        is_unknown = np.append((position < 0) & is_present, False)[index]
-        if is_unknown.any():
-            row = int(is_unknown.argmax())
+    is_unseen = np.append((position < 0) & values.plain.is_valid().to_numpy(zero_copy_only=False), False)
+    if is_unseen.any() and len(rows := np.flatnonzero(is_unseen[index])):
+        if unseen.is_refused:
             raise ValueError(
-                f"Column {name!r} holds {values.plain[index[row]].as_py()!r}, first at position {row:,}, "
-                "which training never saw. With handle_unknown='missing' it is routed as a missing value."
+                f"Column {name!r} holds {values.plain[index[rows[0]]].as_py()!r}, first at position "
+                f"{rows[0]:,}, which training never saw. With handle_unknown='missing' it is routed as a "
+                "missing value."
             )
+        unseen.found[name] = values.plain.take(pc.unique(index[rows])).to_pylist()
     is_known, lookup = position >= 0, np.full(len(position) + 1, np.nan, np.float32)
     lookup[:-1][is_known] = feature.bins[position[is_known]]
     return Column(index, lookup=lookup)

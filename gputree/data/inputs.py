@@ -12,11 +12,13 @@ from scipy.sparse import issparse
 
 from gputree.core.threads import map_on_threads
 from gputree.data.columns import TextIndexer, learn_column, read_column
+from gputree.data.levels import Unseen
 from gputree.data.names import categorical_mask, labels_of_keys, listing, match_keys, names_of_keys
 from gputree.data.schema import NUMBER, Feature, Kind, Schema
 from gputree.data.small_tables import read_small_table
 from gputree.data.sparse import SparseCells, SparseColumn, as_sparse
 from gputree.data.table import Column, Table, exact_float_type, narrowest_float_type
+from gputree.data.texts import counts_to_judge, judged
 
 NUMERIC_KINDS = "biuf"
 # Below this, waking threads costs more than encoding a column does.
@@ -80,6 +82,11 @@ def learn_table(
         if isinstance(raw, SparseColumn) and not is_categorical:
             return raw, Feature(Kind.BOOLEAN) if raw.entries.dtype == bool else NUMBER, _value_type(raw)
         column, feature = learn_column(_dense(raw), key, is_categorical, indexer)
+        if feature.is_plain_text:
+            counts = counts_to_judge(column.values, np.asarray(feature.levels))
+            feature = judged(key, feature, counts, may_be_categories=is_categorical is None, is_parsed=False)
+            if feature.is_left_out or feature.kind != Kind.CATEGORY:
+                column = read_column(_dense(raw), key, feature, Unseen(False, {}))
         return (column := column.with_bounds()), feature, narrowest_float_type(column)
 
     columns, features, types = zip(*_for_each_column(learn, given, categorical, n_threads), strict=True)
@@ -88,10 +95,10 @@ def learn_table(
 
 
 def read_table(
-    X: Any, schema: Schema, refuse_unknown: bool, n_threads: int, indexer: TextIndexer | None, reader: str
+    X: Any, schema: Schema, unseen: Unseen, n_threads: int, indexer: TextIndexer | None, reader: str
 ) -> tuple[Table, str | None]:
     """A table in a model's terms, and a warning if names or labels went unused. `reader` names the model."""
-    if (cells := read_small_table(X, schema, refuse_unknown)) is not None:
+    if (cells := read_small_table(X, schema, unseen)) is not None:
         return Table(cells, len(cells), len(schema.features), cells.dtype), None
     given, warning = _open(X, schema.keys), None
     if schema.names and not given.is_matched and not is_device_array(X):
@@ -113,7 +120,7 @@ def read_table(
             and not feature.markers
         ):
             return raw
-        return read_column(_dense(raw), key, feature, refuse_unknown, indexer)
+        return read_column(_dense(raw), key, feature, unseen, indexer)
 
     columns = _for_each_column(read, given, schema.features, n_threads)
     return as_sparse(_table_of(columns, given.shape[0])), warning
@@ -125,9 +132,8 @@ def read_features(X: Any, schema: Schema, positions: Sequence[int], refuse_unkno
     if isinstance(X, np.ndarray) and X.dtype.kind in NUMERIC_KINDS and Schema(features, None).is_numeric:
         return _open(X, None).as_table().take_features(np.array(positions))
     columns = pick_columns(X, schema.keys, positions)
-    read = [
-        read_column(*own, feature, refuse_unknown) for own, feature in zip(columns, features, strict=True)
-    ]
+    unseen = Unseen(refuse_unknown, {})
+    read = [read_column(*own, feature, unseen) for own, feature in zip(columns, features, strict=True)]
     return _table_of(read, len(read[0].values))
 
 

@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.core.types import Array
+from gputree.data.names import listing
 from gputree.data.schema import Feature, LevelType
 
 FEW_AMONG_LEVELS = 16
@@ -31,6 +32,28 @@ class Values(NamedTuple):
     type: LevelType
 
 
+class Unseen(NamedTuple):
+    """What becomes of values that are none of their feature's levels."""
+
+    is_refused: bool
+    found: dict[Any, list[Any]]  # otherwise they are gathered here, by column
+
+    def notices(self) -> dict[Any, str]:
+        return {
+            name: f"Column {name!r} holds {listing(values)}, which training never saw: routed as missing."
+            for name, values in sorted(self.found.items(), key=lambda item: str(item[0]))
+        }
+
+
+def is_period(type_: pa.DataType) -> bool:
+    return getattr(type_, "extension_name", None) == "pandas.period"
+
+
+def as_periods(cells: pa.Array) -> Any:
+    """pandas has defined their type, and so is there."""
+    return cells.type.to_pandas_dtype().__from_arrow__(cells)
+
+
 def as_floats(numbers: pa.Array) -> pa.Array:
     """A decimal goes through text, since its direct cast is not always the nearest float."""
     exact = numbers.cast(pa.string()) if pa.types.is_decimal(numbers.type) else numbers
@@ -40,14 +63,14 @@ def as_floats(numbers: pa.Array) -> pa.Array:
 def plain_values(values: pa.Array, name: object, learned: Feature | None = None) -> Values:
     is_, type_ = pa.types, values.type
     if is_.is_integer(type_) or is_.is_decimal(type_):
-        return _exact_numbers(values, name, learned)
+        return _exact_numbers(values, name)
     if is_.is_floating(type_) or is_.is_null(type_):
         by_type = {pa.float16(): LevelType.FLOAT16, pa.float32(): LevelType.FLOAT32}
         return Values(_whole_if_possible(as_floats(values)), by_type.get(type_, LevelType.FLOAT64))
     if is_.is_duration(type_):
-        if learned is None or learned.level_type:  # other models hold counts of the column's own unit
-            values = values.cast(pa.duration("us"), safe=False)
-        return Values(values.cast(TEXT), LevelType.DURATION)
+        return _durations(values, learned.level_type if learned else LevelType.DURATION)
+    if is_period(type_):
+        return _periods(values, learned)
     level_type = LevelType.BOOLEAN if is_.is_boolean(type_) else LevelType.TEXT
     if is_.is_temporal(type_):
         level_type = LevelType.INSTANT if getattr(type_, "tz", None) else LevelType.DATETIME
@@ -57,26 +80,31 @@ def plain_values(values: pa.Array, name: object, learned: Feature | None = None)
 def level_positions(values: Values, feature: Feature, name: object) -> Array:
     """Each value's position among the feature's levels, or -1."""
     assert feature.levels is not None
-    levels, plain, types = feature.levels, values.plain, {values.type, feature.level_type}
+    level_type = LevelType.TEXT if feature.holds_text else feature.level_type
+    levels, plain, types = feature.levels, values.plain, {values.type, level_type}
     if not len(levels):
         return np.full(len(plain), -1)
     is_like_levels = (plain.type == TEXT) == (levels.dtype == object)
     if values.type in MOMENTS and len(types & MOMENTS) == 1 and _are_moments(levels):
         return _exact_positions(moments_as_levels(plain, levels), levels)
-    if is_like_levels and (
-        feature.level_type is None or (len(types) == 1 and values.type != LevelType.INTERVAL)
-    ):
-        return _exact_positions(plain, levels)
-    then = feature.level_type or ("text" if levels.dtype == object else "numbers")
-    mismatch = f"Column {name!r} held {then} in training, but holds {values.type} here"
+    if is_like_levels and len(types) == 1 and values.type != LevelType.INTERVAL:
+        return _text_positions(plain, feature) if feature.holds_text else _exact_positions(plain, levels)
+    mismatch = f"Column {name!r} held {level_type} in training, but holds {values.type} here"
     known = pa.array(levels)
-    if not (key := _common_key(values, known, feature.level_type)):
+    if values.type == LevelType.TEXT:
+        values = values._replace(plain=(plain := pc.utf8_trim_whitespace(plain)))
+    if not (key := _common_key(values, known, level_type)):
         raise ValueError(f"{mismatch}. Convert it to the type that it had.")
     positions, is_unclear = positions_by_key(key(plain), key(known))
     if is_unclear.any():
         value = plain[int(is_unclear.argmax())].as_py()
         raise ValueError(f"{mismatch}, so {value!r} might be one of several levels.")
     return positions
+
+
+def respelled(texts: pa.Array, feature: Feature) -> pa.Array:
+    """The level that each text stands for, or null."""
+    return pa.array([None if text is None else feature.level_like(text) for text in texts.to_pylist()], TEXT)
 
 
 def positions_by_key(keys: pa.Array, level_keys: pa.Array) -> tuple[Array, Array]:
@@ -100,27 +128,40 @@ def moments_as_levels(texts: pa.Array, levels: Array) -> pa.Array:
     if not _are_moments(levels):
         return texts
     known = pa.array(levels, texts.type)
-    respelled = known.take(pc.index_in(_moment_keys(texts), _moment_keys(known)))
-    return pc.if_else(pc.is_in(texts, known), texts, pc.coalesce(respelled, texts))
+    alike = known.take(pc.index_in(_moment_keys(texts), _moment_keys(known)))
+    return pc.if_else(pc.is_in(texts, known), texts, pc.coalesce(alike, texts))
 
 
 def _are_moments(levels: Array) -> bool:
     return bool(len(levels) and isinstance(levels[0], str) and re.fullmatch(ARROW_MOMENT, levels[0]))
 
 
-def _exact_numbers(values: pa.Array, name: object, learned: Feature | None) -> Values:
+def _durations(values: pa.Array, learned: LevelType) -> Values:
+    """Counted as the levels of that type are."""
+    if learned == LevelType.DIGITS:
+        return Values(values.cast(TEXT), LevelType.TEXT)
+    if learned == LevelType.WHOLE_MICROSECONDS:
+        return Values(values.cast(pa.duration("us"), safe=False).cast(TEXT), learned)
+    if values.type.unit != "ns":
+        return Values(values.cast(pa.duration("us")).cast(TEXT), LevelType.DURATION)
+    thousandths = values.cast(pa.int64()).cast(pa.decimal128(19)).view(pa.decimal128(19, 3))
+    return Values(pc.replace_substring_regex(thousandths.cast(TEXT), r"\.0+$", ""), LevelType.DURATION)
+
+
+def _periods(values: pa.Array, learned: Feature | None) -> Values:
+    """As text like 2021-01, unless the levels are the ordinals that pandas stores."""
+    texts = pa.array(list(map(str, as_periods(values))), TEXT, mask=np.asarray(values.is_null()))
+    if learned is not None and np.asarray(learned.levels).dtype == object:
+        ordinals = values.storage.cast(TEXT)
+        texts = pc.if_else(pc.is_in(ordinals, pa.array(learned.levels, TEXT)), ordinals, texts)
+    return Values(texts, LevelType.TEXT)
+
+
+def _exact_numbers(values: pa.Array, name: object) -> Values:
     digits = pc.replace_substring_regex(values.cast(TEXT), r"\.0*$", "") if _is_wide(values) else values
     with suppress(pa.ArrowInvalid):
         return Values(digits.cast(pa.int64()), LevelType.INTEGER)
     floats = as_floats(values)
-    if (
-        learned is not None
-        and np.asarray(learned.levels).dtype.kind == "f"
-        and pa.types.is_decimal(values.type)
-    ):
-        direct = values.cast(pa.float64(), safe=False)  # a model may have learned these
-        is_level = pc.is_in(direct, pa.array(learned.levels).cast(pa.float64(), safe=False))
-        return Values(pc.if_else(is_level, direct, floats), LevelType.FLOAT64)
     if pc.all(pc.match_substring_regex(digits, r"^-?\d+$")).as_py():
         return Values(digits, LevelType.INTEGER)
     if len(floats.unique()) < len(values.unique()):
@@ -139,6 +180,14 @@ def _whole_if_possible(floats: pa.Array) -> pa.Array:
     return floats
 
 
+def _text_positions(texts: pa.Array, feature: Feature) -> Array:
+    levels = np.asarray(feature.levels)
+    positions = _exact_positions(texts, levels)
+    if len(others := np.flatnonzero(positions < 0)):
+        positions[others] = _exact_positions(respelled(texts.take(others), feature), levels)
+    return positions
+
+
 def _exact_positions(values: pa.Array, levels: Array) -> Array:
     near = np.arange(len(levels))
     if len(values) * FEW_AMONG_LEVELS < len(levels):  # only the levels that these values would sort beside
@@ -149,14 +198,14 @@ def _exact_positions(values: pa.Array, levels: Array) -> Array:
     return np.append(near, -1)[found]
 
 
-def _common_key(values: Values, levels: pa.Array, level_type: LevelType | None) -> Key | None:
+def _common_key(values: Values, levels: pa.Array, level_type: LevelType) -> Key | None:
     """None if values of one type cannot be compared with levels of the other."""
     types = {values.type, level_type}
     if types == {LevelType.INTEGER}:
         return lambda numbers: numbers.cast(TEXT)
     if types <= NUMBERS:
         return partial(_rounded, next(dtype for own, dtype in FLOAT_TYPES.items() if own in types))
-    if LevelType.BOOLEAN in types and level_type is not None:
+    if LevelType.BOOLEAN in types:
         other = levels if values.type == LevelType.BOOLEAN else values.plain
         return _boolean_keys if _boolean_keys(other).null_count < len(other) else None
     if types <= {LevelType.INTERVAL, LevelType.TEXT}:

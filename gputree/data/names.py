@@ -43,9 +43,18 @@ def match_keys(keys: Sequence[Any], wanted: Sequence[Any]) -> list[Any] | None:
         key_of |= zip(labels, keys, strict=True)
     found = [label if label in key_of else str(label) for label in wanted]
     absent = [label for label in found if label not in key_of]
-    if absent and names_of_keys(keys) and names_of_keys(wanted):
+    if absent and not goes_by_position(keys, wanted, len(absent)):
         raise ValueError(f"The model needs columns that the table lacks: {listing(absent)}.")
     return None if absent else [key_of[label] for label in found]
+
+
+def goes_by_position(keys: Sequence[Any], wanted: Sequence[Any], n_absent: int) -> bool:
+    """The labels 0 to n - 1 are those of a frame that was made from an array, and name nothing."""
+    return _are_positions(keys) or (_are_positions(wanted) and n_absent == len(wanted))
+
+
+def _are_positions(labels: Sequence[Any]) -> bool:
+    return all(isinstance(label, Integral) and label == position for position, label in enumerate(labels))
 
 
 def find_features(

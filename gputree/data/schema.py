@@ -1,7 +1,9 @@
 """What each feature of a model is, and how its values become numbers."""
 
+import re
+import unicodedata
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -11,6 +13,7 @@ import numpy as np
 from gputree.core.types import Array
 
 DAY = 86_400_000_000  # in microseconds
+_FRACTION = re.compile(r"(-?[0-9]+)[.,]([0-9]+)")
 
 
 class Kind(StrEnum):
@@ -21,6 +24,7 @@ class Kind(StrEnum):
     INSTANT = "datetime with a time zone"  # microseconds since 1970 in UTC
     TIME = "time"  # microseconds since midnight
     DURATION = "duration"  # microseconds
+    FINE_DURATION = "duration in nanoseconds"
     CATEGORY = "category"  # the bin of its level
 
 
@@ -37,7 +41,9 @@ class LevelType(StrEnum):
     DATETIME = "dates"
     INSTANT = "dates with a time zone"
     TIME = "times"
-    DURATION = "durations"
+    DURATION = "durations to the nanosecond"  # in microseconds, with any fraction
+    WHOLE_MICROSECONDS = "durations"
+    DIGITS = "digits"  # text, or durations counted in their column's own unit
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,10 +52,16 @@ class Feature:
     levels: Array | None = None  # sorted: strings as objects, or int64, or float64
     bins: Array | None = None  # each level's bin; levels share bins only if they outnumber `max_bins`
     is_ordered: bool = False  # its bins are split in their order
-    level_type: LevelType | None = None  # None if it is not known: levels then match only as they stand
+    level_type: LevelType = LevelType.TEXT
     order: tuple[Any, ...] | None = None  # the levels of an ordered categorical, from lowest to highest
     has_gaps: bool = False  # some training rows had no level
     markers: tuple[float, ...] = ()  # values of a quantity that stand for missing
+    is_plain_text: bool = False  # during a fit: nothing says yet that its levels are categories
+    is_left_out: bool = False  # an identifier: it has no levels, and every cell counts as missing
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        """Without the cached properties."""
+        return Feature, tuple(getattr(self, own.name) for own in fields(self))
 
     @cached_property
     def n_bins(self) -> int:
@@ -61,11 +73,33 @@ class Feature:
         if self.levels is None:
             return None
         is_short = self.level_type == LevelType.INTEGER and self.levels.dtype.kind == "i"
-        return str if self.level_type == LevelType.TEXT else int if is_short else None
+        return str if self.holds_text else int if is_short else None
+
+    @property
+    def holds_text(self) -> bool:
+        return self.level_type in (LevelType.TEXT, LevelType.DIGITS)
 
     @cached_property
     def bin_of_level(self) -> dict[Any, int]:
         return dict(zip(np.asarray(self.levels).tolist(), np.asarray(self.bins).tolist(), strict=True))
+
+    def level_like(self, text: str) -> str | None:
+        """The level that a text stands for, however it is spelled."""
+        found = (self._level_of_spelling.get(own) for own in (text, text.strip(), spelling_key(text)))
+        return next((level for level in found if level is not None), None)
+
+    @cached_property
+    def _level_of_spelling(self) -> dict[str, str]:
+        levels = np.asarray(self.levels).tolist()
+        return {spelling_key(level): level for level in reversed(levels)} | {level: level for level in levels}
+
+
+def spelling_key(text: str) -> str:
+    """Without what another program or keyboard changes: spaces, the form of accents, the decimal mark."""
+    key = " ".join(unicodedata.normalize("NFD", text).split())
+    if number := _FRACTION.fullmatch(key):
+        return number[1] if number[2] == "0" else f"{number[1]}.{number[2]}"
+    return key.lower() if key.lower() in ("true", "false") else key
 
 
 NUMBER = Feature(Kind.NUMBER)
@@ -95,13 +129,16 @@ class Schema:
     labels: list[Hashable] | None = None  # a frame's own, if any of them is not text
     target: str | None = None  # the name of `y`, if it had one
     na_values: tuple[str, ...] = ()  # cells that were read as missing in the training file
-    source: Source | None = Source()  # None for a model whose file does not say
+    source: Source = Source()
     has_offset: bool = False
     # What the command line was told: two of the training file's columns, and the share that it held out.
     offset: str | None = None
     weight: str | None = None
     holdout: float = 0.0
     holdout_scores: Mapping[str, float | None] | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Schema, tuple(getattr(self, own.name) for own in fields(self))
 
     @cached_property
     def is_categorical(self) -> Array:
@@ -124,9 +161,9 @@ class Schema:
     def display_names(self) -> list[str]:
         return self.names or [f"feature_{index}" for index in range(len(self.features))]
 
-    def with_source(self, source: Source | None) -> "Schema":
+    def with_source(self, source: Source) -> "Schema":
         """Each feature takes its column's markers."""
-        readings = source.readings if source else {}
+        readings = source.readings
         features = [
             replace(feature, markers=_markers(readings[name], feature.kind)) if name in readings else feature
             for name, feature in zip(self.display_names, self.features, strict=True)

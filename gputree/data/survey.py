@@ -1,6 +1,6 @@
 """Learn what the columns of a table in parts are, from what each part shows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.core.types import Array
-from gputree.data.columns import learn_column
+from gputree.data.columns import WIDER_KINDS, learn_column
 from gputree.data.inputs import pick_columns
 from gputree.data.levels import like_levels
 from gputree.data.names import categorical_mask, labels_of_keys, match_keys, names_of_keys
 from gputree.data.parts import Partitions, Parts, map_all
 from gputree.data.schema import NUMBER, Feature, Kind, LevelType, Schema, Source
 from gputree.data.table import Column, Table, exact_float_type
+from gputree.data.texts import judged, level_counts
 
 
 class PartColumn(NamedTuple):
@@ -23,6 +24,7 @@ class PartColumn(NamedTuple):
     feature: Feature
     dtype: np.dtype
     has_values: bool
+    level_counts: Array | None
 
 
 class PartedRows(NamedTuple):
@@ -33,6 +35,7 @@ class PartedRows(NamedTuple):
     n_features: int
     number_types: Mapping[str, np.dtype] = {}  # of columns known to hold plain numbers in every part
     rows: Array | None = None  # if given, `y` is of only these
+    parsed_text: Collection[str] = ()  # columns of text files, which come encoded but have no category type
     # For the schema, if they are files.
     target: str | None = None
     na_values: tuple[str, ...] = ()
@@ -45,16 +48,18 @@ def learn_parts(given: PartedRows, categorical_features: Any) -> tuple[Table, Sc
     mask = categorical_mask(categorical_features, given.keys, given.n_features)
     # Some column must tell each part's length.
     unknown = [index for index, key in enumerate(keys) if mask[index] or key not in given.number_types] or [0]
-    look = partial(_look, keys=given.keys, wanted={index: mask[index] for index in unknown})
+    wanted = {index: keys[index] in given.parsed_text or mask[index] for index in unknown}
+    look = partial(_look, keys=given.keys, wanted=wanted)
     surveys = map_all(given.partitions, look, given.keys and [keys[index] for index in unknown])
-    starts = np.cumsum([0, *(n_rows for n_rows, _ in surveys)])
-    if not starts[-1]:
-        raise ValueError("X has no rows.")
+    starts = _starts([n_rows for n_rows, _ in surveys])
     features, types = [NUMBER] * len(keys), list(given.number_types.values())
     for index, parts in zip(
         unknown, zip(*(own for n_rows, own in surveys if n_rows), strict=True), strict=True
     ):
-        features[index] = merged_feature(keys[index], parts)
+        key, feature = keys[index], merged_feature(keys[index], parts)
+        features[index] = judged_in_parts(key, feature, parts, mask[index], key in given.parsed_text)
+        if features[index].kind != feature.kind:  # dates that were text
+            types.append(np.dtype(np.int64))
         types += [own.dtype for own in parts if own.has_values and own.feature.kind != Kind.CATEGORY]
     schema = Schema(features, names_of_keys(given.keys), labels_of_keys(given.keys))
     return Table(
@@ -62,31 +67,40 @@ def learn_parts(given: PartedRows, categorical_features: Any) -> tuple[Table, Sc
     ), schema
 
 
-def read_parts_as(table: Table, schema: Schema) -> Table:
+def read_parts_as(given: PartedRows, schema: Schema) -> Table:
     """With the columns and levels of a model that is trained further."""
-    keys, n_features = table.source.schema.keys, len(schema.features)
-    is_matched = keys and schema.keys and match_keys(keys, schema.keys)
-    if not is_matched and table.n_features != n_features:
-        raise ValueError(f"X has {table.n_features} features, but the model has {n_features}.")
-    return replace(table, source=replace(table.source, schema=schema), n_features=n_features)
+    n_features = len(schema.features)
+    if not (given.keys and schema.keys and match_keys(given.keys, schema.keys)):
+        if given.n_features != n_features:
+            raise ValueError(f"X has {given.n_features} features, but the model has {n_features}.")
+        schema = replace(schema, names=None, labels=None)
+    starts = _starts(map_all(given.partitions, len, given.keys and given.keys[:1]))
+    return Table(Parts(given.partitions, starts, schema), int(starts[-1]), n_features, np.dtype(np.float64))
+
+
+def _starts(lengths: Sequence[int]) -> Array:
+    if not sum(lengths):
+        raise ValueError("X has no rows.")
+    return np.cumsum([0, *lengths])
 
 
 def part_column(column: Column, feature: Feature) -> PartColumn:
-    values = column.values
-    if feature.kind == Kind.CATEGORY:
+    values, counts = column.values, None
+    if feature.levels is not None:
         has_values = values.max() >= 0
+        counts = level_counts(values, len(feature.levels))
     elif column.missing is not None:
         has_values = not column.missing.all()
     else:
         has_values = values[0] == values[0] or not np.isnan(values).all()
-    return PartColumn(feature, values.dtype, bool(has_values))
+    return PartColumn(feature, values.dtype, bool(has_values), counts)
 
 
 def merged_feature(name: object, parts: Sequence[PartColumn]) -> Feature:
     """A part without values says nothing of the kind."""
     features = [own.feature for own in parts if own.has_values] or [parts[0].feature]
     kinds = {feature.kind for feature in features}
-    for narrow, wide in ((Kind.DATE, Kind.DATETIME), (Kind.BOOLEAN, Kind.NUMBER)):
+    for narrow, wide in WIDER_KINDS.items():
         if wide in kinds:
             kinds.discard(narrow)
     levels = [feature.levels for feature in features if feature.levels is not None]
@@ -103,16 +117,30 @@ def merged_feature(name: object, parts: Sequence[PartColumn]) -> Feature:
     return Feature(
         kinds.pop(),
         np.unique(np.concatenate(levels)) if levels else None,
-        level_type=_common_type(types),
+        level_type=_common_type(types, any(own.dtype == object for own in levels)),
         order=orders.pop() if len(orders) == 1 else None,
+        is_plain_text=all(feature.is_plain_text for feature in features),
     )
 
 
-def _common_type(types: set[LevelType | None]) -> LevelType | None:
+def judged_in_parts(
+    name: object, merged: Feature, parts: Sequence[PartColumn], categorical: bool | None, is_parsed: bool
+) -> Feature:
+    """Text is judged as in a frame of all the parts."""
+    is_text = merged.is_plain_text or (is_parsed and merged.level_type == LevelType.TEXT)
+    if categorical or merged.levels is None or not is_text:
+        return merged
+    counts = np.zeros(len(merged.levels), np.int64)
+    for part in (part for part in parts if part.has_values):
+        counts[np.searchsorted(merged.levels, np.asarray(part.feature.levels))] += np.asarray(
+            part.level_counts
+        )
+    return judged(name, merged, counts, categorical is None, is_parsed)
+
+
+def _common_type(types: set[LevelType], are_texts: bool) -> LevelType:
     """pandas turns whole numbers into floats in the parts that have gaps."""
-    if types == {LevelType.INTEGER, LevelType.FLOAT64}:
-        return LevelType.FLOAT64
-    return types.pop() if len(types) == 1 else None
+    return types.pop() if len(types) == 1 else LevelType.TEXT if are_texts else LevelType.FLOAT64
 
 
 def _look(frame: Any, keys: list[Any] | None, wanted: dict[int, bool | None]) -> tuple[int, list[PartColumn]]:

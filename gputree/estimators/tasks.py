@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputree.backends.local import on_host
+from gputree.backends.local import in_one_order, on_host
 from gputree.core.types import Array
 from gputree.data.labels import encode_classes, finite_numbers
 from gputree.data.names import listing
@@ -36,6 +36,7 @@ class Classifier(ClassifierMixin):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The accuracy."""
+        X, y, sample_weight = in_one_order(X, y, sample_weight)
         return float(
             accuracy_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
         )
@@ -77,6 +78,7 @@ class Regressor(RegressorMixin):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R²."""
+        X, y, sample_weight = in_one_order(X, y, sample_weight)
         return float(r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)))
 
     def _encode_target(self, outcomes: HostOutcomes) -> HostOutcomes:

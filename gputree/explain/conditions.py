@@ -145,6 +145,8 @@ def decoded(threshold: float | None, kind: Kind) -> Any:
     count = math.floor(threshold)
     if kind == Kind.DURATION:
         return datetime.timedelta(microseconds=count)
+    if kind == Kind.FINE_DURATION:
+        return np.timedelta64(count, "ns")
     if kind == Kind.TIME:
         return (datetime.datetime.min + datetime.timedelta(microseconds=max(count, 0))).time()
     return np.datetime64(count, "D") if kind == Kind.DATE else np.datetime64(count, "us")

@@ -11,7 +11,7 @@ from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from gputree.backends.local import on_host
+from gputree.backends.local import in_one_order, on_host
 from gputree.core.docstrings import documented
 from gputree.core.types import Array
 from gputree.data.labels import as_vector
@@ -115,6 +115,7 @@ def plot_regions(
     pair = find_features(features, names, len(described), "features")
     if len(pair) != 2 or pair[0] == pair[1]:
         raise ValueError(f"plot_regions needs two different features; got {list(features)}.")
+    X, y = in_one_order(X, y)
     table = model._table(on_host(X))
     rows = np.sort(np.random.default_rng(0).permutation(table.n_rows)[:MAX_POINTS])
     cells = table.take_rows(rows).read(slice(None)).astype(np.float64)

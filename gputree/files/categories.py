@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.data.columns import is_text, kind_of_type
-from gputree.data.levels import as_floats, moments_as_levels, positions_in
-from gputree.data.schema import Feature, Kind, LevelType
+from gputree.data.levels import as_floats, moments_as_levels, respelled
+from gputree.data.schema import Feature, Kind, spelling_key
 from gputree.files.cells import all_match, cleaned, is_among, matches
 from gputree.files.file_table import DOCUMENT, TYPED
 
@@ -28,29 +28,21 @@ def as_levels(
     levels = pa.array(feature.levels, pa.large_string())
     encoded = column.dictionary_encode().combine_chunks()
     is_number = kind_of_type(encoded.dictionary.type, name) == Kind.NUMBER
-    if is_number and feature.level_type == LevelType.TEXT and _are_plain_numbers(levels):
+    if is_number and feature.holds_text and _are_plain_numbers(levels):
         form = DOCUMENT
     elif not is_text(encoded.dictionary.type):
         return column
     cells = encoded.dictionary.cast(pa.large_string())
     usable = cleaned(cells, na_values)
-    keys, level_keys = _keys(cells), _keys(levels)
-    attempts = [
-        (cells, levels),
-        (usable, levels),
-        (keys, level_keys),
-        (moments_as_levels(usable, np.asarray(feature.levels)), levels),
-    ]
+    attempts = [(moments_as_levels(usable, np.asarray(feature.levels)), levels)]
     # A stored number has lost its spelling. With two decimals throughout, levels are amounts and no versions.
     if (form == DOCUMENT or all_match(levels, r"^-?\d+[.,]\d\d$")) and _are_plain_numbers(levels):
-        attempts.append((_numbers(keys), _numbers(level_keys)))
+        attempts.append((_numbers(_keys(cells)), _numbers(_keys(levels))))
     found = [levels.take(pc.index_in(own, known, skip_nulls=True)) for own, known in attempts]
-    is_missing = is_among(cells, na_values) if feature.level_type else usable.is_null()
-    if form == TYPED and not feature.level_type:
-        return _with_values(encoded, pc.if_else(is_among(cells, na_values), None, cells))
-    result = _with_values(encoded, pc.if_else(is_missing, None, pc.coalesce(*found, usable)))
-    [blank] = positions_in(pa.array([""], levels.type), level_keys)
-    if blank < 0 or column.type != pa.string() or form == TYPED or not feature.level_type or "" in na_values:
+    spelled = pc.coalesce(respelled(cells, feature), *found, usable)
+    result = _with_values(encoded, pc.if_else(is_among(cells, na_values), None, spelled))
+    blank = feature.level_like("")
+    if blank is None or column.type != pa.string() or form == TYPED or "" in na_values:
         return result
     is_blank = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True)
     if feature.has_gaps and pc.any(is_blank).as_py():
@@ -58,7 +50,7 @@ def as_levels(
             f"Column {name!r} has empty cells, and in training it held both empty text and missing values. "
             "Pass --na-value '' to take them all as missing, or use a Parquet file."
         )
-    return pc.if_else(is_blank, levels[blank], result.cast(levels.type))
+    return pc.if_else(is_blank, pa.scalar(blank, levels.type), result.cast(levels.type))
 
 
 def _with_values(encoded: pa.DictionaryArray, values: pa.Array) -> pa.ChunkedArray:
@@ -69,11 +61,7 @@ def _with_values(encoded: pa.DictionaryArray, values: pa.Array) -> pa.ChunkedArr
 
 
 def _keys(texts: pa.Array) -> pa.Array:
-    """Without what another program or keyboard changes: spaces, the form of accents, the decimal mark."""
-    spaced = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFD"), r"[\s\pZ]+", " ")
-    keys = pc.replace_substring_regex(pc.utf8_trim_whitespace(spaced), r"^(-?\d+),(\d+)$", r"\1.\2")
-    keys = pc.replace_substring_regex(keys, r"^(-?\d+)\.0$", r"\1")
-    return pc.if_else(matches(keys, "^(true|false)$"), pc.utf8_lower(keys), keys)
+    return pa.array([None if text is None else spelling_key(text) for text in texts.to_pylist()], texts.type)
 
 
 def _numbers(keys: pa.Array) -> pa.Array:

@@ -11,8 +11,6 @@ SPREADSHEET_ERRORS = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!"),
     *("#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nom?", "#nombre!"),
 )
-# Among text these are categories: NA may be Namibia.
-MISSING_WORDS = ("na", "n/a", "n.a.", "<na>", "nan", "nat", "null", "none", "?", "\\n")
 SAMPLE_CELLS = 2000
 
 

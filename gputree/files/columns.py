@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from gputree.data.columns import is_text, kind_of_type, quantities, without_markers
 from gputree.data.schema import Feature, Kind, LevelType
+from gputree.data.texts import MISSING_WORDS
 from gputree.files.categories import as_categories, as_levels
-from gputree.files.cells import MISSING_WORDS, Parsed, cleaned, is_among
+from gputree.files.cells import Parsed, cleaned, is_among
 from gputree.files.dates import MOMENTS, parse_moments
 from gputree.files.file_table import TYPED, FileTable
 from gputree.files.kinds import Sample, code_in, kind_of
@@ -48,7 +49,7 @@ class Wanted(NamedTuple):
             return cls(name, feature.kind)
         if feature.levels.dtype != object:
             return cls(name, Kind.NUMBER, feature)
-        return cls(name, MOMENT_LEVELS.get(feature.level_type or LevelType.TEXT, Kind.CATEGORY), feature)
+        return cls(name, MOMENT_LEVELS.get(feature.level_type, Kind.CATEGORY), feature)
 
     def guessed_from(self, sample: Sample) -> "Wanted":
         kind = kind_of(sample)
@@ -81,7 +82,7 @@ def parse_column(
 
 
 def _parse(column: pa.ChunkedArray, name: str, kind: Kind, options: FileOptions, usual: str | None) -> Parsed:
-    if kind == Kind.DURATION:
+    if kind in (Kind.DURATION, Kind.FINE_DURATION):
         raise ValueError(f"Column {name!r} is a duration, which text has no form for. Use a Parquet file.")
     if kind in MOMENTS:
         cells = cleaned(column, (*MISSING_WORDS, *options.na_value))

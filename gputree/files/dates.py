@@ -2,7 +2,6 @@
 
 import datetime
 import re
-from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -10,6 +9,7 @@ import pyarrow.compute as pc
 
 from gputree.core.types import Array
 from gputree.data.schema import DAY, Kind
+from gputree.data.texts import iso_moments
 from gputree.files.cells import Clue, Parsed, all_match, first_of
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -54,10 +54,8 @@ def parse_moments(
     type_ = (
         pa.time64("us") if kind == Kind.TIME else pa.timestamp("us", "UTC" if kind == Kind.INSTANT else None)
     )
-    if kind != Kind.TIME:
-        with suppress(pa.ArrowInvalid):
-            moments = cells.cast(type_)  # the quick way, for ISO 8601
-            return Parsed(lambda order: moments, NO_ORDER)
+    if (moments := iso_moments(cells, kind)) is not None:  # the quick way
+        return Parsed(lambda order: moments, NO_ORDER)
     pattern, example = MOMENTS[kind]
     parts = pc.extract_regex(pc.utf8_lower(cells), pattern)
     if parts.null_count > cells.null_count:

@@ -10,8 +10,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputree.data.columns import unseen_categories
-from gputree.data.names import listing
+from gputree.data.columns import read_column
+from gputree.data.levels import Unseen
+from gputree.data.names import goes_by_position, listing
 from gputree.data.parts import Parts, map_all
 from gputree.data.schema import Schema
 from gputree.data.table import Table
@@ -67,7 +68,7 @@ def model_request(request: Request, schema: Schema) -> Request:
     options = replace(
         options,
         na_value=tuple(dict.fromkeys((*schema.na_values, *options.na_value))),
-        document_mark=saved.flags.get("decimal") if saved and saved.form == DOCUMENT else None,
+        document_mark=saved.flags.get("decimal") if saved.form == DOCUMENT else None,
     )
     return replace(request, options=options, saved=saved, saved_markers=schema.na_values)
 
@@ -78,7 +79,7 @@ def recalling_flags(schema: Schema, options: FileOptions) -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        flags = schema.source.flags if schema.source else {}
+        flags = schema.source.flags
         if absent := {name: value for name, value in flags.items() if name not in options.given}:
             raise ValueError(
                 f"{error} Training used {as_flags(absent)}; a file like that one needs the same."
@@ -88,12 +89,13 @@ def recalling_flags(schema: Schema, options: FileOptions) -> Iterator[None]:
 
 def tell_unseen(table: pa.Table, schema: Schema, tell: Callable[[str], None], told: set[str]) -> None:
     """Once for each column."""
+    unseen = Unseen(False, {})
     for name, feature in zip(_feature_names(schema), schema.features, strict=True):
         if feature.levels is not None and name not in told:
-            distinct = table.column(table.column_names.index(name)).unique()
-            if unseen := unseen_categories(distinct, name, feature):
-                tell(f"Column {name!r} holds {listing(unseen)}, which training never saw: routed as missing.")
-                told.add(name)
+            read_column(table.column(table.column_names.index(name)), name, feature, unseen)
+    for name, notice in unseen.notices().items():
+        tell(notice)
+        told.add(name)
 
 
 def _feature_names(schema: Schema) -> list[str]:
@@ -103,7 +105,10 @@ def _feature_names(schema: Schema) -> list[str]:
 def _locate(file: FileTable, wanted: list[str], schema: Schema, others: Sequence[str]) -> list[str]:
     """A model that was trained without names takes its features in order."""
     features = _feature_names(schema)
-    if schema.names or (schema.labels and set(features) <= set(file.names)):
+    starts_numbered = file.names[: len(features)] == [str(position) for position in range(len(features))]
+    n_absent = len(set(features) - set(file.names))
+    keys = range(len(features)) if starts_numbered else file.names
+    if schema.names or (schema.labels and not (n_absent and goes_by_position(keys, schema.labels, n_absent))):
         # Other columns are found apart, since one may be a feature under another spelling.
         return [
             *file.find(wanted[: len(features)]),

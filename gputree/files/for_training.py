@@ -86,6 +86,9 @@ def training_rows(
         len(names),
         _number_types(scan, names),
         rows,
+        parsed_text={
+            own.name for own in typed.request.columns if own.kind == Kind.CATEGORY and not own.are_codes
+        },
         target=target,
         na_values=tuple(typed.request.options.na_value),
         source=typed.source(),

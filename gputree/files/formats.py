@@ -13,6 +13,8 @@ import pyarrow as pa
 import pyarrow.feather
 import pyarrow.parquet
 
+from gputree.data.columns import period_starts
+from gputree.data.levels import is_period
 from gputree.files.delimited import read_delimited
 from gputree.files.documents import read_json, read_workbook
 from gputree.files.file_table import DOCUMENT, FileTable
@@ -69,11 +71,13 @@ def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
 
 
 def as_stored(table: pa.Table) -> pa.Table:
-    """Without pandas' index, and without Polars' views of text, for which Arrow has few functions."""
+    """Without pandas' index, and without its periods and Polars' views, for which Arrow has few functions."""
     table = table.drop_columns([name for name in table.column_names if name.startswith(PANDAS_INDEX)])
     for index, column in enumerate(table.columns):
         if pa.types.is_string_view(getattr(column.type, "value_type", column.type)):
             table = table.set_column(index, table.column_names[index], _without_views(column))
+        elif is_period(column.type):
+            table = table.set_column(index, table.column_names[index], period_starts(column))
     return table
 
 

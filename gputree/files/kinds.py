@@ -8,12 +8,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.data.schema import Kind
-from gputree.files.cells import MISSING_WORDS, SAMPLE_CELLS, all_match, cleaned, matches, some_cells
+from gputree.data.texts import MIN_CODE_TEXTS, MISSING_WORDS
+from gputree.files.cells import SAMPLE_CELLS, all_match, cleaned, matches, some_cells
 from gputree.files.dates import LIKE_A_DATE, MOMENTS
 from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, WITH_A_UNIT
 
-# Whole numbers beside this many different texts, which fill this share of the cells, are codes.
-MIN_CODE_TEXTS, MIN_CODE_SHARE = 20, 0.1
+# Whole numbers beside many different texts, which fill this share of the cells, are codes.
+MIN_CODE_SHARE = 0.1
 IP_ADDRESS = r"^(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}$"
 EXACT_AS_A_FLOAT = r"^([+-]?\d{1,15}([.,]0)?|true|false)$"
 

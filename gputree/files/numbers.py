@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gputree.data.texts import MISSING_WORDS
 from gputree.files.cells import (
-    MISSING_WORDS,
     SAMPLE_CELLS,
     Clue,
     Parsed,

@@ -4,8 +4,8 @@ Each part is first read by what it shows itself. It is read again only if the ot
 """
 
 import mmap
+import os
 import tempfile
-import warnings
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -115,7 +115,7 @@ def _read(
         file = part.load(request.options, found or None)
         if part.outline is not None:  # it holds only the wanted columns
             request = replace(request, all_names=None, locate=lambda file, names: found)
-    trained_on = request.saved and request.saved.flags.get("encoding")
+    trained_on = request.saved.flags.get("encoding")
     if file.encoding == "cp1252" and not request.options.encoding and trained_on not in (None, "cp1252"):
         raise ValueError(f"{file.name} is not in UTF-8, so it needs --encoding.")
     return request.read(file, str(part.path))
@@ -143,7 +143,7 @@ def _checked_spellings(notes: Sequence[Notes], request: Request, n_parts: int) -
     if failed := next((own for own in notes if own.error), None):
         raise ValueError(failed.error if n_parts == 1 else f"In {failed.name}: {failed.error}")
     clues = [own.clues for own in notes]
-    spellings = settle(clues, request.saved, warnings.warn)
+    spellings = settle(clues, request.saved)
     refuse_doubts(clues, spellings, {own.name: own.remedy for own in request.columns})
     return spellings
 
@@ -180,7 +180,7 @@ class _KeptParts:
         if self._spill is None:
             self._spill = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._spill.close)
-        start = self._spill.tell()
+        start = self._spill.seek(0, os.SEEK_END)  # on Windows, mapping a file rewinds it
         with pa.ipc.new_stream(self._spill, table.schema) as writer:
             writer.write_table(table.combine_chunks())
         self._spill.flush()

@@ -46,7 +46,7 @@ class Request:
     columns: list[Wanted]
     options: FileOptions  # with the model's markers
     n_threads: int
-    saved: Source | None = field(default_factory=Source)  # of the model's training files
+    saved: Source = field(default_factory=Source)  # of the model's training files
     saved_markers: tuple[str, ...] = ()
     # In training, the first file's. Every file must have as many.
     all_names: list[str] | None = None
@@ -90,7 +90,7 @@ class Request:
         found = list(zip(self.columns, self.find(file), strict=True))
         parsed = map_on_threads(lambda column: self._parse(file, *column), found, self.n_threads)
         clues = self._clues(file, path, found, parsed)
-        spellings = (self.spellings or settle([clues], self.saved, lambda warning: None)).get(path, {})
+        spellings = (self.spellings or settle([clues], self.saved)).get(path, {})
         pairs = list(zip(self.columns, parsed, strict=True))
         columns = map_on_threads(
             lambda pair: self._values(*pair, spellings.get(pair[0].name)), pairs, self.n_threads
@@ -110,7 +110,7 @@ class Request:
         return table.replace_schema_metadata({"notes": pickle.dumps(notes)})
 
     def _reading(self, name: str) -> Reading | None:
-        return self.saved.readings.get(name) if self.saved else None
+        return self.saved.readings.get(name)
 
     def _parse(self, file: FileTable, wanted: Wanted, stored: str) -> Parsed:
         reading = self._reading(wanted.name)
@@ -131,19 +131,19 @@ class Request:
         shown = {
             wanted.name: own.clue for (wanted, stored), own in pairs if wanted.is_parsed_in(file, stored)
         }
-        clues = Clues(path, file.form, shown, {})
-        may_ask_unused = self.all_names is not None or self.saved is None
-        if may_ask_unused and any(clue.doubt for clue in shown.values()) and not clues.marks():
+        clues = Clues(path, file.form, shown, set())
+        is_training = self.all_names is not None
+        if is_training and any(clue.doubt for clue in shown.values()) and not clues.marks():
             used = {stored for _, stored in found}
             return clues._replace(
                 unused_marks=self._marks(file, [own for own in file.names if own not in used])
             )
         return clues
 
-    def _marks(self, file: FileTable, names: Sequence[str]) -> dict[str, str]:
-        marks = {}
+    def _marks(self, file: FileTable, names: Sequence[str]) -> set[str]:
+        marks = set()
         for name in names if file.form != TYPED else ():
             sample = sample_of(file.number_cells(name), self.options.na_value, SAMPLE_CELLS, False)
             if len(fits := fitting_marks(sample.cells)) == 1 and kind_of(sample) == Kind.NUMBER:
-                marks[fits[0]] = name
+                marks.add(fits[0])
         return marks

@@ -1,7 +1,7 @@
 """Which decimal mark and which order of day and month each column of each file has."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from gputree.data.schema import Source
@@ -19,30 +19,29 @@ class Clues(NamedTuple):
     file: str
     form: str
     columns: dict[str, Clue]
-    unused_marks: Mapping[str, str]  # those that the other columns show, each with one such column
+    unused_marks: set[str]  # those that the other columns show
 
     def shown(self) -> dict[str, str]:
         """The columns that only one spelling fits."""
         return {name: clue.fits[0] for name, clue in self.columns.items() if len(clue.fits) == 1}
 
-    def marks(self) -> dict[str, str]:
-        """The decimal marks that it shows, each with one such column."""
-        return {own: name for name, own in self.shown().items() if self.columns[name].date_shape is None}
+    def marks(self) -> set[str]:
+        """The decimal marks that it shows."""
+        return {own for name, own in self.shown().items() if self.columns[name].date_shape is None}
 
 
-def settle(parts: Sequence[Clues], saved: Source | None, warn: Callable[[str], None]) -> Spellings:
+def settle(parts: Sequence[Clues], saved: Source) -> Spellings:
     """None where nothing tells. `saved` is that of a model's training files."""
     files = _by_file(parts)
-    evidence = _Evidence(files, saved, warn)
+    evidence = _Evidence(files, saved)
     return {file.file: evidence.spellings_of(file) for file in files}
 
 
 class _Evidence:
     """What all files show, asked in the order that docs/files.md gives."""
 
-    def __init__(self, files: Sequence[Clues], saved: Source | None, warn: Callable[[str], None]) -> None:
-        self._saved, self._warn = saved, warn
-        self._readings = saved.readings if saved else {}
+    def __init__(self, files: Sequence[Clues], saved: Source) -> None:
+        self._saved, self._readings = saved, saved.readings
         # Pairs of a file's form and a spelling.
         self._by_column: dict[str, set[tuple[str, str]]] = defaultdict(set)
         self._all_marks = {(file.form, mark) for file in files for mark in file.marks()}
@@ -52,7 +51,7 @@ class _Evidence:
 
     def spellings_of(self, file: Clues) -> dict[str, str | None]:
         is_respelled = any(self._trained(name) not in (None, own) for name, own in file.shown().items())
-        is_alike = self._saved is not None and self._saved.form == file.form and not is_respelled
+        is_alike = self._saved.form == file.form and not is_respelled
         marks, found = file.marks(), dict[str, str | None]()
         for name, clue in file.columns.items():
             trained, elsewhere = self._trained(name), self._by_column[name]
@@ -68,22 +67,16 @@ class _Evidence:
                 found[name] = order if order in clue.fits else None
         return found
 
-    def _decimal_mark(self, file: Clues, name: str, marks: Mapping[str, str]) -> str | None:
+    def _decimal_mark(self, file: Clues, name: str, marks: set[str]) -> str | None:
         clue = file.columns[name]
         # Programs that put commas between cells write points.
         expects_point = file.form in (",", DOCUMENT, TYPED) and clue.doubt and not clue.has_commas
-        if self._saved is None:  # such a model reads each file by itself, and by all its columns
-            marks = marks or file.unused_marks
         if len(marks) == 1:
-            [(mark, witness)] = marks.items()
-            if expects_point and mark == ",":  # nothing tells the number 1,2 from the list 1,2
-                self._warn(
-                    f"Column {name!r} is read with points between thousands, since column {witness!r} seems "
-                    f"to have decimal commas. {NAME_THE_MARK}"
-                )
-            return mark
+            [mark] = marks
+            # Between commas, nothing tells the other column's number 1,2 from the list 1,2.
+            return None if mark == "," and (expects_point or (file.form == "," and clue.doubt)) else mark
         elsewhere = self._by_column[name] or (set() if marks else self._all_marks)
-        if self._saved is not None and (agreed := only(own for _, own in elsewhere)):
+        if agreed := only(own for _, own in elsewhere):
             is_foreign = expects_point and agreed == "," and (file.form, ",") not in elsewhere
             return None if is_foreign else agreed
         if marks:
@@ -113,7 +106,7 @@ def _by_file(parts: Sequence[Clues]) -> list[Clues]:
     files: dict[str, Clues] = {}
     for part in parts:
         file = files.setdefault(part.file, part._replace(columns={}))
-        files[part.file] = file._replace(unused_marks={**file.unused_marks, **part.unused_marks})
+        files[part.file] = file._replace(unused_marks=file.unused_marks | part.unused_marks)
         for name, clue in part.columns.items():
             earlier = file.columns.get(name, clue)
             if earlier.fits and clue.fits:

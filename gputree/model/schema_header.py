@@ -1,13 +1,19 @@
-"""The schema's keys in the header of a model file."""
+"""The schema's keys in the header of a model file. What an older file lacks is filled in here."""
 
+import math
+import re
 from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from gputree.core.types import BIN, MAX_BINS
+from gputree.data.columns import quantities
 from gputree.data.schema import Feature, Kind, LevelType, Reading, Schema, Source
+from gputree.data.texts import iso_moments
 from gputree.model.fitted import described
 
 
@@ -18,7 +24,7 @@ def schema_header(schema: Schema) -> dict[str, Any]:
         "labels": schema.labels,
         "target": schema.target,
         "na_values": schema.na_values,
-        "source": schema.source and asdict(schema.source),
+        "source": asdict(schema.source),
         "has_offset": schema.has_offset,
         "offset": schema.offset,
         "weight": schema.weight,
@@ -28,8 +34,9 @@ def schema_header(schema: Schema) -> dict[str, Any]:
         "level_types": [
             [index, own.level_type, own.has_gaps, own.order]
             for index, own in enumerate(schema.features)
-            if own.level_type
+            if own.kind == Kind.CATEGORY
         ],
+        "left_out": [index for index, own in enumerate(schema.features) if own.is_left_out],
     }
 
 
@@ -46,6 +53,8 @@ def read_schema(header: dict[str, Any]) -> Schema:
             has_gaps=bool(has_gaps),
             order=order and tuple(order),
         )
+    for index in header.get("left_out", []):
+        features[index] = replace(_categorical(features[index]), is_left_out=True)
     names, labels = header["feature_names"], header.get("labels")
     scores = header.get("holdout_scores")
     schema = Schema(
@@ -53,13 +62,15 @@ def read_schema(header: dict[str, Any]) -> Schema:
         None if names is None else _one_each(text_list(names), features),
         None if labels is None else _one_each(list(map(as_label, labels)), features),
         na_values=tuple(text_list(header.get("na_values", []))),
-        source=None,
+        source=Source(),
         holdout_scores=scores and {name: None if own is None else float(own) for name, own in scores.items()},
         has_offset=bool(header.get("has_offset")),
         holdout=float(header.get("holdout") or 0),
         **{key: str(header[key]) for key in ("target", "offset", "weight") if header.get(key) is not None},
     )
-    return schema.with_source(header.get("source") and _source(**header["source"]))
+    return schema.with_source(
+        _source(**header["source"]) if header.get("source") else _implied_source(schema)
+    )
 
 
 def as_label(value: Any) -> Hashable:
@@ -98,7 +109,31 @@ def _feature(kind: str, levels: Any = None, bins: Any = None) -> Feature:
         or not (is_text or levels.dtype.kind in "if")
     ):
         raise ValueError("a feature's categories are not described properly")
-    return feature
+    # Until `level_types` says more. Whether training had gaps cannot be told from the levels.
+    return replace(feature, level_type=_implied_type(levels), has_gaps=True)
+
+
+def _implied_type(levels: Any) -> LevelType:
+    """Text also matches booleans, intervals and dates that are spelled so."""
+    if levels.dtype != object:
+        return LevelType.INTEGER if levels.dtype.kind == "i" else LevelType.FLOAT64
+    return LevelType.DIGITS if all(re.fullmatch("-?[0-9]+", own) for own in levels) else LevelType.TEXT
+
+
+def _implied_source(schema: Schema) -> Source:
+    """The markers become values in every column, unless their spelling has two readings, as 9.999 has."""
+    markers: dict[str, list[float]] = {}
+    for text in map(str.strip, schema.na_values):
+        with suppress(ValueError):
+            number = float(text.replace(",", "."))
+            if math.isfinite(number) and not re.fullmatch(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", text):
+                markers.setdefault(Kind.NUMBER, []).append(number)
+        for kind in (Kind.DATETIME, Kind.INSTANT, Kind.TIME):
+            if (moment := iso_moments(pa.array([text]), kind)) is not None:
+                markers.setdefault(kind, []).append(float(quantities(moment).values[0]))
+    return Source(
+        readings=dict.fromkeys(schema.display_names if markers else (), Reading(None, None, markers))
+    )
 
 
 def _source(form: str | None, flags: dict[str, Any], readings: dict[str, Any]) -> Source:

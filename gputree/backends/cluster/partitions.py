@@ -4,11 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import cloudpickle
-import dask
 from distributed import Client, Future, get_client
 
 from gputree.backends.cluster.link import Link, unpack
-from gputree.backends.local import on_host
+from gputree.backends.local import in_one_order, on_host
 from gputree.core.progress import Report, report_nothing
 from gputree.data.inputs import column_keys, is_dask_collection
 from gputree.data.survey import PartedRows
@@ -52,19 +51,8 @@ def open_collections(X: Any, *vectors: Any) -> tuple[PartedRows, list[Any]]:
         raise ValueError(
             "A Dask collection needs a client. Start one with dask.distributed.Client, or pass X.compute()."
         ) from error
-    given = [X, *vectors]
-    for is_frame in (True, False):
-        # Optimised apart, X and y would each repeat a shuffle, and could end up in different orders.
-        alike = [
-            index
-            for index, own in enumerate(given)
-            if is_dask_collection(own) and hasattr(own, "divisions") == is_frame
-        ]
-        for index, own in zip(
-            alike, dask.persist(*(given[index] for index in alike), scheduler=link.client), strict=True
-        ):
-            given[index] = own
-    X, *kept = given
+    X, *kept = in_one_order(X, *vectors, scheduler=link.client)
+    X = X.persist(scheduler=link.client)
     partitions = ClusterPartitions(link, link.client.compute(row_blocks(X)))
     keys, n_features = column_keys(X._meta_nonempty) if hasattr(X, "columns") else (None, X.shape[1])
     here = [link.results([link.client.compute(own)])[0] if is_dask_collection(own) else own for own in kept]
