@@ -61,6 +61,20 @@ def test_a_warm_start_scores_on_rows_set_aside_only_if_the_rows_are_the_same(mod
             model.set_params(n_estimators=6, **{flag: True}).fit(FRAME.iloc[rows], NOISE[rows])
 
 
+@pytest.mark.parametrize(
+    ("name", "first", "same", "other"),
+    [("monotonic_cst", [1, 0, 0], {0: 1}, [1, -1, 0]), ("interaction_cst", [[0]], [[0], [1, 2]], [[1]])],
+)
+def test_a_warm_start_takes_no_constraint_that_the_earlier_trees_may_break(name, first, same, other):
+    model = GradientBoostingRegressor(**QUICK, **{name: first}).fit(X, SIGNAL)
+    with pytest.raises(ValueError, match=f"cannot take this {name}"):
+        model.set_params(n_estimators=3, **{name: other}).fit(X, SIGNAL)
+    model.set_params(**{name: same}).fit(X, SIGNAL)
+    model.set_params(n_estimators=4, **{name: None}).fit(X, SIGNAL)
+    with pytest.raises(ValueError, match=f"cannot take this {name}"):
+        model.set_params(n_estimators=5, **{name: first}).fit(X, SIGNAL)
+
+
 @pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("n_cells", [1 << 15, 64], ids=["whole", "sampled"])
 def test_the_digest_is_the_same_wherever_the_rows_lie(n_cells, tmp_path, monkeypatch):

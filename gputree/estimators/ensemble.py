@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any, NoReturn, Self
 
@@ -13,10 +14,12 @@ from gputree.backends.protocol import Predictor, Query
 from gputree.backends.selection import run_prediction
 from gputree.backends.sparse_features import on_used_features
 from gputree.core.links import AVERAGE
+from gputree.core.records import FALLING, RISING
 from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
+from gputree.estimators.constraints import feature_roles, interaction_groups
 from gputree.estimators.parameters import resolve_depth
 from gputree.estimators.predicting import predicting
 from gputree.estimators.training import rows_digest
@@ -96,6 +99,7 @@ class BaseEnsemble(BaseModel):
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         self._model = model
+        self._constraints = deepcopy((self.monotonic_cst, getattr(self, "interaction_cst", None)))
         return super()._adopt(model)
 
     def _values(self, table: Table) -> Array:
@@ -117,6 +121,11 @@ class BaseEnsemble(BaseModel):
                 f"warm_start=True needs the model's classes, {listing(self.classes_.tolist())}, "
                 f"but y has {listing(classes.tolist())}."
             )
+        if name := self._added_constraint(0 if classes is None else len(classes)):
+            raise ValueError(
+                f"warm_start=True cannot take this {name}, since the earlier trees were not held to it. "
+                "Keep the model's constraints, or fit anew."
+            )
         if self.n_estimators < (n_done := len(self.estimators_)):
             raise ValueError(
                 f"With warm_start=True, n_estimators is the total, and the model has {n_done:,} already; "
@@ -124,6 +133,16 @@ class BaseEnsemble(BaseModel):
             )
         if self.n_estimators == n_done:
             warnings.warn("With warm_start=True, raise n_estimators to grow more trees.", stacklevel=2)
+
+    def _added_constraint(self, n_classes: int) -> str | None:
+        """The parameter, if any, that asks of the model what its trees so far may not keep."""
+        (monotonic, interaction), schema = self._constraints, self._model.schema
+        before, now = (feature_roles(own, schema, n_classes) for own in (monotonic, self.monotonic_cst))
+        if (np.isin(now, (FALLING, RISING)) & (now != before)).any():
+            return "monotonic_cst"
+        wanted = getattr(self, "interaction_cst", None)
+        is_same = np.array_equal(*(interaction_groups(own, schema) for own in (interaction, wanted)))
+        return None if wanted is None or is_same else "interaction_cst"
 
     def _predict(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
         ensemble, table = on_used_features(ensemble, table)
