@@ -7,12 +7,15 @@ from typing import Any, NamedTuple, TypeVar
 
 from gputree.backends.cuda import opening as gpu
 from gputree.backends.cuda.device import Device, GpuMemoryError
+from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.local import backend_on, open_local_backend, readable_by
 from gputree.backends.protocol import Backend, Predictor
 from gputree.backends.start_up import NUMPY_ALLOWANCE, numpy_prediction_seconds
 from gputree.core.records import Channels
+from gputree.core.threads import uninterrupted
 from gputree.core.types import BYTE_VALUES, Array
 from gputree.data.columns import TextIndexer
+from gputree.data.sparse import as_sparse
 from gputree.data.table import Table
 
 BACKEND_NAMES = ("cuda", "cpu", "numpy")
@@ -21,6 +24,7 @@ BACKEND_NAMES = ("cuda", "cpu", "numpy")
 MIN_CELLS_FOR_GPU = 20_000_000
 # More trees do not make up for a smaller table, since each level has a price in launches.
 MAX_TREES_COUNTED = 10
+MIN_CHECKED_BYTES = 1 << 24  # a smaller table is not worth asking the system twice
 BIN_BYTES = 16  # while its edge is made
 ENTRY_BYTES = 10  # of a sparse table, in the CPU's lists
 # Below this, setting up the kernel's table takes as long as Arrow does.
@@ -94,7 +98,8 @@ def text_indexer(requested: str) -> TextIndexer | None:
 def _index_long_column(cells: Any) -> tuple[Any, Array] | None:
     if len(cells) < MIN_ROWS_FOR_TEXT_KERNEL:
         return None
-    from gputree.backends.cpu.table.texts import index_texts
+    with uninterrupted():
+        from gputree.backends.cpu.table.texts import index_texts
 
     return index_texts(cells)
 
@@ -131,12 +136,27 @@ def open_for_fit(fit: Fit) -> Iterator[tuple[Backend, str]]:
         if need <= (free := backend.free_bytes()):
             yield backend, name
             return
-    memory = "GPU memory" if name == "cuda" else "memory"
+    raise _shortage(name, table, need, free)
+
+
+def check_host_memory(requested: str, table: Table) -> None:
+    """Refuse a table whose bytes alone cannot fit, before its targets have taken any memory."""
+    need = _least_table_bytes(table, "cpu")
+    if need < MIN_CHECKED_BYTES or requested == "cuda" or table.on_device or table.on_cluster:
+        return
+    if need > (free := free_host_bytes()) and (requested != "auto" or gpu.why_unusable(None)):
+        need = _least_table_bytes(as_sparse(table), "cpu")  # a frame's columns may be sparse
+        if need > free:
+            raise _shortage("cpu", table, need, free)
+
+
+def _shortage(backend_name: str, table: Table, need: float, free: float) -> MemoryError:
+    memory = "GPU memory" if backend_name == "cuda" else "memory"
     shortage = f"Training needs at least {need / 1e9:,.2f} GB of {memory}, and {free / 1e9:,.2f} GB are free."
-    if name == "cuda":
-        raise GpuMemoryError(shortage)
+    if backend_name == "cuda":
+        return GpuMemoryError(shortage)
     more = "more workers" if table.on_cluster else "a Dask cluster"
-    raise MemoryError(f"{shortage} Use {more}, fewer rows or columns or, in boosting, fewer classes.")
+    return MemoryError(f"{shortage} Use {more}, fewer rows or columns or, in boosting, fewer classes.")
 
 
 def _least_table_bytes(table: Table, backend_name: str) -> int:

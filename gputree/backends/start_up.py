@@ -11,6 +11,7 @@ from pathlib import Path
 
 from gputree.backends.cpu.digest import source_digest
 from gputree.core.records import Limits
+from gputree.core.threads import uninterrupted
 from gputree.data.table import Table
 
 # About what it takes to load compiled kernels.
@@ -70,6 +71,7 @@ def _cache_folder() -> str | Path | None:
         return chosen
     if os.access(beside_source := Path(__file__).with_name("cpu"), os.W_OK):
         return beside_source
-    from gputree.backends.cpu.grow.subtrees import subtree_step
+    with uninterrupted():
+        from gputree.backends.cpu.grow.subtrees import subtree_step
 
     return subtree_step.cache_folder

@@ -5,10 +5,12 @@ Numba's own threading layers kill a forked child or abort when two fits run at o
 
 import itertools
 import os
+import signal
 import threading
 from collections import deque
-from collections.abc import Callable, Generator, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from functools import cache, partial
 from queue import SimpleQueue
 from typing import Any, TypeAlias, TypeVar
@@ -25,6 +27,7 @@ SPAN_ROWS = 1 << 16
 
 # Python's own pool refuses work once the main thread has ended, though other threads may still be fitting.
 _idle_inboxes: list[_Inbox] = []
+_loading = threading.RLock()
 
 
 def start(work: Callable[[], Result]) -> Future[Result]:
@@ -61,6 +64,23 @@ def _fulfil(work: Callable[[], Result], future: Future[Result], on_idle: Callabl
         tell()
 
 
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Ctrl-C and forks wait for this. Either would leave Numba half loaded, or locked, for good."""
+    with _loading:
+        handler, frames = signal.getsignal(signal.SIGINT), list[Any]()
+        if not callable(handler) or threading.current_thread() is not threading.main_thread():
+            yield
+            return
+        signal.signal(signal.SIGINT, lambda number, frame: frames.append(frame))
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, handler)
+            if frames:
+                handler(signal.SIGINT, frames[0])
+
+
 @cache
 def _usable_cores() -> int:
     return cpu_count()
@@ -69,10 +89,13 @@ def _usable_cores() -> int:
 def _forget_parent() -> None:
     _idle_inboxes.clear()
     _usable_cores.cache_clear()
+    _loading.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parent)
+    os.register_at_fork(
+        before=_loading.acquire, after_in_parent=_loading.release, after_in_child=_forget_parent
+    )
 
 
 def thread_count(n_jobs: int | None, n_cores: int | None = None) -> int:

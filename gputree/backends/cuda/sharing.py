@@ -10,6 +10,7 @@ from gputree.backends.cuda.device import Device, GpuMemoryError
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.program import table_program
 from gputree.backends.sharing import MAX_SHARED_CODES, NO_GROUP, places_of
+from gputree.core.threads import uninterrupted
 from gputree.core.types import BIN, ROW, Array
 from gputree.data.cuts import Bins
 from gputree.data.table import Table, spans
@@ -25,8 +26,9 @@ def bin_sparse_table(
 ) -> tuple[Bins, BinnedTable]:
     """The host bins the entries and finds their places. Only their rows and codes go up."""
     # Imported here, so that a dense table does not load Numba.
-    from gputree.backends.cpu.table.lists import bin_sparse
-    from gputree.backends.cpu.table.sharing import share_bytes
+    with uninterrupted():
+        from gputree.backends.cpu.table.lists import bin_sparse
+        from gputree.backends.cpu.table.sharing import share_bytes
 
     bins, lists = bin_sparse(table, max_bins, given_bins, n_threads)
     group = share_bytes(lists, 2 * np.diff(lists.starts) <= table.n_rows, 0.0)

@@ -105,16 +105,24 @@ def load_shared(typing_context: Any, pointer: Any) -> Any:
     return types.int64(types.CPointer(types.int64)), generate
 
 
+def emit_pause(builder: Any, machine: str) -> None:
+    """Arm's own hint takes no time, so a barrier stands in for it."""
+    if machine.lower() in ("x86_64", "amd64"):
+        name, operands = "llvm.x86.sse2.pause", []
+    elif machine.lower() in ("aarch64", "arm64"):
+        name, operands = "llvm.aarch64.isb", [_INT32(15)]
+    else:
+        return
+    function_type = ir.FunctionType(ir.VoidType(), [operand.type for operand in operands])
+    builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), operands)
+
+
 @intrinsic
 def pause(typing_context: Any) -> Any:
     """Tell the processor that this thread only waits."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if platform.machine().lower() in ("x86_64", "amd64"):
-            function_type = ir.FunctionType(ir.VoidType(), [])
-            builder.call(
-                cgutils.get_or_insert_function(builder.module, function_type, "llvm.x86.sse2.pause"), []
-            )
+        emit_pause(builder, platform.machine())
 
     return types.void(), generate
 

@@ -1,21 +1,20 @@
-"""How kernels are compiled and cached."""
+"""How kernels are compiled."""
 
 import gc
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from types import SimpleNamespace
 from typing import Any
 
 import numba
-from numba.core.caching import FunctionCache, NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import overload, register_jitable
 
 from gputree.backends import row_ranges
-from gputree.backends.cpu.digest import source_digest
+from gputree.backends.cpu.native.cache import cache_for
 from gputree.backends.cpu.native.vectors import VectorType, bits_float, float_bits
 from gputree.core import (
     bags,
@@ -29,7 +28,7 @@ from gputree.core import (
     targets,
     thresholds,
 )
-from gputree.core.progress import announce_compilation
+from gputree.core.threads import uninterrupted
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,
 # loops that divide can be vectorised. The rewrites serve array expressions, and only take time here.
@@ -47,13 +46,12 @@ _NEEDLESS_PASSES = {
     "MakeFunctionToJitFunction",
     "NoPythonSupportedFeatureValidation",
 }
-_NOTICE = "gputree is compiling its CPU kernels; later runs reuse them."
 
 
 @contextmanager
 def compiling() -> Iterator[None]:
     """Looking for cycles among the compiler's millions of objects would take a fifth of its time."""
-    with global_compiler_lock:
+    with uninterrupted(), global_compiler_lock:
         was_collecting = gc.isenabled()
         gc.disable()
         try:
@@ -61,31 +59,6 @@ def compiling() -> Iterator[None]:
         finally:
             if was_collecting:
                 gc.enable()
-
-
-class _Cache(FunctionCache):
-    def load_overload(self, signature: Any, target_context: Any) -> Any:
-        if (compiled := super().load_overload(signature, target_context)) is None:
-            announce_compilation(_NOTICE)
-        return compiled
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        with suppress(OSError):  # a full disk costs the next process its time, and this one nothing
-            super().save_overload(signature, compiled)
-
-
-class _NoCache(NullCache):
-    def load_overload(self, signature: Any, target_context: Any) -> None:
-        announce_compilation(_NOTICE)
-
-
-def cache_for(function: Callable[..., Any]) -> Any:
-    # Numba names its cache files after this, and by itself misses a change to a callee in another file.
-    function.__qualname__ += f"_{source_digest(function.__module__)}"
-    try:
-        return _Cache(function)
-    except RuntimeError:  # no folder is writable: compile in each process
-        return _NoCache()
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -18,7 +18,8 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from gputree.backends.cpu.digest import source_digest
-from gputree.backends.cpu.native.jit import OPTIONS, RoutineCompiler, cache_for, compiling
+from gputree.backends.cpu.native.cache import cache_for
+from gputree.backends.cpu.native.jit import OPTIONS, RoutineCompiler, compiling
 from gputree.backends.cpu.native.structs import as_argument, is_pointer, numba_type
 
 _PACKAGE = __name__.partition(".native.")[0]
@@ -31,16 +32,27 @@ class Routine:
         *self._kinds, self._result_kind = function.__annotations__.values()
         self._signature = numba_type(self._result_kind)(*map(numba_type, self._kinds))
         self._compiled: Any = None
+        self._c_function: Any = None
+        self._slot = ctypes.c_void_p()
         self.is_rare = False
         source_digest(function.__module__)  # read now, since the files may change before the first call
 
     def __call__(self, *arguments: Any) -> Any:
         """Without the GIL."""
+        if self._c_function is None:
+            self._c_function = ctypes.CFUNCTYPE(*map(_c_type, [self._result_kind, *self._kinds]))(
+                self.address
+            )
         return self._c_function(*map(as_argument, arguments, self._kinds))
 
     @property
     def address(self) -> int:
         if self._compiled is None:
+            for callee in _callees(self._function):  # cached code also needs their symbols
+                if callee.is_rare:
+                    callee._name_slot()
+                else:
+                    _ = callee.address
             with compiling():
                 self._compile()
         return self._compiled.address
@@ -65,11 +77,9 @@ class Routine:
         """A rare one's callers find its address in a slot."""
         self._slot.value = self.address
 
-    @cached_property
-    def _slot(self) -> ctypes.c_void_p:
-        slot = ctypes.c_void_p()
-        binding.add_symbol(f"{self._symbol}_slot", ctypes.addressof(slot))
-        return slot
+    def _name_slot(self) -> None:
+        with compiling():
+            binding.add_symbol(f"{self._symbol}_slot", ctypes.addressof(self._slot))
 
     @cached_property
     def _call_through_slot(self) -> Any:
@@ -99,15 +109,9 @@ class Routine:
 
         return call
 
-    @cached_property
-    def _c_function(self) -> Any:
-        return ctypes.CFUNCTYPE(*map(_c_type, [self._result_kind, *self._kinds]))(self.address)
-
     def _compile(self) -> None:
         if self._compiled is not None:
             return
-        for callee in _callees(self._function):  # cached code also needs their symbols
-            _ = callee._slot if callee.is_rare else callee.address
         compiled = CFunc(
             self._function, (self._signature.args, self._signature.return_type), {}, OPTIONS, RoutineCompiler
         )
