@@ -141,7 +141,7 @@ class BaseEnsemble(BaseModel):
         if (np.isin(now, (FALLING, RISING)) & (now != before)).any():
             return "monotonic_cst"
         wanted = getattr(self, "interaction_cst", None)
-        is_same = np.array_equal(*(interaction_groups(own, schema) for own in (interaction, wanted)))
+        is_same = np.array_equal(interaction_groups(interaction, schema), interaction_groups(wanted, schema))
         return None if wanted is None or is_same else "interaction_cst"
 
     def _predict(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
