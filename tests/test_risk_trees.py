@@ -50,8 +50,8 @@ def test_pruning_by_probabilities_keeps_two_levels_of_risk(backend, loss):
 
 def test_pruning_by_error_names_the_remedy_for_a_lone_leaf(gputree_command):
     for pruning in ("cv", "pessimistic"):
+        model = DecisionTreeClassifier(pruning=pruning, pruning_loss="error")
         with pytest.warns(UserWarning, match="left one leaf.*pruning_loss='log_loss'"):
-            model = DecisionTreeClassifier(pruning=pruning, pruning_loss="error")
             assert model.fit(GROUPS[["group"]], DEFAULTS).get_n_leaves() == 1
     with pytest.warns(UserWarning, match="pruning_loss='log_loss'"):
         model.set_params(pruning=None).fit(GROUPS[["group"]], DEFAULTS).prune(GROUPS, DEFAULTS)
