@@ -87,7 +87,7 @@ def test_every_workload_can_be_measured(name, tmp_path, monkeypatch):
     monkeypatch.setattr(trial, "MAX_CALLS", 1)
     # Each of these would take longer than the fits.
     monkeypatch.setattr(trial, "_return_free_memory", lambda: None)
-    monkeypatch.setattr(trial, "packages_distributions", lambda: {"gputree": ["gputree"]})
+    monkeypatch.setattr(trial, "packages_distributions", lambda: {"gputree": ["gputree-learn"]})
     try:
         write_workload(name, 1, tmp_path)
     except FileNotFoundError as error:

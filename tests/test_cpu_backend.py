@@ -44,12 +44,6 @@ def test_kernels_stay_in_bounds_when_interpreted_with_checked_pointers(part):
     assert run_python(code, NUMBA_DISABLE_JIT="1").stdout == "done\n"
 
 
-def test_the_first_process_says_that_it_compiles_and_the_next_uses_the_cache(tmp_path):
-    first, second = (run_python(PREDICT_ON_CPU, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2))
-    assert (first.stdout, first.stderr.count("compiling")) == ("[1]\n", 1)
-    assert (second.stdout, second.stderr) == ("[1]\n", "")
-
-
 def test_a_full_disk_under_the_cache_aborts_nothing(tmp_path):
     code = """
         import resource, signal

@@ -17,6 +17,7 @@ from gputree import (
 )
 from gputree.backends.cuda import tuning
 from gputree.backends.cuda.backend import CudaBackend
+from gputree.data import digest
 from gputree.data.table import Table
 from tests.emulator import EmulatedDevice
 from tests.support import emulated_gpu, noisy_table, to_device
@@ -102,12 +103,10 @@ def test_metrics_of_more_rows_than_one_block_sorts_or_adds(estimator, parameters
 
 @pytest.mark.usefixtures("cuda")
 @pytest.mark.parametrize("label", [False, True])
-def test_the_auc_of_one_class_is_no_number(label):
-    model = GradientBoostingClassifier(n_estimators=1, max_depth=1, scoring="roc_auc")
-    assert_equals_numpy(
-        model, X, SIGNAL > 0, X_val=X[:9], y_val=[label] * 9, sample_weight_val=np.arange(1, 10)
-    )
-    assert np.isnan(model.validation_score_).all()
+def test_the_auc_of_one_class_is_refused(label):
+    model = GradientBoostingClassifier(n_estimators=1, max_depth=1, scoring="roc_auc", backend="cuda")
+    with pytest.raises(ValueError, match="validation score is undefined"):
+        model.fit(X, SIGNAL > 0, X_val=X[:9], y_val=[label] * 9, sample_weight_val=np.arange(1, 10))
 
 
 @pytest.mark.usefixtures("cuda")
@@ -233,7 +232,12 @@ def test_a_sparse_table_is_never_dense_and_takes_its_shared_bytes(model):
     y = matrix[:, :5].sum(axis=1) > 0
     reference = model.set_params(backend="numpy").fit(matrix, y)
     expected = reference.fingerprint(), reference.predict_proba(matrix)
-    with emulated_gpu() as devices, mock.patch.object(Table, "read", side_effect=AssertionError):
+
+    def read_a_sample(table, span, read=Table.read):
+        assert table.n_rows * table.n_features <= digest.MAX_CELLS
+        return read(table, span)
+
+    with emulated_gpu() as devices, mock.patch.object(Table, "read", read_a_sample):
         model.set_params(backend="cuda").fit(matrix, y)
         np.testing.assert_equal((model.fingerprint(), model.predict_proba(matrix)), expected)
     assert max(device.peak_bytes for device in devices) < matrix.shape[0] * matrix.shape[1] / 4

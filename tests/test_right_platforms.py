@@ -18,7 +18,7 @@ def predict_after(code, **environment):
 
 
 def test_a_damaged_cache_entry_is_compiled_again_and_those_of_older_sources_go(tmp_path):
-    predict_after("", NUMBA_CACHE_DIR=str(tmp_path))
+    assert predict_after("", NUMBA_CACHE_DIR=str(tmp_path)).stderr.count("compiling") == 1
     entries = sorted(tmp_path.rglob("*.nb?"))
     outdated = entries[0].with_name(entries[0].name.partition(".")[0] + ".gone_0123456789ab-1.py311.nbi")
     outdated.touch()
