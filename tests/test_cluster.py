@@ -249,12 +249,27 @@ def test_a_partition_that_cannot_be_made_again_is_an_error(client, monkeypatch):
         DecisionTreeRegressor().fit(X, TALL_SIGNAL[:900])
 
 
-def test_a_partition_that_comes_back_with_other_rows_is_an_error(client, monkeypatch):
-    draw = dask.delayed(lambda: np.random.default_rng().normal(size=(300, 2)), pure=False)
-    X = da.concatenate([da.from_delayed(draw(), (300, 2), float) for _ in range(9)])
-    at_exchange(monkeypatch, 2, kill)
-    with pytest.raises(RuntimeError, match="again with other rows"):
-        DecisionTreeRegressor().fit(X, TALL_SIGNAL[:2700])
+def test_a_partition_that_comes_back_with_other_rows_is_an_error(client, monkeypatch, tmp_path):
+    def draw(folder):
+        rows = np.random.default_rng().normal(size=(300, 2))
+        (folder / str(rows[0, 0])).touch()
+        return rows
+
+    # Now and then Dask has to make nothing again, and then no error is due.
+    for attempt in range(4):
+        (folder := tmp_path / str(attempt)).mkdir()
+        draws = [dask.delayed(draw, pure=False)(folder) for _ in range(9)]
+        X = da.concatenate([da.from_delayed(own, (300, 2), float) for own in draws])
+        client.wait_for_workers(3)
+        with monkeypatch.context() as patches:
+            at_exchange(patches, 2, kill)
+            try:
+                DecisionTreeRegressor().fit(X, TALL_SIGNAL[:2700])
+            except RuntimeError as error:
+                assert "again with other rows" in str(error)  # noqa: PT017
+                return
+        assert len(list(folder.iterdir())) == len(draws)
+    pytest.fail("No partition was ever lost.")
 
 
 def test_a_frozen_worker_is_an_error(client, monkeypatch):
