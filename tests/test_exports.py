@@ -88,7 +88,9 @@ def real_models(name, target):
     ]
 
 
-@pytest.mark.parametrize(("name", "target"), [("adult", "income"), ("flights", "arr_delay")])
+@pytest.mark.parametrize(
+    ("name", "target"), [("adult", "income"), pytest.param("flights", "arr_delay", marks=pytest.mark.slow)]
+)
 def test_every_row_of_a_real_table(engine, name, target):
     table, models = real_models(name, target)
     assert_same(engine, models, table)
