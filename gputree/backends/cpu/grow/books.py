@@ -8,7 +8,8 @@ import math
 
 import numpy as np
 
-from gputree.backends.cpu.grow.search import SearchScratch, search_node
+from gputree.backends.cpu.grow.search import search_node
+from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import NO_NODE, Growth, Node, Sample, mean_of, weight_of
 from gputree.backends.cpu.native.intrinsics import Pointer, at, exchange, fetch_add, load_shared
 from gputree.backends.cpu.native.jit import inline

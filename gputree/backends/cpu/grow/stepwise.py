@@ -14,7 +14,8 @@ from gputree.backends.cpu.grow.partition import (
     move_step,
     sum_branches_step,
 )
-from gputree.backends.cpu.grow.search import SearchScratch, search_node
+from gputree.backends.cpu.grow.search import search_node
+from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import FOR_COPIES, NO_NODE, Node, Piece, Sample, record_words
 from gputree.backends.cpu.grow.stepwise_scores import CpuScores
 from gputree.backends.cpu.grow.workspace import Workspace

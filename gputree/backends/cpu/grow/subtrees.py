@@ -24,7 +24,7 @@ from gputree.backends.cpu.grow.histogram import Counting, CountTask, Stripe, cou
 from gputree.backends.cpu.grow.leaf_budget import Heap, pop, push
 from gputree.backends.cpu.grow.leaves import LeafScratch, describe_leaf
 from gputree.backends.cpu.grow.partition import MoveScratch, copy_rows, move_node
-from gputree.backends.cpu.grow.search import SearchScratch
+from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import (
     LOOK_AHEAD_ROWS,
     NO_NODE,

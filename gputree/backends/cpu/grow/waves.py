@@ -26,7 +26,8 @@ from gputree.backends.cpu.grow.draws import mark_counted_columns
 from gputree.backends.cpu.grow.histogram import Counting, count_piece, list_count_tasks
 from gputree.backends.cpu.grow.leaf_budget import Budget, choose_splits, free_a_buffer, offer, trim
 from gputree.backends.cpu.grow.partition import Moving, list_pieces, move_step
-from gputree.backends.cpu.grow.search import SearchScratch, clear_record, is_searched_in_order, search_columns
+from gputree.backends.cpu.grow.search import clear_record, is_searched_in_order, search_columns
+from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import NO_NODE, Growth, record_words
 from gputree.backends.cpu.grow.subtrees import Subtrees, finish_subtrees, pool_moments
 from gputree.backends.cpu.native.intrinsics import Pointer, address, at, copy_bytes

@@ -12,7 +12,7 @@ from gputree.backends.cpu.grow.histogram import Counting, counting_for
 from gputree.backends.cpu.grow.lanes import MAX_LANE_CLASSES, N_LANES
 from gputree.backends.cpu.grow.partition import MoveScratch
 from gputree.backends.cpu.grow.routing import RouteScratch, Routing, Target
-from gputree.backends.cpu.grow.search import SearchScratch
+from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import (
     FOR_CONSTRAINTS,
     FOR_LANES,
