@@ -14,7 +14,7 @@ BYTE_WIDTH = BYTE_MASK + BYTE_VALUES // 32
 
 
 def byte_routes(step: Ensemble, bins: Bins) -> tuple[Array, Array, Array]:
-    """Each tree's root, and each node's route and value. A leaf leads to itself."""
+    """Each tree's root, and each node's route and outputs. A leaf leads to itself."""
     roots, is_split = starts(step.node_count), step.feature != UNDEFINED
     feature, by_category = step.feature[is_split], step.category_count > 0
     goes_right = np.arange(BYTE_VALUES) > bins.last_left_bins(feature, step.threshold)[:, None]
@@ -23,10 +23,11 @@ def byte_routes(step: Ensemble, bins: Bins) -> tuple[Array, Array, Array]:
     goes_right[split, ranks_within(step.category_count) - 1] = step.category_branch
     goes_right[np.arange(len(feature)), bins.n_bins[feature]] = step.missing_branch
 
-    routes, values = np.zeros((len(is_split), BYTE_WIDTH), np.uint32), np.zeros(len(is_split))
+    routes = np.zeros((len(is_split), BYTE_WIDTH), np.uint32)
     first_child = np.repeat(roots, step.node_count) + step.first_children
     routes[:, BYTE_CHILD] = np.where(is_split, first_child, np.arange(len(is_split)))
     routes[is_split, BYTE_FEATURE] = feature
     routes[is_split, BYTE_MASK:] = np.packbits(goes_right, axis=1, bitorder="little").view("<u4")
-    values[~is_split] = step.entry_value
+    values = np.zeros((len(is_split), step.leaf_outputs))
+    values[~is_split] = step.entry_value.reshape(-1, step.leaf_outputs)
     return roots, routes, values

@@ -79,13 +79,22 @@ class Residuals(Protocol):
 
 
 class Scores(Residuals, Protocol):
-    """Boosting's running scores: one for each row and each tree of a round."""
+    """Boosting's running scores, and the derivatives that each tree of a round learns from."""
+
+    def aim(self, direction: Array) -> None:
+        """With vector leaves: take the next derivatives in this direction among the scores."""
 
     def differentiate(self) -> Array:
         """Find the hessians and negative gradients, and return their (2, EXPONENT_STATISTICS)."""
 
     def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
         """Scale them into the trees' weights and values. A hessian is at least one unit."""
+
+    def sum_outputs(self, step: Ensemble) -> Array:
+        """(nodes, 2, outputs): the hessians and negative gradients of each score, over all of a leaf's rows.
+
+        The tree is not added yet. The sums are in the fixed point of `VectorLeaves`.
+        """
 
     def add(self, step: Ensemble) -> None:
         """Add a round's leaves, also for rows that were out of its bags."""

@@ -13,6 +13,7 @@ from gputree.core.criteria import log2, sum_in_order
 from gputree.core.links import EXPONENTIAL, IDENTITY, LOG2_E, SOFTMAX, exp, power_of_two
 from gputree.core.targets import Targets
 from gputree.core.types import Array
+from gputree.core.vector_leaves import VectorLeaves
 
 # On a logarithmic scale, a leaf with almost no curvature would leap to where `exp` overflows.
 MAX_LOG_STEP = 10.0
@@ -28,6 +29,7 @@ class Loss:
     max_step = math.inf  # a leaf's Newton step is clipped to this
     has_unit_hessians = False  # then a count of rows stands in for their sum
     hessian_power = 0.0  # the hessian of a row that is predicted exactly is its target to this power
+    largest_derivative = math.inf  # vector leaves need a bound, for their fixed point
     # If set, a leaf takes this quantile of its residuals in place of a Newton step; see core/quantiles.py.
     leaf_quantile = 0.0
     huber_delta = 0.0
@@ -70,6 +72,14 @@ class Loss:
 
     def value_exponent(self, magnitude: int) -> int:
         return 0
+
+    def direction(self, drawn: Array) -> Array:
+        """Among the scores, for a tree with vector leaves to split along."""
+        return drawn
+
+    def differentiate_along(self, direction: Array, scores: Array, y: Array) -> tuple[Array, Array]:
+        """Each row's hessian and negative gradient in a direction, given (rows, columns) of scores."""
+        raise NotImplementedError
 
 
 class SquaredError(Loss):
@@ -209,6 +219,7 @@ class LogLoss(Loss):
     name = "log_loss"
     link = SOFTMAX
     max_step = MAX_LOG_STEP
+    largest_derivative = 1.0
 
     def first_scores(self, targets: Targets) -> Array:
         channels = targets.channels
@@ -223,6 +234,21 @@ class LogLoss(Loss):
     def values(self, scores: Array, y: Array, magnitude: int) -> Array:
         scores = scores - scores.max(axis=1, keepdims=True)
         return log2(sum_in_order(exp(scores))) / LOG2_E - scores[np.arange(len(y)), y]
+
+    def direction(self, drawn: Array) -> Array:
+        """Centred, since moving all scores alike changes no probability."""
+        return drawn - sum_in_order(drawn) / len(drawn)
+
+    def differentiate_along(self, direction: Array, scores: Array, y: Array) -> tuple[Array, Array]:
+        odds = exp(scores - scores.max(axis=1, keepdims=True))
+        total = sum_in_order(odds)
+        moments = (sum_in_order(odds * power) / total for power in (direction, direction * direction))
+        return self.derivatives_along(direction[y], *moments)
+
+    @staticmethod
+    def derivatives_along(of_label: Any, mean: Any, mean_square: Any) -> tuple[Any, Any]:
+        """From the direction's coordinate for the row's class, and its moments under the prediction."""
+        return np.maximum(mean_square - mean * mean, 0.0), of_label - mean
 
 
 class CustomLoss(Loss):
@@ -249,24 +275,33 @@ LOSSES: dict[str, type[Loss]] = {
 class Objective(NamedTuple):
     """A loss and the rows that it is taken over. Arrays that the task does not use are empty.
 
-    Two classes need one tree per round, for the second: the first one's score stays 0.
+    A row has a score for each class. Two classes need one, for the second: the first one's stays 0.
     """
 
     loss: Loss
     labels: Array
     exact: Array
     weights: Array  # float64
-    baseline: Array  # where each tree of a round starts its scores
-    offsets: Array  # (rows, trees), added to those starts
+    baseline: Array  # where each of a row's scores starts
+    offsets: Array  # (rows, scores), added to those starts
     came_from_device: bool = False  # a user's function then gets device arrays
+    vector_leaves: VectorLeaves | None = None  # without them, each score has its own tree in a round
 
     @property
     def n_rows(self) -> int:
         return max(len(self.labels), len(self.exact))
 
     @property
-    def trees_per_round(self) -> int:
+    def n_scores(self) -> int:
         return len(self.baseline)
+
+    @property
+    def leaf_outputs(self) -> int:
+        return self.n_scores if self.vector_leaves else 1
+
+    @property
+    def trees_per_round(self) -> int:
+        return self.n_scores // self.leaf_outputs
 
     @property
     def has_hessians(self) -> bool:
@@ -274,7 +309,7 @@ class Objective(NamedTuple):
         return not self.loss.has_unit_hessians or len(self.weights) > 0
 
     def host_scores(self) -> Array:
-        """(trees, rows), before any tree."""
+        """(scores, rows), before any tree."""
         scores = np.repeat(self.baseline[:, None], self.n_rows, axis=1)
         if len(self.offsets):
             scores += self.offsets.T

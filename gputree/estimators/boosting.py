@@ -49,7 +49,8 @@ class BaseBoosting(BaseEnsemble):
     Parameters
     ----------
     n_estimators : int
-        The number of rounds. A round grows one tree, or one for each of more than two classes.
+        The number of rounds. A round grows one tree, or one for each of more than two classes
+        unless it has vector leaves.
     learning_rate : float
         Shrinks each leaf's step. A lower rate needs more rounds, and often scores better.
     max_depth : int, "auto" or None
@@ -236,6 +237,9 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
     ----------
     loss : "log_loss" or a function
         A function takes `(y, scores)` and returns `(gradients, hessians)`.
+    vector_leaves : bool or "auto"
+        With more than two classes, a round grows one tree whose leaves have a step for every class, in place
+        of a tree for each. "auto" is off beside a number of rounds, and in a warm start it follows the model.
 
     Examples
     --------
@@ -250,6 +254,7 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
     _kind, _allowed = "boosting_classifier", FOR_CLASSES | FOR_BOOSTING
 
     loss: str | Callable[[Any, Any], Any] = "log_loss"
+    vector_leaves: bool | str = "auto"
     class_weight: dict[Any, float] | str | None = None
 
     @predicting

@@ -19,6 +19,7 @@ from gputree.core.records import Limits
 from gputree.core.rounds import Schedule
 from gputree.core.targets import Targets
 from gputree.core.types import Array
+from gputree.core.vector_leaves import vector_leaves_of
 from gputree.data.outcomes import HostOutcomes
 from gputree.estimators.objectives import (
     check_learnable,
@@ -26,6 +27,7 @@ from gputree.estimators.objectives import (
     objective_of,
     read_offsets,
     resolve_loss,
+    resolve_vector_leaves,
 )
 from gputree.estimators.own_loss import OverEveryRow
 from gputree.estimators.parameters import AUTO, resolve_limits
@@ -41,11 +43,13 @@ from gputree.estimators.units import AUTO_L2, MIN_HESSIAN, auto_huber_delta, hes
 from gputree.estimators.validation import WatchedRows, resolve_scorer, scored_part, set_aside, watch_of
 from gputree.growth.boosting import Callback, Rounds
 from gputree.growth.first_scores import best_constants
-from gputree.model.ensemble import Ensemble, joined, trees_per_round, without_trees
+from gputree.model.ensemble import Ensemble, joined, n_boosted_scores, without_trees
 from gputree.model.fitted import Draws, FittedEnsemble
 
 # Each tree of a round has a score, a gradient and a hessian for each row.
 STATE_BYTES = ROW_LIST_BYTES + 3 * 8
+# With vector leaves, a row has a score and a prediction for each output besides.
+OUTPUT_BYTES = 2 * 8
 
 
 class Request(NamedTuple):
@@ -66,7 +70,11 @@ class BoostingFit:
         share, earlier = float(parameters["validation_fraction"]) if sets_aside else 0.0, request.earlier
         self._key, self._share = continued_key(earlier, parameters["random_state"]), share
         self._n_columns = 1 if examples.classes is None else len(examples.classes)
-        self._n_trees = trees_per_round(self._n_columns)
+        self._n_scores = n_boosted_scores(self._n_columns)
+        self._has_vector_leaves = resolve_vector_leaves(
+            parameters, loss, self._n_scores, earlier.ensemble if earlier else None
+        )
+        self._n_trees = 1 if self._has_vector_leaves else self._n_scores
         self._n_earlier = len(request.earlier.ensemble) // self._n_trees if request.earlier else 0
         stays = not isinstance(examples.outcomes, HostOutcomes)
         self._offsets = read_offsets(request.offset, "offset", examples.n_given_rows, examples.classes, stays)
@@ -100,7 +108,8 @@ class BoostingFit:
         limits = resolve_limits(parameters, targets, examples.schema)
         limits = replace(limits, search=limits.search._replace(restricted=True))  # by the least hessian sum
         self._check_settings(limits)
-        with binned(examples, targets, limits, parameters, STATE_BYTES, self._n_trees, True) as ready:
+        state_bytes = STATE_BYTES + OUTPUT_BYTES * self._n_scores * self._has_vector_leaves
+        with binned(examples, targets, limits, parameters, state_bytes, self._n_trees, True) as ready:
             self._draws = self._checked_draws(ready)
             watches = [
                 watch_of(rows, self._loss, parameters["scoring"]) for rows in self._watched_rows(ready)
@@ -168,6 +177,11 @@ class BoostingFit:
             bag_steps=subsample_steps(float(parameters["subsample"])),
             n_earlier_trees=n_earlier * self._n_trees,
         )
+        if self._has_vector_leaves:
+            largest = self._loss.largest_derivative * self._examples.outcomes.weight_range()[1]
+            objective = objective._replace(
+                vector_leaves=vector_leaves_of(schedule, objective.n_rows, largest)
+            )
         return Boosting(ready.bins, objective, ready.limits, schedule, start, watched, ready.features)
 
     def _report(self, ready: Binned, rounds: Rounds, n_new: int) -> None:
@@ -180,10 +194,10 @@ class BoostingFit:
     def _fresh_start(self, ready: Binned, targets: Targets) -> tuple[Ensemble, Objective]:
         known, offsets = self._loss.first_scores(targets), self._offsets_of(self._examples)
         baseline = np.zeros(self._n_columns) if known is None else known
-        objective = objective_of(self._loss, self._examples, baseline[-self._n_trees :], offsets)
+        objective = objective_of(self._loss, self._examples, baseline[-self._n_scores :], offsets)
         if known is None or offsets is not None:
             constants = best_constants(ready.backend, ready.bins, objective, ready.limits.search)
-            baseline = np.append(baseline[: -self._n_trees], constants)
+            baseline = np.append(baseline[: -self._n_scores], constants)
             objective = objective._replace(baseline=constants)
         return without_trees(baseline, self._loss.link), objective
 
@@ -193,8 +207,8 @@ class BoostingFit:
         earlier = self._request.earlier.ensemble
         query = Query(IDENTITY, to_host=True, offsets=self._offsets_of(self._examples))
         scores = ready.backend.predict_ensemble(*on_used_features(earlier, ready.table), query)
-        starts = np.ascontiguousarray(scores[:, -self._n_trees :])
-        return earlier, objective_of(self._loss, self._examples, np.zeros(self._n_trees), starts)
+        starts = np.ascontiguousarray(scores[:, -self._n_scores :])
+        return earlier, objective_of(self._loss, self._examples, np.zeros(self._n_scores), starts)
 
     def _model(self, ready: Binned, rounds: Rounds, booster: Booster, n_kept: int) -> FittedEnsemble:
         earlier = self._request.earlier

@@ -24,7 +24,7 @@ from gputree.estimators.parameters import resolve_depth
 from gputree.estimators.predicting import predicting
 from gputree.estimators.training import rows_digest
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gputree.model.ensemble import Ensemble
+from gputree.model.ensemble import Ensemble, n_boosted_scores
 from gputree.model.fitted import FittedEnsemble
 from gputree.model.importances import ensemble_importances
 
@@ -71,9 +71,9 @@ class BaseEnsemble(BaseModel):
     def estimators_(self) -> Members:
         """The trees: one after another in a forest, and by round and class in boosting."""
         model = self._fitted()
-        indices: Array = np.arange(len(model.ensemble))
+        indices: Array = np.arange(model.ensemble.n_members)
         if model.ensemble.link != AVERAGE:
-            indices = indices.reshape(-1, model.ensemble.trees_per_round)
+            indices = indices.reshape(-1, n_boosted_scores(len(model.ensemble.baseline)))
         return Members(indices, partial(_member, model, self._parameters()))
 
     @property
@@ -90,7 +90,8 @@ class BaseEnsemble(BaseModel):
             return [backend.predict(ensemble.tree(index), own, None) for index in range(len(ensemble))]
 
         leaves = run_prediction(self.backend, table, 1, self.n_jobs, find_leaves)
-        return np.column_stack(leaves).astype(np.intp).reshape(table.n_rows, *self.estimators_.shape)
+        by_member = np.column_stack(leaves).astype(np.intp).repeat(ensemble.members_per_tree, axis=1)
+        return by_member.reshape(table.n_rows, *self.estimators_.shape)
 
     def _fitted(self) -> FittedEnsemble:
         if "_model" not in self.__dict__:  # the check takes longer than a row's prediction

@@ -14,7 +14,7 @@ from gputree.data.names import listing
 from gputree.data.outcomes import Outcomes
 from gputree.estimators.parameters import AUTO
 from gputree.estimators.training import Examples
-from gputree.model.ensemble import trees_per_round
+from gputree.model.ensemble import Ensemble, n_boosted_scores
 
 
 def resolve_loss(parameters: dict[str, Any], has_classes: bool) -> Loss:
@@ -36,6 +36,21 @@ def resolve_loss(parameters: dict[str, Any], has_classes: bool) -> Loss:
     kind = LOSSES[chosen]
     setting = parameters[kind.parameter] if kind.parameter else AUTO
     return kind(kind.default_setting if setting == AUTO else float(setting))
+
+
+def resolve_vector_leaves(
+    parameters: dict[str, Any], loss: Loss, n_scores: int, earlier: Ensemble | None
+) -> bool:
+    """Whether a round has one tree for several scores. A warm start keeps the kind of its earlier rounds."""
+    chosen, had_them = parameters.get("vector_leaves", AUTO), bool(earlier and earlier.has_vector_leaves)
+    has_them = n_scores > 1 and (had_them if chosen == AUTO else bool(chosen))
+    if earlier and (has_them and not loss.function) != had_them:
+        remedy = "vector_leaves=True and loss='log_loss'" if had_them else "vector_leaves=False"
+        kind = "vector leaves" if had_them else "a tree for each class"
+        raise ValueError(f"The model has {kind}, so warm_start=True needs {remedy}.")
+    if has_them and loss.function:
+        warnings.warn("vector_leaves has no effect with a loss's function.", stacklevel=2)
+    return has_them and not loss.function
 
 
 def check_targets(loss: Loss, outcomes: Outcomes, name: str) -> None:
@@ -61,7 +76,7 @@ def read_offsets(offset: Any, name: str, n_rows: int, classes: Array | None, may
     """None, a checked host array of the shape (rows, columns), or a device array of so many cells."""
     if offset is None:
         return None
-    n_columns = 1 if classes is None else trees_per_round(len(classes))
+    n_columns = 1 if classes is None else n_boosted_scores(len(classes))
     if n_columns > 1 and classes is not None and hasattr(offset, "columns"):
         offset = _in_class_order(offset, classes)
     if not (may_stay_on_device and is_device_array(offset)):

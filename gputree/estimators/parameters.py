@@ -110,6 +110,7 @@ _ALLOWED = {
     "scoring": [Allowed("'loss', or a scorer's name", lambda value: isinstance(value, str)), _FUNCTION],
     "warm_start": [_FLAG],
     "l2_regularization": [_number(0), _AUTO],
+    "vector_leaves": [_FLAG, _AUTO],
     "subsample": [_RATE],
     "early_stopping": [_FLAG],
     "validation_fraction": [_PART],

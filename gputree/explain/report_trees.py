@@ -29,7 +29,8 @@ def trees_for_page(
     """
     parts, room, members = additive(model), MAX_NODES, {}
     learned, most = parts.model, MAX_NODES if parts.n_trees == 1 else MAX_MEMBER_NODES
-    for index in dict.fromkeys([first, *range(parts.n_trees)]):
+    n_members = 1 if isinstance(learned, FittedModel) else learned.ensemble.n_members
+    for index in dict.fromkeys([first, *range(n_members)]):
         member = learned if isinstance(learned, FittedModel) else learned.member(index)
         levels = [level for level in levels_of(member.tree.children_right) if level.stop <= most]
         if (room := room - levels[-1].stop) < 0:
@@ -44,7 +45,7 @@ def trees_for_page(
     for (index, (member, levels)), own_sums in zip(members.items(), sums, strict=True):
         label, column = f"Tree {index}", None
         if not isinstance(learned, FittedModel) and parts.link != AVERAGE and labels:
-            column = learned.ensemble.first_column(index)
+            column = learned.ensemble.member_column(index)
             label += f", for {labels[column]}"
         describer = Describer(member, names)
         describer.has_weights |= not member.step and model.get_params().get("class_weight") is not None

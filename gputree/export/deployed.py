@@ -16,7 +16,7 @@ from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.export.trial_rows import trial_rows
 from gputree.model.additive import Additive, additive
-from gputree.model.ensemble import trees_per_round
+from gputree.model.ensemble import n_boosted_scores
 
 SKLEARN_RELEASE = tuple(map(int, sklearn.__version__.split(".")[:2]))
 # scikit-learn keeps a probability this far from 0 and 1 before it takes the logit.
@@ -231,7 +231,7 @@ def offset_columns(parts: Additive, offset: str | Sequence[str] | None) -> list[
         raise ValueError("Only boosting takes an offset.")
     names, n_wanted = (
         [offset] if isinstance(offset, str) else list(offset),
-        trees_per_round(len(parts.baseline)),
+        n_boosted_scores(len(parts.baseline)),
     )
     if len(names) != n_wanted:
         raise ValueError(f"offset must name {n_wanted} columns, one for each score; got {len(names)}.")

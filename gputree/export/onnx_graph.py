@@ -19,7 +19,7 @@ from gputree.export.cells import markers_of, may_be_trimmed, named_bins, values_
 from gputree.export.deployed import Deployed, refuse_to_raise_errors
 from gputree.export.onnx_results import Graph, results
 from gputree.model.additive import Additive
-from gputree.model.ensemble import trees_per_round
+from gputree.model.ensemble import n_boosted_scores
 from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
 ML = "ai.onnx.ml"
@@ -200,8 +200,8 @@ def _scores(graph: Graph, parts: Additive, trees: list[Tree], leaves: str, offse
     each = graph.add("Gather", values, graph.add("Add", leaves, first_nodes))
     if parts.link == AVERAGE:
         return graph.add("Div", graph.add("ReduceSum", each, [1], keepdims=0), parts.n_trees * parts.unit)
-    n_columns, per_round = len(parts.baseline), trees_per_round(len(parts.baseline))
-    by_round = graph.add("Reshape", each, [0, parts.n_trees // per_round, per_round])
+    n_columns, per_round = len(parts.baseline), n_boosted_scores(len(parts.baseline))
+    by_round = graph.add("Reshape", each, [0, parts.n_trees * values.shape[1] // per_round, per_round])
     sums = graph.add("ReduceSum", by_round, [1], keepdims=0)
     if offsets:
         given = graph.add("Concat", *(graph.add("Unsqueeze", name, [1]) for name in offsets), axis=1)

@@ -15,9 +15,10 @@ from gputree.core.links import AVERAGE
 from gputree.core.rounds import check_finite, scale_of
 from gputree.core.targets import derived_targets
 from gputree.core.types import Array
+from gputree.core.vector_leaves import drawn_direction, newton_step
 from gputree.growth.scheduler import grow_trees
-from gputree.model.ensemble import Ensemble, joined, pack
-from gputree.model.tree import Tree
+from gputree.model.ensemble import Ensemble, joined, pack, with_vector_leaves
+from gputree.model.tree import UNDEFINED, Tree
 
 
 class StepwiseEngine:
@@ -86,6 +87,8 @@ class StepwiseBooster:
         """Fit trees to the derivatives, and take a step in each leaf."""
         bins, objective, limits, schedule, start, *_ = self._job
         loss, n_trees, weighted = objective.loss, objective.trees_per_round, objective.has_hessians
+        if objective.vector_leaves:
+            self._scores.aim(loss.direction(drawn_direction(schedule, self.n_finished, objective.n_scores)))
         penalties = schedule.l2, schedule.l1, schedule.min_hessian
         scale = scale_of(self._scores.differentiate(), objective.n_rows, weighted, *penalties)
         self._scores.round_derivatives(scale.weight_exponent, scale.gradient_exponent)
@@ -94,10 +97,14 @@ class StepwiseBooster:
         targets = derived_targets(weighted, scale.weight_exponent, scale.value_exponent)
         bags = schedule.bags(self.n_finished * n_trees, n_trees)
         trees = enumerate(grow_trees(self._grower, bins, targets, replace(limits, search=search), bags))
-        first_column = len(start.baseline) - n_trees
+        first_column = len(start.baseline) - objective.n_scores
         step = joined([pack(tree, start.baseline, loss.link, first_column + index) for index, tree in trees])
         if loss.leaf_quantile:
             return renewed(step, self._scores, objective, schedule.learning_rate)
+        if objective.vector_leaves:
+            sums = self._scores.sum_outputs(step)[step.feature == UNDEFINED].astype(np.float64)
+            _, *leaf_limits = objective.vector_leaves
+            step = with_vector_leaves(step, newton_step(sums[:, 0], sums[:, 1], *leaf_limits))
         with np.errstate(over="ignore"):
             values = schedule.learning_rate * np.clip(step.entry_value, -loss.max_step, loss.max_step) + 0.0
         check_finite(np.isfinite(values).all())

@@ -49,7 +49,7 @@ class Ensemble:
     2i + 1 and 2i + 2.
 
     A leaf has entries, each a value to add to one column of the scores. Deep leaves hold one class, so
-    class shares of zero are left out.
+    class shares of zero are left out. A booster's leaves all have one entry, or all have one for each column.
     """
 
     node_count: Array
@@ -78,9 +78,27 @@ class Ensemble:
         return {name: getattr(self, name) for name in (*ENSEMBLE_FIELDS, "baseline")}
 
     @property
+    def leaf_outputs(self) -> int:
+        """The columns of the scores that a tree adds to."""
+        return len(self.baseline) if self.link == AVERAGE else int(self.entry_count[0])
+
+    @property
+    def has_vector_leaves(self) -> bool:
+        return self.link != AVERAGE and self.leaf_outputs > 1
+
+    @property
     def trees_per_round(self) -> int:
         """In boosting."""
-        return trees_per_round(len(self.baseline))
+        return n_boosted_scores(len(self.baseline)) // self.leaf_outputs
+
+    @property
+    def members_per_tree(self) -> int:
+        """Users see a tree with vector leaves as one for each output."""
+        return self.leaf_outputs if self.has_vector_leaves else 1
+
+    @property
+    def n_members(self) -> int:
+        return len(self) * self.members_per_tree
 
     @property
     def unit(self) -> float:
@@ -106,6 +124,15 @@ class Ensemble:
         """Of the scores that a tree adds to."""
         return 0 if self.link == AVERAGE else int(self.entry_column[self._bounds["entry"][index]])
 
+    def member_column(self, member: int) -> int:
+        index, output = divmod(member, self.members_per_tree)
+        return self.first_column(index) + output
+
+    def member(self, member: int) -> Tree:
+        index, output = divmod(member, self.members_per_tree)
+        tree = self.tree(index)
+        return replace(tree, value=tree.value[:, :, [output]]) if self.has_vector_leaves else tree
+
     def tree(self, index: int) -> Tree:
         """A tree in full. A split's value is the weighted mean of its children's."""
         own = self.part(index)
@@ -119,8 +146,8 @@ class Ensemble:
             return per_node
 
         n_rows, weight = spread(own.leaf_rows, ~is_split), spread(own.leaf_weight, ~is_split)
-        value = np.zeros((n_nodes, len(self.baseline) if self.link == AVERAGE else 1))
-        column = own.entry_column if self.link == AVERAGE else 0
+        value = np.zeros((n_nodes, self.leaf_outputs))
+        column = own.entry_column - self.first_column(index)
         value[np.repeat(np.flatnonzero(~is_split), own.entry_count), column] = own.entry_value
         for level in reversed(levels_of(right)):
             nodes = level.start + np.flatnonzero(is_split[level])
@@ -214,6 +241,17 @@ def pack(tree: Tree, baseline: Array, link: int, column: int = 0) -> Ensemble:
     return Ensemble(**typed, baseline=baseline, link=link)
 
 
+def with_vector_leaves(step: Ensemble, values: Array) -> Ensemble:
+    """A booster's trees with these (leaves, outputs) in place of their values."""
+    n_leaves, n_outputs = values.shape
+    return replace(
+        step,
+        entry_count=np.full(n_leaves, n_outputs, step.entry_count.dtype),
+        entry_column=np.tile(np.arange(n_outputs, dtype=step.entry_column.dtype), n_leaves),
+        entry_value=values.ravel(),
+    )
+
+
 def constant_step(values: Array, baseline: Array, link: int) -> Ensemble:
     """A round of boosting whose trees are lone leaves with these values."""
     n_trees = len(values)
@@ -228,7 +266,7 @@ def constant_step(values: Array, baseline: Array, link: int) -> Ensemble:
 
 def without_trees(baseline: Array, link: int) -> Ensemble:
     """A booster that predicts its baseline."""
-    return constant_step(np.zeros(trees_per_round(len(baseline))), baseline, link)
+    return constant_step(np.zeros(n_boosted_scores(len(baseline))), baseline, link)
 
 
 def without_baseline(ensemble: Ensemble) -> Ensemble:
@@ -249,8 +287,8 @@ def summing_unit(link: int, n_trees: int) -> float:
     return 0.5 ** n_trees.bit_length() if link == AVERAGE and n_trees > 1 else 1.0
 
 
-def trees_per_round(n_columns: int) -> int:
-    """In boosting. The first of two classes keeps the score 0."""
+def n_boosted_scores(n_columns: int) -> int:
+    """The first of two classes keeps the score 0."""
     return 1 if n_columns == 2 else n_columns
 
 
@@ -290,11 +328,20 @@ def check_ensemble(ensemble: Ensemble, category_counts: Array, n_columns: int) -
         raise ValueError("a node's branches do not match its feature's categories")
     if ensemble.entry_count.min() < 1 or ensemble.entry_column.max() >= n_columns:
         raise ValueError("a leaf adds to scores that the model lacks")
-    if ensemble.link not in range(SOFTMAX + 1) or (
-        ensemble.link != AVERAGE and len(count) % trees_per_round(n_columns)
-    ):
+    if ensemble.link not in range(SOFTMAX + 1) or not (ensemble.link == AVERAGE or _has_rounds(ensemble)):
         raise ValueError("its trees do not make whole rounds of a known loss")
     if np.isnan(ensemble.threshold).any() or not (
         np.isfinite(ensemble.entry_value).all() and np.isfinite(ensemble.baseline).all()
     ):
         raise ValueError("a threshold or a value is not a number")
+
+
+def _has_rounds(ensemble: Ensemble) -> bool:
+    """Whether each round's trees, and all their leaves, add to each boosted score in turn."""
+    n_columns, n_outputs = len(ensemble.baseline), ensemble.leaf_outputs
+    n_scores = n_boosted_scores(n_columns)
+    if n_outputs not in (1, n_scores) or (ensemble.entry_count != n_outputs).any():
+        return False
+    first_columns = n_columns - n_scores + owners(ensemble.node_count // 2 + 1) % ensemble.trees_per_round
+    columns = first_columns[:, None] + np.arange(n_outputs)
+    return not len(ensemble) % ensemble.trees_per_round and (ensemble.entry_column == columns.ravel()).all()

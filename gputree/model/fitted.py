@@ -72,12 +72,12 @@ class FittedEnsemble(NamedTuple):
         return _fingerprint(self.schema, self.classes, arrays)
 
     def member(self, index: int) -> FittedModel:
-        """One tree. Those of boosting are regression trees, whatever the task."""
-        tree, schema = self.ensemble.tree(index), replace(self.schema, holdout_scores=None)
+        """One tree. Those of boosting are regression trees of one score, whatever the task."""
+        tree, schema = self.ensemble.member(index), replace(self.schema, holdout_scores=None)
         if self.ensemble.link == AVERAGE:
             return FittedModel(tree, schema, self.classes, self.backend)
         return FittedModel(
-            tree, schema, None, self.backend, step=self.score_name(self.ensemble.first_column(index))
+            tree, schema, None, self.backend, step=self.score_name(self.ensemble.member_column(index))
         )
 
     def score_name(self, column: int, class_names: Sequence[str] | None = None) -> str:

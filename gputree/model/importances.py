@@ -31,8 +31,8 @@ def _falls(tree: Tree, n_features: int, weight_unit: float, largest_mean: float 
         falls = share * (tree.impurity[parent] - tree.impurity[1:])
     else:
         # The spread of the children's means is the fall in variance, and cannot overflow once scaled.
-        means = np.ldexp(tree.value[:, 0, 0], -np.frexp(largest_mean)[1])
-        falls = share * (means[1:] - means[parent]) ** 2
+        means = np.ldexp(tree.value[:, 0], -np.frexp(largest_mean)[1])
+        falls = share * np.square(means[1:] - means[parent]).sum(axis=1)
     return np.maximum(np.bincount(tree.feature[parent], falls, n_features), 0.0)
 
 

@@ -129,8 +129,13 @@ class ClusterScores:
     def __init__(self, shards: Shards, objective: Objective) -> None:
         self._shards, self._objective = shards, objective
 
+    def aim(self, direction: Array) -> None:
+        self._direction = direction
+
     def differentiate(self) -> Array:
         self._shards.forget(Scope.DERIVATIVES, Scope.TREES)
+        if self._objective.vector_leaves:
+            self._shards.tell(Scope.DERIVATIVES, call(Shard.aim, self._direction))
         if self._objective.loss.function:
             self._ask_own_loss()
         self._shards.tell(Scope.DERIVATIVES, call(Shard.differentiate))
@@ -140,6 +145,9 @@ class ClusterScores:
         self._shards.tell(
             Scope.DERIVATIVES, call(Shard.round_derivatives, weight_exponent, gradient_exponent)
         )
+
+    def sum_outputs(self, step: Ensemble) -> Array:
+        return np.sum(self._shards.ask(call(Shard.sum_outputs, step)), axis=0)
 
     def add(self, step: Ensemble) -> None:
         self._shards.tell(Scope.GROWER, call(Shard.add, step))
@@ -155,7 +163,7 @@ class ClusterScores:
 
     def _ask_own_loss(self) -> None:
         shards, objective = self._shards, self._objective
-        scores = np.empty((objective.trees_per_round, objective.n_rows))
+        scores = np.empty((objective.n_scores, objective.n_rows))
         for shown, shard in zip(shards.ask(call(Shard.shown_scores)), shards.handles, strict=True):
             scores[:, ranges(*shard.runs.T)] = shown.T
         hessians, negative_gradients = host_derivatives(objective, scores)

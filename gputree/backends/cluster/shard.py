@@ -176,11 +176,17 @@ class Shard:
     def take_derivatives(self, gradients: Array, hessians: Array) -> None:
         self._relay.answer = gradients, hessians
 
+    def aim(self, direction: Array) -> None:
+        self.scores.aim(direction)
+
     def differentiate(self) -> Array:
         return self.scores.differentiate()
 
     def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
         self.scores.round_derivatives(weight_exponent, gradient_exponent)
+
+    def sum_outputs(self, step: Ensemble) -> Array:
+        return self.scores.sum_outputs(step)
 
     def add(self, step: Ensemble) -> None:
         self.scores.add(step)

@@ -7,13 +7,13 @@ from gputree.backends.custom_loss import host_derivatives
 from gputree.backends.renewal import HostResiduals
 from gputree.core.links import SOFTMAX, linked, logistic
 from gputree.core.losses import Objective
-from gputree.core.types import Array
+from gputree.core.types import SUM, Array
 from gputree.data.cuts import Bins
 from gputree.model.ensemble import Ensemble
 
 
 class NumpyScores(HostResiduals):
-    """The scores, `weights` and `values` have the shape (trees, rows)."""
+    """`weights` and `values` have the shape (trees, rows), and the scores (scores, rows)."""
 
     def __init__(
         self, objective: Objective, binned: Array, bins: Bins, weights: Array, values: Array
@@ -22,9 +22,12 @@ class NumpyScores(HostResiduals):
         self._weights, self._values = weights, values
         self._scores = objective.host_scores()
 
+    def aim(self, direction: Array) -> None:
+        self._direction = direction
+
     def differentiate(self) -> Array:
         objective = self._objective
-        both = host_derivatives(objective, self._scores) if objective.loss.function else self._by_formula()
+        both = host_derivatives(objective, self._scores) if objective.loss.function else self._of_trees()
         with np.errstate(over="ignore", invalid="ignore"):  # the statistics tell
             self._derivatives = np.stack(np.broadcast_arrays(*both))
             self._derivatives *= objective.weights if len(objective.weights) else 1.0
@@ -36,14 +39,30 @@ class NumpyScores(HostResiduals):
         self._weights[:] = np.maximum(np.rint(self._derivatives[0] * 2.0**weight_exponent), 1.0)
         self._values[:] = np.rint(self._derivatives[1] * 2.0**gradient_exponent)
 
+    def sum_outputs(self, step: Ensemble) -> Array:
+        objective = self._objective
+        assert objective.vector_leaves
+        units = (objective.weights if len(objective.weights) else 1.0) * objective.vector_leaves.unit
+        [leaves] = self._leaves(*byte_routes(step, self._bins)[:2])
+        sums = np.zeros((len(step.feature), 2, objective.leaf_outputs), SUM)
+        np.add.at(sums, leaves, np.rint(np.array(self._by_formula()) * units).astype(SUM).transpose(2, 0, 1))
+        return sums
+
     def add(self, step: Ensemble) -> None:
         roots, routes, values = byte_routes(step, self._bins)
         with np.errstate(over="ignore"):
-            self._scores += values[self._leaves(roots, routes)]
+            self._scores += np.hstack(values[self._leaves(roots, routes)]).T
 
     def find_residuals(self, step: Ensemble) -> None:
         [leaves] = self._leaves(*byte_routes(step, self._bins)[:2])
         self.keep_residuals(self._objective, self._scores[0], leaves, self._weight_exponent)
+
+    def _of_trees(self) -> tuple[Array, Array]:
+        objective = self._objective
+        if not objective.vector_leaves:
+            return self._by_formula()
+        with np.errstate(over="ignore", invalid="ignore"):
+            return objective.loss.differentiate_along(self._direction, self._scores.T, objective.labels)
 
     def _by_formula(self) -> tuple[Array, Array]:
         loss, target, scores = self._objective.loss, self._objective.exact, self._scores

@@ -72,6 +72,7 @@ class Assembly(Struct):
     block_starts: Ints  # (blocks, 2): the first child and the first category that follow a block's start
     sizes: Ints  # of that tree, by unit; of its entries, at most
     tree: TreeArrays
+    n_values: int  # of a node in that
 
 
 @routine
@@ -212,7 +213,7 @@ def _clip_values(assembly: Assembly) -> None:
 def pack_tree(assembly: Assembly, packed: EnsembleArrays, first_column: int) -> bool:
     """Add the written tree to the ensemble. Returns whether its values are finite."""
     books, tree, n_packed = assembly.books, assembly.tree, packed.lengths
-    n_nodes, n_values, is_finite = assembly.sizes[NODES], books.growth.n_leaf_values, True
+    n_nodes, n_values, is_finite = assembly.sizes[NODES], assembly.n_values, True
     split, leaf, entry = n_packed[SPLITS], n_packed[LEAVES], n_packed[ENTRIES]
     for place in range(n_nodes):
         packed.feature[n_packed[NODES] + place] = tree.feature[place]
@@ -228,7 +229,7 @@ def pack_tree(assembly: Assembly, packed: EnsembleArrays, first_column: int) -> 
         first_entry = entry
         for column in range(n_values):
             value = tree.value[place * n_values + column]
-            if value or n_values == 1:
+            if value or not books.growth.has_classes:
                 packed.entry_column[entry] = first_column + column
                 packed.entry_value[entry] = value
                 is_finite &= math.isfinite(packed.entry_value[entry])

@@ -26,12 +26,13 @@ from gputree.backends.cpu.grow.renewal import Renewal, renew_steps
 from gputree.backends.cpu.grow.resident import ResidentGrower
 from gputree.backends.cpu.grow.routing import Routing, add_to_listed_rows, route_rows
 from gputree.backends.cpu.grow.state import FOR_LASSO, Piece
+from gputree.backends.cpu.grow.vector_leaves import VectorScores, VectorScoring, sum_leaves, take_newton_steps
 from gputree.backends.cpu.grow.watching import Walking, Watch, add_tree, sum_losses, watch_over
 from gputree.backends.cpu.grow.waves import Waves, grow_tree
 from gputree.backends.cpu.grow.workspace import Problem, Workspace
 from gputree.backends.cpu.native.intrinsics import address, at, bit_length, call_step
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import routine
+from gputree.backends.cpu.native.routines import RareRoutines, routine
 from gputree.backends.cpu.native.structs import Ints, Key, Record, Struct
 from gputree.backends.cpu.native.team import Crew, is_cancelled, lock, share, unlock
 from gputree.backends.cpu.table.binned import BinnedTable
@@ -50,11 +51,14 @@ from gputree.core.rounds import (
 from gputree.core.segments import starts
 from gputree.core.targets import derived_targets
 from gputree.core.types import KEY, Array
+from gputree.core.vector_leaves import drawn_direction
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import NO_CHILD
 
 # Threads take whole trees if that keeps at least this share of them busy.
 MIN_BUSY_SHARE = 0.8
+
+FOR_VECTOR_LEAVES = RareRoutines()
 
 
 class Planting(Struct):
@@ -80,6 +84,8 @@ class RoundState(Record):
 class Round(Struct):
     crew: Crew  # whose threads take whole trees
     scoring: Scoring
+    has_vector_leaves: bool
+    vectors: VectorScoring
     plantings: Planting
     packed: EnsembleArrays
     is_packing: Ints  # a lock
@@ -132,7 +138,7 @@ def _tree_step(round_: Round, thread: int, tree: int) -> None:
     n_nodes = assembly.books.counters[N_NODES]
     if planting.renew:
         call_step(planting.renew, address(planting.renewal), n_nodes, 0)
-    _shrink_steps(round_, planting)
+    _shrink_steps(round_, planting)  # which vector leaves replace
     if planting.renew:
         for row in range(0 if is_cancelled(round_.crew) else round_.scoring.n_rows):
             routing.scores[row] += routing.steps[routing.leaves[row]]
@@ -140,6 +146,8 @@ def _tree_step(round_: Round, thread: int, tree: int) -> None:
         call_step(planting.route, address(routing), 0, 0)
     else:
         add_to_listed_rows(routing, n_nodes)
+    if round_.has_vector_leaves and not _step_vector_leaves(round_, assembly):
+        return
     if planting.watch:
         call_step(
             planting.watch, address(planting.walking), assembly.sizes[NODES], round_.first_column + tree
@@ -158,12 +166,29 @@ def _shrink_steps(round_: Round, planting: Planting) -> None:
     for place in range(planting.assembly.sizes[NODES]):
         index = planting.assembly.order[place]
         if tree.children_left[place] == NO_CHILD:
-            step = (
-                steps[index]
-                if planting.renew
-                else min(max(tree.value[place], -round_.max_step), round_.max_step)
-            )
-            tree.value[place] = steps[index] = round_.learning_rate * step + 0.0
+            step = steps[index] if planting.renew else tree.value[place]
+            tree.value[place] = steps[index] = _shrunk(round_, step)
+
+
+@FOR_VECTOR_LEAVES.routine
+def _step_vector_leaves(round_: Round, assembly: Assembly) -> bool:
+    """The same for vector leaves, once routing has noted each row's. False if it was cancelled."""
+    vectors, tree, n_outputs = round_.vectors, assembly.tree, assembly.n_values
+    if not sum_leaves(vectors):
+        return False
+    for place in range(assembly.sizes[NODES]):
+        if tree.children_left[place] == NO_CHILD:
+            index = assembly.order[place]
+            take_newton_steps(vectors, index)
+            steps, values = at(vectors.steps, index * vectors.width), at(tree.value, place * n_outputs)
+            for output in range(n_outputs):
+                values[output] = steps[output] = _shrunk(round_, steps[output])
+    return True
+
+
+@inline
+def _shrunk(round_: Round, step: float) -> float:
+    return round_.learning_rate * min(max(step, -round_.max_step), round_.max_step) + 0.0
 
 
 class CpuBooster:
@@ -183,7 +208,8 @@ class CpuBooster:
         room = (
             workspaces[0].growth.table.weights if n_trees == 1 else np.empty(2 * n_trees * objective.n_rows)
         )
-        self._running = RunningScores(objective, team, room)
+        FOR_VECTOR_LEAVES.link_if(objective.vector_leaves)
+        self._running = (VectorScores if objective.vector_leaves else RunningScores)(objective, team, room)
         self._hosts = [HostWatch(predictor, rows, job.start) for rows in job.watched]
         self._watches = Watch.several(
             watch_over(rows, host, team.n_threads)
@@ -199,7 +225,7 @@ class CpuBooster:
             is_packing=1,
             state=self._state,
             key=schedule.key.item(),
-            first_column=len(job.start.baseline) - n_trees,
+            first_column=len(job.start.baseline) - objective.n_scores,
             has_hessians=objective.has_hessians,
             learning_rate=schedule.learning_rate,
             max_step=objective.loss.max_step,
@@ -207,6 +233,8 @@ class CpuBooster:
             l1=schedule.l1,
             min_hessian=schedule.min_hessian,
         )
+        if isinstance(self._running, VectorScores):
+            self._round.update(has_vector_leaves=True, vectors=self._running.vectors)
 
     def first_means(self) -> Sequence[float]:
         return [self._mean(*both) for both in zip(self._watches, self._hosts, strict=True)]
@@ -214,7 +242,7 @@ class CpuBooster:
     def grow(self, n_rounds: int) -> Iterator[Sequence[float]]:
         for _ in range(n_rounds):
             self._packer.make_room(self._round_sizes)
-            self._running.ask_own_loss()
+            self._prepare_round()
             self.team.lead(partial(_grow_round, self._round))
             check_finite(not self._state["has_overflowed"][0])
             self.n_finished += 1
@@ -235,6 +263,14 @@ class CpuBooster:
             (columns.argsort(axis=1) + n_trees * np.arange(len(columns))[:, None]).ravel()
         )
 
+    def _prepare_round(self) -> None:
+        if isinstance(self._running, VectorScores):
+            objective = self._job.objective
+            drawn = drawn_direction(self._job.schedule, self.n_finished, objective.n_scores)
+            self._running.aim(objective.loss.direction(drawn))
+        else:
+            self._running.ask_own_loss()
+
     def _mean(self, watch: Watch, host: HostWatch) -> float:
         if watch.step and host.scored:
             return sum_losses(self.team.crew, watch) / host.scored.total_weight
@@ -245,10 +281,12 @@ class CpuBooster:
         grower = ResidentGrower(workspace, job.limits)
         n_nodes, n_leaves, n_rows = grower.books.node_capacity, grower.most_leaves, growth.table.n_rows
         n_categories = n_leaves * int((job.bins.n_bins + 1).max(where=job.limits.is_categorical, initial=0))
-        sizes = {"tree": 1, "node": n_nodes, "category": n_categories}
+        n_outputs = job.objective.leaf_outputs
+        sizes = {"tree": 1, "node": n_nodes, "category": n_categories, "entry": n_leaves * n_outputs}
         self._round_sizes = job.objective.trees_per_round * np.array(
             [sizes.get(unit, n_leaves) for unit in UNITS]
         )
+        grower.writer.assembly.update(n_values=n_outputs)
         grower.writer.make_room_to_list()
         grower.writer.make_room(n_nodes, n_categories)
         workspace.use_bags(job.schedule.bags(0, 1))
@@ -257,10 +295,13 @@ class CpuBooster:
             nodes=growth.nodes,
             tables=growth.tables,
             steps=np.empty(n_nodes),
-            scores=self._running.scores,
+            scores=self._running.scoring.scores,
             holders=np.empty(n_nodes, np.int64),
             pieces=Piece.empty(most_pieces(growth, n_leaves, n_rows)),
         )
+        if isinstance(self._running, VectorScores):
+            self._running.make_room(n_nodes)
+            routing.update(notes_leaves=True, leaves=self._running.vectors.leaves)
         planting = Planting(
             waves=grower.waves, bagging=workspace.bagging, assembly=grower.writer.assembly, routing=routing
         )
@@ -276,6 +317,7 @@ class CpuBooster:
                 workspace.n_threads,
                 crew=growth.crew,
                 tree=grower.writer.assembly.tree,
+                leaf_outputs=n_outputs,
                 features=np.arange(len(job.bins)) if job.features is None else job.features.astype(np.int64),
                 watches=self._watches,
                 n_watches=len(self._watches),

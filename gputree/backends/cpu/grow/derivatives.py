@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.cpu.native.intrinsics import Pointer, address, at
+from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
-from gputree.backends.cpu.native.structs import Floats, Ints, Labels, Struct
+from gputree.backends.cpu.native.structs import Floats, Ints, Labels, Struct, as_argument
 from gputree.backends.cpu.native.team import Crew, Team, share
 from gputree.backends.cpu.native.vectors import float_bits, load, store
 from gputree.backends.custom_loss import host_derivatives
@@ -30,6 +30,7 @@ STATISTICS_STEP = 16
 class Scoring(Struct):
     crew: Crew
     step: int  # the address of the loss's
+    step_state: int  # and of what it takes
     n_trees: int
     n_rows: int
     task_rows: int
@@ -50,41 +51,49 @@ class Scoring(Struct):
     pooled: Ints  # (2, EXPONENT_STATISTICS)
 
 
+def scoring_of(objective: Objective, team: Team, room: Array) -> Scoring:
+    """Without its step and scores. `room` has two words for each row in each tree of a round."""
+    return Scoring.scratch(
+        crew=team.crew,
+        n_trees=objective.trees_per_round,
+        n_rows=objective.n_rows,
+        scores=0,
+        labels=objective.labels,
+        exact=objective.exact,
+        weights=objective.weights,
+        has_weights=len(objective.weights) > 0,
+        setting=objective.loss.setting,
+        run_floats=team.n_threads * (objective.trees_per_round + 2) * RUN_ROWS,
+        derivatives=room.view(np.float64),
+        statistics=team.n_threads * STATISTICS_STEP,
+        pooled=np.zeros((2, EXPONENT_STATISTICS), np.int64),
+    )
+
+
 class RunningScores:
+    """With a tree for each score."""
+
     def __init__(self, objective: Objective, team: Team, room: Array) -> None:
-        """`room` has two words for each score."""
         self._objective, loss = objective, objective.loss
-        self.scores = objective.host_scores()
-        step = _differentiate_given if loss.function else _differentiator(loss.formulas.name)
-        self.scoring = Scoring.scratch(
-            crew=team.crew,
-            step=step.address,
-            n_trees=objective.trees_per_round,
-            n_rows=objective.n_rows,
+        self.scoring = scoring_of(objective, team, room)
+        self.scoring.update(
+            step=(_differentiate_given if loss.function else _differentiator(loss.formulas.name)).address,
+            step_state=as_argument(self.scoring, None),
             task_rows=max(MAX_TASK_SCORES // objective.trees_per_round // RUN_ROWS, 1) * RUN_ROWS,
-            scores=self.scores,
-            labels=objective.labels,
-            exact=objective.exact,
-            weights=objective.weights,
-            has_weights=len(objective.weights) > 0,
-            setting=loss.setting,
-            run_floats=team.n_threads * (objective.trees_per_round + 2) * RUN_ROWS,
-            derivatives=room.view(np.float64),
-            statistics=team.n_threads * STATISTICS_STEP,
-            pooled=np.zeros((2, EXPONENT_STATISTICS), np.int64),
+            scores=objective.host_scores(),
         )
 
     def ask_own_loss(self) -> None:
         """If there is one, before each `differentiate`."""
         if self._objective.loss.function:
-            hessians, gradients = host_derivatives(self._objective, self.scores)
+            hessians, gradients = host_derivatives(self._objective, self.scoring.scores)
             self.scoring.update(hessians=hessians.copy(), gradients=gradients)  # weights change them
 
 
 @routine
 def differentiate(scoring: Scoring) -> bool:
     """False if it was cancelled."""
-    if not share(scoring.crew, scoring.step, address(scoring), -(-scoring.n_rows // scoring.task_rows)):
+    if not share(scoring.crew, scoring.step, scoring.step_state, -(-scoring.n_rows // scoring.task_rows)):
         return False
     for entry in range(2 * EXPONENT_STATISTICS):
         pooled = 0
@@ -124,7 +133,7 @@ def _differentiator(loss_name: str) -> Any:
                 for row in range(count):
                     target = (1.0 if labels[row] == own_label else 0.0) if link == SOFTMAX else exact[row]
                     hessians[row], gradients[row] = derivatives(scores[row], hessians[row], target, setting)
-                _keep_derivatives(scoring, tree, first, count, hessians, gradients, statistics)
+                keep_derivatives(scoring, tree, first, count, hessians, gradients, statistics)
 
     differentiate_step.__qualname__ = f"differentiate_{loss_name}"  # names its symbol and its cache files
     return routine(differentiate_step)
@@ -137,13 +146,13 @@ def _differentiate_given(scoring: Scoring, thread: int, task: int) -> None:
     for tree in range(scoring.n_trees):
         hessians = at(scoring.hessians, tree * n_rows + first)
         gradients = at(scoring.gradients, tree * n_rows + first)
-        _keep_derivatives(
+        keep_derivatives(
             scoring, tree, first, min(scoring.task_rows, n_rows - first), hessians, gradients, statistics
         )
 
 
 @routine
-def _keep_derivatives(
+def keep_derivatives(
     scoring: Scoring, tree: int, first: int, count: int, hessians: Floats, gradients: Floats, statistics: Ints
 ) -> None:
     if scoring.has_weights:

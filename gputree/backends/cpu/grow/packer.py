@@ -30,6 +30,7 @@ class Writer:
             edges=np.ascontiguousarray(bins.edges),
             lossless=bins.lossless.astype(np.uint8),
             order=0,
+            n_values=books.growth.n_leaf_values,
             sizes=len(UNITS),
         )
         self._room = 0, 0
@@ -62,8 +63,7 @@ class Writer:
             self.assembly.update(order=np.empty(n_nodes, NODE), block_starts=block_starts)
 
     def make_room(self, n_nodes: int, n_categories: int) -> dict[str, Array]:
-        n_values = self.assembly.books.growth.n_leaf_values
-        shapes = {"value": (n_nodes, 1, n_values), "category_branch": (n_categories,)}
+        shapes = {"value": (n_nodes, 1, self.assembly.n_values), "category_branch": (n_categories,)}
         arrays = {name: np.empty(shapes.get(name, n_nodes), dtype) for name, dtype in FIELD_TYPES.items()}
         self.assembly.update(tree=TreeArrays(**arrays))
         self._room = n_nodes, n_categories

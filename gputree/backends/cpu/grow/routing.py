@@ -107,8 +107,10 @@ def _add_step(routing: Routing, thread: int, task: int) -> None:
     scores = at(routing.scores, routing.target.first_score)
     if node.first_child == NO_NODE:
         step = routing.steps[piece.node]
-        for position in range(piece.count):
+        for position in range(0 if routing.notes_leaves else piece.count):
             scores[rows[position]] += step
+        for position in range(piece.count if routing.notes_leaves else 0):
+            routing.leaves[rows[position]] = piece.node
         return
     branch_of_byte, steps = (
         tabulate_branches(growth, moves, node, routing.tables),
@@ -117,4 +119,8 @@ def _add_step(routing: Routing, thread: int, task: int) -> None:
     cells, cell_step = column_of(growth, moves, growth.table, node.feature, rows, piece.count)
     for position in range(piece.count):
         row = np.int64(rows[position])
-        scores[row] += steps[branch_of_byte[cells[row * cell_step]]]
+        branch = branch_of_byte[cells[row * cell_step]]
+        if routing.notes_leaves:
+            routing.leaves[row] = node.first_child + branch
+        else:
+            scores[row] += steps[branch]

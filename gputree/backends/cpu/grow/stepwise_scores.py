@@ -9,6 +9,7 @@ from gputree.backends.byte_routes import BYTE_CHILD, BYTE_FEATURE, BYTE_MASK, by
 from gputree.backends.cpu.grow.derivatives import RunningScores, differentiate
 from gputree.backends.cpu.grow.routing import route_rows
 from gputree.backends.cpu.grow.state import NO_NODE, Node
+from gputree.backends.cpu.grow.vector_leaves import VectorScores, VectorScoring, sum_leaves
 from gputree.backends.cpu.grow.workspace import Workspace
 from gputree.backends.renewal import HostResiduals
 from gputree.core.losses import Objective
@@ -19,14 +20,22 @@ from gputree.model.ensemble import Ensemble
 class CpuScores(HostResiduals):
     def __init__(self, objective: Objective, workspace: Workspace) -> None:
         self._objective, self._workspace = objective, workspace
-        self._running = RunningScores(objective, workspace.team, workspace.growth.table.weights)
+        kind = VectorScores if objective.vector_leaves else RunningScores
+        self._running = kind(objective, workspace.team, workspace.growth.table.weights)
         workspace.bagging.update(derivatives=self._running.scoring.derivatives)
-        self._routing = workspace.routing(scores=self._running.scores)
+        self._routing = workspace.routing(scores=self._running.scoring.scores)
+        self._has_steps = False  # of vector leaves, which the next derivatives add
+
+    def aim(self, direction: Array) -> None:
+        self._vector_scores.aim(direction)
 
     def differentiate(self) -> Array:
         with self._workspace.team:
-            self._running.ask_own_loss()
+            if isinstance(self._running, RunningScores):
+                self._running.ask_own_loss()
             self._workspace.team.lead(partial(differentiate, self._running.scoring))
+        if self._has_steps:
+            self._vector_scores.vectors.steps[:], self._has_steps = 0.0, False
         return self._running.scoring.pooled.copy()
 
     def round_derivatives(self, weight_exponent: int, gradient_exponent: int) -> None:
@@ -34,15 +43,38 @@ class CpuScores(HostResiduals):
         self._weight_exponent = weight_exponent
         self._workspace.use_exponents(weight_exponent, gradient_exponent - weight_exponent)
 
+    def sum_outputs(self, step: Ensemble) -> Array:
+        vectors = self._note_vector_leaves(step)
+        with self._workspace.team:
+            self._workspace.team.lead(partial(sum_leaves, vectors))
+        return vectors.sums[..., : vectors.n_outputs].sum(axis=0)
+
     def add(self, step: Ensemble) -> None:
-        self._routing.update(notes_leaves=False)
-        self._route(step)
+        if not self._objective.vector_leaves:
+            self._routing.update(notes_leaves=False)
+            return self._route(step)
+        if self._has_steps:  # as when a cluster replays rounds for a lost shard
+            self.differentiate()
+        vectors = self._note_vector_leaves(step)
+        vectors.steps[:, : vectors.n_outputs], self._has_steps = self._routing.steps, True
 
     def find_residuals(self, step: Ensemble) -> None:
         self._routing.update(notes_leaves=True, leaves=np.empty(self._objective.n_rows, np.int32))
         self._route(step)
         leaves = self._routing.leaves.astype(np.int64)
-        self.keep_residuals(self._objective, self._running.scores[0], leaves, self._weight_exponent)
+        self.keep_residuals(self._objective, self._routing.scores[0], leaves, self._weight_exponent)
+
+    @property
+    def _vector_scores(self) -> VectorScores:
+        assert isinstance(self._running, VectorScores)
+        return self._running
+
+    def _note_vector_leaves(self, step: Ensemble) -> VectorScoring:
+        vectors = self._vector_scores.vectors
+        self._vector_scores.make_room(len(step.feature))
+        self._routing.update(notes_leaves=True, leaves=vectors.leaves)
+        self._route(step)
+        return vectors
 
     def _route(self, step: Ensemble) -> None:
         roots, routes, values = byte_routes(step, self._workspace.bins)

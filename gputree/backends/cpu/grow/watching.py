@@ -64,6 +64,7 @@ class Walked(Record):
 class Walking(Struct):
     crew: Crew
     tree: TreeArrays
+    leaf_outputs: int
     features: Ints  # the model's number for each of the tree's
     written_routes: WrittenRoute
     routes: Route  # the same memory
@@ -134,6 +135,7 @@ def add_tree(walking: Walking, n_nodes: int, column: int) -> None:
 @routine
 def _walk_step(walking: Walking, thread: int, task: int) -> None:
     watch, tree = walking.watches[walking.walked.watch], walking.tree
+    n_outputs = walking.leaf_outputs
     lists = at(walking.lists, 3 * LIST_ROWS * thread)
     leaves, end = at(lists, 2 * LIST_ROWS), min((task + 1) * TASK_ROWS, watch.n_rows)
     for first in range(task * TASK_ROWS, end, LIST_ROWS):
@@ -146,8 +148,12 @@ def _walk_step(walking: Walking, thread: int, task: int) -> None:
                 lists[row] = row
             walk_rows(walking.routes, tree.category_branch, watch.cells, first, count, lists, leaves)
         scores = at(watch.scores, first * watch.n_columns + walking.walked.column)
-        for row in range(count):
+        for row in range(count if n_outputs == 1 else 0):
             scores[row * watch.n_columns] += tree.value[leaves[row]]
+        for row in range(0 if n_outputs == 1 else count):
+            row_scores, values = at(scores, row * n_outputs), at(tree.value, leaves[row] * n_outputs)
+            for output in range(n_outputs):
+                row_scores[output] += values[output]
 
 
 @inline

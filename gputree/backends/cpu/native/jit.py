@@ -29,6 +29,7 @@ from gputree.core import (
     rounds,
     targets,
     thresholds,
+    vector_leaves,
 )
 from gputree.core.threads import uninterrupted
 
@@ -218,6 +219,8 @@ _SHARED_FORMULAS: tuple[Any, ...] = (
     thresholds.between,
     thresholds.cut_leeway,
     thresholds.rounding_noise,
+    vector_leaves.newton_step,
+    losses.LogLoss.derivatives_along,
     *(loss.derivatives for loss in losses.LOSSES.values()),
     *(loss.value for loss in losses.LOSSES.values()),
 )
