@@ -51,7 +51,7 @@ class NumpyScores(HostResiduals):
     def add(self, step: Ensemble) -> None:
         roots, routes, values = byte_routes(step, self._bins)
         with np.errstate(over="ignore"):
-            self._scores += np.hstack(values[self._leaves(roots, routes)]).T
+            self._scores += np.concatenate(values[self._leaves(roots, routes)], axis=1).T
 
     def find_residuals(self, step: Ensemble) -> None:
         [leaves] = self._leaves(*byte_routes(step, self._bins)[:2])
