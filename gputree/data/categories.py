@@ -1,151 +1,117 @@
-"""Give each level of a categorical feature a bin."""
+"""How each categorical feature is split: by subsets of its levels, in their order, or by statistics."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from gputree.core.targets import Targets
-from gputree.core.threads import map_on_threads
-from gputree.core.types import BIN, SUM, Array
-from gputree.data.columns import learn_column
+from gputree.core.types import BIN, Array
 from gputree.data.cuts import cut_column
-from gputree.data.inputs import pick_columns
-from gputree.data.levels import like_levels
-from gputree.data.parts import Within
-from gputree.data.schema import Schema
+from gputree.data.level_statistics import level_statistics
+from gputree.data.level_sums import Amounts, level_sums
+from gputree.data.schema import Feature, Schema
+from gputree.data.statistic_columns import N_FOLDS, OutOfFold
 from gputree.data.table import Table
 
-# Among more levels than bins, those with fewer rows share one bin, since their means would be noise.
-MIN_ROWS_FOR_OWN_MEAN = 10
-# Bins that mix more levels than this have little in common but their means. Subsets of them fit noise.
-MAX_MIXED_LEVELS = 2
+
+class CategoryRules(NamedTuple):
+    max_categories: int  # that are split by subsets
+    max_bins: int
+    is_monotonic: Array  # by feature
 
 
-def bin_categories(
-    table: Table, schema: Schema, targets: Targets, max_bins: int, n_threads: int, is_monotonic: Array
-) -> tuple[Table, Schema]:
-    """The table with bins in place of codes, and the schema of the levels that its rows hold.
+class Categories(NamedTuple):
+    table: Table  # with bins in place of codes
+    schema: Schema  # with the levels that the training rows hold
+    out_of_fold: OutOfFold | None
 
-    The bins of a feature that `is_monotonic` follow its levels' own order.
-    """
-    features = list(schema.features)
-    indices = [
-        index for index in np.flatnonzero(schema.is_categorical).tolist() if features[index].bins is None
+
+def learn_categories(
+    table: Table, schema: Schema, rules: CategoryRules, amounts_of_rows: Callable[[], Amounts], n_threads: int
+) -> Categories:
+    """Features that have bins already, as in a warm start, keep them and their statistics."""
+    new, kept, most_levels = {}, {}, min(rules.max_categories, rules.max_bins)
+    for index in np.flatnonzero(schema.is_categorical).tolist():
+        if (feature := schema.features[index]).bins is None:
+            new[index] = feature
+        elif feature.statistics is not None:
+            kept[index] = feature
+    if not (new or kept):
+        return Categories(table, schema, None)
+    crowded = [
+        index
+        for index, feature in new.items()
+        if len(np.asarray(feature.levels)) > most_levels and not rules.is_monotonic[index]
     ]
-    if not indices:  # as in a warm start
-        return table, schema
-    in_order = np.zeros(table.n_features, bool)
-    counts = {index: sums[0] for index, sums in _level_sums(table, schema, indices, [1], n_threads).items()}
-    bins = {index: _groups(own[own > 0], max_bins) for index, own in counts.items()}
-    for index in (index for index in indices if is_monotonic[index]):
-        rank_of = {level: rank for rank, level in enumerate(features[index].order or ())}
-        seen = counts[index] > 0
-        ranks = np.array([rank_of[level] for level in np.asarray(features[index].levels)[seen].tolist()])
-        bins[index] = _bins_in_order(ranks.astype(float), counts[index][seen], max_bins)
-        in_order[index] = True
-    if crowded := [index for index in indices if bins[index].max(initial=0) >= max_bins]:
-        for index, sums in _level_sums(
-            table, schema, crowded, _values_and_weights(targets), n_threads
-        ).items():
-            group, seen = bins[index], counts[index] > 0
-            value, weight = (_sum_by_level(group, own[seen], len(group))[group] for own in sums)
-            bins[index] = _bins_in_order(value / weight, counts[index][seen], max_bins)
-            in_order[index] = group.max() >= MAX_MIXED_LEVELS * max_bins and targets.channels.n_classes <= 2
-
-    sources = list(table.source.schema.features if table.in_parts else table.source)
-    for index in indices:
-        position, seen = index if table.features is None else table.features[index], counts[index] > 0
-        features[index] = replace(
-            features[index],
-            levels=np.asarray(features[index].levels)[seen],
-            bins=bins[index].astype(BIN),
-            is_ordered=bool(in_order[index]),
-            order=features[index].order if is_monotonic[index] else None,
-            has_gaps=bool(counts[index].sum() < table.n_rows),
-        )
-        if table.in_parts:
-            sources[position] = features[index]
+    amounts = dict.fromkeys([*crowded, *kept], amounts_of_rows()) if crowded or kept else {}
+    features, by_slot, seen = list(schema.features), {}, {}
+    for index, sums in level_sums(table, new | kept, amounts, n_threads).items():
+        feature, counts = features[index], sums[0].sum(axis=1)
+        if index in kept:
+            by_slot[index] = _continued(feature, level_statistics(sums, amounts[index]))
+            continue
+        seen[index] = is_seen = counts[:-1] > 0
+        feature = replace(feature, levels=np.asarray(feature.levels)[is_seen], has_gaps=bool(counts[-1]))
+        if rules.is_monotonic[index]:
+            features[index] = _in_order(feature, counts[:-1][is_seen], rules.max_bins)
+        elif (n_levels := np.count_nonzero(is_seen)) <= most_levels:
+            features[index] = replace(feature, bins=np.arange(n_levels, dtype=BIN), order=None)
         else:
-            lookup = np.full(len(seen) + 1, np.nan, np.float32)
-            lookup[:-1][seen] = bins[index]
+            by_slot[index] = level_statistics(sums[:, np.append(is_seen, True)], amounts[index])
+            of_all_rows = by_slot[index][:, :, N_FOLDS].T.copy()
+            features[index] = replace(feature.with_a_bin_for_each_level(), statistics=of_all_rows, order=None)
+    out_of_fold = None
+    if by_slot:
+        statistics = {index: own.reshape(len(own), -1) for index, own in by_slot.items()}
+        out_of_fold = OutOfFold(_folds_in_source(table, next(iter(amounts.values())).folds), statistics)
+    return Categories(_with_bins(table, features, seen), replace(schema, features=features), out_of_fold)
+
+
+def _in_order(feature: Feature, counts: Array, max_bins: int) -> Feature:
+    rank_of = {level: rank for rank, level in enumerate(feature.order or ())}
+    ranks = np.array([rank_of[level] for level in np.asarray(feature.levels).tolist()], float)
+    order = np.argsort(ranks)
+    highest = cut_column(np.repeat(ranks[order], counts[order]), max_bins).highest
+    return replace(feature, bins=np.searchsorted(highest, ranks).astype(BIN), is_ordered=True)
+
+
+def _continued(feature: Feature, by_slot: Array) -> Array:
+    """What a warm start's rows get, given the statistics that they would have on their own.
+
+    If no level has fewer rows than before, the earlier rows may be among them, and the model's means would
+    hold their labels. Otherwise they are taken for new rows.
+    """
+    earlier = np.asarray(feature.statistics).T
+    n_own_means = len(earlier) - 1 if (by_slot[-1, :, 0] >= earlier[-1]).all() else 0
+    by_slot[n_own_means:] = earlier[n_own_means:, :, None]
+    by_slot[:, :, N_FOLDS] = earlier
+    return by_slot
+
+
+def _folds_in_source(table: Table, folds: Array) -> Array:
+    if table.rows is None:
+        return folds
+    in_source = np.full(table.n_source_rows, N_FOLDS, folds.dtype)
+    in_source[table.rows] = folds
+    return in_source
+
+
+def _with_bins(table: Table, features: list[Feature], seen: dict[int, Array]) -> Table:
+    """`seen` tells, for each feature that still holds codes, which of them are levels now."""
+    if not seen:
+        return table
+    sources = list(table.source.schema.features if table.in_parts else table.source)
+    for index, is_seen in seen.items():
+        position, feature = index if table.features is None else table.features[index], features[index]
+        if table.in_parts:
+            sources[position] = feature
+        else:
+            lookup = np.full(len(is_seen) + 1, np.nan, feature.cell_type)
+            lookup[:-1][is_seen] = feature.bins
             sources[position] = sources[position]._replace(lookup=lookup)
-    source = (
-        replace(table.source, schema=replace(table.source.schema, features=sources))
-        if table.in_parts
-        else sources
-    )
-    return replace(table, source=source), replace(schema, features=features)
-
-
-def _bins_in_order(scores: Array, counts: Array, max_bins: int) -> Array:
-    """Given a score and the number of rows for each level."""
-    order = np.argsort(scores)
-    return np.searchsorted(cut_column(np.repeat(scores[order], counts[order]), max_bins).highest, scores)
-
-
-def _groups(counts: Array, max_bins: int) -> Array:
-    if len(counts) <= max_bins:
-        return np.arange(len(counts))
-    frequent = counts >= MIN_ROWS_FOR_OWN_MEAN
-    return np.where(frequent, np.cumsum(frequent) - 1, np.count_nonzero(frequent))
-
-
-def _values_and_weights(targets: Targets) -> list[Any]:
-    """Integers whose sums give the mean target, or the share of the heaviest class."""
-    channels = targets.channels
-    weights = targets.weights if channels.weighted else 1
-    if not channels.has_classes:
-        return [targets.values, weights]
-    is_heaviest = targets.labels == targets.totals[: channels.n_classes].argmax()
-    return [is_heaviest * weights, weights]
-
-
-def _level_sums(
-    table: Table, schema: Schema, indices: list[int], amounts: list[Any], n_threads: int
-) -> dict[int, Array]:
-    """For some features, the shape (amounts, levels). An amount is one number, or one for each row."""
-    positions = indices if table.features is None else table.features[indices].tolist()
-    levels = [np.asarray(schema.features[index].levels) for index in indices]
-    if not table.in_parts:
-        rows = slice(None) if table.rows is None else table.rows
-        totals = map_on_threads(
-            lambda place: _sums(table.source[positions[place]].values[rows], amounts, len(levels[place])),
-            range(len(indices)),
-            n_threads,
+    if table.in_parts:
+        return replace(
+            table, source=replace(table.source, schema=replace(table.source.schema, features=sources))
         )
-        return dict(zip(indices, totals, strict=True))
-    parts, totals = table.source, [np.zeros((len(amounts), len(own)), SUM) for own in levels]
-    arguments = {
-        part: (within, [own[span] if np.ndim(own) else own for own in amounts])
-        for part, span, within in parts.locate(table.rows)
-    }
-    work = partial(_part_sums, keys=parts.schema.keys, positions=positions)
-    for found in parts.partitions.map(work, arguments, parts.names(positions)):
-        for total, all_levels, (own_levels, sums) in zip(totals, levels, found, strict=True):
-            total[:, np.searchsorted(all_levels, like_levels(own_levels, all_levels))] += sums
-    return dict(zip(indices, totals, strict=True))
-
-
-def _part_sums(
-    frame: Any, within: Within, amounts: list[Any], keys: list[Any] | None, positions: list[int]
-) -> list[tuple[Array, Array]]:
-    """For each column, the levels that its rows hold, and their sums."""
-    found = []
-    for raw, key in pick_columns(frame, keys, positions):
-        column, feature = learn_column(raw, key, categorical=True)
-        levels, codes = np.asarray(feature.levels), column.values[within]
-        seen = _sum_by_level(codes, 1, len(levels)) > 0
-        found.append((levels[seen], _sums(codes, amounts, len(levels))[:, seen]))
-    return found
-
-
-def _sums(codes: Array, amounts: list[Any], n_levels: int) -> Array:
-    return np.array([_sum_by_level(codes, own, n_levels) for own in amounts])
-
-
-def _sum_by_level(codes: Array, amounts: Array | int, n_levels: int) -> Array:
-    sums = np.zeros(n_levels + 1, SUM)  # the code of missing values, -1, finds the last
-    np.add.at(sums, codes, amounts)
-    return sums[:-1]
+    return replace(table, source=sources)

@@ -307,6 +307,6 @@ def _read_levels(values: Values, index: Array, name: object, feature: Feature, u
                 "missing value."
             )
         unseen.found[name] = values.plain.take(pc.unique(index[rows])).to_pylist()
-    is_known, lookup = position >= 0, np.full(len(position) + 1, np.nan, np.float32)
+    is_known, lookup = position >= 0, np.full(len(position) + 1, np.nan, feature.cell_type)
     lookup[:-1][is_known] = feature.bins[position[is_known]]
     return Column(index, lookup=lookup)

@@ -2,8 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,6 +11,7 @@ from gputree.core.progress import Report, report_nothing
 from gputree.core.types import Array
 from gputree.data.inputs import read_features
 from gputree.data.schema import Schema
+from gputree.data.statistic_columns import OutOfFold, columns_of, wide_columns
 from gputree.data.table import Table
 
 # Threads take chunks in order, so they are never far apart.
@@ -63,6 +63,8 @@ class Parts:
     starts: Array  # each part's first row, and last the number of rows
     schema: Schema  # its categories can be read once they have bins
     refuse_unknown: bool = False
+    is_wide: bool = False  # its columns are those that trees split on, with statistics in place of levels
+    out_of_fold: OutOfFold | None = None
     _opened: dict[Any, Table] = field(default_factory=dict, init=False)
     _lock: threading.Lock = field(default_factory=threading.Lock, init=False)
 
@@ -82,25 +84,34 @@ class Parts:
 
     def names(self, positions: Sequence[int]) -> list[Any] | None:
         keys = self.schema.keys
-        return keys and [keys[position] for position in positions]
+        return keys and [keys[position] for position in _owners(self.schema, positions)]
 
     def positions(self, features: Array | None) -> tuple[int, ...]:
-        return tuple(range(len(self.schema.features)) if features is None else features.tolist())
+        n_columns = self.schema.n_columns if self.is_wide else len(self.schema.features)
+        return tuple(range(n_columns) if features is None else features.tolist())
 
-    def opener(self, features: Array | None) -> Callable[[Any], Table]:
-        """From a part's frame to its table. It can be sent to a worker."""
-        positions = self.positions(features)
-        return partial(
-            read_features, schema=self.schema, positions=positions, refuse_unknown=self.refuse_unknown
+    def folds(self, part: int) -> Array | None:
+        return self.out_of_fold and self.out_of_fold.folds[self.starts[part] : self.starts[part + 1]]
+
+    def opener(self, features: Array | None) -> Callable[[Any, Array | None], Table]:
+        """From a part's frame and its `folds` to its table. It can be sent to a worker."""
+        return _Opener(
+            self.schema,
+            self.positions(features),
+            self.refuse_unknown,
+            self.is_wide,
+            self.out_of_fold.statistics if self.out_of_fold else {},
         )
 
     def read(self, rows: Within, features: Array | None, float_type: np.dtype) -> Array:
-        located = {part: (within,) for part, _, within in self.locate(rows)}
+        located = {part: (self.folds(part), within) for part, _, within in self.locate(rows)}
         if self.partitions.on_cluster:
             opener = self.opener(features)
-            pieces = self.partitions.map(lambda frame, within: _cells(opener(frame), within), located, None)
+            pieces = self.partitions.map(
+                lambda frame, folds, within: _cells(opener(frame, folds), within), located, None
+            )
         else:
-            pieces = [_cells(self._open(part, features), within) for part, (within,) in located.items()]
+            pieces = [_cells(self._open(part, features), within) for part, (_, within) in located.items()]
         return np.require(pieces[0] if len(pieces) == 1 else np.concatenate(pieces), float_type, ["A"])
 
     def _open(self, part: int, features: Array | None) -> Table:
@@ -110,9 +121,33 @@ class Parts:
                 if len(self._opened) == CACHED_PARTS:
                     del self._opened[next(iter(self._opened))]
                 [self._opened[key]] = self.partitions.map(
-                    self.opener(features), {part: ()}, self.names(positions)
+                    self.opener(features), {part: (self.folds(part),)}, self.names(positions)
                 )
             return self._opened[key]
+
+
+@dataclass(frozen=True, eq=False)
+class _Opener:
+    schema: Schema
+    positions: tuple[int, ...]
+    refuse_unknown: bool
+    is_wide: bool
+    statistics_by_slot: Mapping[int, Array]
+
+    def __call__(self, frame: Any, folds: Array | None) -> Table:
+        owners = _owners(self.schema, self.positions)
+        table = read_features(frame, self.schema, owners, self.refuse_unknown)
+        if not self.is_wide:
+            return table
+        out_of_fold = None if folds is None else OutOfFold(folds, self.statistics_by_slot)
+        columns = dict(zip(owners, columns_of(table), strict=True))
+        wide = wide_columns(columns, self.schema, list(self.positions), out_of_fold)
+        return replace(table, source=wide, n_features=len(wide), features=None)
+
+
+def _owners(schema: Schema, positions: Sequence[int]) -> list[int]:
+    """The features that some columns are read from."""
+    return list(dict.fromkeys(schema.owners[list(positions)].tolist()))
 
 
 def rows_of(table: Table, within: Within) -> Table:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputree.core.segments import ranks_within, starts
 from gputree.core.types import Array
 
 DAY = 86_400_000_000  # in microseconds
@@ -50,14 +51,16 @@ class LevelType(StrEnum):
 class Feature:
     kind: Kind
     levels: Array | None = None  # sorted: strings as objects, or int64, or float64
-    bins: Array | None = None  # each level's bin; levels share bins only if they outnumber `max_bins`
+    bins: Array | None = None  # each level's bin, which only ordered levels share
     is_ordered: bool = False  # its bins are split in their order
     level_type: LevelType = LevelType.TEXT
     order: tuple[Any, ...] | None = None  # the levels of an ordered categorical, from lowest to highest
     has_gaps: bool = False  # some training rows had no level
     markers: tuple[float, ...] = ()  # values of a quantity that stand for missing
     is_plain_text: bool = False  # during a fit: nothing says yet that its levels are categories
-    is_left_out: bool = False  # an identifier: it has no levels, and every cell counts as missing
+    is_left_out: bool = False  # as an identifier is: it has no levels, and every cell counts as missing
+    # What trees see in place of many levels: float32 (levels + 1, statistics), with missing values last.
+    statistics: Array | None = None
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         """Without the cached properties."""
@@ -66,6 +69,14 @@ class Feature:
     @cached_property
     def n_bins(self) -> int:
         return 0 if self.bins is None or not len(self.bins) else int(self.bins.max()) + 1
+
+    @property
+    def cell_type(self) -> np.dtype:
+        """The narrowest float that holds each of its bins."""
+        return np.dtype(np.float32 if self.n_bins <= 1 << 24 else np.float64)
+
+    def with_a_bin_for_each_level(self) -> "Feature":
+        return replace(self, bins=np.arange(len(np.asarray(self.levels)), dtype=np.int32))
 
     @cached_property
     def plain_level_type(self) -> type | None:
@@ -103,6 +114,14 @@ def spelling_key(text: str) -> str:
 
 
 NUMBER = Feature(Kind.NUMBER)
+
+
+class AllStatistics(NamedTuple):
+    """Those of a schema in one array, where a row of cells finds its own in one step."""
+
+    columns: Array
+    first_rows: Array  # where each column's first level lies; its missing values lie just before
+    values: Array
 
 
 class Reading(NamedTuple):
@@ -151,6 +170,48 @@ class Schema:
     @cached_property
     def has_markers(self) -> bool:
         return any(feature.markers for feature in self.features)
+
+    @cached_property
+    def has_statistics(self) -> bool:
+        return any(feature.statistics is not None for feature in self.features)
+
+    @cached_property
+    def owners(self) -> Array:
+        """The feature of each column that trees split on. Statistics after a feature's first come last."""
+        features = np.arange(len(self.features))
+        return np.append(features, np.repeat(features, self._n_later_statistics))
+
+    @cached_property
+    def statistic_numbers(self) -> Array:
+        """Which of its owner's statistics each column is, if that has any."""
+        return np.append(np.zeros(len(self.features), np.int64), ranks_within(self._n_later_statistics) + 1)
+
+    @cached_property
+    def _n_later_statistics(self) -> Array:
+        return np.array(
+            [0 if own.statistics is None else own.statistics.shape[1] - 1 for own in self.features]
+        )
+
+    @cached_property
+    def has_subsets(self) -> Array:
+        """For each column, whether its splits are sets of bins."""
+        return (self.is_categorical & (self._n_later_statistics == 0))[self.owners]
+
+    @property
+    def n_columns(self) -> int:
+        return len(self.owners)
+
+    def statistic_of(self, column: int) -> Array | None:
+        """Its value for each level, and last for missing values. None if the column is no statistic."""
+        statistics = self.features[self.owners[column]].statistics
+        return None if statistics is None else statistics[:, self.statistic_numbers[column]]
+
+    @cached_property
+    def all_statistics(self) -> "AllStatistics":
+        found = {column: self.statistic_of(column) for column in range(self.n_columns)}
+        rolled = {column: np.roll(own, 1) for column, own in found.items() if own is not None}
+        first_rows = starts(np.array(list(map(len, rolled.values())))) + 1
+        return AllStatistics(np.array(list(rolled)), first_rows, np.concatenate(list(rolled.values())))
 
     @property
     def keys(self) -> list[Any] | None:

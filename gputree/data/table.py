@@ -60,6 +60,15 @@ class Table:
         return abs(self.source.strides[0]) < abs(self.source.strides[1])
 
     @property
+    def n_source_rows(self) -> int:
+        """Of a table on the host or in parts."""
+        if self.in_parts:
+            return int(self.source.starts[-1])
+        if isinstance(self.source, list):
+            return max(len(own.values) if isinstance(own, Column) else own.length for own in self.source)
+        return (self.source.matrix if self.is_sparse else self.source).shape[0]
+
+    @property
     def chunk_rows(self) -> int:
         return max(CHUNK_CELLS // self.n_features, MIN_COLUMN_RUN if self.by_column else 1)
 

@@ -15,7 +15,7 @@ from gputree.backends.cuda import opening as gpu
 from gputree.backends.local import device_outcomes, in_one_order, on_host
 from gputree.backends.selection import check_host_memory, falling_back, text_indexer
 from gputree.core.threads import thread_count
-from gputree.core.types import MAX_ROWS, Array
+from gputree.core.types import MAX_BINS, MAX_ROWS, Array
 from gputree.data import UnseenLevels
 from gputree.data.inputs import is_dask_collection, learn_table, read_table
 from gputree.data.labels import as_vector, as_weights
@@ -28,13 +28,13 @@ from gputree.data.table import Table
 from gputree.estimators.constraints import by_label
 from gputree.estimators.foreign_names import check_not_foreign, naming_ours
 from gputree.estimators.one_row import RowAnswers
-from gputree.estimators.parameters import Allowed, check_parameters
+from gputree.estimators.parameters import AUTO, Allowed, check_parameters
 from gputree.estimators.training import Examples, job_key
 from gputree.files.for_model import read_scan
 from gputree.files.for_training import open_scan
 from gputree.files.scan import Scan
 from gputree.model.file import write_model
-from gputree.model.fitted import FittedEnsemble, FittedModel
+from gputree.model.fitted import Fitted, FittedEnsemble, FittedModel, without_unused_levels
 
 Estimator = TypeVar("Estimator")
 Learned = TypeVar("Learned")
@@ -67,6 +67,9 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     categorical_features : "from_dtype", list of names or positions, mask, or None
         The columns whose values are categories. By default, those of a category type, and those of text
         that holds no dates and is not nearly all distinct.
+    max_categories : "auto" or int, 1 to 255
+        The most levels that are split by subsets. A column with more, or with more than `max_bins`, is split
+        by each level's mean target and rows. "auto" is 255 in a single tree, and 16 in an ensemble.
     handle_unknown : "missing" or "error"
         Whether a category that training never saw is routed as a missing value, or refused.
     monotonic_cst : list, or dict by name, of -1, 0 and 1
@@ -99,8 +102,10 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
 
     _kind: ClassVar[str]  # the model file's name for the estimator
     _allowed: ClassVar[dict[str, list[Allowed]]]  # for parameters whose values depend on the estimator
+    _auto_categories: ClassVar[int] = MAX_BINS
 
     categorical_features: Any = "from_dtype"
+    max_categories: int | str = "auto"
     handle_unknown: str = "missing"
     monotonic_cst: Any = None
     max_bins: int = 255
@@ -130,7 +135,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
 
     def fingerprint(self) -> str:
         """A hex digest of what was learned, the same on every back end, thread count and platform."""
-        return self._fitted().fingerprint()
+        return without_unused_levels(self._fitted()).fingerprint()
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file, which `gputree.load` opens on any machine and in any later release.
@@ -144,7 +149,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         parameters, model = self._parameters(), self._fitted()
         # A Series would lose its labels.
         parameters["monotonic_cst"] = by_label(self.monotonic_cst, model.schema) or self.monotonic_cst
-        write_model(path, self._kind, parameters, model)
+        write_model(path, self._kind, parameters, self._discreet(model, may_go_on=False))
 
     def set_params(self, **parameters: Any) -> Self:
         """Change some parameters, and return the estimator.
@@ -189,6 +194,8 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         """`learn` takes the examples and the parameters. It is called anew if a GPU turns out too small."""
         parameters = self._parameters()
         check_parameters(parameters, self._allowed)
+        if parameters["max_categories"] == AUTO:
+            parameters["max_categories"] = self._auto_categories
         given = self._given(X, y, sample_weight)
         if sample_weight is None:  # weights of zero may drop most rows
             check_host_memory(self.backend, given.table)
@@ -265,6 +272,10 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             outcomes = outcomes.with_class_weights(factors)
         given_y = given.y, given.rows_with_target
         return Examples(table, given.schema, outcomes, table.n_rows, device, given_y).with_outcomes(outcomes)
+
+    def _discreet(self, model: Fitted, may_go_on: bool) -> Fitted:
+        """Without levels that no split uses, unless more trees may, or other values are to be refused."""
+        return model if may_go_on or self.handle_unknown == "error" else without_unused_levels(model)
 
     def _adopt(self, model: Any) -> Self:
         self._schema, self.backend_ = model.schema, model.backend

@@ -21,6 +21,7 @@ from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.core.vector_leaves import vector_leaves_of
 from gputree.data.outcomes import HostOutcomes
+from gputree.data.statistic_columns import widened
 from gputree.estimators.objectives import (
     check_learnable,
     check_targets,
@@ -109,7 +110,18 @@ class BoostingFit:
         limits = replace(limits, search=limits.search._replace(restricted=True))  # by the least hessian sum
         self._check_settings(limits)
         state_bytes = STATE_BYTES + OUTPUT_BYTES * self._n_scores * self._has_vector_leaves
-        with binned(examples, targets, limits, parameters, state_bytes, self._n_trees, True) as ready:
+        loss, offsets = self._loss, self._offsets_of(examples)
+        with binned(
+            examples,
+            targets,
+            limits,
+            parameters,
+            state_bytes,
+            self._n_trees,
+            True,
+            loss=loss,
+            offsets=offsets,
+        ) as ready:
             self._draws = self._checked_draws(ready)
             watches = [
                 watch_of(rows, self._loss, parameters["scoring"]) for rows in self._watched_rows(ready)
@@ -232,12 +244,13 @@ class BoostingFit:
         elif self._request.read_validation:
             validation = self._request.read_validation(ready)
             check_targets(self._loss, validation.outcomes, "y_val")
+            validation = validation._replace(table=widened(validation.table, ready.schema))
         else:
             return []
         return [self._watched(ready, scored_part(self._examples, self._key)), validation]
 
     def _watched(self, ready: Binned, part: Examples) -> WatchedRows:
-        table, X = replace(part.table, source=ready.table.source), self._request.X
+        table, X = ready.table_of(part), self._request.X
         if not callable(self._parameters["scoring"]) or table.in_parts or part.table.on_device:
             X = table  # scikit-learn's own scorers only hand it back
         elif (rows := table.rows) is not None:

@@ -17,6 +17,7 @@ from gputree.core.links import AVERAGE
 from gputree.core.records import FALLING, RISING
 from gputree.core.types import Array
 from gputree.data.names import listing
+from gputree.data.statistic_columns import widened
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
 from gputree.estimators.constraints import feature_roles, interaction_groups
@@ -64,6 +65,8 @@ class BaseEnsemble(BaseModel):
         Indexed like an array: `[i]` in a forest, and `[round, class]` in boosting.
     """
 
+    _auto_categories = 16
+
     n_estimators: int = 100
     warm_start: bool = False
 
@@ -84,7 +87,7 @@ class BaseEnsemble(BaseModel):
     @predicting
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, with the shape (rows, *estimators_.shape)."""
-        ensemble, table = on_used_features(self._fitted().ensemble, self._table(X))
+        ensemble, table = on_used_features(self._fitted().ensemble, widened(self._table(X), self._schema))
 
         def find_leaves(backend: Predictor, own: Table) -> list[Array]:
             return [backend.predict(ensemble.tree(index), own, None) for index in range(len(ensemble))]
@@ -99,7 +102,7 @@ class BaseEnsemble(BaseModel):
         return self._model._replace(classes=getattr(self, "classes_", None))
 
     def _adopt(self, model: FittedEnsemble) -> Self:
-        self._model = model
+        self._model = model = self._discreet(model, may_go_on=self.warm_start)
         self._constraints = deepcopy((self.monotonic_cst, getattr(self, "interaction_cst", None)))
         return super()._adopt(model)
 
@@ -146,7 +149,7 @@ class BaseEnsemble(BaseModel):
         return None if wanted is None or is_same else "interaction_cst"
 
     def _predict(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
-        ensemble, table = on_used_features(ensemble, table)
+        ensemble, table = on_used_features(ensemble, widened(table, self._schema))
 
         def predict(backend: Predictor, own: Table) -> Any:
             offsets = query.offsets

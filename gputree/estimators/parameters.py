@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from gputree.core import criteria
 from gputree.core.hashing import mix
 from gputree.core.links import SOFTMAX
 from gputree.core.losses import CUSTOM, LOSSES
-from gputree.core.records import FALLING, RISING, Limits, SearchRules
+from gputree.core.records import CATEGORICAL, FALLING, FREE, RISING, Limits, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import KEY, MAX_BINS, MAX_ROWS, Array
 from gputree.data.schema import Schema
@@ -85,6 +86,7 @@ _ALLOWED = {
     "min_impurity_decrease": [_number(0)],
     "class_weight": [_DICT, _one_of(["balanced"]), _NONE],
     "categorical_features": [_one_of(["from_dtype"]), _LIST, _NONE],
+    "max_categories": [_whole(1, MAX_BINS), _AUTO],
     "handle_unknown": [_one_of(["missing", "error"])],
     "multiway": [_FLAG],
     "monotonic_cst": [_LIST, _DICT, _NONE],
@@ -193,6 +195,23 @@ def resolve_limits(
         int(max_leaves) if max_leaves and max_leaves < most_leaves else None,  # otherwise it cannot bind
         schema.is_categorical,
     )
+
+
+def limits_by_column(limits: Limits, schema: Schema) -> Limits:
+    """For the columns that trees split on, given those for the features, once categories are learned."""
+    search, owners = limits.search, schema.owners
+    roles = search.roles[owners]
+    is_ordered = np.array([feature.is_ordered and not search.multiway for feature in schema.features])
+    roles[(roles == CATEGORICAL) & (is_ordered[owners] | ~schema.has_subsets)] = FREE
+    search = search._replace(
+        # Draws take the same share of the columns as of the features.
+        max_features=search.max_features * len(owners) // len(schema.features),
+        tree_features=search.tree_features * len(owners) // len(schema.features),
+        multiway=search.multiway and bool(schema.has_subsets.any()),
+        roles=roles,
+        groups=search.groups[owners] if search.groups.size else search.groups,
+    )
+    return replace(limits, search=search, is_categorical=schema.has_subsets)
 
 
 def resolve_depth(parameters: dict[str, Any]) -> int | None:

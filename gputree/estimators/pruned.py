@@ -8,7 +8,7 @@ import numpy as np
 from gputree.core.hashing import mix
 from gputree.core.types import KEY, Array
 from gputree.estimators.parameters import resolve_key
-from gputree.estimators.training import Examples, grow
+from gputree.estimators.training import Examples, Grown, grow
 from gputree.growth.cost_complexity import (
     PruningPath,
     nodes_when_pruned,
@@ -17,8 +17,9 @@ from gputree.growth.cost_complexity import (
     totals_along_path,
 )
 from gputree.growth.pruning import losses_by_node, prune_insignificant, prune_pessimistically
+from gputree.growth.recounting import recounted
 from gputree.model.fitted import FittedModel
-from gputree.model.tree import Tree
+from gputree.model.tree import Tree, sums_from_leaves
 
 N_FOLDS = 10
 
@@ -42,11 +43,20 @@ def grow_and_prune(examples: Examples, parameters: dict[str, Any]) -> FittedMode
     if method == "pessimistic" or (method == "cv" and loss_of(parameters, examples.classes) == "error"):
         warn_of_a_lone_leaf(grown.model.tree, tree, "pruning='cv' with the default pruning_loss='log_loss'")
     model = grown.model._replace(tree=tree)
+    if model.schema.has_statistics:
+        return _recounted(grown._replace(model=model), examples, parameters["n_jobs"])
     if examples.classes is None or examples.outcomes.weights is None:
         return model
     return model._replace(
         class_rows=grown._replace(model=model).class_rows_of(examples, parameters["n_jobs"])
     )
+
+
+def _recounted(grown: Grown, examples: Examples, n_jobs: int | None) -> FittedModel:
+    y, weights, _, classes, _ = examples.outcomes.on_host()
+    tree, leaves = recounted(grown.model.tree, grown.leaves_of(examples, n_jobs), weights)
+    class_rows = None if classes is None else sums_from_leaves(tree, leaves, None, y, len(classes))
+    return grown.model._replace(tree=tree, class_rows=class_rows)
 
 
 def loss_of(parameters: dict[str, Any], classes: Array | None) -> str:
@@ -88,7 +98,7 @@ def _cross_validate(examples: Examples, parameters: dict[str, Any], alphas: Arra
     weights = np.ones(n_rows) if outcomes.weights is None else outcomes.weights / outcomes.weights.max()
     folds, total_weight = [], np.cumsum(weights)[-1]
     for fold in range(min(N_FOLDS, n_rows)):
-        # Categories are binned anew for each fold, since that reads the labels.
+        # Statistics of levels are taken anew for each fold, since they read the labels.
         grown = grow(examples.take_rows(np.flatnonzero(fold_of_row != fold)), parameters)
         held_out = examples.take_rows(np.flatnonzero(fold_of_row == fold))
         tree, leaves = grown.model.tree, grown.leaves_of(held_out, parameters["n_jobs"])

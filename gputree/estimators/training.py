@@ -15,19 +15,22 @@ from gputree.backends.selection import Fit, open_backend, open_for_fit
 from gputree.backends.sparse_features import limits_for, renumbered, splittable_features
 from gputree.backends.start_up import numpy_fit_seconds
 from gputree.core.bags import Bags
+from gputree.core.losses import Loss
 from gputree.core.progress import Report, progress_bar
-from gputree.core.records import FALLING, FREE, RISING, Limits
+from gputree.core.records import FALLING, RISING, Limits
 from gputree.core.targets import Targets
 from gputree.core.threads import thread_count
 from gputree.core.types import KEY, Array
-from gputree.data.categories import bin_categories
+from gputree.data.categories import CategoryRules, learn_categories
 from gputree.data.cuts import Bins
 from gputree.data.digest import digest_of, samples_of
+from gputree.data.level_statistics import amounts_of
 from gputree.data.outcomes import Outcomes
 from gputree.data.schema import Schema
 from gputree.data.sparse import as_sparse
+from gputree.data.statistic_columns import widened
 from gputree.data.table import Table
-from gputree.estimators.parameters import resolve_key, resolve_limits
+from gputree.estimators.parameters import limits_by_column, resolve_key, resolve_limits
 from gputree.growth.engines import choose_engine
 from gputree.model.fitted import Draws, FittedEnsemble, FittedModel
 from gputree.model.tree import summed_upwards, sums_from_leaves
@@ -60,7 +63,7 @@ class Examples(NamedTuple):
 
     def read_as(self, ready: "Binned") -> "Examples":
         """With bins in place of codes, also in rows that were not binned."""
-        return self._replace(table=replace(self.table, source=ready.table.source))
+        return self._replace(table=replace(self.table, source=ready.source))
 
 
 def job_key(table: Table, parameters: dict[str, Any]) -> Hashable:
@@ -77,9 +80,10 @@ class Grown(NamedTuple):
     n_drawn_features: int
 
     def leaves_of(self, examples: Examples, n_jobs: int | None) -> Array:
-        """The leaves of other rows of the table that the tree was grown on."""
+        """The leaves that `apply` finds for rows of the table that the tree was grown on."""
+        table = widened(replace(examples.table, source=self.source), self.model.schema)
         with open_backend(self.model.backend, n_jobs, examples.table) as backend:
-            return backend.predict(self.model.tree, replace(examples.table, source=self.source), None)
+            return backend.predict(self.model.tree, table, None)
 
     def class_rows_of(self, examples: Examples, n_jobs: int | None) -> Array:
         """(nodes, classes): how many of the rows each node holds."""
@@ -99,12 +103,17 @@ class Binned(NamedTuple):
     backend: Backend
     name: str
     engine: Engine
-    table: Table
+    table: Table  # with the columns that trees split on, and statistics out of fold
+    source: Any  # the examples' features, read as the model reads them
     schema: Schema
     bins: Bins
     limits: Limits
     report: Report
     features: Array | None  # if given, the back end holds only these, and the bins and limits are theirs
+
+    def table_of(self, part: Examples) -> Table:
+        """Any rows of the same source. Those that were not binned get the statistics of all that were."""
+        return replace(self.table, n_rows=part.table.n_rows, rows=part.table.rows)
 
 
 @contextmanager
@@ -116,19 +125,26 @@ def binned(
     state_bytes: int = ROW_LIST_BYTES,
     trees_per_round: int = 1,
     may_skip_features: bool = False,
+    *,
+    loss: Loss | None = None,
+    offsets: Array | None = None,
 ) -> Iterator[Binned]:
-    """`state_bytes` is the least that a tree needs for each row. Boosting grows `trees_per_round` at once."""
-    max_bins = int(parameters["max_bins"])
+    """`state_bytes` is the least that a tree needs for each row. Boosting grows `trees_per_round` at once.
+
+    Statistics of levels come from the examples alone, with regard to a booster's `loss` and their `offsets`.
+    """
+    max_bins, n_threads = int(parameters["max_bins"]), thread_count(parameters["n_jobs"])
     is_monotonic = np.isin(limits.search.roles, (FALLING, RISING))
-    whole, schema = bin_categories(
-        examples.table, examples.schema, targets, max_bins, thread_count(parameters["n_jobs"]), is_monotonic
+    by_feature, schema, out_of_fold = learn_categories(
+        examples.table,
+        examples.schema,
+        CategoryRules(int(parameters["max_categories"]), max_bins, is_monotonic),
+        lambda: amounts_of(examples.outcomes.on_host(), loss, offsets),
+        n_threads,
     )
-    table = whole = as_sparse(whole)
-    if not limits.search.multiway:
-        is_ordered = np.array([feature.is_ordered for feature in schema.features])
-        roles = np.where(is_ordered & ~is_monotonic, FREE, limits.search.roles)
-        limits = replace(limits, search=limits.search._replace(roles=roles))
-    given_bins = np.array([feature.n_bins for feature in schema.features])
+    table = whole = as_sparse(widened(by_feature, schema, out_of_fold, n_threads))
+    limits = limits_by_column(limits, schema)
+    given_bins = np.array([feature.n_bins for feature in schema.features])[schema.owners] * schema.has_subsets
     features = splittable_features(table, limits) if may_skip_features else None
     if features is not None:
         table, limits = table.take_features(features), limits_for(features, limits)
@@ -160,6 +176,7 @@ def binned(
             name,
             engine,
             table if features is None else whole,
+            as_sparse(by_feature).source if schema.has_statistics else whole.source,
             schema,
             bins,
             limits,
@@ -182,7 +199,7 @@ def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:
         batch = Batch(ready.bins, targets, ready.limits, Bags(key))
         [tree] = ready.engine.planter(batch).grow_trees(batch.bags, on_level)
     model = FittedModel(renumbered(tree, ready.features), ready.schema, examples.classes, ready.name)
-    return Grown(model, ready.table.source, ready.bins.n_bins, limits.search.max_features)
+    return Grown(model, ready.source, ready.bins.n_bins, ready.limits.search.max_features)
 
 
 def continued_key(earlier: FittedEnsemble | None, random_state: Any) -> Array:

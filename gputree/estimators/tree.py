@@ -14,6 +14,7 @@ from gputree.backends.sparse_features import on_used_features
 from gputree.core.docstrings import documented
 from gputree.core.types import Array
 from gputree.data.labels import as_vector, as_weights
+from gputree.data.statistic_columns import widened
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
 from gputree.estimators.foreign_names import naming_ours
@@ -26,6 +27,7 @@ from gputree.growth.cost_complexity import pruning_path
 from gputree.growth.pruning import losses_by_node, splits_worth_their_cost
 from gputree.model.fitted import FittedModel
 from gputree.model.importances import feature_importances
+from gputree.model.shown import shown_tree, stored_tree
 from gputree.model.tree import Tree, heaviest_classes, paths_to
 
 
@@ -152,7 +154,7 @@ class BaseDecisionTree(TreeLimits):
     def feature_importances_(self) -> Array:
         """Each feature's share of the total fall in impurity."""
         model = self._fitted()
-        return feature_importances(model.tree, self.n_features_in_, regression=model.classes is None)
+        return feature_importances(self.tree_, self.n_features_in_, regression=model.classes is None)
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
         """In a notebook, a fitted tree shows its top."""
@@ -165,16 +167,17 @@ class BaseDecisionTree(TreeLimits):
 
     @property
     def _tree(self) -> Tree:
-        """`tree_`, or scikit-learn's error for a model that is not fitted."""
-        return self.__dict__.get("tree_") or self._fitted().tree
+        """`tree_` as back ends take it, or scikit-learn's error for a model that is not fitted."""
+        return stored_tree(self.__dict__.get("tree_") or self._fitted().tree)
 
     def _fitted(self) -> FittedModel:
         if "_model" not in self.__dict__:  # the check takes longer than a row's prediction
             check_is_fitted(self)
-        return self._model._replace(tree=self.tree_, classes=getattr(self, "classes_", None))
+        return self._model._replace(tree=stored_tree(self.tree_), classes=getattr(self, "classes_", None))
 
     def _adopt(self, model: FittedModel) -> Self:
-        self._model, self.tree_ = model, model.tree
+        self._model = model = self._discreet(model, may_go_on=False)
+        self.tree_ = shown_tree(model.tree, model.schema)
         return super()._adopt(model)
 
     def _values(self, table: Table) -> Array:
@@ -195,7 +198,7 @@ class BaseDecisionTree(TreeLimits):
         return self._route(table, answers[indices])
 
     def _route(self, table: Table, answers: Array | None) -> Any:
-        tree, table = on_used_features(self.tree_, table)
+        tree, table = on_used_features(self._tree, widened(table, self._schema))
         return run_prediction(
             self.backend, table, 1, self.n_jobs, lambda backend, own: backend.predict(tree, own, answers)
         )

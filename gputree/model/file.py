@@ -22,6 +22,7 @@ from gputree.model.fitted import (
     History,
     OutOfBag,
     little_endian,
+    statistics_arrays,
 )
 from gputree.model.schema_header import as_label, read_schema, schema_header, text_list
 from gputree.model.tree import FIELD_TYPES, Tree, arrays_of, check_structure
@@ -58,7 +59,9 @@ def write_model(
         text_classes = model.classes.tolist()
     elif model.classes is not None:
         arrays["classes"] = model.classes
-    arrays = {name: little_endian(array) for name, array in arrays.items()}
+    arrays = {
+        name: little_endian(array) for name, array in (arrays | statistics_arrays(model.schema)).items()
+    }
     header = {
         "kind": kind,
         "parameters": {name: _to_json(value) for name, value in parameters.items()},
@@ -144,8 +147,10 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
         classes = np.array(given if all(type(own) is int for own in given) else text_list(given), object)
     if classes is not None and (classes.ndim != 1 or not len(classes)):
         raise ValueError("its classes are not a list")
-    schema = read_schema(header)
-    category_counts = np.array([own.n_bins + 1 for own in schema.features]) * schema.is_categorical
+    schema = read_schema(header, arrays)
+    category_counts = (
+        np.array([own.n_bins + 1 for own in schema.features])[schema.owners] * schema.has_subsets
+    )
     sizes = category_counts, 1 if classes is None else len(classes)
     common = schema, classes, str(header["backend"])
     model: FittedModel | FittedEnsemble

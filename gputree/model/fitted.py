@@ -4,12 +4,12 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY
-from gputree.core.types import Array
+from gputree.core.types import MAX_BINS, Array
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree, arrays_of, keep_splits, kept_nodes
@@ -20,7 +20,7 @@ class FittedModel(NamedTuple):
     schema: Schema
     classes: Array | None  # None for regression
     backend: str
-    class_rows: Array | None = None  # (nodes, classes): the training rows, if weights set the shares
+    class_rows: Array | None = None  # (nodes, classes): the training rows, unless the shares tell them
     step: str | None = None  # for a tree of a booster, what its values are added to
 
     def fingerprint(self) -> str:
@@ -90,6 +90,9 @@ class FittedEnsemble(NamedTuple):
         return f"the log odds of {name}" if len(self.classes) == 2 else f"the score of {name}"
 
 
+Fitted = TypeVar("Fitted", bound=FittedModel | FittedEnsemble)
+
+
 def fitted(model: Any) -> FittedModel | FittedEnsemble:
     if isinstance(model, FittedModel | FittedEnsemble):
         return model
@@ -112,17 +115,43 @@ def _fingerprint(schema: Schema, classes: Array | None, arrays: dict[str, Array]
     features = [[Kind.NUMBER] if feature == [Kind.BOOLEAN] else feature for feature in features]
     labels = None if classes is None else classes.tolist()
     digest = hashlib.sha256(json.dumps([features, labels], default=str).encode())
-    for name, array in arrays.items():
+    for name, array in (arrays | statistics_arrays(schema)).items():
         if name not in ("n_node_samples", "leaf_rows"):
             digest.update(little_endian(array).data)
     return digest.hexdigest()
 
 
 def described(feature: Feature) -> list[Any]:
-    """A feature in plain values: its kind and, for categories, its levels and their bins."""
+    """A feature in plain values: its kind and, for categories, its levels and any bins of a byte."""
     if feature.levels is None or feature.bins is None:
         return [feature.kind]
+    if feature.statistics is not None:
+        return [feature.kind, feature.levels.tolist()]
     return [feature.kind, feature.levels.tolist(), feature.bins.tolist()]
+
+
+def statistics_arrays(schema: Schema) -> dict[str, Array]:
+    """Each feature's statistics, by their name in a model file."""
+    found = {f"statistics_{index}": feature.statistics for index, feature in enumerate(schema.features)}
+    return {name: array for name, array in found.items() if array is not None}
+
+
+def without_unused_levels(model: Fitted) -> Fitted:
+    """A long list of texts, which may be names or addresses, is forgotten unless a split reads it."""
+    schema = model.schema
+    if not schema.has_statistics:
+        return model
+    columns = (model.tree if isinstance(model, FittedModel) else model.ensemble).feature
+    is_used = np.bincount(schema.owners[columns[columns >= 0]], minlength=len(schema.features)) > 0
+    features = list(schema.features)
+    for index, feature in enumerate(features):
+        if feature.n_bins > MAX_BINS and feature.holds_text and not is_used[index]:
+            forgotten = Feature(Kind.CATEGORY, np.empty(0, object), is_left_out=True)
+            statistics = np.zeros_like(np.asarray(feature.statistics)[-1:])
+            features[index] = replace(forgotten.with_a_bin_for_each_level(), statistics=statistics)
+    if features == schema.features:
+        return model
+    return cast(Fitted, model._replace(schema=replace(schema, features=features)))
 
 
 def little_endian(array: Array) -> Array:

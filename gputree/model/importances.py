@@ -5,6 +5,7 @@ import numpy as np
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.model.fitted import FittedEnsemble
+from gputree.model.shown import shown_tree
 from gputree.model.tree import Tree, parents
 
 
@@ -16,7 +17,7 @@ def feature_importances(tree: Tree, n_features: int, regression: bool) -> Array:
 def ensemble_importances(model: FittedEnsemble) -> Array:
     """A forest's trees count alike. Boosting's count by their gains, which shrink from round to round."""
     ensemble, n_features = model.ensemble, len(model.schema.features)
-    trees = map(ensemble.tree, range(len(ensemble)))
+    trees = (shown_tree(ensemble.tree(index), model.schema) for index in range(len(ensemble)))
     if ensemble.link == AVERAGE:
         parts = [feature_importances(tree, n_features, model.classes is None) for tree in trees]
     else:

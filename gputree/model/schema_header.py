@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gputree.core.types import BIN, MAX_BINS
+from gputree.core.types import BIN, MAX_BINS, Array
 from gputree.data.columns import quantities
 from gputree.data.schema import Feature, Kind, LevelType, Reading, Schema, Source
 from gputree.data.texts import iso_moments
@@ -40,8 +40,12 @@ def schema_header(schema: Schema) -> dict[str, Any]:
     }
 
 
-def read_schema(header: dict[str, Any]) -> Schema:
-    features = [_feature(*feature) for feature in header["features"]]
+def read_schema(header: dict[str, Any], arrays: dict[str, Array]) -> Schema:
+    """The features' statistics are taken out of the arrays."""
+    features = [
+        _feature(arrays.pop(f"statistics_{index}", None), *feature)
+        for index, feature in enumerate(header["features"])
+    ]
     if not features:
         raise ValueError("it has no features")
     for index in header.get("ordered_categories", []):
@@ -96,18 +100,19 @@ def _categorical(feature: Feature) -> Feature:
     return feature
 
 
-def _feature(kind: str, levels: Any = None, bins: Any = None) -> Feature:
-    if Kind(kind) != Kind.CATEGORY:
+def _feature(statistics: Array | None, kind: str, levels: Any = None, bins: Any = None) -> Feature:
+    if Kind(kind) != Kind.CATEGORY and statistics is None:
         return Feature(Kind(kind))
     is_text = not levels or isinstance(levels[0], str)
     levels = np.array(text_list(levels), object) if is_text else np.array(levels)
-    feature = Feature(Kind.CATEGORY, levels, np.array(bins, BIN))
-    if (
-        np.shape(bins) != (len(levels),)
-        or levels.ndim != 1
-        or feature.n_bins > MAX_BINS
-        or not (is_text or levels.dtype.kind in "if")
-    ):
+    if statistics is None:
+        feature = Feature(Kind.CATEGORY, levels, np.array(bins, BIN))
+        is_proper = np.shape(bins) == (len(levels),) and feature.n_bins <= MAX_BINS
+    else:
+        feature = _categorical(Feature(Kind(kind), levels, statistics=statistics)).with_a_bin_for_each_level()
+        has_shape = statistics.ndim == 2 and len(statistics) == len(levels) + 1 and statistics.shape[1] > 1
+        is_proper = has_shape and statistics.dtype == np.float32 and bool(np.isfinite(statistics).all())
+    if not (is_proper and levels.ndim == 1 and (is_text or levels.dtype.kind in "if")):
         raise ValueError("a feature's categories are not described properly")
     # Until `level_types` says more. Whether training had gaps cannot be told from the levels.
     return replace(feature, level_type=_implied_type(levels), has_gaps=True)

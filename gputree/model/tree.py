@@ -94,6 +94,10 @@ class Tree:
     def _category_starts(self) -> Array:
         return starts(self.category_count)
 
+    def _branches(self, node: int) -> Array:
+        first = self._category_starts[node]
+        return self.category_branch[first : first + self.category_count[node]]
+
     @cached_property
     def _heaviest_classes(self) -> Array:
         return self.value[:, 0].argmax(axis=1)
@@ -114,8 +118,7 @@ def category_starts(tree: Tree) -> Array:
 
 def branch_of_bin(tree: Tree, node: int) -> Array:
     """Of a split on categories, without the entry for missing values."""
-    first = tree._category_starts[node]
-    return tree.category_branch[first + 1 : first + tree.category_count[node]]
+    return tree._branches(node)[1:]
 
 
 def arrays_of(tree: Tree) -> dict[str, Array]:

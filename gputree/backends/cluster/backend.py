@@ -54,7 +54,10 @@ class ClusterBackend:
                 rows = np.concatenate(
                     [first + within[part] for first, part in zip(starts(lengths), shard.parts, strict=True)]
                 )
-            own = Layout(lengths, table.source.schema, table.float_type, rows, table.features)
+            if out_of_fold := table.source.out_of_fold:
+                folds = np.concatenate(list(map(table.source.folds, shard.parts)))
+                out_of_fold = out_of_fold._replace(folds=folds)
+            own = Layout(lengths, table.source.schema, table.float_type, rows, table.features, out_of_fold)
             return call(Shard.open, own, [checksums.get(part) for part in shard.parts])
 
         shards.tell_each(Scope.TABLE, opening)
@@ -123,13 +126,15 @@ class ClusterBackend:
                 return predict(backend, table, np.array([[0, table.n_rows]]), offsets)
         opener = table.source.opener(table.features)
 
-        def work(frame: Any, span: slice, within: Within, own_offsets: Array | None) -> Array:
+        def work(
+            frame: Any, folds: Array | None, span: slice, within: Within, own_offsets: Array | None
+        ) -> Array:
             with open_local_backend(name, n_jobs or 1) as backend:
                 run = np.array([[span.start, span.stop - span.start]])
-                return predict(backend, rows_of(opener(frame), within), run, own_offsets)
+                return predict(backend, rows_of(opener(frame, folds), within), run, own_offsets)
 
         located = {
-            part: (span, within, None if offsets is None else offsets[span])
+            part: (table.source.folds(part), span, within, None if offsets is None else offsets[span])
             for part, span, within in table.source.locate(table.rows)
         }
         return np.concatenate(table.source.partitions.map(work, located, None))

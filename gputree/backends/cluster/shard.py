@@ -23,6 +23,7 @@ from gputree.core.types import BIN, BYTE_VALUES, SUM, Array
 from gputree.data.cuts import Bins
 from gputree.data.parts import LocalPartitions, Parts
 from gputree.data.schema import Schema
+from gputree.data.statistic_columns import OutOfFold
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 
@@ -60,6 +61,7 @@ class Layout(NamedTuple):
     float_type: np.dtype
     rows: Array | None
     features: Array | None
+    out_of_fold: OutOfFold | None  # if the table has statistics
 
 
 class Relay:
@@ -102,7 +104,7 @@ class Shard:
         self._layout = layout
         parts = self._table().source
         found = [
-            zlib.crc32(parts.opener(layout.features)(_head(frame)).read(slice(None)).tobytes())
+            zlib.crc32(parts.opener(layout.features)(_head(frame), None).read(slice(None)).tobytes())
             for frame in self._frames
         ]
         if list(map(len, self._frames)) != layout.lengths.tolist() or any(
@@ -212,7 +214,13 @@ class Shard:
     def _table(self) -> Table:
         layout, frames = self._layout, self._frames
         partitions = LocalPartitions(len(frames), lambda part, names: on_host(frames[part]))
-        parts = Parts(partitions, np.cumsum([0, *layout.lengths]), layout.schema)
+        parts = Parts(
+            partitions,
+            np.cumsum([0, *layout.lengths]),
+            layout.schema,
+            is_wide=bool(layout.out_of_fold),
+            out_of_fold=layout.out_of_fold,
+        )
         n_rows = int(parts.starts[-1]) if layout.rows is None else len(layout.rows)
         n_features = len(parts.positions(layout.features))
         return Table(parts, n_rows, n_features, layout.float_type, layout.rows, layout.features)

@@ -1,0 +1,133 @@
+"""A few numbers that stand for a level: its smoothed mean targets, and its rows.
+
+A training row gets means that come from the other folds alone, so its own label is never in them.
+"""
+
+import numpy as np
+
+from gputree.core.hashing import draw, scale_below
+from gputree.core.links import EXPONENTIAL, SOFTMAX, exp, linked, logistic
+from gputree.core.losses import Loss
+from gputree.core.targets import SUM_BITS, Targets, regression_targets
+from gputree.core.threads import map_spans
+from gputree.core.types import KEY, SUM, Array
+from gputree.data.level_sums import Amounts
+from gputree.data.outcomes import HostOutcomes
+from gputree.data.statistic_columns import N_FOLDS
+
+# A level's mean is taken as if it had so many more rows, with the mean of all.
+SMOOTHING_ROWS = 10.0
+MAX_MEANS = 16
+# Any key serves that no other draw uses.
+FOLD_KEY = KEY(0x6C6576656C73)
+# Under a loss that shrugs off outliers, at most this share at each end of the targets is clipped.
+CLIPPED_SHARE = 0.05
+# With these bounds on an offset and on a class's expected share, no ratio overflows.
+MAX_LOG_OFFSET, LEAST_EXPECTED_SHARE = 60.0, 2.0**-30
+# Means keep the target's unit unless that is more than half as many binary digits from 1.
+EXPONENT_STEP = 64
+
+
+def folds_of(n_rows: int, n_threads: int) -> Array:
+    """By a hash of each training row's position."""
+
+    def fill(span: slice) -> None:
+        positions = np.arange(*span.indices(n_rows), dtype=KEY)
+        folds[span] = scale_below(draw(FOLD_KEY, positions), KEY(N_FOLDS))
+
+    folds = np.empty(n_rows, np.int8)
+    map_spans(fill, n_rows, n_threads)
+    return folds
+
+
+def amounts_of(outcomes: HostOutcomes, loss: Loss | None, offsets: Array | None) -> Amounts:
+    """The loss and the rows' offsets are those of a booster."""
+    folds = folds_of(len(outcomes.y), outcomes.n_threads)
+    if outcomes.classes is not None and offsets is None:
+        return _class_amounts(outcomes, folds)
+    weights, means = 1.0 if outcomes.weights is None else outcomes.weights, []
+    if offsets is not None and loss and loss.link in (EXPONENTIAL, SOFTMAX):
+        for ratios, factors in _over_expected(outcomes, loss, offsets):
+            means.append(regression_targets(ratios, weights * factors, False, outcomes.n_threads))
+    else:
+        y = outcomes.y if offsets is None else outcomes.y - offsets[:, 0]
+        if loss and loss.leaf_quantile:
+            y = _clipped(y, folds, min(CLIPPED_SHARE, loss.leaf_quantile / 2, (1 - loss.leaf_quantile) / 2))
+        means.append(regression_targets(y, outcomes.weights, False, outcomes.n_threads))
+    if any(own.channels.weighted for own in means):
+        all_weights = [own.weights if own.channels.weighted else np.ones(len(folds), SUM) for own in means]
+    else:
+        all_weights = []
+    return Amounts(folds, all_weights, [own.values for own in means], list(map(_exponent, means)))
+
+
+def level_statistics(sums: Array, amounts: Amounts) -> Array:
+    """From `level_sums`, the shape (means + 1, levels + 1, folds + 1). The last statistic is the rows.
+
+    A mean is given less that of all the levels, which makes it 0 in every fold for a level without rows.
+    """
+    n_weights, by_level = len(amounts.weights), sums.sum(axis=2, keepdims=True)
+    statistics = np.empty((len(amounts.exponents) + 1, *sums.shape[1:]), np.float32)
+    statistics[-1] = by_level[0]
+    n_rows = (by_level[0] - sums[0]).sum(axis=0).clip(1)
+    for number, exponent in enumerate(amounts.exponents):
+        channels = min(number + 1, n_weights), 1 + n_weights + number
+        weights, values = (by_level[channel] - sums[channel] for channel in channels)
+        all_weight = weights.sum(axis=0).clip(1)
+        prior, smoothing = values.sum(axis=0) / all_weight, SMOOTHING_ROWS * (all_weight / n_rows)
+        statistics[number] = np.ldexp((values - weights * prior) / (weights + smoothing), exponent)
+    return statistics + np.float32(0)  # no -0.0
+
+
+def _class_terms(n_classes: int) -> tuple[int, Array, Array]:
+    """The number of means, the one that each class adds to, and what it adds.
+
+    Beyond `MAX_MEANS`, classes share a mean and add 1, -1, 2, -2 and so on, so that none is lost.
+    """
+    if n_classes <= 2:
+        return 1, np.zeros(2, np.uint8), np.arange(2)
+    laps, means = np.divmod(np.arange(n_classes), MAX_MEANS)
+    return min(n_classes, MAX_MEANS), means.astype(np.uint8), (laps // 2 + 1) * (1 - 2 * (laps % 2))
+
+
+def _class_amounts(outcomes: HostOutcomes, folds: Array) -> Amounts:
+    targets = outcomes.targets(resampled=False, fine=False)
+    n_means, mean_of_class, terms = _class_terms(targets.channels.n_classes)
+    values, weights = terms[outcomes.y], []
+    if targets.channels.weighted:
+        room = 0 if targets.whole_weights else int(terms.max()).bit_length() - 1
+        weights = [np.maximum(targets.weights >> room, 1)]
+        values *= weights[0]
+    return Amounts(
+        folds, weights, [values], [0] * n_means, mean_of_class[outcomes.y] if n_means > 1 else None
+    )
+
+
+def _over_expected(outcomes: HostOutcomes, loss: Loss, offsets: Array) -> list[tuple[Array, Array]]:
+    """For each mean: the targets over what the offsets alone expect, and factors for the rows' weights."""
+    if outcomes.classes is None:
+        logarithms = offsets[:, 0].clip(-MAX_LOG_OFFSET, MAX_LOG_OFFSET)
+        return [(outcomes.y / exp(logarithms), exp(loss.hessian_power * logarithms))]
+    n_means, mean_of_class, terms = _class_terms(len(outcomes.classes))
+    shares = logistic(offsets) if n_means == 1 else linked(SOFTMAX, offsets)
+    found = []
+    for number in range(n_means):
+        expected = np.maximum(sum(shares[:, number::MAX_MEANS].T), LEAST_EXPECTED_SHARE)
+        found.append(((terms * (mean_of_class == number))[outcomes.y] / expected, expected))
+    return found
+
+
+def _clipped(y: Array, folds: Array, share: float) -> Array:
+    """Each fold at its own quantiles, which keeps its labels from the others."""
+    clipped = y.copy()
+    for fold in range(N_FOLDS):
+        if len(own := y[folds == fold]):
+            n_cut = int(share * len(own))
+            lowest, highest = np.partition(own, [n_cut, -1 - n_cut])[[n_cut, -1 - n_cut]]
+            clipped[folds == fold] = own.clip(lowest, highest)
+    return clipped
+
+
+def _exponent(mean: Targets) -> int:
+    typical = SUM_BITS - int(mean.channels.weight(mean.totals)).bit_length() - mean.value_exponent
+    return -mean.value_exponent - EXPONENT_STEP * round(typical / EXPONENT_STEP)
