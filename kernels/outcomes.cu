@@ -37,11 +37,10 @@ KERNEL(BLOCK_THREADS) summarise(In<f64> numbers, i64 n_rows, Out<Summary> summar
 }
 
 // The twin of gputree/data/digest.py. A thread owns some cells of the sample, and adds their hashes to `digest`.
-KERNEL(BLOCK_THREADS) digest_cells(CellTable table, i32 n_columns, i64 n_runs, i64 run_rows, u64 salt, Out<i64> digest) {
+KERNEL(BLOCK_THREADS) digest_cells(CellTable table, i32 n_columns, i64 n_taken, u64 salt, Out<i64> digest) {
   u64 own = 0;
-  for (i64 cell = thread_in_grid(); cell < n_runs * run_rows * n_columns; cell += grid_threads()) {
-    i64 place = cell / n_columns;
-    i64 row = place / run_rows * (table.n_rows - run_rows) / max(n_runs - 1, (i64)1) + place % run_rows;
+  for (i64 cell = thread_in_grid(); cell < n_taken * n_columns; cell += grid_threads()) {
+    i64 row = cell / n_columns * (table.n_rows - 1) / max(n_taken - 1, (i64)1);
     own += mix(ordered_key(table.value_in(table.row_start(row), cell % n_columns)) ^ draw(salt, cell));
   }
   u64 all = warp_sum(own);

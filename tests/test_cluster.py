@@ -20,6 +20,7 @@ import gputree
 from benchmarks.cluster import bytes_between_workers
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.backends.cluster import link, shard
+from gputree.backends.cluster.partitions import ClusterPartitions
 from gputree.backends.cluster.shards import Shards
 from tests.clusters import count_fetched_bytes, emulate_gpu, forget_gpu, local_cluster
 from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem
@@ -255,7 +256,7 @@ def test_a_partition_that_comes_back_with_other_rows_is_an_error(client, monkeyp
         (folder / str(rows[0, 0])).touch()
         return rows
 
-    # Now and then Dask has to make nothing again, and then no error is due.
+    # If other workers have copies of all that is lost, Dask makes nothing again, and no error is due.
     for attempt in range(4):
         (folder := tmp_path / str(attempt)).mkdir()
         draws = [dask.delayed(draw, pure=False)(folder) for _ in range(9)]
@@ -270,6 +271,21 @@ def test_a_partition_that_comes_back_with_other_rows_is_an_error(client, monkeyp
                 return
         assert len(list(folder.iterdir())) == len(draws)
     pytest.fail("No partition was ever lost.")
+
+
+def test_other_rows_are_an_error_also_before_any_shard_has_them(client, monkeypatch):
+    original = ClusterPartitions.map
+
+    def remade_after_its_first_use(partitions, *arguments):
+        results = original(partitions, *arguments)
+        partitions.futures[0] = client.submit(np.roll, partitions.futures[0], 1, axis=0)
+        return results
+
+    model = DecisionTreeRegressor(max_depth=1).fit(TALL[:900], TALL_SIGNAL[:900])
+    monkeypatch.setattr(ClusterPartitions, "map", remade_after_its_first_use)
+    for use in (model.score, model.fit):
+        with pytest.raises(RuntimeError, match="again with other rows"):
+            use(da.from_array(TALL[:900], (300, -1)), TALL_SIGNAL[:900])
 
 
 def test_a_frozen_worker_is_an_error(client, monkeypatch):

@@ -61,8 +61,8 @@ def test_hubers_loss_stops_early_where_its_square_is_no_float(backend, unit):
 
 def test_hubers_loss_on_prices_lies_between_the_median_and_the_mean():
     model = regressor(loss="huber").fit(np.zeros((5, 1)), [100_000, 110_000, 120_000, 160_000, 900_000])
-    assert model.huber_delta_ == 30_000  # of the distances 10, 20, 40 and 780 thousand
     assert 125_000 < model.predict([[0]])[0] < 130_000
+    assert model.huber_delta_ == 30_000  # of the distances 10, 20, 40 and 780 thousand
 
 
 def test_a_number_keeps_its_meaning():
@@ -112,9 +112,9 @@ NEEDING_OFFSETS = {
 @pytest.mark.parametrize("use", NEEDING_OFFSETS)
 def test_a_prediction_without_the_fits_offset_is_refused(make, use):
     model = make().fit(FRAME, 1 * (SIGNAL > 0), offset=OFFSET).set_params(backend="auto")
-    NEEDING_OFFSETS[use](model.without_offset())
     with pytest.raises(ValueError, match=r"offset=.*without_offset\(\)"):
         NEEDING_OFFSETS[use](model)
+    NEEDING_OFFSETS[use](model.without_offset())
 
 
 def test_without_its_offset_a_model_predicts_with_zero(tmp_path):

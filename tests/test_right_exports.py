@@ -100,13 +100,27 @@ def test_an_export_holds_only_the_levels_that_a_split_names(engine, n_named):
     assert_same(engine, [model], table)
 
 
-@pytest.mark.parametrize("levels", [["Ulm", "Köln ", "true"], ["Ulm", "Ulm ", "Köln"]])
-def test_text_is_matched_as_predict_matches_it(engine, levels):
-    model = DecisionTreeRegressor().fit(pa.table({"town": [*levels, None]}), np.arange(4))
-    cells = [*levels, "Köln", "Ko\N{COMBINING DIAERESIS}ln", " "] + [" Ulm  ", "TRUE"] * ("true" in levels)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of the blank, which is unseen
-        for some in (cells, [" "]):
-            assert_same(engine, [model], pa.table({"town": some}))
+@pytest.mark.parametrize("n_more", [0, 60], ids=["listed", "looked up"])
+def test_text_is_matched_as_predict_matches_it(engine, n_more):
+    levels = [
+        "Ulm",
+        "Ulm ",
+        " Köln",
+        "true",
+        "Bad Ems",
+        "1.5",
+        "3",
+        *(f"shop {own}" for own in range(n_more)),
+    ]
+    table = pa.table({"town": pa.array([*levels, None]).dictionary_encode()})
+    model = DecisionTreeRegressor().fit(table, [*range(len(levels)), -1])
+    matched = {" Ulm": 0, "Ulm  ": 0, "Ulm ": 1, "Ko\N{COMBINING DIAERESIS}ln": 2, "TRUE ": 3, " Bad Ems": 4}
+    unseen = dict.fromkeys([" ", "Ulm\t", "tRue", "Bad  Ems", "Bad\N{NO-BREAK SPACE}Ems", "1,5", "3.0"], -1)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        for expected in (matched | unseen, {" ": -1}):
+            later = pa.table({"town": list(expected)})
+            assert model.predict(later).tolist() == list(expected.values())
+            assert_same(engine, [model], later)
 
 
 def test_onnx_refuses_folds_that_count_a_column_in_different_units():

@@ -91,6 +91,14 @@ def test_the_digest_is_the_same_wherever_the_rows_lie(n_cells, tmp_path, monkeyp
     assert digest(gputree.scan(tmp_path), NOISE, weights) == digest(FRAME, NOISE, weights)
 
 
+def test_a_warm_start_notices_rows_that_moved_within_one_class_of_a_large_table():
+    table, y = np.random.default_rng(0).normal(size=(20_000, 40)), np.arange(20_000) // 200
+    model = RandomForestClassifier(**QUICK, oob_score=True).fit(table, y % 2)
+    table[y == 15] = table[y == 15][::-1]
+    with pytest.raises(ValueError, match="may have learned from rows"):
+        model.set_params(n_estimators=3).fit(table, y % 2)
+
+
 def test_a_warm_start_keeps_its_holdout_only_on_the_same_file(gputree_command):
     table = FRAME.assign(y=NOISE)
     table.to_csv("a.csv", index=False)

@@ -1,6 +1,7 @@
 """A number by which a model knows its training rows again.
 
 It adds up a hash of each cell and its place: in a small table for all rows, and in a large one for a sample.
+A score flatters only by the share of rows that have moved, and a share that the sample misses is tiny.
 `digest_cells` in `kernels/outcomes.cu` is its twin.
 """
 
@@ -13,33 +14,27 @@ from gputree.core.quantiles import ordered_keys
 from gputree.core.types import KEY, Array
 from gputree.data.table import Table
 
-MAX_CELLS, MAX_FEATURES = 1 << 15, 256
+MAX_CELLS, MAX_FEATURES = 1 << 15, 32
 
 
 class Sample(NamedTuple):
-    """Runs of rows, evenly spread from a table's first row to its last."""
+    """Rows that are evenly spread from a table's first to its last."""
 
-    n_runs: int
-    run_rows: int
+    n_rows: int
     features: Array
     salt: int  # tells the cells of `X` from those of `y`
 
-    def rows(self, n_rows: int) -> Array:
-        starts = np.arange(self.n_runs) * (n_rows - self.run_rows) // max(self.n_runs - 1, 1)
-        return (starts[:, None] + np.arange(self.run_rows)).ravel()
+    def rows(self, n_table_rows: int) -> Array:
+        return np.arange(self.n_rows) * (n_table_rows - 1) // max(self.n_rows - 1, 1)
 
 
 def samples_of(n_rows: int, n_features: int) -> tuple[Sample, Sample]:
-    """Of `X`, whose few runs open few files, and of `y`, which is at hand and covers the rows between."""
+    """Of `X` and of `y`. In a table that is sorted by class, only `X` shows that rows have moved."""
     n_taken = min(n_features, MAX_FEATURES)
-
-    def sample(n_runs: int, features: Array, salt: int) -> Sample:
-        most_rows = MAX_CELLS // len(features)
-        if n_rows <= most_rows:
-            return Sample(1, n_rows, features, salt)
-        return Sample(n_runs, most_rows // n_runs, features, salt)
-
-    return sample(4, np.arange(n_taken) * n_features // n_taken, 0), sample(MAX_CELLS, np.arange(1), 1)
+    return (
+        Sample(min(n_rows, MAX_CELLS // n_taken), np.arange(n_taken) * n_features // n_taken, 0),
+        Sample(min(n_rows, MAX_CELLS), np.arange(1), 1),
+    )
 
 
 def digest_of(table: Table, sample: Sample) -> int:

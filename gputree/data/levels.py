@@ -102,11 +102,6 @@ def level_positions(values: Values, feature: Feature, name: object) -> Array:
     return positions
 
 
-def respelled(texts: pa.Array, feature: Feature) -> pa.Array:
-    """The level that each text stands for, or null."""
-    return pa.array([None if text is None else feature.level_like(text) for text in texts.to_pylist()], TEXT)
-
-
 def positions_by_key(keys: pa.Array, level_keys: pa.Array) -> tuple[Array, Array]:
     """The first level with each key, or -1, and whether there are more."""
     first = positions_in(keys, level_keys)
@@ -184,7 +179,8 @@ def _text_positions(texts: pa.Array, feature: Feature) -> Array:
     levels = np.asarray(feature.levels)
     positions = _exact_positions(texts, levels)
     if len(others := np.flatnonzero(positions < 0)):
-        positions[others] = _exact_positions(respelled(texts.take(others), feature), levels)
+        alike = [None if own is None else feature.level_like(own) for own in texts.take(others).to_pylist()]
+        positions[others] = _exact_positions(pa.array(alike, TEXT), levels)
     return positions
 
 

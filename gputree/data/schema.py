@@ -1,12 +1,11 @@
 """What each feature of a model is, and how its values become numbers."""
 
-import re
-import unicodedata
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 import numpy as np
 
@@ -14,7 +13,6 @@ from gputree.core.segments import ranks_within, starts
 from gputree.core.types import Array
 
 DAY = 86_400_000_000  # in microseconds
-_FRACTION = re.compile(r"(-?[0-9]+)[.,]([0-9]+)")
 
 
 class Kind(StrEnum):
@@ -95,22 +93,21 @@ class Feature:
         return dict(zip(np.asarray(self.levels).tolist(), np.asarray(self.bins).tolist(), strict=True))
 
     def level_like(self, text: str) -> str | None:
-        """The level that a text stands for, however it is spelled."""
-        found = (self._level_of_spelling.get(own) for own in (text, text.strip(), spelling_key(text)))
-        return next((level for level in found if level is not None), None)
+        """The level that a text stands for. SQL and ONNX must be able to follow this rule."""
+        return self.level_of_spelling.get(text, self.level_of_spelling.get(text.strip(" ")))
 
     @cached_property
-    def _level_of_spelling(self) -> dict[str, str]:
+    def level_of_spelling(self) -> dict[str, str]:
         levels = np.asarray(self.levels).tolist()
-        return {spelling_key(level): level for level in reversed(levels)} | {level: level for level in levels}
+        others = {text: level for level in reversed(levels) for text in _spellings(level.strip(" "))}
+        return others | {level: level for level in levels}
 
 
-def spelling_key(text: str) -> str:
-    """Without what another program or keyboard changes: spaces, the form of accents, the decimal mark."""
-    key = " ".join(unicodedata.normalize("NFD", text).split())
-    if number := _FRACTION.fullmatch(key):
-        return number[1] if number[2] == "0" else f"{number[1]}.{number[2]}"
-    return key.lower() if key.lower() in ("true", "false") else key
+def _spellings(text: str) -> tuple[str, ...]:
+    """As other programs write it: with either encoding of accents, and a boolean in any usual case."""
+    if text.lower() in ("true", "false"):
+        return text, text.lower(), text.title(), text.upper()
+    return (text,) if text.isascii() else (text, normalize("NFC", text), normalize("NFD", text))
 
 
 NUMBER = Feature(Kind.NUMBER)

@@ -1,12 +1,11 @@
 """The values that an export must know in a column: the levels that its splits name, and markers."""
 
 from typing import Any
-from unicodedata import normalize
 
 import numpy as np
 
 from gputree.core.types import Array
-from gputree.data.schema import Feature, Kind, Schema, spelling_key
+from gputree.data.schema import Feature, Kind, Schema
 from gputree.model.tree import Tree, branch_of_bin
 
 
@@ -23,23 +22,25 @@ def named_bins(schema: Schema, trees: list[Tree]) -> list[Array]:
     return named
 
 
-def values_in(feature: Feature, bin_: int) -> list[Any]:
-    """A bin's levels and, for text, the common other spellings that `predict` takes for them."""
-    levels = np.asarray(feature.levels)[feature.bins == bin_]
-    if levels.dtype != object:
-        return levels.tolist()
-    return [text for level in levels for text in _spellings(level) if feature.level_like(text) == level]
+def bin_of_value(feature: Feature, is_named: Array) -> dict[Any, int]:
+    """For the levels of the named bins and, of text, the other spellings that `predict` takes for them."""
+    bin_of = feature.bin_of_level
+    if np.asarray(feature.levels).dtype == object:
+        spellings = feature.level_of_spelling.items()
+        bin_of = bin_of | {text: bin_of[level] for text, level in spellings}
+    wanted = is_named.tolist()
+    return {value: bin_ for value, bin_ in bin_of.items() if wanted[bin_]}
 
 
-def _spellings(level: str) -> list[str]:
-    trimmed, key = level.strip(), spelling_key(level)
-    cases = [key.title(), key.upper()] if key in ("true", "false") else []
-    return list(dict.fromkeys([level, trimmed, normalize("NFC", trimmed), key, *cases]))
-
-
-def may_be_trimmed(feature: Feature) -> bool:
-    """Whether a cell may lose its outer spaces, since they alone tell no two levels apart."""
-    return all(feature.level_like(level.strip()) == level for level in np.asarray(feature.levels))
+def padded_levels(feature: Feature, is_named: Array) -> list[str]:
+    """Those that must keep their outer spaces, since they would be taken for another level without."""
+    bin_of = feature.bin_of_level
+    trimmed = {level: feature.level_like(level.strip(" ")) for level in bin_of if level != level.strip(" ")}
+    return [
+        level
+        for level, other in trimmed.items()
+        if other != level and (is_named[bin_of[level]] or is_named[bin_of[other]])
+    ]
 
 
 def markers_of(feature: Feature) -> list[float]:

@@ -15,7 +15,7 @@ from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import Array
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature, Kind, Schema
-from gputree.export.cells import markers_of, may_be_trimmed, named_bins, values_in
+from gputree.export.cells import bin_of_value, markers_of, named_bins, padded_levels
 from gputree.export.deployed import Deployed, refuse_to_raise_errors
 from gputree.export.onnx_results import Graph, results
 from gputree.model.additive import Additive
@@ -117,26 +117,34 @@ def _numbers(graph: Graph, name: str, feature: Feature, is_named: Array) -> str:
     """A category becomes its bin, or NaN if no split names it."""
     if feature.levels is None or feature.bins is None:
         return name
-    bin_of = {value: bin_ for bin_ in np.flatnonzero(is_named).tolist() for value in values_in(feature, bin_)}
+    bin_of = bin_of_value(feature, is_named)
     is_text = feature.levels.dtype == object
-    if bin_of and is_text and may_be_trimmed(feature):
-        name = _trimmed(graph, name)
-    elif bin_of and not is_text:
+    if bin_of and is_text:
+        trimmed = _trimmed(graph, name)
+        if padded := padded_levels(feature, is_named):
+            is_trimmed = graph.add("Less", _looked_up(graph, name, dict.fromkeys(padded, 0)), 0)
+            trimmed = graph.add("Where", is_trimmed, trimmed, name)
+        name = trimmed
+    elif bin_of:
         if len(np.unique(feature.levels.astype(np.float64))) < len(feature.levels):
             raise ValueError(
                 f"Column {name!r} has codes that float64 cannot tell apart. Train on them as text."
             )
         name = graph.add("Add", name, 0.0)  # no -0.0
-    bin_of = bin_of or {"" if is_text else 0.0: -1}  # the operator needs a key
-    keys, bins = (
-        np.array(list(bin_of), object if is_text else float),
-        np.array(list(bin_of.values()), np.int64),
-    )
-    tensors = {"keys_tensor": keys, "values_tensor": bins, "default_tensor": np.array([-1])}
-    found = graph.add(
-        "LabelEncoder", name, domain=ML, **{key: numpy_helper.from_array(a) for key, a in tensors.items()}
-    )
+    found = _looked_up(graph, name, bin_of or {"" if is_text else 0.0: -1})  # the operator needs a key
     return graph.add("Gather", np.append(np.arange(feature.n_bins), np.nan), found)
+
+
+def _looked_up(graph: Graph, name: str, number_of: dict[Any, int]) -> str:
+    """Each cell's number, or -1."""
+    tensors = {
+        "keys_tensor": np.array(list(number_of), object if isinstance(next(iter(number_of)), str) else float),
+        "values_tensor": np.array(list(number_of.values()), np.int64),
+        "default_tensor": np.array([-1]),
+    }
+    return graph.add(
+        "LabelEncoder", name, domain=ML, **{key: numpy_helper.from_array(own) for key, own in tensors.items()}
+    )
 
 
 def _trimmed(graph: Graph, texts: str) -> str:

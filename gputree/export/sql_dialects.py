@@ -12,12 +12,11 @@ import pyarrow.compute as pc
 from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.data.texts import MISSING_WORDS
-from gputree.export.cells import may_be_trimmed
 from gputree.files.cells import SPREADSHEET_ERRORS, all_match, matches
 from gputree.files.dates import LIKE_A_DATE
 from gputree.files.file_table import TYPED
 
-SPACES = " \t\N{NO-BREAK SPACE}"
+FILE_SPACES = " \t\N{NO-BREAK SPACE}"
 BOOLEAN_WORDS = (("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0"))
 
 
@@ -104,8 +103,8 @@ class Dialect:
         # Without an exponent DuckDB would read a decimal, which it does not round to the nearest double.
         return repr(value) if "e" in repr(value) else f"{value!r}e0".replace(".0e", "e")
 
-    def category(self, column: str, feature: Feature, text: TextCells) -> str:
-        """Words like yes and no may have been loaded as the database's own booleans."""
+    def category(self, column: str, feature: Feature, padded: list[str], text: TextCells) -> str:
+        """Trimmed, unless it is among `padded`. Words like yes and no may have been loaded as booleans."""
         as_text, levels = f"CAST({column} AS TEXT)", np.asarray(feature.levels)
         level_of = {level.lower(): level for level in levels}
         # DuckDB may give such a boolean's text as the file had it.
@@ -114,7 +113,10 @@ class Dialect:
             for words in BOOLEAN_WORDS
             if (word := next((own for own in words if own in level_of), None))
         ]
-        plain = f"trim({as_text}, {self.text(SPACES)})" if may_be_trimmed(feature) else as_text
+        plain = f"trim({as_text}, {self.text(FILE_SPACES if text.is_trimmed else ' ')})"
+        if padded:
+            is_padded = f"{as_text} COLLATE {self.exact_collation} IN ({', '.join(map(self.text, padded))})"
+            plain = f"CASE WHEN {is_padded} THEN {as_text} ELSE {plain} END"
         if (
             text.is_trimmed
             and (words := {"true", "false"} & level_of.keys())

@@ -6,7 +6,7 @@ import numpy as np
 
 from gputree.core.types import Array
 from gputree.data.schema import Kind, Schema
-from gputree.export.cells import markers_of, values_in
+from gputree.export.cells import bin_of_value, markers_of, padded_levels
 from gputree.export.sql_dialects import Dialect, TextCells
 from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
@@ -27,15 +27,16 @@ class Input:
                 self.prepared = f"NULLIF({self.prepared}, {dialect.number(marker)})"
             return
         if feature.levels.dtype == object:
-            self.prepared = f"{dialect.category(column, feature, text)} COLLATE {dialect.exact_collation}"
+            category = dialect.category(column, feature, padded_levels(feature, is_named), text)
+            self.prepared = f"{category} COLLATE {dialect.exact_collation}"
         elif feature.levels.dtype.kind == "f" or np.abs(feature.levels).max(initial=0) < 2**53:
             self.prepared = dialect.quantity(column, Kind.NUMBER, text)
         else:  # a double would merge them
             self.prepared = column
-        self._bins = {
-            bin_: ", ".join(map(dialect.literal, values_in(feature, bin_)))
-            for bin_ in np.flatnonzero(is_named).tolist()
-        }
+        literals = {bin_: list[str]() for bin_ in np.flatnonzero(is_named).tolist()}
+        for value, bin_ in bin_of_value(feature, is_named).items():
+            literals[bin_].append(dialect.literal(value))
+        self._bins = {bin_: ", ".join(own) for bin_, own in literals.items()}
         if np.count_nonzero(is_named[feature.bins]) > MAX_LEVELS_LISTED:
             # Eight look-ups give the bits of a bin's number, or 0 for none. A CASE would need 255.
             numbers = {bin_: number for number, bin_ in enumerate(self._bins, 1)}

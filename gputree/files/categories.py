@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.data.columns import is_text, kind_of_type
-from gputree.data.levels import as_floats, moments_as_levels, respelled
-from gputree.data.schema import Feature, Kind, spelling_key
+from gputree.data.levels import as_floats, moments_as_levels
+from gputree.data.schema import Feature, Kind
 from gputree.files.cells import all_match, cleaned, is_among, matches
 from gputree.files.file_table import DOCUMENT, TYPED
 
@@ -34,15 +34,17 @@ def as_levels(
         return column
     cells = encoded.dictionary.cast(pa.large_string())
     usable = cleaned(cells, na_values)
-    attempts = [(moments_as_levels(usable, np.asarray(feature.levels)), levels)]
+    keys, level_keys = _keys(cells), _keys(levels)
+    moments = moments_as_levels(usable, np.asarray(feature.levels))
+    attempts = [(cells, levels), (usable, levels), (keys, level_keys), (moments, levels)]
     # A stored number has lost its spelling. With two decimals throughout, levels are amounts and no versions.
     if (form == DOCUMENT or all_match(levels, r"^-?\d+[.,]\d\d$")) and _are_plain_numbers(levels):
-        attempts.append((_numbers(_keys(cells)), _numbers(_keys(levels))))
+        attempts.append((_numbers(keys), _numbers(level_keys)))
     found = [levels.take(pc.index_in(own, known, skip_nulls=True)) for own, known in attempts]
-    spelled = pc.coalesce(respelled(cells, feature), *found, usable)
+    spelled = pc.coalesce(*found, usable)
     result = _with_values(encoded, pc.if_else(is_among(cells, na_values), None, spelled))
-    blank = feature.level_like("")
-    if blank is None or column.type != pa.string() or form == TYPED or "" in na_values:
+    blank = pc.index(level_keys, "").as_py()
+    if blank < 0 or column.type != pa.string() or form == TYPED or "" in na_values:
         return result
     is_blank = pc.equal(pc.utf8_trim_whitespace(column), "").fill_null(True)
     if feature.has_gaps and pc.any(is_blank).as_py():
@@ -50,7 +52,7 @@ def as_levels(
             f"Column {name!r} has empty cells, and in training it held both empty text and missing values. "
             "Pass --na-value '' to take them all as missing, or use a Parquet file."
         )
-    return pc.if_else(is_blank, pa.scalar(blank, levels.type), result.cast(levels.type))
+    return pc.if_else(is_blank, levels[blank], result.cast(levels.type))
 
 
 def _with_values(encoded: pa.DictionaryArray, values: pa.Array) -> pa.ChunkedArray:
@@ -61,7 +63,11 @@ def _with_values(encoded: pa.DictionaryArray, values: pa.Array) -> pa.ChunkedArr
 
 
 def _keys(texts: pa.Array) -> pa.Array:
-    return pa.array([None if text is None else spelling_key(text) for text in texts.to_pylist()], texts.type)
+    """Without what another program that writes a file changes: spaces, accents' form, the decimal mark."""
+    words = pc.replace_substring_regex(pc.utf8_normalize(texts, "NFD"), r"[\s\pZ]+", " ")
+    keys = pc.replace_substring_regex(pc.utf8_trim_whitespace(words), r"^(-?\d+)[.,]0$", r"\1")
+    keys = pc.replace_substring_regex(keys, r"^(-?\d+),(\d+)$", r"\1.\2")
+    return pc.if_else(matches(keys, "^(true|false)$"), pc.utf8_lower(keys), keys)
 
 
 def _numbers(keys: pa.Array) -> pa.Array:

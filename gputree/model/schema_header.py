@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Hashable
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -48,6 +49,8 @@ def read_schema(header: dict[str, Any], arrays: dict[str, Array]) -> Schema:
     ]
     if not features:
         raise ValueError("it has no features")
+    typed = {index for index, *_ in header.get("level_types", [])}
+    features = [own if index in typed else _with_nearest_decimals(own) for index, own in enumerate(features)]
     for index in header.get("ordered_categories", []):
         features[index] = replace(_categorical(features[index]), is_ordered=True)
     for index, level_type, has_gaps, order in header.get("level_types", []):
@@ -116,6 +119,17 @@ def _feature(statistics: Array | None, kind: str, levels: Any = None, bins: Any 
         raise ValueError("a feature's categories are not described properly")
     # Until `level_types` says more. Whether training had gaps cannot be told from the levels.
     return replace(feature, level_type=_implied_type(levels), has_gaps=True)
+
+
+def _with_nearest_decimals(feature: Feature) -> Feature:
+    """Decimals were once cast to a float that may lie next to the nearest. That one joins the same bin."""
+    levels = feature.levels
+    if levels is None or feature.bins is None or levels.dtype.kind != "f":
+        return feature
+    nearest = np.array([float(f"{level:.{sys.float_info.dig}g}") for level in levels.tolist()])
+    is_next = np.nextafter(levels, nearest) == nearest
+    both, first = np.unique(np.append(levels, nearest[is_next]), return_index=True)
+    return replace(feature, levels=both, bins=np.append(feature.bins, feature.bins[is_next])[first])
 
 
 def _implied_type(levels: Any) -> LevelType:

@@ -44,7 +44,7 @@ class ClusterBackend:
 
         A fit asks this first and once, since only opened shards can tell.
         """
-        table, checksums = self._table, dict[int, int]()
+        table, checksums = self._table, self._table.source.partitions.checksums
         self.shards = shards = Shards(table, self._name, self._n_jobs)
         within = {part: own for part, _, own in table.source.locate(table.rows)}
 
@@ -62,8 +62,7 @@ class ClusterBackend:
 
         shards.tell_each(Scope.TABLE, opening)
         room = []
-        for (free, found), shard in zip(shards.answers(), shards.handles, strict=True):
-            checksums.update(zip(shard.parts, found, strict=True))
+        for free, shard in zip(shards.answers(), shards.handles, strict=True):
             free = free if self._name == "cuda" else min(free, USABLE_MEMORY_SHARE * shard.memory_limit)
             room.append(free * table.n_rows / shard.runs[:, 1].sum())
         return min(room)

@@ -3,7 +3,6 @@
 import asyncio
 import threading
 import weakref
-import zlib
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
@@ -12,7 +11,8 @@ from typing import Any, Concatenate, NamedTuple, ParamSpec
 import numpy as np
 
 from gputree.backends.cluster.exchange import Packet, Share, pack, search_packets
-from gputree.backends.cluster.link import ClusterError, Request, accept_calls, call_peer
+from gputree.backends.cluster.link import Request, accept_calls, call_peer
+from gputree.backends.cluster.partitions import verified_checksum
 from gputree.backends.local import on_host, open_local_backend
 from gputree.backends.protocol import Misses
 from gputree.core.bags import Bags
@@ -26,9 +26,6 @@ from gputree.data.schema import Schema
 from gputree.data.statistic_columns import OutOfFold
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
-
-# Enough of a partition to notice that Dask has made it again with other rows.
-CHECKED_ROWS = 64
 
 # Dask holds each shard as an actor, which it neither moves nor spills, and drops when the client goes.
 _SHARDS: weakref.WeakValueDictionary[str, "Shard"] = weakref.WeakValueDictionary()
@@ -99,19 +96,12 @@ class Shard:
         with self._lock:
             self._release()
 
-    def open(self, layout: Layout, checksums: list[int | None]) -> tuple[float, list[int]]:
-        """The free memory, and a checksum of each frame. Those that are given must match."""
+    def open(self, layout: Layout, checksums: list[int | None]) -> float:
+        """Returns the free memory."""
         self._layout = layout
-        parts = self._table().source
-        found = [
-            zlib.crc32(parts.opener(layout.features)(_head(frame), None).read(slice(None)).tobytes())
-            for frame in self._frames
-        ]
-        if list(map(len, self._frames)) != layout.lengths.tolist() or any(
-            earlier not in (None, now) for earlier, now in zip(checksums, found, strict=True)
-        ):
-            raise ClusterError("Dask has made a lost partition again with other rows. Make X reproducible.")
-        return self._backend.free_bytes(), found
+        for frame, checksum in zip(self._frames, checksums, strict=True):
+            verified_checksum(frame, checksum)
+        return self._backend.free_bytes()
 
     def start_binning(self) -> None:
         table = self._table()
@@ -245,11 +235,6 @@ async def search(
 
 async def close(worker: Any, name: str) -> None:
     await asyncio.to_thread(_SHARDS[name].close)
-
-
-def _head(frame: Any) -> Any:
-    rows = slice(CHECKED_ROWS)
-    return on_host(frame.iloc[rows] if hasattr(frame, "iloc") else frame[rows])
 
 
 def _with_tables(moves: Moves, n_bins: Array) -> Moves:

@@ -201,14 +201,14 @@ def read_finite_matrix(device: Device, given: Any, name: str, rows: DeviceArray 
 def digest_on_device(device: Device, sampled: list[tuple[Table | DeviceArray, Sample]]) -> int:
     """The sum of `digest_of` some tables and vectors that lie on the device."""
     launch, digest = Launcher(device, outcomes_program()), device.zeros((1,), SUM)
-    for given, (n_runs, run_rows, features, salt) in sampled:
+    for given, (n_taken, features, salt) in sampled:
         if isinstance(given, Table):
             table = TableFeed(device, 1).whole(given)
         else:
             cells = Cells(given.as_bytes(), 0, given.dtype, (given.dtype.itemsize,))
             table = DeviceTable(cells, len(given), features)
-        fields = table.fields(device, features) | {"n_runs": n_runs, "run_rows": run_rows, "salt": salt}
-        n_cells = n_runs * run_rows * len(features)
+        fields = table.fields(device, features) | {"n_taken": n_taken, "salt": salt}
+        n_cells = n_taken * len(features)
         launch.over_threads("digest_cells", n_cells, n_columns=len(features), digest=digest, **fields)
     return int(device.download(digest)[0])
 
