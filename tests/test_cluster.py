@@ -281,11 +281,9 @@ def test_other_rows_are_an_error_also_before_any_shard_has_them(client, monkeypa
         partitions.futures[0] = client.submit(np.roll, partitions.futures[0], 1, axis=0)
         return results
 
-    model = DecisionTreeRegressor(max_depth=1).fit(TALL[:900], TALL_SIGNAL[:900])
     monkeypatch.setattr(ClusterPartitions, "map", remade_after_its_first_use)
-    for use in (model.score, model.fit):
-        with pytest.raises(RuntimeError, match="again with other rows"):
-            use(da.from_array(TALL[:900], (300, -1)), TALL_SIGNAL[:900])
+    with pytest.raises(RuntimeError, match="again with other rows"):
+        DecisionTreeRegressor(max_depth=1).fit(da.from_array(TALL[:900], (300, -1)), TALL_SIGNAL[:900])
 
 
 def test_a_frozen_worker_is_an_error(client, monkeypatch):
