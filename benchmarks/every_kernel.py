@@ -59,6 +59,7 @@ def run_fits(to_device) -> int:
         (RandomForestClassifier(class_weight="balanced_subsample", **few), X, y, None),
         (ExtraTreesRegressor(bootstrap=True, max_features=2, **few), X, quantity, None),
         (GradientBoostingClassifier(subsample=0.5, **few), X, y + (X[:, 8] == 1), weights),
+        (GradientBoostingClassifier(vector_leaves=True, **few), X, y + (X[:, 8] == 1), weights),
         (GradientBoostingRegressor(early_stopping=True, monotonic_cst={0: 1}, **few), X, quantity, None),
         (GradientBoostingRegressor(loss="poisson", max_leaf_nodes=5, **few), X, np.abs(quantity), None),
         (

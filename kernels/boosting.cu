@@ -23,11 +23,15 @@ struct Exponents {
 
 // Starts a row's scores if they are new, and adds the last round's trees if they are given.
 DEVICE Out<f64> current_scores(const Boosting& boosting, const Step& step, i64 row, i64 n_rows, bool is_first) {
-  for (int tree = 0; tree < boosting.n_trees; ++tree) {
-    f64& score = boosting.scores[tree * n_rows + row];
-    if (is_first) score = boosting.baseline[tree];
-    if (is_first && is_given(boosting.offsets)) score += boosting.offsets[row * boosting.n_trees + tree];
-    if (is_given(step.step_roots)) score += step.step_values[step.leaf_of(row, tree)];
+  int n_outputs = boosting.leaf_outputs, n_scores = boosting.n_trees * n_outputs;
+  for (int tree = 0, column = 0; tree < boosting.n_trees; ++tree) {
+    i64 leaf = is_given(step.step_roots) ? step.leaf_of(row, tree) : 0;
+    for (int output = 0; output < n_outputs; ++output, ++column) {
+      f64& score = boosting.scores[column * n_rows + row];
+      if (is_first) score = boosting.baseline[column];
+      if (is_first && is_given(boosting.offsets)) score += boosting.offsets[row * n_scores + column];
+      if (is_given(step.step_roots)) score += step.step_values[leaf * n_outputs + output];
+    }
   }
   return boosting.scores + row;
 }

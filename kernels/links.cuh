@@ -18,9 +18,14 @@ struct Softmax {
   DEVICE f64 operator()(f64 score) const { return exact_exp(score - highest) / total; }
 };
 
+template <class Scores> DEVICE f64 highest_of(Scores scores, i64 n_scores, i64 step) {
+  f64 highest = scores[0];
+  for (i64 index = 1; index < n_scores; ++index) highest = max(highest, scores[index * step]);
+  return highest;
+}
+
 template <class Scores> DEVICE Softmax softmax_of(Scores scores, i64 n_scores, i64 step) {
-  Softmax softmax{scores[0], 0.0};
-  for (i64 index = 1; index < n_scores; ++index) softmax.highest = max(softmax.highest, scores[index * step]);
+  Softmax softmax{highest_of(scores, n_scores, step), 0.0};
   for (i64 index = 0; index < n_scores; ++index) softmax.total += exact_exp(scores[index * step] - softmax.highest);
   return softmax;
 }

@@ -95,6 +95,25 @@ struct LogLoss {
     Softmax softmax = softmax_of(row.scores, row.n_columns, 1);
     return exact_log2(softmax.total) / LOG2_E - (row.scores[(int)row.y] - softmax.highest);
   }
+
+  static DEVICE void adjust_direction(Out<f64> drawn, int n_scores) {
+    f64 sum = 0.0;
+    for (int index = 0; index < n_scores; ++index) sum += drawn[index];
+    for (int index = 0; index < n_scores; ++index) drawn[index] -= sum / n_scores;
+  }
+
+  // A row's scores lie `step` apart.
+  static DEVICE Derivatives derivatives_along(Out<f64> direction, Out<f64> scores, int n_scores, i64 step, int label) {
+    f64 highest = highest_of(scores, n_scores, step), total = 0.0, sum = 0.0, square_sum = 0.0;
+    for (int index = 0; index < n_scores; ++index) {
+      f64 odds = exact_exp(scores[index * step] - highest), coordinate = direction[index];
+      total += odds;
+      sum += odds * coordinate;
+      square_sum += odds * (coordinate * coordinate);
+    }
+    f64 mean = sum / total;
+    return {max(square_sum / total - mean * mean, 0.0), direction[label] - mean};
+  }
 };
 
 template <class Loss, class... Later, class Visit> DEVICE auto with_loss_among(int number, Visit visit) {

@@ -19,6 +19,7 @@ RECORD Placing {
   Out<Place> places;
   Out<Sizes> tree_sizes, tree_starts;
   Out<Sizes> packed;  // of the output's trees: before any batch, and after each
+  i32 leaf_outputs;   // in boosting, and otherwise 1
 };
 
 // A trimmed split is a leaf of the model, and what has grown below it is no part of that.
@@ -84,7 +85,7 @@ KERNEL(BLOCK_THREADS) place_nodes(Growth work, Books books, Placing placing, i32
       constexpr int SPLITS = 10, CATEGORY_SLOTS = 20, ENTRIES = 40;
       i64 counts = is_placed;
       if (splits) counts += (1 << SPLITS) + ((i64)n_categories(work, books, node) << CATEGORY_SLOTS);
-      else if (is_placed) counts += (i64)values_of(work, books, node).n_entries() << ENTRIES;
+      else if (is_placed) counts += (i64)values_of(work, books, node).n_entries() * placing.leaf_outputs << ENTRIES;
       BlockSums sums = block_sums(counts);
       auto after = [&](i64 more) {
         auto part = [&](int low, int high) { return (more & ((1ll << high) - 1)) >> low; };
@@ -183,10 +184,10 @@ RECORD EnsembleArrays {
 // gputree/backends/byte_routes.py, by the batch's own numbering.
 RECORD Stepping {
   Out<u32> step_routes;
-  Out<f64> step_values;
+  Out<f64> step_values;  // (nodes, outputs)
   Out<u8> watch_routes;  // if given, the round once more, as `Walk` in predict.cu takes it
   Out<Overflow> overflow;
-  In<f64> renewed;  // if given, each leaf takes this in place of its Newton step
+  In<f64> renewed;  // if given, (nodes, outputs) that the leaves take in place of their Newton steps
   f64 learning_rate, max_step;
   i32 first_column;
 };
@@ -214,6 +215,22 @@ DEVICE void write_route(const Growth& work, const Books& books, const CutPoints&
     auto bits_below = [&](int bin) { return (u32)((1ull << min(max(bin - 32 * word, 0), 32)) - 1); };
     route[BYTE_MASK + word] |= bits_below(missing_bin) & ~bits_below(first_right);
   }
+}
+
+// A booster's leaf, from `entry` on.
+DEVICE void write_steps(const EnsembleArrays& model, const Stepping& stepping, i64 node, f64 newton_step, int column,
+                        int n_outputs, i64 entry) {
+  if (n_outputs > 1 && !is_given(stepping.renewed)) return;  // this writing is for the routes
+  for (int output = 0; output < n_outputs; ++output) {
+    f64 step = is_given(stepping.renewed) ? stepping.renewed[node * n_outputs + output] : newton_step;
+    f64 value = stepping.learning_rate * clipped(step, -stepping.max_step, stepping.max_step) + 0.0;
+    model.entry_column[entry + output] = (u16)(column + output);
+    model.entry_value[entry + output] = stepping.step_values[node * n_outputs + output] = value;
+    if (stored_exponent(value) == INFINITE_EXPONENT) stepping.overflow->has_happened = 1;
+  }
+  if (!is_given(stepping.watch_routes)) return;
+  f64 payload = n_outputs == 1 ? model.entry_value[entry] : (f64)entry;
+  view_as<Route>(stepping.watch_routes)[node] = {payload, -n_outputs, (u32)column};
 }
 
 // A thread owns a node.
@@ -244,21 +261,17 @@ KERNEL(BLOCK_THREADS) write_ensemble(Growth work, Books books, CutPoints cuts, P
                                                         : Route{threshold, feature, child};
       continue;
     }
-    if (books.derived) {
-      if (is_given(stepping.renewed)) values.value = stepping.renewed[node];
-      values.value = stepping.learning_rate * clipped(values.value, -stepping.max_step, stepping.max_step) + 0.0;
-      stepping.step_values[node] = values.value;
-      if (is_given(stepping.watch_routes))
-        view_as<Route>(stepping.watch_routes)[node] = {values.value, -1, (u32)(stepping.first_column + tree)};
-      if (stored_exponent(values.value) == INFINITE_EXPONENT) stepping.overflow->has_happened = 1;
-    }
     i64 leaf = start.leaves() + place.nodes - place.splits, entry = start.entries + place.entries;
     model.leaf_rows[leaf] = work.nodes[node].count;
     model.leaf_weight[leaf] = times_power_of_two(values.weight, -work.scale->weight_exponent);
-    model.entry_count[leaf] = (i16)values.n_entries();
+    model.entry_count[leaf] = (i16)(values.n_entries() * placing.leaf_outputs);
+    if (books.derived) {
+      write_steps(model, stepping, node, values.value, stepping.first_column + tree, placing.leaf_outputs, entry);
+      continue;
+    }
     for (int column = 0; column < values.size(); ++column) {
       if (!values.is_entry(column)) continue;
-      model.entry_column[entry] = (u16)(books.derived ? stepping.first_column + tree : column);
+      model.entry_column[entry] = (u16)column;
       model.entry_value[entry++] = values[column];
     }
   }

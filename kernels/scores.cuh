@@ -10,8 +10,8 @@ RECORD Outcomes {
   i32 loss, link;
 };
 
-// `scores`, `weights` and `values` have the shape (trees, rows). Until they are rounded, the last two hold
-// the bits of floats.
+// `scores` has the shape (trees, outputs, rows), and `weights` and `values` (trees, rows). Until they are
+// rounded, the last two hold the bits of floats.
 RECORD Boosting {
   Out<f64> scores;
   Out<i64> weights, values;
@@ -19,14 +19,14 @@ RECORD Boosting {
   Out<Scale> scale;
   Out<Overflow> overflow;
   In<f64> baseline, offsets;  // as in `Objective`
-  i32 n_trees;
+  i32 n_trees, leaf_outputs;
 };
 
 // A round's trees; see gputree/backends/byte_routes.py.
 RECORD Step {
   In<i64> step_roots;
   In<u32> step_routes;
-  In<f64> step_values;
+  In<f64> step_values;  // (nodes, outputs)
   In<u8> binned;
   In<FeaturePlace> feature_places;
   i64 row_bytes;

@@ -35,15 +35,20 @@ def ensembles():
     for seed, (*kind, weights) in enumerate(product(ENSEMBLES, [False, True], WEIGHT_KINDS)):
         check(random_ensemble(seed, *kind, weights, [(60, 7)]), list(BUDGETS)[seed % 3], stepwise=seed == 9)
     X = np.random.default_rng(0).normal(size=(150, 4))
-    for n_classes, scoring, budget in (2, "roc_auc", "few buffers"), (3, "loss", "in pieces"):
+    for n_classes, scoring, budget in (
+        (2, "roc_auc", "few buffers"),
+        (3, "loss", "in pieces"),
+        (5, "loss", "default"),
+    ):
         parameters = {"n_estimators": 2, "max_leaf_nodes": 7, "min_samples_leaf": 3, "max_bins": 20}
         parameters |= {
             "early_stopping": True,
             "scoring": scoring,
             "max_features_per_tree": 3,
             "random_state": 0,
+            "vector_leaves": n_classes == 5,
         }
-        y = np.digitize(X.sum(axis=1), [0, 1][: n_classes - 1])
+        y = np.digitize(X.sum(axis=1), [0, 1, 2, 3][: n_classes - 1])
         check(Problem(GradientBoostingClassifier, parameters, X, y, None), budget)
 
 

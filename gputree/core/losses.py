@@ -73,8 +73,8 @@ class Loss:
     def value_exponent(self, magnitude: int) -> int:
         return 0
 
-    def direction(self, drawn: Array) -> Array:
-        """Among the scores, for a tree with vector leaves to split along."""
+    def adjusted_direction(self, drawn: Array) -> Array:
+        """What a tree with vector leaves splits along."""
         return drawn
 
     def differentiate_along(self, direction: Array, scores: Array, y: Array) -> tuple[Array, Array]:
@@ -235,7 +235,7 @@ class LogLoss(Loss):
         scores = scores - scores.max(axis=1, keepdims=True)
         return log2(sum_in_order(exp(scores))) / LOG2_E - scores[np.arange(len(y)), y]
 
-    def direction(self, drawn: Array) -> Array:
+    def adjusted_direction(self, drawn: Array) -> Array:
         """Centred, since moving all scores alike changes no probability."""
         return drawn - sum_in_order(drawn) / len(drawn)
 

@@ -88,7 +88,9 @@ class StepwiseBooster:
         bins, objective, limits, schedule, start, *_ = self._job
         loss, n_trees, weighted = objective.loss, objective.trees_per_round, objective.has_hessians
         if objective.vector_leaves:
-            self._scores.aim(loss.direction(drawn_direction(schedule, self.n_finished, objective.n_scores)))
+            self._scores.aim(
+                loss.adjusted_direction(drawn_direction(schedule, self.n_finished, objective.n_scores))
+            )
         penalties = schedule.l2, schedule.l1, schedule.min_hessian
         scale = scale_of(self._scores.differentiate(), objective.n_rows, weighted, *penalties)
         self._scores.round_derivatives(scale.weight_exponent, scale.gradient_exponent)

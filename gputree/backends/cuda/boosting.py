@@ -16,7 +16,7 @@ from gputree.backends.cuda.stages import Stages
 from gputree.backends.custom_loss import call_loss
 from gputree.core.losses import Objective
 from gputree.core.rounds import EXPONENT_STATISTICS, Schedule
-from gputree.core.types import KEY, Array
+from gputree.core.types import KEY, SUM, Array
 from gputree.data.cuts import Bins
 from gputree.data.inputs import is_device_array
 from gputree.data.labels import as_matrix, check_matrix_shape
@@ -29,7 +29,7 @@ class CudaScores:
     def __init__(self, objective: Objective, binned: BinnedTable, bins: Bins, stages: Stages) -> None:
         self._device = device = stages.launch.device
         self._objective, self._bins, self._is_first = objective, bins, True
-        self._n_scores = len(objective.baseline) * binned.n_rows
+        self._n_derivatives = objective.trees_per_round * binned.n_rows
         self.overflow = device.zeros((1,), boosting_program().dtype("Overflow"))
         self._launch = Launcher(
             device,
@@ -39,7 +39,7 @@ class CudaScores:
             exact=device.upload(objective.exact),
             row_weights=device.upload(objective.weights),
             n_rows=binned.n_rows,
-            scores=device.empty((self._n_scores,), np.float64),
+            scores=device.empty((objective.n_scores * binned.n_rows,), np.float64),
             weights=stages.launch["weights"],
             values=stages.launch["values"],
             statistics=device.zeros((2, EXPONENT_STATISTICS), KEY),
@@ -47,12 +47,19 @@ class CudaScores:
             overflow=self.overflow,
             baseline=device.upload(objective.baseline),
             offsets=device.upload(objective.offsets),
-            n_trees=len(objective.baseline),
+            n_trees=objective.trees_per_round,
+            leaf_outputs=objective.leaf_outputs,
             binned=binned.cells,
             feature_places=binned.feature_places,
             row_bytes=binned.row_bytes,
             **dict.fromkeys(["step_roots", "step_routes", "step_values"]),
         )
+        if objective.vector_leaves:
+            direction = device.zeros((objective.n_scores,), np.float64)
+            self._launch.stand(direction=direction, **objective.vector_leaves._asdict())
+
+    def aim(self, direction: Array) -> None:
+        self._launch.stand(direction=self._device.upload(direction))
 
     def differentiate(self) -> Array:
         self._device.fill(self._launch["statistics"], 0)
@@ -66,7 +73,12 @@ class CudaScores:
             gradient_exponent - weight_exponent,
         )
         self._launch.stand(scale=self._device.upload(scale))
-        self._launch.over_threads("round_derivatives", self._n_scores)
+        self._launch.over_threads("round_derivatives", self._n_derivatives)
+
+    def sum_outputs(self, step: Ensemble) -> Array:
+        roots, routes, _ = byte_routes(step, self._bins)
+        device = self._device
+        return device.download(self._output_sums(device.upload(roots), device.upload(routes), len(routes)))
 
     def add(self, step: Ensemble) -> None:
         if self._launch["step_roots"] is not None:  # as when a cluster replays rounds for a lost shard
@@ -83,16 +95,20 @@ class CudaScores:
     def sum_deviations(self, centres: Array, units: Array) -> Array:
         return self._residuals.sum_deviations(centres, units)
 
-    def start_round(self, scale: DeviceArray, schedule: Schedule) -> None:
+    def start_round(self, scale: DeviceArray, schedule: Schedule, first_tree: int) -> None:
         """Give the trees their weights and values, and write the scale of these, without a wait."""
         objective = self._objective
         if self._is_first:
             self._launch.stand(scale=scale, l2=schedule.l2, l1=schedule.l1, min_hessian=schedule.min_hessian)
             self._launch.stand(row_bits=objective.n_rows.bit_length(), has_hessians=objective.has_hessians)
         with self._device.stage("gradients"):
+            if objective.vector_leaves:
+                self._launch.per_block(
+                    "draw_direction", 1, schedule_key=schedule.key[0], first_tree=first_tree
+                )
             self._differentiate()
             self._launch.per_block("set_scale", 1)
-            self._launch.over_threads("round_derivatives", self._n_scores)
+            self._launch.over_threads("round_derivatives", self._n_derivatives)
 
     def residuals(self, roots: DeviceArray, routes: DeviceArray, n_nodes: int) -> CudaResiduals:
         """In the leaves of a tree that is not added yet."""
@@ -100,15 +116,35 @@ class CudaScores:
         fields |= {"step_roots": roots, "step_routes": routes}
         return CudaResiduals(self._device, self._objective.loss, n_nodes, fields)
 
+    def newton_steps(self, roots: DeviceArray, routes: DeviceArray, n_nodes: int) -> DeviceArray:
+        """(nodes, outputs), for the vector leaves of a tree that is not added yet."""
+        n_steps = n_nodes * self._objective.leaf_outputs
+        with self._device.stage("vector leaves"):
+            sums, steps = (
+                self._output_sums(roots, routes, n_nodes),
+                self._device.empty((n_steps,), np.float64),
+            )
+            self._launch.over_threads(
+                "take_newton_steps", n_steps, output_sums=sums, n_nodes=n_nodes, newton_steps=steps
+            )
+        return steps
+
     def add_routes(self, roots: DeviceArray, routes: DeviceArray, values: DeviceArray) -> None:
         """The pass that takes the next derivatives adds them."""
         self._launch.stand(step_roots=roots, step_routes=routes, step_values=values)
+
+    def _output_sums(self, roots: DeviceArray, routes: DeviceArray, n_nodes: int) -> DeviceArray:
+        sums = self._device.zeros((n_nodes, 2, self._objective.leaf_outputs), SUM)
+        tree: dict[str, Any] = {"step_roots": roots, "step_routes": routes, "n_nodes": n_nodes}
+        self._launch.over_threads("sum_outputs", self._objective.n_rows, output_sums=sums, **tree)
+        return sums
 
     def _differentiate(self) -> None:
         if function := self._objective.loss.function:
             self._ask_function(function)
         else:
-            self._launch.over_threads("differentiate", self._objective.n_rows, is_first=self._is_first)
+            kernel = "differentiate_along" if self._objective.vector_leaves else "differentiate"
+            self._launch.over_threads(kernel, self._objective.n_rows, is_first=self._is_first)
         self._launch.stand(step_roots=None, step_routes=None, step_values=None)
         self._is_first = False
 

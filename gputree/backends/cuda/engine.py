@@ -25,8 +25,8 @@ from gputree.model.tree import Tree
 
 Part = TypeVar("Part")
 
-# A node's share of an ensemble's arrays, without categories.
-PACKED_NODE_BYTES = 32
+# A node's share of an ensemble's arrays, without categories, and what each further output adds to a leaf.
+PACKED_NODE_BYTES, ENTRY_BYTES = 32, 10
 # With early stopping, the number of rounds asked for may be far beyond any that is grown.
 MAX_HELD_ROUNDS = 4096
 
@@ -103,7 +103,9 @@ class CudaBooster:
         self._history = device.zeros((self.queue_length, len(self._watches)), np.float64)
 
         targets = derived_targets(objective.has_hessians)
-        self._grower = ResidentGrower(device, binned, bins, targets, limits, n_trees, bool(job.watched))
+        self._grower = ResidentGrower(
+            device, binned, bins, targets, limits, n_trees, bool(job.watched), objective.leaf_outputs
+        )
         self._grower.stages.use_schedule(schedule)
         self._launch = self._grower.stages.launch
         self._scores = CudaScores(objective, binned, bins, self._grower.stages)
@@ -114,7 +116,7 @@ class CudaBooster:
             overflow=self._scores.overflow,
             learning_rate=schedule.learning_rate,
             max_step=objective.loss.max_step,
-            first_column=len(job.start.baseline) - n_trees,
+            first_column=len(job.start.baseline) - objective.n_scores,
             renewed=None,
         )
 
@@ -133,7 +135,7 @@ class CudaBooster:
                 self._grow_round()
                 with self._device.stage("validation"):
                     for watch in self._watches:
-                        watch.add(self._launch["watch_routes"], self._launch["category_branch"])
+                        watch.add(self._launch)
                     self._measure(place)
         history, n_sound = self._device.download(self._history.rows(0, n_rounds)), self._n_sound_rounds()
         # An overflow is no error in a round that early stopping does not reach.
@@ -152,14 +154,16 @@ class CudaBooster:
     def _grow_round(self) -> None:
         schedule, launch = self._job.schedule, self._launch
         launch.stand(first_tree=schedule.n_earlier_trees + self._rounds.n_queued * self._n_trees)
-        self._scores.start_round(launch["scale"], schedule)
+        self._scores.start_round(launch["scale"], schedule, launch["first_tree"])
         self._grower.grow()
         self._make_room(n_nodes := self._grower.most_kept_nodes)
         self._packer.place(self._rounds.n_held)
         self._packer.write()
-        if self._job.objective.loss.leaf_quantile:  # the first writing gave the routes
-            residuals = self._scores.residuals(self._roots, launch["step_routes"], self._grower.most_nodes)
-            self._packer.write(renewed=residuals.renewed_steps())
+        tree = self._roots, launch["step_routes"], self._grower.most_nodes  # that writing gave the routes
+        if self._job.objective.loss.leaf_quantile:
+            self._packer.write(renewed=self._scores.residuals(*tree).renewed_steps())
+        elif self._job.objective.vector_leaves:
+            self._packer.write(renewed=self._scores.newton_steps(*tree))
         self._scores.add_routes(self._roots, launch["step_routes"], launch["step_values"])
         n_queued, handed_over, n_held, held_nodes = self._rounds
         self._rounds = _Rounds(n_queued + 1, handed_over, n_held + 1, held_nodes + n_nodes)
@@ -186,13 +190,16 @@ class CudaBooster:
             return
         tune, job = tuning.TUNING, self._job
         most_categories = int((job.bins.n_bins + 1)[job.limits.is_categorical].max(initial=0))  # in a split
-        round_bytes = round_nodes * (PACKED_NODE_BYTES + most_categories // 2)
+        n_outputs = job.objective.leaf_outputs
+        round_bytes = round_nodes * (
+            PACKED_NODE_BYTES + (most_categories + ENTRY_BYTES * (n_outputs - 1)) // 2
+        )
         fitting = tune.budget(tune.scratch_budget_bytes, self._device.free_bytes()) // round_bytes
         self._room_nodes = n_nodes = round_nodes * max(min(fitting, self._room_rounds), 1)
         # Lone roots have the most trees and leaves for their nodes, and one tree has the most splits.
         n_trees = min(n_nodes, self._room_rounds * self._n_trees)
         self._packer.make_room(
-            Sizes(n_trees, n_nodes, (n_nodes + n_trees) // 2, 0),
+            Sizes(n_trees, n_nodes, (n_nodes + n_trees) // 2 * n_outputs, 0),
             Sizes(0, n_nodes, 0, n_nodes // 2 * most_categories),
         )
 

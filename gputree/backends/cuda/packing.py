@@ -48,6 +48,7 @@ class Packer:
             tree_sizes=device.empty((grower.n_trees,), dtype),
             tree_starts=device.empty((grower.n_trees,), dtype),
             packed=device.zeros((most_batches + 1,), dtype),
+            leaf_outputs=grower.leaf_outputs,
         )
 
     def place(self, n_batches: int) -> None:

@@ -115,9 +115,11 @@ def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
 
 @cache
 def boosting_program() -> Program:
-    headers = "criteria.cuh fixed_point.cuh places.cuh tiles.cuh links.cuh losses.cuh scores.cuh"
+    headers = "hashing.cuh criteria.cuh fixed_point.cuh places.cuh tiles.cuh links.cuh losses.cuh scores.cuh"
     structs = ", ".join(loss.__name__ for loss in LOSSES.values())
-    return _program(f"{headers} boosting.cu renewal.cu watching.cu", LOSS_STRUCTS=structs, Sum="i64")
+    return _program(
+        f"{headers} boosting.cu renewal.cu vector_leaves.cu watching.cu", LOSS_STRUCTS=structs, Sum="i64"
+    )
 
 
 def loss_fields(loss: Loss) -> dict[str, Any]:

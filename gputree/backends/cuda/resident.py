@@ -50,11 +50,13 @@ class ResidentGrower:
         limits: Limits,
         n_trees: int,
         is_watched: bool = False,
+        leaf_outputs: int = 1,
     ) -> None:
         """If it `is_watched`, packing also writes a round in the form that routes raw rows."""
         assert binned.cuts is not None
         self._device, self._tuning, self._targets, self._limits = device, tuning.TUNING, targets, limits
         self.n_trees, self._n_rows, self._is_watched = n_trees, binned.n_rows, is_watched
+        self.leaf_outputs = leaf_outputs  # in boosting
         self.stages = stages = Stages(device, binned, bins, targets, limits.search, n_trees)
         self._launch = stages.launch
         stages.use_rules(limits.search, targets.weight_exponent, targets.value_exponent)
@@ -249,7 +251,7 @@ class ResidentGrower:
             arrays["leaves"] = _NodeArray(record("Leaf"))
         if self._targets.derived:
             arrays["step_routes"] = _NodeArray(np.dtype(np.uint32), (BYTE_WIDTH,))
-            arrays["step_values"] = _NodeArray(np.dtype(np.float64))
+            arrays["step_values"] = _NodeArray(np.dtype(np.float64), (self.leaf_outputs,))
         return arrays
 
     def _make_node_room(self) -> None:

@@ -42,9 +42,10 @@ class DeviceWatch:
             launch = _launcher(device, self.scores, rows.outcomes, rows.metric)
             self._meter = _Auc(launch, rows.outcomes) if rows.metric.kind == AUC else _Mean(launch)
 
-    def add(self, routes: DeviceArray, category_branch: DeviceArray) -> None:
+    def add(self, packed: Launcher) -> None:
         """A round, as packing has written it."""
-        self._walk.per_thread("sum_leaves", len(self.scores), routes=routes, category_branch=category_branch)
+        arrays = {name: packed[name] for name in ("category_branch", "entry_column", "entry_value")}
+        self._walk.per_thread("sum_leaves", len(self.scores), routes=packed["watch_routes"], **arrays)
 
     def measure(self, result: DeviceArray) -> None:
         if self._meter:

@@ -267,7 +267,7 @@ class CpuBooster:
         if isinstance(self._running, VectorScores):
             objective = self._job.objective
             drawn = drawn_direction(self._job.schedule, self.n_finished, objective.n_scores)
-            self._running.aim(objective.loss.direction(drawn))
+            self._running.aim(objective.loss.adjusted_direction(drawn))
         else:
             self._running.ask_own_loss()
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from gputree.backends.cpu.native.intrinsics import at
 from gputree.backends.cpu.native.jit import inline
-from gputree.backends.cpu.native.routines import routine
-from gputree.backends.cpu.native.structs import Bytes, Floats, Int32s, Ints, Struct
+from gputree.backends.cpu.native.routines import RareRoutines, routine
+from gputree.backends.cpu.native.structs import Bytes, Floats, Int32s, Ints, Struct, aligned_zeros
 from gputree.backends.cpu.native.vectors import load, store, where
 from gputree.backends.cpu.predict.pieces import Pieces
 from gputree.backends.cpu.predict.sparse_rows import SparseColumns, SparseRows
@@ -28,6 +28,10 @@ BLOCK_ROWS = 512
 _LANES = BLOCK_ROWS // 4
 # A score stays in a register while so many values are added to it.
 _TERMS_AT_ONCE = 4
+# Vector leaves are added so many outputs at a time.
+OUTPUT_LANES = 8
+
+FOR_VECTOR_TERMS = RareRoutines()
 
 
 class Descent(Struct):
@@ -43,6 +47,8 @@ class Descent(Struct):
     columns: Int32s
     operands: Bytes
     # A term is what a piece adds to one column of the scores, by slot. They are sorted by column.
+    # With vector leaves, a term's column and each of its values stand for OUTPUT_LANES of them.
+    has_vector_terms: bool
     n_terms: int
     term_pieces: Ints
     term_columns: Ints
@@ -51,6 +57,7 @@ class Descent(Struct):
 
     @classmethod
     def of(cls, ensemble: Ensemble, pieces: Pieces) -> Self:
+        FOR_VECTOR_TERMS.link_if(ensemble.has_vector_leaves)
         steps = steps_of(ensemble, pieces)._asdict()
         steps |= {
             "finder": BinFinder.of(steps.pop("bins")),
@@ -70,22 +77,27 @@ class DescendingRows(Struct):
     entry_bins: Bytes
     columns: Bytes  # (columns, BLOCK_ROWS)
     slots: Bytes  # (pieces, BLOCK_ROWS)
+    vector_scores: Floats  # (BLOCK_ROWS, OUTPUT_LANES)
 
 
 def _terms(ensemble: Ensemble, pieces: Pieces) -> dict[str, Any]:
     """Adding -0.0 changes no number. It is the value of slots without one, and of terms that only fill up."""
     n_slots, leaf = pieces.n_splits + 1, owners(ensemble.entry_count)
-    keys = ensemble.entry_column.astype(np.int64) * len(n_slots) + pieces.leaf_pieces[leaf]
+    n_lanes = OUTPUT_LANES if ensemble.has_vector_leaves else 1
+    entry_column, entry_lane = np.divmod(ensemble.entry_column, n_lanes)
+    keys = entry_column.astype(np.int64) * len(n_slots) + pieces.leaf_pieces[leaf]
     is_term = np.bincount(keys) > 0
     column, piece = np.divmod(np.flatnonzero(is_term), len(n_slots))
     first_values = BYTE_VALUES + starts(n_slots[piece])
-    values, term = np.full(BYTE_VALUES + n_slots[piece].sum(), -0.0), (np.cumsum(is_term) - 1)[keys]
-    values[first_values[term] + pieces.leaf_slots[leaf]] = ensemble.entry_value * ensemble.unit
+    values = aligned_zeros((BYTE_VALUES + n_slots[piece].sum()) * n_lanes, np.float64).reshape(-1, n_lanes)
+    values[:], term = -0.0, (np.cumsum(is_term) - 1)[keys]
+    values[first_values[term] + pieces.leaf_slots[leaf], entry_lane] = ensemble.entry_value * ensemble.unit
     counts = np.bincount(column)
     filled = counts + -counts % _TERMS_AT_ONCE
     listed = np.zeros((2, filled.sum()), np.int64)
-    listed[:, starts(filled)[column] + ranks_within(counts)] = piece, first_values
+    listed[:, starts(filled)[column] + ranks_within(counts)] = piece, first_values * n_lanes
     return {
+        "has_vector_terms": n_lanes > 1,
         "n_terms": listed.shape[1],
         "term_pieces": listed[0],
         "term_columns": owners(filled),
@@ -101,6 +113,7 @@ def add_by_descent(descent: Descent, table: Table, span: slice, scores: Array) -
         entry_bins=BLOCK_ROWS + 1,
         columns=len(descent.first_bins) * BLOCK_ROWS,
         slots=descent.n_pieces * BLOCK_ROWS,
+        vector_scores=BLOCK_ROWS * OUTPUT_LANES * descent.has_vector_terms,
     )
     if table.is_sparse:
         rows.update(is_sparse=True, entries=SparseColumns.of(SparseRows.of(table, span)))
@@ -118,7 +131,10 @@ def _add_blocks(descent: Descent, rows: DescendingRows, n_rows: int, n_columns: 
             _fill_columns(descent, rows, run)
         for piece in range(descent.n_pieces):
             _descend(descent, rows.columns, piece, at(rows.slots, piece * BLOCK_ROWS))
-        _add_terms(descent, rows.slots, count, n_columns, at(scores, first * n_columns))
+        if descent.has_vector_terms:
+            _add_vector_terms(descent, rows, count, n_columns, at(scores, first * n_columns))
+        else:
+            _add_terms(descent, rows.slots, count, n_columns, at(scores, first * n_columns))
 
 
 @inline
@@ -190,6 +206,37 @@ def _add_terms(descent: Descent, slots: Bytes, n_rows: int, n_columns: int, all_
         for row in range(n_rows):
             score = scores[row * n_columns] + a[a_slots[row]] + b[b_slots[row]]
             scores[row * n_columns] = score + c[c_slots[row]] + d[d_slots[row]]
+
+
+@FOR_VECTOR_TERMS.routine
+def _add_vector_terms(
+    descent: Descent, rows: DescendingRows, n_rows: int, n_columns: int, all_scores: Floats
+) -> None:
+    """Every group of columns has as many terms. Its scores are copied to whole vectors meanwhile."""
+    vectors, n_each = rows.vector_scores, descent.n_terms // -(-n_columns // OUTPUT_LANES)
+    for first_term in range(0, descent.n_terms, n_each):
+        first_column = descent.term_columns[first_term] * OUTPUT_LANES
+        scores, n_lanes = at(all_scores, first_column), min(n_columns - first_column, OUTPUT_LANES)
+        for row in range(n_rows):
+            for lane in range(n_lanes):
+                vectors[row * OUTPUT_LANES + lane] = scores[row * n_columns + lane]
+        for term in range(first_term, first_term + n_each, _TERMS_AT_ONCE):
+            a, a_slots = _term(descent, term, rows.slots)
+            b, b_slots = _term(descent, term + 1, rows.slots)
+            c, c_slots = _term(descent, term + 2, rows.slots)
+            d, d_slots = _term(descent, term + 3, rows.slots)
+            for row in range(n_rows):
+                vector = _vector(vectors, row) + _vector(a, a_slots[row]) + _vector(b, b_slots[row])
+                vector = vector + _vector(c, c_slots[row]) + _vector(d, d_slots[row])
+                store(at(vectors, row * OUTPUT_LANES), vector)
+        for row in range(n_rows):
+            for lane in range(n_lanes):
+                scores[row * n_columns + lane] = vectors[row * OUTPUT_LANES + lane]
+
+
+@inline
+def _vector(vectors: Floats, index: int) -> Any:
+    return load(at(vectors, index * OUTPUT_LANES), OUTPUT_LANES)
 
 
 @inline

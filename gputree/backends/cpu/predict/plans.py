@@ -6,12 +6,11 @@ from weakref import WeakKeyDictionary, proxy
 
 import numpy as np
 
-from gputree.backends.cpu.predict.descent import BLOCK_ROWS, Descent
+from gputree.backends.cpu.predict.descent import BLOCK_ROWS, OUTPUT_LANES, Descent
 from gputree.backends.cpu.predict.few_rows import Scorer, scorer_of
 from gputree.backends.cpu.predict.pieces import MAX_SPLITS, cut_into_pieces
 from gputree.backends.cpu.predict.steps import most_steps
 from gputree.backends.cpu.predict.walks import WalkedTrees
-from gputree.core.links import AVERAGE
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
@@ -21,6 +20,7 @@ WALKED_LEVEL_NS, TERM_NS, CELL_NS = 3.0, 0.3, 2.5  # for a row
 STEP_NS, SPARSE_FEATURE_NS = 5.0, 60.0  # for a block of rows
 ENTRY_NS = 5.0
 PREPARATION_NS, PREPARED_NODE_NS = 700_000.0, 100.0
+WALKED_OUTPUT_NS, PREPARED_OUTPUT_NS = 0.5, 20.0  # of a vector leaf
 
 
 class _Work(NamedTuple):
@@ -46,6 +46,9 @@ class Plan:
         # Of balanced trees. In others, most rows have further to go.
         self._walk_ns = WALKED_LEVEL_NS * float(np.log2(ensemble.node_count + 1).sum())
         self._unpaid_ns = PREPARATION_NS + PREPARED_NODE_NS * len(ensemble.feature)
+        if ensemble.has_vector_leaves:
+            self._walk_ns += WALKED_OUTPUT_NS * len(ensemble) * ensemble.leaf_outputs
+            self._unpaid_ns += PREPARED_OUTPUT_NS * len(ensemble.entry_value)
 
     def descent_for(self, table: Table) -> Descent | None:
         """None if the rows should walk, as they do until that has taken as long as preparing a descent."""
@@ -72,7 +75,7 @@ class Plan:
         return _Work(
             int(np.count_nonzero(np.bincount(ensemble.feature.clip(0)))),
             int(most_steps(ensemble).sum()),
-            n_pieces * (len(ensemble.baseline) if ensemble.link == AVERAGE else 1),
+            n_pieces * -(-ensemble.leaf_outputs // (OUTPUT_LANES if ensemble.has_vector_leaves else 1)),
         )
 
     @cached_property
