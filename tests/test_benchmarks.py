@@ -123,6 +123,7 @@ def test_the_devices_traffic_is_counted(run):
     [
         ("scaling --scale 0.001 --repeats 1", r"Ten times the classes, from 10 \| [\d.]+x"),
         ("losses --scale 0.01 --repeats 1", r"\| claims \| tweedie( \| [\d.]+){4} \|"),
+        ("vector_leaves --scale 0.05 --repeats 1", r"\| 26 classes( \| [\d.]+){6} \|"),
         ("streaming --rows 2000", r"\| 2,000 \| [\d.]+ \| \d+ \| \d\.\d\d \|"),
         ("sweep tall --scale 0.0001 --repeats 1 --emulate", "Every size gave the same model"),
         ("cluster --rows 5000", "The same model: True"),
@@ -130,7 +131,7 @@ def test_the_devices_traffic_is_counted(run):
     ],
 )
 def test_the_other_measurements_run(run, command, printed):
-    if command.startswith("losses"):
+    if command.startswith(("losses", "vector_leaves")):
         pytest.importorskip("lightgbm")
     assert re.search(printed, run(command))
 

@@ -30,7 +30,9 @@ from tests.test_scan import FRAME, LABELS, MODELS, N_ROWS, SIGNAL, write
 # More rows than the cut-point sample holds, and a value that it misses.
 TALL, TALL_SIGNAL = noisy_table(230_000, 4)
 TALL[-3:, 1] = 0.25
-BOOSTING = gputree.GradientBoostingRegressor(n_estimators=5, max_depth=4, subsample=0.7, random_state=0)
+BOOSTING_SHAPE = {"n_estimators": 5, "max_depth": 4, "subsample": 0.7, "random_state": 0}
+BOOSTING = gputree.GradientBoostingRegressor(**BOOSTING_SHAPE)
+VECTORS = gputree.GradientBoostingClassifier(**BOOSTING_SHAPE, vector_leaves=True)
 FOREST = gputree.RandomForestClassifier(n_estimators=3, max_depth=6, max_features=1, random_state=0)
 
 
@@ -118,6 +120,7 @@ def test_workers_with_gpus(client, monkeypatch):
     X, signal = TALL[:4000].round(1), TALL_SIGNAL[:4000]
     fits = [(DecisionTreeClassifier(max_depth=7), signal > 0), (DecisionTreeRegressor(max_depth=6), signal)]
     fits += [(BOOSTING, signal), (FOREST, signal > 0), (clone(BOOSTING).set_params(loss="huber"), signal)]
+    fits += [(clone(VECTORS).set_params(n_estimators=2), np.digitize(signal, [0, 1]))]
     expected = [model.fit(X, y).fingerprint() for model, y in fits]
     with emulated_gpu():
         pass  # skips without g++
@@ -152,6 +155,7 @@ def test_prediction_is_lazy_and_by_partition(client):
 def test_two_fits_share_a_cluster_and_leave_nothing_on_it(client):
     X, signal = TALL[:20_000], TALL_SIGNAL[:20_000]
     fits = [(BOOSTING, signal), (FOREST, signal > 0)]
+    fits += [(clone(VECTORS).set_params(n_estimators=2), np.digitize(signal, [0, 1]))]
     expected = [model.fit(X, y).fingerprint() for model, y in fits]
     spread = da.from_array(X, (3000, -1))
     with ThreadPoolExecutor(2) as pool:
@@ -234,6 +238,17 @@ def test_a_killed_worker_changes_nothing(client, monkeypatch, model, number):
     at_exchange(monkeypatch, number, kill)
     assert model.fit(da.from_array(X, (4000, -1)), y).fingerprint() == expected
     assert len(before - set(client.nthreads())) == 1
+
+
+@pytest.mark.parametrize("n_killed", [0, pytest.param(1, marks=pytest.mark.slow)])
+def test_vector_leaves_with_weights_and_offsets(client, monkeypatch, n_killed):
+    X, y = TALL[:3000], np.digitize(TALL_SIGNAL[:3000], [-1, 0, 1, 2])
+    given = {"sample_weight": np.arange(3000) % 4 / 3, "offset": np.random.default_rng(0).random((3000, 5))}
+    expected, before = VECTORS.fit(X, y, **given).fingerprint(), set(client.nthreads())
+    if n_killed:
+        at_exchange(monkeypatch, 14, kill)
+    assert VECTORS.fit(da.from_array(X, (700, -1)), y, **given).fingerprint() == expected
+    assert len(before - set(client.nthreads())) == n_killed
 
 
 def test_a_partition_that_cannot_be_made_again_is_an_error(client, monkeypatch):

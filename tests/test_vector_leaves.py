@@ -18,8 +18,9 @@ import gputree
 from benchmarks.device_traffic import traffic_of_a_round
 from gputree import GradientBoostingClassifier
 from gputree.backends.cpu.predict import plans
+from gputree.core.links import SOFTMAX
 from gputree.core.vector_leaves import drawn_direction
-from gputree.model.ensemble import check_ensemble
+from gputree.model.ensemble import check_ensemble, joined, pack
 from tests.problems import WEIGHTS, Problem, random_ensemble
 from tests.support import emulated_gpu, noisy_table
 from tests.test_identical_models import BUDGETS, assert_same_as_reference
@@ -91,6 +92,7 @@ def test_they_learn_more_than_as_many_trees_of_one_class():
 @pytest.mark.parametrize(
     "seed", [*range(4), *(pytest.param(own, marks=pytest.mark.slow) for own in range(4, 60))]
 )
+@pytest.mark.filterwarnings("ignore:No round raised")
 def test_random_problems_give_one_model_on_every_engine(cuda, seed):
     problem = random_ensemble(seed, "boosting", False, list(WEIGHTS)[seed % 4], [(60, 2), (330, 5)])
     parameters = problem.parameters | {"vector_leaves": True, "monotonic_cst": None}
@@ -192,10 +194,26 @@ def test_exports_predict_the_same(engine):
     np.testing.assert_allclose(chances, model.predict_proba(FRAME), rtol=1e-12)
 
 
-def test_shap_values_are_those_of_each_class_s_trees_and_importances_find_the_signal():
+def test_shap_values_are_those_of_a_tree_for_each_class_and_importances_find_the_signal():
     model = booster(n_estimators=12).fit(X, Y)
-    values = model.shap_values(X[:20])
-    for label in range(5):
-        of_trees = sum(tree.shap_values(X[:20]) for tree in model.estimators_[:, label])
-        np.testing.assert_allclose(values[..., label], of_trees, atol=1e-12)
+    fitted, apart = model._model, clone(model)
+    trees = [
+        pack(tree.tree_, fitted.ensemble.baseline, SOFTMAX, label)
+        for members in model.estimators_
+        for label, tree in enumerate(members)
+    ]
+    apart._adopt(fitted._replace(ensemble=joined(trees)))
+    np.testing.assert_array_equal(apart.predict_proba(X), model.predict_proba(X))
+    for ours, expected in zip(*(gputree.shap_values(own, X[:20]) for own in (model, apart)), strict=True):
+        np.testing.assert_allclose(ours, expected, atol=1e-12)
     assert model.feature_importances_[:2].sum() > 0.8
+
+
+def test_the_report_and_the_command_line_show_each_class_s_tree(gputree_command):
+    FRAME.assign(y=Y).to_csv("table.csv", index=False)
+    command = "train table.csv --target y --model boosting --vector-leaves --n-estimators 2 --max-depth 2"
+    assert gputree_command(f"{command} --backend numpy -o model.gtree").status == 0
+    assert "Tree 9 is one of 10" in gputree_command("show model.gtree --tree 9").err
+    page = gputree.export_html(gputree.load("model.gtree"), tree=9, class_names=list("abcde"))
+    assert "In each of the 2 trees" in page
+    assert "Tree 9, for e" in page

@@ -73,6 +73,7 @@ PARAMETER_FLAGS = {
     "interaction_cst": flag(
         list[str], "Columns that may share a path. Repeatable. Or pairwise, no_interactions.", "A,B"
     ),
+    "vector_leaves": flag(bool, "Whether one boosted tree serves all classes."),
     "subsample": flag(float, "Share of rows for each boosted tree."),
     "early_stopping": flag(bool, "Keep boosting's best round.", None, "--early-stopping"),
     "scoring": flag(str, "What validation measures, such as roc_auc.", "NAME"),

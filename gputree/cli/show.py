@@ -16,6 +16,7 @@ from gputree.files.for_model import recalling_flags
 from gputree.files.options import FileOptions
 from gputree.files.parts import parts_of
 from gputree.files.scan import Scan
+from gputree.model.additive import additive
 
 PICTURE_FORMATS = ("svg", "png", "pdf")
 
@@ -86,7 +87,7 @@ def one_tree(model: Any, index: int | None) -> Any:
     part = "The model averages them all."
     if step := tree._fitted().step:
         part = f"Its values are steps, added with the other trees' and the baseline to {printable(step)}."
-    notice(f"Tree {index:,} is one of {size_of(model)['trees']:,}, and not the model. {part}")
+    notice(f"Tree {index:,} is one of {additive(model).n_members:,}, and not the model. {part}")
     return tree
 
 
@@ -101,7 +102,7 @@ def draw_tree(model: Any, view: View, row: Any) -> None:
 
 
 def _check_tree(model: Any, index: int | None) -> None:
-    n_trees = size_of(model)["trees"]
+    n_trees = additive(model).n_members
     if (index is None and not hasattr(model, "tree_")) or (index or 0) >= n_trees:
         raise ValueError(f"Choose one of the model's trees with --tree N, from 0 to {n_trees - 1:,}.")
 

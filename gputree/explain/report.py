@@ -70,8 +70,8 @@ def export_html(
     True
     """
     parts = additive(model)
-    if not 0 <= tree < parts.n_trees:
-        raise ValueError(f"tree must be from 0 to {parts.n_trees - 1:,}; got {tree}.")
+    if not 0 <= tree < parts.n_members:
+        raise ValueError(f"tree must be from 0 to {parts.n_members - 1:,}; got {tree}.")
     schema, classes = parts.schema, parts.model.classes
     names, labels = names_of(schema, feature_names), _class_labels(parts, class_names)
     colours = [] if classes is None else class_colours(parts.model)

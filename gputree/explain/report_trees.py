@@ -28,9 +28,8 @@ def trees_for_page(
     Also, by categorical feature, a mask of the bins whose levels the conditions name.
     """
     parts, room, members = additive(model), MAX_NODES, {}
-    learned, most = parts.model, MAX_NODES if parts.n_trees == 1 else MAX_MEMBER_NODES
-    n_members = 1 if isinstance(learned, FittedModel) else learned.ensemble.n_members
-    for index in dict.fromkeys([first, *range(n_members)]):
+    learned, most = parts.model, MAX_NODES if parts.n_members == 1 else MAX_MEMBER_NODES
+    for index in dict.fromkeys([first, *range(parts.n_members)]):
         member = learned if isinstance(learned, FittedModel) else learned.member(index)
         levels = [level for level in levels_of(member.tree.children_right) if level.stop <= most]
         if (room := room - levels[-1].stop) < 0:

@@ -28,6 +28,11 @@ class Additive(NamedTuple):
         return self.model.schema
 
     @property
+    def n_members(self) -> int:
+        """The trees that can be shown. One with vector leaves is shown for one output at a time."""
+        return 1 if isinstance(self.model, FittedModel) else self.model.ensemble.n_members
+
+    @property
     def unit(self) -> float:
         return summing_unit(self.link, self.n_trees)
 
