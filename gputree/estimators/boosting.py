@@ -1,6 +1,5 @@
 """The two gradient-boosting estimators."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
@@ -14,14 +13,15 @@ from gputree.backends.local import in_one_order, on_host, readable_by
 from gputree.backends.protocol import Query
 from gputree.core.docstrings import documented
 from gputree.core.links import IDENTITY, linked
-from gputree.core.losses import Quantile, Tweedie
+from gputree.core.losses import Huber, Quantile, Tweedie
 from gputree.core.types import LABEL, Array
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.table import Table
+from gputree.estimators.automatic import fit_booster
 from gputree.estimators.base import with_parameters
-from gputree.estimators.boosting_fit import BoostingFit, Request
+from gputree.estimators.boosting_fit import Request
 from gputree.estimators.ensemble import BaseEnsemble
 from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.objectives import read_offsets
@@ -48,17 +48,24 @@ class BaseBoosting(BaseEnsemble):
 
     Parameters
     ----------
-    n_estimators : int
-        The number of rounds. A round grows one tree, or one for each of more than two classes
-        unless it has vector leaves.
-    learning_rate : float
-        Shrinks each leaf's step. A lower rate needs more rounds, and often scores better.
+    n_estimators : int or "auto"
+        The number of rounds. A round grows one tree, or one for each of more than two classes unless it has
+        vector leaves. "auto" is the automatic fit: it finds the rounds and every other "auto" setting on
+        held-out rows, and then fits all the rows.
+    learning_rate : float or "auto"
+        Shrinks each leaf's step. A lower rate needs more rounds, and often scores better. Beside a number of
+        rounds, "auto" is 0.1.
     max_depth : int, "auto" or None
-        The most splits between a tree's root and a leaf. "auto" is 6, or no limit with `max_leaf_nodes`.
+        The most splits between a tree's root and a leaf. Beside a number of rounds, "auto" is 6. With
+        `max_leaf_nodes` it is no limit.
+    rounds_per_level : int, "auto" or None
+        Starts with trees of one split, and allows one level more after every so many rounds, up to
+        `max_depth`. Beside a number of rounds, "auto" is None: every tree may have all its levels.
     max_leaf_nodes : int or None
         The most leaves of a tree. The best splits are made first.
-    min_samples_leaf : int or float
-        The fewest rows, or the least share of all rows, in a leaf.
+    min_samples_leaf : int, float or "auto"
+        The fewest rows, or the least share of all rows, in a leaf. Beside a number of rounds, "auto" is 20,
+        or a fifth of a smaller table.
     l1_regularization : float
         Moves each leaf's sum of gradients towards 0 by this much.
     l2_regularization : float or "auto"
@@ -68,20 +75,24 @@ class BaseBoosting(BaseEnsemble):
         What a split must gain, in the units of XGBoost's `gamma`.
     interaction_cst : lists of names or positions, "pairwise", "no_interactions" or None
         The features on a path all come from one list. Unlisted features form one more.
-    subsample : float
-        The chance that a tree takes a row.
-    max_features : int, float, "sqrt", "log2" or None
+    subsample : float or "auto"
+        The chance that a tree takes a row. Beside a number of rounds, "auto" is 1.
+    max_features : int, float, "sqrt", "log2", "auto" or None
         How many features each node draws and tries: a number, a share, a function of their number, or all.
+        Beside a number of rounds, "auto" is all.
     max_features_per_tree : int, float, "sqrt", "log2" or None
         The same for each tree. Its nodes then draw from those.
-    early_stopping : bool
-        Stops once the validation score no longer rises, and keeps the best round.
+    early_stopping : bool or "auto"
+        Stops once the validation score no longer rises, and keeps the best round. "auto" is on in the
+        automatic fit, and if `n_iter_no_change` is given.
     scoring : "loss", a scikit-learn scorer or its name
         What validation measures.
-    validation_fraction : float
-        The share of rows that early stopping sets aside if `fit` gets no `X_val`.
-    n_iter_no_change : int
-        The rounds without a better score after which early stopping stops.
+    validation_fraction : float or "auto"
+        The share of rows that early stopping sets aside if `fit` gets no `X_val`. "auto" is a fifth, up to
+        50,000 rows, in the automatic fit, and otherwise a tenth.
+    n_iter_no_change : int or "auto"
+        The rounds without a better score after which early stopping stops. Beside a number of rounds,
+        "auto" is 10.
 
     Attributes
     ----------
@@ -90,25 +101,31 @@ class BaseBoosting(BaseEnsemble):
     train_score_ : array
         With validation, the training score before any tree and after each round. Higher is better.
     validation_score_ : array
-        The same for the validation rows.
+        The same for the validation rows. After an automatic fit both describe its search, and these rows
+        have chosen the model.
+    chosen_params_ : dict
+        What the "auto" settings became. After a refit on all rows, a plain fit with them gives this model.
     """
 
     loss: str | Callable[[Any, Any], Any] = "squared_error"
-    learning_rate: float = 0.1
+    n_estimators: int | str = "auto"
+    learning_rate: float | str = "auto"
     max_depth: int | str | None = "auto"
+    rounds_per_level: int | str | None = "auto"
     max_leaf_nodes: int | None = None
-    min_samples_leaf: float = 20
+    min_samples_leaf: float | str = "auto"
     l1_regularization: float = 0.0
     l2_regularization: float | str = "auto"
     min_split_gain: float = 0.0
     interaction_cst: Any = None
-    subsample: float = 1.0
-    max_features: float | str | None = None
+    subsample: float | str = "auto"
+    max_features: float | str | None = "auto"
     max_features_per_tree: float | str | None = None
-    early_stopping: bool = False
+    early_stopping: bool | str = "auto"
     scoring: str | Callable[..., float] = "loss"
-    validation_fraction: float = 0.1
-    n_iter_no_change: int = 10
+    validation_fraction: float | str = "auto"
+    n_iter_no_change: int | str = "auto"
+    random_state: int | np.random.RandomState | None = 0
 
     @naming_ours
     def fit(
@@ -139,8 +156,6 @@ class BaseBoosting(BaseEnsemble):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
         if (offset_val is not None) != (offset is not None and X_val is not None):
             raise ValueError("offset_val is needed if there are both an offset and X_val, and only then.")
-        if self.n_iter_no_change != BaseBoosting.n_iter_no_change and not self.early_stopping:
-            warnings.warn("n_iter_no_change has no effect without early_stopping=True.", stacklevel=3)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be one function, not a {type(callback).__name__}.")
         X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
@@ -150,7 +165,7 @@ class BaseBoosting(BaseEnsemble):
             self._check_warm_start(examples.classes)
             read = None if X_val is None else partial(self._read_validation, given, examples.classes)
             request = Request(X, offset, read, callback, self._continued())
-            return BoostingFit(request, examples, parameters).run()
+            return fit_booster(request, examples, parameters)
 
         return self._adopt(self._learn(X, y, sample_weight, learn))
 
@@ -189,8 +204,9 @@ class BaseBoosting(BaseEnsemble):
             self.__dict__.pop(name, None)
         if model.history:
             self.train_score_, self.validation_score_ = model.history
-        if model.huber_delta:
-            self.huber_delta_ = model.huber_delta
+        self.chosen_params_ = dict(model.chosen)
+        if self.loss == Huber.name:
+            self.huber_delta_ = (self._parameters() | model.chosen)["huber_delta"]
         return super()._adopt(model)
 
     def _ask(self, X: Any, offset: Any, link: int | None = None, answers: Array | None = None) -> Any:
@@ -239,7 +255,7 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
         A function takes `(y, scores)` and returns `(gradients, hessians)`.
     vector_leaves : bool or "auto"
         With more than two classes, a round grows one tree whose leaves have a step for every class, in place
-        of a tree for each. "auto" is off beside a number of rounds, and in a warm start it follows the model.
+        of a tree for each. "auto" is on in the automatic fit, and in a warm start it follows the model.
 
     Examples
     --------

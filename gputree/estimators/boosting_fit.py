@@ -1,7 +1,7 @@
 """One fit of a booster, from checked examples to the model."""
 
-import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,14 +10,13 @@ import numpy as np
 from scipy.sparse import issparse
 from sklearn.utils import _safe_indexing
 
-from gputree.backends.protocol import Booster, Boosting, Query, Watched
-from gputree.backends.sparse_features import on_used_features, renumbered
+from gputree.backends.protocol import Booster, Boosting, Query
+from gputree.backends.sparse_features import limits_for, on_used_features, renumbered
 from gputree.core.bags import subsample_steps
 from gputree.core.links import IDENTITY
 from gputree.core.losses import CustomLoss, Huber, Objective
 from gputree.core.records import Limits
 from gputree.core.rounds import Schedule
-from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.core.vector_leaves import vector_leaves_of
 from gputree.data.outcomes import HostOutcomes
@@ -31,7 +30,7 @@ from gputree.estimators.objectives import (
     resolve_vector_leaves,
 )
 from gputree.estimators.own_loss import OverEveryRow
-from gputree.estimators.parameters import AUTO, resolve_limits
+from gputree.estimators.parameters import AUTO, limits_by_column, resolve_limits
 from gputree.estimators.training import (
     ROW_LIST_BYTES,
     Binned,
@@ -42,7 +41,7 @@ from gputree.estimators.training import (
 )
 from gputree.estimators.units import AUTO_L2, MIN_HESSIAN, auto_huber_delta, hessian_unit
 from gputree.estimators.validation import WatchedRows, resolve_scorer, scored_part, set_aside, watch_of
-from gputree.growth.boosting import Callback, Rounds
+from gputree.growth.boosting import Callback, Patience, Rounds
 from gputree.growth.first_scores import best_constants
 from gputree.model.ensemble import Ensemble, joined, n_boosted_scores, without_trees
 from gputree.model.fitted import Draws, FittedEnsemble
@@ -63,7 +62,24 @@ class Request(NamedTuple):
     earlier: FittedEnsemble | None
 
 
+class Stage(NamedTuple):
+    """One run of rounds on a binned table."""
+
+    settings: dict[str, Any]  # every parameter; of the "auto" values only those of `units.py` are left
+    chosen: dict[str, Any]  # those of them that were "auto"
+    patience: Patience | None
+    callback: Callback | None = None
+    title: str = ""  # in the progress bar; with one, it is a trial whose number of rounds is only a cap
+
+
+class Boosted(NamedTuple):
+    model: FittedEnsemble
+    has_gained: bool  # by the validation score, if there is a patience
+
+
 class BoostingFit:
+    """Bins the examples once, for any number of stages. These may differ in the settings of trees and rounds."""
+
     def __init__(self, request: Request, examples: Examples, parameters: dict[str, Any]) -> None:
         self._request, self._parameters = request, parameters
         self._loss = loss = resolve_loss(parameters, examples.classes is not None)
@@ -88,64 +104,68 @@ class BoostingFit:
             check_learnable(
                 loss, self._examples.outcomes, " Lower validation_fraction, or pass X_val and y_val."
             )
+        self._units = {}  # what those "auto" values become that follow the units of the weights and of `y`
         if loss.huber_delta and parameters["huber_delta"] == AUTO:
-            kept = earlier.huber_delta if earlier else None  # so that a warm start goes on with one loss
-            self._loss = Huber(
-                kept or auto_huber_delta(self._examples.outcomes, self._offsets_of(self._examples))
-            )
+            self._loss = Huber(auto_huber_delta(self._examples.outcomes, self._offsets_of(self._examples)))
+            self._units["huber_delta"] = self._loss.huber_delta
         self._every_row = None
         if loss.function and self._examples.table.n_rows < examples.n_given_rows:
             self._every_row = OverEveryRow(loss.function, self._examples, self._offsets)
             self._loss = CustomLoss(self._every_row, loss.formulas)
         self._is_validated = bool(parameters["early_stopping"] or request.read_validation)
         self._scorer = resolve_scorer(parameters["scoring"]) if self._is_validated else None
-        if parameters["scoring"] != "loss" and not self._is_validated:
-            warnings.warn("scoring has no effect without early_stopping=True or X_val.", stacklevel=2)
+        self._targets = self._examples.targets()
+        self._hessian_unit = hessian_unit(self._loss, self._examples.outcomes, self._targets)
+        if parameters["l2_regularization"] == AUTO:
+            self._units["l2_regularization"] = AUTO_L2 * self._hessian_unit
 
-    def run(self) -> FittedEnsemble:
-        """A `KeyboardInterrupt` carries the rounds that were finished, as `finished_rounds`."""
-        examples, parameters = self._examples, self._parameters
-        targets = examples.targets()
-        limits = resolve_limits(parameters, targets, examples.schema)
-        limits = replace(limits, search=limits.search._replace(restricted=True))  # by the least hessian sum
+    @contextmanager
+    def opened(self) -> Iterator[Callable[[Stage], Boosted]]:
+        """A `KeyboardInterrupt` carries the rounds that a stage has finished, unless that is a trial."""
+        examples, limits = self._examples, self._limits(self._parameters)
         self._check_settings(limits)
         state_bytes = STATE_BYTES + OUTPUT_BYTES * self._n_scores * self._has_vector_leaves
-        loss, offsets = self._loss, self._offsets_of(examples)
         with binned(
             examples,
-            targets,
+            self._targets,
             limits,
-            parameters,
+            self._parameters,
             state_bytes,
             self._n_trees,
-            True,
-            loss=loss,
-            offsets=offsets,
+            may_skip_features=True,
+            loss=self._loss,
+            offsets=self._offsets_of(examples),
         ) as ready:
             self._draws = self._checked_draws(ready)
-            watches = [
-                watch_of(rows, self._loss, parameters["scoring"]) for rows in self._watched_rows(ready)
-            ]
-            patience = parameters["n_iter_no_change"] if parameters["early_stopping"] else None
-            rounds = Rounds(
-                [judge for _, judge in watches], patience, self._request.callback, self._n_earlier
-            )
-            unlearned = [self._every_row.watched(ready.table)] if self._every_row else []
-            job = self._job(ready, targets, [watched for watched, _ in watches] + unlearned)
-            with ready.engine.booster(job) as booster:
-                if self._every_row:
-                    self._every_row.other_scores = partial(booster.host_scores, len(watches))
-                try:
-                    self._report(ready, rounds, 0)
-                    n_kept = rounds.run(booster, job.schedule.n_rounds, partial(self._report, ready, rounds))
-                except KeyboardInterrupt as interrupt:
-                    # A round may be finished before it is judged, and a history must cover the model.
-                    if n_finished := rounds.n_judged if watches else booster.n_finished:
-                        interrupt.__dict__["finished_rounds"] = self._model(
-                            ready, rounds, booster, n_finished
-                        )
-                    raise
-                return self._model(ready, rounds, booster, n_kept)
+            scoring = self._parameters["scoring"]
+            watches = [watch_of(rows, self._loss, scoring) for rows in self._watched_rows(ready)]
+            self._judges, self._watched_tables = [own for _, own in watches], [own for own, _ in watches]
+            self._start = self._continued_start(ready) if self._n_earlier else self._fresh_start(ready)
+            if self._every_row:
+                self._watched_tables.append(self._every_row.watched(ready.table))
+            yield partial(self._boost, ready)
+
+    def _boost(self, ready: Binned, stage: Stage) -> Boosted:
+        rounds = Rounds(self._judges, stage.patience, stage.callback, self._n_earlier)
+        job, report = self._job(ready, stage.settings), partial(self._report, ready, stage, rounds)
+        with ready.engine.booster(job) as booster:
+            if self._every_row:
+                self._every_row.other_scores = partial(booster.host_scores, len(self._judges))
+            model_of = partial(self._model, ready, stage, rounds, booster)
+            try:
+                report(0)
+                n_kept = rounds.run(booster, job.schedule.n_rounds, report)
+            except KeyboardInterrupt as interrupt:
+                # A round may be finished before it is judged, and a history must cover the model.
+                n_finished = rounds.n_judged if self._judges else booster.n_finished
+                if n_finished and not stage.title:
+                    interrupt.__dict__["finished_rounds"] = model_of(n_finished)
+                raise
+            return Boosted(model_of(n_kept), not stage.patience or rounds.has_gained)
+
+    def _limits(self, settings: dict[str, Any]) -> Limits:
+        limits = resolve_limits(settings, self._targets, self._examples.schema)
+        return replace(limits, search=limits.search._replace(restricted=True))  # by the least hessian sum
 
     def _checked_draws(self, ready: Binned) -> Draws:
         examples = self._all_examples.read_as(ready)
@@ -175,36 +195,37 @@ class BoostingFit:
         if earlier and earlier.schema.has_offset and self._offsets is None:
             raise ValueError("The model was fitted with an offset, so a warm start needs one too.")
 
-    def _job(self, ready: Binned, targets: Targets, watched: list[Watched]) -> Boosting:
-        parameters, n_earlier = self._parameters, self._n_earlier
-        start, objective = self._continued_start(ready) if n_earlier else self._fresh_start(ready, targets)
-        unit, l2 = hessian_unit(self._loss, self._examples.outcomes, targets), parameters["l2_regularization"]
+    def _job(self, ready: Binned, settings: dict[str, Any]) -> Boosting:
+        (start, objective), n_earlier = self._start, self._n_earlier
         schedule = Schedule(
-            n_rounds=int(parameters["n_estimators"]) - n_earlier,
-            learning_rate=float(parameters["learning_rate"]),
-            l2=AUTO_L2 * unit if l2 == AUTO else float(l2),
-            l1=float(parameters["l1_regularization"]),
-            min_hessian=MIN_HESSIAN * unit,
+            n_rounds=int(settings["n_estimators"]) - n_earlier,
+            learning_rate=float(settings["learning_rate"]),
+            l2=float((settings | self._units)["l2_regularization"]),
+            l1=float(settings["l1_regularization"]),
+            min_hessian=MIN_HESSIAN * self._hessian_unit,
             key=self._key,
-            bag_steps=subsample_steps(float(parameters["subsample"])),
+            bag_steps=subsample_steps(float(settings["subsample"])),
             n_earlier_trees=n_earlier * self._n_trees,
+            rounds_per_level=int(settings["rounds_per_level"] or 0),
         )
         if self._has_vector_leaves:
             largest = self._loss.largest_derivative * self._examples.outcomes.weight_range()[1]
             objective = objective._replace(
                 vector_leaves=vector_leaves_of(schedule, objective.n_rows, largest)
             )
-        return Boosting(ready.bins, objective, ready.limits, schedule, start, watched, ready.features)
+        limits = limits_by_column(self._limits(settings), ready.schema)
+        limits = limits if ready.features is None else limits_for(ready.features, limits)
+        return Boosting(ready.bins, objective, limits, schedule, start, self._watched_tables, ready.features)
 
-    def _report(self, ready: Binned, rounds: Rounds, n_new: int) -> None:
+    def _report(self, ready: Binned, stage: Stage, rounds: Rounds, n_new: int) -> None:
         if self._parameters["verbose"] > 0:
-            n_done, n_rounds = self._n_earlier + n_new, int(self._parameters["n_estimators"])
-            score = rounds.latest_scores().get("validation")
-            scored = "" if score is None else f", validation {score:.5g}"
-            ready.report(f"Round {min(n_done + 1, n_rounds):,} of {n_rounds:,}{scored}", n_done / n_rounds)
+            n_done, n_rounds = self._n_earlier + n_new, int(stage.settings["n_estimators"])
+            number, score = min(n_done + 1, n_rounds), rounds.latest_scores().get("validation")
+            text = f"{stage.title}: round {number:,}" if stage.title else f"Round {number:,} of {n_rounds:,}"
+            ready.report(text + ("" if score is None else f", validation {score:.5g}"), n_done / n_rounds)
 
-    def _fresh_start(self, ready: Binned, targets: Targets) -> tuple[Ensemble, Objective]:
-        known, offsets = self._loss.first_scores(targets), self._offsets_of(self._examples)
+    def _fresh_start(self, ready: Binned) -> tuple[Ensemble, Objective]:
+        known, offsets = self._loss.first_scores(self._targets), self._offsets_of(self._examples)
         baseline = np.zeros(self._n_columns) if known is None else known
         objective = objective_of(self._loss, self._examples, baseline[-self._n_scores :], offsets)
         if known is None or offsets is not None:
@@ -222,7 +243,9 @@ class BoostingFit:
         starts = np.ascontiguousarray(scores[:, -self._n_scores :])
         return earlier, objective_of(self._loss, self._examples, np.zeros(self._n_scores), starts)
 
-    def _model(self, ready: Binned, rounds: Rounds, booster: Booster, n_kept: int) -> FittedEnsemble:
+    def _model(
+        self, ready: Binned, stage: Stage, rounds: Rounds, booster: Booster, n_kept: int
+    ) -> FittedEnsemble:
         earlier = self._request.earlier
         parts = [earlier.ensemble] if earlier else []
         if n_kept:
@@ -232,9 +255,10 @@ class BoostingFit:
             replace(ready.schema, has_offset=self._offsets is not None),
             self._examples.classes,
             ready.name,
-            history=rounds.history(earlier.history if earlier else None),
+            # A search's scores are not those of the rounds that go on.
+            history=rounds.history(earlier.history if earlier and not earlier.is_automatic else None),
             draws=self._draws,
-            huber_delta=self._loss.huber_delta or None,
+            chosen=stage.chosen | self._units,
         )
 
     def _watched_rows(self, ready: Binned) -> list[WatchedRows]:

@@ -21,7 +21,7 @@ from gputree.data.statistic_columns import widened
 from gputree.data.table import Table
 from gputree.estimators.base import BaseModel, with_parameters
 from gputree.estimators.constraints import feature_roles, interaction_groups
-from gputree.estimators.parameters import resolve_depth
+from gputree.estimators.parameters import AUTO
 from gputree.estimators.predicting import predicting
 from gputree.estimators.training import rows_digest
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
@@ -67,7 +67,7 @@ class BaseEnsemble(BaseModel):
 
     _auto_categories = 16
 
-    n_estimators: int = 100
+    n_estimators: Any = 100
     warm_start: bool = False
 
     @property
@@ -130,7 +130,13 @@ class BaseEnsemble(BaseModel):
                 f"warm_start=True cannot take this {name}, since the earlier trees were not held to it. "
                 "Keep the model's constraints, or fit anew."
             )
-        if self.n_estimators < (n_done := len(self.estimators_)):
+        n_done = len(self.estimators_)
+        if self.n_estimators == AUTO:
+            raise ValueError(
+                f"With warm_start=True, n_estimators must be a number: the total, with the model's {n_done:,} "
+                "rounds so far. To fit anew, set warm_start=False."
+            )
+        if self.n_estimators < n_done:
             raise ValueError(
                 f"With warm_start=True, n_estimators is the total, and the model has {n_done:,} already; "
                 f"got {self.n_estimators:,}."
@@ -161,10 +167,9 @@ class BaseEnsemble(BaseModel):
 
 
 def _member(model: FittedEnsemble, parameters: dict[str, Any], index: int) -> BaseDecisionTree:
-    member = model.member(index)
+    member, parameters = model.member(index), parameters | model.chosen
     tree = DecisionTreeRegressor() if member.classes is None else DecisionTreeClassifier()
     shared = {name: parameters[name] for name in tree.get_params() if name in parameters}
-    shared["max_depth"] = resolve_depth(parameters)
     if shared.get("class_weight") == "balanced_subsample":
         shared["class_weight"] = "balanced"
     return tree.set_params(**shared)._adopt(member)

@@ -17,16 +17,28 @@ from gputree.estimators.training import Examples
 from gputree.model.ensemble import Ensemble, n_boosted_scores
 
 
+def tell_idle_settings(parameters: dict[str, Any], is_stopped: bool, is_validated: bool) -> None:
+    """Warn of each setting that this fit will not use."""
+    needs = {
+        kind.parameter: f"without loss={kind.name!r}"
+        for kind in LOSSES.values()
+        if kind.parameter in parameters
+        and kind.name != parameters["loss"]
+        and parameters[kind.parameter] not in (kind.default_setting, AUTO)
+    }
+    if parameters["n_iter_no_change"] != AUTO and not is_stopped:
+        needs["n_iter_no_change"] = "with early_stopping=False"
+    if parameters["scoring"] != "loss" and not is_validated:
+        needs["scoring"] = "without early_stopping=True or X_val"
+    if callable(parameters["loss"]) and parameters.get("vector_leaves", AUTO) not in (AUTO, False):
+        needs["vector_leaves"] = "with a loss's function"
+    for name, need in needs.items():
+        warnings.warn(f"{name} has no effect {need}.", stacklevel=2)
+
+
 def resolve_loss(parameters: dict[str, Any], has_classes: bool) -> Loss:
     """A setting of "auto" is the loss's default until the training rows are known."""
     chosen = parameters["loss"]
-    for kind in LOSSES.values():
-        if (
-            kind.parameter in parameters
-            and kind.name != chosen
-            and parameters[kind.parameter] not in (kind.default_setting, AUTO)
-        ):
-            warnings.warn(f"{kind.parameter} has no effect without loss={kind.name!r}.", stacklevel=2)
     if callable(chosen):
         return CustomLoss(chosen, LogLoss if has_classes else SquaredError)
     if chosen == CUSTOM:
@@ -42,14 +54,12 @@ def resolve_vector_leaves(
     parameters: dict[str, Any], loss: Loss, n_scores: int, earlier: Ensemble | None
 ) -> bool:
     """Whether a round has one tree for several scores. A warm start keeps the kind of its earlier rounds."""
-    chosen, had_them = parameters.get("vector_leaves", AUTO), bool(earlier and earlier.has_vector_leaves)
-    has_them = n_scores > 1 and (had_them if chosen == AUTO else bool(chosen))
+    had_them = bool(earlier and earlier.has_vector_leaves)
+    has_them = n_scores > 1 and bool(parameters["vector_leaves"])
     if earlier and (has_them and not loss.function) != had_them:
         remedy = "vector_leaves=True and loss='log_loss'" if had_them else "vector_leaves=False"
         kind = "vector leaves" if had_them else "a tree for each class"
         raise ValueError(f"The model has {kind}, so warm_start=True needs {remedy}.")
-    if has_them and loss.function:
-        warnings.warn("vector_leaves has no effect with a loss's function.", stacklevel=2)
     return has_them and not loss.function
 
 

@@ -31,7 +31,6 @@ CLASS_CRITERIA = {
 }
 MAX_TREES = 1_000_000
 AUTO = "auto"
-AUTO_DEPTH = 6
 
 
 class Allowed(NamedTuple):
@@ -101,6 +100,7 @@ _ALLOWED = {
     "max_samples": [_whole(1), _SHARE, _NONE],
     "oob_score": [_FLAG],
     "learning_rate": [_POSITIVE],
+    "rounds_per_level": [_whole(1, MAX_TREES), _NONE],
     "quantile": [_PART],
     "huber_delta": [_POSITIVE, _AUTO],
     "tweedie_power": [
@@ -139,7 +139,21 @@ FOR_REGRESSION = {
     "criterion": [_one_of(["squared_error"])],
     "loss": [_one_of(_REGRESSION_LOSSES), _FUNCTION],
 }
-FOR_BOOSTING = {"max_depth": [_whole(1), _AUTO, _NONE]}
+FOR_BOOSTING = {
+    name: [_AUTO, *_ALLOWED[name]]
+    for name in (
+        "n_estimators",
+        "learning_rate",
+        "max_depth",
+        "rounds_per_level",
+        "min_samples_leaf",
+        "subsample",
+        "max_features",
+        "early_stopping",
+        "validation_fraction",
+        "n_iter_no_change",
+    )
+}
 FOR_CLASS_FORESTS = FOR_CLASSES | {
     "class_weight": [_DICT, _one_of(["balanced", "balanced_subsample"]), _NONE]
 }
@@ -185,7 +199,7 @@ def resolve_limits(
         roles=roles,
         groups=interaction_groups(parameters.get("interaction_cst"), schema),
     )
-    max_depth, max_leaves = resolve_depth(parameters), parameters["max_leaf_nodes"]
+    max_depth, max_leaves = parameters["max_depth"], parameters["max_leaf_nodes"]
     most_leaves = MAX_ROWS if search.multiway else min(n_rows // min_rows, 2 ** int(min(max_depth or 31, 31)))
     return Limits(
         search,
@@ -214,13 +228,7 @@ def limits_by_column(limits: Limits, schema: Schema) -> Limits:
     return replace(limits, search=search, is_categorical=schema.has_subsets)
 
 
-def resolve_depth(parameters: dict[str, Any]) -> int | None:
-    if parameters["max_depth"] != AUTO:
-        return parameters["max_depth"]
-    return None if parameters["max_leaf_nodes"] else AUTO_DEPTH
-
-
-def _seed(random_state: Any) -> int:
+def resolve_seed(random_state: Any) -> int:
     if _is_whole(random_state):
         return int(random_state)
     return int(check_random_state(random_state).randint(2**32, dtype=np.int64))
@@ -228,7 +236,7 @@ def _seed(random_state: Any) -> int:
 
 def resolve_key(random_state: Any) -> Array:
     """The hash, as an array of one, from which all of a fit's random choices follow."""
-    return mix(np.array([_seed(random_state)], KEY))
+    return mix(np.array([resolve_seed(random_state)], KEY))
 
 
 def resolve_bag_share(max_samples: Any, n_rows: int) -> float:

@@ -3,7 +3,7 @@
 import os
 from typing import Any
 
-from sklearn.base import is_classifier
+from sklearn.base import clone, is_classifier
 
 from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
@@ -58,6 +58,8 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise damaged(path, "its contents do not match its kind of model")
     try:
         estimator.set_params(**parameters)._check_parameters()
+        if isinstance(model, FittedEnsemble):
+            clone(estimator).set_params(**model.chosen)._check_parameters()
     except ValueError as error:
         raise damaged(path, str(error).rstrip(".")) from error
     return estimator._adopt(model)

@@ -1,7 +1,6 @@
 """The one loop over boosting's rounds. It follows the watched scores, tells a callback, and stops early."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -30,24 +29,41 @@ class Judge(NamedTuple):
         return self.metric.score(merit, self.magnitude) if self.metric else merit
 
 
+class Patience(NamedTuple):
+    """When early stopping gives up."""
+
+    n_rounds: int  # without a better score
+    share: float = 0.0  # of the rounds up to that score, if that is more
+    tolerance: float = 0.0  # a score is no better if it adds less than this share to all the gain so far
+
+    def last_round(self, n_improved: int) -> int:
+        return n_improved + max(self.n_rounds, int(self.share * n_improved))
+
+
 class Rounds:
     def __init__(
-        self, judges: list[Judge], patience: int | None, callback: Callback | None, n_earlier: int
+        self, judges: list[Judge], patience: Patience | None, callback: Callback | None, n_earlier: int
     ) -> None:
         """There is a judge for each of WATCH_NAMES, or none. A warm start has `n_earlier` rounds."""
         self._judges, self._patience, self._callback, self._n_earlier = judges, patience, callback, n_earlier
         self._merits: list[list[float]] = []  # before any new round, and after each
         self._best_merit, self._n_best = -math.inf, 1  # a new model keeps a round whatever it scores
+        self._improved_merit, self._n_improved = -math.inf, 1  # the last that the patience counted as better
 
     @property
     def n_judged(self) -> int:
         return max(len(self._merits) - 1, 0)
 
+    @property
+    def has_gained(self) -> bool:
+        return self._best_merit > self._merits[0][-1]
+
     def run(self, booster: Booster, n_rounds: int, on_rounds: Callable[[int], None]) -> int:
         """Grow up to so many, and return how many to keep. `on_rounds` gets the number done so far."""
         self._judge(booster, booster.first_means())
         if self._patience and self._n_earlier:
-            self._best_merit, self._n_best = self._merits[0][-1], 0
+            self._best_merit = self._improved_merit = self._merits[0][-1]
+            self._n_best = self._n_improved = 0
         goes_on = True
         while goes_on and self.n_judged < n_rounds:
             for means in booster.grow(min(self._stretch(booster), n_rounds - self.n_judged)):
@@ -55,12 +71,6 @@ class Rounds:
                 if not (goes_on := self._goes_on()):
                     break
             on_rounds(self.n_judged)
-        if self._patience and not self._n_earlier and self._best_merit <= self._merits[0][-1]:
-            warnings.warn(
-                "No round raised the validation score, so early stopping keeps hardly any. Check scoring, "
-                "or raise n_iter_no_change.",
-                stacklevel=2,
-            )
         return self._n_best if self._patience else self.n_judged
 
     def latest_scores(self) -> dict[str, float]:
@@ -86,9 +96,8 @@ class Rounds:
             return 1
         if not self._patience:
             return booster.queue_length
-        return min(
-            booster.queue_length, max(self._n_best + self._patience - self.n_judged, MIN_QUEUED_ROUNDS)
-        )
+        n_left = self._patience.last_round(self._n_improved) - self.n_judged
+        return min(booster.queue_length, max(n_left, MIN_QUEUED_ROUNDS))
 
     def _judge(self, booster: Booster, means: Sequence[float]) -> None:
         merits = []
@@ -113,9 +122,12 @@ class Rounds:
                 )
 
     def _goes_on(self) -> bool:
-        if self._patience and self._merits[-1][-1] > self._best_merit:
-            self._best_merit, self._n_best = self._merits[-1][-1], self.n_judged
+        if self._patience and (merit := self._merits[-1][-1]) > self._best_merit:
+            self._best_merit, self._n_best = merit, self.n_judged
+            least_rise = self._patience.tolerance * (merit - self._merits[0][-1])
+            if not merit - self._improved_merit < least_rise < math.inf:
+                self._improved_merit, self._n_improved = merit, self.n_judged
         answer = self._callback and self._callback(self._n_earlier + self.n_judged, self.latest_scores())
         if answer is True or answer is np.True_:  # not what a call such as `write` happens to return
             return False
-        return not self._patience or self.n_judged - self._n_best < self._patience
+        return not self._patience or self.n_judged < self._patience.last_round(self._n_improved)

@@ -71,7 +71,7 @@ def write_model(
         "step": getattr(model, "step", None),
         "oob_baseline": getattr(getattr(model, "out_of_bag", None), "baseline", None),
         "draws": getattr(model, "draws", None),
-        "huber_delta": getattr(model, "huber_delta", None),
+        "chosen": getattr(model, "chosen", None),
         "text_classes": text_classes,
         "arrays": [[name, array.dtype.str, array.shape] for name, array in arrays.items()],
     }
@@ -125,7 +125,8 @@ def _up_to_date(header: dict[str, Any], version: int) -> dict[str, Any]:
     parameters = header["parameters"]
     if header["kind"] == "tree_classifier":
         parameters.setdefault("pruning_loss", "error")
-    header["huber_delta"] = parameters["huber_delta"] if parameters.get("loss") == "huber" else None
+    if parameters.get("n_iter_no_change") and not parameters.get("early_stopping"):
+        parameters["n_iter_no_change"] = "auto"  # it had no effect
     seed = np.array([parameters.get("random_state") or 0], KEY)
     key, n_rows, _ = header.get("draws") or (mix(seed).item(), 0, None)
     header["draws"] = key, n_rows, None, None  # without a digest, no row is known to be unseen
@@ -175,7 +176,7 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
             _decode_draws(*header["draws"]),
             out_of_bag,
             history,
-            _decode_huber_delta(header.get("huber_delta")),
+            dict(header.get("chosen") or {}),
         )
         check_ensemble(model.ensemble, *sizes)
     parameters = {name: _from_json(value) for name, value in header["parameters"].items()}
@@ -201,12 +202,6 @@ def _decode_history(arrays: dict[str, Array]) -> History | None:
     if "train_score" not in arrays:
         return None
     return History(*(arrays.pop(name).astype(np.float64).ravel() for name in History._fields))
-
-
-def _decode_huber_delta(delta: Any) -> float | None:
-    if delta is not None and not 0 < delta < math.inf:
-        raise ValueError("its huber_delta is not a number above 0")
-    return delta and float(delta)
 
 
 def _decode_draws(key: Any, n_rows: Any, share: Any, digest: Any) -> Draws:

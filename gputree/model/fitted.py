@@ -65,7 +65,12 @@ class FittedEnsemble(NamedTuple):
     draws: Draws
     out_of_bag: OutOfBag | None = None
     history: History | None = None
-    huber_delta: float | None = None  # that of a booster with this loss
+    chosen: dict[str, Any] = {}  # noqa: RUF012  # what a booster's "auto" settings became
+
+    @property
+    def is_automatic(self) -> bool:
+        """Whether the rows behind its `history` chose its settings."""
+        return "n_estimators" in self.chosen and self.history is not None
 
     def fingerprint(self) -> str:
         arrays = self.ensemble.arrays | {"link": np.array([self.ensemble.link], np.uint8)}
