@@ -78,7 +78,7 @@ class Boosted(NamedTuple):
 
 
 class BoostingFit:
-    """Bins the examples once, for any number of stages. These may differ in the settings of trees and rounds."""
+    """Bins the examples once, for stages that may differ in the settings of trees and rounds."""
 
     def __init__(self, request: Request, examples: Examples, parameters: dict[str, Any]) -> None:
         self._request, self._parameters = request, parameters

@@ -45,7 +45,12 @@ def plain_choices(shape: Shape, parameters: Settings) -> Settings:
 
 def tiny_choices(shape: Shape) -> Settings:
     """For a table that can spare no rows."""
-    return _common(shape) | {"n_estimators": 100, "learning_rate": 0.05, "max_depth": 3, "min_samples_leaf": 1}
+    return _common(shape) | {
+        "n_estimators": 100,
+        "learning_rate": 0.05,
+        "max_depth": 3,
+        "min_samples_leaf": 1,
+    }
 
 
 def probe_choices(shape: Shape, parameters: Settings) -> list[Settings]:

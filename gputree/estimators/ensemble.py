@@ -133,8 +133,8 @@ class BaseEnsemble(BaseModel):
         n_done = len(self.estimators_)
         if self.n_estimators == AUTO:
             raise ValueError(
-                f"With warm_start=True, n_estimators must be a number: the total, with the model's {n_done:,} "
-                "rounds so far. To fit anew, set warm_start=False."
+                f"With warm_start=True, n_estimators must be a number: the total, with the model's "
+                f"{n_done:,} rounds so far. To fit anew, set warm_start=False."
             )
         if self.n_estimators < n_done:
             raise ValueError(

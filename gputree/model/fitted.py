@@ -65,7 +65,7 @@ class FittedEnsemble(NamedTuple):
     draws: Draws
     out_of_bag: OutOfBag | None = None
     history: History | None = None
-    chosen: dict[str, Any] = {}  # noqa: RUF012  # what a booster's "auto" settings became
+    chosen: dict[str, Any] = {}  # what a booster's "auto" settings became
 
     @property
     def is_automatic(self) -> bool:
