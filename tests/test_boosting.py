@@ -159,10 +159,10 @@ def test_early_stopping_keeps_the_round_of_the_least_loss(task, weighted):
     metric = {"squared_error": mean_squared_error, "poisson": mean_poisson_deviance}.get(task, log_loss)
     model = estimator(learning_rate=0.5, max_depth=3, min_samples_leaf=5, n_iter_no_change=4, **own)
     validation = {"X_val": X[held], "y_val": y[held], "sample_weight_val": weights}
-    model.set_params(early_stopping=True).fit(X[train], y[train], **validation)
+    model.set_params(n_estimators=100).fit(X[train], y[train], **validation)
     n_kept, fingerprint, losses = model.n_estimators_, model.fingerprint(), {}
     for n_rounds in range(1, n_kept + 5):
-        model.set_params(early_stopping=False, n_iter_no_change=10, n_estimators=n_rounds).fit(
+        model.set_params(n_iter_no_change="auto", n_estimators=n_rounds).fit(
             X[train], y[train]
         )
         losses[model.fingerprint()] = metric(y[held], expectations(model, X[held]), sample_weight=weights)
@@ -171,7 +171,7 @@ def test_early_stopping_keeps_the_round_of_the_least_loss(task, weighted):
 
 def test_rows_set_aside_teach_nothing_and_take_no_class_away():
     y = np.append(np.arange(1499) % 2, 7)
-    model = GradientBoostingClassifier(early_stopping=True, validation_fraction=0.6, random_state=0).fit(X, y)
+    model = GradientBoostingClassifier(n_estimators=100, early_stopping=True, validation_fraction=0.6).fit(X, y)
     assert model.estimators_[0, 0].tree_.n_node_samples[0] == 601
     assert model.classes_.tolist() == [0, 1, 7]
     assert model.n_estimators_ < 20
@@ -217,7 +217,7 @@ def test_a_mistake_is_named(model, arguments, message):
 def test_scores_that_cannot_fit_the_memory_are_refused_at_once():
     rows = np.arange(20_000_000, dtype=np.int32)
     with pytest.raises(MemoryError, match=r"at least 2,621\.46 GB .* fewer classes"):
-        GradientBoostingClassifier(backend="cpu").fit(column(rows), rows % 4096)
+        GradientBoostingClassifier(n_estimators=9, backend="cpu").fit(column(rows), rows % 4096)
 
 
 def test_adult_with_default_settings():

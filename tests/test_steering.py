@@ -36,7 +36,7 @@ def test_the_histories_are_scikit_learns(loss):
 def test_early_stopping_follows_a_scorer(backend, scoring):
     shared = {"learning_rate": 0.8, "max_depth": 3, "min_samples_leaf": 3}
     model = GradientBoostingClassifier(
-        early_stopping=True, n_iter_no_change=3, scoring=scoring, backend=backend, **shared
+        n_estimators=100, n_iter_no_change=3, scoring=scoring, backend=backend, **shared
     )
     model.fit(X[TRAIN], LABELS[TRAIN], X_val=X[HELD], y_val=LABELS[HELD])
     shorter = [
@@ -96,7 +96,7 @@ def test_the_progress_bar_shows_the_validation_score():
 @pytest.mark.parametrize(
     ("parameters", "message"),
     [
-        ({"n_iter_no_change": 5}, "without early_stopping=True"),
+        ({"n_iter_no_change": 5, "early_stopping": False}, "with early_stopping=False"),
         ({"scoring": "r2"}, "without early_stopping=True or X_val"),
         ({"quantile": 0.9}, "without loss='quantile'"),
         ({"early_stopping": True, "scoring": lambda model, rows, y: 0.5}, "No round raised"),

@@ -94,7 +94,7 @@ def test_early_stopping_has_the_references_history_and_model(backend, task, scor
         given |= {"offset": np.cos(np.arange(500)), "offset_val": np.sin(np.arange(1000))}
     for arguments in (given, {}):
         reference, model = (
-            estimator(early_stopping=True, n_iter_no_change=3, scoring=scoring, backend=name, **settings).fit(
+            estimator(n_estimators=100, n_iter_no_change=3, scoring=scoring, backend=name, **settings).fit(
                 table[TRAIN], y[TRAIN], **arguments
             )
             for name in ("numpy", backend)
