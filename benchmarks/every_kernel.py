@@ -15,6 +15,7 @@ from gputree import (
     RandomForestClassifier,
 )
 from gputree.backends.cluster.exchange import Share, pack, search_packets
+from gputree.backends.draws import draw_for_buffers
 from gputree.backends.local import open_local_backend
 from gputree.core.bags import Bags
 from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs
@@ -98,7 +99,7 @@ def run_fits(to_device) -> int:
 
 def _exchanged_splits(backend_name, X, y, weights):
     """A root that is searched as on a cluster, once from its histogram and once from its rows."""
-    model, root, key = DecisionTreeClassifier(), np.zeros(1, int), np.zeros(1, np.uint64)
+    model, root, key = DecisionTreeClassifier(max_features=3), np.zeros(1, int), np.zeros(1, np.uint64)
     examples = model._learn(X, y, weights + 1, lambda examples, parameters: examples)
     targets = examples.targets()
     rules = resolve_limits(model.get_params(), targets, examples.schema).search
@@ -107,9 +108,10 @@ def _exchanged_splits(backend_name, X, y, weights):
         grower = backend.grower(bins, targets, rules, 1, 1)
         totals = grower.start_trees(Bags(key), rules)
         frontier = Frontier(0, root, root, key, key, totals, np.zeros((1, 2)), np.zeros((1, 0), int))
-        grower.build_histograms(HistogramJobs(root, key, key, root, root + NO_BUFFER), 0)
+        drawn = draw_for_buffers(grower, frontier, root, rules)
+        grower.build_histograms(HistogramJobs(root, root, root + NO_BUFFER), drawn)
         packet = pack(grower, Share(twice := root.repeat(2), root), np.array([len(y)]), None)
-        splits = search_packets(backend, bins, targets.channels, rules, frontier[twice], 0, [packet])
+        splits = search_packets(backend, bins, targets.channels, rules, frontier[twice], drawn, [packet])
     return splits.feature, splits.bin, splits.score
 
 

@@ -81,8 +81,6 @@ DEVICE void list_small(const Growth& work, int node) {
 DEVICE int add_job(const Growth& work, const Books& books, int node, int parent_buffer, int depth) {
   int index = append_run(work.jobs, work.tally->jobs, work.nodes[node].start, work.nodes[node].count);
   Job& job = work.jobs[index];
-  job.key = work.nodes[node].key;
-  job.tree_key = work.nodes[node].tree_key;
   job.buffer = work.counts_drawn ? index : 2 * (depth % 2 * books.max_jobs + index);
   job.parent_buffer = parent_buffer;
   job.sibling_buffer = job.buffer + 1;

@@ -10,10 +10,9 @@ RECORD Tiling {
   i32 least_pieces;  // fewer would not pay for a tile's clearing and flushing
 };
 
-// The drawn feature that a column of a job's histogram counts, or -1 past the last.
+// The drawn feature that a column of a job's histogram counts, or NO_FEATURE past the last.
 DEVICE int drawn_into(const Growth& work, const Job& job, int column) {
-  int position = work.first_position + column;
-  return column < work.n_counted && position < work.tree_features ? work.feature_at(job, position) : -1;
+  return column < work.n_counted ? (int)work.drawn_in(job.buffer)[column] : NO_FEATURE;
 }
 
 // A block owns a share of the entries of all the jobs' buffers.

@@ -10,10 +10,8 @@ RECORD Candidates {
   Out<u32> candidate_masks;
 };
 
-DEVICE int end_position(const Growth& work) { return min(work.first_position + work.n_positions, work.tree_features); }
-
 DEVICE HistogramSums stored_sums(const Growth& work, OpenNode node, int feature, int position) {
-  FeaturePlace place{work.counts_drawn ? position - work.first_position : feature, 0, 0, OWN_COLUMN};
+  FeaturePlace place{work.counts_drawn ? position : feature, 0, 0, OWN_COLUMN};
   if (!work.counts_drawn && is_given(work.feature_places)) place = work.feature_places[feature];
   Out<Sum> sums = work.histogram(node.record->buffer) + (work.slot_starts[place.column] + max(place.first_slot - 1, 0));
   return {sums, work.n_slots, work.missing_bin(feature), node.totals, place.n_codes, place.common};
@@ -30,35 +28,42 @@ KERNEL(BLOCK_THREADS) mark_mixed_nodes(Growth work) {
 // A warp owns a feature of a large node, and a lane some of its cuts.
 KERNEL(BLOCK_THREADS) search_histograms(Growth work, Candidates found) {
   for (i64 item = warp_in_grid(); item < (i64)work.tally->n_large * work.n_positions; item += grid_warps()) {
-    int position = work.first_position + (int)(item % work.n_positions);
-    if (position >= work.tree_features) continue;
+    int position = (int)(item % work.n_positions);
     OpenNode node = open_node(work, work.large[item / work.n_positions]);
-    int feature = work.feature_at(node.record[0], position);
+    int feature = work.counts_drawn ? (int)work.drawn_in(node.record->buffer)[position]
+                                    : work.feature_at(node.record[0], position);
     Out<u32> masks = found.candidate_masks + item * 2 * MASK_HALVES;
-    Candidate best = search_feature(work, stored_sums(work, node, feature, position), feature, node, masks);
+    Candidate best{CONSTANT_FEATURE, 0, 0};
+    if (feature != NO_FEATURE)
+      best = search_feature(work, stored_sums(work, node, feature, position), feature, node, masks);
     if (lane() == 0) found.candidates[item] = best;
   }
 }
 
-// A warp owns a large node. If its counted features are all constant and others are left, the node either
-// joins the medium ones or, where its rows may lie elsewhere, is marked DRAW_AGAIN.
-KERNEL(BLOCK_THREADS) choose_splits(Growth work, Candidates found, i32 has_all_rows) {
+// A warp owns a large node.
+KERNEL(BLOCK_THREADS) choose_splits(Growth work, Candidates found) {
   for (i64 item = warp_in_grid(); item < work.tally->n_large; item += grid_warps()) {
     int index = work.large[item];
     OpenNode node = open_node(work, index);
     if (has_exact(work) && !node.record->is_mixed) continue;
-    i64 position_zero = item * work.n_positions - work.first_position;
-    Choice choice = start_choice(work, work.first_position, end_position(work));
-    while (choice.is_open()) choice.offer(found.candidates[position_zero + choice.position]);
-
-    if (choice.has_split()) {
-      Out<u32> masks = found.candidate_masks + (position_zero + choice.winner) * 2 * MASK_HALVES;
-      write_split(work, index, choice.best, stored_sums(work, node, choice.best.feature(), choice.winner), masks);
-    } else if (choice.best.score == CONSTANT_FEATURE && end_position(work) < work.tree_features && lane() == 0) {
-      if (has_all_rows) work.medium[add_atomically(work.tally->n_medium, 1)] = index;
-      else work.splits[index].feature = DRAW_AGAIN;
+    i64 position_zero = item * work.n_positions;
+    Choice choice = start_choice(work);
+    while (choice.is_open()) {
+      if (choice.position == work.n_positions) choice.next_stage();
+      else choice.offer(found.candidates[position_zero + choice.position], choice.position);
     }
+    if (!choice.has_split()) continue;
+    Out<u32> masks = found.candidate_masks + (position_zero + choice.winner) * 2 * MASK_HALVES;
+    write_split(work, index, choice.best, stored_sums(work, node, choice.best.feature(), choice.winner), masks);
   }
+}
+
+// The lanes whose own feature differs between a node's first row and any `step`-th from `first` on.
+DEVICE u32 differing_lanes(const Growth& work, const Node& node, int feature, int first, int step) {
+  In<i32> rows = work.rows + node.start;
+  int first_bin = work.bin_at(rows[0], feature), place = first;
+  while (place < node.count && work.bin_at(rows[place], feature) == first_bin) place += step;
+  return __ballot_sync(ALL_LANES, place < node.count);
 }
 
 // Where a block keeps the histograms of the features that it has in hand.
@@ -74,6 +79,7 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_blocks(Growth work, BlockRoom room) {
   SHARED(i32, taken, 1);
   SHARED(i32, features, BLOCK_WARPS);
   SHARED(i32, first_slots, BLOCK_WARPS + 1);
+  SHARED(u32, differing, BLOCK_WARPS);
   SHARED(Candidate, found, BLOCK_WARPS);
   SHARED(u32, masks, BLOCK_WARPS * 2 * MASK_HALVES);
   bool is_shared = !is_given(room.block_histograms);
@@ -97,22 +103,34 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_blocks(Growth work, BlockRoom room) {
         if (!HAS_CLASSES || node.totals[channel]) visit(histogram + ((i64)channel * n_slots + first_slots[warp]));
     };
 
-    auto search = [&](int first, int end) {
+    // A node that draws would count most constant features in vain, so the warps first share out its rows.
+    auto may_vary = [&](int feature) {
+      if (work.max_features == work.tree_features) return ALL_LANES;
+      u32 lanes = differing_lanes(work, node.record[0], feature, 1 + warp, BLOCK_WARPS);
+      __syncthreads();  // the last masks have been read
+      if (lane() == 0) differing[warp] = lanes;
+      __syncthreads();
+      for (int other = 0; other < BLOCK_WARPS; ++other) lanes |= differing[other];
+      return lanes;
+    };
+
+    auto search = [&](int feature, u32 lanes, int most) {
       // 1. Take as many features as there are warps and as the room holds.
       __syncthreads();  // the last candidates have been read
       if (warp == 0) {
-        int feature = work.feature_at(node.record[0], min(first + lane(), end - 1));
-        int slots_so_far = warp_running_sum(work.missing_bin(feature) + 1);
+        bool has_feature = lanes >> lane() & 1;
+        int own = set_before_lane(lanes);
+        int slots_so_far = warp_running_sum(has_feature ? work.missing_bin(feature) + 1 : 0);
         if (lane() == 0) first_slots[0] = 0;
-        if (lane() < BLOCK_WARPS) {
-          features[lane()] = feature;
-          first_slots[lane() + 1] = slots_so_far;
+        if (has_feature && own < BLOCK_WARPS) {
+          features[own] = feature;
+          first_slots[own + 1] = slots_so_far;
         }
       }
       __syncthreads();
-      int count =
-          count_leading(min(end - first, BLOCK_WARPS), [&](int own) { return first_slots[own + 1] <= n_slots; });
-      int missing_bin = work.missing_bin(features[warp]);
+      most = min(min(most, __popc(lanes)), BLOCK_WARPS);
+      int count = count_leading(most, [&](int own) { return first_slots[own + 1] <= n_slots; });
+      int missing_bin = warp < count ? work.missing_bin(features[warp]) : 0;
       if (warp < count)
         each_channel([&](Out<Sum> sums) {
           for (int bin = lane(); bin <= missing_bin; bin += WARP_LANES) sums[bin] = 0;
@@ -149,8 +167,8 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_blocks(Growth work, BlockRoom room) {
       return count;
     };
 
-    Choice choice = start_choice(work, 0, work.tree_features);
-    int winner = settle(choice, search, [&](int own) { return found[own]; });
+    Choice choice = start_choice(work);
+    int winner = settle(work, node.record[0], choice, may_vary, search, [&](int own) { return found[own]; });
     if (choice.has_split() && warp == winner)
       write_split(work, index, choice.best, sums_of(warp), masks + warp * 2 * MASK_HALVES);
   }
@@ -194,25 +212,18 @@ PAIRED_KERNEL(BLOCK_THREADS) search_in_warps(Growth work) {
       if (!HAS_CLASSES) sums.values[rank] = amounts.value;
     }
 
-    // A draw is dear, so the lanes make those of 32 positions at once.
-    int drawn_from = -1, lane_feature = 0;
     Candidate found;
-    auto search = [&](int position, int) {
-      if (drawn_from != position - position % WARP_LANES) {
-        drawn_from = position - position % WARP_LANES;
-        lane_feature = work.feature_at(node.record[0], min(drawn_from + lane(), work.tree_features - 1));
-      }
-      int feature = __shfl_sync(ALL_LANES, lane_feature, position % WARP_LANES), bin = work.bin_at(row, feature);
-      found = {CONSTANT_FEATURE, 0, 0};
-      if (!__ballot_sync(ALL_LANES, bin != __shfl_sync(ALL_LANES, bin, 0))) return 1;
+    auto may_vary = [&](int feature) { return differing_lanes(work, node.record[0], feature, 1, 1); };
+    auto search = [&](int lane_feature, u32 lanes, int) {
+      int feature = __shfl_sync(ALL_LANES, lane_feature, lowest_lane(lanes)), bin = work.bin_at(row, feature);
       sums.missing_bin = work.missing_bin(feature);
       if (has_row) sums.bins[rank] = (u8)bin;
       found = search_feature(work, sums, feature, node, masks);
       return 1;
     };
 
-    Choice choice = start_choice(work, 0, work.tree_features);
-    settle(choice, search, [&](int) { return found; });
+    Choice choice = start_choice(work);
+    settle(work, node.record[0], choice, may_vary, search, [&](int) { return found; });
     if (choice.has_split()) write_split(work, index, choice.best, sums, masks);
   }
 }

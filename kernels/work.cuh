@@ -47,7 +47,6 @@ RECORD Run {
 // Count a run into a buffer. If a parent is given, its histogram less that one is the sibling's.
 RECORD Job {
   Run run;
-  u64 key, tree_key;
   i32 buffer, parent_buffer, sibling_buffer;
 };
 
@@ -90,8 +89,9 @@ RECORD Growth {
   Out<Sum> histograms;
   In<i64> slot_starts;
   i32 n_slots, counts_drawn;
-  i32 n_counted, n_unshared;        // their columns, and the first of these that each hold one feature's bins
-  i32 first_position, n_positions;  // of the features that they hold, in their node's order
+  i32 n_counted, n_unshared;  // their columns, and the first of these that each hold one feature's bins
+  i32 n_positions;            // the features that they hold: their tree's, or only those drawn,
+  Out<i64> drawn;             // which are listed for each buffer, and then NO_FEATURE
   // For each node.
   Out<Node> nodes;
   Out<Split> splits;
@@ -111,6 +111,7 @@ RECORD Growth {
     return bin_in_row(binned + row * row_bytes, feature_places, feature);
   }
   DEVICE Out<Sum> histogram(i64 buffer) const { return histograms + buffer * width * n_slots; }
+  DEVICE Out<i64> drawn_in(i64 buffer) const { return drawn + buffer * max_features; }
 
   DEVICE bool may_use(i64 node, i64 feature) const {
     i64 shared = !n_group_words;
@@ -119,8 +120,8 @@ RECORD Growth {
     return shared != 0;
   }
 
-  // A node meets its tree's features in an order of its own, and takes the first `max_features`.
-  template <class NodeOrJob> DEVICE int feature_at(const NodeOrJob& node, int position) const {
+  // A node meets its tree's features in an order of its own, and takes the first `max_features` that vary.
+  DEVICE int feature_at(const Node& node, int position) const {
     if (max_features < tree_features) position = drawn_feature(node.key, position, tree_features);
     if (tree_features == n_features) return position;
     return drawn_feature(feature_draws_key(node.tree_key), position, n_features);

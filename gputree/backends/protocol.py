@@ -103,10 +103,15 @@ class Scores(Residuals, Protocol):
 class Searcher(Protocol):
     """Counts and searches nodes."""
 
-    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
-        """If only drawn features are counted, they are those from this position of each node's order."""
+    room: HistogramRoom
 
-    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
+    def constant_bins(self, nodes: Array) -> Array:
+        """(nodes, features): the bin that all of a node's rows are in, or VARIES."""
+
+    def build_histograms(self, jobs: HistogramJobs, drawn: Array) -> None:
+        """Where nothing is subtracted, `drawn` lists each buffer's features, and only those are counted."""
+
+    def find_splits(self, frontier: Frontier, buffers: Array, drawn: Array) -> Splits:
         """Each node's best split, from its histogram or, given NO_BUFFER, from its rows.
 
         A regression node whose exact targets are all equal has none.
@@ -130,8 +135,6 @@ class LeafSums(Protocol):
 
 class Grower(Searcher, BranchCounter, LeafSums, Protocol):
     """Work on a fixed number of trees at once. Which rows belong to a node is its secret."""
-
-    room: HistogramRoom
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
         """Put the rows of bag i in node i, and return those nodes' totals."""

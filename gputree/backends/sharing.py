@@ -11,7 +11,8 @@ That bin's sums are what the codes leave of the node's. Nothing is lost, so the 
 
 import numpy as np
 
-from gputree.core.segments import running_sums
+from gputree.core.records import NO_FEATURE
+from gputree.core.segments import ranges, running_sums
 from gputree.core.types import BYTE_VALUES, Array
 
 # In place of the commonest bin, for a feature whose column holds its bins as they are.
@@ -48,3 +49,12 @@ def column_starts(places: Array) -> Array:
     n_slots = np.zeros(places["column"].max() + 2, np.int64)
     np.maximum.at(n_slots, places["column"] + 1, (places["first_slot"] + places["n_codes"]).astype(np.int64))
     return np.cumsum(n_slots)
+
+
+def slot_features(places: Array) -> Array:
+    """Each slot's owner. The first of a shared column has NO_FEATURE."""
+    first_slots, n_codes = column_starts(places), places["n_codes"].astype(np.int64)
+    owners = np.full(first_slots[-1], NO_FEATURE, np.int32)
+    slots = ranges(first_slots[places["column"]] + places["first_slot"], n_codes)
+    owners[slots] = np.repeat(np.arange(len(places)), n_codes)
+    return owners

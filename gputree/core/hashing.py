@@ -71,7 +71,7 @@ def drawn_feature(node_key: Any, position: Any, n_features: Any) -> Any:
     A swap-or-not shuffle (Hoang, Morris and Rogaway, 2012) gives any position without storing
     the permutation.
     """
-    feature = rotated(node_key, position, n_features)
+    feature = wrap_below(position + scale_below(node_key, n_features), n_features)
     for _ in range(SHUFFLE_ROUNDS):
         node_key = mix(node_key)
         feature = swapped_or_not(node_key, feature, n_features)
@@ -81,10 +81,6 @@ def drawn_feature(node_key: Any, position: Any, n_features: Any) -> Any:
 def feature_draws_key(tree_key: Any) -> Any:
     """Orders a tree's features. Its root, which has the tree's own key, orders them in another way."""
     return mix(~tree_key)
-
-
-def rotated(key: Any, position: Any, n_features: Any) -> Any:
-    return wrap_below(position + scale_below(key, n_features), n_features)
 
 
 def swapped_or_not(round_key: Any, feature: Any, n_features: Any) -> Any:

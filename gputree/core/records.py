@@ -70,7 +70,7 @@ class SearchRules(NamedTuple):
     criterion: int
     min_rows: int  # in each child
     min_weight: int  # in each child, in fixed point
-    max_features: int  # that a node draws
+    max_features: int  # that a node draws, among those that vary in it
     tree_features: int  # that a tree draws, for its nodes to draw from
     multiway: bool
     bounded: bool  # some feature must rise or fall
@@ -122,15 +122,13 @@ class HistogramJobs(NamedTuple):
     """Count each node's rows into a buffer, then take that from its parent's to get its sibling's."""
 
     node: Array
-    key: Array
-    tree_key: Array
     buffer: Array
     parent_buffer: Array  # NO_BUFFER: nothing to subtract from
 
 
 NO_BUFFER = -1
 NO_FEATURE = -1
-DRAW_AGAIN = -2  # in place of a feature: those that were counted are constant, and others are left
+VARIES = 256  # in place of the bin that all of a node's rows are in
 # Where a split sends the node's missing values. Of two equal splits, the lower code wins.
 NONE_MISSING, MISSING_RIGHT, MISSING_LEFT = range(3)
 # Columns of a split record.

@@ -10,26 +10,13 @@ from gputree.core.records import NO_BUFFER, Frontier, HistogramJobs, Moves
 from gputree.core.types import Array
 
 
-def _jobs_of(nodes: Frontier, buffers: Array, parent_buffers: Array) -> HistogramJobs:
-    return HistogramJobs(nodes.node, nodes.key, nodes.tree_key, buffers, parent_buffers)
-
-
 class Search(NamedTuple):
     """A batch of a level's nodes."""
 
     jobs: HistogramJobs
-    members: Array  # positions in the frontier to search once the jobs are done
+    counted: Array  # the positions of their nodes in the frontier
+    members: Array  # the positions to search once the jobs are done
     buffers: Array  # each member's histogram, or NO_BUFFER for a small node
-
-    def again(self, frontier: Frontier, which: Array) -> "Search":
-        """Count some members once more, into the same buffers."""
-        members, buffers = self.members[which], self.buffers[which]
-        no_parents = np.full(len(members), NO_BUFFER)
-        return Search(
-            _jobs_of(frontier[members], buffers, no_parents),
-            members,
-            buffers,
-        )
 
 
 class HistogramPlan:
@@ -65,8 +52,8 @@ class HistogramPlan:
             self._buffers[counted[now][kept]] = buffers[kept]
             self._in_use[buffers[kept]] = True
             members = np.concatenate([heirs[now][derived], counted[now][kept], small])
-            jobs = _jobs_of(frontier[counted[now]], buffers, inherited[now])
-            yield Search(jobs, members, self._buffers[members])
+            jobs = HistogramJobs(frontier.node[counted[now]], buffers, inherited[now])
+            yield Search(jobs, counted[now], members, self._buffers[members])
             self._restore_reserve(n_rows)
             counted, heirs, inherited, small = counted[later], heirs[later], inherited[later], small[:0]
 

@@ -1,14 +1,14 @@
 """The level loop of stepwise growth. It makes every decision, with arrays that hold a whole level."""
 
-import itertools
 from collections.abc import Callable
 
 import numpy as np
 
+from gputree.backends.draws import draw_for_buffers
 from gputree.backends.protocol import Grower, Searcher
 from gputree.core.bags import Bags
 from gputree.core.hashing import child_keys
-from gputree.core.records import DRAW_AGAIN, FREE, Channels, Frontier, Limits, SearchRules, Splits
+from gputree.core.records import FREE, Channels, Frontier, Limits, SearchRules, Splits
 from gputree.core.segments import owners, ranks_within
 from gputree.core.targets import Targets
 from gputree.data.cuts import Bins
@@ -45,7 +45,7 @@ def grow_trees(
         on_level(frontier.depth, int(n_rows[is_open].sum()))
         splits = Splits.none(len(frontier), channels)
         for batch in plan.batches(frontier, n_rows, is_open, frontier.depth + 1 == limits.max_depth):
-            _search(grower, frontier, batch, rules.max_features, splits)
+            splits.records[batch.members] = _search(grower, frontier, batch, rules).records
 
         gain = impurity_gain(splits, frontier, rules)
         accepted = gains_enough(splits, gain, channels.weight(root_totals)[frontier.tree], targets, limits)
@@ -69,16 +69,11 @@ def grow_trees(
     return [monotonic.clip_values(tree, rules.roles) for tree in trees] if rules.bounded else trees
 
 
-def _search(grower: Searcher, frontier: Frontier, batch: Search, n_drawn: int, splits: Splits) -> None:
-    """Enter the batch's splits. A node whose counted features are all constant counts its next ones."""
-    for first_position in itertools.count(0, n_drawn):
-        if len(batch.jobs.node):
-            grower.build_histograms(batch.jobs, first_position)
-        found = grower.find_splits(frontier[batch.members], batch.buffers, first_position)
-        splits.records[batch.members] = found.records
-        if not (draws_again := found.feature == DRAW_AGAIN).any():
-            return
-        batch = batch.again(frontier, draws_again)
+def _search(grower: Searcher, frontier: Frontier, batch: Search, rules: SearchRules) -> Splits:
+    drawn = draw_for_buffers(grower, frontier[batch.counted], batch.jobs.buffer, rules)
+    if len(batch.counted):
+        grower.build_histograms(batch.jobs, drawn)
+    return grower.find_splits(frontier[batch.members], batch.buffers, drawn)
 
 
 def _children(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputree.backends.draws import draw_for_buffers
 from gputree.backends.protocol import LocalBackend, LocalGrower
 from gputree.core.bags import Bags
 from gputree.core.records import (
@@ -68,32 +69,34 @@ def search_packets(
     channels: Channels,
     rules: SearchRules,
     frontier: Frontier,
-    first_position: int,
+    drawn: Array,
     packets: list[Packet],
 ) -> Splits:
-    """Search a share with a grower of its own, whose table is the rows that were sent."""
+    """Search a share with a grower of its own, whose table is the rows that were sent.
+
+    `drawn` lists the features in the histograms that were sent.
+    """
     counts = np.array([packet.counts for packet in packets])
     grower = _guest_grower(backend, bins, channels, rules, [packet.rows for packet in packets])
     firsts = starts(counts.ravel()).reshape(counts.shape)
     grower.regroup(ranges(firsts.T.ravel(), counts.T.ravel()), n_rows := counts.sum(axis=0))
     frontier, splits = replace(frontier, node=np.arange(len(frontier))), Splits.none(len(frontier), channels)
 
-    def search(members: Array, buffers: Array) -> None:
+    def search(members: Array, buffers: Array, in_buffers: Array) -> None:
         if len(members):
-            splits.records[members] = grower.find_splits(frontier[members], buffers, first_position).records
+            splits.records[members] = grower.find_splits(frontier[members], buffers, in_buffers).records
 
     small = np.flatnonzero((n_rows > 0) & (n_rows <= grower.room.small_rows))
-    search(small, np.full(len(small), NO_BUFFER))
+    search(small, np.full(len(small), NO_BUFFER), drawn)
     counted = np.flatnonzero(n_rows > grower.room.small_rows)
     for span in spans(len(counted), max(grower.room.n_buffers, 1)):
         nodes, buffers = counted[span], np.arange(span.stop - span.start)
-        jobs = HistogramJobs(
-            nodes, frontier.key[nodes], frontier.tree_key[nodes], buffers, np.full(len(nodes), NO_BUFFER)
-        )
-        grower.build_histograms(jobs, first_position)
-        search(nodes, buffers)
+        own_drawn = draw_for_buffers(grower, frontier[nodes], buffers, rules)
+        grower.build_histograms(HistogramJobs(nodes, buffers, np.full(len(nodes), NO_BUFFER)), own_drawn)
+        search(nodes, buffers, own_drawn)
     grower.write_histograms(reduce(np.add, (packet.histograms for packet in packets)))
-    search(*[np.arange(len(packets[0].histograms))] * 2)
+    large = np.arange(len(packets[0].histograms))
+    search(large, large, drawn)
 
     if bounds := [packet.target_ranges for packet in packets if packet.target_ranges is not None]:
         splits.feature[np.min(bounds, axis=0)[0] == np.max(bounds, axis=0)[1]] = NO_FEATURE

@@ -7,7 +7,7 @@ import numpy as np
 from gputree.backends.cluster import shard as remote
 from gputree.backends.cluster.exchange import Share, row_bytes
 from gputree.backends.cluster.link import Request
-from gputree.backends.cluster.shard import Call, Relay, Shard, call
+from gputree.backends.cluster.shard import NO_ROWS, Call, Relay, Shard, call
 from gputree.backends.cluster.shards import Handle, Scope, Shards
 from gputree.backends.custom_loss import host_derivatives
 from gputree.backends.sizing import histogram_layout, histogram_room
@@ -15,6 +15,7 @@ from gputree.core.bags import Bags
 from gputree.core.losses import CustomLoss, Objective
 from gputree.core.records import (
     NO_BUFFER,
+    VARIES,
     Channels,
     Frontier,
     HistogramJobs,
@@ -59,13 +60,15 @@ class ClusterGrower:
         )
         return np.sum(self._shards.answers(), axis=0)
 
-    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
-        # A small node that draws again has no buffer.
-        if (stored := jobs.buffer != NO_BUFFER).any():
-            jobs = HistogramJobs(*(field[stored] for field in jobs))
-            self._shards.tell(Scope.TREES, call(Shard.build_histograms, jobs, first_position))
+    def constant_bins(self, nodes: Array) -> Array:
+        by_shard = np.array(self._shards.ask(call(Shard.constant_bins, nodes)))
+        highest = by_shard.max(axis=0)
+        return np.where(((by_shard == highest) | (by_shard == NO_ROWS)).all(axis=0), highest, VARIES)
 
-    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
+    def build_histograms(self, jobs: HistogramJobs, drawn: Array) -> None:
+        self._shards.tell(Scope.TREES, call(Shard.build_histograms, jobs, drawn))
+
+    def find_splits(self, frontier: Frontier, buffers: Array, drawn: Array) -> Splits:
         splits, n_shards = Splits.none(len(frontier), self._channels), len(self._shards.handles)
         order = np.argsort(buffers == NO_BUFFER, kind="stable")
         sent_bytes = np.cumsum(self._channels.count(frontier.totals)[order] * (buffers[order] == NO_BUFFER))
@@ -74,9 +77,7 @@ class ClusterGrower:
             # Dealt in turn, so that each shard gets about as many large nodes, and as many small ones.
             dealt = [order[positions[turn::n_shards]] for turn in range(min(n_shards, len(positions)))]
             if dealt:
-                for own, records in zip(
-                    dealt, self._search(frontier, buffers, dealt, first_position), strict=True
-                ):
+                for own, records in zip(dealt, self._search(frontier, buffers, dealt, drawn), strict=True):
                     splits.records[own] = records
         return splits
 
@@ -104,14 +105,13 @@ class ClusterGrower:
         )
         return ClusterScores(self._shards, objective)
 
-    def _search(
-        self, frontier: Frontier, buffers: Array, dealt: list[Array], first_position: int
-    ) -> list[Array]:
+    def _search(self, frontier: Frontier, buffers: Array, dealt: list[Array], drawn: Array) -> list[Array]:
         shards = self._shards
         shares = [Share(frontier.node[own], buffers[own][buffers[own] != NO_BUFFER]) for own in dealt]
         shards.tell(Scope.NOTHING, call(Shard.packets, shares))
 
         def search(index: int) -> Request:
+            own_drawn = drawn[shares[index].buffers] if len(drawn) else drawn
             searcher = shards.handles[index % len(shards.handles)]
             fetches = [
                 Request(sender.worker, remote.fetch, (sender.name, index)) for sender in shards.handles
@@ -119,7 +119,7 @@ class ClusterGrower:
             return Request(
                 searcher.worker,
                 remote.search,
-                (searcher.name, fetches, frontier[dealt[index]], first_position),
+                (searcher.name, fetches, frontier[dealt[index]], own_drawn),
             )
 
         return shards.answers(lambda: list(map(search, range(len(dealt)))))

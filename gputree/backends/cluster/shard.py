@@ -27,6 +27,8 @@ from gputree.data.statistic_columns import OutOfFold
 from gputree.data.table import Table
 from gputree.model.ensemble import Ensemble
 
+NO_ROWS = -1  # in place of a constant bin
+
 # Dask holds each shard as an actor, which it neither moves nor spills, and drops when the client goes.
 _SHARDS: weakref.WeakValueDictionary[str, "Shard"] = weakref.WeakValueDictionary()
 
@@ -130,8 +132,14 @@ class Shard:
         self._rules, self._counts = rules, self._targets.channels.count(totals)
         return totals
 
-    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
-        self.grower.build_histograms(jobs, first_position)
+    def constant_bins(self, nodes: Array) -> Array:
+        constant = np.full((len(nodes), len(self._bins)), NO_ROWS, np.int16)
+        if (has_rows := self._counts[nodes] > 0).any():
+            constant[has_rows] = self.grower.constant_bins(nodes[has_rows])
+        return constant
+
+    def build_histograms(self, jobs: HistogramJobs, drawn: Array) -> None:
+        self.grower.build_histograms(jobs, drawn)
 
     def branch_totals(self, moves: Moves) -> Array:
         return self.grower.branch_totals(moves)
@@ -196,10 +204,10 @@ class Shard:
         ranges = self.target_ranges if self._targets.has_exact else None
         return [pack(self.grower, share, self._counts, ranges) for share in shares]
 
-    def search(self, frontier: Frontier, first_position: int, packets: list[Packet]) -> Array:
+    def search(self, frontier: Frontier, drawn: Array, packets: list[Packet]) -> Array:
         with self._lock:
             setting = self._bins, self._targets.channels, self._rules
-            return search_packets(self._backend, *setting, frontier, first_position, packets).records
+            return search_packets(self._backend, *setting, frontier, drawn, packets).records
 
     def _table(self) -> Table:
         layout, frames = self._layout, self._frames
@@ -226,11 +234,9 @@ async def fetch(worker: Any, name: str, index: int) -> Packet:
     return _SHARDS[name].last_answer[index]
 
 
-async def search(
-    worker: Any, name: str, fetches: list[Request], frontier: Frontier, first_position: int
-) -> Array:
+async def search(worker: Any, name: str, fetches: list[Request], frontier: Frontier, drawn: Array) -> Array:
     packets = await asyncio.gather(*(call_peer(worker, request) for request in fetches))
-    return await asyncio.to_thread(_SHARDS[name].search, frontier, first_position, packets)
+    return await asyncio.to_thread(_SHARDS[name].search, frontier, drawn, packets)
 
 
 async def close(worker: Any, name: str) -> None:

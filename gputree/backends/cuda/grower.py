@@ -61,14 +61,25 @@ class CudaGrower:
         self._ranges = RowRanges(self._binned.n_rows, self._channels.count(totals))
         return totals
 
-    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
+    def constant_bins(self, nodes: Array) -> Array:
+        items, size = self._runs("Job", nodes, buffer=np.arange(len(nodes)))
+        self._launch.stand(jobs=items, tally=self._tally(jobs=size))
+        self._stages.make_draw_room(len(nodes))
+        self._stages.mark_varying(len(nodes))
+        constant = self._device.empty((len(nodes), self._binned.n_features), np.int16)
+        self._launch.over_threads(
+            "list_constant_bins", len(nodes) * constant.shape[1], constant_bins=constant
+        )
+        return self._device.download(constant)
+
+    def build_histograms(self, jobs: HistogramJobs, drawn: Array) -> None:
         # The sibling's histogram takes the place of the parent's.
         fields = jobs._asdict() | {"sibling_buffer": jobs.parent_buffer}
         items, size = self._runs("Job", fields.pop("node"), **fields)
-        self._launch.stand(jobs=items, tally=self._tally(jobs=size), first_position=first_position)
+        self._launch.stand(jobs=items, tally=self._tally(jobs=size), drawn=self._device.upload(drawn))
         self._stages.count(len(items), int(self._ranges.count[jobs.node].sum()))
 
-    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
+    def find_splits(self, frontier: Frontier, buffers: Array, drawn: Array) -> Splits:
         device, n_nodes = self._device, len(frontier)
         # The count is that of the totals, since a histogram may hold other shards' rows too.
         counts, is_small = self._channels.count(frontier.totals), buffers == NO_BUFFER
@@ -99,10 +110,10 @@ class CudaGrower:
             medium=medium,
             tiny=tiny,
             tally=self._tally(n_large=len(large), n_medium=len(medium), n_tiny=len(tiny)),
-            first_position=first_position,
+            drawn=device.upload(drawn),
         )
         self._stages.make_candidate_room(len(large))
-        self._stages.search(len(large), len(medium), len(tiny), has_all_rows=False)
+        self._stages.search(len(large), len(medium), len(tiny))
 
         splits, found = Splits.none(n_nodes, self._channels), device.download(self._launch["splits"])
         for name in found.dtype.names or ():

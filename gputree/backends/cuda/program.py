@@ -101,11 +101,12 @@ def outcomes_program() -> Program:
 def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
     layouts = "places.cuh routes.cuh fixed_point.cuh thresholds.cuh"
     headers = f"hashing.cuh criteria.cuh {layouts} tiles.cuh work.cuh sums.cuh"
+    counting = "draws.cu histogram.cu bags.cu"
     search = "scoring.cuh categories.cuh choice.cuh feature_search.cuh split.cu"
     leaves = "" if classes else "leaves.cu"
     channels = Channels(records.CLASSES if classes else records.QUANTITY, weighted)
     return _program(
-        f"{headers} histogram.cu bags.cu {search} partition.cu books.cu leaf_budget.cu {leaves} packing.cu",
+        f"{headers} {counting} {search} partition.cu books.cu leaf_budget.cu {leaves} packing.cu",
         HAS_CLASSES=int(classes),
         WEIGHTED=int(weighted),
         CATEGORIES=int(categories),

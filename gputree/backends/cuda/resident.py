@@ -160,9 +160,11 @@ class ResidentGrower:
         if has_large and self._large_rows(depth) < self._n_rows:
             n_jobs = min(self._most_jobs(depth), self._max_jobs)
             n_large = min(2 * n_jobs, n_open)
+            if self.stages.counts_drawn:
+                self.stages.draw(n_jobs)
             self.stages.count(n_jobs, self.stages.n_places)
         n_medium = n_open if n_large else min(n_open, self.stages.n_places // tuning.WARP_LANES)
-        self.stages.search(n_large, n_medium, n_open, has_all_rows=True)
+        self.stages.search(n_large, n_medium, n_open)
 
     def _branch_out(self, depth: int, level_size: int, n_open: int) -> None:
         launch = self._launch
@@ -215,10 +217,12 @@ class ResidentGrower:
         # With subtraction a job has two nodes, and their parents' buffers are still in use.
         job_nodes, job_buffers = (1, 1) if stages.counts_drawn else (2, 4)
         candidate_bytes = stages.n_positions * (stages.dtype("Candidate").itemsize + 4 * stages.mask_halves)
-        job_bytes = job_buffers * stages.histogram_bytes + job_nodes * candidate_bytes
+        job_bytes = job_buffers * stages.histogram_bytes + job_nodes * candidate_bytes + stages.draw_bytes
         fitting = stages.histogram_budget() // job_bytes
         self._max_jobs = min(self._most_jobs(max(self._max_levels - 1, 0)), max(fitting, 1))
         stages.make_candidate_room(job_nodes * self._max_jobs)
+        if stages.counts_drawn:
+            stages.make_draw_room(self._max_jobs)
         self._launch.stand(
             histograms=stages.empty_histograms(job_buffers * self._max_jobs),
             jobs=device.empty((self._max_jobs,), stages.dtype("Job")),

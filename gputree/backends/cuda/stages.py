@@ -12,7 +12,7 @@ from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.program import growth_program
-from gputree.backends.sharing import OWN_COLUMN, column_starts
+from gputree.backends.sharing import OWN_COLUMN, column_starts, slot_features
 from gputree.backends.sizing import histogram_layout, tile_bounds
 from gputree.core.bags import Bags
 from gputree.core.criteria import ENTROPY, GAIN_RATIO, XLOG2X_TABLE_SIZE
@@ -27,7 +27,7 @@ BLOCK_WARPS = tuning.BLOCK_THREADS // tuning.WARP_LANES
 # The fields of `Growth` in work.cuh that are left to whoever writes the lists.
 _LISTED = (
     "histograms nodes splits totals left_totals node_groups split_masks cursors "
-    "tally jobs large medium tiny moves tables"
+    "tally jobs drawn large medium tiny moves tables"
 )
 
 
@@ -74,7 +74,6 @@ class Stages:
             n_unshared=n_unshared,
             n_positions=self.n_positions,
             counts_drawn=self.counts_drawn,
-            first_position=0,
             n_trees=n_trees,
             n_listed=device.empty((n_trees,), ROW),
             root_sums=device.empty((channels.width, n_trees), channels.histogram_type),
@@ -84,6 +83,9 @@ class Stages:
             entries = device.empty((XLOG2X_TABLE_SIZE,), np.float64)
             self.launch.over_threads("tabulate_xlog2x", XLOG2X_TABLE_SIZE, entries=entries)
             self.launch.stand(xlog2x_table=entries)
+        self.draw_bytes = 0  # for each job
+        if self.counts_drawn:
+            self._prepare_draws(binned)
         self._divide_into_tiles()
         self._make_block_room(int(bins.n_bins.max()) + 1, min(rules.max_features, BLOCK_WARPS))
 
@@ -148,6 +150,21 @@ class Stages:
             candidate_masks=self._device.empty((n_large, self.n_positions, self.mask_halves), np.uint32),
         )
 
+    def make_draw_room(self, n_jobs: int) -> None:
+        self.launch.stand(
+            varies=self._device.zeros((n_jobs, self.launch["n_features"]), np.uint8),
+            drawn=self._device.empty((n_jobs, self.n_positions), np.int64),
+        )
+
+    def mark_varying(self, n_jobs: int) -> None:
+        self.launch.over_warps("mark_varying", self.most_pieces(n_jobs))
+
+    def draw(self, n_jobs: int) -> None:
+        """List the features that each large node's histogram is to hold."""
+        with self._device.stage("draws"):
+            self.mark_varying(n_jobs)
+            self.launch.over_warps("draw_features", n_jobs)
+
     def count(self, n_jobs: int, n_rows: int) -> None:
         launch, tune = self.launch, self._tuning
         filling = -(-self._device.multiprocessors * tune.count_blocks_per_multiprocessor // self._n_tiles)
@@ -158,14 +175,14 @@ class Stages:
             launch.per_block(kernel, n_shares * self._n_tiles, self._tile_bytes)
             launch.over_warps("accumulate_and_subtract", n_jobs * self._channels.width * self.n_counted)
 
-    def search(self, n_large: int, n_medium: int, n_tiny: int, has_all_rows: bool) -> None:
+    def search(self, n_large: int, n_medium: int, n_tiny: int) -> None:
         launch = self.launch
         with self._device.stage("split"):
             if n_large:
                 if self._has_exact:
                     launch.over_warps("mark_mixed_nodes", n_large * tuning.PURITY_SLICES)
                 launch.over_warps("search_histograms", n_large * self.n_positions)
-                launch.over_warps("choose_splits", n_large, has_all_rows=has_all_rows)
+                launch.over_warps("choose_splits", n_large)
             launch.per_block("search_in_blocks", min(n_medium, self._n_search_blocks), self._block_bytes)
             launch.over_warps("search_in_warps", n_tiny)
 
@@ -194,6 +211,21 @@ class Stages:
         in_proportion = max(binned.cells.nbytes, self._tuning.scratch_budget_bytes)
         self._most_histogram_bytes = min(self._most_histogram_bytes, in_proportion)
         return int(np.count_nonzero(binned.places["common"] == OWN_COLUMN))
+
+    def _prepare_draws(self, binned: BinnedTable) -> None:
+        places, n_features = binned.places, binned.n_features
+        self.draw_bytes = n_features + 8 * self.n_positions
+        if places is None:
+            self.launch.stand(
+                column_starts=None, slot_features=None, n_columns=n_features, n_own_columns=n_features
+            )
+            return
+        self.launch.stand(
+            column_starts=self._device.upload(column_starts(places)),
+            slot_features=self._device.upload(slot_features(places)),
+            n_columns=places["column"].max() + 1,
+            n_own_columns=np.count_nonzero(places["common"] == OWN_COLUMN),
+        )
 
     def _amounts(self, targets: Targets) -> dict[str, Any]:
         device = self._device

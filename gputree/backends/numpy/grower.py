@@ -12,6 +12,7 @@ from gputree.core.records import (
     NO_FEATURE,
     NO_TABLE,
     VALUE_CHANNEL,
+    VARIES,
     WEIGHT_CHANNEL,
     Channels,
     Frontier,
@@ -62,7 +63,15 @@ class NumpyGrower:
         self._node_of_row = np.where(counts > 0, np.arange(n_trees)[:, None], OUT_OF_BAG)
         return self._totals(*self._rows_of(np.arange(n_trees)), n_trees)
 
-    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
+    def constant_bins(self, nodes: Array) -> Array:
+        (_, rows), node = self._rows_of(nodes)
+        constant = np.empty((len(nodes), self._binned.shape[1]), np.int16)
+        constant[node] = self._binned[rows]
+        row, feature = np.nonzero(constant[node] != self._binned[rows])
+        constant[node[row], feature] = VARIES
+        return constant
+
+    def build_histograms(self, jobs: HistogramJobs, drawn: Array) -> None:
         places, job = self._rows_of(jobs.node)
         self._histograms[jobs.buffer] = 0
         _add_rows(
@@ -76,7 +85,7 @@ class NumpyGrower:
         derived = jobs.parent_buffer != NO_BUFFER
         self._histograms[jobs.parent_buffer[derived]] -= self._histograms[jobs.buffer[derived]]
 
-    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
+    def find_splits(self, frontier: Frontier, buffers: Array, drawn: Array) -> Splits:
         channels = self._targets.channels
         splits = split.find_splits(self._histograms[buffers], frontier, self._bins, channels, self._rules)
         if self._targets.has_exact:

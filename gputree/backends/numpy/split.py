@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gputree.backends.draws import drawn_features
 from gputree.backends.numpy.candidates import (
     Candidates,
     Groups,
@@ -12,11 +13,13 @@ from gputree.backends.numpy.candidates import (
 )
 from gputree.backends.numpy.scoring import is_enough, score_cuts
 from gputree.core.criteria import GAIN_RATIO, gain_ratio
-from gputree.core.hashing import drawn_cut, drawn_feature, feature_draws_key
-from gputree.core.records import CATEGORICAL, FREE, Channels, Frontier, SearchRules, Splits
+from gputree.core.hashing import drawn_cut
+from gputree.core.records import CATEGORICAL, FREE, NO_FEATURE, Channels, Frontier, SearchRules, Splits
 from gputree.core.segments import first_by
 from gputree.core.types import KEY, Array
 from gputree.data.cuts import Bins
+
+NOT_DRAWN = -1
 
 
 def find_splits(
@@ -24,14 +27,9 @@ def find_splits(
 ) -> Splits:
     """`histograms` has the shape (nodes, slots, channels)."""
     n_features = len(bins.n_bins)
-    position = _positions(frontier, n_features, rules)
     groups = _varying_groups(histograms, bins, channels)
-    if rules.tree_features < n_features:
-        groups = groups.select(position[groups.node, groups.feature] < rules.tree_features)
-    if rules.groups.size:  # a feature that the node may not use counts as constant
-        shared = frontier.groups[groups.node] & rules.groups[groups.feature]
-        groups = groups.select(np.count_nonzero(shared, axis=1) > 0)
-    groups = groups.select(_is_drawn(groups.node, position[groups.node, groups.feature], rules.max_features))
+    turn = _turns(frontier, groups, n_features, rules)
+    groups = groups.select(turn[groups.node, groups.feature] != NOT_DRAWN)
     is_category = rules.roles[groups.feature] == CATEGORICAL
     parts = [
         _allowed_and_scored(
@@ -46,7 +44,7 @@ def find_splits(
     node, cuts = joined(parts)
 
     # First each feature's best, in the order in which its node drew them, then the best of those.
-    place = node * n_features + position[node, cuts.feature]
+    place = node * n_features + turn[node, cuts.feature]
     best = first_by(place, -cuts.score, -cuts.tie, cuts.bin, cuts.missing)
     node, cuts = node[best], cuts[best]
     merits = [_qualified_ratio(node, cuts)] if rules.criterion == GAIN_RATIO else [cuts.score, cuts.tie]
@@ -64,24 +62,14 @@ def _varying_groups(histograms: Array, bins: Bins, channels: Channels) -> Groups
     return groups.select(length > 1)
 
 
-def _positions(frontier: Frontier, n_features: int, rules: SearchRules) -> Array:
-    """(nodes, features): each feature's position in its node's order. Those that its tree lacks come last."""
-    if rules.max_features == n_features:
-        return np.broadcast_to(np.arange(n_features), (len(frontier), n_features))
-    order = np.tile(np.arange(n_features, dtype=KEY), (len(frontier), 1))
-    offered = order[:, : rules.tree_features]
-    if rules.max_features < rules.tree_features:
-        offered[:] = drawn_feature(frontier.key[:, None], offered, KEY(rules.tree_features))
-    if rules.tree_features < n_features:
-        order = drawn_feature(feature_draws_key(frontier.tree_key)[:, None], order, KEY(n_features))
-    return np.argsort(order, axis=1)
-
-
-def _is_drawn(node: Array, position: Array, max_features: int) -> Array:
-    """A node looks at its first `max_features` features, and goes on until one is not constant."""
-    drawn = position < max_features
-    drawn[first_by(node, position)] = True
-    return drawn
+def _turns(frontier: Frontier, varying: Groups, n_features: int, rules: SearchRules) -> Array:
+    """(nodes, features): each feature's place among those that its node has drawn, or NOT_DRAWN."""
+    varies = np.zeros((len(frontier), n_features), bool)
+    varies[varying.node, varying.feature] = True
+    drawn, turns = drawn_features(frontier, varies, rules), np.full(varies.shape, NOT_DRAWN)
+    node, turn = np.nonzero(drawn != NO_FEATURE)
+    turns[node, drawn[node, turn]] = turn
+    return turns
 
 
 def _one_cut_each(candidates: Candidates, frontier: Frontier, bins: Bins, rules: SearchRules) -> Candidates:

@@ -8,8 +8,6 @@ import math
 
 import numpy as np
 
-from gputree.backends.cpu.grow.search import search_node
-from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import NO_NODE, Growth, Node, Sample, mean_of, weight_of
 from gputree.backends.cpu.native.intrinsics import Pointer, at, exchange, fetch_add, load_shared
 from gputree.backends.cpu.native.jit import inline
@@ -21,7 +19,6 @@ from gputree.core.criteria import KOLMOGOROV_SMIRNOV, lasso_score, penalised_gai
 from gputree.core.hashing import mix
 from gputree.core.records import (
     CATEGORICAL,
-    DRAW_AGAIN,
     FREE,
     GAIN_SLACK,
     MASK_WORDS,
@@ -116,16 +113,6 @@ def open_node(books: Books, index: int, depth: int, key: Key, start: int) -> Non
     enough_rows = node.count >= books.min_rows_to_split and node.count // 2 >= rules.min_rows
     enough_weight = weight // 2 >= rules.scale.min_weight
     node.is_open = depth < books.max_depth and enough_rows and enough_weight and n_present != 1
-
-
-@routine
-def search_fully(books: Books, scratch: SearchScratch, sample: Sample, index: int, record: Ints) -> None:
-    """If the features that were counted are all constant, the others come from the rows."""
-    growth = books.growth
-    search_node(growth, scratch, sample, index, 0, record)
-    if record[SPLIT_FEATURE] == DRAW_AGAIN:
-        release_buffer(books, growth.nodes[index])
-        search_node(growth, scratch, sample, index, growth.rules.max_features, record)
 
 
 @routine

@@ -43,7 +43,7 @@ class EntryScratch(Struct):
 def sort_band(growth: Growth, scratch: EntryScratch, node: Node, column: int) -> None:
     layout, rows = growth.layout, at(growth.table.rows, node.start)
     starts = band_starts(layout, column, growth.table.n_rows)
-    owners = at(layout.slot_features, layout.slot_starts[column] - layout.slot_starts[layout.n_byte_columns])
+    owners = at(layout.slot_features, layout.slot_starts[column])
     first_member, end_member = layout.member_starts[column], layout.member_starts[column + 1]
     for member in range(first_member, end_member):
         scratch.counts[layout.members[member]] = 0

@@ -10,7 +10,6 @@ from gputree.backends.cpu.grow.counting import (
     empty_column,
     rows_per_filling,
 )
-from gputree.backends.cpu.grow.draws import draw_features
 from gputree.backends.cpu.grow.state import (
     FOR_PACKED_TABLES,
     NO_NODE,
@@ -27,7 +26,7 @@ from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Int32, Int32s, Ints, Record, Struct
 from gputree.backends.cpu.native.team import lock, unlock
 from gputree.backends.cpu.table.binned import band_starts
-from gputree.core.records import NO_BUFFER, VALUE_CHANNEL, WEIGHT_CHANNEL
+from gputree.core.records import NO_BUFFER, NO_FEATURE, VALUE_CHANNEL, WEIGHT_CHANNEL
 from gputree.core.types import MAX_ROWS
 
 # A piece of fewer rows would not pay for emptying its tile.
@@ -61,7 +60,6 @@ class Counting(Struct):
     stripes: Stripe
     locks: Ints  # per stripe
     tasks: CountTask
-    first_position: int
     # The sizes of tasks.
     n_tasks: int  # that a list should have, within the next three
     min_task_cells: int
@@ -74,27 +72,32 @@ def column_start(growth: Growth, buffer: int, column: int) -> int:
     return buffer * growth.histograms.n_entries + growth.histograms.slot_starts[column] * growth.width
 
 
+@inline
+def drawn_in(growth: Growth, buffer: int) -> Ints:
+    return at(growth.histograms.drawn, buffer * growth.rules.max_features)
+
+
 @routine
 def count_piece(
     counting: Counting,
     scratch: CountScratch,
-    drawn: Ints,
     sample: Sample,
     task: CountTask,
     stripe: Stripe,
     is_locked: Ints,
 ) -> bool:
     """Returns whether this piece has completed its stripe. A stripe of several tiles comes in one piece."""
-    growth, first_position = counting.growth, counting.first_position
+    growth = counting.growth
     histograms, node, column, end = (
         growth.histograms,
         growth.nodes[stripe.node],
         stripe.first_column,
         stripe.end_column,
     )
+    drawn = drawn_in(growth, node.buffer if histograms.counts_drawn else 0)
     if histograms.counts_drawn:
-        end = min(end, growth.rules.tree_features - first_position)
-        draw_features(growth, node, first_position + column, first_position + max(end, column), drawn)
+        while end > column and drawn[end - 1] == NO_FEATURE:
+            end -= 1
     else:
         for band in range(max(column, growth.layout.n_byte_columns), end):
             _count_band(growth, scratch, node, band)
@@ -105,7 +108,7 @@ def count_piece(
     while column < end:
         first_column, n_columns = column, 0
         while column < end and n_columns < histograms.tile_columns:
-            scratch.columns[n_columns] = drawn[first_position + column] if histograms.counts_drawn else column
+            scratch.columns[n_columns] = drawn[column] if histograms.counts_drawn else column
             n_columns += histograms.is_counted[column]
             column += 1
         for first in range(0, max(task.count, 1) if n_columns else 0, run_rows):
@@ -319,8 +322,6 @@ def list_count_tasks(counting: Counting, nodes: Ints, n_nodes: int) -> int:
 @inline
 def _has_counted_bytes(counting: Counting, first_column: int, end_column: int) -> bool:
     growth, n_counted = counting.growth, 0
-    if growth.histograms.counts_drawn:
-        end_column = min(end_column, growth.rules.tree_features - counting.first_position)
     for column in range(first_column, end_column):
         n_counted += growth.histograms.is_counted[column]
     return n_counted > 0

@@ -28,7 +28,6 @@ from gputree.core.records import MAX_EXHAUSTIVE_CATEGORIES, VALUE_CHANNEL, WEIGH
 from gputree.core.types import BYTE_VALUES
 
 STRIP_FEATURES = 32
-COLUMNS_PER_DRAWN = 32
 MAX_CUTS = max(BYTE_VALUES, 1 << (MAX_EXHAUSTIVE_CATEGORIES - 1))
 
 
@@ -108,8 +107,7 @@ def gather_rows(
             planes[position] = scratch.channel_starts[sample.labels[row]]
         else:
             pairs[2 * position + 1] = sample.values[amounts_start + row * sample.row_step]
-    # Where few of many columns are drawn, comparing all would cost more than it spares.
-    is_compared = growth.rules.max_features * COLUMNS_PER_DRAWN >= growth.layout.n_byte_columns
+    is_compared = growth.rules.max_features == growth.rules.tree_features  # those that a node draws do vary
     for first in range(first_column, end_column if is_compared else 0, LINE_BYTES):
         cells = at(sample.cells, first)
         first_line = load(at(cells, row_starts[0]), LINE_BYTES)

@@ -3,8 +3,9 @@
 import numpy as np
 
 from gputree.backends.cpu.grow.cuts import try_cuts, try_multiway
-from gputree.backends.cpu.grow.draws import draw_features, drawn_marks
+from gputree.backends.cpu.grow.draws import draw_features, list_order, mark_tree_features, may_use, nodes_draw
 from gputree.backends.cpu.grow.entries import mark_members
+from gputree.backends.cpu.grow.histogram import drawn_in
 from gputree.backends.cpu.grow.running_sums import (
     gather_rows,
     list_channels,
@@ -25,7 +26,7 @@ from gputree.backends.cpu.grow.sources import (
     sums_from_few_rows,
 )
 from gputree.backends.cpu.grow.state import (
-    FOR_CONSTRAINTS,
+    FOR_DRAWS,
     FOR_OTHER_CRITERIA,
     Growth,
     Sample,
@@ -40,7 +41,6 @@ from gputree.backends.sharing import OWN_COLUMN
 from gputree.core.criteria import GAIN_RATIO, gain_ratio
 from gputree.core.records import (
     CATEGORICAL,
-    DRAW_AGAIN,
     NO_BUFFER,
     NO_FEATURE,
     SPLIT_FEATURE,
@@ -51,55 +51,38 @@ from gputree.core.records import (
 
 
 @inline
-def is_searched_in_order(growth: Growth) -> bool:
-    """In the node's own order of features. Otherwise ranges of columns can be searched apart."""
-    return growth.histograms.counts_drawn or growth.rules.criterion == GAIN_RATIO
+def is_searched_whole(growth: Growth) -> bool:
+    """Otherwise ranges of a node's columns can be searched apart."""
+    return nodes_draw(growth) or growth.rules.criterion == GAIN_RATIO
 
 
 @routine
-def search_node(
-    growth: Growth, scratch: SearchScratch, sample: Sample, index: int, first_position: int, record: Ints
-) -> None:
-    """Features beyond `max_features` are tried only while all have been constant."""
-    rules, node, visit = growth.rules, growth.nodes[index], scratch.visit
+def search_node(growth: Growth, scratch: SearchScratch, sample: Sample, index: int, record: Ints) -> None:
+    node, visit = growth.nodes[index], scratch.visit
     clear_record(growth, record)
     if not _begin(growth, scratch, sample, index, 0, growth.layout.n_columns):
         return
-    end = rules.tree_features
-    if node.buffer != NO_BUFFER and growth.histograms.counts_drawn:
-        end = min(first_position + rules.max_features, end)
-    position = n_drawn = first_position
-    if not position:
-        if is_searched_in_order(growth):
-            n_drawn = draw_features(growth, node, 0, rules.max_features, scratch.drawn)
-            for position in range(rules.max_features):
-                _list(growth, scratch, scratch.drawn[position], position, True)
-        else:
-            _list_columns(growth, scratch, 0, growth.layout.n_columns)
-        _try_listed(growth, scratch, sample, record)
-        position = rules.max_features
-    while position < end and not visit.any_varied:
-        if position >= n_drawn:
-            n_drawn = draw_features(growth, node, position, position + 1, scratch.drawn)
-        _list(growth, scratch, scratch.drawn[position], position - first_position, True)
-        _try_listed(growth, scratch, sample, record)
-        position += 1
-
+    if nodes_draw(growth):
+        _list_drawn(growth, scratch, sample)
+    elif growth.rules.criterion == GAIN_RATIO:
+        list_order(growth, scratch.draws, node, 0, growth.rules.tree_features, scratch.drawn)
+        for position in range(growth.rules.tree_features):
+            _list(growth, scratch, scratch.drawn[position], position, True)
+    else:
+        _list_columns(growth, scratch, 0, growth.layout.n_columns)
+    _try_listed(growth, scratch, sample, record)
     if visit.are_members_marked:
         mark_members(growth, scratch.entries, node, False)
     if visit.n_scored:
         _choose_by_ratio(scratch.feature_records, visit.n_scored, record_words(growth), record)
-    if not visit.any_varied and end < rules.tree_features:
-        record[SPLIT_FEATURE] = DRAW_AGAIN
 
 
 @routine
 def search_columns(
     growth: Growth, scratch: SearchScratch, index: int, first_column: int, end_column: int, record: Ints
 ) -> None:
-    """Improve a record with the drawn features in a range of columns."""
+    """Improve a record with the features in a range of columns."""
     if _begin(growth, scratch, growth.table, index, first_column, end_column):
-        scratch.visit.any_varied = True  # no more are drawn here
         _list_columns(growth, scratch, first_column, end_column)
         _try_listed(growth, scratch, growth.table, record)
 
@@ -116,7 +99,7 @@ def _begin(
     visit.n_used = list_channels(growth, scratch.sums, totals)
     visit.has_few_rows = node.buffer == NO_BUFFER and node.count <= growth.histograms.few_rows
     visit.is_screened = not growth.has_classes and totals[WEIGHT_CHANNEL] <= MAX_SCREENED_WEIGHT
-    visit.n_listed = visit.any_varied = visit.n_scored = visit.are_members_marked = 0
+    visit.n_listed = visit.n_scored = visit.are_members_marked = 0
     visit.sorted_band = visit.strip_first = visit.lane_first = NONE
     if visit.has_few_rows:
         gather_rows(
@@ -125,13 +108,35 @@ def _begin(
     return True
 
 
+@FOR_DRAWS.routine
+def _list_drawn(growth: Growth, scratch: SearchScratch, sample: Sample) -> None:
+    """Where histograms hold all columns, they are listed column after column, which shares more work."""
+    index, drawn, counts_drawn = scratch.visit.index, scratch.drawn, growth.histograms.counts_drawn
+    if counts_drawn and growth.nodes[index].buffer != NO_BUFFER:
+        drawn = drawn_in(growth, growth.nodes[index].buffer)
+    else:
+        draw_features(growth, scratch.draws, sample, index, drawn)
+    is_in_order, n_drawn = counts_drawn or growth.rules.criterion == GAIN_RATIO, 0
+    while n_drawn < growth.rules.max_features and drawn[n_drawn] != NO_FEATURE:
+        if is_in_order:
+            _list(growth, scratch, drawn[n_drawn], n_drawn, True)
+        else:
+            scratch.draws.is_offered[drawn[n_drawn]] = True
+        n_drawn += 1
+    if not is_in_order:
+        _list_columns(growth, scratch, 0, growth.layout.n_columns)
+        for turn in range(n_drawn):
+            scratch.draws.is_offered[drawn[turn]] = False
+
+
 @routine
 def _list_columns(growth: Growth, scratch: SearchScratch, first_column: int, end_column: int) -> None:
-    """List their drawn features, column after column."""
-    layout = growth.layout
-    is_drawn = drawn_marks(growth, scratch.marks, scratch.visit.index, scratch.drawn)
+    """List their features that are offered to the node, column after column."""
+    layout, is_offered = growth.layout, scratch.draws.is_offered
+    if growth.rules.tree_features < growth.n_features and not nodes_draw(growth):
+        mark_tree_features(growth, scratch.draws, growth.nodes[scratch.visit.index])
     for member in range(layout.member_starts[first_column], layout.member_starts[end_column]):
-        if is_drawn[layout.members[member]]:
+        if is_offered[layout.members[member]]:
             _list(growth, scratch, layout.members[member], 0, False)
 
 
@@ -153,7 +158,7 @@ def _list(growth: Growth, scratch: SearchScratch, feature: int, position: int, i
         and not scratch.sums.varies[place.column]
     ):
         return
-    if not growth.rules.n_group_words or _may_use(growth, visit.index, feature):
+    if not growth.rules.n_group_words or may_use(growth, visit.index, feature):
         scratch.features[visit.n_listed] = feature
         scratch.buffer_columns[visit.n_listed] = position if growth.histograms.counts_drawn else place.column
         scratch.sources[visit.n_listed] = source
@@ -162,7 +167,7 @@ def _list(growth: Growth, scratch: SearchScratch, feature: int, position: int, i
 
 @routine
 def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: Ints) -> None:
-    """And empty the list. Given bounds, the likeliest feature goes first and rules out most others."""
+    """Given bounds, the likeliest feature goes first and rules out most others."""
     visit, likeliest = scratch.visit, NONE
     visit.tile_end = 0
     has_bounds = visit.is_screened != 0 and growth.nodes[visit.index].buffer != NO_BUFFER
@@ -176,12 +181,7 @@ def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: 
             likeliest = listed
     for turn in range(0 if likeliest == NONE else -1, visit.n_listed):
         listed = likeliest if turn < 0 else turn
-        # A feature without a cut that is allowed still ends the node's draws, if it varies.
-        bar = (
-            bits_float(record[SPLIT_SCORE])
-            if visit.any_varied or growth.rules.max_features == growth.n_features
-            else -np.inf
-        )
+        bar = bits_float(record[SPLIT_SCORE])
         if turn == likeliest or (has_bounds and scratch.bounds[listed] < bar):
             continue
         source = scratch.sources[listed]
@@ -194,16 +194,14 @@ def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: 
                 sums_from_column(growth, scratch, sample, listed, False, -np.inf if has_bounds else bar)
             )
         else:
-            n_occupied = sums_from_band_or_list(growth, scratch, scratch.features[listed], source, bar)
+            n_occupied = sums_from_band_or_list(growth, scratch, scratch.features[listed], source)
         if n_occupied > 1:
             _try(growth, scratch, scratch.features[listed], n_occupied, record)
-    visit.n_listed = 0
 
 
 @inline
 def _try(growth: Growth, scratch: SearchScratch, feature: int, n_occupied: int, record: Pointer) -> None:
     rules, visit = growth.rules, scratch.visit
-    visit.any_varied = True
     if rules.criterion == GAIN_RATIO:  # which compares features only once all are scored
         record = at(scratch.feature_records, visit.n_scored * record_words(growth))
         clear_record(growth, record)
@@ -219,14 +217,6 @@ def clear_record(growth: Growth, record: Pointer) -> None:
     for word in range(record_words(growth)):
         record[word] = 0
     record[SPLIT_FEATURE] = NO_FEATURE
-
-
-@FOR_CONSTRAINTS.routine
-def _may_use(growth: Growth, index: int, feature: int) -> bool:
-    n_words, shared = growth.rules.n_group_words, 0
-    for word in range(n_words):
-        shared |= growth.node_groups[index * n_words + word] & growth.rules.groups[feature * n_words + word]
-    return shared != 0
 
 
 @inline

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gputree.backends.cpu.grow.counting import CountScratch, count_rows, empty_column
-from gputree.backends.cpu.grow.draws import DRAW_LANES, DrawMarks
+from gputree.backends.cpu.grow.draws import DRAW_LANES, DrawScratch
 from gputree.backends.cpu.grow.entries import EntryScratch, list_entries, mark_members, sort_band
 from gputree.backends.cpu.grow.histogram import column_start
 from gputree.backends.cpu.grow.lanes import (
@@ -66,7 +66,6 @@ class Visit(Record):
     n_listed: int  # features
     has_few_rows: int
     is_screened: int
-    any_varied: int
     n_scored: int  # for the gain ratio
     # What the scratch space holds, or NONE.
     tile_end: int  # the listed features before this are counted
@@ -84,8 +83,8 @@ class SearchScratch(Struct):
     lanes: LaneScratch
     entries: EntryScratch
     visit: Visit
-    drawn: Ints  # the features by their position in the node's order
-    marks: DrawMarks
+    draws: DrawScratch
+    drawn: Ints  # the node's features, as `draw_features` enters them
     # For each listed feature: which it is, its column in the buffer, its source, and a bound on its score.
     features: Ints
     buffer_columns: Ints
@@ -96,14 +95,15 @@ class SearchScratch(Struct):
     @classmethod
     def allocate(cls, growth: Growth) -> Self:
         n_features, sums = growth.n_features, SumScratch.allocate(growth)
+        entries = EntryScratch.allocate(growth)
         return cls.scratch(
             counting=CountScratch.allocate(growth),
             sums=sums,
             lanes=LaneScratch.allocate(growth, sums),
-            entries=EntryScratch.allocate(growth),
-            marks=DrawMarks.allocate(growth),
+            entries=entries,
+            draws=DrawScratch.allocate(growth, entries),
             visit=1,
-            drawn=n_features + 2 * DRAW_LANES,
+            drawn=n_features + DRAW_LANES,
             **dict.fromkeys(["features", "buffer_columns", "sources", "bounds"], n_features),
             feature_records=n_features * record_words(growth) * (growth.rules.criterion == GAIN_RATIO),
         )
@@ -271,9 +271,7 @@ def _sums_from_strip(
 
 
 @FOR_PACKED_TABLES.routine
-def sums_from_band_or_list(
-    growth: Growth, scratch: SearchScratch, feature: int, source: int, bar: float
-) -> int:
+def sums_from_band_or_list(growth: Growth, scratch: SearchScratch, feature: int, source: int) -> int:
     visit, entries, node = scratch.visit, scratch.entries, growth.nodes[scratch.visit.index]
     if source == FROM_BAND:
         if visit.sorted_band != growth.layout.places[feature].column:
@@ -286,7 +284,7 @@ def sums_from_band_or_list(
             visit.are_members_marked = True
             mark_members(growth, entries, node, True)
         first, n_entries = 0, list_entries(growth, entries, node, feature)
-    if n_entries < (growth.rules.min_rows if bar >= 0.0 else 1):
+    if n_entries < growth.rules.min_rows:
         return 0
     rows, codes = at(entries.rows, first), at(entries.codes, first)
     return sums_from_entries(growth, scratch.sums, visit.index, feature, rows, codes, n_entries, visit.n_used)

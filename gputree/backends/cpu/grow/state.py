@@ -30,6 +30,8 @@ LOOK_AHEAD_ROWS = 4 * PREFETCH_ROWS
 NO_NODE = -1
 
 FOR_PACKED_TABLES = RareRoutines()
+FOR_DRAWS = RareRoutines()
+FOR_PACKED_DRAWS = RareRoutines()
 FOR_LANES = RareRoutines()
 FOR_WIDE_TABLES = RareRoutines()
 FOR_LASSO = RareRoutines()
@@ -126,6 +128,7 @@ class Histograms(Struct):
     n_entries: int  # in a buffer
     slot_starts: Ints  # of the table's columns or, with the next, of a node's drawn features
     counts_drawn: bool
+    drawn: Ints  # if so, (buffers, max_features): each one's features, and then NO_FEATURE
     subtracts: bool  # as in `HistogramRoom`
     n_columns: int
     is_counted: Bytes  # per column: the tree may split on it

@@ -18,15 +18,17 @@ from gputree.backends.cpu.grow.search import search_node
 from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import FOR_COPIES, NO_NODE, Node, Piece, Sample, record_words
 from gputree.backends.cpu.grow.stepwise_scores import CpuScores
+from gputree.backends.cpu.grow.varying import column_varies, forget_columns
 from gputree.backends.cpu.grow.workspace import Workspace
 from gputree.backends.cpu.native.intrinsics import at
 from gputree.backends.cpu.native.routines import routine
-from gputree.backends.cpu.native.structs import LINE_BYTES, Ints, Struct
+from gputree.backends.cpu.native.structs import LINE_BYTES, Int16s, Ints, Struct
 from gputree.backends.row_ranges import RowRanges
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective
 from gputree.core.records import (
     NO_BUFFER,
+    VARIES,
     Frontier,
     HistogramJobs,
     LeafScales,
@@ -42,20 +44,36 @@ class StepwiseWork(Struct):
     counting: Counting
     scratches: SearchScratch
     records: Ints  # of `Splits`
+    constant_bins: Int16s
+
+
+@routine
+def _constant_step(work: StepwiseWork, thread: int, index: int) -> None:
+    """Column i is feature i, since a packed table has no histograms of drawn features."""
+    growth, scratch = work.counting.growth, work.scratches[thread].draws.varying
+    table, node, constant = (
+        growth.table,
+        growth.nodes[index],
+        at(work.constant_bins, index * growth.n_features),
+    )
+    first_row = at(table.cells, np.int64(table.rows[node.start]) * table.row_bytes)
+    forget_columns(growth, scratch)
+    for feature in range(growth.n_features):
+        constant[feature] = VARIES if column_varies(scratch, table, node, feature) else first_row[feature]
 
 
 @routine
 def _count_step(work: StepwiseWork, thread: int, index: int) -> None:
     counting, scratch, task = work.counting, work.scratches[thread], work.counting.tasks[index]
     stripe, is_locked = counting.stripes[task.stripe], at(counting.locks, task.stripe)
-    count_piece(counting, scratch.counting, scratch.drawn, counting.growth.table, task, stripe, is_locked)
+    count_piece(counting, scratch.counting, counting.growth.table, task, stripe, is_locked)
 
 
 @routine
 def _find_step(work: StepwiseWork, thread: int, index: int) -> None:
-    growth, first_position = work.counting.growth, work.counting.first_position
+    growth = work.counting.growth
     record = at(work.records, index * record_words(growth))
-    search_node(growth, work.scratches[thread], growth.table, index, first_position, record)
+    search_node(growth, work.scratches[thread], growth.table, index, record)
 
 
 class CpuGrower:
@@ -70,23 +88,32 @@ class CpuGrower:
         self._ranges = RowRanges(self._growth.table.n_rows, self._channels.count(totals))
         return totals
 
-    def build_histograms(self, jobs: HistogramJobs, first_position: int) -> None:
+    def constant_bins(self, nodes: Array) -> Array:
+        self._use_nodes(nodes)
+        work = StepwiseWork(
+            counting=Counting(growth=self._growth),
+            scratches=self._workspace.search_scratches,
+            constant_bins=np.empty((len(nodes), self._growth.n_features), np.int16),
+        )
+        self._workspace.run_alone(_constant_step, work, len(nodes))
+        return work.constant_bins
+
+    def build_histograms(self, jobs: HistogramJobs, drawn: Array) -> None:
         workspace, n_jobs = self._workspace, len(jobs.node)
         # The heirs follow the counted nodes. Other shards may have other classes, so all count as present.
         nodes = self._use_nodes(np.tile(jobs.node, 2), totals=np.ones((n_jobs, self._channels.width), SUM))
-        nodes["key"][:n_jobs], nodes["buffer"] = jobs.key, np.concatenate([jobs.buffer, jobs.parent_buffer])
+        nodes["buffer"] = np.concatenate([jobs.buffer, jobs.parent_buffer])
         nodes["heir"][:n_jobs] = np.where(
             jobs.parent_buffer == NO_BUFFER, NO_NODE, n_jobs + np.arange(n_jobs)
         )
-        nodes["tree_key"][:n_jobs] = jobs.tree_key
+        self._growth.histograms.update(drawn=drawn)
         counting = workspace.counting(n_jobs)
-        counting.update(first_position=first_position)
         n_tasks = list_count_tasks(counting, np.argsort(-nodes["count"][:n_jobs]), n_jobs)
         workspace.run_alone(
             _count_step, StepwiseWork(counting=counting, scratches=workspace.search_scratches), n_tasks
         )
 
-    def find_splits(self, frontier: Frontier, buffers: Array, first_position: int) -> Splits:
+    def find_splits(self, frontier: Frontier, buffers: Array, drawn: Array) -> Splits:
         nodes = self._use_nodes(frontier.node, totals=np.ascontiguousarray(frontier.totals))
         # The count is that of the totals, since a histogram may hold other shards' rows too.
         nodes["count"], nodes["key"], nodes["buffer"] = (
@@ -98,7 +125,8 @@ class CpuGrower:
         nodes["tree_key"] = frontier.tree_key
         nodes["lowest"], nodes["highest"] = frontier.bounds.T
         splits = Splits.none(len(frontier), self._channels)
-        counting = Counting(growth=self._growth, first_position=first_position)
+        self._growth.histograms.update(drawn=drawn)
+        counting = Counting(growth=self._growth)
         work = StepwiseWork(
             counting=counting, scratches=self._workspace.search_scratches, records=splits.records
         )

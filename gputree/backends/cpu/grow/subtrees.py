@@ -18,12 +18,12 @@ from gputree.backends.cpu.grow.books import (
     is_counted_anyway,
     is_large,
     propose,
-    search_fully,
 )
 from gputree.backends.cpu.grow.histogram import Counting, CountTask, Stripe, count_piece
 from gputree.backends.cpu.grow.leaf_budget import Heap, pop, push
 from gputree.backends.cpu.grow.leaves import LeafScratch, describe_leaf
 from gputree.backends.cpu.grow.partition import MoveScratch, copy_rows, move_node
+from gputree.backends.cpu.grow.search import search_node
 from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import (
     LOOK_AHEAD_ROWS,
@@ -139,7 +139,7 @@ def subtree_step(subtrees: Subtrees, thread: int, task: int) -> None:
             n_stacked += 2
             continue
         if node.is_open:
-            search_fully(books, scratch.search, sample, index, scratch.record)
+            search_node(growth, scratch.search, sample, index, scratch.record)
         if node.is_open and propose(books, sample, index, scratch.record):
             if hand_down(books, node):
                 move_node(growth, scratch.moves, sample, node)
@@ -183,7 +183,7 @@ def _count(subtrees: Subtrees, scratch: SubtreeScratch, sample: Sample, index: i
     if node.buffer != NO_BUFFER or node.heir != NO_NODE:
         task.start, task.count = node.start, node.count
         stripe.node, stripe.end_column = index, books.growth.histograms.n_columns
-        count_piece(subtrees.counting, search.counting, search.drawn, sample, task, stripe, scratch.stack)
+        count_piece(subtrees.counting, search.counting, sample, task, stripe, scratch.stack)
 
 
 @routine

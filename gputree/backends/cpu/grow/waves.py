@@ -19,14 +19,13 @@ from gputree.backends.cpu.grow.books import (
     open_node,
     propose,
     release_buffer,
-    search_fully,
 )
 from gputree.backends.cpu.grow.cuts import improve
-from gputree.backends.cpu.grow.draws import mark_counted_columns
-from gputree.backends.cpu.grow.histogram import Counting, count_piece, list_count_tasks
+from gputree.backends.cpu.grow.draws import draw_features, mark_counted_columns
+from gputree.backends.cpu.grow.histogram import Counting, count_piece, drawn_in, list_count_tasks
 from gputree.backends.cpu.grow.leaf_budget import Budget, choose_splits, free_a_buffer, offer, trim
 from gputree.backends.cpu.grow.partition import Moving, list_pieces, move_step
-from gputree.backends.cpu.grow.search import clear_record, is_searched_in_order, search_columns
+from gputree.backends.cpu.grow.search import clear_record, is_searched_whole, search_columns, search_node
 from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import NO_NODE, Growth, record_words
 from gputree.backends.cpu.grow.subtrees import Subtrees, finish_subtrees, pool_moments
@@ -102,7 +101,7 @@ def _open_root(waves: Waves, bagging: Bagging) -> None:
         growth.node_groups[word] = -1
     open_node(books, ROOT, 0, bagging.keys[0], 0)
     if growth.rules.tree_features < growth.n_features and not growth.histograms.counts_drawn:
-        mark_counted_columns(growth, bagging.keys[0], waves.scratches[0].drawn)
+        mark_counted_columns(growth, waves.scratches[0].draws, growth.nodes[ROOT])
     _queue(waves, ROOT)
 
 
@@ -128,17 +127,18 @@ def _examine_wave(waves: Waves) -> bool:
     for thread in range(growth.crew.n_threads):
         for side in range(2 * n_members):
             clear_record(growth, _record(waves, thread, side))
+    n_drawing = n_members if growth.histograms.counts_drawn else 0
+    if n_drawing and not share(growth.crew, address(_draw_step), address(waves), n_drawing):
+        return False
     n_tasks = list_count_tasks(waves.counting, waves.members, n_members)
     if not share(growth.crew, address(_examine_step), address(waves), n_tasks):
         return False
-    if is_searched_in_order(growth):
+    if is_searched_whole(growth):
         return share(growth.crew, address(_search_step), address(waves), 2 * n_members)
     for thread in range(1, growth.crew.n_threads):
         for side in range(2 * n_members):
             _merge(_record(waves, thread, side), _record(waves, 0, side), record_words(growth))
-    # A node whose drawn features have no split may have to draw more.
-    n_sides = 2 * n_members if growth.rules.max_features < growth.rules.tree_features else 0
-    return share(growth.loner, address(_search_step), address(waves), n_sides)
+    return True
 
 
 @inline
@@ -169,6 +169,15 @@ def _open_side(growth: Growth, index: int, side: int) -> int:
 
 
 @routine
+def _draw_step(waves: Waves, thread: int, member: int) -> None:
+    """Find the features that a member's buffer is to hold."""
+    growth, index = waves.books.growth, waves.members[member]
+    buffer = growth.nodes[index].buffer
+    if buffer != NO_BUFFER:
+        draw_features(growth, waves.scratches[thread].draws, growth.table, index, drawn_in(growth, buffer))
+
+
+@routine
 def _examine_step(waves: Waves, thread: int, index: int) -> None:
     """Whoever completes a stripe searches it, while its sums are in cache."""
     growth, counting, scratch = waves.books.growth, waves.counting, waves.scratches[thread]
@@ -176,9 +185,9 @@ def _examine_step(waves: Waves, thread: int, index: int) -> None:
     stripe, is_locked = counting.stripes[task.stripe], at(counting.locks, task.stripe)
     node = growth.nodes[stripe.node]
     is_complete = (node.buffer == NO_BUFFER and node.heir == NO_NODE) or count_piece(
-        counting, scratch.counting, scratch.drawn, growth.table, task, stripe, is_locked
+        counting, scratch.counting, growth.table, task, stripe, is_locked
     ) != 0
-    for side in range(2 if is_complete and not is_searched_in_order(growth) else 0):
+    for side in range(2 if is_complete and not is_searched_whole(growth) else 0):
         searched, record = (
             _open_side(growth, stripe.node, side),
             _record(waves, thread, 2 * stripe.number + side),
@@ -200,9 +209,8 @@ def _merge(found: Pointer, best: Pointer, n_words: int) -> None:
 def _search_step(waves: Waves, thread: int, side: int) -> None:
     growth = waves.books.growth
     index = _open_side(growth, waves.members[side >> 1], side & 1)
-    record = _record(waves, 0, side)
-    if index != NO_NODE and record[SPLIT_FEATURE] == NO_FEATURE:
-        search_fully(waves.books, waves.scratches[thread], growth.table, index, record)
+    if index != NO_NODE:
+        search_node(growth, waves.scratches[thread], growth.table, index, _record(waves, 0, side))
 
 
 @routine

@@ -15,10 +15,12 @@ from gputree.backends.cpu.grow.routing import RouteScratch, Routing, Target
 from gputree.backends.cpu.grow.sources import SearchScratch
 from gputree.backends.cpu.grow.state import (
     FOR_CONSTRAINTS,
+    FOR_DRAWS,
     FOR_LANES,
     FOR_LASSO,
     FOR_MULTIWAY,
     FOR_OTHER_CRITERIA,
+    FOR_PACKED_DRAWS,
     FOR_PACKED_TABLES,
     FOR_WIDE_TABLES,
     LOOK_AHEAD_ROWS,
@@ -92,6 +94,8 @@ class Workspace:
             piece_rows=self.tuning.piece_rows,
         )
         FOR_PACKED_TABLES.link_if(layout.is_packed)
+        FOR_DRAWS.link_if(rules.max_features < len(bins))
+        FOR_PACKED_DRAWS.link_if(rules.max_features < rules.tree_features and layout.is_packed)
         FOR_LANES.link_if(growth.histograms.lane_slots.any())
         FOR_WIDE_TABLES.link_if(growth.histograms.lane_slots.any() or growth.table.row_bytes > LINE_BYTES)
         FOR_MULTIWAY.link_if(rules.multiway)
@@ -225,6 +229,7 @@ class Workspace:
             n_entries=n_entries,
             slot_starts=slot_starts,
             counts_drawn=counts_drawn,
+            drawn=np.empty((self.room.n_buffers * counts_drawn, rules.max_features), np.int64),
             subtracts=self.room.subtracts,
             n_columns=n_columns,
             is_counted=np.ones(n_columns, np.uint8),

@@ -200,7 +200,6 @@ _SHARED_FORMULAS: tuple[Any, ...] = (
     hashing.drawn_cut,
     hashing.wrap_below,
     hashing.feature_draws_key,
-    hashing.rotated,
     hashing.swapped_or_not,
     leaf_statistics.leaf_scales,
     leaf_statistics.mean_and_variance,

@@ -29,8 +29,14 @@ from gputree.backends.cpu.table.lists import ColumnLists, bin_of_code, list_dens
 from gputree.backends.cpu.table.sharing import share_bytes
 from gputree.backends.cpu.tuning import Tuning
 from gputree.backends.host_memory import free_host_bytes
-from gputree.backends.sharing import NO_GROUP, OWN_COLUMN, column_starts, places_of, unshared_places
-from gputree.core.segments import ranges
+from gputree.backends.sharing import (
+    NO_GROUP,
+    OWN_COLUMN,
+    column_starts,
+    places_of,
+    slot_features,
+    unshared_places,
+)
 from gputree.core.threads import map_on_threads
 from gputree.core.types import BIN, Array
 from gputree.data.cuts import Bins
@@ -66,10 +72,12 @@ class Layout(Struct):
     slot_starts: Ints  # of each column in a histogram, and last their end
     members: Ints  # the features, column after column,
     member_starts: Ints  # and where each column's begin
+    # Only a packed table has the rest.
+    slot_features: Int32s  # each slot's owner
+    entries_per_row: float  # in the lists
     # The bands.
     entry_starts: Ints  # (bands, rows + 1)
     entries: Int32s
-    slot_features: Int32s  # the owner of each of their slots
     # As in `ColumnLists`, for the features without a column of their own.
     list_starts: Ints
     list_rows: Int32s
@@ -206,14 +214,9 @@ def _packed(lists: ColumnLists, places: Array, n_bands: int) -> BinnedTable:
     layout, n_rows = Layout.of(places, n_bands), lists.n_rows
     layout.update(list_starts=lists.starts, list_rows=lists.rows, list_codes=lists.codes)
     banded = layout.members[layout.member_starts[layout.n_byte_columns] :]
-    slot_starts = layout.slot_starts - layout.slot_starts[layout.n_byte_columns]
-    own, slot_features = places[banded], np.zeros(slot_starts[-1], np.int32)
-    n_codes = own["n_codes"].astype(np.int64)
-    slot_features[ranges(slot_starts[own["column"]] + own["first_slot"], n_codes)] = np.repeat(
-        banded, n_codes
-    )
     layout.update(
-        slot_features=slot_features,
+        slot_features=slot_features(places),
+        entries_per_row=len(lists.rows) / n_rows,
         entry_starts=np.zeros(n_bands * (n_rows + 1) + 1, np.int64),
         entries=np.empty(np.diff(lists.starts)[banded].sum(), np.int32),
     )
