@@ -115,6 +115,15 @@ def test_losses_offsets_and_a_warm_start(client, loss):
     assert model.fingerprint() == expected.fingerprint()
 
 
+def test_a_feature_that_is_constant_in_each_shard_may_vary_in_the_node(client):
+    X, signal = noisy_table(9000, 2, missing=0)
+    frame = pd.DataFrame(np.column_stack([np.ones((9000, 9)), np.arange(9000) // 3000, X.round()]))
+    frame, y = frame.add_prefix("x"), signal + 3 * (np.arange(9000) >= 6000)
+    model = gputree.RandomForestRegressor(2, max_depth=5, max_features=2, random_state=0)
+    expected = model.fit(frame, y).fingerprint()
+    assert model.fit(frame_in([3000] * 3, frame), y).fingerprint() == expected
+
+
 def test_workers_with_gpus(client, monkeypatch):
     monkeypatch.setattr("gputree.backends.selection.MIN_CELLS_FOR_GPU", 1)
     X, signal = TALL[:4000].round(1), TALL_SIGNAL[:4000]

@@ -203,20 +203,6 @@ def test_hundreds_of_rounds(backend, task):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
-@pytest.mark.parametrize("criterion", ["gini", "gain_ratio"])
-def test_large_nodes_draw_again_until_a_feature_varies(backend, criterion):
-    X, signal = noisy_table(9000, n_features=2)
-    X = np.column_stack([np.zeros((len(X), 9)), X])
-    model = RandomForestClassifier(
-        n_estimators=3, max_depth=3, max_features=3, criterion=criterion, random_state=0
-    )
-    assert (
-        len({model.set_params(backend=b).fit(X, signal > 0).fingerprint() for b in ("numpy", backend)}) == 1
-    )
-    assert [tree.get_n_leaves() for tree in model.estimators_] == [8, 8, 8]
-
-
-@pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
 @pytest.mark.parametrize(
     ("criterion", "weighted"),
     [

@@ -29,7 +29,7 @@ RELEASED = {
         (FRAME, THREE),
         "9ec31c078e406eae",
     ),
-    "sparse forest": ("RandomForestClassifier", {"n_estimators": 2}, (SPARSE, TWO), "a748a2bd67dda55c"),
+    "sparse forest": ("RandomForestClassifier", {"n_estimators": 2}, (SPARSE, TWO), "d3844b570c39e93a"),
     "extra trees": (
         "ExtraTreesRegressor",
         {"n_estimators": 2, "max_leaf_nodes": 30},

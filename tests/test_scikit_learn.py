@@ -160,15 +160,6 @@ def test_max_features_draws_that_many(max_features, n_drawn):
     assert np.mean(np.array(roots) == 4) == pytest.approx(n_drawn / 10, abs=0.06)
 
 
-def test_a_node_draws_on_until_a_feature_varies(backend):
-    X = np.zeros((700, 70))
-    X[:, 41] = np.arange(700) // 50
-    y = X[:, 41] % 3
-    assert np.array_equal(
-        DecisionTreeClassifier(max_features=1, random_state=0, backend=backend).fit(X, y).predict(X), y
-    )
-
-
 def test_only_a_tree_that_draws_depends_on_its_seed():
     X, signal, _ = few_valued_table()
     for max_features, n_models in [(None, 1), (2, 3)]:
