@@ -11,7 +11,7 @@ from gputree.backends.cpu import tuning
 from gputree.backends.cpu.grow.boosting import CpuBooster
 from gputree.backends.cpu.grow.resident import CpuPlanter
 from gputree.backends.cpu.grow.stepwise import CpuGrower
-from gputree.backends.cpu.grow.workspace import Problem, Workspace
+from gputree.backends.cpu.grow.workspace import Problem, Workspace, draws_few
 from gputree.backends.cpu.predict.predictor import CpuPredictor
 from gputree.backends.cpu.table import binning, cutting
 from gputree.backends.cpu.table.binned import (
@@ -24,7 +24,7 @@ from gputree.backends.cpu.table.binned import (
 from gputree.backends.cpu.table.lists import bin_sparse
 from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.protocol import Batch, Boosting, Misses
-from gputree.backends.sizing import batch_trees, histogram_layout
+from gputree.backends.sizing import MAX_DRAWN_SHARE, batch_trees, histogram_layout
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import Array
@@ -93,7 +93,11 @@ class CpuBackend(CpuPredictor):
             yield booster
 
     def _pack(self, bins: Bins, rules: SearchRules) -> None:
-        """Only many trees that count all columns repay it."""
+        """Only many trees that count all columns repay it.
+
+        Nodes that would count only their drawn features do so too, if few enough columns are left.
+        """
         _, counts_drawn = histogram_layout(bins, rules)
-        if not counts_drawn:
-            self._table = packed_if_sparse(self._table, bins, tuning.TUNING, self._n_threads)
+        if not draws_few(rules):
+            most_columns = rules.max_features / MAX_DRAWN_SHARE if counts_drawn else len(bins)
+            self._table = packed_if_sparse(self._table, bins, most_columns, tuning.TUNING, self._n_threads)

@@ -14,6 +14,7 @@ from gputree.backends.cpu.grow.varying import (
     VaryingScratch,
     column_varies,
     forget_columns,
+    keep_linked_entries,
     list_varying,
     varies_in_histogram,
     varies_in_list,
@@ -117,6 +118,7 @@ def _draw_in_turn(
 @FOR_PACKED_DRAWS.routine
 def _draw_from_entries(growth: Growth, scratch: DrawScratch, index: int, drawn: Ints) -> int:
     rules, node, layout = growth.rules, growth.nodes[index], growth.layout
+    scratch.entries.n_kept[0] = 0
     n_entries = node.count * layout.entries_per_row
     n_steps = rules.max_features * rules.tree_features / max(n_entries, 1.0)
     if growth.histograms.counts_drawn and n_entries > ENTRIES_PER_STEP * n_steps:
@@ -132,10 +134,15 @@ def _draw_from_entries(growth: Growth, scratch: DrawScratch, index: int, drawn: 
     # Only the gain ratio, which adds the gains up, depends on the order of the drawn features.
     are_all_drawn = n_usable <= rules.max_features and rules.tree_features == growth.n_features
     if not are_all_drawn or rules.criterion == GAIN_RATIO:
-        return _take_earliest(growth, scratch, node, n_usable, drawn)
-    for turn in range(n_usable):
-        drawn[turn] = features[turn]
-    return n_usable
+        n_drawn = _take_earliest(growth, scratch, node, n_usable, drawn)
+    else:
+        n_drawn = n_usable
+        for turn in range(n_drawn):
+            drawn[turn] = features[turn]
+    for turn in range(n_drawn):
+        if layout.places[drawn[turn]].common != OWN_COLUMN:
+            keep_linked_entries(growth, scratch.varying, scratch.entries, drawn[turn])
+    return n_drawn
 
 
 @inline

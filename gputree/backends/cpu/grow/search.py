@@ -14,6 +14,7 @@ from gputree.backends.cpu.grow.screening import MAX_SCREENED_WEIGHT
 from gputree.backends.cpu.grow.sources import (
     FROM_BAND,
     FROM_BUFFER,
+    FROM_DRAW,
     FROM_LIST,
     FROM_ROWS,
     FROM_TILE,
@@ -21,9 +22,9 @@ from gputree.backends.cpu.grow.sources import (
     SearchScratch,
     fetch_column,
     indicator_bound,
-    sums_from_band_or_list,
     sums_from_column,
     sums_from_few_rows,
+    sums_from_own_entries,
 )
 from gputree.backends.cpu.grow.state import (
     FOR_DRAWS,
@@ -148,6 +149,8 @@ def _list(growth: Growth, scratch: SearchScratch, feature: int, position: int, i
         source = FROM_BUFFER
     elif place.common == OWN_COLUMN:
         source = FROM_ROWS if visit.has_few_rows else FROM_TILE
+    elif nodes_draw(growth):
+        source = FROM_DRAW
     elif is_in_order:
         source = FROM_LIST
     else:
@@ -194,7 +197,7 @@ def _try_listed(growth: Growth, scratch: SearchScratch, sample: Sample, record: 
                 sums_from_column(growth, scratch, sample, listed, False, -np.inf if has_bounds else bar)
             )
         else:
-            n_occupied = sums_from_band_or_list(growth, scratch, scratch.features[listed], source)
+            n_occupied = sums_from_own_entries(growth, scratch, scratch.features[listed], source)
         if n_occupied > 1:
             _try(growth, scratch, scratch.features[listed], n_occupied, record)
 

@@ -55,7 +55,7 @@ from gputree.core.records import (
 # Fewer rows stay in the first-level caches as they lie.
 MIN_STRIP_ROWS = 64
 NONE = -1
-FROM_BUFFER, FROM_TILE, FROM_ROWS, FROM_BAND, FROM_LIST = range(5)
+FROM_BUFFER, FROM_TILE, FROM_ROWS, FROM_BAND, FROM_LIST, FROM_DRAW = range(6)
 
 
 class Visit(Record):
@@ -271,10 +271,10 @@ def _sums_from_strip(
 
 
 @FOR_PACKED_TABLES.routine
-def sums_from_band_or_list(growth: Growth, scratch: SearchScratch, feature: int, source: int) -> int:
+def sums_from_own_entries(growth: Growth, scratch: SearchScratch, feature: int, source: int) -> int:
     visit, entries, node = scratch.visit, scratch.entries, growth.nodes[scratch.visit.index]
-    if source == FROM_BAND:
-        if visit.sorted_band != growth.layout.places[feature].column:
+    if source != FROM_LIST:
+        if source == FROM_BAND and visit.sorted_band != growth.layout.places[feature].column:
             visit.sorted_band = growth.layout.places[feature].column
             sort_band(growth, entries, node, visit.sorted_band)
         n_entries = np.int64(entries.counts[feature])
@@ -283,7 +283,7 @@ def sums_from_band_or_list(growth: Growth, scratch: SearchScratch, feature: int,
         if not visit.are_members_marked:
             visit.are_members_marked = True
             mark_members(growth, entries, node, True)
-        first, n_entries = 0, list_entries(growth, entries, node, feature)
+        first, n_entries = 0, list_entries(growth, entries, node, feature, 0)
     if n_entries < growth.rules.min_rows:
         return 0
     rows, codes = at(entries.rows, first), at(entries.codes, first)

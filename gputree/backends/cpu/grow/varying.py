@@ -8,39 +8,47 @@ from typing import Self
 
 import numpy as np
 
-from gputree.backends.cpu.grow.entries import EntryScratch, list_entries
+from gputree.backends.cpu.grow.entries import EntryScratch, keep_entries, list_entries
 from gputree.backends.cpu.grow.histogram import column_start
 from gputree.backends.cpu.grow.state import FOR_PACKED_TABLES, Growth, Node, Sample, column_slots
-from gputree.backends.cpu.native.intrinsics import Pointer, at
+from gputree.backends.cpu.native.intrinsics import Pointer, at, lowest_bit
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
-from gputree.backends.cpu.native.structs import LINE_BYTES, Bytes, Int32s, Ints, Keys, Struct
+from gputree.backends.cpu.native.structs import LINE_BYTES, Int32, Int32s, Ints, Key, Keys, Record, Struct
 from gputree.backends.cpu.native.vectors import load, mask_bits
 from gputree.backends.cpu.table.binned import band_starts
-from gputree.backends.sharing import OWN_COLUMN
-from gputree.core.records import NO_FEATURE, WEIGHT_CHANNEL
+from gputree.core.records import WEIGHT_CHANNEL
 from gputree.core.types import KEY
+
+NO_LINK = -1
+
+
+class Link(Record):
+    before: int
+    row: Int32
+    slot: Int32
 
 
 class VaryingScratch(Struct):
     # For each LINE_BYTES columns: how many of the node's rows are compared, and a bit for those that differ.
     n_compared: Ints
     differences: Keys
-    slot_counts: Int32s  # all zero between nodes
-    occupied_slots: Ints
-    is_listed: Bytes  # per feature; all zero between nodes
+    # A node's entries, each linked to the one before it of the same feature.
+    links: Link
+    n_links: Int32s  # per feature; all zero between nodes
+    last_links: Ints
+    linked_features: Ints
 
     @classmethod
     def allocate(cls, growth: Growth) -> Self:
         layout = growth.layout
         n_lines = layout.n_byte_columns // LINE_BYTES + 1
-        n_slots = layout.slot_starts[-1] + 1 if layout.is_packed else 0
+        per_feature = dict.fromkeys(["n_links", "last_links", "linked_features"], growth.n_features + 1)
         return cls.scratch(
             n_compared=n_lines,
             differences=n_lines,
-            slot_counts=n_slots,
-            occupied_slots=n_slots,
-            is_listed=growth.n_features,
+            links=Link.empty(layout.list_starts[-1]),
+            **per_feature,
         )
 
 
@@ -56,17 +64,17 @@ def column_varies(scratch: VaryingScratch, sample: Sample, node: Node, column: i
     """Neighbouring columns are compared along with it, so constant ones share one pass over the rows."""
     line, bit = column // LINE_BYTES, KEY(1) << KEY(column % LINE_BYTES)
     if not scratch.differences[line] & bit and scratch.n_compared[line] < node.count:
-        _compare_rows(scratch, sample, node, line, column % LINE_BYTES)
+        _compare_rows(scratch, sample, node, line, bit)
     return scratch.differences[line] & bit != 0
 
 
 @routine
-def _compare_rows(scratch: VaryingScratch, sample: Sample, node: Node, line: int, wanted: int) -> None:
-    """Until a row differs from the first in the line's wanted column."""
+def _compare_rows(scratch: VaryingScratch, sample: Sample, node: Node, line: int, wanted: Key) -> None:
+    """Until rows have differed from the first in each of the line's wanted columns."""
     cells, rows = at(sample.cells, line * LINE_BYTES), at(sample.rows, node.start)
     first = load(at(cells, np.int64(rows[0]) * sample.row_bytes), LINE_BYTES)
     position, differences, n_rows = scratch.n_compared[line], scratch.differences[line], node.count
-    while position < n_rows and not differences >> KEY(wanted) & KEY(1):
+    while position < n_rows and wanted & ~differences:
         row = load(at(cells, np.int64(rows[position]) * sample.row_bytes), LINE_BYTES)
         differences |= mask_bits(row != first)
         position += 1
@@ -104,54 +112,91 @@ def _first_occupied(counts: Pointer, n_slots: int) -> int:
 
 @FOR_PACKED_TABLES.routine
 def varies_in_list(growth: Growth, entries: EntryScratch, node: Node, feature: int) -> bool:
-    """For a feature without a column of its own. The node's rows must be marked."""
-    n_entries = list_entries(growth, entries, node, feature)
-    if n_entries < node.count:
-        return n_entries > 0
-    entry = 1
-    while entry < n_entries and entries.codes[entry] == entries.codes[0]:
-        entry += 1
-    return entry < n_entries
+    """For a feature without a column of its own. If it varies, its entries are kept for the search."""
+    first = entries.n_kept[0]
+    n_entries, codes = list_entries(growth, entries, node, feature, first), at(entries.codes, first)
+    if n_entries == node.count:
+        entry = 1
+        while entry < n_entries and codes[entry] == codes[0]:
+            entry += 1
+        n_entries = n_entries if entry < n_entries else 0
+    keep_entries(entries, feature, n_entries)
+    return n_entries > 0
 
 
 @routine
 def list_varying(growth: Growth, scratch: VaryingScratch, node: Node, features: Ints) -> int:
     """List all that vary in a node of a packed table, in any order, and return their number."""
     table, layout, rows = growth.table, growth.layout, at(growth.table.rows, node.start)
-    n_listed = n_occupied = 0
-    for column in range(layout.n_byte_columns):
-        if not column_varies(scratch, table, node, column):
-            continue
-        feature = layout.members[layout.member_starts[column]]
-        if layout.places[feature].common == OWN_COLUMN:
-            features[n_listed] = feature
+    n_listed = n_links = n_linked = 0
+    for first in range(0, layout.n_byte_columns, LINE_BYTES):
+        line, columns = first // LINE_BYTES, _lowest_bits(layout.n_byte_columns - first)
+        _compare_rows(scratch, table, node, line, columns)
+        columns &= scratch.differences[line]
+        own = columns & _lowest_bits(layout.n_own_columns - first)
+        shared = columns ^ own
+        while own:
+            features[n_listed] = layout.members[first + lowest_bit(own)]
             n_listed += 1
-            continue
-        for position in range(node.count):
-            byte = table.cells[np.int64(rows[position]) * table.row_bytes + column]
-            n_occupied = _count_slot(scratch, layout.slot_starts[column] + byte, n_occupied)
+            own &= own - KEY(1)
+        for position in range(node.count if shared else 0):
+            cells = at(table.cells, np.int64(rows[position]) * table.row_bytes + first)
+            filled = mask_bits(load(cells, LINE_BYTES) != 0) & shared
+            while filled:
+                slot = layout.slot_starts[first + lowest_bit(filled)] + cells[lowest_bit(filled)]
+                n_linked = _link(growth, scratch, n_links, n_linked, rows[position], slot)
+                n_links += 1
+                filled &= filled - KEY(1)
     for band in range(layout.n_byte_columns, layout.n_columns):
         starts, first_slot = band_starts(layout, band, table.n_rows), layout.slot_starts[band]
         for position in range(node.count):
-            for entry in range(starts[rows[position]], starts[rows[position] + 1]):
-                n_occupied = _count_slot(scratch, first_slot + layout.entries[entry], n_occupied)
+            row = np.int64(rows[position])
+            for entry in range(starts[row], starts[row + 1]):
+                n_linked = _link(growth, scratch, n_links, n_linked, row, first_slot + layout.entries[entry])
+                n_links += 1
 
-    for index in range(n_occupied):
-        slot = scratch.occupied_slots[index]
-        owner = layout.slot_features[slot]
-        if owner != NO_FEATURE and scratch.slot_counts[slot] < node.count:
-            features[n_listed] = owner
-            n_listed += 1 - scratch.is_listed[owner]
-            scratch.is_listed[owner] = True
-        scratch.slot_counts[slot] = 0
-    for index in range(n_listed):
-        scratch.is_listed[features[index]] = False
+    for index in range(n_linked):
+        feature = scratch.linked_features[index]
+        features[n_listed] = feature
+        n_listed += scratch.n_links[feature] < node.count or _has_two_slots(scratch, feature)
+        scratch.n_links[feature] = 0
     return n_listed
 
 
 @inline
-def _count_slot(scratch: VaryingScratch, slot: int, n_occupied: int) -> int:
-    """Returns the new number of occupied slots."""
-    scratch.occupied_slots[n_occupied] = slot
-    scratch.slot_counts[slot] += 1
-    return n_occupied + (scratch.slot_counts[slot] == 1)
+def _lowest_bits(count: int) -> Key:
+    return ~KEY(0) if count >= LINE_BYTES else (KEY(1) << KEY(max(count, 0))) - KEY(1)
+
+
+@inline
+def _link(growth: Growth, scratch: VaryingScratch, index: int, n_linked: int, row: int, slot: int) -> int:
+    """Returns the new number of features that have links."""
+    feature, link = growth.layout.slot_features[slot], scratch.links[index]
+    is_first = scratch.n_links[feature] == 0
+    link.before = NO_LINK if is_first else scratch.last_links[feature]
+    link.row, link.slot = row, slot
+    scratch.last_links[feature] = index
+    scratch.n_links[feature] += 1
+    scratch.linked_features[n_linked] = feature
+    return n_linked + is_first
+
+
+@inline
+def _has_two_slots(scratch: VaryingScratch, feature: int) -> bool:
+    index = scratch.last_links[feature]
+    slot = scratch.links[index].slot
+    while index != NO_LINK and scratch.links[index].slot == slot:
+        index = scratch.links[index].before
+    return index != NO_LINK
+
+
+@inline
+def keep_linked_entries(growth: Growth, scratch: VaryingScratch, entries: EntryScratch, feature: int) -> None:
+    """Of a feature that `list_varying` has listed, for the search."""
+    place, index, end = growth.layout.places[feature], scratch.last_links[feature], entries.n_kept[0]
+    first_slot = growth.layout.slot_starts[place.column] + place.first_slot
+    while index != NO_LINK:
+        link = scratch.links[index]
+        entries.rows[end], entries.codes[end] = link.row, link.slot - first_slot
+        index, end = link.before, end + 1
+    keep_entries(entries, feature, end - entries.n_kept[0])

@@ -48,6 +48,11 @@ FEATURES_PER_DRAWN = 20
 BUFFER_BYTES_PER_ENTRY = 56
 
 
+def draws_few(rules: SearchRules) -> bool:
+    """So few that a packed table's nodes had better take only those."""
+    return FEATURES_PER_DRAWN * rules.max_features <= rules.tree_features
+
+
 class Problem(NamedTuple):
     table: BinnedTable
     bins: Bins
@@ -195,7 +200,7 @@ class Workspace:
         tune, channels, n_rows = self.tuning, self.targets.channels, len(table.rows)
         slot_starts, counts_drawn = histogram_layout(self.bins, rules)
         if layout.is_packed:
-            counts_drawn = FEATURES_PER_DRAWN * rules.max_features <= rules.tree_features
+            counts_drawn = draws_few(rules)
         if not counts_drawn:
             slot_starts = layout.slot_starts
         n_columns, n_entries = len(slot_starts) - 1, int(slot_starts[-1]) * channels.width
