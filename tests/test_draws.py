@@ -67,7 +67,7 @@ MODELS = {
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
-@pytest.mark.parametrize(("name", "budget"), zip(MODELS, ["in pieces", "few buffers"] * 2, strict=True))
+@pytest.mark.parametrize(("name", "budget"), [*zip(MODELS, ["in pieces", "few buffers"] * 2, strict=True)])
 def test_every_layout_and_engine_draws_alike(backend, name, budget):
     X, signal = mostly_constant_table(400, 80, 0)
     estimator, parameters = MODELS[name]
