@@ -26,7 +26,8 @@ from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
 from gputree.data import small_tables
 from gputree.data.sparse import SparseCells
 from gputree.data.table import Table
-from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, check_ensemble
+from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
+from gputree.model.ensemble_checks import check_ensemble
 from gputree.model.tree import UNDEFINED
 from tests.problems import AWKWARD_VALUES
 from tests.test_cpu_backend import run_python

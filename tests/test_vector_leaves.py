@@ -20,7 +20,8 @@ from gputree import GradientBoostingClassifier
 from gputree.backends.cpu.predict import plans
 from gputree.core.links import SOFTMAX
 from gputree.core.vector_leaves import drawn_direction
-from gputree.model.ensemble import check_ensemble, joined, pack
+from gputree.model.ensemble import joined, pack
+from gputree.model.ensemble_checks import check_ensemble
 from tests.problems import WEIGHTS, Problem, random_ensemble
 from tests.support import emulated_gpu, noisy_table
 from tests.test_identical_models import BUDGETS, assert_same_as_reference

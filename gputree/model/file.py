@@ -14,7 +14,8 @@ from gputree.core.atomic_file import replacing
 from gputree.core.hashing import mix
 from gputree.core.losses import CUSTOM
 from gputree.core.types import KEY, Array
-from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, check_ensemble
+from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
+from gputree.model.ensemble_checks import check_ensemble
 from gputree.model.fitted import (
     Draws,
     FittedEnsemble,

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gputree.backends.cpu.native.intrinsics import at
+from gputree.backends.cpu.native.intrinsics import at, prefetch_for_later
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import RareRoutines, routine
 from gputree.backends.cpu.native.structs import Bytes, Floats, Int32s, Ints, Struct, aligned_zeros
@@ -226,6 +226,7 @@ def _add_vector_terms(
             c, c_slots = _term(descent, term + 2, rows.slots)
             d, d_slots = _term(descent, term + 3, rows.slots)
             for row in range(n_rows):
+                prefetch_for_later(at(d, row * OUTPUT_LANES))  # the next terms' values follow
                 vector = _vector(vectors, row) + _vector(a, a_slots[row]) + _vector(b, b_slots[row])
                 vector = vector + _vector(c, c_slots[row]) + _vector(d, d_slots[row])
                 store(at(vectors, row * OUTPUT_LANES), vector)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from gputree.backends.cpu.native.intrinsics import Pointer, at
+from gputree.backends.cpu.native.intrinsics import Pointer, at, prefetch
 from gputree.backends.cpu.native.jit import inline, kernel
 from gputree.backends.cpu.predict.nodes import add_leaf, apply_link, feature_of, leaf_mask, next_node
 from gputree.core.types import Array
@@ -17,6 +17,7 @@ Scorer: TypeAlias = Callable[[int, Array, Array], None]
 
 # So many trees take each step together, so that they wait for memory together.
 TREES_AT_ONCE = 32
+LINE_ENTRIES = 8  # of a leaf, in a cache line
 # Plain nodes are a second copy. With 1,000 trees of depth 6 they cut a row's time from 19 to 11 microseconds.
 MAX_PLAIN_NODES = 1 << 19
 
@@ -89,7 +90,7 @@ def _sum_leaves(
                     value = rows[row, np.uint32(feature_of(node))]
                     reached[tree] = roots[tree] + next_node(node, here, value, at(branches, 0))
                     all_rest &= leaf_mask(nodes[np.uint64(reached[tree])])
-            _add_leaves(nodes, entry_column, entry_value, reached, n_trees, at(scores, row * n_columns))
+            _add_leaves(nodes, entry_column, entry_value, reached, n_trees, scores, row)
     apply_link(link, at(scores, 0), n_rows, n_columns, len(all_roots) * unit)
 
 
@@ -123,13 +124,25 @@ def _sum_plain_leaves(
                 for tree in range(n_trees):
                     node = at(cells_and_lefts, 2 * reached[tree])
                     reached[tree] = node[1] + (not cells[node[0]] <= at(thresholds, reached[tree])[0])
-            _add_leaves(nodes, entry_column, entry_value, reached, n_trees, at(scores, row * n_columns))
+            _add_leaves(nodes, entry_column, entry_value, reached, n_trees, scores, row)
     apply_link(link, at(scores, 0), n_rows, n_columns, len(roots) * unit)
 
 
 @inline
 def _add_leaves(
-    nodes: Array, entry_column: Array, entry_value: Array, leaves: Pointer, n_trees: int, scores: Pointer
+    nodes: Array,
+    entry_column: Array,
+    entry_value: Array,
+    leaves: Pointer,
+    n_trees: int,
+    scores: Array,
+    row: int,
 ) -> None:
+    n_columns, values = scores.shape[1], at(entry_value, 0)
+    for tree in range(n_trees if n_columns > 2 else 0):  # so that all wait for their entries together
+        leaf = nodes[np.uint64(leaves[tree])]
+        for entry in range(0, 0 if leaf.feature == -1 else LINE_ENTRIES - 1 - leaf.feature, LINE_ENTRIES):
+            prefetch(at(values, int(leaf.threshold) + entry))
     for tree in range(n_trees):
-        add_leaf(nodes[np.uint64(leaves[tree])], at(entry_column, 0), at(entry_value, 0), scores)
+        leaf = nodes[np.uint64(leaves[tree])]
+        add_leaf(leaf, at(entry_column, 0), values, at(scores, row * n_columns), n_columns)

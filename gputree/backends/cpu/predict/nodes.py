@@ -37,9 +37,13 @@ def next_node(node: Any, here: int, value: float, branches: Pointer) -> int:
 
 
 @inline
-def add_leaf(leaf: Any, entry_column: Pointer, entry_value: Pointer, scores: Pointer) -> None:
+def add_leaf(leaf: Any, entry_column: Pointer, entry_value: Pointer, scores: Pointer, n_columns: int) -> None:
     if leaf.feature == -1:
         scores[leaf.child] += leaf.threshold
+    elif -leaf.feature == n_columns:  # entries are in the order of their columns
+        values = at(entry_value, int(leaf.threshold))
+        for column in range(n_columns):
+            scores[column] += values[column]
     else:
         for entry in range(int(leaf.threshold), int(leaf.threshold) - leaf.feature):
             scores[entry_column[entry]] += entry_value[entry]

@@ -20,7 +20,7 @@ WALKED_LEVEL_NS, TERM_NS, CELL_NS = 3.0, 0.3, 2.5  # for a row
 STEP_NS, SPARSE_FEATURE_NS = 5.0, 60.0  # for a block of rows
 ENTRY_NS = 5.0
 PREPARATION_NS, PREPARED_NODE_NS = 700_000.0, 100.0
-WALKED_OUTPUT_NS, PREPARED_OUTPUT_NS = 0.5, 20.0  # of a vector leaf
+WALKED_OUTPUT_NS, PREPARED_OUTPUT_NS = 0.5, 40.0  # of a vector leaf
 
 
 class _Work(NamedTuple):

@@ -146,7 +146,9 @@ def _add_leaves(
                 walk_rows(nodes, trees.category_branch, cells, first, n_voters, lists, leaves)
                 for index in range(n_voters):
                     scores = at(all_scores, (first + voters[index]) * n_columns)
-                    add_leaf(nodes[leaves[voters[index]]], trees.entry_column, trees.entry_value, scores)
+                    add_leaf(
+                        nodes[leaves[voters[index]]], trees.entry_column, trees.entry_value, scores, n_columns
+                    )
 
 
 @inline
