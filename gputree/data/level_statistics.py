@@ -16,7 +16,10 @@ from gputree.data.outcomes import HostOutcomes
 from gputree.data.statistic_columns import N_FOLDS
 
 # A level's mean is taken as if it had so many more rows, with the mean of all.
-SMOOTHING_ROWS = 10.0
+SMOOTHING_ROWS = 4.0
+# A level's rows are kept to so many binary digits. With all, they would name the level, and a forest could read
+# a row's label from the means of its level's other folds.
+COUNT_BITS = 3
 MAX_MEANS = 16
 # Any key serves that no other draw uses.
 FOLD_KEY = KEY(0x6C6576656C73)
@@ -44,21 +47,12 @@ def amounts_of(outcomes: HostOutcomes, loss: Loss | None, offsets: Array | None)
     """The loss and the rows' offsets are those of a booster."""
     folds = folds_of(len(outcomes.y), outcomes.n_threads)
     if outcomes.classes is not None and offsets is None:
-        return _class_amounts(outcomes, folds)
-    weights, means = 1.0 if outcomes.weights is None else outcomes.weights, []
-    if offsets is not None and loss and loss.link in (EXPONENTIAL, SOFTMAX):
-        for ratios, factors in _over_expected(outcomes, loss, offsets):
-            means.append(regression_targets(ratios, weights * factors, False, outcomes.n_threads))
+        amounts = _class_amounts(outcomes, folds)
     else:
-        y = outcomes.y if offsets is None else outcomes.y - offsets[:, 0]
-        if loss and loss.leaf_quantile:
-            y = _clipped(y, folds, min(CLIPPED_SHARE, loss.leaf_quantile / 2, (1 - loss.leaf_quantile) / 2))
-        means.append(regression_targets(y, outcomes.weights, False, outcomes.n_threads))
-    if any(own.channels.weighted for own in means):
-        all_weights = [own.weights if own.channels.weighted else np.ones(len(folds), SUM) for own in means]
-    else:
-        all_weights = []
-    return Amounts(folds, all_weights, [own.values for own in means], list(map(_exponent, means)))
+        amounts = _quantity_amounts(outcomes, folds, loss, offsets)
+    # Boosting would tell a level's folds apart and fit each: rounding lowers its loss by 0.5% over 21 tables.
+    # In a forest it joins folds whose labels are alike, which lifts the out-of-bag score of noise to 0.53.
+    return amounts._replace(are_rounded=loss is not None)
 
 
 def level_statistics(sums: Array, amounts: Amounts) -> Array:
@@ -68,15 +62,44 @@ def level_statistics(sums: Array, amounts: Amounts) -> Array:
     """
     n_weights, by_level = len(amounts.weights), sums.sum(axis=2, keepdims=True)
     statistics = np.empty((len(amounts.exponents) + 1, *sums.shape[1:]), np.float32)
-    statistics[-1] = by_level[0]
+    statistics[-1] = _rounded(by_level[0], by_level[0] * 2.0 ** -(COUNT_BITS + 1))
     n_rows = (by_level[0] - sums[0]).sum(axis=0).clip(1)
     for number, exponent in enumerate(amounts.exponents):
         channels = min(number + 1, n_weights), 1 + n_weights + number
         weights, values = (by_level[channel] - sums[channel] for channel in channels)
         all_weight = weights.sum(axis=0).clip(1)
         prior, smoothing = values.sum(axis=0) / all_weight, SMOOTHING_ROWS * (all_weight / n_rows)
-        statistics[number] = np.ldexp((values - weights * prior) / (weights + smoothing), exponent)
+        means = (values - weights * prior) / (weights + smoothing)
+        if amounts.are_rounded:
+            variance = _variance_within_levels(*(sums[channel] for channel in channels))
+            typical_share = _total(np.square(weights / (weights + smoothing))) / all_weight
+            means = _rounded(means, np.sqrt(variance * typical_share / N_FOLDS))
+        statistics[number] = np.ldexp(means, exponent)
     return statistics + np.float32(0)  # no -0.0
+
+
+def _variance_within_levels(weights: Array, values: Array) -> Array:
+    """For a unit of weight, in each fold, from how a level's means differ among the other folds."""
+    is_other = 1 - np.eye(weights.shape[1], dtype=SUM)
+
+    def squares(own_weights: Array, own_values: Array) -> Array:
+        return _total(np.square(own_values.astype(np.float64)) / own_weights.clip(1))
+
+    other_weights, other_values = (own.sum(axis=1, keepdims=True) - own for own in (weights, values))
+    excess = _total(squares(weights, values)[:, None] * is_other) - squares(other_weights, other_values)
+    freedom = np.count_nonzero(weights, axis=0) @ is_other - np.count_nonzero(other_weights, axis=0)
+    return np.where(freedom > 0, excess.clip(0) / freedom.clip(1), 0.0)
+
+
+def _rounded(values: Array, noise: Array) -> Array:
+    """To multiples of the power of two above the noise."""
+    exponents = np.frexp(noise)[1]
+    return np.where(noise > 0, np.ldexp(np.rint(np.ldexp(values, -exponents)), exponents), values)
+
+
+def _total(by_level: Array) -> Array:
+    """Added in order, which gives the same bits everywhere."""
+    return np.cumsum(by_level, axis=0)[-1]
 
 
 def _class_terms(n_classes: int) -> tuple[int, Array, Array]:
@@ -101,6 +124,25 @@ def _class_amounts(outcomes: HostOutcomes, folds: Array) -> Amounts:
     return Amounts(
         folds, weights, [values], [0] * n_means, mean_of_class[outcomes.y] if n_means > 1 else None
     )
+
+
+def _quantity_amounts(
+    outcomes: HostOutcomes, folds: Array, loss: Loss | None, offsets: Array | None
+) -> Amounts:
+    weights, means = 1.0 if outcomes.weights is None else outcomes.weights, []
+    if offsets is not None and loss and loss.link in (EXPONENTIAL, SOFTMAX):
+        for ratios, factors in _over_expected(outcomes, loss, offsets):
+            means.append(regression_targets(ratios, weights * factors, False, outcomes.n_threads))
+    else:
+        y = outcomes.y if offsets is None else outcomes.y - offsets[:, 0]
+        if loss and loss.leaf_quantile:
+            y = _clipped(y, folds, min(CLIPPED_SHARE, loss.leaf_quantile / 2, (1 - loss.leaf_quantile) / 2))
+        means.append(regression_targets(y, outcomes.weights, False, outcomes.n_threads))
+    if any(own.channels.weighted for own in means):
+        all_weights = [own.weights if own.channels.weighted else np.ones(len(folds), SUM) for own in means]
+    else:
+        all_weights = []
+    return Amounts(folds, all_weights, [own.values for own in means], list(map(_exponent, means)))
 
 
 def _over_expected(outcomes: HostOutcomes, loss: Loss, offsets: Array) -> list[tuple[Array, Array]]:

@@ -24,6 +24,7 @@ class Amounts(NamedTuple):
     values: list[Array]  # times the weights: one for each mean or, with `mean_of_row`, one for all
     exponents: list[int]  # for each mean, the power of two that brings it from fixed point into float32
     mean_of_row: Array | None = None  # the only one that the row's value adds to
+    are_rounded: bool = False  # the means, to about what they differ by from fold to fold
 
     def of_rows(self, span: slice) -> "Amounts":
         return self._replace(

@@ -192,7 +192,11 @@ class Schema:
     @cached_property
     def has_subsets(self) -> Array:
         """For each column, whether its splits are sets of bins."""
-        return (self.is_categorical & (self._n_later_statistics == 0))[self.owners]
+        return self.is_categorical[self.owners] & ~self.is_statistic
+
+    @property
+    def is_statistic(self) -> Array:
+        return self._n_later_statistics[self.owners] > 0
 
     @property
     def n_columns(self) -> int:

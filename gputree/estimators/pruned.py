@@ -30,7 +30,7 @@ def grow_and_prune(examples: Examples, parameters: dict[str, Any]) -> FittedMode
     if parameters["ccp_alpha"]:
         tree = pruned_at(tree, pruning_path(tree), parameters["ccp_alpha"])
     if method == "significance":
-        search = grown.n_bins, grown.n_drawn_features, parameters["multiway"]
+        search = grown.n_bins, grown.n_drawn_features, parameters["multiway"], grown.model.schema.is_statistic
         tree = prune_insignificant(tree, parameters["significance_level"], examples.classes is None, *search)
     elif method == "pessimistic":
         tree = prune_pessimistically(tree, parameters["confidence"])

@@ -14,11 +14,19 @@ LEAF_ADVANTAGE = 0.1
 
 
 def prune_insignificant(
-    tree: Tree, level: float, is_regression: bool, n_bins: Array, n_features: int, multiway: bool
+    tree: Tree,
+    level: float,
+    is_regression: bool,
+    n_bins: Array,
+    n_features: int,
+    multiway: bool,
+    is_statistic: Array,
 ) -> Tree:
     """Remove the splits that fail their test, unless one below them passes.
 
     `n_bins` is per feature of the table, and `n_features` is how many of them a node looked at.
+    Where a feature `is_statistic` of levels, two rows of a level each steer the other, so their pair counts
+    twice and chance gives up to twice the usual variance.
     """
     inner = np.flatnonzero(tree.children_left != NO_CHILD)
     n_rows = tree.n_node_samples[inner]
@@ -27,15 +35,16 @@ def prune_insignificant(
     n_groupings = 1.0 if multiway else np.ldexp(1.0, n_values - 1) - 1
     n_cuts = np.where(tree.category_count[inner] > 0, n_groupings, n_values - 1)
     n_tried = n_cuts * n_features * (tree.n_node_samples[0] / n_rows)
+    p_values = _p_values(tree, inner, is_regression, 1.0 + is_statistic[tree.feature[inner]])
     supported = np.zeros(tree.node_count, bool)
-    supported[inner] = _p_values(tree, inner, is_regression) * n_tried <= level
+    supported[inner] = p_values * n_tried <= level
     parent = parents(tree)
     for nodes in reversed(levels_of(tree.children_right)[1:]):
         supported[parent[nodes.start - 1 + np.flatnonzero(supported[nodes])]] = True
     return keep_splits(tree, supported)
 
 
-def _p_values(tree: Tree, inner: Array, is_regression: bool) -> Array:
+def _p_values(tree: Tree, inner: Array, is_regression: bool, inflation: Array) -> Array:
     """From the F test or the likelihood-ratio chi-square test. One row of a rare class fools Pearson's."""
     weight, n_rows = (
         tree.weighted_n_node_samples / tree.weighted_n_node_samples[0],
@@ -45,7 +54,7 @@ def _p_values(tree: Tree, inner: Array, is_regression: bool) -> Array:
     n_branches = sum_over_children(tree, tree.n_node_samples > 0)[inner]
     with np.errstate(divide="ignore", invalid="ignore"):  # NaN fails the test
         within = sum_over_children(tree, weight * spread)[inner] / weight[inner]
-        between = np.maximum(spread[inner] - within, 0.0)
+        between = np.maximum(spread[inner] - within, 0.0) / inflation
         if is_regression:
             freedom = n_branches - 1, n_rows - n_branches
             return fdtrc(*freedom, (between / freedom[0]) / (within / freedom[1]))
