@@ -15,6 +15,7 @@ from gputree.core.types import Array
 CLASSES, NUMBER, LOGARITHM = "classes", "number", "logarithm"
 MAX_ROWS = 60_000
 LEAST_PROBABILITY = 1e-6
+MAX_ONE_HOT_LEVELS = 255
 
 
 class Task(NamedTuple):
@@ -122,6 +123,17 @@ def split_of(name: str, seed: int = 0) -> Split:
     y = pd.factorize(target, sort=True)[0] if task.kind == CLASSES else target.to_numpy(np.float64)
     y, n_learned = np.log(y) if task.kind == LOGARITHM else y, 3 * len(y) // 4
     return Split(task.kind == CLASSES, X[:n_learned], y[:n_learned], X[n_learned:], y[n_learned:])
+
+
+def one_hot_encoded(split: Split) -> Split:
+    """For scikit-learn's trees, with a column for each of a category's commonest levels."""
+    from sklearn.compose import make_column_selector, make_column_transformer
+    from sklearn.preprocessing import OneHotEncoder
+
+    levels = OneHotEncoder(max_categories=MAX_ONE_HOT_LEVELS, handle_unknown="ignore", sparse_output=False)
+    categories = make_column_selector(dtype_include="category")
+    encoder = make_column_transformer((levels, categories), remainder="passthrough").fit(split.X)
+    return split._replace(X=encoder.transform(split.X), X_test=encoder.transform(split.X_test))
 
 
 def _read(name: str) -> Any:

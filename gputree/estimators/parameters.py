@@ -90,7 +90,7 @@ _ALLOWED = {
     "multiway": [_FLAG],
     "monotonic_cst": [_LIST, _DICT, _NONE],
     "ccp_alpha": [_number(0)],
-    "pruning": [_one_of(["cv", "significance", "pessimistic"]), _NONE],
+    "pruning": [_one_of(["cv", "best", "significance", "pessimistic"]), _NONE],
     "significance_level": [_SHARE],
     "confidence": [
         Allowed("a float above 0 and up to 0.5", lambda value: _is_fraction(value) and value <= 0.5)
@@ -170,6 +170,8 @@ def check_parameters(parameters: dict[str, Any], own_rules: dict[str, list[Allow
         raise ValueError(
             "pruning='pessimistic' counts wrong classes. For regression use 'cv' or 'significance'."
         )
+    if parameters.get("pruning") == "best" and not parameters["max_leaf_nodes"]:
+        raise ValueError("pruning='best' finds the best tree of a given size, so it needs max_leaf_nodes.")
     for name in ("oob_score", "max_samples"):
         if parameters.get(name) and not parameters["bootstrap"]:
             raise ValueError(f"{name} needs bootstrap=True, since otherwise every tree sees every row.")

@@ -78,11 +78,14 @@ class Grown(NamedTuple):
     source: Any  # the examples' columns, read as this model reads them
     n_bins: Array
     n_drawn_features: int
+    table: Table  # as growth saw it, with statistics out of fold
 
     def leaves_of(self, examples: Examples, n_jobs: int | None) -> Array:
         """The leaves that `apply` finds for rows of the table that the tree was grown on."""
-        table = widened(replace(examples.table, source=self.source), self.model.schema)
-        with open_backend(self.model.backend, n_jobs, examples.table) as backend:
+        return self.leaves_in(widened(replace(examples.table, source=self.source), self.model.schema), n_jobs)
+
+    def leaves_in(self, table: Table, n_jobs: int | None) -> Array:
+        with open_backend(self.model.backend, n_jobs, table) as backend:
             return backend.predict(self.model.tree, table, None)
 
     def class_rows_of(self, examples: Examples, n_jobs: int | None) -> Array:
@@ -199,7 +202,7 @@ def grow(examples: Examples, parameters: dict[str, Any]) -> Grown:
         batch = Batch(ready.bins, targets, ready.limits, Bags(key))
         [tree] = ready.engine.planter(batch).grow_trees(batch.bags, on_level)
     model = FittedModel(renumbered(tree, ready.features), ready.schema, examples.classes, ready.name)
-    return Grown(model, ready.source, ready.bins.n_bins, ready.limits.search.max_features)
+    return Grown(model, ready.source, ready.bins.n_bins, ready.limits.search.max_features, ready.table)
 
 
 def continued_key(earlier: FittedEnsemble | None, random_state: Any) -> Array:

@@ -54,7 +54,8 @@ class TreeLimits(BaseModel):
     min_weight_fraction_leaf : float
         The least share of the total weight in a leaf.
     max_features : int, float, "sqrt", "log2" or None
-        How many features each node draws and tries: a number, a share, a function of their number, or all.
+        How many features each node tries, drawn among those that vary in it: a number, a share, a function of
+        their number, or all.
     max_leaf_nodes : int or None
         The most leaves of a tree. The best splits are made first.
     min_impurity_decrease : float
@@ -82,11 +83,12 @@ class BaseDecisionTree(TreeLimits):
     ----------
     multiway : bool
         Gives each category a branch of its own, in place of two subsets.
-    pruning : None, "cv", "significance" or "pessimistic"
-        Cuts the grown tree back by 10-fold cross-validation, by a test of each split, or, for classes, by
-        C4.5's bound on the errors. Without it or a limit, a tree grows until it fits the noise.
+    pruning : None, "cv", "best", "significance" or "pessimistic"
+        Cuts the grown tree back: by cross-validation, to its best subtree of at most `max_leaf_nodes` leaves,
+        by a test of each split, or, for classes, by C4.5's bound on the errors. Without it or a limit, a tree
+        grows until it fits the noise.
     pruning_loss : "error", "log_loss" or "brier"
-        What `pruning="cv"` and `prune` minimise. "error" counts wrong classes, or is the squared error. The
+        What "cv", "best" and `prune` minimise. "error" counts wrong classes, or is the squared error. The
         other two are for classes, and also keep splits that only tell a higher risk from a lower.
     significance_level : float
         The level of the tests under `pruning="significance"`.

@@ -19,13 +19,19 @@ class PruningPath(NamedTuple):
     alpha_of_node: Array  # the price from which a node is a leaf; -inf for the leaves
 
 
-def pruning_path(tree: Tree) -> PruningPath:
-    is_inner, parent = tree.children_left != NO_CHILD, np.append(0, parents(tree))
+def weighted_impurities(tree: Tree) -> Array:
+    """Each node's, times its share of the weight."""
     risk = tree.impurity * (tree.weighted_n_node_samples / tree.weighted_n_node_samples[0])
     if not np.isfinite(risk).all():
         raise ValueError(
             "The variance of y is too large for a float, so the tree cannot be pruned. Scale y down."
         )
+    return risk
+
+
+def pruning_path(tree: Tree) -> PruningPath:
+    is_inner, parent = tree.children_left != NO_CHILD, np.append(0, parents(tree))
+    risk = weighted_impurities(tree)
     own_fall = np.maximum(risk - sum_over_children(tree, risk), 0.0)
     own_leaves = np.maximum(tree.children_right - tree.children_left, 1).astype(np.float64)
     alpha_of_node = np.full(tree.node_count, -np.inf)

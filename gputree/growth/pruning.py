@@ -7,6 +7,7 @@ from scipy.special import chdtrc, fdtrc, ndtri
 
 from gputree.core.criteria import ENTROPY, TWO_LOG2_E, class_impurity, log2, sum_in_order
 from gputree.core.types import Array
+from gputree.growth.cost_complexity import weighted_impurities
 from gputree.model.tree import NO_CHILD, Tree, keep_splits, levels_of, parents, sum_over_children
 
 # C4.5 prefers a leaf unless the subtree's estimate is better by more than this many errors.
@@ -118,6 +119,15 @@ def losses_by_node(
         climbing = nodes > 0
         nodes, y, weights, in_rival = (own[climbing] for own in (parent[nodes], y, weights, in_rival))
     return losses, squares
+
+
+def training_losses(tree: Tree, loss: str) -> Array:
+    """Those of `losses_by_node` for the rows that grew the tree, from what its nodes say of them."""
+    if loss == "squared_error":
+        return weighted_impurities(tree)
+    nodes, labels = np.nonzero(tree.value[:, 0])
+    per_weight = np.bincount(nodes, tree.value[nodes, 0, labels] * _node_loss(tree, loss)(nodes, labels))
+    return per_weight * (tree.weighted_n_node_samples / tree.weighted_n_node_samples[0])
 
 
 def _node_loss(tree: Tree, loss: str) -> Callable[[Array, Array], Array]:
