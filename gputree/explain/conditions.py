@@ -2,23 +2,34 @@
 
 import datetime
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.core.types import Array
+from gputree.core.types import MAX_BINS, Array
 from gputree.data.schema import Feature, Kind
+from gputree.explain.level_sets import Bound, commonest_first
+
+# So many stand for a set that is too long to list, if it is known which levels are the commonest.
+N_COMMONEST = 10
 
 
 class Wording(NamedTuple):
-    list_levels: Callable[[Sequence[Any]], str] = lambda levels: ", ".join(map(repr, levels))
+    spell_level: Callable[[Any], str] = repr
+    max_levels: int = MAX_BINS  # a longer set is shortened
     at_most: str = "<= "
     above: str = "> "
     or_missing: str = " or missing"
     or_unseen: str = " or unseen"
+
+    def listed(self, first: Array, n_levels: int, are_commonest: bool = False) -> str:
+        """Given the first `max_levels` of so many levels."""
+        first = first[:N_COMMONEST] if are_commonest and n_levels > len(first) else first
+        text = ", ".join(map(self.spell_level, first.tolist()))
+        return f"{text} and {n_levels - len(first):,} more" if n_levels > len(first) else text
 
 
 class Demand(NamedTuple):
@@ -28,11 +39,13 @@ class Demand(NamedTuple):
     above: float | None = None
     at_most: float = math.inf
     bins: Array | None = None  # a mask, for categories
+    bounds: tuple[Bound, ...] = ()  # in its place, for those that are split by their statistics
 
     def both(self, other: "Demand") -> "Demand":
         above = max((bound for bound in (self.above, other.above) if bound is not None), default=None)
         bins = None if self.bins is None or other.bins is None else self.bins & other.bins
-        return Demand(self.missing and other.missing, above, min(self.at_most, other.at_most), bins)
+        at_most = min(self.at_most, other.at_most)
+        return Demand(self.missing and other.missing, above, at_most, bins, self.bounds + other.bounds)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -54,8 +67,8 @@ class Condition:
     def only_missing(self) -> bool:
         """Whether no value that is present meets it."""
         demand = self._demand
-        if demand.bins is not None:
-            return not demand.bins.any()
+        if self._described.levels is not None:
+            return not self._levels()[1].any()
         return demand.above is not None and demand.above >= demand.at_most
 
     @property
@@ -68,7 +81,10 @@ class Condition:
 
     @cached_property
     def categories(self) -> tuple[Any, ...] | None:
-        return None if self._demand.bins is None else self._levels(self._demand.bins)
+        if self._described.levels is None:
+            return None
+        levels, is_admitted = self._levels()
+        return tuple(sorted(levels[is_admitted].tolist()))
 
     @cached_property
     def _text(self) -> str:
@@ -82,17 +98,11 @@ class Condition:
 
     def words(self, wording: Wording, with_name: bool = True) -> str:
         name = f"{printable(self.feature)} " if with_name else ""
-        bins = self._demand.bins
-        or_missing = wording.or_missing if self.missing else ""
+        if self._described.levels is not None:
+            return name + self._set_in_words(wording)
         if self.only_missing:
-            return f"{name}is missing" if bins is None else f"{name}is missing or unseen"
-        if bins is not None:
-            listed, others = self._levels(bins), self._levels(~bins)
-            if self.missing and 0 < len(others) < len(listed):
-                return f"{name}not in {{{wording.list_levels(others)}}}{or_missing}"
-            levels = wording.list_levels(listed)
-            test = f"= {levels}" if len(listed) == 1 else f"in {{{levels}}}"
-            return name + test + (or_missing + wording.or_unseen if self.missing else "")
+            return f"{name}is missing"
+        or_missing = wording.or_missing if self.missing else ""
         low, high = (spelled(bound, self._described.kind) for bound in (self.above, self.at_most))
         if low is None and high is None:
             return f"{name}is not missing"
@@ -104,9 +114,30 @@ class Condition:
             )
         return f"{low} < {name}{wording.at_most}{high}{or_missing}"
 
-    def _levels(self, bins: Array) -> tuple[Any, ...]:
-        assert self._described.levels is not None
-        return tuple(self._described.levels[bins[self._described.bins]].tolist())
+    def named_levels(self) -> tuple[Array, Array, bool]:
+        """All levels, a mask of those that its words name, and whether it excludes those."""
+        levels, is_admitted = self._levels()
+        is_negated = self.missing and 2 * int(np.count_nonzero(is_admitted)) > len(levels)
+        return levels, ~is_admitted if is_negated else is_admitted, is_negated
+
+    def _set_in_words(self, wording: Wording) -> str:
+        levels, is_named, is_negated = self.named_levels()
+        named = np.flatnonzero(is_named)
+        listed = wording.listed(levels[named[: wording.max_levels]], len(named), bool(self._demand.bounds))
+        if is_negated:
+            return f"not in {{{listed}}}{wording.or_missing}"
+        if self.missing and not len(named):
+            return "is missing or unseen"
+        test = f"= {listed}" if len(named) == 1 else f"in {{{listed}}}"
+        return test + (wording.or_missing + wording.or_unseen if self.missing else "")
+
+    def _levels(self) -> tuple[Array, Array]:
+        """All of them, in the order in which they are listed, and a mask of those that meet it."""
+        feature, demand = self._described, self._demand
+        if demand.bins is not None:
+            return np.asarray(feature.levels), demand.bins[feature.bins]
+        ordered = commonest_first(feature)
+        return ordered.levels, ordered.within(demand.bounds)
 
 
 def merged(earlier: Condition, later: Condition) -> Condition:

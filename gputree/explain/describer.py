@@ -10,7 +10,9 @@ from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.schema import Kind, Schema
 from gputree.explain.conditions import Condition, Demand, printable, spelled
+from gputree.explain.level_sets import Bound
 from gputree.model.fitted import FittedEnsemble, fitted
+from gputree.model.shown import shown_tree
 from gputree.model.tree import branch_of_bin
 
 
@@ -43,18 +45,18 @@ class Basis(NamedTuple):
 
     n_rows: int
     share: float  # of their weight
-    is_weighted: bool = False  # that share is not the rows' own
+    origin: str = ""  # of that share, if it is not the rows' own
     n_of_class: int | None = None  # if it is known
 
     def words(self, percent: Callable[[float], str] = "{:.1%}".format, is_brief: bool = False) -> str:
         if not self.n_rows:
             return count_of_rows(0)
-        if not self.is_weighted:
+        if not self.origin:
             return f"{percent(self.share)} of {count_of_rows(self.n_rows)}"
         rows = count_of_rows(self.n_rows, "" if is_brief else "training ")
         if self.n_of_class is not None:
             rows = f"{self.n_of_class:,} of {rows} = {percent(self.n_of_class / self.n_rows)}"
-        return f"{rows}; weighted {percent(self.share)}"
+        return f"{rows}; {self.origin} {percent(self.share)}"
 
 
 class Describer:
@@ -69,7 +71,12 @@ class Describer:
             raise TypeError(
                 f"This takes one tree, not an ensemble. Pass one such as model.estimators_[{first}]."
             )
-        self.model, self.tree, self.names = given, given.tree, names_of(given.schema, feature_names)
+        self.model, self.names = given, names_of(given.schema, feature_names)
+        self.tree = shown_tree(given.tree, given.schema)
+        # Growth routed each row by statistics without its own label, so its leaves held other rows.
+        self.is_out_of_fold = given.step is None and not np.array_equal(
+            self.tree.category_count, given.tree.category_count
+        )
         self.class_names = class_names_of(given.classes, class_names)
         # Balanced weights add up to the rows, so a lone leaf does not show them.
         self.has_weights = given.step is None and (
@@ -88,7 +95,14 @@ class Describer:
         if not children:
             return []
         takes_missing = [bool(child == tree.missing_child[node]) for child in children]
-        if tree.category_count[node]:
+        stored, schema = self.model.tree, self.model.schema
+        if tree.category_count[node] and not stored.category_count[node]:
+            split = int(schema.statistic_numbers[stored.feature[node]]), float(stored.threshold[node])
+            demands = [
+                Demand(missing, bounds=(Bound(*split, is_upper=not branch),))
+                for branch, missing in enumerate(takes_missing)
+            ]
+        elif tree.category_count[node]:
             branches = branch_of_bin(tree, node)
             demands = [
                 Demand(missing, bins=branches == branch) for branch, missing in enumerate(takes_missing)
@@ -97,9 +111,7 @@ class Describer:
             threshold = float(tree.threshold[node])
             demands = [Demand(takes_missing[0], at_most=threshold), Demand(takes_missing[1], above=threshold)]
         feature = tree.feature[node]
-        return [
-            Condition(self.names[feature], self.model.schema.features[feature], demand) for demand in demands
-        ]
+        return [Condition(self.names[feature], schema.features[feature], demand) for demand in demands]
 
     def prediction(self, node: int) -> Any:
         value = self.tree.value[node, 0]
@@ -119,9 +131,13 @@ class Describer:
     def basis(self, node: int, label: int) -> Basis:
         n_rows, share = int(self.tree.n_node_samples[node]), float(self.tree.value[node, 0, label])
         if self.model.class_rows is None:
-            return Basis(n_rows, share, self.has_weights and 0 < share < 1)
-        n_of_class = int(self.model.class_rows[node, label])
-        return Basis(n_rows, share, abs(share * n_rows - n_of_class) > 1e-9 * n_rows, n_of_class)
+            return Basis(n_rows, share, "weighted" if self.has_weights and 0 < share < 1 else "")
+        n_of_class, origin = int(self.model.class_rows[node, label]), ""
+        if abs(share * n_rows - n_of_class) > 1e-9 * n_rows:
+            origin = "weighted"
+            if self.model.schema.has_statistics:
+                origin = "weighted, out of fold" if self.has_weights else "out of fold"
+        return Basis(n_rows, share, origin, n_of_class)
 
     def row_shares(self, node: int) -> Array:
         """Each class's share of the rows or, if those were not counted, of their weight."""
@@ -138,7 +154,7 @@ class Describer:
             return f"class: {printable(self.class_names[label])} ({self.basis(node, label).words()})"
         n_rows = int(self.tree.n_node_samples[node])
         rows = count_of_rows(n_rows)
-        if self.has_weights and n_rows > 1:
+        if self.has_weights and n_rows > 1 and not self.is_out_of_fold:
             rows = f"weighted mean of {count_of_rows(n_rows, 'training ')}"
         return f"value: {spelled(self.prediction(node), Kind.NUMBER)} ({rows})"
 

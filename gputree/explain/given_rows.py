@@ -14,6 +14,7 @@ from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.labels import as_vector
 from gputree.data.parts import map_all
+from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import Table, spans
 from gputree.explain.scores import scores_of
 from gputree.files.for_model import read_scan
@@ -46,9 +47,10 @@ class GivenRows(NamedTuple):
                 else:
                     own += np.hstack([sums_from_leaves(tree, leaves, amounts) for amounts in (None, y)])
 
-        for span in spans(len(self.y), max(CHUNK_CELLS // self.table.n_features, 1)):
-            cells = self.table.read(span)
-            chunk = Table(cells, len(cells), self.table.n_features, cells.dtype)
+        schema = model._fitted().schema
+        for span in spans(len(self.y), max(CHUNK_CELLS // schema.n_columns, 1)):
+            cells = widened_cells(self.table.read(span), schema)
+            chunk = Table(cells, len(cells), schema.n_columns, cells.dtype)
             run_prediction(model.backend, chunk, len(trees), model.n_jobs, partial(add, self.y[span]))
         return sums
 

@@ -67,13 +67,6 @@ def short(value: Any) -> str:
     return text if len(text) <= MAX_LABEL_LENGTH else text[: MAX_LABEL_LENGTH - 1] + "…"
 
 
-def few_levels(levels: Sequence[Any]) -> str:
-    listed = ", ".join(map(short, levels[:MAX_LEVELS_SHOWN]))
-    return (
-        listed if len(levels) <= MAX_LEVELS_SHOWN else f"{listed} and {len(levels) - MAX_LEVELS_SHOWN:,} more"
-    )
-
-
 def rounded(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
@@ -86,6 +79,8 @@ def verdict(describer: Describer, node: int) -> tuple[str, str]:
     n_rows, value = int(describer.tree.n_node_samples[node]), describer.prediction(node)
     if describer.model.step:
         return f"{'+' if value > 0 else ''}{rounded(value)}", count_of_rows(n_rows)
+    if describer.is_out_of_fold:
+        return rounded(value), count_of_rows(n_rows)
     mean = "weighted mean" if describer.has_weights else "mean"
     return rounded(value), f"{mean} of {count_of_rows(n_rows)}" if n_rows else count_of_rows(0)
 
@@ -93,6 +88,8 @@ def verdict(describer: Describer, node: int) -> tuple[str, str]:
 def captions(describer: Describer) -> list[str]:
     """What a reader of the tree alone has to be told."""
     lines = ["Figures are of the training rows."]
+    if describer.is_out_of_fold:
+        lines.append("Predictions were estimated out of fold, so they may differ from those rows' own.")
     if describer.model.step:
         lines.append(
             f"One step of a boosted model: each value is added to {printable(describer.model.step)}."

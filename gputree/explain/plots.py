@@ -1,7 +1,8 @@
 """A model's regions over two features, and its features' importances."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -18,9 +19,17 @@ from gputree.data.labels import as_vector
 from gputree.data.names import find_features
 from gputree.data.schema import Feature, Kind
 from gputree.data.table import Table
-from gputree.explain.conditions import decoded, spelled
+from gputree.explain.conditions import Wording, decoded, spelled
 from gputree.explain.describer import class_names_of, names_of
-from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, class_colours, few_levels, percent, short
+from gputree.explain.level_sets import by_rows
+from gputree.explain.outline import (
+    CLASS_COLOURS,
+    MAX_LEVELS_SHOWN,
+    OTHER_COLOUR,
+    class_colours,
+    percent,
+    short,
+)
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 from gputree.model.tree import UNDEFINED
 
@@ -85,6 +94,7 @@ def plot_regions(
     """Draw the prediction over two features, with exact borders, and up to 5,000 rows of `X` on top.
 
     Any other features are held at their median or commonest value.
+    Of a column of many levels, the 30 commonest are drawn.
 
     Parameters
     ----------
@@ -120,13 +130,17 @@ def plot_regions(
     rows = np.sort(np.random.default_rng(0).permutation(table.n_rows)[:MAX_POINTS])
     cells = table.take_rows(rows).read(slice(None)).astype(np.float64)
 
-    edges = [_edges(cells[:, index], _thresholds(learned, index), described[index]) for index in pair]
+    axes = [_Axis.of(names[index], described[index]) for index in pair]
+    edges = [
+        _edges(cells[:, index], _thresholds(learned, index), own.feature)
+        for index, own in zip(pair, axes, strict=True)
+    ]
     grid = np.tile(
         [_typical(column, feature) for column, feature in zip(cells.T, described, strict=True)],
         (len(edges[0]) - 1, 1),
     )
-    grid[:, pair[0]], values = _inside(edges[0], described[pair[0]]), []
-    for value in _inside(edges[1], described[pair[1]]):
+    grid[:, pair[0]], values = axes[0].cells(edges[0]), []
+    for value in axes[1].cells(edges[1]):
         grid[:, pair[1]] = value
         predicted = model._values(Table(grid, len(grid), len(described), grid.dtype))
         values.append(predicted[:, 0] if learned.classes is None else predicted.argmax(axis=1))
@@ -140,19 +154,45 @@ def plot_regions(
     colouring = _paint(ax, learned, edges, np.array(values), class_names_of(learned.classes, class_names))
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (2, len(rows)))
     points = [
-        cells[:, index] + _is_discrete(described[index]) * shift
-        for index, shift in zip(pair, jitter, strict=True)
+        own.places(cells[:, index]) + _is_discrete(own.feature) * shift
+        for index, own, shift in zip(pair, axes, jitter, strict=True)
     ]
     colours = {"color": "black"} if truth is None else {"c": truth, **colouring}
     ax.scatter(
         points[0], points[1], s=18 if len(rows) < 1000 else 7, edgecolors="#333333", linewidths=0.3, **colours
     )
     ax.set(xlim=edges[0][[0, -1]], ylim=edges[1][[0, -1]])
-    for axis, index in zip((ax.xaxis, ax.yaxis), pair, strict=True):
-        _label(axis, names[index], described[index])
+    for axis, own in zip((ax.xaxis, ax.yaxis), axes, strict=True):
+        _label(axis, own.name, own.feature)
     if len(described) > 2:
         ax.set_title("Other features held at their median or commonest value", size="small")
     return ax
+
+
+class _Axis(NamedTuple):
+    """A feature as it is drawn. Of many levels, only the commonest are."""
+
+    name: str
+    feature: Feature
+    positions: Array | None = None  # of those levels among all
+
+    @classmethod
+    def of(cls, name: str, feature: Feature) -> "_Axis":
+        if feature.statistics is None or feature.n_bins <= MAX_CATEGORY_TICKS:
+            return cls(short(name), feature)
+        positions = by_rows(feature)[:MAX_CATEGORY_TICKS]
+        drawn = replace(feature, levels=np.asarray(feature.levels)[positions]).with_a_bin_for_each_level()
+        return cls(f"{short(name)} (the {len(positions)} commonest of {feature.n_bins:,})", drawn, positions)
+
+    def cells(self, edges: Array) -> Array:
+        return _inside(edges, self.feature) if self.positions is None else self.positions
+
+    def places(self, cells: Array) -> Array:
+        """NaN for a level that is not drawn."""
+        if self.positions is None:
+            return cells
+        is_level = cells[:, None] == self.positions
+        return np.where(is_level.any(axis=1), is_level.argmax(axis=1), np.nan)
 
 
 def _paint(
@@ -227,14 +267,18 @@ def _typical(column: Array, feature: Feature) -> float:
     )
 
 
+def _bin_in_words(levels: Array) -> str:
+    return short(Wording(short).listed(levels[:MAX_LEVELS_SHOWN], len(levels)))
+
+
 def _label(axis: Axis, name: str, feature: Feature) -> None:
-    axis.set_label_text(short(name), **AS_TEXT)
+    axis.set_label_text(name, **AS_TEXT)
     slanted: dict[str, Any] = {"rotation": 30, "ha": "right"} if isinstance(axis, XAxis) else {}
     if feature.kind == Kind.BOOLEAN:
         axis.set_ticks([0, 1], ["false", "true"])
     elif feature.levels is not None:
-        bins = range(0, feature.n_bins, feature.n_bins // MAX_CATEGORY_TICKS + 1)
-        labels = [short(few_levels(feature.levels[feature.bins == bin_].tolist())) for bin_ in bins]
+        bins = range(0, feature.n_bins, max(feature.n_bins - 1, 0) // MAX_CATEGORY_TICKS + 1)
+        labels = [_bin_in_words(feature.levels[feature.bins == bin_]) for bin_ in bins]
         axis.set_ticks(list(bins), labels, **AS_TEXT, **slanted)
     elif feature.kind != Kind.NUMBER:
         axis.set_major_locator(MaxNLocator(4, integer=True))

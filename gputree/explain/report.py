@@ -10,7 +10,6 @@ from jinja2 import Environment
 
 from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, linked
-from gputree.core.types import Array
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature
 from gputree.explain.conditions import printable
@@ -76,11 +75,7 @@ def export_html(
     names, labels = names_of(schema, feature_names), _class_labels(parts, class_names)
     colours = [] if classes is None else class_colours(parts.model)
     given = read_given_rows(model, X, y, offset)
-    trees, named_bins = trees_for_page(model, names, labels, given, tree)
-    named = {
-        index: _levels(printable(names[index]), schema.features[index], bins)
-        for index, bins in named_bins.items()
-    }
+    trees, named = trees_for_page(model, names, labels, given, tree)
     importances, defaults = model.feature_importances_, {own.name: own.default for own in fields(model)}
     folder = files("gputree.explain").joinpath("page")
     template = Environment(autoescape=True).from_string(folder.joinpath("report.html").read_text("utf-8"))
@@ -174,10 +169,10 @@ def _boosting(parts: Additive, labels: list[str]) -> dict[str, Any] | None:
 
 def _kind(feature: Feature, named: list[str]) -> dict[str, Any]:
     if feature.levels is None or feature.is_left_out:
-        return {
-            "kind": "left out as an identifier" if feature.is_left_out else str(feature.kind),
-            "n_more": 0,
-        }
+        left_out = (
+            "left out as an identifier" if feature.statistics is None else "categories that no split uses"
+        )
+        return {"kind": left_out if feature.is_left_out else str(feature.kind), "n_more": 0}
     kind = f"{len(feature.levels):,} categories"
     if feature.n_bins < len(feature.levels):
         kind += f" in {feature.n_bins} bins"
@@ -186,15 +181,4 @@ def _kind(feature: Feature, named: list[str]) -> dict[str, Any]:
     return {
         "kind": kind + ", ".join(named[:MAX_LEVELS_IN_SCHEMA]),
         "n_more": max(len(named) - MAX_LEVELS_IN_SCHEMA, 0),
-    }
-
-
-def _levels(name: str, feature: Feature, named_bins: Array) -> dict[str, Any]:
-    """Only those that a condition names: a report gets passed on, and the others may be private."""
-    levels, bins = np.asarray(feature.levels), np.asarray(feature.bins)
-    is_named = named_bins[bins]
-    return {
-        "name": name,
-        "levels": list(map(repr, levels[is_named].tolist())),
-        "bins": bins[is_named].tolist(),
     }

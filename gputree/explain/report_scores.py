@@ -79,10 +79,13 @@ def _ensemble_panels(model: Any, learned: FittedEnsemble) -> list[Panel]:
 def _training_panel(model: Any, learned: FittedModel) -> Panel:
     tree, title = learned.tree, "On the training rows"
     leaves, weight = tree.children_left == NO_CHILD, tree.weighted_n_node_samples
-    if learned.class_rows is None and Describer(model).has_weights:
-        title += ", weighted"
-    elif learned.class_rows is not None:
-        title += " that have a weight above 0"
+    describer = Describer(model)
+    if describer.has_weights:
+        title += ", weighted" if learned.class_rows is None else " that have a weight above 0"
+    if (
+        learned.classes is None and describer.is_out_of_fold
+    ):  # its impurities are of other rows than its counts
+        return Panel(title, "This tree can be scored only on rows that are given.", [], is_unseen=False)
     if learned.classes is None:
         with np.errstate(all="ignore"):
             explained = 1 - (tree.impurity[leaves] @ (weight[leaves] / weight[0])) / tree.impurity[0]

@@ -7,25 +7,26 @@ import numpy as np
 
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
-from gputree.explain.conditions import Condition, Wording, merged, printable
+from gputree.explain.conditions import Condition, merged
 from gputree.explain.describer import Describer, count_of_rows
 from gputree.explain.given_rows import GivenRows
 from gputree.explain.outline import percent, rounded, verdict
+from gputree.explain.report_levels import PageLevels
 from gputree.model.additive import additive
 from gputree.model.fitted import FittedModel
 from gputree.model.tree import levels_of, summed_upwards
 
 # The page holds this many nodes. A larger tree is cut off, and later trees are left out.
 MAX_NODES, MAX_MEMBER_NODES = 60_000, 12_000
-MAX_LEVELS_LISTED, MAX_SHARES_SHOWN = 60, 8
+MAX_SHARES_SHOWN = 8
 
 
 def trees_for_page(
     model: Any, names: list[str], labels: list[str], given: GivenRows | None, first: int
-) -> tuple[list[dict[str, Any]], dict[int, Array]]:
+) -> tuple[list[dict[str, Any]], dict[int, dict[str, Any]]]:
     """The tree `first`, and as many from the start as there is room for.
 
-    Also, by categorical feature, a mask of the bins whose levels the conditions name.
+    Also, by categorical feature, the levels that the conditions name.
     """
     parts, room, members = additive(model), MAX_NODES, {}
     learned, most = parts.model, MAX_NODES if parts.n_members == 1 else MAX_MEMBER_NODES
@@ -40,7 +41,7 @@ def trees_for_page(
         given.sums_by_node(model, trees, len(labels)) if given else [None] * len(trees)
     )
     found = []
-    named: dict[int, Array] = {}
+    named = PageLevels(parts.schema.features, names)
     for (index, (member, levels)), own_sums in zip(members.items(), sums, strict=True):
         label, column = f"Tree {index}", None
         if not isinstance(learned, FittedModel) and parts.link != AVERAGE and labels:
@@ -62,10 +63,10 @@ def trees_for_page(
                 "depth": len(levels) - 1,
             }
         )
-    return sorted(found, key=lambda tree: tree["index"]), named
+    return sorted(found, key=lambda tree: tree["index"]), named.by_feature()
 
 
-def _nodes(describer: Describer, n_shown: int, named: dict[int, Array]) -> list[list[Any]]:
+def _nodes(describer: Describer, n_shown: int, named: PageLevels) -> list[list[Any]]:
     """Each node as the list that `readNode` in report.js names. It adds to `named`."""
     tree = describer.tree
     n_below = summed_upwards(tree, np.ones(tree.node_count, int)) - 1
@@ -76,10 +77,10 @@ def _nodes(describer: Describer, n_shown: int, named: dict[int, Array]) -> list[
         parent, condition, so_far = waiting.pop(node)
         feature, words, merged_words = int(tree.feature[parent]), ["All rows"], None
         if condition is not None:
-            words = _words(condition, feature, named)
+            words = named.words(condition, feature)
             if feature in so_far:
                 condition = merged(so_far[feature], condition)
-                merged_words = _words(condition, feature, named)
+                merged_words = named.words(condition, feature)
             so_far = so_far | {feature: condition}
         children = describer.children(node)
         is_cut = bool(children) and children[-1] >= n_shown
@@ -89,21 +90,6 @@ def _nodes(describer: Describer, n_shown: int, named: dict[int, Array]) -> list[
         place = [parent, feature, words, merged_words, int(n_below[node]) if is_cut else 0]
         nodes.append([*place, int(tree.n_node_samples[node]), *_outcome(describer, node)])
     return nodes
-
-
-def _words(condition: Condition, feature: int, named: dict[int, Array]) -> list[Any]:
-    """Its text and, for categories, the bins that meet it and whether the text lists the others."""
-    text, bins = condition.words(Wording(_listed)), condition._demand.bins
-    if bins is None:
-        return [text]
-    is_negated = text.startswith(f"{printable(condition.feature)} not in")
-    named[feature] = named.get(feature, False) | (bins != is_negated)
-    return [text, np.packbits(bins).tobytes().hex(), is_negated]
-
-
-def _listed(levels: Sequence[Any]) -> str:
-    listed, n_more = ", ".join(map(repr, levels[:MAX_LEVELS_LISTED])), len(levels) - MAX_LEVELS_LISTED
-    return f"{listed} and {n_more:,} more" if n_more > 0 else listed
 
 
 def _outcome(describer: Describer, node: int) -> list[Any]:

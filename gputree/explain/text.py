@@ -50,7 +50,7 @@ def export_text(
     """The tree as indented text, with a line for each branch and leaf.
 
     Thresholds are exact, so the text routes every row as `predict` does. Counts and shares are those of the
-    training rows.
+    training rows. A set of over 255 levels is shortened; a rule's `categories` has them all.
 
     Parameters
     ----------
@@ -183,7 +183,7 @@ def _rule(describer: Describer, leaf: int, conditions: tuple[Condition, ...]) ->
     support, n_correct = int(describer.tree.n_node_samples[leaf]), None
     if describer.model.classes is not None:
         basis = describer.basis(leaf, describer.label(leaf))
-        n_correct = basis.n_of_class if basis.is_weighted else round(basis.share * support)
+        n_correct = basis.n_of_class if basis.origin else round(basis.share * support)
     outcome = describer.prediction(leaf), support, describer.confidence(leaf), n_correct
     return Rule(leaf, conditions, *outcome, describer.outcome(leaf))
 

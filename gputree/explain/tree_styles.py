@@ -13,11 +13,11 @@ from gputree.explain.conditions import Wording
 from gputree.explain.describer import Describer
 from gputree.explain.outline import (
     CLASS_COLOURS,
+    MAX_LEVELS_SHOWN,
     OTHER_COLOUR,
     Shown,
     captions,
     class_colours,
-    few_levels,
     percent,
     short,
     verdict,
@@ -30,7 +30,9 @@ CORNER, MAX_TINT = 3, 0.35
 BORDER, HIGHLIGHT, HIGHLIGHT_FILL = "#b0b5ba", "#c5221f", "#fdf1f0"
 GOES_ON = "splits further"
 # Non-breaking spaces keep a sign with its value.
-WORDING = Wording(few_levels, at_most="≤\u00a0", above=">\u00a0", or_missing="\u00a0*", or_unseen="")
+WORDING = Wording(
+    short, MAX_LEVELS_SHOWN, at_most="≤\u00a0", above=">\u00a0", or_missing="\u00a0*", or_unseen=""
+)
 
 
 def _centres(shown: list[Shown], height_of: Callable[[Shown], float], top: float) -> dict[Shown, float]:

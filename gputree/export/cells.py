@@ -1,24 +1,49 @@
 """The values that an export must know in a column: the levels that its splits name, and markers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputree.core.segments import starts
 from gputree.core.types import Array
-from gputree.data.schema import Feature, Kind, Schema
-from gputree.model.tree import Tree, branch_of_bin
+from gputree.data.schema import Feature, Kind
+from gputree.model.additive import Additive
 
 
-def named_bins(schema: Schema, trees: list[Tree]) -> list[Array]:
-    """For each feature, a mask of the bins that some split sends elsewhere than missing values.
+class Ranks(NamedTuple):
+    """All that the splits on a statistic can tell of it."""
 
-    The levels of all other bins go wherever an unseen one goes, so an export need not disclose them.
+    number: int  # among its feature's statistics
+    thresholds: Array  # ascending
+    of_levels: Array  # how many of them lie below each level's value, and last below that of missing values
+
+
+class Named(NamedTuple):
+    """A level that no split sends elsewhere than missing values goes where an unseen one goes.
+
+    So an export need not disclose it.
     """
-    named = [np.zeros(feature.n_bins, bool) for feature in schema.features]
-    for tree in trees:
-        for node in np.flatnonzero(tree.category_count).tolist():
-            missing_branch = tree.missing_child[node] - tree.children_left[node]
-            named[tree.feature[node]] |= branch_of_bin(tree, node) != missing_branch
+
+    bins: Array  # a mask of the others
+    ranks: dict[int, Ranks]  # by the trees' column, for each of the feature's statistics that they use
+
+
+def named_levels(parts: Additive) -> list[Named]:
+    """For each feature."""
+    schema, splits = parts.schema, parts.splits()
+    named = [Named(np.zeros(feature.n_bins, bool), {}) for feature in schema.features]
+    first_branches = starts(splits.category_count)
+    for column in np.unique(splits.feature).tolist():
+        own = named[schema.owners[column]]
+        if schema.has_subsets[column]:
+            places = first_branches[splits.feature == column, None] + np.arange(len(own.bins) + 1)
+            branches = splits.category_branch[places]
+            own.bins[:] = (branches[:, 1:] != branches[:, :1]).any(axis=0)
+        elif (statistic := schema.statistic_of(column)) is not None:
+            thresholds = np.unique(splits.threshold[splits.feature == column])
+            ranks = thresholds.searchsorted(statistic.astype(np.float64))
+            own.ranks[column] = Ranks(int(schema.statistic_numbers[column]), thresholds, ranks)
+            own.bins[ranks[:-1] != ranks[-1]] = True
     return named
 
 

@@ -15,7 +15,7 @@ from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import Array
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature, Kind, Schema
-from gputree.export.cells import bin_of_value, markers_of, named_bins, padded_levels
+from gputree.export.cells import Named, bin_of_value, markers_of, named_levels, padded_levels
 from gputree.export.deployed import Deployed, refuse_to_raise_errors
 from gputree.export.onnx_results import Graph, results
 from gputree.model.additive import Additive
@@ -40,7 +40,7 @@ MAX_BYTES, NODE_BYTES = 2**31 - 1, 24
 def onnx_model(model: Deployed, name: str, offsets: list[str]) -> Any:
     first = model.members[0]
     refuse_to_raise_errors(first, "ONNX")
-    n_values = len(first.parts.baseline) if first.parts.link == AVERAGE else 1
+    n_values = first.parts.leaf_outputs
     _check_size(sum(member.parts.n_nodes for member in model.members) * (NODE_BYTES + 8 * n_values))
     inputs = _inputs(first.parts.schema, offsets)
     if any(_inputs(member.parts.schema, offsets) != inputs for member in model.members[1:]):
@@ -51,7 +51,7 @@ def onnx_model(model: Deployed, name: str, offsets: list[str]) -> Any:
     graph, leaves, scores = Graph([own.name for own in inputs]), [], []
     for member in model.members:
         trees = [tree for tree, _ in member.parts.trees()]
-        cells = _cells(graph, member.parts.schema, trees)
+        cells = _cells(graph, member.parts)
         found = graph.add("TreeEnsemble", cells, domain=ML, **_tree_attributes(trees))
         leaves.append(graph.add("Cast", found, to=TensorProto.INT64))
         scores.append(_scores(graph, member.parts, trees, leaves[-1], offsets))
@@ -92,15 +92,16 @@ def _inputs(schema: Schema, offsets: list[str]) -> list[Any]:
     return inputs + [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in offsets]
 
 
-def _cells(graph: Graph, schema: Schema, trees: list[Tree]) -> str:
+def _cells(graph: Graph, parts: Additive) -> str:
     """The matrix that the trees read, with NaN for the values that stand for missing."""
-    cells = "X"
+    cells, schema = "X", parts.schema
     if not schema.is_numeric:
-        columns = zip(schema.display_names, schema.features, named_bins(schema, trees), strict=True)
-        cells = graph.add(
-            "Concat", *(graph.add("Unsqueeze", _numbers(graph, *own), [1]) for own in columns), axis=1
-        )
-    for markers in zip_longest(*map(markers_of, schema.features), fillvalue=np.nan):
+        given = zip(schema.display_names, schema.features, named_levels(parts), strict=True)
+        cells = graph.add("Concat", *(_columns(graph, *own) for own in given), axis=1)
+    if schema.has_statistics:  # so far, each feature's lie side by side
+        cells = graph.add("Gather", cells, schema.owners.argsort(kind="stable").argsort(), axis=1)
+    markers_by_column = [markers_of(schema.features[owner]) for owner in schema.owners]
+    for markers in zip_longest(*markers_by_column, fillvalue=np.nan):
         cells = graph.add("Where", graph.add("Equal", cells, np.array(markers, float)), np.nan, cells)
     return cells
 
@@ -113,26 +114,39 @@ def _input_type(feature: Feature) -> int:
     )
 
 
-def _numbers(graph: Graph, name: str, feature: Feature, is_named: Array) -> str:
-    """A category becomes its bin, or NaN if no split names it."""
-    if feature.levels is None or feature.bins is None:
-        return name
-    bin_of = bin_of_value(feature, is_named)
+def _columns(graph: Graph, name: str, feature: Feature, named: Named) -> str:
+    """A category becomes its bin, or NaN if no split names it, or else its statistics."""
+    if feature.levels is None:
+        return graph.add("Unsqueeze", name, [1])
+    bins = np.flatnonzero(named.bins)
+    table = np.append(bins, np.nan)[:, None]
+    if feature.statistics is not None:
+        table = np.zeros((len(table), feature.statistics.shape[1]))
+        for number, thresholds, ranks in named.ranks.values():
+            # The next threshold goes where the statistic goes, and discloses no more than the splits do.
+            table[:, number] = np.append(thresholds, np.inf)[ranks[np.append(bins, -1)]]
+    return graph.add("Gather", table, _places(graph, name, feature, named.bins))
+
+
+def _places(graph: Graph, name: str, feature: Feature, is_named: Array) -> str:
+    """Of each cell's bin among the named ones, or -1."""
+    assert feature.levels is not None
+    places = (np.cumsum(is_named) - 1).tolist()
+    place_of = {value: places[bin_] for value, bin_ in bin_of_value(feature, is_named).items()}
     is_text = feature.levels.dtype == object
-    if bin_of and is_text:
+    if place_of and is_text:
         trimmed = _trimmed(graph, name)
         if padded := padded_levels(feature, is_named):
             is_trimmed = graph.add("Less", _looked_up(graph, name, dict.fromkeys(padded, 0)), 0)
             trimmed = graph.add("Where", is_trimmed, trimmed, name)
         name = trimmed
-    elif bin_of:
+    elif place_of:
         if len(np.unique(feature.levels.astype(np.float64))) < len(feature.levels):
             raise ValueError(
                 f"Column {name!r} has codes that float64 cannot tell apart. Train on them as text."
             )
         name = graph.add("Add", name, 0.0)  # no -0.0
-    found = _looked_up(graph, name, bin_of or {"" if is_text else 0.0: -1})  # the operator needs a key
-    return graph.add("Gather", np.append(np.arange(feature.n_bins), np.nan), found)
+    return _looked_up(graph, name, place_of or {"" if is_text else 0.0: -1})  # the operator needs a key
 
 
 def _looked_up(graph: Graph, name: str, number_of: dict[Any, int]) -> str:

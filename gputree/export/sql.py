@@ -1,25 +1,23 @@
 """A model as one SELECT, in stages: the inputs, the summed scores, the probabilities and the prediction."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from gputree.core.docstrings import documented
-from gputree.core.links import AVERAGE
 from gputree.data.schema import Schema
-from gputree.export.cells import named_bins
 from gputree.export.deployed import deployed, offset_columns, refuse_to_raise_errors
+from gputree.export.sql_arrays import ARRAYS
 from gputree.export.sql_dialects import DIALECTS, Dialect
-from gputree.export.sql_results import calibration_stages, link_stages, result_columns, score_names, sum_of
-from gputree.export.sql_trees import Input, TreeCases
-from gputree.model.additive import Additive
-from gputree.model.fitted import FittedModel
-from gputree.model.tree import NO_CHILD
+from gputree.export.sql_inputs import Inputs
+from gputree.export.sql_results import calibration_stages, link_stages, result_columns, score_names
+from gputree.export.sql_scores import by_cases, by_walks, summed
+from gputree.export.sql_stages import Columns, Stage, lookup_stages, nested, passed_on
+from gputree.model.fitted import FittedEnsemble
 
 # Nodes times the columns that they add to. Beyond this, databases take minutes and gigabytes to plan.
 MAX_CASES = 500_000
+# In arrays, so many take up to about 600 MB of text, and databases hold 1 GB.
+MAX_WALKED_CASES = 30_000_000
 # From about here, PostgreSQL may compile a query for longer than it would run.
 MIN_NODES_FOR_JIT_ADVICE = 100
 SPELLING_WORDS = {
@@ -29,8 +27,6 @@ SPELLING_WORDS = {
     "ymd": "years first",
 }
 JIT_ADVICE = "-- Run this first, or PostgreSQL may compile the query for minutes:\n-- SET jit = off;\n"
-
-Stage = dict[str, str]  # expressions by their quoted names
 
 
 @documented
@@ -87,9 +83,14 @@ def export_sql(
     whole, sql = deployed(model), DIALECTS[dialect]
     first = whole.members[0]
     refuse_to_raise_errors(first, "SQL")
-    n_nodes = sum(member.parts.n_nodes for member in whole.members)
-    n_results = 1 if whole.classes is None else len(whole.classes)
-    _check_size(n_nodes * (n_results if first.parts.link == AVERAGE else 1), n_results, sql)
+    models, n_results = (
+        [own.parts for own in whole.members],
+        1 if whole.classes is None else len(whole.classes),
+    )
+    n_nodes = sum(parts.n_nodes for parts in models)
+    n_cases = sum(parts.n_nodes * parts.leaf_outputs for parts in models)
+    is_walked = not leaves and isinstance(first.parts.model, FittedEnsemble) and n_cases > sql.max_quick_cases
+    _check_size(n_cases, MAX_WALKED_CASES if is_walked else MAX_CASES, n_results, sql)
 
     keep, prefix = (
         [keep] if isinstance(keep, str) else list(keep),
@@ -100,30 +101,34 @@ def export_sql(
         f"{prefix}kept_offset_{index}": f"CAST(t.{sql.identifier(name)} AS {sql.double})"
         for index, name in enumerate(offset_columns(first.parts, offset))
     }
-    inputs, sums, found = Stage(), list[str](), Stage()
-    for member in whole.members:
-        cases = _tree_cases(member.parts, inputs, f"{prefix}kept_input_", sql)
-        sums += _sums(member.parts, cases, list(offsets), sql)
-        for own in cases if leaves else ():
-            found[f"leaf_{len(found)}"] = own.expression(list(map(str, range(own.tree.node_count))))
+    inputs, carried = Inputs(f"{prefix}kept_input_", sql, not is_walked), passed_on(*kept, *offsets)
+    if is_walked:
+        rows, walks, terms = by_walks(models, inputs, arrays := ARRAYS[dialect](sql))
+        walking, found = [Stage(carried | rows), Stage(carried | walks, arrays.joins)], Columns()
+    else:
+        terms, of_trees = by_cases(models, inputs, leaves, sql)
+        walking, found = [], {f"leaf_{number}": own for number, own in enumerate(of_trees)}
+    sums = [total for pair in zip(models, terms, strict=True) for total in summed(*pair, list(offsets), sql)]
 
-    stages = [kept | offsets | inputs or {"one": "1"}, {name: name for name in kept} | found | _named(sums)]
-    passed = {name: name for name in (*kept, *found)}
+    given = kept | offsets | {alias: own for own, alias in inputs.alias_of.items()} or {"one": "1"}
+    stages = [Stage(given), *lookup_stages(list(given), inputs.lookups, sql), *walking]
+    stages.append(Stage(passed_on(*kept) | found | _named(sums)))
+    passed = passed_on(*kept, *found)
     later = link_stages(first.parts.link, score_names(n_results), sql)
     for values in calibration_stages(whole, n_results, sql) if whole.is_calibrated else later:
         if whole.threshold and whole.threshold.is_on_scores:
             passed["log_odds"] = "log_odds" if "log_odds" in passed else "score_1"
-        stages.append(passed | _named(values))
+        stages.append(Stage(passed | _named(values)))
     results = [
         *zip(keep, kept, strict=True),
         *result_columns(whole, score_names(n_results), "log_odds", sql),
         *((name, name) for name in found),
     ]
-    _refuse_clashes([name for name, _ in results], sql)
-    stages.append({sql.identifier(name): expression for name, expression in results})
+    sql.refuse_clashes([name for name, _ in results])
+    stages.append(Stage({sql.identifier(name): expression for name, expression in results}))
     advice = JIT_ADVICE if dialect == "postgres" and n_nodes >= MIN_NODES_FOR_JIT_ADVICE else ""
     advice += _loading_advice(first.parts.schema) if dialect != "sqlite" else ""
-    return advice + _nested(stages, table.split(".") if isinstance(table, str) else table, sql)
+    return advice + nested(stages, table.split(".") if isinstance(table, str) else table, sql)
 
 
 def _loading_advice(schema: Schema) -> str:
@@ -137,10 +142,10 @@ def _loading_advice(schema: Schema) -> str:
     )
 
 
-def _check_size(n_cases: int, n_classes: int, sql: Dialect) -> None:
-    if n_cases > MAX_CASES:
+def _check_size(n_cases: int, limit: int, n_classes: int, sql: Dialect) -> None:
+    if n_cases > limit:
         raise ValueError(
-            f"The query would have up to {n_cases:,} cases, and the limit is {MAX_CASES:,}. "
+            f"The query would have up to {n_cases:,} cases, and the limit is {limit:,}. "
             "Train fewer or smaller trees, or export to ONNX."
         )
     if n_classes > sql.max_arguments:
@@ -149,60 +154,8 @@ def _check_size(n_cases: int, n_classes: int, sql: Dialect) -> None:
         )
 
 
-def _tree_cases(parts: Additive, prepared: Stage, spare_name: str, sql: Dialect) -> list[TreeCases]:
-    """Adds the features that the trees use to `prepared`. Another fold may have given one other bins."""
-    trees, names = [tree for tree, _ in parts.trees()], parts.schema.display_names
-    used = np.unique(
-        np.concatenate([tree.feature[tree.children_left != NO_CHILD] for tree in trees])
-    ).tolist()
-    _refuse_clashes([names[index] for index in used], sql)
-    named = named_bins(parts.schema, trees)
-    inputs = {index: Input(parts.schema, index, named[index], sql) for index in used}
-    for own in inputs.values():
-        if prepared.get(own.alias, own.prepared) != own.prepared:
-            own.alias = f"{spare_name}{len(prepared)}"
-        prepared[own.alias] = own.prepared
-    return [TreeCases(tree, inputs) for tree in trees]
-
-
-def _named(values: list[str]) -> Stage:
+def _named(values: list[str]) -> Columns:
     return dict(zip(score_names(len(values)), values, strict=True))
-
-
-def _nested(stages: list[Stage], table: Sequence[str], sql: Dialect) -> str:
-    if (widest := max(map(len, stages))) > sql.max_columns:
-        raise ValueError(f"The query needs {widest:,} columns, and {sql.name} allows {sql.max_columns:,}.")
-    query = f"{_select(stages[0])}\nFROM {'.'.join(map(sql.identifier, table))} AS t"
-    for number, stage in enumerate(stages[1:], 1):
-        query = f"{_select(stage)}\nFROM (\n{query}{sql.fence}\n) AS stage_{number}"
-    return query
-
-
-def _select(stage: Stage) -> str:
-    return "SELECT\n  " + ",\n  ".join(
-        text if text == name else f"{text} AS {name}" for name, text in stage.items()
-    )
-
-
-def _sums(parts: Additive, cases: list[TreeCases], offsets: list[str], sql: Dialect) -> list[str]:
-    def as_double(expression: str) -> str:
-        return f"CAST({expression} AS {sql.double})"
-
-    spell = sql.number if parts.n_nodes <= sql.max_exact_nodes else repr
-    terms = [[as_double(sql.number(start))] if start else [] for start in parts.baseline.tolist()]
-    for column, name in enumerate(offsets, len(terms) - len(offsets)):
-        terms[column].append(name)
-    for (tree, first_column), own in zip(parts.trees(), cases, strict=True):
-        for column, values in enumerate(tree.value[:, 0].T * parts.unit, first_column):
-            distinct, index = np.unique(
-                np.where(tree.children_left == NO_CHILD, values, 0), return_inverse=True
-            )
-            spelled = np.array([spell(value) for value in distinct.tolist()], object)
-            terms[column].append(as_double(own.expression(spelled[index].tolist())))
-    sums = [sum_of(own or [as_double("0")], "\n  + ") for own in terms]
-    if parts.link == AVERAGE and not isinstance(parts.model, FittedModel):
-        return [f"({total}) / {sql.number(parts.n_trees * parts.unit)}" for total in sums]
-    return sums
 
 
 def _free_prefix(names: Sequence[str]) -> str:
@@ -210,9 +163,3 @@ def _free_prefix(names: Sequence[str]) -> str:
     while any(name.lower().startswith(f"{prefix}kept_") for name in names):
         prefix += "_"
     return prefix
-
-
-def _refuse_clashes(names: list[str], sql: Dialect) -> None:
-    for name, count in Counter(name.lower() if sql.ignores_case else name for name in names).items():
-        if count > 1:
-            raise ValueError(f"To {sql.name}, {count} columns of the query would all be named {name!r}.")

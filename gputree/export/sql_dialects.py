@@ -1,6 +1,7 @@
 """How each database spells names and values, and turns a column into the numbers that a tree compares."""
 
 import math
+from collections import Counter
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -60,6 +61,8 @@ class Dialect:
     is_boolean = "typeof({}) = 'BOOLEAN'"
     is_text = "typeof({}) = 'VARCHAR'"
     max_name_bytes = max_columns = max_arguments = max_exact_nodes = 1 << 20
+    # An ensemble of more nodes, times the scores that they add to, is walked through arrays.
+    max_quick_cases = 2000
     # Keeps the planner from copying a subquery's expressions to every place that uses them.
     fence = ""
     counts = {
@@ -86,6 +89,11 @@ class Dialect:
                 f"{self.name} cannot have a name like {name[:80]!r}. Rename it, and train again."
             )
         return '"' + name.replace('"', '""') + '"'
+
+    def refuse_clashes(self, names: list[str]) -> None:
+        for name, count in Counter(name.lower() if self.ignores_case else name for name in names).items():
+            if count > 1:
+                raise ValueError(f"To {self.name}, {count} columns of the query would all be named {name!r}.")
 
     def literal(self, value: Any) -> str:
         if isinstance(value, bool | int):
@@ -150,6 +158,13 @@ class Dialect:
         number = f"CASE {' '.join(cases)} ELSE CAST({count} AS {self.double}) END"
         return f"NULLIF({number}, CAST('NaN' AS {self.double}))" if kind == Kind.NUMBER else number
 
+    def values_column(self, place: int) -> str:
+        return f"col{place}"
+
+    def key(self, column: str, is_text: bool) -> str:
+        """As a join compares it with the levels."""
+        return column
+
     def refusal(self, message: str, cell: str) -> str:
         """A double that makes the query fail with the message."""
         return f"CAST({self.text(message)} || {cell} AS {self.double})"
@@ -185,11 +200,15 @@ class Postgres(Dialect):
     is_boolean = "pg_typeof({}) = 'boolean'::regtype"
     is_text = "pg_typeof({}) IN ('text'::regtype, 'varchar'::regtype)"
     max_name_bytes, max_columns = 63, 1600
+    max_quick_cases = 20_000
     fence = " OFFSET 0"
     counts = Dialect.counts | dict.fromkeys(
         (Kind.DATETIME, Kind.INSTANT, Kind.TIME, Kind.DURATION), "EXTRACT(EPOCH FROM {}) * 1000000"
     )
     counts[Kind.FINE_DURATION] = "EXTRACT(EPOCH FROM {}) * 1000000000"
+
+    def values_column(self, place: int) -> str:
+        return f"column{place + 1}"
 
     def text(self, value: str) -> str:
         # What a backslash means in plain text depends on a setting.
@@ -218,6 +237,7 @@ class Sqlite(Dialect):
     max_columns, max_arguments = 2000, 100
     # SQLite compares each operand of exact arithmetic with all before it, so larger models get decimals.
     max_exact_nodes = 4000
+    max_quick_cases = 20_000
     fence = " LIMIT -1 OFFSET 0"
     counts = {
         # As a REAL, an integer above 2^53 would not equal itself.
@@ -255,6 +275,12 @@ class Sqlite(Dialect):
         refusal = self.refusal(f"Not a {kind}: ", column)  # SQLite would take other text as 0 or NULL
         otherwise = f"CASE WHEN NOT {self._is_missing(column, text)} THEN {refusal} END"
         return f"CAST(coalesce({self.counts[kind].format(cell)}, {otherwise}) AS REAL)"
+
+    values_column = Postgres.values_column
+
+    def key(self, column: str, is_text: bool) -> str:
+        """The plus drops its affinity, with which SQLite would scan all levels for each row."""
+        return f"+{column}" if is_text else f"+CAST({column} AS NUMERIC)"
 
     def refusal(self, message: str, cell: str) -> str:
         """SQLite cannot raise from a query, except through a bad path."""

@@ -11,7 +11,16 @@ from gputree.core.types import Array
 from gputree.data.schema import Schema
 from gputree.model.ensemble import summing_unit
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
-from gputree.model.tree import NO_CHILD, Tree
+from gputree.model.tree import NO_CHILD, UNDEFINED, Tree
+
+
+class Splits(NamedTuple):
+    """Those of all of a model's trees, with the arrays of `Tree`."""
+
+    feature: Array
+    threshold: Array
+    category_count: Array
+    category_branch: Array
 
 
 class Additive(NamedTuple):
@@ -31,6 +40,11 @@ class Additive(NamedTuple):
     def n_members(self) -> int:
         """The trees that can be shown. One with vector leaves is shown for one output at a time."""
         return 1 if isinstance(self.model, FittedModel) else self.model.ensemble.n_members
+
+    @property
+    def leaf_outputs(self) -> int:
+        """The columns of the scores that a tree adds to."""
+        return len(self.baseline) if isinstance(self.model, FittedModel) else self.model.ensemble.leaf_outputs
 
     @property
     def unit(self) -> float:
@@ -57,6 +71,18 @@ class Additive(NamedTuple):
         shares = weight / np.bincount(tree_of_leaf, weight)[tree_of_leaf]
         parts = np.repeat(shares * self.share, ensemble.entry_count) * ensemble.entry_value
         return self.baseline + np.bincount(ensemble.entry_column, parts, len(self.baseline))
+
+    def splits(self) -> Splits:
+        if isinstance(self.model, FittedModel):
+            tree = self.model.tree
+            nodes = tree.feature != UNDEFINED
+            return Splits(
+                tree.feature[nodes], tree.threshold[nodes], tree.category_count[nodes], tree.category_branch
+            )
+        own = self.model.ensemble
+        return Splits(
+            own.feature[own.feature != UNDEFINED], own.threshold, own.category_count, own.category_branch
+        )
 
     def trees(self) -> Iterator[tuple[Tree, int]]:
         """Each tree, and the first column of the scores that it adds to."""

@@ -23,7 +23,7 @@ function swatch(colour, share) {
 
 // `value` is a mean or a class. `detail` is the mean in words, or pairs of a class and its share.
 function readNode([parent, feature, own, merged, nCutOff, rows, value, training, detail, given], index) {
-  const readCondition = ([text, mask, isNegated]) => ({ feature, text, mask, isNegated });
+  const readCondition = ([text, set, isNegated]) => ({ feature, text, set, isNegated });
   const condition = readCondition(own);
   return {
     index, parent, feature, condition, nCutOff, rows, value, training, given,
@@ -35,12 +35,12 @@ function readNode([parent, feature, own, merged, nCutOff, rows, value, training,
 }
 
 // A long list of levels ends in a button that shows the rest.
-function conditionWords({ feature, text, mask, isNegated }) {
-  const [, start, more, end] = (mask && text.match(/^(.*) and ([\d,]+) more(\}[^}]*)$/s)) || [];
+function conditionWords({ feature, text, set, isNegated }) {
+  const [, start, more, end] = (set && text.match(/^(.*) and ([\d,]+) more(\}[^}]*)$/s)) || [];
   if (!more) return [text];
-  const { levels, bins } = features[feature], button = element("button", "link", ` and ${more} more`);
+  const { levels } = features[feature], button = element("button", "link", ` and ${more} more`);
   button.onclick = (event) => {
-    const listed = levels.filter((_, level) => Boolean(hasBin(mask, bins[level])) !== isNegated);
+    const listed = levels.filter((_, level) => admits(set, features[feature], level) !== isNegated);
     button.replaceWith(`, ${listed.slice(-Number(more.replaceAll(",", ""))).join(", ")}`);
     event.stopPropagation();
   };

@@ -37,31 +37,37 @@ function holds(words, { phrase, also }) {
 const isNegation = (term) => NEGATIONS.has(term.phrase.at(-1));
 const hasBin = (mask, bin) => (parseInt(mask[bin >> 2], 16) >> (3 - (bin & 3))) & 1;
 
+// A condition's `set` is a mask of bins in hexadecimal digits, or bounds on the ranks of the levels' statistics.
+function admits(set, { bins, ranks }, level) {
+  if (bins) return Boolean(hasBin(set, bins[level]));
+  return set.every(([statistic, rank, isUpper]) => ranks[statistic][level] < rank === Boolean(isUpper));
+}
+
 // Gives a test of a condition. A level that is on the page finds the conditions that admit it, also those that do not name it.
 function conditionTest(term, features) {
-  const binsFound = new Map();
-  function binsOf(feature) {
-    if (!binsFound.has(feature)) {
+  const levelsFound = new Map();
+  function levelsOf(feature) {
+    if (!levelsFound.has(feature)) {
       const name = wordsOf(feature.name);
       feature.words ??= feature.levels.map((level) => [...name, "=", ...wordsOf(level)]);
-      binsFound.set(feature, [...new Set(feature.bins.filter((_, level) => holds(feature.words[level], term)))]);
+      levelsFound.set(feature, [...feature.words.keys()].filter((level) => holds(feature.words[level], term)));
     }
-    return binsFound.get(feature);
+    return levelsFound.get(feature);
   }
   return (condition) => {
-    const { text, mask, isNegated } = condition;
-    if (mask && binsOf(features[condition.feature]).some((bin) => hasBin(mask, bin))) return true;
+    const { text, set, isNegated } = condition, feature = features[condition.feature];
+    if (set && levelsOf(feature).some((level) => admits(set, feature, level))) return true;
     // A range also reads as its lower bound is usually typed.
     condition.words ??= wordsOf(text.replace(/^(.+?) < (.+?)<= /, "$2> $1 $&"));
     if (!isNegated || isNegation(term)) return holds(condition.words, term);
-    return holds(wordsOf(`${features[condition.feature].name} or missing`), term);
+    return holds(wordsOf(`${feature.name} or missing`), term);
   };
 }
 
 function ruleFilter(query, features) {
   const tests = termsOf(query).map((term) => {
-    const admits = conditionTest(term, features);
-    return (rule) => rule.conditions.some(admits) || (rule.words ??= rule.cells.map(wordsOf)).some((words) => holds(words, term));
+    const isFound = conditionTest(term, features);
+    return (rule) => rule.conditions.some(isFound) || (rule.words ??= rule.cells.map(wordsOf)).some((words) => holds(words, term));
   });
   return (rule) => tests.every((test) => test(rule));
 }

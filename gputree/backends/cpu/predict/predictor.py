@@ -14,6 +14,7 @@ from gputree.backends.protocol import Query
 from gputree.core.bags import Bags
 from gputree.core.threads import map_on_threads
 from gputree.core.types import NODE, Array
+from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import CHUNK_CELLS, Table, spans
 from gputree.model.additive import Additive
 from gputree.model.ensemble import Ensemble
@@ -57,11 +58,12 @@ class CpuPredictor:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def shap_values(self, model: Additive, table: Table) -> Array:
-        cells = np.array(table.read(slice(None)), np.float64, order="C")
-        values = np.zeros((*cells.shape, len(model.baseline)))
+        cells = np.array(widened_cells(table.read(slice(None)), model.schema), np.float64, order="C")
+        values = np.zeros((table.n_rows, table.n_features, len(model.baseline)))
+        owners = model.schema.owners.astype(np.int64)
         for tree in shap.shap_trees(model):
             own_spans = self._tasks(table, len(tree.weight), SHAP_NODES_PER_TASK)
-            tasks = [(tree, cells[span], values[span]) for span in own_spans]
+            tasks = [(tree, owners, cells[span], values[span]) for span in own_spans]
             map_on_threads(lambda task: shap.add_shap_values(*task), tasks, self._n_threads)
         return values
 

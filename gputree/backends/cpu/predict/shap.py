@@ -7,7 +7,8 @@ For each distinct feature j on a leaf's path, let `one_j` be 1 if the row follow
 
 That is a polynomial, so Gauss-Legendre points give it exactly, and all factors are positive, so deep trees
 lose no digits. One walk carries the product down and the leaves' sums up. A feature's later split replaces
-the credit of its earlier one.
+the credit of its earlier one. The statistics of a feature of many levels are known or unknown together, so a
+split on any of them counts as one on that feature.
 
 Every row visits every node, so a block of rows walks together. An edge's factors depend only on whether the
 row follows it and whether it had followed the feature so far, so they are found once for the block.
@@ -27,7 +28,6 @@ from gputree.backends.cpu.native.structs import Bytes, Floats, Int32s, Ints, Rec
 from gputree.backends.cpu.native.vectors import load, store, where
 from gputree.backends.cpu.predict.nodes import feature_of, next_node
 from gputree.backends.cpu.predict.walks import Route
-from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.model.additive import Additive
 from gputree.model.ensemble import Ensemble
@@ -89,6 +89,7 @@ class ShapPath(Struct):
 
     block_rows: int
     edges: ShapEdge
+    owners: Ints  # the feature of each column of the cells
     last_edges: Ints  # per feature: the depth of its last edge, or 0
     children: Floats  # (depths, rows): the row's own, of the node at that depth
     ones: Floats  # (depths, rows)
@@ -96,6 +97,7 @@ class ShapPath(Struct):
     sums: Floats  # (depths, values, points, rows)
     credits: Floats  # (points, 2): for a row that follows the edge, and for one that leaves there
     totals: Floats
+    n_cells: int  # in a row
     n_features: int
     n_columns: int
 
@@ -114,28 +116,30 @@ def shap_trees(model: Additive) -> Iterable[ShapTree]:
     trees = (
         ShapTree.of(tree, model.branch_weights(tree), model.share, column) for tree, column in model.trees()
     )
-    n_values = model.n_nodes * (len(model.baseline) if model.link == AVERAGE else 1)
+    n_values = model.n_nodes * model.leaf_outputs
     if not isinstance(model.model, FittedEnsemble) or n_values > MAX_KEPT_VALUES:
         return trees
     return _KEPT.get(model.model.ensemble) or _KEPT.setdefault(model.model.ensemble, list(trees))
 
 
-def add_shap_values(tree: ShapTree, cells: Array, values: Array) -> None:
-    """The shapes are (rows, features) for `cells`, and (rows, features, columns) for `values`."""
+def add_shap_values(tree: ShapTree, owners: Array, cells: Array, values: Array) -> None:
+    """The shapes are (rows, owners) for `cells`, and (rows, features, columns) for `values`."""
     n_products = tree.n_depths * tree.n_points
     block_rows = min(MAX_PATH_FLOATS // (n_products * tree.n_values) + 1, MAX_BLOCK_ROWS, len(cells))
     block_rows += -block_rows % _LANES
     path = ShapPath(
         block_rows=block_rows,
         edges=ShapEdge.empty(tree.n_depths),
-        last_edges=np.zeros(cells.shape[1], np.int64),
+        owners=owners,
+        last_edges=np.zeros(values.shape[1], np.int64),
         children=np.zeros((tree.n_depths, block_rows)),
         ones=np.ones((tree.n_depths, block_rows)),
         products=np.ones((n_products, block_rows)),
         sums=np.empty((n_products * tree.n_values, block_rows)),
         credits=np.empty((tree.n_points, 2)),
         totals=np.empty(block_rows),
-        n_features=cells.shape[1],
+        n_cells=cells.shape[1],
+        n_features=values.shape[1],
         n_columns=values.shape[2],
     )
     _add_blocks(tree, path, cells, len(cells), values)
@@ -144,7 +148,7 @@ def add_shap_values(tree: ShapTree, cells: Array, values: Array) -> None:
 @routine
 def _add_blocks(tree: ShapTree, path: ShapPath, all_cells: Floats, n_rows: int, all_values: Floats) -> None:
     for first in range(0, n_rows, path.block_rows):
-        cells = at(all_cells, first * path.n_features)
+        cells = at(all_cells, first * path.n_cells)
         values = at(all_values, first * path.n_features * path.n_columns + tree.first_column)
         count, depth, is_new = min(path.block_rows, n_rows - first), 0, True
         path.edges[0].node, path.edges[0].zero = 0, 1.0
@@ -173,7 +177,7 @@ def _enter(tree: ShapTree, path: ShapPath, depth: int, cells: Floats, n_rows: in
     path.edges[depth].next_child = max(tree.first_child[node], 0)
     split, children = tree.routes[node], at(path.children, depth * path.block_rows)
     for row in range(0 if is_leaf else n_rows):
-        cell = cells[row * path.n_features + feature_of(split)]
+        cell = cells[row * path.n_cells + feature_of(split)]
         children[row] = next_node(split, node, cell, tree.category_branch)
 
 
@@ -181,7 +185,7 @@ def _enter(tree: ShapTree, path: ShapPath, depth: int, cells: Floats, n_rows: in
 def _go_down(tree: ShapTree, path: ShapPath, depth: int) -> None:
     """Take the next edge to this depth, and carry the product along it."""
     above, edge, n_rows = path.edges[depth - 1], path.edges[depth], path.block_rows
-    edge.node, edge.feature = above.next_child, feature_of(tree.routes[above.node])
+    edge.node, edge.feature = above.next_child, path.owners[feature_of(tree.routes[above.node])]
     edge.earlier, path.last_edges[edge.feature] = path.last_edges[edge.feature], depth
     above.next_child += 1
     share = tree.weight[edge.node] / tree.weight[above.node] if tree.weight[edge.node] else 0.0

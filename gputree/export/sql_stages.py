@@ -1,0 +1,55 @@
+"""A query as a chain of SELECTs, each of which reads the one before."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gputree.export.sql_dialects import Dialect
+from gputree.export.sql_inputs import Lookup
+
+# SQLite joins up to 64 tables.
+MAX_JOINS = 32
+
+Columns = dict[str, str]  # expressions by their quoted names
+
+
+class Stage(NamedTuple):
+    columns: Columns
+    joins: str = ""
+
+
+def passed_on(*names: str) -> Columns:
+    return {name: name for name in names}
+
+
+def lookup_stages(names: list[str], lookups: dict[str, Lookup], sql: Dialect) -> list[Stage]:
+    """Given the columns so far. A key's lookup takes its place, unless splits read the key too."""
+    stages, keys = [], list(lookups)
+    for first in range(0, len(keys), MAX_JOINS):
+        columns, joins = passed_on(*names), ""
+        for number, key in enumerate(keys[first : first + MAX_JOINS]):
+            lookup, table = lookups[key], f"levels_{number}"
+            own = [f"{table}.{sql.values_column(place)}" for place in range(len(lookup.columns) + 1)]
+            for (alias, codes), column in zip(lookup.columns.items(), own[1:], strict=True):
+                columns[alias] = f"coalesce({column}, {codes.otherwise})"
+            rows = ",\n  ".join(lookup.rows(sql))
+            joins += (
+                f"\nLEFT JOIN (VALUES\n  {rows}\n) AS {table} ON {own[0]} = {sql.key(key, lookup.is_text)}"
+            )
+        stages.append(Stage(columns, joins))
+        names = list(columns)
+    return stages
+
+
+def nested(stages: list[Stage], table: Sequence[str], sql: Dialect) -> str:
+    if (widest := max(len(stage.columns) for stage in stages)) > sql.max_columns:
+        raise ValueError(f"The query needs {widest:,} columns, and {sql.name} allows {sql.max_columns:,}.")
+    query = f"{_select(stages[0].columns)}\nFROM {'.'.join(map(sql.identifier, table))} AS t"
+    for number, stage in enumerate(stages[1:], 1):
+        query = f"{_select(stage.columns)}\nFROM (\n{query}{sql.fence}\n) AS stage_{number}{stage.joins}"
+    return query
+
+
+def _select(columns: Columns) -> str:
+    return "SELECT\n  " + ",\n  ".join(
+        text if text == name else f"{text} AS {name}" for name, text in columns.items()
+    )
