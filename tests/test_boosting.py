@@ -162,16 +162,16 @@ def test_early_stopping_keeps_the_round_of_the_least_loss(task, weighted):
     model.set_params(n_estimators=100).fit(X[train], y[train], **validation)
     n_kept, fingerprint, losses = model.n_estimators_, model.fingerprint(), {}
     for n_rounds in range(1, n_kept + 5):
-        model.set_params(n_iter_no_change="auto", n_estimators=n_rounds).fit(
-            X[train], y[train]
-        )
+        model.set_params(n_iter_no_change="auto", n_estimators=n_rounds).fit(X[train], y[train])
         losses[model.fingerprint()] = metric(y[held], expectations(model, X[held]), sample_weight=weights)
     assert min(losses, key=losses.get) == fingerprint
 
 
 def test_rows_set_aside_teach_nothing_and_take_no_class_away():
     y = np.append(np.arange(1499) % 2, 7)
-    model = GradientBoostingClassifier(n_estimators=100, early_stopping=True, validation_fraction=0.6).fit(X, y)
+    model = GradientBoostingClassifier(n_estimators=100, early_stopping=True, validation_fraction=0.6).fit(
+        X, y
+    )
     assert model.estimators_[0, 0].tree_.n_node_samples[0] == 601
     assert model.classes_.tolist() == [0, 1, 7]
     assert model.n_estimators_ < 20

@@ -23,7 +23,10 @@ def assert_same(engine, models, table):
     with engine(table) as run:
         for model in models:
             leaves, predicted, *shares = run(model)
-            assert np.array_equal(leaves, model.apply(table).reshape(len(table), -1))
+            applied = model.apply(table)
+            if getattr(model, "vector_leaves", None) is True:
+                applied = applied[..., 0]  # the others are the same trees' leaves
+            assert np.array_equal(leaves, applied.reshape(len(table), -1))
             expected = model.predict(table)
             if shares:
                 np.testing.assert_allclose(shares[0], model.predict_proba(table), rtol=1e-12, atol=1e-15)

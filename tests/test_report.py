@@ -327,3 +327,26 @@ def test_every_level_can_be_reached(report):
         while page.locator(f"{place} .link").count():
             page.locator(f"{place} .link").first.click()
         assert sorted(re.findall(r"s\d+", page.inner_text(place))) == expected
+
+
+def test_levels_that_go_by_statistics_are_found_and_listed(report):
+    rng = np.random.default_rng(0)
+    number = (300 * rng.random(6000) ** 1.5).astype(int)
+    table = pd.DataFrame({"shop": [f"s{own:03}" for own in number]})
+    model = gputree.DecisionTreeClassifier(max_depth=2, max_categories=8).fit(table, number % 3)
+    page, rules = report(model, table, number % 3), gputree.export_rules(model)
+    for rule in rules:
+        if not (condition := rule.conditions[0]).missing:
+            page.fill("#search", condition.categories[-1])
+            assert texts(page, "#rules .prediction") == [f"class = {rule.prediction}"]
+            page.locator("#rules .test .link").click()
+            assert sorted(re.findall(r"s\d+", page.inner_text("#rules"))) == list(condition.categories)
+    assert len(rules) >= 3
+
+
+def test_an_automatic_fit_says_that_its_validation_rows_chose_it():
+    model = gputree.GradientBoostingRegressor(learning_rate=0.5, max_depth=2).fit(X, SIGNAL)
+    page = gputree.export_html(model)
+    assert "validation rows that chose the model" in page
+    assert f"to {-model.validation_score_.max():.4g}." in page
+    assert "held-out validation" not in page

@@ -139,7 +139,9 @@ def _training_rows(model: Any, parts: Additive) -> int:
     """0 if they are not known. The trees of an ensemble may each have seen only some."""
     if isinstance(parts.model, FittedModel):
         return int(parts.model.tree.n_node_samples[0])
-    if getattr(model, "subsample", None) == 1:  # without the rows that were set aside
+    if (
+        getattr(model, "chosen_params_", {}).get("subsample", getattr(model, "subsample", None)) == 1
+    ):  # without the rows that were set aside
         return int(parts.model.ensemble.part(0).leaf_rows.sum())
     return parts.model.draws.n_rows
 

@@ -66,14 +66,20 @@ def _ensemble_panels(model: Any, learned: FittedEnsemble) -> list[Panel]:
         return [_panel(title, {name: out_of_bag.score, "baseline_accuracy": out_of_bag.baseline})]
     if not learned.history:
         return []
-    before, after = learned.history.validation_score[[0, model.n_estimators_]]
+    scores = learned.history.validation_score
+    # An automatic fit keeps its search's history, and may then have been fitted again with more rounds.
+    before, after = scores[0], np.nanmax(scores) if learned.is_automatic else scores[model.n_estimators_]
     name, meaning = model.scoring if isinstance(model.scoring, str) else "custom", "Higher is better"
     if name == "loss":
         name, meaning, before, after = printable(model.loss), "Lower is better", -before, -after
-    summary = f"Boosting took {name} from {before:.4g} to {after:.4g}."
-    return [
-        Panel("On the held-out validation rows", summary, [(name, meaning, f"{after:.4g}", f"{before:.4g}")])
-    ]
+    title, summary = (
+        "On the held-out validation rows",
+        f"Boosting took {name} from {before:.4g} to {after:.4g}.",
+    )
+    if learned.is_automatic:
+        title = "On the validation rows that chose the model"
+        summary += " These rows chose its settings and its rounds, so this is no independent test."
+    return [Panel(title, summary, [(name, meaning, f"{after:.4g}", f"{before:.4g}")])]
 
 
 def _training_panel(model: Any, learned: FittedModel) -> Panel:

@@ -16,6 +16,8 @@ from gputree.model.fitted import FittedEnsemble
 
 # Nodes times the columns that they add to. Beyond this, databases take minutes and gigabytes to plan.
 MAX_CASES = 500_000
+# An ensemble of more is walked through arrays.
+MAX_QUICK_CASES = 2000
 # In arrays, so many take up to about 600 MB of text, and databases hold 1 GB.
 MAX_WALKED_CASES = 30_000_000
 # From about here, PostgreSQL may compile a query for longer than it would run.
@@ -89,7 +91,7 @@ def export_sql(
     )
     n_nodes = sum(parts.n_nodes for parts in models)
     n_cases = sum(parts.n_nodes * parts.leaf_outputs for parts in models)
-    is_walked = not leaves and isinstance(first.parts.model, FittedEnsemble) and n_cases > sql.max_quick_cases
+    is_walked = not leaves and isinstance(first.parts.model, FittedEnsemble) and n_cases > MAX_QUICK_CASES
     _check_size(n_cases, MAX_WALKED_CASES if is_walked else MAX_CASES, n_results, sql)
 
     keep, prefix = (

@@ -61,8 +61,6 @@ class Dialect:
     is_boolean = "typeof({}) = 'BOOLEAN'"
     is_text = "typeof({}) = 'VARCHAR'"
     max_name_bytes = max_columns = max_arguments = max_exact_nodes = 1 << 20
-    # An ensemble of more nodes, times the scores that they add to, is walked through arrays.
-    max_quick_cases = 2000
     # Keeps the planner from copying a subquery's expressions to every place that uses them.
     fence = ""
     counts = {
@@ -200,7 +198,6 @@ class Postgres(Dialect):
     is_boolean = "pg_typeof({}) = 'boolean'::regtype"
     is_text = "pg_typeof({}) IN ('text'::regtype, 'varchar'::regtype)"
     max_name_bytes, max_columns = 63, 1600
-    max_quick_cases = 20_000
     fence = " OFFSET 0"
     counts = Dialect.counts | dict.fromkeys(
         (Kind.DATETIME, Kind.INSTANT, Kind.TIME, Kind.DURATION), "EXTRACT(EPOCH FROM {}) * 1000000"
@@ -237,7 +234,6 @@ class Sqlite(Dialect):
     max_columns, max_arguments = 2000, 100
     # SQLite compares each operand of exact arithmetic with all before it, so larger models get decimals.
     max_exact_nodes = 4000
-    max_quick_cases = 20_000
     fence = " LIMIT -1 OFFSET 0"
     counts = {
         # As a REAL, an integer above 2^53 would not equal itself.

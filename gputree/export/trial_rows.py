@@ -25,7 +25,7 @@ def trial_rows(members: list[Additive]) -> Table:
     thresholds = np.concatenate([tree.threshold for tree in trees])
     n_features, rng = len(members[0].schema.features), np.random.default_rng(0)
     cells = np.full((np.clip(MAX_CELLS // n_features, MIN_ROWS, N_ROWS), n_features), np.nan)
-    for index in np.unique(features[features >= 0]).tolist():
+    for index in np.unique(members[0].schema.owners[features[features >= 0]]).tolist():
         own = thresholds[(features == index) & np.isfinite(thresholds)]
         values = np.concatenate([[0.0], own, np.nextafter(own, np.inf)])
         if any(member.schema.is_categorical[index] for member in members):

@@ -5,7 +5,6 @@ import numpy as np
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.model.fitted import FittedEnsemble
-from gputree.model.shown import shown_tree
 from gputree.model.tree import Tree, parents
 
 
@@ -16,14 +15,14 @@ def feature_importances(tree: Tree, n_features: int, regression: bool) -> Array:
 
 def ensemble_importances(model: FittedEnsemble) -> Array:
     """A forest's trees count alike. Boosting's count by their gains, which shrink from round to round."""
-    ensemble, n_features = model.ensemble, len(model.schema.features)
-    trees = (shown_tree(ensemble.tree(index), model.schema) for index in range(len(ensemble)))
+    ensemble, n_columns = model.ensemble, model.schema.n_columns
+    trees = map(ensemble.tree, range(len(ensemble)))
     if ensemble.link == AVERAGE:
-        parts = [feature_importances(tree, n_features, model.classes is None) for tree in trees]
+        parts = [feature_importances(tree, n_columns, model.classes is None) for tree in trees]
     else:
         scales = ensemble.leaf_weight.max(), np.abs(ensemble.entry_value).max()
-        parts = [_falls(tree, n_features, *scales) for tree in trees]
-    return _shares(np.sum(parts, axis=0))
+        parts = [_falls(tree, n_columns, *scales) for tree in trees]
+    return _shares(np.bincount(model.schema.owners, np.sum(parts, axis=0)))
 
 
 def _falls(tree: Tree, n_features: int, weight_unit: float, largest_mean: float | None) -> Array:
