@@ -71,7 +71,7 @@ def test_the_training_score_of_a_large_table_is_a_samples(backend, monkeypatch):
     model = GradientBoostingClassifier(backend=backend, **QUICK)
     whole = model.fit(X, LABELS, X_val=X, y_val=LABELS).train_score_
     assert whole.tolist() == model.validation_score_.tolist()
-    monkeypatch.setattr("gputree.estimators.validation.MAX_SCORED_TRAINING_ROWS", 600)
+    monkeypatch.setattr("gputree.estimators.boosting_fit.MAX_SCORED_TRAINING_ROWS", 600)
     sampled = model.fit(X, LABELS, X_val=X, y_val=LABELS).train_score_
     assert 0 < np.abs(sampled - whole).max() < 0.02
     assert not hasattr(model.fit(X, LABELS), "train_score_")

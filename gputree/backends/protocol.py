@@ -20,7 +20,7 @@ from gputree.core.records import (
 )
 from gputree.core.rounds import Schedule
 from gputree.core.targets import Targets
-from gputree.core.types import MAX_ROWS, Array
+from gputree.core.types import Array
 from gputree.data.cuts import Bins
 from gputree.data.outcomes import Outcomes
 from gputree.data.table import Table
@@ -184,14 +184,6 @@ class Boosting(NamedTuple):
     start: Ensemble  # the model before them
     watched: list[Watched]
     features: Array | None  # if given, the binned table and the new trees have only these of the model's
-
-    def max_depth_of(self, number: int) -> int:
-        """Of one of these rounds, counted from 0."""
-        deepest, schedule = min(self.limits.max_depth or MAX_ROWS, MAX_ROWS), self.schedule
-        if not schedule.rounds_per_level:
-            return deepest
-        number += schedule.n_earlier_trees // self.objective.trees_per_round
-        return min(1 + number // schedule.rounds_per_level, deepest)
 
 
 class Booster(Protocol):

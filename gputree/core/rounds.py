@@ -33,7 +33,6 @@ class Schedule(NamedTuple):
     key: Array  # of one element
     bag_steps: Array
     n_earlier_trees: int  # those of a warm start
-    rounds_per_level: int = 0  # unless 0, trees start as stumps and gain a level every so many rounds
 
     def bags(self, first_tree: int, n_trees: int) -> Bags:
         """Trees are numbered through all these rounds."""

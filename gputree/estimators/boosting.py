@@ -58,9 +58,6 @@ class BaseBoosting(BaseEnsemble):
     max_depth : int, "auto" or None
         The most splits between a tree's root and a leaf. Beside a number of rounds, "auto" is 6. With
         `max_leaf_nodes` it is no limit.
-    rounds_per_level : int, "auto" or None
-        Starts with trees of one split, and allows one level more after every so many rounds, up to
-        `max_depth`. Beside a number of rounds, "auto" is None: every tree may have all its levels.
     max_leaf_nodes : int or None
         The most leaves of a tree. The best splits are made first.
     min_samples_leaf : int, float or "auto"
@@ -111,7 +108,6 @@ class BaseBoosting(BaseEnsemble):
     n_estimators: int | str = "auto"
     learning_rate: float | str = "auto"
     max_depth: int | str | None = "auto"
-    rounds_per_level: int | str | None = "auto"
     max_leaf_nodes: int | None = None
     min_samples_leaf: float | str = "auto"
     l1_regularization: float = 0.0
@@ -199,7 +195,7 @@ class BaseBoosting(BaseEnsemble):
         return WatchedRows(table, outcomes, offsets, given.X)
 
     def _adopt(self, model: FittedEnsemble) -> Self:
-        self.n_estimators_ = len(model.ensemble) // model.ensemble.trees_per_round
+        self.n_estimators_ = model.n_rounds
         for name in ("train_score_", "validation_score_", "huber_delta_"):
             self.__dict__.pop(name, None)
         if model.history:

@@ -40,7 +40,7 @@ from gputree.estimators.training import (
     continued_key,
 )
 from gputree.estimators.units import AUTO_L2, MIN_HESSIAN, auto_huber_delta, hessian_unit
-from gputree.estimators.validation import WatchedRows, resolve_scorer, scored_part, set_aside, watch_of
+from gputree.estimators.validation import WatchedRows, resolve_scorer, sample_of, set_aside, watch_of
 from gputree.growth.boosting import Callback, Patience, Rounds
 from gputree.growth.first_scores import best_constants
 from gputree.model.ensemble import Ensemble, joined, n_boosted_scores, without_trees
@@ -50,6 +50,10 @@ from gputree.model.fitted import Draws, FittedEnsemble
 STATE_BYTES = ROW_LIST_BYTES + 3 * 8
 # With vector leaves, a row has a score and a prediction for each output besides.
 OUTPUT_BYTES = 2 * 8
+# The training score is taken on about so many rows at most, so that it costs a large fit little.
+MAX_SCORED_TRAINING_ROWS = 10_000
+# In a search so many would take a quarter of a small table's time.
+MAX_SCORED_SEARCH_ROWS = 500
 
 
 class Request(NamedTuple):
@@ -60,6 +64,7 @@ class Request(NamedTuple):
     read_validation: Callable[[Binned], WatchedRows] | None
     callback: Callback | None
     earlier: FittedEnsemble | None
+    is_search: bool = False  # of an automatic fit
 
 
 class Stage(NamedTuple):
@@ -206,7 +211,6 @@ class BoostingFit:
             key=self._key,
             bag_steps=subsample_steps(float(settings["subsample"])),
             n_earlier_trees=n_earlier * self._n_trees,
-            rounds_per_level=int(settings["rounds_per_level"] or 0),
         )
         if self._has_vector_leaves:
             largest = self._loss.largest_derivative * self._examples.outcomes.weight_range()[1]
@@ -271,7 +275,8 @@ class BoostingFit:
             validation = validation._replace(table=widened(validation.table, ready.schema))
         else:
             return []
-        return [self._watched(ready, scored_part(self._examples, self._key)), validation]
+        n_scored = MAX_SCORED_SEARCH_ROWS if self._request.is_search else MAX_SCORED_TRAINING_ROWS
+        return [self._watched(ready, sample_of(self._examples, n_scored, self._key)), validation]
 
     def _watched(self, ready: Binned, part: Examples) -> WatchedRows:
         table, X = ready.table_of(part), self._request.X

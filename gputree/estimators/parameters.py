@@ -100,7 +100,6 @@ _ALLOWED = {
     "max_samples": [_whole(1), _SHARE, _NONE],
     "oob_score": [_FLAG],
     "learning_rate": [_POSITIVE],
-    "rounds_per_level": [_whole(1, MAX_TREES), _NONE],
     "quantile": [_PART],
     "huber_delta": [_POSITIVE, _AUTO],
     "tweedie_power": [
@@ -145,7 +144,6 @@ FOR_BOOSTING = {
         "n_estimators",
         "learning_rate",
         "max_depth",
-        "rounds_per_level",
         "min_samples_leaf",
         "subsample",
         "max_features",

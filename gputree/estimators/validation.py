@@ -21,9 +21,6 @@ from gputree.growth.boosting import Judge
 
 Scorer = Callable[..., float]
 
-# The training score is taken on about so many rows at most, so that it costs a large fit little.
-MAX_SCORED_TRAINING_ROWS = 10_000
-
 
 def hold_out(outcomes: Outcomes, share: float, key: Array) -> tuple[Outcomes, Outcomes] | None:
     """The rows to learn from and those to score on, or None if the share comes to no row.
@@ -46,13 +43,13 @@ def set_aside(examples: Examples, share: float, key: Array) -> tuple[Examples, E
     return examples.with_outcomes(sides[0]), examples.with_outcomes(sides[1])
 
 
-def scored_part(examples: Examples, key: Array) -> Examples:
-    """Of the training rows, with some of every class."""
+def sample_of(examples: Examples, n_wanted: int, key: Array) -> Examples:
+    """About so many of the rows at most, with some of every class."""
     sizes, n_rows = examples.outcomes.group_sizes(), examples.table.n_rows
-    n_scored = -(-sizes * MAX_SCORED_TRAINING_ROWS // n_rows)
-    if n_scored.sum() >= n_rows:
+    n_taken = -(-sizes * n_wanted // n_rows)
+    if n_taken.sum() >= n_rows:
         return examples
-    return examples.with_outcomes(examples.outcomes.set_aside(n_scored, key)[1])
+    return examples.with_outcomes(examples.outcomes.set_aside(n_taken, key)[1])
 
 
 class WatchedRows(NamedTuple):

@@ -98,8 +98,7 @@ class StepwiseBooster:
         search = limits.search._replace(min_weight=scale.min_weight, l2=scale.l2, l1=scale.l1)
         targets = derived_targets(weighted, scale.weight_exponent, scale.value_exponent)
         bags = schedule.bags(self.n_finished * n_trees, n_trees)
-        limits = replace(limits, search=search, max_depth=self._job.max_depth_of(self.n_finished))
-        trees = enumerate(grow_trees(self._grower, bins, targets, limits, bags))
+        trees = enumerate(grow_trees(self._grower, bins, targets, replace(limits, search=search), bags))
         first_column = len(start.baseline) - objective.n_scores
         step = joined([pack(tree, start.baseline, loss.link, first_column + index) for index, tree in trees])
         if loss.leaf_quantile:

@@ -68,6 +68,11 @@ class FittedEnsemble(NamedTuple):
     chosen: dict[str, Any] = {}  # what a booster's "auto" settings became
 
     @property
+    def n_rounds(self) -> int:
+        """Of a booster."""
+        return len(self.ensemble) // self.ensemble.trees_per_round
+
+    @property
     def is_automatic(self) -> bool:
         """Whether the rows behind its `history` chose its settings."""
         return "n_estimators" in self.chosen and self.history is not None

@@ -155,7 +155,7 @@ class CudaBooster:
         schedule, launch = self._job.schedule, self._launch
         launch.stand(first_tree=schedule.n_earlier_trees + self._rounds.n_queued * self._n_trees)
         self._scores.start_round(launch["scale"], schedule, launch["first_tree"])
-        self._grower.grow(max_depth=self._job.max_depth_of(self._rounds.n_queued))
+        self._grower.grow()
         self._make_room(n_nodes := self._grower.most_kept_nodes)
         self._packer.place(self._rounds.n_held)
         self._packer.write()

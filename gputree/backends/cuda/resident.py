@@ -71,6 +71,7 @@ class ResidentGrower:
             level_starts=device.empty((FIRST_LEVEL_ROOM,), NODE),
             block_splits=device.empty((self._launch.max_blocks,), NODE),
             tally=device.empty((1,), stages.dtype("Tally")),
+            max_depth=self._max_levels,
             min_rows_to_split=limits.min_rows_to_split,
             min_impurity_decrease=limits.min_impurity_decrease,
             bounded=limits.search.bounded,
@@ -97,10 +98,9 @@ class ResidentGrower:
         self._launch.stand(class_factors=self._device.empty((self.n_trees, n_classes), np.float64))
         self._launch.over_threads("balance_bags", self.n_trees, n_classes=n_classes)
 
-    def grow(self, on_level: Callable[[int], None] | None = None, max_depth: int = MAX_ROWS) -> None:
-        """From the bags that `stages` uses. The depth is also bounded by the limits."""
-        launch, max_depth = self._launch, min(max_depth, self._max_levels)
-        launch.stand(max_depth=max_depth)
+    def grow(self, on_level: Callable[[int], None] | None = None) -> None:
+        """From the bags that `stages` uses."""
+        launch = self._launch
         self.stages.fill_bags()
         self._device.fill(launch["tally"], 0)
         launch.over_threads("plant_trees", self.n_trees, large_rows=self._large_rows(0))
@@ -108,7 +108,7 @@ class ResidentGrower:
         level_size = n_open = self.n_trees
         has_large, asking_depths = True, self._asking_depths()
         next_asking = next(asking_depths)
-        for depth in range(max_depth):
+        for depth in range(self._max_levels):
             if depth == next_asking or self._nodes_after(n_open) > self._capacity:
                 if depth == next_asking:
                     next_asking = next(asking_depths)
@@ -175,7 +175,7 @@ class ResidentGrower:
                 launch.per_block("admit_splits", self.n_trees, depth=depth)
             launch.over_threads("accept_splits", level_size, depth=depth)
             launch.over_threads("branch_out", level_size, depth=depth, large_rows=self._large_rows(depth + 1))
-        if depth + 1 < launch["max_depth"] or self._targets.has_exact:
+        if depth + 1 < self._max_levels or self._targets.has_exact:
             self.stages.move(n_open)
 
     def _find_values(self) -> None:

@@ -9,7 +9,6 @@ from functools import partial
 import numpy as np
 
 from gputree.backends.cpu.grow.assembly import UNITS
-from gputree.backends.cpu.grow.books import Books
 from gputree.backends.cpu.grow.derivatives import RunningScores
 from gputree.backends.cpu.grow.packer import Packer
 from gputree.backends.cpu.grow.partition import most_pieces
@@ -63,8 +62,6 @@ class CpuBooster:
         )
         self._packer, self._state = Packer(), RoundState.zeros(1)
         self._state["first_tree"] = schedule.n_earlier_trees
-        self._books: list[Books] = []
-        self._max_depth = 0
         self._round = Round.scratch(
             crew=team.crew if are_lone else team.loner,
             scoring=self._running.scoring,
@@ -112,10 +109,6 @@ class CpuBooster:
         )
 
     def _prepare_round(self) -> None:
-        if (max_depth := self._job.max_depth_of(self.n_finished)) != self._max_depth:
-            self._max_depth = max_depth
-            for books in self._books:
-                books.update(max_depth=max_depth)
         if isinstance(self._running, VectorScores):
             objective = self._job.objective
             drawn = drawn_direction(self._job.schedule, self.n_finished, objective.n_scores)
@@ -131,7 +124,6 @@ class CpuBooster:
     def _planting(self, workspace: Workspace) -> Planting:
         job, growth, loss = self._job, workspace.growth, self._job.objective.loss
         grower = ResidentGrower(workspace, job.limits)
-        self._books.append(grower.books)
         n_nodes, n_leaves, n_rows = grower.books.node_capacity, grower.most_leaves, growth.table.n_rows
         n_categories = n_leaves * int((job.bins.n_bins + 1).max(where=job.limits.is_categorical, initial=0))
         n_outputs = job.objective.leaf_outputs
