@@ -362,3 +362,21 @@ def test_a_flag_without_effect_gets_a_notice(gputree_command, frame):
 def test_other_libraries_deprecations_stay_off_the_terminal(gputree_command, monkeypatch, category):
     monkeypatch.setattr("gputree.cli.app.app", lambda **_: sys.exit(warnings.warn("Soon.", category, 1)))
     assert gputree_command().err == ("Warning: Soon.\n" if category is UserWarning else "")
+
+
+def test_a_tree_without_a_limit_is_pruned_and_beats_the_baseline_on_churn(gputree_command):
+    rng = np.random.default_rng(0)
+    churn = pd.DataFrame(rng.integers(0, 72, (1500, 4)), columns=["months", "fee", "calls", "age"])
+    churn["plan"] = rng.choice(["monthly", "yearly"], len(churn))
+    risk = np.where((churn["plan"] == "monthly") & (churn["months"] < 20), 0.7, 0.15)
+    churn.assign(left=np.where(rng.random(len(churn)) < risk, "yes", "no")).to_csv("churn.csv", index=False)
+
+    def train(flags=""):
+        return json.loads(gputree_command("train churn.csv --target left --holdout 0.3 --json", flags).out)
+
+    pruned, whole = train(), train("--pruning none")
+    assert (
+        whole["holdout"]["accuracy"] < pruned["holdout"]["baseline_accuracy"] < pruned["holdout"]["accuracy"]
+    )
+    assert (pruned["pruning"], pruned["leaves"], whole["train"]["accuracy"]) == ("cv", 3, 1)
+    assert train("--max-depth 4")["pruning"] is None

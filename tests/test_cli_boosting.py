@@ -45,6 +45,7 @@ def test_weights_offsets_and_a_validation_file_reach_every_command(gputree_comma
     summary, expected = json.loads(run.out), twin.predict(later, later["years"])
     assert summary["fingerprint"] == twin.fingerprint()
     assert summary["validation_score"] == pytest.approx(twin.validation_score_[-1])
+    assert not summary["validation_chose_model"]
 
     assert pd.read_csv(io.StringIO(gputree_command("predict m.gtree whole.csv").out))[
         "prediction"
@@ -106,8 +107,8 @@ def test_a_leaf_budget_and_columns_for_each_tree_stay_in_the_resident_engine(gpu
 def test_ctrl_c_keeps_the_finished_rounds_and_a_warm_start_goes_on(
     gputree_command, policies, monkeypatch, tmp_path
 ):
-    def interrupt(fit, ready, rounds, n_new):
-        if n_new == 3:
+    def interrupt(*arguments):
+        if arguments[-1] == 3:
             raise KeyboardInterrupt
 
     command = "train train.csv --target region --holdout 0.2 --backend numpy --json"
@@ -180,6 +181,26 @@ def test_a_warm_start_keeps_the_weights_and_the_holdout(gputree_command, policie
     assert json.loads(warm.out)["holdout"] == json.loads(whole.out)["holdout"]
     assert "may have learned" in gputree_command(command, "--warm-start m.gtree --holdout 0.3").err
     assert "the model's target" in gputree_command("train whole.csv --target power --warm-start m.gtree").err
+
+
+def test_boosting_is_automatic_and_prints_flags_that_fit_its_model_again(gputree_command, policies, tmp_path):
+    train, _ = policies
+    train[FEATURES][:300].to_csv("a.csv", index=False)
+    command = "train a.csv --target power --model boosting"
+    out = gputree_command(command, "--learning-rate auto --max-categories 5 -o m.gtree").out
+    twin = GradientBoostingRegressor(max_categories=5)
+    twin.fit(train[["age", "density", "region"]][:300], train["power"][:300])
+    assert gputree.load("m.gtree").fingerprint() == twin.fingerprint()
+    assert f"Validation score: {twin.validation_score_.max():.6g}" in out
+    assert "on rows that chose the model" in out
+    gputree_command("show m.gtree -o m.html")
+    assert "which chose the model" in (tmp_path / "m.html").read_text()
+
+    chosen = out.split("Chosen: ")[1].splitlines()[0]
+    again = json.loads(gputree_command(command, chosen, "--max-categories 5 --json").out)
+    assert again["fingerprint"] == twin.fingerprint()
+    assert "needs --n-estimators" in gputree_command(command, "--warm-start m.gtree").err
+    assert "not a whole number or auto" in gputree_command(command, "--n-estimators many").err
 
 
 def test_a_regression_loss_makes_few_counts_a_quantity(gputree_command, policies):

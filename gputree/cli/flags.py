@@ -2,14 +2,17 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from typing import Annotated, Any
 
-from typer import Option
+from typer import BadParameter, Option
 
 from gputree.files.options import FileOptions
 
 Command = Callable[..., None]
+
+AUTO = "auto"
+NONE = "none"  # stands for None, which a flag has when it is not given
 
 
 def flag(type_: Any, help_: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
@@ -17,14 +20,40 @@ def flag(type_: Any, help_: str, metavar: str | None = None, *names: str, **more
     return Annotated[type_ | None, Option(*names, metavar=metavar, help=help_, **more)]
 
 
-def _count_share_or_rule(text: str) -> int | float | str:
-    if text in ("sqrt", "log2"):
-        return text
+def _number(help_: str, *words: str, parse: Callable[[str], float] = float) -> Any:
+    """The annotation of a flag that takes a number, or one of some words."""
+
+    def number_or_word(text: str) -> float | str:
+        try:
+            return text if text in words else parse(text)
+        except ValueError:
+            kind = "a whole number" if parse is int else "a number"
+            raise BadParameter(f"{text!r} is not {' or '.join([kind, *words])}.") from None
+
+    return Annotated[Any, Option(parser=number_or_word, metavar="|".join(["N", *words]), help=help_)]
+
+
+def _count_or_share(text: str) -> float:
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
-def _amount(help_: str) -> Any:
-    return Annotated[Any, Option(parser=_count_share_or_rule, metavar="N", help=help_)]
+_whole = partial(_number, parse=int)
+_amount = partial(_number, parse=_count_or_share)
+
+
+def flag_of(parameter: str) -> str:
+    return f"--{parameter.replace('_', '-')}"
+
+
+def as_flags(parameters: dict[str, Any]) -> str:
+    """The flags that give these values."""
+
+    def words(name: str, value: Any) -> str:
+        if isinstance(value, bool):
+            return flag_of(name if value else f"no_{name}")
+        return f"{flag_of(name)} {NONE if value is None else value}"
+
+    return " ".join(words(name, value) for name, value in parameters.items())
 
 
 FILE_FLAGS = {
@@ -42,43 +71,47 @@ FILE_FLAGS = {
 PARAMETER_FLAGS = {
     "backend": flag(str, "auto (the default), cuda, cpu or numpy.", "NAME"),
     "criterion": flag(str, "gini, entropy, gain_ratio, misclassification, ks, half_sum_squares.", "NAME"),
-    "max_depth": flag(int, "Levels of splits."),
-    "max_leaf_nodes": flag(int, "Leaves, grown best first. Alone, it lifts boosting's depth of 6."),
+    "max_depth": _whole("Levels of splits.", AUTO, NONE),
+    "max_leaf_nodes": flag(int, "The most leaves. Alone, it lifts boosting's limit on depth."),
     "min_samples_split": _amount("Rows, or share of rows, to split a node."),
-    "min_samples_leaf": _amount("Rows, or share of rows, in each leaf."),
+    "min_samples_leaf": _amount("Rows, or share of rows, in each leaf.", AUTO),
     "min_weight_fraction_leaf": flag(float, "Share of the weight in each leaf."),
     "min_impurity_decrease": flag(float, "The least that a split must gain."),
-    "max_features": _amount("Drawn per node: a count, a share, sqrt or log2."),
-    "max_features_per_tree": _amount("Drawn per boosted tree, in the same way."),
+    "max_features": _amount("Tried in each node: a count, a share or a rule.", "sqrt", "log2", AUTO, NONE),
+    "max_features_per_tree": _amount("Drawn per boosted tree, in the same way.", "sqrt", "log2"),
     "class_weight": flag(str, "balanced, or for a forest balanced_subsample.", "RULE"),
     "multiway": flag(bool, "One branch per category.", None, "--multiway"),
+    "max_categories": _whole("A column of more levels is split by their statistics.", AUTO),
     "handle_unknown": flag(str, "For unseen categories: missing or error.", "RULE"),
-    "pruning": flag(str, "cv, significance or pessimistic.", "METHOD"),
-    "pruning_loss": flag(str, "What --pruning cv minimises for classes: log_loss, brier or error.", "NAME"),
+    "pruning": flag(
+        str, "cv, best, significance, pessimistic or none. Without a limit, cv.", "METHOD"
+    ),
+    "pruning_loss": flag(str, "What cv and best minimise for classes: log_loss, brier or error.", "NAME"),
     "ccp_alpha": flag(float, "The price of a leaf, in impurity."),
     "significance_level": flag(float, "For --pruning significance."),
     "confidence": flag(float, "For --pruning pessimistic."),
-    "n_estimators": flag(int, "A forest's trees, or rounds of boosting."),
+    "n_estimators": _whole("A forest's trees, or rounds of boosting. auto finds its settings.", AUTO),
     "bootstrap": flag(bool, "Whether a forest's trees draw their rows."),
     "max_samples": _amount("Rows, or share of rows, to draw."),
     "oob_score": flag(bool, "Score a forest out of bag.", None, "--oob-score"),
     "loss": flag(str, "squared_error, absolute_error, huber, quantile, poisson, gamma, tweedie.", "NAME"),
     "quantile": flag(float, "For --loss quantile."),
-    "huber_delta": flag(float, "For --loss huber. By default it follows the target's spread."),
+    "huber_delta": _number("For --loss huber. By default it follows the target's spread.", AUTO),
     "tweedie_power": flag(float, "For --loss tweedie."),
-    "learning_rate": flag(float, "Shrinks boosting's steps."),
+    "learning_rate": _number("Shrinks boosting's steps.", AUTO),
+    "rounds_per_level": _whole("Boosted trees start with one split, and deepen this often.", AUTO, NONE),
     "l1_regularization": flag(float, "Shrinks each leaf's sum of gradients."),
-    "l2_regularization": flag(float, "Joins each leaf's sum of hessians. The default suits any unit."),
+    "l2_regularization": _number("Joins each leaf's sum of hessians. The default suits any unit.", AUTO),
     "min_split_gain": flag(float, "What a split in boosting must gain."),
     "interaction_cst": flag(
         list[str], "Columns that may share a path. Repeatable. Or pairwise, no_interactions.", "A,B"
     ),
     "vector_leaves": flag(bool, "Whether one boosted tree serves all classes."),
-    "subsample": flag(float, "Share of rows for each boosted tree."),
-    "early_stopping": flag(bool, "Keep boosting's best round.", None, "--early-stopping"),
+    "subsample": _number("Share of rows for each boosted tree.", AUTO),
+    "early_stopping": flag(bool, "Whether to keep boosting's best round."),
     "scoring": flag(str, "What validation measures, such as roc_auc.", "NAME"),
-    "validation_fraction": flag(float, "Share of rows for --early-stopping."),
-    "n_iter_no_change": flag(int, "Rounds that --early-stopping waits."),
+    "validation_fraction": _number("Share of rows for early stopping.", AUTO),
+    "n_iter_no_change": _whole("Rounds that early stopping waits.", AUTO),
     "max_bins": flag(int, "Bins per column, 2 to 255."),
     "n_jobs": flag(int, "Threads. The default is every core."),
     "random_state": flag(int, "Seeds --holdout and every other draw. The default is 0.", min=0),

@@ -14,6 +14,7 @@ import numpy as np
 
 import gputree
 from gputree.cli.console import check_output, notice, size_of
+from gputree.cli.flags import AUTO, NONE, flag_of
 from gputree.cli.training_summary import summary_in_words, training_scores
 from gputree.cli.training_table import ColumnFlags, TrainingTable, training_table
 from gputree.core.threads import thread_count
@@ -37,6 +38,11 @@ FAMILIES = {
     "extra": "ExtraTrees",
     "boosting": "GradientBoosting",
 }
+# With none of these flags, a single tree would grow until it fits the noise.
+TREE_LIMITS = (
+    "max_depth max_leaf_nodes min_samples_split min_samples_leaf min_weight_fraction_leaf "
+    "min_impurity_decrease ccp_alpha pruning"
+)
 
 
 class Run(NamedTuple):
@@ -152,7 +158,7 @@ def _new_model(family: str, table: TrainingTable, parameters: dict[str, Any], ea
         )
     if unknown := parameters.keys() - model.get_params().keys():
         raise ValueError(
-            f"{_flag(unknown.pop())} needs a quantity, but {table.target!r} holds classes. See --task."
+            f"{flag_of(unknown.pop())} needs a quantity, but {table.target!r} holds classes. See --task."
         )
     if earlier and table.classes is not None:
         if table.classes.tolist() != earlier.classes_.tolist():
@@ -187,7 +193,8 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
     seconds = time.perf_counter() - start
     if not run.holdout and not hasattr(model, "oob_score_") and not run.validation:
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
-    if getattr(model, "early_stopping", False) and model.n_estimators_ == model.n_estimators:
+    chosen = getattr(model, "chosen_params_", {})
+    if (model.get_params() | chosen).get("early_stopping") and model.n_estimators_ == model.n_estimators:
         notice("The last round was the best, so a higher --n-estimators may score better.")
     scores = training_scores(model, table, held_out)
     schema = _in_files_terms(model, table, run, scores["holdout"])._fitted().schema
@@ -203,6 +210,8 @@ def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]
         "features": model.n_features_in_,
         "columns": {name: own.kind for name, own in zip(schema.display_names, schema.features, strict=True)},
         **size_of(model),
+        "pruning": getattr(model, "pruning", None),
+        "chosen": chosen,
         "seconds": seconds,
         **scores,
         "fingerprint": model.fingerprint(),
@@ -240,10 +249,6 @@ def _estimator(family: str, task: str) -> Any:
     return getattr(gputree, FAMILIES[family] + ("Classifier" if task == "classification" else "Regressor"))
 
 
-def _flag(parameter: str) -> str:
-    return f"--{parameter.replace('_', '-')}"
-
-
 def _parameters(family: str, flags: dict[str, Any], earlier: Any) -> dict[str, Any]:
     """The flags that are parameters. One that belongs to another kind of model is refused."""
     known = {
@@ -256,10 +261,14 @@ def _parameters(family: str, flags: dict[str, Any], earlier: Any) -> dict[str, A
     }
     for name in flags.keys() - known[family]:
         takers = [other for other in FAMILIES if name in known[other]]
-        raise ValueError(f"{_flag(name)} needs --model {' or '.join(takers)}, not {family}.")
-    if "pruning_loss" in flags and flags.get("pruning") != "cv":
-        notice("Ignoring --pruning-loss, which is for --pruning cv.")
-    parameters = dict(flags)
+        raise ValueError(f"{flag_of(name)} needs --model {' or '.join(takers)}, not {family}.")
+    parameters = {name: None if value == NONE else value for name, value in flags.items()}
+    if family == "tree" and flags.keys().isdisjoint(TREE_LIMITS.split()):
+        parameters["pruning"] = "cv"
+    if "pruning_loss" in flags and parameters.get("pruning") not in ("cv", "best"):
+        notice("Ignoring --pruning-loss, which is for --pruning cv or best.")
+    if earlier and flags.get("n_estimators", earlier.n_estimators) == AUTO:
+        parameters["n_estimators"] = _planned_rounds(earlier)
     if groups := flags.get("interaction_cst"):
         is_rule = groups in (["pairwise"], ["no_interactions"])
         parameters["interaction_cst"] = (
@@ -269,6 +278,14 @@ def _parameters(family: str, flags: dict[str, Any], earlier: Any) -> dict[str, A
     # The earlier seed holds the same rows out.
     parameters.setdefault("random_state", (earlier and earlier.random_state) or 0)
     return parameters | {"warm_start": True} if earlier else parameters
+
+
+def _planned_rounds(earlier: Any) -> int:
+    """Those of an automatic fit that was interrupted after it had chosen them."""
+    n_done = len(earlier.estimators_)
+    if (n_planned := earlier._fitted().chosen.get("n_estimators", 0)) <= n_done:
+        raise ValueError(f"--warm-start needs --n-estimators: the total, with the model's {n_done:,} so far.")
+    return n_planned
 
 
 def _held_out_rows(table: TrainingTable, share: float, seed: int) -> Array:

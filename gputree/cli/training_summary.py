@@ -7,11 +7,18 @@ from typing import Any
 import numpy as np
 
 from gputree.cli.console import size_in_words
+from gputree.cli.flags import as_flags
 from gputree.cli.training_table import TrainingTable
 from gputree.core.progress import progress_bar
 from gputree.core.types import Array
 from gputree.explain.conditions import printable
-from gputree.explain.scores import accuracy_of, baseline_in_words, scores_in_words, scores_of
+from gputree.explain.scores import (
+    accuracy_of,
+    baseline_in_words,
+    kept_validation_score,
+    scores_in_words,
+    scores_of,
+)
 
 
 def training_scores(model: Any, table: TrainingTable, held_out: Array) -> dict[str, Any]:
@@ -43,7 +50,8 @@ def training_scores(model: Any, table: TrainingTable, held_out: Array) -> dict[s
     summary["oob_score"] = out_of_bag and _finite(out_of_bag.score)
     summary["oob_baseline"] = out_of_bag and out_of_bag.baseline
     if hasattr(model, "validation_score_"):
-        summary["validation_score"] = _finite(model.validation_score_[model.n_estimators_])
+        score, summary["validation_chose_model"] = kept_validation_score(model)
+        summary["validation_score"] = _finite(score)
         summary["validation_metric"] = (
             f"minus the {model.loss} loss" if model.scoring == "loss" else model.scoring
         )
@@ -87,6 +95,10 @@ def summary_in_words(summary: dict[str, Any]) -> str:
         f"Trained on {summary['train']['rows']:,} rows in {summary['seconds']:.2f} s ({summary['backend']})",
         size_in_words(summary),
     ]
+    if summary["pruning"]:
+        lines[-1] += f" (--pruning {summary['pruning']})"
+    if "n_estimators" in summary["chosen"]:
+        lines.append(f"Chosen: {as_flags(summary['chosen'])}")
     if summary["model"]:
         lines.append(f"Saved to {summary['model']}")
     out_of_bag = {key: summary["oob_score"], f"baseline_{key}": summary["oob_baseline"]}
@@ -101,7 +113,10 @@ def summary_in_words(summary: dict[str, Any]) -> str:
             )
             lines.append(f"{scored} ({trivial}: {scores.get(f'baseline_{key}', 0):z.4f})")
     if (score := summary.get("validation_score")) is not None:
-        lines.append(f"Validation score: {score:.6g} ({summary['validation_metric']}; higher is better)")
+        rows = ", on rows that chose the model" if summary["validation_chose_model"] else ""
+        lines.append(
+            f"Validation score: {score:.6g} ({summary['validation_metric']}; higher is better){rows}"
+        )
     if summary["holdout"]:
         lines += ["", "On the held-out rows:", scores_in_words(summary["holdout"], has_offset)]
     return "\n".join(lines)

@@ -211,3 +211,11 @@ def scores_in_words(summary: dict[str, Any], has_offset: bool) -> str:
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines += ["", *("  ".join(map(str.rjust, row, widths)) for row in rows)]
     return "\n".join(lines)
+
+
+def kept_validation_score(booster: Any) -> tuple[float, bool]:
+    """That of the round that was kept or, after a refit, found; and whether its rows chose the model."""
+    if booster._fitted().is_automatic:
+        return booster.validation_score_.max(), True
+    has_stopped_early = booster.chosen_params_.get("early_stopping", booster.early_stopping)
+    return booster.validation_score_[booster.n_estimators_], bool(has_stopped_early)
