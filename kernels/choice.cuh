@@ -9,7 +9,8 @@ struct Choice {
   int n_offered, n_wanted;
   bool by_ratio;
   int winner;  // its position
-  Candidate best, best_ratio;
+  Candidate best;
+  f64 best_ratio;
   f64 gain;  // the sum of the drawn features' gains, and then the least that qualifies
   int n_gains;
 
@@ -22,8 +23,10 @@ struct Choice {
       gain += __longlong_as_double(own.score);
       ++n_gains;
     } else if (stage == RATIOS) {
-      wins = own.score >= __double_as_longlong(gain) && beats(ratio_of(own), best_ratio);
-      if (wins) best_ratio = ratio_of(own);
+      f64 ratio = gain_ratio(__longlong_as_double(own.score), __longlong_as_double(own.tie));
+      bool is_better = ratio > best_ratio || (ratio == best_ratio && own.place < best.place);
+      wins = own.score >= __double_as_longlong(gain) && is_better;
+      if (wins) best_ratio = ratio;
     }
     if (wins) {
       best = own;
@@ -43,16 +46,10 @@ struct Choice {
       stage = SETTLED;
     }
   }
-
-  static DEVICE Candidate ratio_of(Candidate own) {
-    f64 ratio = gain_ratio(__longlong_as_double(own.score), __longlong_as_double(own.tie));
-    return {__double_as_longlong(ratio), 0, own.place};
-  }
 };
 
 DEVICE Choice start_choice(const Growth& work) {
-  Candidate none{CONSTANT_FEATURE, 0, 0};
-  return {Choice::GAINS, 0, 0, work.max_features, work.criterion == GAIN_RATIO, -1, none, none, 0.0, 0};
+  return {Choice::GAINS, 0, 0, work.max_features, work.criterion == GAIN_RATIO, -1, {CONSTANT_FEATURE, 0, 0}, -1.0, 0.0, 0};
 }
 
 DEVICE int lowest_lane(u32 lanes) { return __ffs(lanes) - 1; }

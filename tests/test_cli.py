@@ -155,7 +155,9 @@ def test_titanic_becomes_a_report_and_a_query(gputree_command, tmp_path):
 
 
 def test_held_out_rows_take_no_part_in_training(gputree_command, frame):
-    summary = json.loads(gputree_command("train data.csv --target label --holdout 0.3 -o m.gtree --json").out)
+    summary = json.loads(
+        gputree_command("train data.csv --target label --holdout 0.3 --pruning none -o m.gtree --json").out
+    )
     assert (
         summary["train"]["rows"],
         summary["holdout"]["rows"],
@@ -217,7 +219,7 @@ def test_a_mistake_gets_one_message_and_status_2(gputree_command, frame, tmp_pat
 
 def test_labels_stay_text_and_never_become_formulas(gputree_command, tmp_path):
     (tmp_path / "d.csv").write_text("id,x,y\n007,1,=1+1\n-5,2,@home\n-x,3,NA\n")
-    gputree_command("train d.csv --target y --drop id -o m.gtree")
+    gputree_command("train d.csv --target y --drop id --pruning none -o m.gtree")
     rows = list(csv.reader(io.StringIO(gputree_command("predict m.gtree d.csv --keep id").out)))
     assert rows == [["id", "prediction"], ["007", "'=1+1"], ["-5", "'@home"], ["'-x", "NA"]]
 
@@ -237,7 +239,9 @@ def test_text_codes_and_dates_in_a_csv_file_train_as_in_a_frame(gputree_command,
     y = rng.normal(size=300)
     frame.assign(y=y).to_csv(tmp_path / "d.csv", index=False)
     summary = json.loads(
-        gputree_command("train d.csv --target y --categorical shop --decreasing price -o m.gtree --json").out
+        gputree_command(
+            "train d.csv --target y --categorical shop --decreasing price -o m.gtree --json", "--pruning none"
+        ).out
     )
     parameters = {"categorical_features": ["country", "code", "shop"], "monotonic_cst": {"price": -1}}
     expected = gputree.DecisionTreeRegressor(**parameters).fit(frame, y)
@@ -326,7 +330,9 @@ def test_help_loads_no_numerical_library():
 def test_covertype_scores_as_an_exact_tree_does(gputree_command):
     data = real_table("covertype")
     summary = json.loads(
-        gputree_command("train", data, "--target Cover_Type --holdout 0.2 -o cover.gtree --json").out
+        gputree_command(
+            "train", data, "--target Cover_Type --holdout 0.2 --pruning none -o cover.gtree --json"
+        ).out
     )
     assert summary["holdout"]["accuracy"] >= 0.935
     gputree_command("predict cover.gtree", data, "--keep Cover_Type -o out.csv")
@@ -343,7 +349,7 @@ def test_typed_categories_that_training_saw_get_no_notice(gputree_command, cells
     table = pd.DataFrame({"x": cells, "y": ["a", "b"]})
     table.to_parquet("d.parquet")
     table.to_csv("d.csv", index=False)
-    gputree_command("train d.parquet --target y --categorical x -o m.gtree")
+    gputree_command("train d.parquet --target y --categorical x --pruning none -o m.gtree")
     for data in ("d.parquet", "d.csv"):
         run = gputree_command("predict m.gtree", data)
         assert (run.out.split()[1:], run.err) == (['"a"', '"b"'], "")

@@ -194,7 +194,7 @@ def test_boosting_is_automatic_and_prints_flags_that_fit_its_model_again(gputree
     assert f"Validation score: {twin.validation_score_.max():.6g}" in out
     assert "on rows that chose the model" in out
     gputree_command("show m.gtree -o m.html")
-    assert "which chose the model" in (tmp_path / "m.html").read_text()
+    assert "that chose the model" in (tmp_path / "m.html").read_text()
 
     chosen = out.split("Chosen: ")[1].splitlines()[0]
     again = json.loads(gputree_command(command, chosen, "--max-categories 5 --json").out)

@@ -260,10 +260,14 @@ def test_categories_that_fill_every_bin(backend, multiway, n_classes):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "cuda"], indirect=True)
-@pytest.mark.parametrize("pruning", ["cv", "significance", "pessimistic"])
+@pytest.mark.parametrize("pruning", ["cv", "best", "significance", "pessimistic"])
 def test_pruned_trees(backend, pruning):
     X, signal = noisy_table(500, n_features=4)
-    parameters = {"pruning": pruning, "categorical_features": [1]}
+    parameters = {
+        "pruning": pruning,
+        "categorical_features": [1],
+        "max_leaf_nodes": 9 if pruning == "best" else None,
+    }
     models = [
         DecisionTreeClassifier(backend=name, **parameters).fit(X, signal > 0) for name in ("numpy", backend)
     ]

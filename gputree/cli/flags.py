@@ -83,9 +83,7 @@ PARAMETER_FLAGS = {
     "multiway": flag(bool, "One branch per category.", None, "--multiway"),
     "max_categories": _whole("A column of more levels is split by their statistics.", AUTO),
     "handle_unknown": flag(str, "For unseen categories: missing or error.", "RULE"),
-    "pruning": flag(
-        str, "cv, best, significance, pessimistic or none. Without a limit, cv.", "METHOD"
-    ),
+    "pruning": flag(str, "cv, best, significance, pessimistic or none. Without a limit, cv.", "METHOD"),
     "pruning_loss": flag(str, "What cv and best minimise for classes: log_loss, brier or error.", "NAME"),
     "ccp_alpha": flag(float, "The price of a leaf, in impurity."),
     "significance_level": flag(float, "For --pruning significance."),
@@ -99,7 +97,6 @@ PARAMETER_FLAGS = {
     "huber_delta": _number("For --loss huber. By default it follows the target's spread.", AUTO),
     "tweedie_power": flag(float, "For --loss tweedie."),
     "learning_rate": _number("Shrinks boosting's steps.", AUTO),
-    "rounds_per_level": _whole("Boosted trees start with one split, and deepen this often.", AUTO, NONE),
     "l1_regularization": flag(float, "Shrinks each leaf's sum of gradients."),
     "l2_regularization": _number("Joins each leaf's sum of hessians. The default suits any unit.", AUTO),
     "min_split_gain": flag(float, "What a split in boosting must gain."),

@@ -10,7 +10,7 @@ from gputree.explain.conditions import printable
 from gputree.explain.describer import Describer, count_of_rows
 from gputree.explain.given_rows import GivenRows
 from gputree.explain.outline import rounded
-from gputree.explain.scores import MAX_CLASSES_SHOWN, SCORES
+from gputree.explain.scores import MAX_CLASSES_SHOWN, SCORES, kept_validation_score
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 from gputree.model.tree import NO_CHILD
 
@@ -66,9 +66,8 @@ def _ensemble_panels(model: Any, learned: FittedEnsemble) -> list[Panel]:
         return [_panel(title, {name: out_of_bag.score, "baseline_accuracy": out_of_bag.baseline})]
     if not learned.history:
         return []
-    scores = learned.history.validation_score
-    # An automatic fit keeps its search's history, and may then have been fitted again with more rounds.
-    before, after = scores[0], np.nanmax(scores) if learned.is_automatic else scores[model.n_estimators_]
+    before = learned.history.validation_score[0]
+    after, has_chosen = kept_validation_score(model)
     name, meaning = model.scoring if isinstance(model.scoring, str) else "custom", "Higher is better"
     if name == "loss":
         name, meaning, before, after = printable(model.loss), "Lower is better", -before, -after
@@ -76,9 +75,9 @@ def _ensemble_panels(model: Any, learned: FittedEnsemble) -> list[Panel]:
         "On the held-out validation rows",
         f"Boosting took {name} from {before:.4g} to {after:.4g}.",
     )
-    if learned.is_automatic:
+    if has_chosen:
         title = "On the validation rows that chose the model"
-        summary += " These rows chose its settings and its rounds, so this is no independent test."
+        summary += " These rows chose its rounds, so this is no independent test."
     return [Panel(title, summary, [(name, meaning, f"{after:.4g}", f"{before:.4g}")])]
 
 

@@ -216,6 +216,6 @@ def scores_in_words(summary: dict[str, Any], has_offset: bool) -> str:
 def kept_validation_score(booster: Any) -> tuple[float, bool]:
     """That of the round that was kept or, after a refit, found; and whether its rows chose the model."""
     if booster._fitted().is_automatic:
-        return booster.validation_score_.max(), True
+        return np.nanmax(booster.validation_score_), True
     has_stopped_early = booster.chosen_params_.get("early_stopping", booster.early_stopping)
     return booster.validation_score_[booster.n_estimators_], bool(has_stopped_early)
