@@ -1,18 +1,20 @@
 """What a booster's "auto" settings become: fixed values beside a number of rounds, or else a search's."""
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from functools import partial
 
 from gputree.core.hashing import mix
 from gputree.estimators.boosting_fit import Boosted, BoostingFit, Request, Stage
 from gputree.estimators.choices import (
-    DEPTHS,
+    DEEPEST,
     Settings,
     Shape,
+    Trees,
     Trial,
+    best_trial,
     final_rounds,
-    next_depth,
     patience_at,
     plain_choices,
     search_choices,
@@ -27,8 +29,7 @@ from gputree.growth.boosting import WATCH_NAMES, Callback, Patience
 from gputree.model.fitted import FittedEnsemble, History
 
 STOPPING_NAMES = "validation_fraction", "n_iter_no_change"
-HELD_OUT_SHARE = 0.2
-MAX_HELD_OUT_ROWS = 50_000
+SEARCH_TITLE = "Finding the rounds"
 # Fewer rows would choose by their noise.
 MIN_SEARCHED_ROWS = 50
 # Beyond this, the held-out rows are too few to be worth a second fit.
@@ -53,7 +54,7 @@ def fit_booster(request: Request, examples: Examples, parameters: Settings) -> F
     is_stopped = stage.patience is not None
     tell_idle_settings(parameters, is_stopped, is_stopped or request.read_validation is not None)
     boosted = _run(request, examples, stage)
-    if not request.earlier:
+    if is_stopped and not request.earlier:
         _tell_if_no_gain(boosted)
     return boosted.model
 
@@ -65,48 +66,57 @@ def _fit_automatically(
     if not request.read_validation and not _can_hold_out(examples, parameters, shape):
         return _refit(request, examples, parameters, tiny_choices(shape, parameters))
     is_refitted = not request.read_validation and shape.n_rows <= MAX_REFITTED_ROWS
-    choices, found = _search(request, examples, parameters, shape, is_refitted)
+    searching = request._replace(is_search=True)
+    choices, found = _search(searching, examples, parameters, shape, is_refitted)
     if parameters["scoring"] != "loss":  # by the loss, a constant is the right model for noise
         _tell_if_no_gain(found)
-    model, history = found.model, found.model.history
-    assert history is not None
+    model = found.model
     if is_refitted:
-        choices["n_estimators"] = min(final_rounds(model.n_rounds), len(history.validation_score) - 1)
-        callback = request.callback and _with_scores(request.callback, history)
-        model = _refit(request._replace(callback=callback), examples, parameters, choices)
-    return model._replace(history=history, chosen=model.chosen | {"n_estimators": model.n_rounds})
+        searched = [model, *_searched_again(searching, examples, parameters, choices)]
+        history = _history(max(searched, key=lambda own: own.n_rounds))
+        n_rounds = min(final_rounds([own.n_rounds for own in searched]), len(history.validation_score) - 1)
+        request = request._replace(callback=request.callback and _with_scores(request.callback, history))
+        model = _refit(request, examples, parameters, choices | {"n_estimators": n_rounds})
+        model = model._replace(history=history)
+    return model._replace(chosen=model.chosen | {"n_estimators": model.n_rounds})
 
 
 def _search(
     request: Request, examples: Examples, parameters: Settings, shape: Shape, is_refitted: bool
 ) -> tuple[Settings, Boosted]:
     """Try some depths quickly, and boost with the best until the held-out score stops rising."""
-    request, trial = request._replace(is_search=True), None
+    trial = None
     if shape.n_rows > 2 * TRIAL_ROWS:
         sample = sample_of(examples, TRIAL_ROWS, mix(resolve_key(parameters["random_state"])))
-        sample_shape = shape._replace(n_rows=sample.table.n_rows)
-        if _can_hold_out(sample, parameters, sample_shape):
+        if _can_hold_out(sample, parameters, sample_shape := Shape.of(sample)):
             with _opened(request, sample, parameters, sample_shape) as boost:
-                trial = _best_trial(boost, parameters, sample_shape)
+                trial = best_trial(partial(_trial, boost, parameters, sample_shape), parameters)
     with _opened(request, examples, parameters, shape) as boost:
-        choices = search_choices(shape, parameters, trial or _best_trial(boost, parameters, shape))
+        trial = trial or best_trial(partial(_trial, boost, parameters, shape), parameters)
+        choices = search_choices(shape, parameters, trial)
         stage = _stopping_stage(parameters, choices, shape)
-        stage = (
-            stage._replace(title="Searching") if is_refitted else stage._replace(callback=request.callback)
-        )
-        return choices, boost(stage)
+        if is_refitted:
+            return choices, boost(stage._replace(title=SEARCH_TITLE))
+        return choices, boost(stage._replace(callback=request.callback))
 
 
-def _best_trial(boost: Callable[[Stage], Boosted], parameters: Settings, shape: Shape) -> Trial:
+def _trial(boost: Callable[[Stage], Boosted], parameters: Settings, shape: Shape, trees: Trees) -> Trial:
     quick = parameters | {"learning_rate": AUTO, "n_iter_no_change": AUTO}
-    trials: list[Trial] = []
-    while depth := next_depth(trials, parameters):
-        stage = _stopping_stage(quick, trial_choices(shape, parameters, depth), shape)
-        model = boost(stage._replace(title=f"Trial {len(trials) + 1}")).model
-        assert model.history is not None
-        scores = model.history.validation_score
-        trials.append(Trial(depth, shape.n_rows, model.n_rounds, scores[model.n_rounds], scores[0]))
-    return max(trials, key=lambda trial: trial.score)
+    stage = _stopping_stage(quick, trial_choices(shape, parameters, trees), shape)
+    model, gain = boost(stage._replace(title="Trying settings"))
+    return Trial(trees, shape, model.n_rounds, gain)
+
+
+def _searched_again(
+    request: Request, examples: Examples, parameters: Settings, choices: Settings
+) -> Iterator[FittedEnsemble]:
+    """With other rows held out."""
+    shape = Shape.of(examples)
+    for number in range(1, shape.n_searches):
+        own = parameters | {"random_state": parameters["random_state"] + (number << 32)}
+        if _can_hold_out(examples, own, shape):
+            stage = _stopping_stage(own, choices, shape)
+            yield _run(request, examples, stage._replace(title=SEARCH_TITLE)).model
 
 
 def _refit(request: Request, examples: Examples, parameters: Settings, choices: Settings) -> FittedEnsemble:
@@ -128,7 +138,7 @@ def _can_hold_out(examples: Examples, parameters: Settings, shape: Shape) -> boo
 
 def _held_out_share(parameters: Settings, shape: Shape) -> float:
     given = parameters["validation_fraction"]
-    return min(HELD_OUT_SHARE, MAX_HELD_OUT_ROWS / shape.n_rows) if given == AUTO else float(given)
+    return shape.held_out_share if given == AUTO else float(given)
 
 
 def _stage(parameters: Settings, choices: Settings) -> Stage:
@@ -152,7 +162,7 @@ def _opened(
     request: Request, examples: Examples, parameters: Settings, shape: Shape
 ) -> AbstractContextManager[Callable[[Stage], Boosted]]:
     """Binned once for all the trials and the search."""
-    deepest = trial_choices(shape, parameters, DEPTHS[-1])
+    deepest = trial_choices(shape, parameters, DEEPEST)
     return BoostingFit(request, examples, _stopping_stage(parameters, deepest, shape).settings).opened()
 
 
@@ -168,8 +178,13 @@ def _with_scores(callback: Callback, history: History) -> Callback:
     )
 
 
+def _history(model: FittedEnsemble) -> History:
+    assert model.history is not None
+    return model.history
+
+
 def _tell_if_no_gain(boosted: Boosted) -> None:
-    if not boosted.has_gained:
+    if boosted.gain <= 0:
         warnings.warn(
             "No round raised the validation score, so early stopping keeps hardly any. Check scoring, "
             "or raise n_iter_no_change.",

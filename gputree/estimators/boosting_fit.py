@@ -79,7 +79,7 @@ class Stage(NamedTuple):
 
 class Boosted(NamedTuple):
     model: FittedEnsemble
-    has_gained: bool  # by the validation score, if there is a patience
+    gain: float  # as in `Rounds`
 
 
 class BoostingFit:
@@ -166,7 +166,7 @@ class BoostingFit:
                 if n_finished and not stage.title:
                     interrupt.__dict__["finished_rounds"] = model_of(n_finished)
                 raise
-            return Boosted(model_of(n_kept), not stage.patience or rounds.has_gained)
+            return Boosted(model_of(n_kept), rounds.gain)
 
     def _limits(self, settings: dict[str, Any]) -> Limits:
         limits = resolve_limits(settings, self._targets, self._examples.schema)

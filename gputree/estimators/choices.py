@@ -1,6 +1,7 @@
 """The values that a booster's "auto" settings take. `benchmarks/defaults.py` measures the result."""
 
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from gputree.estimators.parameters import AUTO
@@ -9,15 +10,32 @@ from gputree.growth.boosting import Patience
 
 Settings = dict[str, Any]
 
-# The middle two are always tried. One further out follows if its neighbour has led by a share of the gain.
-DEPTHS = 2, 4, 7, 10
-MIN_LEAD = 0.002
+HELD_OUT_SHARE, MAX_HELD_OUT_ROWS = 0.2, 50_000
 TRIAL_RATE, MAX_TRIAL_ROUNDS = 0.15, 200
-LOWEST_RATE, HIGHEST_RATE = 0.03, 0.25
-AIM, CAP = 500, 2000
-FEATURES = {2: 0.4, 4: 0.4, 7: 0.5, 10: 0.7}
-SUBSAMPLE = {2: 0.8, 4: 0.8, 7: 0.8, 10: 1.0}
-LEAF = 3
+LOWEST_RATE, HIGHEST_RATE = 0.03, 0.3
+# The rate is set for a search to end after about so many rounds, and no search goes on beyond the cap.
+AIMED_ROUNDS, MAX_ROUNDS = 500, 2000
+# Above this, both fall with the root of the rows, down to those of a table ten times as large.
+LARGE_ROWS = 100_000
+MIN_LEAF_ROWS = 3
+# Another depth must beat the usual one by what this many of the held-out rows have gained.
+LEAD_ROWS = 2
+
+
+class Trees(NamedTuple):
+    """A shape to try. Deeper ones suit cleaner tables, which gain less from drawing."""
+
+    max_depth: int
+    feature_share: float
+    subsample: float
+
+
+SHALLOW, USUAL, DEEP, DEEPEST = (
+    Trees(2, 0.4, 0.8),
+    Trees(4, 0.4, 0.8),
+    Trees(7, 0.5, 0.8),
+    Trees(10, 0.7, 1.0),
+)
 
 
 class Shape(NamedTuple):
@@ -31,15 +49,23 @@ class Shape(NamedTuple):
     def of(cls, examples: Examples) -> Self:
         return cls(examples.table.n_rows, examples.table.n_features, examples.table.is_sparse)
 
+    @property
+    def held_out_share(self) -> float:
+        return min(HELD_OUT_SHARE, MAX_HELD_OUT_ROWS / self.n_rows)
+
+    @property
+    def n_searches(self) -> int:
+        """A small hold-out often stops far too early, so a small table gets several."""
+        return 4 if self.n_rows < 500 else 2 if self.n_rows < 1500 else 1
+
 
 class Trial(NamedTuple):
     """A quick fit at a high rate."""
 
-    depth: int
-    n_rows: int
+    trees: Trees
+    shape: Shape  # of the table, or of a sample
     n_rounds: int  # up to the best
-    score: float
-    first_score: float  # before any tree
+    gain: float  # in the held-out score
 
 
 def plain_choices(shape: Shape, parameters: Settings) -> Settings:
@@ -59,44 +85,46 @@ def plain_choices(shape: Shape, parameters: Settings) -> Settings:
 
 def tiny_choices(shape: Shape, parameters: Settings) -> Settings:
     """For a table that can spare no rows."""
-    return trial_choices(shape, parameters, 4) | {"n_estimators": 100, "learning_rate": 0.05}
+    return trial_choices(shape, parameters, USUAL) | {"n_estimators": 150, "learning_rate": 0.05}
 
 
-def next_depth(trials: list[Trial], parameters: Settings) -> int | None:
-    """None when enough are tried. If the user has shaped the trees, one trial is left to find the rate."""
-    if len(trials) < (2 if parameters["max_depth"] == AUTO and not parameters["max_leaf_nodes"] else 1):
-        return DEPTHS[1 + len(trials)]
-    if len(trials) != 2:
-        return None
-    shallow, deep = trials
-    lead = MIN_LEAD * (max(shallow.score, deep.score) - shallow.first_score)
-    if deep.score - shallow.score > lead:
-        return DEPTHS[-1]
-    return (
-        DEPTHS[0] if shallow.score - deep.score > lead and shallow.n_rounds < MAX_TRIAL_ROUNDS // 2 else None
-    )
+def best_trial(try_out: Callable[[Trees], Trial], parameters: Settings) -> Trial:
+    """From the usual depth towards deeper trees, or else shallower ones, as long as that pays."""
+    usual = try_out(USUAL)
+    if parameters["max_depth"] != AUTO or parameters["max_leaf_nodes"]:
+        return usual  # which still tells the rate
+    lead = 1 + LEAD_ROWS / (usual.shape.n_rows * usual.shape.held_out_share)
+
+    def better(first: Trial, second: Trial) -> Trial:
+        return second if second.gain > max(lead * first.gain, 0) else first
+
+    deep = try_out(DEEP)
+    if better(usual, deep) is deep:
+        return better(deep, try_out(DEEPEST)) if deep.n_rounds > MAX_TRIAL_ROUNDS // 4 else deep
+    return better(usual, try_out(SHALLOW)) if usual.n_rounds < MAX_TRIAL_ROUNDS // 2 else usual
 
 
-def trial_choices(shape: Shape, parameters: Settings, depth: int) -> Settings:
+def trial_choices(shape: Shape, parameters: Settings, trees: Trees) -> Settings:
+    # Drawing among a sparse table's many columns would take longer than trying them all.
+    n_drawn = None if shape.is_sparse else math.ceil(trees.feature_share * shape.n_features)
     return {
         "n_estimators": MAX_TRIAL_ROUNDS,
         "learning_rate": TRIAL_RATE,
-        "max_depth": None if parameters["max_leaf_nodes"] else depth,
-        "min_samples_leaf": min(LEAF, max(shape.n_rows // 20, 1)),
-        "subsample": SUBSAMPLE[depth],
-        "max_features": None
-        if shape.is_sparse
-        else min(math.ceil(FEATURES[depth] * shape.n_features) / shape.n_features + 1e-9, 1.0),
+        "max_depth": None if parameters["max_leaf_nodes"] else trees.max_depth,
+        "min_samples_leaf": min(MIN_LEAF_ROWS, max(shape.n_rows // 20, 1)),
+        "subsample": trees.subsample,
+        "max_features": None if parameters["max_features_per_tree"] else n_drawn,
         "vector_leaves": not callable(parameters["loss"]),
     }
 
 
 def search_choices(shape: Shape, parameters: Settings, trial: Trial) -> Settings:
-    rate = min(max(TRIAL_RATE * trial.n_rounds / AIM, LOWEST_RATE), HIGHEST_RATE)
-    return trial_choices(shape, parameters, trial.depth) | {
-        "n_estimators": CAP,
-        "learning_rate": round(rate, 3),
-    }
+    """The trial tells how far the fit can go, as the sum of its rates. More rows than it had go further."""
+    reach = TRIAL_RATE * trial.n_rounds * math.sqrt(shape.n_rows / trial.shape.n_rows)
+    cut = math.sqrt(min(max(shape.n_rows / LARGE_ROWS, 1), 10))
+    rate = round(min(max(reach * cut / AIMED_ROUNDS, LOWEST_RATE), HIGHEST_RATE), 3)
+    rounds = {"n_estimators": round(MAX_ROUNDS / cut), "learning_rate": rate}
+    return trial_choices(shape, parameters, trial.trees) | rounds
 
 
 def patience_at(learning_rate: float) -> Patience:
@@ -104,6 +132,7 @@ def patience_at(learning_rate: float) -> Patience:
     return Patience(min(math.ceil(2 / learning_rate), 200), share=0.15, tolerance=2e-5)
 
 
-def final_rounds(n_best: int) -> int:
-    """All the rows bear more rounds than the search's did."""
-    return math.ceil(1.15 * n_best) + 10
+def final_rounds(searched: list[int]) -> int:
+    """Too few rounds cost more than too many, and all the rows bear more of them than a search's do."""
+    longer_half = sorted(searched)[len(searched) // 2 :]
+    return math.ceil(1.15 * sum(longer_half) / len(longer_half)) + 10

@@ -55,8 +55,12 @@ class Rounds:
         return max(len(self._merits) - 1, 0)
 
     @property
-    def has_gained(self) -> bool:
-        return self._best_merit > self._merits[0][-1]
+    def gain(self) -> float:
+        """With a patience, how far the best validation merit lies above the first; without one, 0."""
+        if not self._patience:
+            return 0.0
+        first = self._merits[0][-1]
+        return self._best_merit - (0.0 if math.isnan(first) else first)
 
     def run(self, booster: Booster, n_rounds: int, on_rounds: Callable[[int], None]) -> int:
         """Grow up to so many, and return how many to keep. `on_rounds` gets the number done so far."""
