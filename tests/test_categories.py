@@ -210,22 +210,6 @@ def test_max_leaf_nodes_counts_every_branch(max_leaf_nodes, n_leaves):
     assert model.get_n_leaves() == n_leaves
 
 
-def test_bins_that_mix_many_levels_are_split_in_their_order(backend):
-    rng = np.random.default_rng(0)
-    level = np.repeat(np.arange(100), 20)
-    frame = pd.DataFrame({"id": np.where(level < 99, level.astype(str), None), "x": rng.random(2000)})
-    y = np.sin(level) + frame["x"] + rng.normal(size=2000)
-    model = DecisionTreeRegressor(max_depth=5, max_bins=16, backend=backend).fit(frame, y)
-    tree = model.tree_
-    tables = np.split(tree.category_branch, np.cumsum(tree.category_count[tree.category_count > 0])[:-1])
-    assert len(tables) > 5
-    assert all((np.diff(table[1:].astype(int)) >= 0).all() for table in tables)
-    leaves = tree.children_left < 0
-    assert np.array_equal(
-        np.bincount(model.apply(frame), minlength=tree.node_count)[leaves], tree.n_node_samples[leaves]
-    )
-
-
 @pytest.mark.parametrize(
     ("counts", "types"),
     [

@@ -124,6 +124,17 @@ def test_a_feature_that_is_constant_in_each_shard_may_vary_in_the_node(client):
     assert model.fit(frame_in([3000] * 3, frame), y).fingerprint() == expected
 
 
+def test_statistics_of_levels_with_offsets_and_a_warm_start(client):
+    X, y, offset = FRAME[["size", "shop"]], np.arange(N_ROWS) % 290 % 7, np.cos(np.arange(N_ROWS))
+    model = gputree.GradientBoostingRegressor(n_estimators=3, loss="poisson", max_depth=3, backend="cpu")
+    expected = clone(model).fit(X, y, offset=offset)
+    for n_rounds in (1, 3):
+        model.set_params(n_estimators=n_rounds, warm_start=True)
+        model.fit(frame_in([700, 1, 1299, 1000], X), y, offset=offset)
+    assert model.fingerprint() == expected.fingerprint()
+    assert model.feature_importances_[1] > 0.5
+
+
 def test_workers_with_gpus(client, monkeypatch):
     monkeypatch.setattr("gputree.backends.selection.MIN_CELLS_FOR_GPU", 1)
     X, signal = TALL[:4000].round(1), TALL_SIGNAL[:4000]

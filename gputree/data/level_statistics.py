@@ -17,8 +17,8 @@ from gputree.data.statistic_columns import N_FOLDS
 
 # A level's mean is taken as if it had so many more rows, with the mean of all.
 SMOOTHING_ROWS = 4.0
-# A level's rows are kept to so many binary digits. With all, they would name the level, and a forest could read
-# a row's label from the means of its level's other folds.
+# A level's rows are kept to so many binary digits. With all, they would name the level, and a forest could
+# read a row's label from the means of its level's other folds.
 COUNT_BITS = 3
 MAX_MEANS = 16
 # Any key serves that no other draw uses.

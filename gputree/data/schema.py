@@ -10,7 +10,7 @@ from unicodedata import normalize
 import numpy as np
 
 from gputree.core.segments import ranks_within, starts
-from gputree.core.types import Array
+from gputree.core.types import MAX_BINS, Array
 
 DAY = 86_400_000_000  # in microseconds
 
@@ -87,6 +87,13 @@ class Feature:
     @property
     def holds_text(self) -> bool:
         return self.level_type in (LevelType.TEXT, LevelType.DIGITS)
+
+    @property
+    def is_kept_only_if_used(self) -> bool:
+        """A long list of texts may be names or addresses, which a model should not hold for nothing."""
+        return (
+            self.statistics is not None and self.holds_text and (self.n_bins > MAX_BINS or self.is_left_out)
+        )
 
     @cached_property
     def bin_of_level(self) -> dict[Any, int]:

@@ -63,7 +63,7 @@ class Examples(NamedTuple):
 
     def read_as(self, ready: "Binned") -> "Examples":
         """With bins in place of codes, also in rows that were not binned."""
-        return self._replace(table=replace(self.table, source=ready.source))
+        return self._replace(table=replace(self.table, source=ready.source), schema=ready.schema)
 
 
 def job_key(table: Table, parameters: dict[str, Any]) -> Hashable:
@@ -224,7 +224,10 @@ def rows_digest(examples: Examples) -> int:
     if isinstance(y, np.ndarray):
         y = Table(y[:, None], len(y), 1, np.dtype(np.float64))
     digest, on_device = table.n_rows, []
-    for own, sample in zip((table, y), samples_of(table.n_rows, table.n_features), strict=True):
+    of_table, of_y = samples_of(table.n_rows, table.n_features)
+    is_read_later = [not examples.schema.features[index].is_kept_only_if_used for index in of_table.features]
+    of_table = of_table._replace(features=of_table.features[is_read_later])
+    for own, sample in [(table, of_table)] * any(is_read_later) + [(y, of_y)]:
         if isinstance(own, Table) and not own.on_device:
             digest += digest_of(own, sample)
         else:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY
-from gputree.core.types import MAX_BINS, Array
+from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree, arrays_of, keep_splits, kept_nodes
@@ -147,7 +147,7 @@ def statistics_arrays(schema: Schema) -> dict[str, Array]:
 
 
 def without_unused_levels(model: Fitted) -> Fitted:
-    """A long list of texts, which may be names or addresses, is forgotten unless a split reads it."""
+    """Such a feature is left out from then on, but keeps its columns."""
     schema = model.schema
     if not schema.has_statistics:
         return model
@@ -155,7 +155,7 @@ def without_unused_levels(model: Fitted) -> Fitted:
     is_used = np.bincount(schema.owners[columns[columns >= 0]], minlength=len(schema.features)) > 0
     features = list(schema.features)
     for index, feature in enumerate(features):
-        if feature.n_bins > MAX_BINS and feature.holds_text and not is_used[index]:
+        if feature.is_kept_only_if_used and not is_used[index]:
             forgotten = Feature(Kind.CATEGORY, np.empty(0, object), is_left_out=True)
             statistics = np.zeros_like(np.asarray(feature.statistics)[-1:])
             features[index] = replace(forgotten.with_a_bin_for_each_level(), statistics=statistics)
