@@ -25,7 +25,7 @@ RELEASED = {
     ),
     "forest": (
         "RandomForestClassifier",
-        {"n_estimators": 3, "max_depth": 7},
+        {"n_estimators": 3, "max_depth": 7, "max_categories": 255},
         (FRAME, THREE),
         "9ec31c078e406eae",
     ),
@@ -36,7 +36,12 @@ RELEASED = {
         (X, SIGNAL),
         "256f96b843346d95",
     ),
-    "boosting": ("GradientBoostingClassifier", {"n_estimators": 5}, (FRAME, TWO), "fb8b6a44dc8306ec"),
+    "boosting": (
+        "GradientBoostingClassifier",
+        {"n_estimators": 5, "max_categories": 255},
+        (FRAME, TWO),
+        "fb8b6a44dc8306ec",
+    ),
     "sparse boosting": (
         "GradientBoostingRegressor",
         {"n_estimators": 4},

@@ -45,7 +45,7 @@ def prune_insignificant(
     return keep_splits(tree, supported)
 
 
-def _p_values(tree: Tree, inner: Array, is_regression: bool, inflation: Array) -> Array:
+def _p_values(tree: Tree, inner: Array, is_regression: bool, inflation: Array | float = 1.0) -> Array:
     """From the F test or the likelihood-ratio chi-square test. One row of a rare class fools Pearson's."""
     weight, n_rows = (
         tree.weighted_n_node_samples / tree.weighted_n_node_samples[0],
