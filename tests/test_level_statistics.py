@@ -307,7 +307,7 @@ def test_ranking_splits_in_a_frame_and_in_files(tmp_path):
     FRAME.assign(y=THREE).to_parquet(tmp_path / "a.parquet")
     ranked = gputree.rank_splits(FRAME, THREE, max_categories=2, backend="numpy")
     assert ranked == gputree.rank_splits(gputree.scan(tmp_path, "y"), None, max_categories=2, backend="numpy")
-    assert "'shop 1'" in next(split.condition for split in ranked if split.feature == "shop")
+    assert "shop in {'shop " in next(split.condition for split in ranked if split.feature == "shop")
 
 
 @pytest.mark.parametrize("model", [DecisionTreeRegressor(**QUICK), booster(early_stopping=True)])

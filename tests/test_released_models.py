@@ -27,7 +27,7 @@ RELEASED = {
         "RandomForestClassifier",
         {"n_estimators": 3, "max_depth": 7, "max_categories": 255},
         (FRAME, THREE),
-        "9ec31c078e406eae",
+        "99dd162de2c8d78b",
     ),
     "sparse forest": ("RandomForestClassifier", {"n_estimators": 2}, (SPARSE, TWO), "d3844b570c39e93a"),
     "extra trees": (

@@ -9,7 +9,7 @@ import numpy as np
 
 from gputree.backends.local import on_host
 from gputree.data.inputs import is_dask_collection, pick_columns
-from gputree.data.statistic_columns import widened
+from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import Table
 from gputree.estimators.one_row import FLOAT_TYPES
 
@@ -29,7 +29,7 @@ def predicting(method: Callable[..., Any]) -> Callable[..., Any]:
                 if X.shape == short.shape and X.dtype in FLOAT_TYPES and (answer_of := short[name]):
                     return answer_of(X)
             elif type(X) is dict and (answer_of := short[name]):
-                return answer_of(widened(model._table(X), model._schema).source)
+                return answer_of(widened_cells(model._table(X).source, model._schema))
         return _lazy_answers(model, method, X) if is_dask_collection(X) else method(model, X)
 
     return answer
