@@ -202,13 +202,11 @@ def test_what_sql_cannot_express_is_refused(columns, parameters, arguments, mess
 
 def test_a_model_too_large_for_sql_is_refused():
     rows = np.arange(1000)
-    model = DecisionTreeClassifier().fit(column(rows % 200), rows % 200 + 1000 * (rows // 200))
+    model = DecisionTreeClassifier().fit(column(rows % 260), rows)
     with pytest.raises(ValueError, match="SQLite can compare 100 classes"):
         gputree.export_sql(model, "t", "sqlite")
     with pytest.raises(ValueError, match="the limit is 500,000"):
-        gputree.export_sql(
-            gputree.ExtraTreesRegressor(n_estimators=110).fit(*noisy_table(5000, 6, missing=0)), "t"
-        )
+        gputree.export_sql(model, "t")
 
 
 @pytest.mark.parametrize("family", ["DecisionTree", "RandomForest", "ExtraTrees"])

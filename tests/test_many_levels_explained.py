@@ -118,6 +118,16 @@ def test_pictures_name_the_users_columns():
     assert ax.collections[0].get_array()[0].tolist() == models()["regression"].predict(rows).tolist()
 
 
+def test_importances_are_the_gains_of_the_users_columns():
+    gains = np.zeros(4)
+    for nodes in (tree.tree_ for tree in trees_of(models()["vectors"])):
+        for node in np.flatnonzero(nodes.children_left >= 0):
+            for child in (nodes.children_left[node], nodes.children_right[node]):
+                step = (nodes.value[child] - nodes.value[node]).item()
+                gains[nodes.feature[node]] += nodes.weighted_n_node_samples[child] * step**2
+    assert models()["vectors"].feature_importances_ == pytest.approx(gains / gains.sum())
+
+
 def shapley_sum(tree, rows, is_step):
     """Over all subsets of the user's columns."""
     nodes, names = tree.tree_, list(rows.columns)
@@ -227,6 +237,14 @@ def test_a_walk_on_thresholds_and_with_an_offset(walked, min_split_gain):
     table, offset = as_table(np.column_stack([values, rng.permutation(values)])), rng.random(len(values))
     found = walked(model, table.append_column("years", [offset]), offset="years")
     np.testing.assert_allclose(found, model.predict(table, offset), 0, 1e-12)
+
+
+def test_columns_may_have_the_names_that_a_query_uses(walked):
+    names = {"shop": "col0", "x": "bound", "code": "column1", "kind": "node"}
+    model = GradientBoostingClassifier(**FEW | {"categorical_features": ["col0", "column1", "node"]})
+    later = pa.Table.from_pandas(LATER.rename(columns=names))
+    model.fit(X[:600].rename(columns=names), THREE[:600])
+    np.testing.assert_allclose(walked(model, later), model.predict_proba(later), 1e-11)
 
 
 def test_sqlite_walks_in_utf16_and_joins_more_than_64_lookups(monkeypatch):

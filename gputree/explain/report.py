@@ -13,7 +13,7 @@ from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, linked
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature
 from gputree.explain.conditions import printable
-from gputree.explain.describer import class_names_of, names_of
+from gputree.explain.describer import Describer, class_names_of, names_of
 from gputree.explain.given_rows import read_given_rows
 from gputree.explain.outline import OTHER_COLOUR, class_colours, percent, rounded
 from gputree.explain.report_charts import charts_of
@@ -98,6 +98,7 @@ def export_html(
         panels=score_panels(model, given),
         confusion=given and confusion_of(given, labels),
         charts=charts_of(given, labels, colours) if given else [],
+        is_out_of_fold=isinstance(parts.model, FittedModel) and Describer(model).is_out_of_fold,
         has_given=given is not None,
         has_offset=schema.has_offset or offset is not None,
         fingerprint=model.fingerprint(),

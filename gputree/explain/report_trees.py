@@ -18,6 +18,8 @@ from gputree.model.tree import levels_of, summed_upwards
 
 # The page holds this many nodes. A larger tree is cut off, and later trees are left out.
 MAX_NODES, MAX_MEMBER_NODES = 60_000, 12_000
+# A booster may have thousands of trees, which nobody reads.
+MAX_TREES = 100
 MAX_SHARES_SHOWN = 8
 
 
@@ -30,7 +32,7 @@ def trees_for_page(
     """
     parts, room, members = additive(model), MAX_NODES, {}
     learned, most = parts.model, MAX_NODES if parts.n_members == 1 else MAX_MEMBER_NODES
-    for index in dict.fromkeys([first, *range(parts.n_members)]):
+    for index in dict.fromkeys([first, *range(min(parts.n_members, MAX_TREES))]):
         member = learned if isinstance(learned, FittedModel) else learned.member(index)
         levels = [level for level in levels_of(member.tree.children_right) if level.stop <= most]
         if (room := room - levels[-1].stop) < 0:

@@ -267,11 +267,11 @@ class Classic(_Drawing):
     def _share(self, node: int, labels: list[int]) -> str:
         bases = [self.describer.basis(node, label) for label in labels]
         share = percent(sum(own.share for own in bases))
-        if not any(own.is_weighted for own in bases):
+        if not (origin := max(own.origin for own in bases)):
             return share
         if bases[0].n_of_class is None:
-            return f"weighted {share}"
-        return f"{percent(self.describer.row_shares(node)[labels].sum())}; weighted {share}"
+            return f"{origin} {share}"
+        return f"{percent(self.describer.row_shares(node)[labels].sum())}; {origin} {share}"
 
     def _draw_outcomes(self, entry: Shown, x: float, y: float, outcomes: list[tuple[str, str, str]]) -> None:
         is_chance = len(outcomes) > 1

@@ -11,7 +11,7 @@ from gputree.export.sql_dialects import DIALECTS, Dialect
 from gputree.export.sql_inputs import Inputs
 from gputree.export.sql_results import calibration_stages, link_stages, result_columns, score_names
 from gputree.export.sql_scores import by_cases, by_walks, summed
-from gputree.export.sql_stages import Columns, Stage, lookup_stages, nested, passed_on
+from gputree.export.sql_stages import Columns, Stage, chained, lookup_stages, passed_on
 from gputree.model.fitted import FittedEnsemble
 
 # Nodes times the columns that they add to. Beyond this, databases take minutes and gigabytes to plan.
@@ -56,7 +56,7 @@ def export_sql(
     keep : list of str
         Columns to select as well. SQL has no order of rows, so keep a key.
     leaves : bool
-        Adds `leaf_N`, each row's leaf in tree N.
+        Adds `leaf_N`, each row's leaf in tree N. Such a query spells out every tree, so it suits small models.
     offset : str or list of str
         The column of a booster's offset, or one for each of more than two classes. A model that was fitted
         with an offset needs it.
@@ -85,19 +85,15 @@ def export_sql(
     whole, sql = deployed(model), DIALECTS[dialect]
     first = whole.members[0]
     refuse_to_raise_errors(first, "SQL")
-    models, n_results = (
-        [own.parts for own in whole.members],
-        1 if whole.classes is None else len(whole.classes),
-    )
+    models = [member.parts for member in whole.members]
+    n_results = 1 if whole.classes is None else len(whole.classes)
     n_nodes = sum(parts.n_nodes for parts in models)
     n_cases = sum(parts.n_nodes * parts.leaf_outputs for parts in models)
     is_walked = not leaves and isinstance(first.parts.model, FittedEnsemble) and n_cases > MAX_QUICK_CASES
     _check_size(n_cases, MAX_WALKED_CASES if is_walked else MAX_CASES, n_results, sql)
 
-    keep, prefix = (
-        [keep] if isinstance(keep, str) else list(keep),
-        _free_prefix(first.parts.schema.display_names),
-    )
+    keep = [keep] if isinstance(keep, str) else list(keep)
+    prefix = _free_prefix(first.parts.schema.display_names)
     kept = {f"{prefix}kept_{index}": f"t.{sql.identifier(name)}" for index, name in enumerate(keep)}
     offsets = {
         f"{prefix}kept_offset_{index}": f"CAST(t.{sql.identifier(name)} AS {sql.double})"
@@ -130,7 +126,7 @@ def export_sql(
     stages.append(Stage({sql.identifier(name): expression for name, expression in results}))
     advice = JIT_ADVICE if dialect == "postgres" and n_nodes >= MIN_NODES_FOR_JIT_ADVICE else ""
     advice += _loading_advice(first.parts.schema) if dialect != "sqlite" else ""
-    return advice + nested(stages, table.split(".") if isinstance(table, str) else table, sql)
+    return advice + chained(stages, table.split(".") if isinstance(table, str) else table, sql)
 
 
 def _loading_advice(schema: Schema) -> str:

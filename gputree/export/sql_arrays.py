@@ -44,7 +44,8 @@ class DuckdbArrays:
     def rank(self, value: str, thresholds: Array) -> str:
         """How many of them lie below a value that is not NULL."""
         listed = f"CAST('[{_listed(thresholds)}]' AS DOUBLE[])"
-        return f"len([1 FOR kept_threshold IN {listed} IF kept_threshold < {value}])"
+        name = "threshold" if value.lower() == '"bound"' else "bound"  # it would hide the column
+        return f"len([1 FOR {name} IN {listed} IF {name} < {value}])"
 
     def walk(self, roots: Array, steps: Sequence[str], values: Sequence[str]) -> str:
         """Takes each root through the steps, and holds the `total` of each value at their ends."""

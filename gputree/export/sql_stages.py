@@ -1,4 +1,4 @@
-"""A query as a chain of SELECTs, each of which reads the one before."""
+"""A query as a chain of SELECTs, each of which reads the one before as `t`."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,31 +22,35 @@ def passed_on(*names: str) -> Columns:
 
 
 def lookup_stages(names: list[str], lookups: dict[str, Lookup], sql: Dialect) -> list[Stage]:
-    """Given the columns so far. A key's lookup takes its place, unless splits read the key too."""
+    """Given the columns so far."""
     stages, keys = [], list(lookups)
     for first in range(0, len(keys), MAX_JOINS):
-        columns, joins = passed_on(*names), ""
+        columns, joins = {name: f"t.{name}" for name in names}, ""
         for number, key in enumerate(keys[first : first + MAX_JOINS]):
             lookup, table = lookups[key], f"levels_{number}"
             own = [f"{table}.{sql.values_column(place)}" for place in range(len(lookup.columns) + 1)]
             for (alias, codes), column in zip(lookup.columns.items(), own[1:], strict=True):
                 columns[alias] = f"coalesce({column}, {codes.otherwise})"
             rows = ",\n  ".join(lookup.rows(sql))
-            joins += (
-                f"\nLEFT JOIN (VALUES\n  {rows}\n) AS {table} ON {own[0]} = {sql.key(key, lookup.is_text)}"
-            )
+            joins += f"\nLEFT JOIN (VALUES\n  {rows}\n) AS {table} ON {own[0]} = {sql.key(f't.{key}', lookup.is_text)}"
         stages.append(Stage(columns, joins))
         names = list(columns)
     return stages
 
 
-def nested(stages: list[Stage], table: Sequence[str], sql: Dialect) -> str:
+def chained(stages: list[Stage], table: Sequence[str], sql: Dialect) -> str:
     if (widest := max(len(stage.columns) for stage in stages)) > sql.max_columns:
         raise ValueError(f"The query needs {widest:,} columns, and {sql.name} allows {sql.max_columns:,}.")
-    query = f"{_select(stages[0].columns)}\nFROM {'.'.join(map(sql.identifier, table))} AS t"
-    for number, stage in enumerate(stages[1:], 1):
-        query = f"{_select(stage.columns)}\nFROM (\n{query}{sql.fence}\n) AS stage_{number}{stage.joins}"
-    return query
+    prefix = "step" if table[-1].lower().startswith("stage") else "stage"
+    sources = [".".join(map(sql.identifier, table))]
+    sources += [f"{prefix}_{number}" for number in range(1, len(stages))]
+    *inner, last = stages
+    # Side by side, since SQLite's parser allows little nesting.
+    named = ",\n".join(
+        f"{name} AS (\n{_select(stage.columns)}\nFROM {source} AS t{stage.joins}{sql.fence}\n)"
+        for stage, source, name in zip(inner, sources, sources[1:], strict=False)
+    )
+    return f"{_select(last.columns)}\nFROM (\nWITH {named}\nSELECT * FROM {sources[-1]}\n) AS scores"
 
 
 def _select(columns: Columns) -> str:

@@ -3,35 +3,57 @@
 import numpy as np
 
 from gputree.core.links import AVERAGE
+from gputree.core.segments import starts
 from gputree.core.types import Array
+from gputree.model.ensemble import Ensemble
 from gputree.model.fitted import FittedEnsemble
-from gputree.model.tree import Tree, parents
+from gputree.model.tree import UNDEFINED, Tree, parents
 
 
 def feature_importances(tree: Tree, n_features: int, regression: bool) -> Array:
-    largest = np.abs(tree.value).max() if regression else None
-    return _shares(_falls(tree, n_features, tree.weighted_n_node_samples[0], largest))
+    return _shares(_falls(tree, n_features, regression))
 
 
 def ensemble_importances(model: FittedEnsemble) -> Array:
     """A forest's trees count alike. Boosting's count by their gains, which shrink from round to round."""
     ensemble, n_columns = model.ensemble, model.schema.n_columns
-    trees = map(ensemble.tree, range(len(ensemble)))
     if ensemble.link == AVERAGE:
-        parts = [feature_importances(tree, n_columns, model.classes is None) for tree in trees]
+        trees = map(ensemble.tree, range(len(ensemble)))
+        falls = np.sum([feature_importances(tree, n_columns, model.classes is None) for tree in trees], 0)
     else:
-        scales = ensemble.leaf_weight.max(), np.abs(ensemble.entry_value).max()
-        parts = [_falls(tree, n_columns, *scales) for tree in trees]
-    return _shares(np.bincount(model.schema.owners, np.sum(parts, axis=0)))
+        falls = _gains(ensemble, n_columns)
+    return _shares(np.bincount(model.schema.owners, falls))
 
 
-def _falls(tree: Tree, n_features: int, weight_unit: float, largest_mean: float | None) -> Array:
-    parent, share = parents(tree), tree.weighted_n_node_samples[1:] / weight_unit
-    if largest_mean is None:
+def _gains(ensemble: Ensemble, n_columns: int) -> Array:
+    """The falls of all trees at once, from the deepest splits up, since a booster may have thousands."""
+    is_split, roots = ensemble.feature != UNDEFINED, starts(ensemble.node_count)
+    first_children = np.repeat(roots, ensemble.node_count) + ensemble.first_children
+    weight, mean = np.zeros(len(is_split)), np.zeros((len(is_split), ensemble.leaf_outputs))
+    values = ensemble.entry_value.reshape(-1, ensemble.leaf_outputs)
+    weight[~is_split] = ensemble.leaf_weight / ensemble.leaf_weight.max()
+    mean[~is_split] = np.ldexp(values, -np.frexp(np.abs(values).max())[1])
+    levels, gains = [roots[is_split[roots]]], np.zeros(n_columns)
+    while len(levels[-1]):
+        children = (first_children[levels[-1], None] + [0, 1]).ravel()
+        levels.append(children[is_split[children]])
+    for splits in reversed(levels):
+        left, right = first_children[splits], first_children[splits] + 1
+        weight[splits] = weight[left] + weight[right]
+        right_share, gap = weight[right] / weight[splits], mean[right] - mean[left]
+        mean[splits] = mean[left] + right_share[:, None] * gap
+        falls = weight[left] * right_share * np.square(gap).sum(axis=1)
+        gains += np.bincount(ensemble.feature[splits], falls, n_columns)
+    return gains
+
+
+def _falls(tree: Tree, n_features: int, regression: bool) -> Array:
+    parent, share = parents(tree), tree.weighted_n_node_samples[1:] / tree.weighted_n_node_samples[0]
+    if not regression:
         falls = share * (tree.impurity[parent] - tree.impurity[1:])
     else:
         # The spread of the children's means is the fall in variance, and cannot overflow once scaled.
-        means = np.ldexp(tree.value[:, 0], -np.frexp(largest_mean)[1])
+        means = np.ldexp(tree.value[:, 0], -np.frexp(np.abs(tree.value).max())[1])
         falls = share * np.square(means[1:] - means[parent]).sum(axis=1)
     return np.maximum(np.bincount(tree.feature[parent], falls, n_features), 0.0)
 
