@@ -18,6 +18,8 @@ AIMED_ROUNDS, MAX_ROUNDS = 500, 2000
 # Above this, both fall with the root of the rows, down to those of a table ten times as large.
 LARGE_ROWS = 100_000
 MIN_LEAF_ROWS = 3
+# Among more rows, drawing some for each tree costs time and gains nothing.
+MAX_SUBSAMPLED_ROWS = 30_000
 # Another depth must beat the usual one by what this many of the held-out rows have gained.
 LEAD_ROWS = 2
 
@@ -30,12 +32,10 @@ class Trees(NamedTuple):
     subsample: float
 
 
-SHALLOW, USUAL, DEEP, DEEPEST = (
-    Trees(2, 0.4, 0.8),
-    Trees(4, 0.4, 0.8),
-    Trees(7, 0.5, 0.8),
-    Trees(10, 0.7, 1.0),
-)
+SHALLOW = Trees(2, 0.3, 0.7)
+USUAL = Trees(4, 0.35, 0.75)
+DEEP = Trees(7, 0.45, 0.8)
+DEEPEST = Trees(10, 0.7, 1.0)
 
 
 class Shape(NamedTuple):
@@ -112,7 +112,7 @@ def trial_choices(shape: Shape, parameters: Settings, trees: Trees) -> Settings:
         "learning_rate": TRIAL_RATE,
         "max_depth": None if parameters["max_leaf_nodes"] else trees.max_depth,
         "min_samples_leaf": min(MIN_LEAF_ROWS, max(shape.n_rows // 20, 1)),
-        "subsample": trees.subsample,
+        "subsample": trees.subsample if shape.n_rows <= MAX_SUBSAMPLED_ROWS else 1.0,
         "max_features": None if parameters["max_features_per_tree"] else n_drawn,
         "vector_leaves": not callable(parameters["loss"]),
     }
