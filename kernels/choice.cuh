@@ -22,7 +22,7 @@ struct Choice {
     if (stage == GAINS && own.score >= 0) {
       gain += __longlong_as_double(own.score);
       ++n_gains;
-    } else if (stage == RATIOS) {
+    } else if (by_ratio && stage == RATIOS) {
       f64 ratio = gain_ratio(__longlong_as_double(own.score), __longlong_as_double(own.tie));
       bool is_better = ratio > best_ratio || (ratio == best_ratio && own.place < best.place);
       wins = own.score >= __double_as_longlong(gain) && is_better;
@@ -49,7 +49,8 @@ struct Choice {
 };
 
 DEVICE Choice start_choice(const Growth& work) {
-  return {Choice::GAINS, 0, 0, work.max_features, work.criterion == GAIN_RATIO, -1, {CONSTANT_FEATURE, 0, 0}, -1.0, 0.0, 0};
+  bool by_ratio = HAS_CLASSES && work.criterion == GAIN_RATIO;  // regression needs the registers
+  return {Choice::GAINS, 0, 0, work.max_features, by_ratio, -1, {CONSTANT_FEATURE, 0, 0}, -1.0, 0.0, 0};
 }
 
 DEVICE int lowest_lane(u32 lanes) { return __ffs(lanes) - 1; }
