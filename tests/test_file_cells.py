@@ -32,7 +32,7 @@ def test_a_month_stands_for_its_first_day(tmp_path, month):
 
 def test_codes_that_are_equal_as_numbers_stay_apart(gputree_command, tmp_path):
     path = saved(tmp_path, "version,y\n1.1,old\n1.10,new\n")
-    gputree_command("train", path, "--target y --categorical version -o m.gtree")
+    gputree_command("train", path, "--target y --pruning none --categorical version -o m.gtree")
     assert gputree_command("predict m.gtree", path).out.split() == ['"prediction"', '"old"', '"new"']
 
 
@@ -92,7 +92,9 @@ def test_codes_too_long_for_a_float_stay_apart(gputree_command, tmp_path, form):
     else:
         type_ = pd.ArrowDtype(pa.uint64() if form == "uint64" else pa.decimal128(20, 0))
         path = saved(tmp_path, written(table.astype("string[pyarrow]").astype(type_).to_parquet))
-    gputree_command("train", path, "--target y --task classification --categorical x -o m.gtree")
+    gputree_command(
+        "train", path, "--target y --pruning none --task classification --categorical x -o m.gtree"
+    )
     assert gputree_command("predict m.gtree", path).out.replace('"', "").split()[1:] == codes
 
 

@@ -148,7 +148,7 @@ def test_a_file_saved_another_way_gives_the_same_model(gputree_command, tmp_path
 @pytest.mark.parametrize("form", ["csv", "gzipped tabs", "parquet", "json lines"])
 def test_standard_input(gputree_command, tmp_path, monkeypatch, form):
     path = saved(tmp_path, FORMS[form]())
-    gputree_command("train", path, "--target y -o m.gtree")
+    gputree_command("train", path, "--target y --pruning none -o m.gtree")
     expected = gputree_command("predict m.gtree", path).out
     with path.open() as stream:
         monkeypatch.setattr(sys, "stdin", stream)
@@ -229,7 +229,9 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(
     assert message in run.err
     assert flag.split()[0] in run.err
     runs = [
-        gputree_command("train", saved(tmp_path, text), "--target y --json", flags.replace("'", ""))
+        gputree_command(
+            "train", saved(tmp_path, text), "--target y --pruning none --json", flags.replace("'", "")
+        )
         for text, flags in ((content, flag), (clean, ""))
     ]
     assert json.loads(runs[0].out)["fingerprint"] == json.loads(runs[1].out)["fingerprint"]

@@ -170,7 +170,9 @@ def test_a_table_in_two_spellings_gets_the_clean_predictions(gputree_command, tm
         return DecisionTreeRegressor().fit(gputree.scan(paths[0], "y", na_value=marker, **options))
 
     settled(
-        lambda own: command("train", paths[0], "--target y -o model --na-value", marker, flags_of(own)),
+        lambda own: command(
+            "train", paths[0], "--target y --pruning none -o model --na-value", marker, flags_of(own)
+        ),
         first,
         False,
     )
@@ -236,7 +238,7 @@ ODD_LEVELS = pd.DataFrame({"c": ["#N/A", "", "x"], "y": ["a", "b", "c"]})
 )
 def test_a_later_file_scores_as_the_training_file(gputree_command, tmp_path, training, flags, later):
     files(tmp_path, first=training, second=training if later is None else later)
-    assert gputree_command("train first --target y -o model", flags).status == 0
+    assert gputree_command("train first --target y --pruning none -o model", flags).status == 0
     run = gputree_command("evaluate model second --json")
     assert (run.err, json.loads(run.out)["accuracy"]) == ("", 1.0)
     predicted = gputree_command("predict model second").out.replace('"', "").split()[1:]
@@ -266,7 +268,7 @@ def test_an_ambiguous_pair_names_the_flag_that_settles_it(
     gputree_command, tmp_path, training, flags, later, remedy
 ):
     files(tmp_path, first=training, second=later or training)
-    gputree_command("train first --target y -o model", flags)
+    gputree_command("train first --target y --pruning none -o model", flags)
     run = gputree_command("evaluate model second")
     assert run.status == 2
     assert re.split("[ =]", remedy)[0] in run.err
@@ -278,7 +280,7 @@ def test_a_frame_has_the_markers_of_the_training_file(gputree_command, tmp_path)
     files(
         tmp_path, first="x,d,y|-999,2020-01-01,1|1,2020-01-01,0|2,2020-01-01,1|1,1900-01-01,2|1,2021-01-01,2"
     )
-    gputree_command("train first --target y --na-value -999 --na-value 1900-01-01 -o model")
+    gputree_command("train first --target y --pruning none --na-value -999 --na-value 1900-01-01 -o model")
     table = pd.read_csv("first", parse_dates=["d"])
     assert gputree.load("model").predict(table).tolist() == table["y"].tolist()
 
@@ -308,7 +310,7 @@ def test_a_file_without_evidence_takes_the_spelling_of_the_others(tmp_path):
 
 def test_a_later_file_between_training_and_a_contradicting_neighbour_is_refused(gputree_command, tmp_path):
     files(tmp_path, first="x,y|1.25,a|1250,b", **{"later/a": "x,y|1.250,a", "later/b": 'x,y|"1.250,5",b'})
-    gputree_command("train first --target y -o model")
+    gputree_command("train first --target y --pruning none -o model")
     assert "'x' is ambiguous" in gputree_command("predict model later").err
 
 
@@ -317,7 +319,7 @@ def test_classes_are_matched_as_levels_are(gputree_command, tmp_path):
     gputree_command("train first --target y --model boosting --n-estimators 1 -o model")
     assert gputree_command("train second --target y --warm-start model --n-estimators 2").status == 0
     files(tmp_path, first=DAYS.assign(x=[1, 2], y=DAYS["d"].dt.date), second="x,y|1,01.01.1900|2,01.01.2020")
-    gputree_command("train first --target y --drop d -o model")
+    gputree_command("train first --target y --pruning none --drop d -o model")
     assert "Accuracy  1.0000" in gputree_command("evaluate model second").out
 
 

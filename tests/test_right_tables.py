@@ -93,7 +93,7 @@ def test_distinct_values_stay_if_they_are_numbers_or_said_to_be_categories(tmp_p
     ):
         assert model.fit(X, ROWS % 7).score(X, ROWS % 7) == 1
     PEOPLE.assign(y=ROWS % 7).to_csv("a.csv", index=False)
-    run = gputree_command("train a.csv --target y --use mail --backend numpy -o model")
+    run = gputree_command("train a.csv --target y --pruning none --use mail --backend numpy -o model")
     assert (gputree.load("model").score(PEOPLE, ROWS % 7), "Leaving out" in run.err) == (1, False)
 
 

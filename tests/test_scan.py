@@ -153,7 +153,7 @@ def test_a_totals_row_is_noticed_at_the_end_of_a_file_in_parts(gputree_command, 
         "Row 30,001, the last of a.csv, looks like a totals row"
         in gputree_command("train a.csv --target b").err
     )
-    assert "Read 30,000 rows" in gputree_command("train a.csv --target b --skip-footer 1").err
+    assert "Read 30,000 rows" in gputree_command("train a.csv --target b --max-depth 1 --skip-footer 1").err
     assert (
         DecisionTreeRegressor().fit(gputree.scan("a.csv", "b", skip_footer=1)).tree_.n_node_samples[0]
         == 30_000
@@ -163,7 +163,7 @@ def test_a_totals_row_is_noticed_at_the_end_of_a_file_in_parts(gputree_command, 
 def test_codes_and_words_that_only_some_files_show(gputree_command, tmp_path):
     for name, rows in {"a": "7,NA,1\n8,NA,2\n", "b": "007,DE,3+\n", "c": ""}.items():
         (tmp_path / f"{name}.csv").write_text("code,land,y\n" + rows)
-    train = "train *.csv --target y --task classification"
+    train = "train *.csv --target y --pruning none --task classification"
     assert "code  3 categories (codes, such as '007'" in gputree_command(train).err
     notices = gputree_command(train, "--categorical code").err
     assert "code  3 categories\n  land  2 categories\n" in notices
@@ -172,7 +172,7 @@ def test_codes_and_words_that_only_some_files_show(gputree_command, tmp_path):
 
 def test_an_output_among_the_inputs_is_refused(gputree_command, tmp_path):
     (tmp_path / "a.csv").write_text("x,y\n1,0\n2,1\n")
-    gputree_command("train . --target y -o _model")
+    gputree_command("train . --target y --pruning none -o _model")
     assert "would overwrite an input" in gputree_command("predict _model . -o a.csv").err
 
 
@@ -232,7 +232,7 @@ def test_a_large_file_with_a_byte_order_mark(tmp_path, form):
 def test_a_header_far_down_a_file_in_parts(gputree_command, tmp_path, separator):
     table = pd.DataFrame({"x": ROWS.repeat(4) % 77, "y": ROWS.repeat(4) % 2})
     (tmp_path / "a.csv").write_text("A note\n" * 119 + table.to_csv(index=False, sep=separator))
-    assert "Read 12,000 rows" in gputree_command("train a.csv --target y --header-row 120").err
+    assert "Read 12,000 rows" in gputree_command("train a.csv --target y --max-depth 1 --header-row 120").err
 
 
 def test_folders_named_with_leading_zeros(gputree_command, tmp_path):
