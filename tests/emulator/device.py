@@ -70,6 +70,7 @@ class EmulatedDevice(Device):
     """Counts what crosses to and from the host, which waits when it blocks on queued work."""
 
     name = "emulated GPU"
+    card = 0
     multiprocessors = 2
     pointer_type = np.dtype([(name, np.uint64) for name in ("pointer", "begin", "end")], align=True)
     idle_pinned = []

@@ -86,19 +86,19 @@ class CupyDevice(Device):
 
     def __init__(self, near: Any, job: Hashable | None) -> None:
         super().__init__(job)
-        self._card, self._earlier_card = card_of(near), runtime.getDevice()
-        properties = _properties(self._card)
+        self.card, self._earlier_card = card_of(near), runtime.getDevice()
+        properties = _properties(self.card)
         self.name = properties["name"].decode()
         self.multiprocessors = properties["multiProcessorCount"]
         self.max_shared_bytes = properties["sharedMemPerBlockOptin"]
-        if self._card != self._earlier_card:
-            runtime.setDevice(self._card)
+        if self.card != self._earlier_card:
+            runtime.setDevice(self.card)
         self._stream = cupy.cuda.get_current_stream()
 
     def launch(
         self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]
     ) -> None:
-        function = _function(source, kernel, self._card, shared_bytes > 0)
+        function = _function(source, kernel, self.card, shared_bytes > 0)
         values = tuple(map(self._by_value, arguments))
         function((blocks,), (threads,), values, shared_mem=shared_bytes, stream=self._stream)
 
@@ -114,13 +114,13 @@ class CupyDevice(Device):
             nvtx.RangePop()
 
     def holds(self, foreign: Any) -> bool:
-        return card_of(foreign) == self._card
+        return card_of(foreign) == self.card
 
     def close(self) -> None:
         try:
             super().close()
         finally:
-            if self._card != self._earlier_card:
+            if self.card != self._earlier_card:
                 runtime.setDevice(self._earlier_card)
 
     def _by_value(self, argument: Any) -> Any:

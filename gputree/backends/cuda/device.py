@@ -81,6 +81,7 @@ class Device(ABC):
     """Work is queued in order. Only downloads, `await_staging` and `close` wait for it."""
 
     name: str
+    card: int  # its number in this process
     multiprocessors: int
     max_shared_bytes: int  # per block
     pointer_type: ClassVar[np.dtype] = np.dtype(np.uint64)
@@ -133,6 +134,18 @@ class Device(ABC):
             self._held.append(array)
             self._copy_up(uploaded.address, array)
         return uploaded
+
+    def upload_lasting(self, arrays: dict[str, Array]) -> dict[str, DeviceArray]:
+        """Copies that outlive the closing. They are complete, so any device of this card may read them."""
+        copies = {}
+        for name, array in arrays.items():
+            part = Part(self._allocate(array.nbytes), 0, 0) if array.nbytes else _NOWHERE
+            copies[name] = DeviceArray(part, array.shape, array.dtype)
+            if array.nbytes:
+                self._held.append((contiguous := np.ascontiguousarray(array), part))
+                self._copy_up(copies[name].address, contiguous)
+        self._wait()
+        return copies
 
     def download(self, array: DeviceArray, out: Array | None = None) -> Array:
         out = np.empty(array.shape, array.dtype) if out is None else out
