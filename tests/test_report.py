@@ -186,7 +186,7 @@ def test_each_kind_of_score_stands_beside_its_baseline(report, gputree_command):
     }
 
     FRAME.assign(y=np.where(FRAME.index % 7, SIGNAL, np.nan), exposure=0.5).to_csv("a.csv", index=False)
-    train = "train a.csv --target y --model boosting --offset exposure --holdout 0.3 -o model --json"
+    train = "train a.csv --target y --model boosting --n-estimators 100 --offset exposure --holdout 0.3 -o model --json"
     held_out = json.loads(gputree_command(train).out)["holdout"]
     gputree_command("show model --data a.csv --tree 49 -o report.html")
     page.reload()
@@ -200,7 +200,11 @@ def test_each_kind_of_score_stands_beside_its_baseline(report, gputree_command):
 
 def test_a_quantile_is_judged_by_its_own_loss(report):
     y = SIGNAL * 1e-5
-    page = report(gputree.GradientBoostingRegressor(loss="quantile", quantile=0.9).fit(FRAME, y), FRAME, y)
+    page = report(
+        gputree.GradientBoostingRegressor(n_estimators=9, loss="quantile", quantile=0.9).fit(FRAME, y),
+        FRAME,
+        y,
+    )
     constant = np.full(600, np.sort(y)[539])
     assert scores(page)["Pinball"][1] == f"{metrics.mean_pinball_loss(y, constant, alpha=0.9):.4g}"
     assert "lie at or below their prediction" in page.inner_text(".panel p")

@@ -141,14 +141,14 @@ def _loading_advice(schema: Schema) -> str:
 
 
 def _check_size(n_cases: int, limit: int, n_classes: int, sql: Dialect) -> None:
+    if n_classes > sql.max_arguments:
+        raise ValueError(
+            f"{sql.name} can compare {sql.max_arguments} classes, and the model has {n_classes}."
+        )
     if n_cases > limit:
         raise ValueError(
             f"The query would have up to {n_cases:,} cases, and the limit is {limit:,}. "
             "Train fewer or smaller trees, or export to ONNX."
-        )
-    if n_classes > sql.max_arguments:
-        raise ValueError(
-            f"{sql.name} can compare {sql.max_arguments} classes, and the model has {n_classes}."
         )
 
 
