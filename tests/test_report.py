@@ -186,7 +186,8 @@ def test_each_kind_of_score_stands_beside_its_baseline(report, gputree_command):
     }
 
     FRAME.assign(y=np.where(FRAME.index % 7, SIGNAL, np.nan), exposure=0.5).to_csv("a.csv", index=False)
-    train = "train a.csv --target y --model boosting --n-estimators 100 --offset exposure --holdout 0.3 -o model --json"
+    train = "train a.csv --target y --model boosting --offset exposure --holdout 0.3 -o model --json"
+    train += " --n-estimators 100"
     held_out = json.loads(gputree_command(train).out)["holdout"]
     gputree_command("show model --data a.csv --tree 49 -o report.html")
     page.reload()

@@ -56,7 +56,7 @@ def export_sql(
     keep : list of str
         Columns to select as well. SQL has no order of rows, so keep a key.
     leaves : bool
-        Adds `leaf_N`, each row's leaf in tree N. Such a query spells out every tree, so it suits small models.
+        Adds `leaf_N`, each row's leaf in tree N. This spells out every tree, so it suits small models.
     offset : str or list of str
         The column of a booster's offset, or one for each of more than two classes. A model that was fitted
         with an offset needs it.

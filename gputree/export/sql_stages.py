@@ -32,7 +32,8 @@ def lookup_stages(names: list[str], lookups: dict[str, Lookup], sql: Dialect) ->
             for (alias, codes), column in zip(lookup.columns.items(), own[1:], strict=True):
                 columns[alias] = f"coalesce({column}, {codes.otherwise})"
             rows = ",\n  ".join(lookup.rows(sql))
-            joins += f"\nLEFT JOIN (VALUES\n  {rows}\n) AS {table} ON {own[0]} = {sql.key(f't.{key}', lookup.is_text)}"
+            matches = f"{own[0]} = {sql.key(f't.{key}', lookup.is_text)}"
+            joins += f"\nLEFT JOIN (VALUES\n  {rows}\n) AS {table} ON {matches}"
         stages.append(Stage(columns, joins))
         names = list(columns)
     return stages
