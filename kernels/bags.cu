@@ -3,6 +3,7 @@
 RECORD Bags {
   In<u64> keys, steps;
   u64 schedule_key, first_tree;  // without `keys`, they follow from these, as in `Schedule` in gputree/core/rounds.py
+  In<i32> n_rounds;              // since `first_tree`
   // The rows at hand are runs of the table: each one's first row here, and how much further on it lies there.
   In<i64> run_starts, run_shifts;
   In<i64> given_weights, given_values;  // given if each tree multiplies them by its copies of the rows
@@ -12,7 +13,9 @@ RECORD Bags {
   i64 n_table_rows;
   i32 n_trees, n_steps, n_runs;
 
-  DEVICE u64 key_of(i64 tree) const { return is_given(keys) ? keys[tree] : child_key(schedule_key, first_tree + tree); }
+  DEVICE u64 key_of(i64 tree) const {
+    return is_given(keys) ? keys[tree] : child_key(schedule_key, first_tree + (i64)n_rounds[0] * n_trees + tree);
+  }
 
   DEVICE int copies_of(u64 tree_key, i64 row) const {
     int run = count_leading(n_runs, [&](int own) { return run_starts[own] <= row; }) - 1;

@@ -102,8 +102,10 @@ KERNEL(BLOCK_THREADS) place_nodes(Growth work, Books books, Placing placing, i32
   if (threadIdx.x == 0) placing.tree_sizes[blockIdx.x] = {1, next.nodes, next.entries, next.categories};
 }
 
-// One block puts the trees after the `n_batches` that the output holds already. A thread owns a tree.
-KERNEL(BLOCK_THREADS) place_trees(Placing placing, i32 n_trees, i32 n_batches) {
+// One block puts the trees after those that the output holds already. A thread owns a tree.
+// In boosting it counts the round: a replayed round has frozen arguments, so its number must be on the device.
+KERNEL(BLOCK_THREADS) place_trees(Placing placing, i32 n_trees, Out<i32> n_rounds, i32 n_handed_over) {
+  int n_batches = is_given(n_rounds) ? n_rounds[0] - n_handed_over : 0;
   Sizes held = placing.packed[n_batches];
   for (int first = 0; first < n_trees; first += BLOCK_THREADS) {
     int tree = first + threadIdx.x;
@@ -115,7 +117,9 @@ KERNEL(BLOCK_THREADS) place_trees(Placing placing, i32 n_trees, i32 n_batches) {
     held = {held.trees + min(n_trees - first, BLOCK_THREADS), held.nodes + nodes.total, held.entries + entries.total,
             held.categories + categories.total};
   }
-  if (threadIdx.x == 0) placing.packed[n_batches + 1] = held;
+  if (threadIdx.x) return;
+  placing.packed[n_batches + 1] = held;
+  if (is_given(n_rounds)) ++n_rounds[0];  // every thread has read it before the barriers of `block_sums`
 }
 
 DEVICE f64 threshold_of(const Growth& work, const Books& books, const CutPoints& cuts, i64 node) {

@@ -6,9 +6,10 @@ RECORD VectorLeaves {
 };
 
 // One thread draws it, since centring adds in order.
-KERNEL(WARP_LANES) draw_direction(Boosting boosting, VectorLeaves vectors, u64 schedule_key, i64 first_tree) {
+KERNEL(WARP_LANES) draw_direction(Boosting boosting, VectorLeaves vectors, u64 schedule_key, i64 first_tree,
+                                  In<i32> n_rounds) {
   if (thread_in_grid()) return;
-  u64 key = mix(child_key(schedule_key, first_tree));
+  u64 key = mix(child_key(schedule_key, first_tree + n_rounds[0]));
   for (int output = 0; output < boosting.leaf_outputs; ++output)
     vectors.direction[output] = (f64)(draw(key, output) >> 11) * power_of_two(-52) - 1.0;
   LogLoss::adjust_direction(vectors.direction, boosting.leaf_outputs);

@@ -51,12 +51,21 @@ KERNEL(BLOCK_THREADS) sum_pieces(Watch watch, Outcomes rows, i32 of_weights, Out
   }
 }
 
+// A ring with a place for the result after each round. Without `n_rounds`, it has one place.
+RECORD History {
+  Out<f64> results;
+  In<i32> n_rounds;
+  i32 n_results;
+
+  DEVICE f64& latest() const { return results[is_given(n_rounds) ? n_rounds[0] % n_results : 0]; }
+};
+
 // One block adds the pieces up, and divides by the total weight if that is given.
-KERNEL(BLOCK_THREADS) add_pieces(In<f64> piece_sums, i64 n_pieces, In<f64> total_weight, Out<f64> result) {
+KERNEL(BLOCK_THREADS) add_pieces(In<f64> piece_sums, i64 n_pieces, In<f64> total_weight, History history) {
   f64 sum = EMPTY_SUM;
   for (i64 piece = threadIdx.x; piece - threadIdx.x < n_pieces; piece += BLOCK_THREADS)
     sum = add_in_order(sum, piece < n_pieces ? piece_sums[piece] : EMPTY_SUM);
-  if (threadIdx.x == 0) result[0] = is_given(total_weight) ? sum / total_weight[0] : sum;
+  if (threadIdx.x == 0) history.latest() = is_given(total_weight) ? sum / total_weight[0] : sum;
 }
 
 // Zero beforehand, and again after `finish_auc`.
@@ -145,8 +154,8 @@ KERNEL(BLOCK_THREADS) rank_positives(Watch watch, Outcomes rows, Negatives negat
   add_atomically(negatives.auc_sums->possible, possible);
 }
 
-KERNEL(WARP_LANES) finish_auc(Out<AucSums> auc_sums, Out<f64> result) {
+KERNEL(WARP_LANES) finish_auc(Out<AucSums> auc_sums, History history) {
   if (thread_in_grid()) return;
-  result[0] = (f64)auc_sums->reached / (f64)auc_sums->possible;
+  history.latest() = (f64)auc_sums->reached / (f64)auc_sums->possible;
   auc_sums[0] = AucSums{};
 }

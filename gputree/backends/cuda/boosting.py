@@ -95,7 +95,7 @@ class CudaScores:
     def sum_deviations(self, centres: Array, units: Array) -> Array:
         return self._residuals.sum_deviations(centres, units)
 
-    def start_round(self, scale: DeviceArray, schedule: Schedule, first_tree: int) -> None:
+    def start_round(self, scale: DeviceArray, schedule: Schedule, n_rounds: DeviceArray) -> None:
         """Give the trees their weights and values, and write the scale of these, without a wait."""
         objective = self._objective
         if self._is_first:
@@ -103,9 +103,8 @@ class CudaScores:
             self._launch.stand(row_bits=objective.n_rows.bit_length(), has_hessians=objective.has_hessians)
         with self._device.stage("gradients"):
             if objective.vector_leaves:
-                self._launch.per_block(
-                    "draw_direction", 1, schedule_key=schedule.key[0], first_tree=first_tree
-                )
+                first = {"schedule_key": schedule.key[0], "first_tree": schedule.n_earlier_trees}
+                self._launch.per_block("draw_direction", 1, n_rounds=n_rounds, **first)
             self._differentiate()
             self._launch.per_block("set_scale", 1)
             self._launch.over_threads("round_derivatives", self._n_derivatives)

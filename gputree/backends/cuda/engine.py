@@ -99,14 +99,18 @@ class CudaBooster:
         self._n_trees = n_trees = objective.trees_per_round
         # A user's loss must not be called for rounds that early stopping would never grow.
         self.queue_length = 1 if objective.loss.function else tuning.TUNING.rounds_per_wait
-        self._watches = [DeviceWatch(feed, rows, job) for rows in job.watched]
-        self._history = device.zeros((self.queue_length, len(self._watches)), np.float64)
+        self._n_rounds = device.zeros((1,), np.int32)
+        self._history = device.zeros((len(job.watched), self.queue_length), np.float64)
+        self._watches = [
+            DeviceWatch(feed, rows, job, self._history.row(index), self._n_rounds)
+            for index, rows in enumerate(job.watched)
+        ]
 
         targets = derived_targets(objective.has_hessians)
         self._grower = ResidentGrower(
             device, binned, bins, targets, limits, n_trees, bool(job.watched), objective.leaf_outputs
         )
-        self._grower.stages.use_schedule(schedule)
+        self._grower.stages.use_schedule(schedule, self._n_rounds)
         self._launch = self._grower.stages.launch
         self._scores = CudaScores(objective, binned, bins, self._grower.stages)
         self._room_rounds = min(schedule.n_rounds, MAX_HELD_ROUNDS)
@@ -125,23 +129,24 @@ class CudaBooster:
         return int(min(self._rounds.n_queued, self._n_sound_rounds()))
 
     def first_means(self) -> Sequence[float]:
-        self._measure(0)
-        return self._device.download(self._history.rows(0, 1))[0].tolist()
+        for watch in self._watches:
+            watch.measure()
+        return self._device.download(self._history)[:, 0].tolist()
 
     def grow(self, n_rounds: int) -> Iterator[Sequence[float]]:
         n_earlier = self._rounds.n_queued
-        for place in range(n_rounds):
+        for _ in range(n_rounds):
             with self._device.stage("round"):
                 self._grow_round()
                 with self._device.stage("validation"):
                     for watch in self._watches:
                         watch.add(self._launch)
-                    self._measure(place)
-        history, n_sound = self._device.download(self._history.rows(0, n_rounds)), self._n_sound_rounds()
+                        watch.measure()
+        history, n_sound = self._device.download(self._history), self._n_sound_rounds()
         # An overflow is no error in a round that early stopping does not reach.
-        for n_done, means in enumerate(history.tolist(), n_earlier + 1):
+        for n_done in range(n_earlier + 1, n_earlier + n_rounds + 1):
             check_finite(n_done <= n_sound)
-            yield means
+            yield history[:, n_done % self.queue_length].tolist()
 
     def host_scores(self, watch: int) -> Array:
         return self._device.download(self._watches[watch].scores)
@@ -153,11 +158,10 @@ class CudaBooster:
 
     def _grow_round(self) -> None:
         schedule, launch = self._job.schedule, self._launch
-        launch.stand(first_tree=schedule.n_earlier_trees + self._rounds.n_queued * self._n_trees)
-        self._scores.start_round(launch["scale"], schedule, launch["first_tree"])
+        self._scores.start_round(launch["scale"], schedule, self._n_rounds)
         self._grower.grow()
         self._make_room(n_nodes := self._grower.most_kept_nodes)
-        self._packer.place(self._rounds.n_held)
+        self._packer.place(self._rounds.n_queued - self._rounds.n_held)
         self._packer.write()
         tree = self._roots, launch["step_routes"], self._grower.most_nodes  # that writing gave the routes
         if self._job.objective.loss.leaf_quantile:
@@ -167,10 +171,6 @@ class CudaBooster:
         self._scores.add_routes(self._roots, launch["step_routes"], launch["step_values"])
         n_queued, handed_over, n_held, held_nodes = self._rounds
         self._rounds = _Rounds(n_queued + 1, handed_over, n_held + 1, held_nodes + n_nodes)
-
-    def _measure(self, place: int) -> None:
-        for index, watch in enumerate(self._watches):
-            watch.measure(self._history.row(place).rows(index, index + 1))
 
     def _n_sound_rounds(self) -> float:
         [overflow] = self._device.download(self._scores.overflow)

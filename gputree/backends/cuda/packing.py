@@ -51,11 +51,11 @@ class Packer:
             leaf_outputs=grower.leaf_outputs,
         )
 
-    def place(self, n_batches: int) -> None:
-        """The grower's trees, after so many earlier batches."""
+    def place(self, n_handed_over: int) -> None:
+        """The grower's trees, after those of the earlier rounds that have not been handed over."""
         with self._device.stage("packing"):
             self._launch.per_block("place_nodes", self._grower.n_trees, n_levels=self._grower.n_levels)
-            self._launch.per_block("place_trees", 1, n_batches=n_batches)
+            self._launch.per_block("place_trees", 1, n_handed_over=n_handed_over)
 
     def sizes(self, n_batches: int) -> Sizes:
         return Sizes(

@@ -113,6 +113,7 @@ class Stages:
             keys=device.upload(bags.keys),
             schedule_key=0,
             first_tree=0,
+            n_rounds=None,
             steps=device.upload(bags.steps),
             n_steps=len(bags.steps),
             run_starts=device.upload(starts(lengths)),
@@ -122,10 +123,12 @@ class Stages:
             class_factors=device.upload(bags.class_factors),
         )
 
-    def use_schedule(self, schedule: Schedule) -> None:
-        """The device then makes each round's keys from the number of its `first_tree`."""
+    def use_schedule(self, schedule: Schedule, n_rounds: DeviceArray) -> None:
+        """The device then makes each round's keys from its own count of the rounds."""
         self.use_bags(schedule.bags(0, 0))
-        self.launch.stand(schedule_key=schedule.key[0])
+        self.launch.stand(
+            schedule_key=schedule.key[0], first_tree=schedule.n_earlier_trees, n_rounds=n_rounds
+        )
 
     def fill_bags(self) -> None:
         """Leaves the roots' totals in `root_sums`."""

@@ -20,7 +20,10 @@ from gputree.data.outcomes import Outcomes
 class DeviceWatch:
     """The twin of `HostWatch` in `backends/watching.py`."""
 
-    def __init__(self, feed: TableFeed, rows: Watched, job: Boosting) -> None:
+    def __init__(
+        self, feed: TableFeed, rows: Watched, job: Boosting, history: DeviceArray, n_rounds: DeviceArray
+    ) -> None:
+        """`history` is a ring, in which the count of rounds gives each measurement its place."""
         self._device = device = feed.device
         n_trees, n_columns = job.objective.trees_per_round, len(job.start.baseline)
         table = feed.whole(rows.table)
@@ -40,6 +43,7 @@ class DeviceWatch:
         self._meter: _Mean | _Auc | None = None
         if rows.metric:
             launch = _launcher(device, self.scores, rows.outcomes, rows.metric)
+            launch.stand(results=history, n_results=len(history), n_rounds=n_rounds)
             self._meter = _Auc(launch, rows.outcomes) if rows.metric.kind == AUC else _Mean(launch)
 
     def add(self, packed: Launcher) -> None:
@@ -47,9 +51,9 @@ class DeviceWatch:
         arrays = {name: packed[name] for name in ("category_branch", "entry_column", "entry_value")}
         self._walk.per_thread("sum_leaves", len(self.scores), routes=packed["watch_routes"], **arrays)
 
-    def measure(self, result: DeviceArray) -> None:
+    def measure(self) -> None:
         if self._meter:
-            self._meter.measure(result)
+            self._meter.measure()
 
 
 def _launcher(device: Device, scores: DeviceArray, outcomes: Outcomes, metric: Metric) -> Launcher:
@@ -80,11 +84,11 @@ class _Mean:
         launch.stand(piece_sums=device.empty((n_pieces,), np.float64), n_pieces=n_pieces)
         self._total_weight = device.empty((1,), np.float64)
         launch.over_threads("sum_pieces", launch["n_rows"], of_weights=True)
-        launch.per_block("add_pieces", 1, total_weight=None, result=self._total_weight)
+        launch.per_block("add_pieces", 1, total_weight=None, results=self._total_weight, n_rounds=None)
 
-    def measure(self, result: DeviceArray) -> None:
+    def measure(self) -> None:
         self._launch.over_threads("sum_pieces", self._launch["n_rows"], of_weights=False)
-        self._launch.per_block("add_pieces", 1, total_weight=self._total_weight, result=result)
+        self._launch.per_block("add_pieces", 1, total_weight=self._total_weight)
 
 
 class _Auc:
@@ -102,7 +106,7 @@ class _Auc:
             n_negatives=n_negatives,
         )
 
-    def measure(self, result: DeviceArray) -> None:
+    def measure(self) -> None:
         launch, n_rows = self._launch, self._launch["n_rows"]
         launch.over_threads("list_negatives", n_rows)
         launch.stand(keys=sorted_keys(launch.device, launch["keys"]))
@@ -112,4 +116,4 @@ class _Auc:
             launch.over_threads("total_weights", n_places)
             launch.over_threads("run_weights", n_places)
         launch.over_threads("rank_positives", n_rows)
-        launch.per_block("finish_auc", 1, result=result)
+        launch.per_block("finish_auc", 1)
