@@ -193,7 +193,8 @@ def test_neither_the_unit_nor_an_outlier_hides_the_levels_from_a_median(unit):
     ],
     ids=["tree", "forest", "boosting"],
 )
-def test_one_model_on_every_back_end_and_by_every_route(model, backend, tmp_path):
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])  # the tests of scans fit such a column with CUDA
+def test_one_model_by_every_route(model, backend, tmp_path):
     expected, model = clone(model).fit(FRAME, THREE, WEIGHTS), clone(model).set_params(backend=backend)
     model.fit(FRAME, THREE, WEIGHTS).save(tmp_path / "model")
     method = "predict_proba" if is_classifier(model) else "predict"
