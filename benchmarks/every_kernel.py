@@ -13,6 +13,7 @@ from gputree import (
     GradientBoostingClassifier,
     GradientBoostingRegressor,
     RandomForestClassifier,
+    shap_values,
 )
 from gputree.backends.cluster.exchange import Share, pack, search_packets
 from gputree.backends.draws import draw_for_buffers
@@ -93,6 +94,10 @@ def run_fits(to_device) -> int:
                 == fingerprint
             )
             assert np.array_equal(model.predict(table).get(), predictions)
+    for depth in (3, 40):  # with the paths in shared memory, and beyond it
+        tree = DecisionTreeRegressor(max_depth=depth, backend="cuda").fit(X[:300], quantity[:300])
+        values, base = shap_values(tree, to_device(X[:200]))
+        assert np.allclose(values.sum(axis=1) + base, tree.predict(X[:200]))
     assert np.array_equal(_exchanged_splits("cuda", X, y, weights), _exchanged_splits("numpy", X, y, weights))
     return len(fits)
 

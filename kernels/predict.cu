@@ -3,21 +3,19 @@
 // A row's leaf, counted from the root of its tree.
 DEVICE u32 leaf_of(const CellTable& table, i64 row_start, In<Route> routes, In<u8> category_branch) {
   u32 node = 0;
-  for (Route route = load_whole<Route>(routes); route.feature >= 0; route = load_whole<Route>(routes + node)) {
-    f64 value = table.value_in(row_start, route.feature & ~BY_CATEGORY);
-    bool is_known = value == value;
-    node = route.child >> 1;
-    if (route.feature & BY_CATEGORY) node += category_branch[(i64)(route.threshold + (is_known ? value + 1.0 : 0.0))];
-    else node += is_known ? value > route.threshold : route.child & 1;
-  }
+  for (Route route = load_whole<Route>(routes); route.feature >= 0; route = load_whole<Route>(routes + node))
+    node = child_of(table, row_start, route, category_branch);
   return node;
 }
 
-// A thread owns a row.
-KERNEL(BLOCK_THREADS) find_leaves(CellTable table, In<u8> routes, In<u8> category_branch, Out<i32> leaves) {
-  i64 row = thread_in_grid();
-  if (row >= table.n_rows) return;
-  leaves[table.first_row + row] = (i32)leaf_of(table, table.row_start(row), view_as<Route>(routes), category_branch);
+// A thread owns a row. `leaves` has the shape (rows, trees), also with the trees of other groups.
+KERNEL(BLOCK_THREADS) find_leaves(CellTable table, In<i64> roots, In<u8> routes, In<u8> category_branch,
+                                  i32 n_earlier_trees, i32 n_trees, i32 n_later_trees, Out<i32> leaves) {
+  if (thread_in_grid() >= table.n_rows) return;
+  i64 row = table.first_row + thread_in_grid(), row_start = table.row_start(thread_in_grid());
+  Out<i32> own = leaves + (row * (n_earlier_trees + n_trees + n_later_trees) + n_earlier_trees);
+  for (int tree = 0; tree < n_trees; ++tree)
+    own[tree] = (i32)leaf_of(table, row_start, view_as<Route>(routes) + roots[tree], category_branch);
 }
 
 // A thread owns a row, and counts it under its leaf and its class.
@@ -38,6 +36,7 @@ RECORD Walk {
   Out<f64> offsets;  // if given, for each row's last columns; they may lie in the output
   f64 unit;
   i32 n_trees, n_columns, n_offsets, link;
+  i32 n_earlier_trees, n_later_trees;  // of the model's other groups
 };
 
 // With `steps`, a tree passes over the rows of its bag.
@@ -45,23 +44,25 @@ RECORD Voting {
   In<u64> keys, steps;
   i64 shift, n_table_rows;
   i32 n_steps;
+
+  DEVICE bool votes_on(int tree, i64 row) const {
+    return !n_steps || !copies(keys[tree], row + shift, n_table_rows, steps, n_steps);
+  }
 };
 
 // A thread owns a row, and adds its leaves in order of tree. `output` gets the predictions and `winners`,
-// if given, their highest column.
+// if given, their highest column. Between two groups of trees, `output` holds the sums.
 KERNEL(BLOCK_THREADS) sum_leaves(CellTable table, Walk walk, Voting voting, Out<f64> output, Out<i32> winners) {
   if (thread_in_grid() >= table.n_rows) return;
   i64 row = table.first_row + thread_in_grid(), row_start = table.row_start(thread_in_grid()), votes = 0;
   Out<f64> scores = output + row * walk.n_columns;
-  for (int column = 0; column < walk.n_columns; ++column) {
+  for (int column = 0; !walk.n_earlier_trees && column < walk.n_columns; ++column) {
     int offset = column - (walk.n_columns - walk.n_offsets);
     f64 start = walk.baseline[column];
     scores[column] = offset < 0 ? start : start + walk.offsets[row * walk.n_offsets + offset];
   }
   for (int tree = 0; tree < walk.n_trees; ++tree) {
-    if (voting.n_steps &&
-        copies(voting.keys[tree], row + voting.shift, voting.n_table_rows, voting.steps, voting.n_steps))
-      continue;
+    if (!voting.votes_on(walk.n_earlier_trees + tree, row)) continue;
     In<Route> nodes = view_as<Route>(walk.routes) + walk.roots[tree];
     Route leaf = nodes[leaf_of(table, row_start, nodes, walk.category_branch)];
     ++votes;
@@ -70,6 +71,8 @@ KERNEL(BLOCK_THREADS) sum_leaves(CellTable table, Walk walk, Voting voting, Out<
       for (i64 entry = (i64)leaf.threshold; entry < (i64)leaf.threshold - leaf.feature; ++entry)
         scores[walk.entry_column[entry]] += walk.entry_value[entry];
   }
+  if (walk.n_later_trees) return;
+  for (int tree = 0; tree < walk.n_earlier_trees; ++tree) votes += voting.votes_on(tree, row);
 
   Softmax softmax = walk.link == SOFTMAX ? softmax_of(scores, walk.n_columns, 1) : Softmax{0.0, 1.0};
   int winner = 0;

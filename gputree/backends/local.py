@@ -42,12 +42,21 @@ def backend_on(device: Device, n_jobs: int | None) -> LocalBackend:
     return CudaBackend(device, thread_count(n_jobs))
 
 
-def explainer(n_jobs: int | None) -> Explainer:
-    """Only the CPU finds SHAP values."""
-    with uninterrupted():
-        from gputree.backends.cpu.predict.predictor import CpuPredictor
+@contextmanager
+def open_explainer(name: str, n_jobs: int | None, near: Any) -> Iterator[Explainer]:
+    """For a fitted model, whose arrays stay on a card. NumPy leaves SHAP values to the CPU's kernels."""
+    if name == "cuda":
+        from gputree.backends.cuda.predict import CudaPredictor
 
-    return CpuPredictor(thread_count(n_jobs))
+        with closing(gpu.open_device(near)) as device:
+            # The name holds it until the device is closed, as its keeper needs.
+            predictor = CudaPredictor(device, thread_count(n_jobs), keeps_models=True)
+            yield predictor
+    else:
+        with uninterrupted():
+            from gputree.backends.cpu.predict.predictor import CpuPredictor
+
+        yield CpuPredictor(thread_count(n_jobs))
 
 
 def device_outcomes(device: Device, y: Any, weights: Any, n_rows: int, are_classes: bool) -> Outcomes | None:

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from gputree.core.bags import Bags
 from gputree.core.losses import Objective
 from gputree.core.metrics import Metric
@@ -247,10 +249,19 @@ class Predictor(Protocol):
     def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
         """(rows, columns) of predictions, or an answer for each row. They lie where `predict` puts them."""
 
+    def apply(self, ensemble: Ensemble, table: Table) -> Array:
+        """(rows, trees) of leaves, on the host."""
+        return np.column_stack(
+            [self.predict(ensemble.tree(own), table, None) for own in range(len(ensemble))]
+        )
+
 
 class Explainer(Predictor, Protocol):
     def shap_values(self, model: Additive, table: Table) -> Array:
-        """(rows, features, columns)."""
+        """(rows, features, columns) on the host, for a table with statistics in place of levels.
+
+        The columns before the model's `n_learned_scores` may be left out.
+        """
 
 
 class Trainer(Protocol):

@@ -5,10 +5,11 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
+from gputree.backends.cuda import kept
 from gputree.backends.cuda import opening as gpu
 from gputree.backends.cuda.device import Device, GpuMemoryError
 from gputree.backends.host_memory import free_host_bytes
-from gputree.backends.local import backend_on, open_local_backend, readable_by
+from gputree.backends.local import backend_on, open_explainer, open_local_backend, readable_by
 from gputree.backends.protocol import Backend, Predictor
 from gputree.backends.start_up import NUMPY_ALLOWANCE, numpy_prediction_seconds
 from gputree.core.records import Channels
@@ -17,6 +18,7 @@ from gputree.core.types import BYTE_VALUES, Array
 from gputree.data.columns import TextIndexer
 from gputree.data.sparse import as_sparse
 from gputree.data.table import Table
+from gputree.model.additive import Additive
 
 BACKEND_NAMES = ("cuda", "cpu", "numpy")
 
@@ -24,6 +26,9 @@ BACKEND_NAMES = ("cuda", "cpu", "numpy")
 MIN_CELLS_FOR_GPU = 20_000_000
 # More trees do not make up for a smaller table, since each level has a price in launches.
 MAX_TREES_COUNTED = 10
+# For SHAP values, a thread of a GPU takes a row through every node, so few rows leave most of it idle. The
+# second number is of rows times nodes, which a CPU does while CUDA starts. Both are estimates.
+MIN_SHAP_ROWS_FOR_GPU, MIN_SHAP_VISITS_FOR_GPU = 4096, 500_000_000
 MIN_CHECKED_BYTES = 1 << 24  # a smaller table is not worth asking the system twice
 BIN_BYTES = 16  # while its edge is made
 ENTRY_BYTES = 10  # of a sparse table, in the CPU's lists
@@ -71,6 +76,13 @@ def backend_for_prediction(requested: str, table: Table, n_trees: int = 1) -> st
     if requested == "auto":
         return _without_gpu(table, numpy_prediction_seconds(table, n_trees))
     return "numpy" if requested == "numpy" else "cpu"
+
+
+def backend_for_shap(requested: str, table: Table, model: Additive) -> str:
+    n_visits = table.n_rows * model.n_nodes * model.leaf_outputs
+    gains = table.n_rows >= MIN_SHAP_ROWS_FOR_GPU and n_visits >= MIN_SHAP_VISITS_FOR_GPU
+    is_wanted = requested == "cuda" or (requested == "auto" and gains)
+    return "cuda" if table.on_device or (is_wanted and _has_gpu(table)) else "cpu"
 
 
 def _without_gpu(table: Table, numpy_seconds: float) -> str:
@@ -170,13 +182,20 @@ def _least_table_bytes(table: Table, backend_name: str) -> int:
 
 
 def falling_back(name: str, is_binding: bool, attempt: Callable[[str], Result], advice: str) -> Result:
-    """Unless the back end's name is binding, a job that fills the GPU starts again on the CPU."""
-    try:
-        return attempt(name)
-    except GpuMemoryError as error:
-        if is_binding:
-            raise GpuMemoryError(f"{error} {advice}") from error
-        shortage = str(error)
+    """A job that fills the GPU starts again without the models that were kept there.
+
+    If that is not enough, it starts again on the CPU, unless the back end's name is binding.
+    """
+    for may_release in (kept.holds_any(), False):
+        try:
+            return attempt(name)
+        except GpuMemoryError as error:
+            if is_binding and not may_release:
+                raise GpuMemoryError(f"{error} {advice}") from error
+            shortage = str(error)
+        if not may_release:
+            break
+        kept.release()
     warnings.warn(f"{shortage} It runs on the CPU instead.", stacklevel=2)
     return attempt("cpu")
 
@@ -191,8 +210,22 @@ def run_prediction(
     name = backend_for_prediction(requested, table, n_trees)
 
     def attempt(own: str) -> Result:
-        with open_backend(own, n_jobs, table) as backend:
+        opening: AbstractContextManager[Predictor] = (
+            open_explainer(own, n_jobs, _device_array(table))
+            if own == "cuda" and not table.on_cluster
+            else open_backend(own, n_jobs, table)
+        )
+        with opening as backend:
             return predict(backend, readable_by(own, table) if table.on_device else table)
 
     advice = "Predict fewer rows at a time, or a host array with backend='cpu'."
     return falling_back(name, requested == "cuda", attempt, advice)
+
+
+def run_shap(requested: str, table: Table, model: Additive, n_jobs: int | None) -> Array:
+    def attempt(own: str) -> Array:
+        with open_explainer(own, n_jobs, _device_array(table)) as backend:
+            return backend.shap_values(model, readable_by(own, table) if table.on_device else table)
+
+    advice = "Explain a host array with backend='cpu'."
+    return falling_back(backend_for_shap(requested, table, model), requested == "cuda", attempt, advice)

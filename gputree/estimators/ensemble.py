@@ -88,12 +88,10 @@ class BaseEnsemble(BaseModel):
     def apply(self, X: Any) -> Array:
         """The leaf that each row reaches in each tree, with the shape (rows, *estimators_.shape)."""
         ensemble, table = on_used_features(self._fitted().ensemble, widened(self._table(X), self._schema))
-
-        def find_leaves(backend: Predictor, own: Table) -> list[Array]:
-            return [backend.predict(ensemble.tree(index), own, None) for index in range(len(ensemble))]
-
-        leaves = run_prediction(self.backend, table, 1, self.n_jobs, find_leaves)
-        by_member = np.column_stack(leaves).astype(np.intp).repeat(ensemble.members_per_tree, axis=1)
+        leaves = run_prediction(
+            self.backend, table, len(ensemble), self.n_jobs, lambda backend, own: backend.apply(ensemble, own)
+        )
+        by_member = leaves.astype(np.intp).repeat(ensemble.members_per_tree, axis=1)
         return by_member.reshape(table.n_rows, *self.estimators_.shape)
 
     def _fitted(self) -> FittedEnsemble:

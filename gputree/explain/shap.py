@@ -7,11 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.local import explainer, on_host
+from gputree.backends.local import on_host
+from gputree.backends.selection import run_shap
 from gputree.core.docstrings import documented
 from gputree.core.links import SOFTMAX
 from gputree.core.types import Array
+from gputree.data.inputs import is_device_array
 from gputree.data.schema import Feature, Kind
+from gputree.data.statistic_columns import widened
 from gputree.explain.conditions import decoded, spelled
 from gputree.explain.describer import class_names_of, names_of
 from gputree.model.additive import additive
@@ -23,7 +26,7 @@ def shap_values(model: Any, X: Any) -> tuple[Array, Array]:
     """How much each feature adds to each row's prediction, by exact path-dependent TreeSHAP.
 
     A row's values and its base value add up to its prediction or probabilities or, in boosting, to its scores
-    before the offset and the link.
+    before the offset and the link. They are NumPy arrays, with the same bits from a CPU and from a GPU.
 
     Returns
     -------
@@ -44,8 +47,10 @@ def shap_values(model: Any, X: Any) -> tuple[Array, Array]:
     >>> values[0, :, 0].tolist(), base_values[0].tolist()
     ([0.5, 0.0], [0.5, 0.5])
     """
-    parts, table = additive(model), model._table(on_host(X))
-    values, base = explainer(model.n_jobs).shap_values(parts, table), parts.mean_scores()
+    parts = additive(model)
+    table = model._table(X if is_device_array(X) and parts.schema.is_numeric else on_host(X))
+    values = run_shap(model.backend, widened(table, parts.schema), parts, model.n_jobs)
+    base = parts.mean_scores()
     bases = np.tile(base, (table.n_rows, 1))
     if parts.model.classes is None or (parts.link == SOFTMAX and len(base) == 2):
         return values[..., -1], bases[..., -1]

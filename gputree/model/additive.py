@@ -9,7 +9,7 @@ from gputree.core.links import AVERAGE
 from gputree.core.segments import owners
 from gputree.core.types import Array
 from gputree.data.schema import Schema
-from gputree.model.ensemble import summing_unit
+from gputree.model.ensemble import Ensemble, n_boosted_scores, summing_unit
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 from gputree.model.tree import NO_CHILD, UNDEFINED, Tree
 
@@ -35,6 +35,15 @@ class Additive(NamedTuple):
     @property
     def schema(self) -> Schema:
         return self.model.schema
+
+    @property
+    def stored(self) -> Tree | Ensemble:
+        return self.model.tree if isinstance(self.model, FittedModel) else self.model.ensemble
+
+    @property
+    def n_learned_scores(self) -> int:
+        """The last columns of the scores, which are those that any tree adds to."""
+        return len(self.baseline) if self.link == AVERAGE else n_boosted_scores(len(self.baseline))
 
     @property
     def n_members(self) -> int:
@@ -84,12 +93,12 @@ class Additive(NamedTuple):
             own.feature[own.feature != UNDEFINED], own.threshold, own.category_count, own.category_branch
         )
 
-    def trees(self) -> Iterator[tuple[Tree, int]]:
-        """Each tree, and the first column of the scores that it adds to."""
+    def trees(self, first: int = 0, n_trees: int | None = None) -> Iterator[tuple[Tree, int]]:
+        """Each tree or each of some, and the first column of the scores that it adds to."""
         if isinstance(self.model, FittedModel):
             yield self.model.tree, 0
             return
-        for index in range(self.n_trees):
+        for index in range(self.n_trees)[first:][:n_trees]:
             yield self.model.ensemble.tree(index), self.model.ensemble.first_column(index)
 
 

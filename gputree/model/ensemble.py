@@ -107,14 +107,14 @@ class Ensemble:
     def part(self, first: int, n_trees: int = 1) -> "Ensemble":
         """Some trees alone."""
         chosen: dict[str, Any] = {
-            name: getattr(self, name)[self._bounds[unit][first] : self._bounds[unit][first + n_trees]]
+            name: getattr(self, name)[self.bounds[unit][first] : self.bounds[unit][first + n_trees]]
             for name, (_, unit) in ENSEMBLE_FIELDS.items()
         }
         return replace(self, **chosen)
 
     def reordered(self, trees: Array) -> "Ensemble":
         """These trees, in this order."""
-        places = {unit: ranges(ends[trees], np.diff(ends)[trees]) for unit, ends in self._bounds.items()}
+        places = {unit: ranges(ends[trees], np.diff(ends)[trees]) for unit, ends in self.bounds.items()}
         chosen: dict[str, Any] = {
             name: getattr(self, name)[places[unit]] for name, (_, unit) in ENSEMBLE_FIELDS.items()
         }
@@ -122,7 +122,7 @@ class Ensemble:
 
     def first_column(self, index: int) -> int:
         """Of the scores that a tree adds to."""
-        return 0 if self.link == AVERAGE else int(self.entry_column[self._bounds["entry"][index]])
+        return 0 if self.link == AVERAGE else int(self.entry_column[self.bounds["entry"][index]])
 
     def member_column(self, member: int) -> int:
         index, output = divmod(member, self.members_per_tree)
@@ -188,7 +188,11 @@ class Ensemble:
 
     @cached_property
     def walk(self) -> Walk:
-        routes, value = np.empty(len(self.feature), ROUTE), self.entry_value * self.unit
+        return self.walk_in(self.unit)
+
+    def walk_in(self, unit: float) -> Walk:
+        """A part of an ensemble is summed in the unit of the whole."""
+        routes, value = np.empty(len(self.feature), ROUTE), self.entry_value * unit
         splits, leaves = np.flatnonzero(self.feature != UNDEFINED), np.flatnonzero(self.feature == UNDEFINED)
         by_category, entry = self.category_count > 0, starts(self.entry_count)
         routes["threshold"][splits] = np.where(by_category, starts(self.category_count), self.threshold)
@@ -196,12 +200,10 @@ class Ensemble:
         routes["child"][splits] = 2 * self.first_children[splits] + self.missing_branch
         routes["threshold"][leaves] = np.where(self.entry_count == 1, value[entry], entry)
         routes["feature"][leaves], routes["child"][leaves] = -self.entry_count, self.entry_column[entry]
-        return Walk(
-            starts(self.node_count), routes, self.category_branch, self.entry_column, value, self.unit
-        )
+        return Walk(starts(self.node_count), routes, self.category_branch, self.entry_column, value, unit)
 
     @cached_property
-    def _bounds(self) -> dict[str, Array]:
+    def bounds(self) -> dict[str, Array]:
         """Where each tree's elements begin, and last where they all end."""
 
         def running(counts: Array) -> Array:

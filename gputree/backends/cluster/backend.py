@@ -15,7 +15,7 @@ from gputree.backends.cluster.shards import Handle, Scope, Shards
 from gputree.backends.cuda import opening as gpu
 from gputree.backends.local import open_local_backend
 from gputree.backends.numpy.binning import cut_columns, sampled_rows
-from gputree.backends.protocol import Misses, Query
+from gputree.backends.protocol import Misses, Predictor, Query
 from gputree.core.records import Channels, SearchRules
 from gputree.core.segments import ranges, starts
 from gputree.core.targets import Targets
@@ -31,7 +31,7 @@ from gputree.model.tree import Tree
 USABLE_MEMORY_SHARE = 0.7
 
 
-class ClusterBackend:
+class ClusterBackend(Predictor):
     resident = None
 
     def __init__(self, table: Table, name: str, n_jobs: int | None) -> None:

@@ -8,26 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.cuda import binning, predict, sharing, tuning
+from gputree.backends.cuda import binning, sharing, tuning
 from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.device import Device
 from gputree.backends.cuda.engine import CudaBooster, CudaPlanter
 from gputree.backends.cuda.grower import CudaGrower
-from gputree.backends.cuda.tables import TableFeed
-from gputree.backends.protocol import Batch, Booster, Boosting, Misses, Query
+from gputree.backends.cuda.predict import CudaPredictor
+from gputree.backends.protocol import Batch, Booster, Boosting, Misses
 from gputree.backends.sizing import batch_trees, histogram_layout
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.data.cuts import Bins
 from gputree.data.table import Table
-from gputree.model.ensemble import Ensemble
-from gputree.model.tree import Tree
 
 
-class CudaBackend:
+class CudaBackend(CudaPredictor):
     def __init__(self, device: Device, n_threads: int) -> None:
-        self._device, self._feed = device, TableFeed(device, n_threads)
+        super().__init__(device, n_threads, keeps_models=False)
         self._uploaded: tuple[Targets, Targets] | None = None
 
     @property
@@ -76,12 +74,6 @@ class CudaBackend:
     def booster(self, job: Boosting) -> AbstractContextManager[Booster]:
         self._share_bytes(job.bins, job.limits.search)
         return nullcontext(CudaBooster(self._feed, self._binned, job))
-
-    def predict(self, tree: Tree, table: Table, answers: Array | None) -> Any:
-        return predict.predict(self._feed, tree, table, answers)
-
-    def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Any:
-        return predict.predict_ensemble(self._feed, ensemble, table, query)
 
     def _share_bytes(self, bins: Bins, rules: SearchRules) -> None:
         """It costs two passes over the table, so it is left to ensembles that count every column."""

@@ -130,12 +130,17 @@ def loss_fields(loss: Loss) -> dict[str, Any]:
 
 @cache
 def prediction_program() -> Program:
-    return _program("hashing.cuh cells.cuh links.cuh routes.cuh predict.cu")
+    return _program("hashing.cuh cells.cuh links.cuh routes.cuh steps.cuh predict.cu")
+
+
+@cache
+def shap_program() -> Program:
+    return _program("cells.cuh routes.cuh steps.cuh shap.cu")
 
 
 def all_programs() -> dict[str, Program]:
     programs = {"table": table_program(), "outcomes": outcomes_program()}
-    programs |= {"boosting": boosting_program(), "prediction": prediction_program()}
+    programs |= {"boosting": boosting_program(), "prediction": prediction_program(), "shap": shap_program()}
     for classes, weighted, categories in product([False, True], repeat=3):
         words = ["weighted" if weighted else "plain", "classes" if classes else "regression"]
         words += ["with categories"] if categories else []

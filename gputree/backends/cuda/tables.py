@@ -1,7 +1,8 @@
 """Raw tables as kernel arguments: device tables where they lie, host tables whole or a chunk at a time."""
 
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from gputree.data.table import Table, spans
 # One on its way to the card, and the others being filled, each by a thread.
 FEWEST_STAGINGS = 4
 
+Upload = Callable[[Array], DeviceArray]
+
 
 class DeviceTable(NamedTuple):
     """A raw table in device memory. A vector is a table of one column."""
@@ -30,7 +33,9 @@ class DeviceTable(NamedTuple):
     entry_columns: DeviceArray | None = None
     fills: DeviceArray | None = None
 
-    def fields(self, device: Device, features: Array | None = None) -> dict[str, Any]:
+    def fields(
+        self, device: Device, features: Array | None = None, upload: Upload | None = None
+    ) -> dict[str, Any]:
         """Those of `CellTable` in `cells.cuh`, for all the features or for some."""
         cells, columns = self.cells, self.columns if features is None else self.columns[features]
         column_step = cells.byte_steps[1] if len(cells.byte_steps) > 1 else 0
@@ -38,7 +43,7 @@ class DeviceTable(NamedTuple):
             "cells": cells.span,
             "cell_type": CELL_TYPES.index(cells.dtype.str[1:]),
             "row_step": cells.byte_steps[0],
-            "column_starts": device.upload(cells.origin + columns.astype(np.int64) * column_step),
+            "column_starts": (upload or device.upload)(cells.origin + columns.astype(np.int64) * column_step),
             "first_row": 0,
         }
 
@@ -47,13 +52,16 @@ class TableFeed:
     def __init__(self, device: Device, n_threads: int) -> None:
         self.device, self.n_threads = device, n_threads
 
-    def chunks(self, table: Table) -> AbstractContextManager[Iterable[dict[str, Any]]]:
+    def chunks(
+        self, table: Table, upload: Upload | None = None
+    ) -> AbstractContextManager[Iterable[dict[str, Any]]]:
         """A context that gives the `DeviceTable.fields` of each chunk.
 
-        The kernel that reads a chunk must be launched before the next one is taken.
+        The kernel that reads a chunk must be launched before the next one is taken. `upload` gets where
+        the columns of a table in one piece begin.
         """
         if table.on_device or table.is_sparse:
-            return nullcontext([self.whole(table).fields(self.device)])
+            return nullcontext([self.whole(table).fields(self.device, upload=upload)])
         return closing(self._read_in_turn(table))
 
     def whole(self, table: Table) -> DeviceTable:
@@ -137,6 +145,23 @@ class TableFeed:
         with closing(map_ahead(fill, free_chunks(), min(max(n_stagings - 1, 1), self.n_threads))) as filled:
             for index in filled:
                 yield chunks[index], stagings[index % n_stagings]
+
+
+def row_groups(device: Device, table: Table, row_bytes: int) -> Iterator[tuple[slice, Table]]:
+    """The table whole or, if so many bytes for each row do not fit the card, in parts that do."""
+    if table.is_sparse:  # its entries go up all at once, each with its column
+        matrix = table.source.matrix
+        row_bytes += 8 + (4 + table.float_type.itemsize) * matrix.nnz // matrix.shape[0]
+    fitting = max(int(tuning.TUNING.budget_share * device.free_bytes()) // row_bytes, tuning.WARP_LANES)
+    for span in spans(table.n_rows, fitting):
+        rows: Any = table.rows
+        if fitting >= table.n_rows:
+            yield span, table
+        elif isinstance(rows, DeviceArray):
+            rows = rows.rows(span.start, span.stop)
+            yield span, replace(table, n_rows=len(rows), rows=rows)
+        else:
+            yield span, table.take_rows(np.arange(span.start, span.stop))
 
 
 def upload_rows(table: Table) -> int:

@@ -15,6 +15,8 @@ SORT_TILE_KEYS = 2048  # twice these take 32 KB
 PIECE_ROWS = 256  # 8 rows in each lane's registers
 PURITY_SLICES = 64  # warps that share the rows of a large node, in case all its targets are equal
 CLASS_SLOTS = 1 << 14  # a hash table that the most classes fill to a quarter
+SHAP_THREADS = 128
+SHAP_TILE_POINTS = 256  # their factors take 8 KB
 MEDIAN_RANK = -1
 SHARING_WINDOW = 1024  # a dense table's features share bytes only with those of their own window
 
@@ -38,6 +40,8 @@ class Tuning:
     batch_budget_bytes: int = 8 << 30  # for the trees of a forest that grow at once
     node_budget_bytes: int = 2 << 30  # for room that is taken before the nodes are known to need it
     scratch_budget_bytes: int = 256 << 20  # for blocks' histograms of many classes, and for finished rounds
+    shap_budget_bytes: int = 2 << 30  # for the paths and running values of all blocks
+    shap_room_bytes: int = 112 << 10  # of shared memory: trees of depth 9, and two blocks in an H100's
     # Two blocks of this size fit one multiprocessor of an H100.
     tile_bytes: int = 96 << 10
     max_tile_words: int = 32

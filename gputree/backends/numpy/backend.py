@@ -8,7 +8,7 @@ from gputree.backends.binning import bin_in_steps
 from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.numpy import binning, predict
 from gputree.backends.numpy.grower import NumpyGrower
-from gputree.backends.protocol import Misses, Query
+from gputree.backends.protocol import Misses, Predictor, Query
 from gputree.backends.sizing import batch_trees
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
@@ -21,7 +21,7 @@ from gputree.model.tree import Tree
 BATCH_BUDGET_BYTES = 1 << 20
 
 
-class NumpyBackend:
+class NumpyBackend(Predictor):
     resident = None
 
     def free_bytes(self) -> float:

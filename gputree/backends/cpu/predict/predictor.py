@@ -10,11 +10,10 @@ from gputree.backends.cpu.predict.descent import BLOCK_ROWS, add_by_descent
 from gputree.backends.cpu.predict.nodes import link_rows
 from gputree.backends.cpu.predict.plans import plan_of, walked_tree
 from gputree.backends.cpu.predict.walks import Voting, WalkedTrees, add_by_walk, find_leaves
-from gputree.backends.protocol import Query
+from gputree.backends.protocol import Explainer, Query
 from gputree.core.bags import Bags
 from gputree.core.threads import map_on_threads
 from gputree.core.types import NODE, Array
-from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import CHUNK_CELLS, Table, spans
 from gputree.model.additive import Additive
 from gputree.model.ensemble import Ensemble
@@ -29,7 +28,7 @@ SHAP_NODES_PER_TASK = 1 << 16, 1 << 23  # rows times nodes
 FEW_ROWS, FEW_WALKS, FEW_SPARSE_CELLS = (24, 128), 6000, 1 << 14
 
 
-class CpuPredictor:
+class CpuPredictor(Explainer):
     def __init__(self, n_threads: int) -> None:
         self._n_threads = n_threads
 
@@ -58,8 +57,8 @@ class CpuPredictor:
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     def shap_values(self, model: Additive, table: Table) -> Array:
-        cells = np.array(widened_cells(table.read(slice(None)), model.schema), np.float64, order="C")
-        values = np.zeros((table.n_rows, table.n_features, len(model.baseline)))
+        cells = np.array(table.read(slice(None)), np.float64, order="C")
+        values = np.zeros((table.n_rows, len(model.schema.features), len(model.baseline)))
         owners = model.schema.owners.astype(np.int64)
         for tree in shap.shap_trees(model):
             own_spans = self._tasks(table, len(tree.weight), SHAP_NODES_PER_TASK)

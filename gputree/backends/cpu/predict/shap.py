@@ -15,7 +15,6 @@ row follows it and whether it had followed the feature so far, so they are found
 """
 
 from collections.abc import Iterable
-from functools import cache
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
@@ -28,6 +27,7 @@ from gputree.backends.cpu.native.structs import Bytes, Floats, Int32s, Ints, Rec
 from gputree.backends.cpu.native.vectors import load, store, where
 from gputree.backends.cpu.predict.nodes import feature_of, next_node
 from gputree.backends.cpu.predict.walks import Route
+from gputree.backends.quadrature import quadrature_for
 from gputree.core.types import Array
 from gputree.model.additive import Additive
 from gputree.model.ensemble import Ensemble
@@ -56,8 +56,7 @@ class ShapTree(Struct):
 
     @classmethod
     def of(cls, tree: Tree, weight: Array, share: float, first_column: int) -> Self:
-        depth = tree.max_depth
-        points, point_weights = _quadrature(min(depth, len(np.unique(tree.feature)) - 1) // 2 + 1)
+        points, point_weights = quadrature_for(tree)
         return cls(
             routes=routes(tree).view(Route.dtype),
             category_branch=tree.category_branch,
@@ -67,7 +66,7 @@ class ShapTree(Struct):
             n_values=tree.value.shape[2],
             value=tree.value * share,
             first_column=first_column,
-            n_depths=depth + 1,
+            n_depths=tree.max_depth + 1,
             n_points=len(points),
             points=points,
             point_weights=point_weights,
@@ -103,12 +102,6 @@ class ShapPath(Struct):
 
 
 _KEPT: WeakKeyDictionary[Ensemble, list[ShapTree]] = WeakKeyDictionary()
-
-
-@cache
-def _quadrature(n_points: int) -> tuple[Array, Array]:
-    points, weights = np.polynomial.legendre.leggauss(n_points)
-    return (points + 1) / 2, weights / 2
 
 
 def shap_trees(model: Additive) -> Iterable[ShapTree]:
