@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import Any
 from unittest import mock
 
+from gputree.backends.cuda.replay import CaptureError
+
 
 def seconds_by_kernel(fit: Callable[[], object], emulated: bool) -> dict[str, float]:
     """The longest first. The emulator runs a kernel before it returns, so there the host's clock serves."""
@@ -27,7 +29,8 @@ def seconds_by_kernel(fit: Callable[[], object], emulated: bool) -> dict[str, fl
         launch(device, source, kernel, *rest)
         launches.append((kernel, start, mark()))
 
-    with mock.patch.object(device_type, "launch", marked):
+    no_graph = mock.Mock(side_effect=CaptureError("kernels are timed one by one"))
+    with mock.patch.multiple(device_type, launch=marked, _capture=no_graph):
         fit()
     seconds: Counter[str] = Counter()
     for kernel, start, end in launches:

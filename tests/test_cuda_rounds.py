@@ -144,9 +144,9 @@ def test_rounds_come_down_in_parts_under_a_limit_that_is_never_reached(monkeypat
 
 
 def interrupted_at(n_steps):
-    """Ctrl-C strikes before that launch or read of the boosting."""
+    """Ctrl-C strikes before that kernel or read of the boosting."""
     steps, patches = itertools.count(), {}
-    for name in ("launch", "_copy_down"):
+    for name in ("_run", "_copy_down"):
 
         def step(device, *arguments, take=getattr(EmulatedDevice, name)):  # noqa: B008
             if device.launches["set_scale"] and next(steps) == n_steps:

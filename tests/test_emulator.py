@@ -155,17 +155,17 @@ def test_an_uploads_source_must_last_until_the_host_has_waited(device):
 def test_every_kind_of_transfer_and_wait_is_counted(device):
     array = device.upload(np.arange(4))
     device.download(array)
-    device.download(array)  # nothing is queued, so there is nothing to wait for
-    assert (device.n_waits, device.bytes_up, device.bytes_down) == (1, 32, 64)
+    device.download(array)
+    assert (device.n_waits, device.bytes_up, device.bytes_down) == (2, 32, 64)
     device.download_foreign(to_device(np.arange(5)))
-    assert (device.n_waits, device.bytes_down) == (2, 104)
+    assert (device.n_waits, device.bytes_down) == (3, 104)
     [staging] = device.stagings(1, 32)
     device.send(staging, array)
     device.await_staging(staging)
-    assert (device.n_waits, device.bytes_up, device.n_uploads, device.n_reads) == (3, 64, 2, 3)
+    assert (device.n_waits, device.bytes_up, device.n_uploads, device.n_reads) == (4, 64, 2, 3)
     device.fill(array, 0)
     device.close()
-    assert device.n_waits == 4
+    assert device.n_waits == 5
 
 
 def test_the_launcher_refuses_wrong_arguments_before_any_device_sees_them(device):
@@ -184,3 +184,46 @@ def test_the_launcher_refuses_wrong_arguments_before_any_device_sees_them(device
         launch.per_thread("list_sampled_rows", 5, largest_key=-1)
     launch.per_thread("list_sampled_rows", 0)
     assert not device.launches
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda device, array: device.empty((1,), np.uint8),
+        lambda device, array: device.download(array),
+        lambda device, array: device.close(),
+    ],
+    ids=["allocation", "read", "wait"],
+)
+def test_the_host_takes_no_part_in_a_capture(device, step):
+    array = device.zeros((4,), np.int64)
+    with pytest.raises(KernelFault, match="while a graph is captured"):
+        device._capture(lambda: step(device, array))
+
+
+def test_a_graph_runs_only_when_launched_with_frozen_arguments_and_keeps_no_memory(device):
+    captured, other = (device.upload(np.array([3, 1, 2], np.uint64)) for _ in range(2))
+    fields = {"features": None, "n_columns": 1, "column_length": 3, "n_earlier": 0}
+    launch = Launcher(device, table_program(), keys=captured, **fields)
+    graph = device._capture(lambda: launch.per_block("sort_tiles", 1))
+    launch.stand(keys=other)
+    assert device.download(captured).tolist() == [3, 1, 2]
+    graph()
+    assert [device.download(keys).tolist() for keys in (captured, other)] == [[1, 2, 3], [3, 1, 2]]
+    del captured
+    with pytest.raises(KernelFault, match="has been freed"):
+        graph()
+
+
+@pytest.mark.usefixtures("device")
+def test_min_and_max_pass_over_nan_and_order_the_zeros_as_on_a_card():
+    source = """KERNEL(WARP_LANES) extremes(Out<double> pairs) {
+      double first = pairs[2 * threadIdx.x], second = pairs[2 * threadIdx.x + 1];
+      pairs[2 * threadIdx.x] = min(first, second), pairs[2 * threadIdx.x + 1] = max(first, second);
+    }"""
+    given = [np.nan, 1, 1, np.nan, 0.0, -0.0, -0.0, 0.0, 2, -3, -3, 2, np.nan, np.nan, 5, 5]
+    expected = [1, 1, 1, 1, -0.0, 0.0, -0.0, 0.0, -3, 2, -3, 2, np.nan, np.nan, 5, 5]
+    device = EmulatedDevice()
+    pairs = device.upload(np.tile(given, 4))
+    device.launch(source, "extremes", 1, 32, 0, [pairs])
+    assert device.download(pairs).tobytes() == np.tile(expected, 4).tobytes()

@@ -15,8 +15,11 @@ from gputree import (
     __version__,
 )
 from gputree.backends.cuda import opening
+from gputree.backends.cuda.device import Device
+from gputree.backends.cuda.sorting import sorted_keys
 from gputree.backends.selection import BACKEND_NAMES
 from gputree.core.threads import thread_count
+from gputree.core.types import KEY
 from gputree.data.generated import two_classes
 
 
@@ -39,25 +42,45 @@ def _examine(backend: str, reference: list[Any]) -> dict[str, str]:
         return {"status": "unavailable", "detail": reason}
     try:
         agrees = _small_fits(backend) == reference
+        detail = _detail(backend)
     except Exception as error:  # whatever went wrong is the finding
         return {"status": "broken", "detail": f"{type(error).__name__}: {error}"}
     if not agrees:
         return {"status": "broken", "detail": "its models or predictions differ from NumPy's."}
+    return {"status": "works", "detail": detail}
+
+
+def _detail(backend: str) -> str:
     if backend == "numpy":
-        return {"status": "works", "detail": "the reference; its fits repeat."}
+        return "the reference; its fits repeat."
+    agreement = "same models and predictions as NumPy"
     if backend == "cpu":
-        hardware = f"{thread_count(None)} threads"
-    else:
-        with closing(opening.open_device()) as gpu:
-            hardware = gpu.name
-    return {"status": "works", "detail": f"{hardware}; same models and predictions as NumPy."}
+        return f"{thread_count(None)} threads; {agreement}."
+    with closing(opening.open_device()) as gpu:
+        if reason := _why_no_graph(gpu):
+            return f"{gpu.name}; {agreement}; boosting is slower, since graph capture fails ({reason})."
+        return f"{gpu.name}; {agreement}; graph capture works."
+
+
+def _why_no_graph(gpu: Device) -> str | None:
+    """The small fits have replayed their rounds, but do not tell whether as graphs."""
+    keys = gpu.zeros((1, 8), KEY)
+    sorted_keys(gpu, keys)  # loads the kernel, as a first round does
+
+    def work() -> None:
+        gpu.fill(keys, 1)
+        sorted_keys(gpu, keys)
+
+    replay = gpu.record(work)
+    assert replay is not None
+    return replay.why_no_graph
 
 
 def _small_fits(backend: str) -> list[Any]:
     X, y = two_classes(3000, n_features=8)
     quantity, weights = y + X[:, 0], np.abs(X[:, 7]) + 0.1
     X[::7, 4] = np.nan
-    few: dict[str, Any] = {"n_estimators": 3, "max_depth": 4, "random_state": 0, "backend": backend}
+    few: dict[str, Any] = {"n_estimators": 4, "max_depth": 4, "random_state": 0, "backend": backend}
     models = [
         DecisionTreeClassifier(criterion="entropy", max_depth=8, backend=backend).fit(X, y),
         DecisionTreeRegressor(max_depth=8, backend=backend).fit(X, quantity, weights),

@@ -16,6 +16,9 @@
 
 template <class T> T min(T a, T b) { return b < a ? b : a; }
 template <class T> T max(T a, T b) { return a < b ? b : a; }
+// As on a card: a number wins over NaN, and -0 lies below +0.
+inline double min(double a, double b) { return a != a || b < a || (b == a && __builtin_signbit(b)) ? b : a; }
+inline double max(double a, double b) { return a != a || a < b || (a == b && __builtin_signbit(a)) ? b : a; }
 
 struct Dimension {
   unsigned x;

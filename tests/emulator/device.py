@@ -6,11 +6,12 @@ import weakref
 import zlib
 from collections import Counter
 from contextlib import nullcontext
-from functools import cache
+from functools import cache, partial
 
 import numpy as np
 
 from gputree.backends.cuda.device import Device, DeviceArray, GpuMemoryError, Record
+from gputree.backends.cuda.replay import CaptureError, queue_each
 from gputree.backends.cuda.workspace import ALIGNMENT, Allocation
 from tests.emulator.compiler import library_of
 
@@ -67,11 +68,15 @@ def to_device(array):
 
 
 class EmulatedDevice(Device):
-    """Counts what crosses to and from the host, which waits when it blocks on queued work."""
+    """Counts what crosses to and from the host, which waits for every read and for work that it blocks on.
+
+    `launches` counts the kernels and memsets that run, and `n_calls` the calls that queue them.
+    """
 
     name = "emulated GPU"
     card = 0
     multiprocessors = 2
+    can_capture = True
     pointer_type = np.dtype([(name, np.uint64) for name in ("pointer", "begin", "end")], align=True)
     idle_pinned = []
 
@@ -84,7 +89,8 @@ class EmulatedDevice(Device):
         super().__init__(job)
         self.launches = Counter()
         self.n_reads = self.n_uploads = self.n_waits = self.bytes_up = self.bytes_down = 0
-        self.n_allocations = self.n_pinned = self.peak_bytes = 0
+        self._graph = None  # while one is captured
+        self.n_calls = self.n_allocations = self.n_pinned = self.peak_bytes = 0
         self._allocations = weakref.WeakSet()
         self._n_queued = self._n_done = 0
         self._uploads = []  # that may be under way: when each was queued, its source, and a checksum
@@ -101,14 +107,11 @@ class EmulatedDevice(Device):
             raise KernelFault(f"{kernel}: impossible grid of {blocks} blocks of {threads} threads")
         if shared_bytes > self.max_shared_bytes:
             raise KernelFault(f"{kernel}: {shared_bytes} bytes of shared memory are too many")
-        self._n_queued += 1
-        self.launches[kernel] += 1
-        packed = (Argument * len(arguments))(*map(self._packed, arguments))
-        function = _launcher_of(source, kernel, self._fault)
-        if fault := function(
-            ctypes.byref(Launch(blocks, threads, shared_bytes, next(_seeds), len(packed), packed))
-        ):
-            raise KernelFault(f"{kernel}: {fault.decode()}")
+        frozen = list(map(self._packed, arguments))
+        run = partial(run_kernel, source, kernel, blocks, threads, shared_bytes, frozen, self._fault)
+        is_captured = self._graph is not None
+        parts = {array.part for argument in arguments if is_captured for array in _arrays_in(argument)}
+        self._call(kernel, run, parts)
 
     def stage(self, name):
         return nullcontext()
@@ -122,14 +125,48 @@ class EmulatedDevice(Device):
         if isinstance(value, Record):
             if any(array.part.allocation is None for array in value.arrays):
                 raise KernelFault("a record points to memory that has been freed")
-            return Argument(value.value.ctypes.data, 0, 0, False, ord("V"), value.value.nbytes)
+            return record_argument(value.value)
         if not isinstance(value, np.generic):
             kind = type(value).__name__
             raise KernelFault(f"wrong type of argument: {kind} is no device array, record or NumPy scalar")
         bits = int.from_bytes(value.tobytes(), "little")
         return Argument(bits, 0, 0, False, ord(value.dtype.kind), value.dtype.itemsize)
 
+    def _call(self, name, run, parts=()):
+        """`run` has the arguments' values as they are now. It does not keep the memory that they point to."""
+        step = partial(self._run, name, run, [weakref.ref(part) for part in parts])
+        if self._graph is None:
+            self._queue_steps([step])
+        else:
+            self._graph.append(step)
+
+    def _queue_steps(self, steps):
+        self.n_calls += 1
+        queue_each(steps)
+
+    def _run(self, name, run, parts):
+        if any(part() is None or part().allocation is None for part in parts):
+            raise KernelFault(f"{name}: a graph points to memory that has been freed")
+        self._n_queued += 1
+        self.launches[name] += 1
+        run()
+
+    def _capture(self, queue):
+        if not self.can_capture:
+            raise CaptureError("this emulated GPU has no graphs")
+        self._graph = steps = []
+        try:
+            queue()
+        finally:
+            self._graph = None
+        return partial(self._queue_steps, steps)
+
+    def _refuse_in_capture(self, what):
+        if self._graph is not None:
+            raise KernelFault(f"{what} while a graph is captured")
+
     def _allocate(self, n_bytes):
+        self._refuse_in_capture("an allocation")
         if n_bytes > self._unallocated_bytes():
             raise GpuMemoryError("The emulated GPU is out of memory.")
         self.n_allocations += 1
@@ -148,11 +185,10 @@ class EmulatedDevice(Device):
         return EmulatedArray.poisoned(shape, dtype)
 
     def _set_bytes(self, address, byte, n_bytes):
-        self._n_queued += 1
-        self.launches["memset"] += 1
-        ctypes.memset(address, byte, n_bytes)
+        self._call("memset", partial(ctypes.memset, address, byte, n_bytes))
 
     def _copy_up(self, address, source):
+        self._refuse_in_capture("an upload")
         self._n_queued += 1
         self.n_uploads += 1
         self.bytes_up += source.nbytes
@@ -169,19 +205,16 @@ class EmulatedDevice(Device):
         )
 
     def _copy_down(self, destination, address):
+        self._refuse_in_capture("a read")
+        self._n_queued += 1
         self.n_reads += 1
         self.bytes_down += destination.nbytes
         ctypes.memmove(destination.ctypes.data, address, destination.nbytes)
 
     def _copy_within(self, destination, source, n_bytes):
+        self._refuse_in_capture("a copy")
         self._n_queued += 1
         ctypes.memmove(destination, source, n_bytes)
-
-    def _copy_foreign_down(self, foreign):
-        self.n_waits += 1
-        self.n_reads += 1
-        self.bytes_down += foreign._contents.nbytes
-        return foreign.get()
 
     def _stream_handle(self):
         return 1
@@ -190,6 +223,7 @@ class EmulatedDevice(Device):
         return self._n_queued
 
     def _await_event(self, event):
+        self._refuse_in_capture("a wait")
         if event > self._n_done:
             self.n_waits += 1
             self._n_done = event
@@ -206,6 +240,28 @@ class EmulatedDevice(Device):
 
     def _synchronize(self):
         self._await_event(self._n_queued)
+
+
+def run_kernel(source, kernel, blocks, threads, shared_bytes, arguments, fault=None):
+    """`arguments` is a list of `Argument`."""
+    packed = (Argument * len(arguments))(*arguments)
+    launch = Launch(blocks, threads, shared_bytes, next(_seeds), len(packed), packed)
+    if message := _launcher_of(source, kernel, fault)(ctypes.byref(launch)):
+        raise KernelFault(f"{kernel}: {message.decode()}")
+
+
+def record_argument(value):
+    """It has its own copy of the struct."""
+    copy = ctypes.create_string_buffer(value.tobytes())
+    argument = Argument(ctypes.addressof(copy), 0, 0, False, ord("V"), value.nbytes)
+    argument.copy = copy
+    return argument
+
+
+def _arrays_in(argument):
+    if isinstance(argument, Record):
+        return argument.arrays
+    return [argument] if isinstance(argument, DeviceArray) else []
 
 
 @cache

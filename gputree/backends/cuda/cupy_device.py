@@ -1,16 +1,17 @@
 """The real `Device`: the only file that imports CuPy. Work goes to CuPy's current stream on its card."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
-from functools import cache
+from contextlib import closing, contextmanager
+from functools import cache, partial
 from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import nvtx, runtime
 
-from gputree.backends.cuda.device import Device, DeviceArray, GpuMemoryError, Record
+from gputree.backends.cuda.device import Cells, Device, DeviceArray, GpuMemoryError, Record
 from gputree.backends.cuda.program import COMPILE_OPTIONS
+from gputree.backends.cuda.replay import CaptureError, Command
 from gputree.backends.cuda.workspace import Allocation
 from gputree.core.progress import announce_compilation
 from gputree.core.types import Array
@@ -18,6 +19,7 @@ from gputree.core.types import Array
 LEAST_CUPY = (14, 1)
 OUT_OF_MEMORY = 2  # the status in both the runtime and the driver
 LEGACY_STREAM = 1
+CUDA_ERRORS = runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
 
 
 def why_no_gpu(near: Any) -> str | None:
@@ -75,10 +77,16 @@ def _telling_shortage() -> Iterator[None]:
     """CuPy's pool and RMM raise MemoryError, and CUDA itself gives a status."""
     try:
         yield
-    except (MemoryError, runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError) as error:
+    except (MemoryError, *CUDA_ERRORS) as error:
         if getattr(error, "status", OUT_OF_MEMORY) != OUT_OF_MEMORY:
             raise
         raise GpuMemoryError(f"The GPU is out of memory: {str(error).rstrip('.')}.") from error
+
+
+def _pool() -> Any:
+    """None if the user has set another allocator than one of CuPy's pools."""
+    pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
+    return pool if isinstance(pool, cupy.cuda.MemoryPool) else None
 
 
 class CupyDevice(Device):
@@ -94,6 +102,7 @@ class CupyDevice(Device):
         if self.card != self._earlier_card:
             runtime.setDevice(self.card)
         self._stream = cupy.cuda.get_current_stream()
+        self._is_starting_job = job is not None
 
     def launch(
         self, source: str, kernel: str, blocks: int, threads: int, shared_bytes: int, arguments: list[Any]
@@ -116,6 +125,14 @@ class CupyDevice(Device):
     def holds(self, foreign: Any) -> bool:
         return card_of(foreign) == self.card
 
+    def adopt(self, foreign: Any) -> Cells:
+        """An array on another card is copied, by way of the host: not every pair of cards is linked."""
+        if self.holds(foreign):
+            return super().adopt(foreign)
+        with closing(CupyDevice(foreign, None)) as other_card:
+            copy = np.ascontiguousarray(other_card.download_foreign(foreign))
+        return Cells(self.upload(copy).as_bytes(), 0, copy.dtype, copy.strides)
+
     def close(self) -> None:
         try:
             super().close()
@@ -130,21 +147,29 @@ class CupyDevice(Device):
         return np.uint64(self.pointer(argument)) if isinstance(argument, DeviceArray) else argument
 
     def _allocate(self, n_bytes: int) -> Allocation:
+        pool = _pool() if self._is_starting_job else None
+        self._is_starting_job = False
+        pool_bytes = pool.total_bytes() if pool else 0
         with _telling_shortage():
             memory = cupy.cuda.Memory(n_bytes) if self.separate_parts else cupy.cuda.alloc(n_bytes)
+        if pool and pool.total_bytes() > pool_bytes:
+            # A repeated job takes one block, and the pool cannot join the pieces that its first run has left.
+            pool.free_all_blocks(self._stream)
         return Allocation(memory.ptr, memory)
 
     def _unallocated_bytes(self) -> int:
         free, total = runtime.memGetInfo()
-        pool = getattr(cupy.cuda.get_allocator(), "__self__", None)
-        if not isinstance(pool, cupy.cuda.MemoryPool):
+        if not (pool := _pool()):
             return total  # another allocator does not say what it holds in reserve, so it is simply tried
         free += pool.free_bytes()
         limit = pool.get_limit()  # from CUPY_GPU_MEMORY_LIMIT
         return min(free, limit - pool.used_bytes()) if limit else free
 
     def _pin(self, n_bytes: int) -> Array:
-        return np.frombuffer(cupy.cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes)
+        try:
+            return np.frombuffer(cupy.cuda.alloc_pinned_memory(n_bytes), np.uint8, n_bytes)
+        except (MemoryError, *CUDA_ERRORS):  # as in WSL, which limits it; pageable memory is only slower
+            return np.empty(n_bytes, np.uint8)
 
     def _new_foreign(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         with _telling_shortage():
@@ -165,8 +190,21 @@ class CupyDevice(Device):
     def _copy(self, destination: int, source: int, n_bytes: int, kind: int) -> None:
         runtime.memcpyAsync(destination, source, n_bytes, kind, self._stream.ptr)
 
-    def _copy_foreign_down(self, foreign: Any) -> Array:
-        return cupy.asarray(foreign).get(order="A")
+    def _capture(self, queue: Command) -> Command:
+        """On a stream of its own: the default one cannot be captured, and the user's may be shared."""
+        users_stream = self._stream
+        try:
+            self._stream = cupy.cuda.Stream(non_blocking=True)
+            self._stream.begin_capture()
+            try:
+                queue()
+            finally:
+                graph = self._stream.end_capture()
+        except CUDA_ERRORS as error:
+            raise CaptureError(str(error)) from error
+        finally:
+            self._stream = users_stream
+        return partial(graph.launch, users_stream)
 
     def _stream_handle(self) -> int:
         return self._stream.ptr or LEGACY_STREAM

@@ -2,18 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from gputree.backends.cuda.layout import Layout
+from gputree.backends.cuda.replay import Command, Replay, queue_each
 from gputree.backends.cuda.workspace import Allocation, Part, Workspace
 from gputree.core.types import Array
 
 # Stepwise growth uploads at every level, and need not keep it all.
 MAX_HELD_UPLOADS = 4096
+DOWNLOAD_PIECE_BYTES = 8 << 20
 
 
 class GpuMemoryError(MemoryError):
@@ -65,7 +69,7 @@ class Cells(NamedTuple):
 class Record(NamedTuple):
     """A struct that a kernel takes by value."""
 
-    value: Array  # of one element
+    value: Array  # one element without fields, which CuPy would have NumPy describe at every launch
     arrays: list[DeviceArray]  # those that it points to
 
 
@@ -97,6 +101,31 @@ class Device(ABC):
         self._held: list[Any] = []
         self._pinned: Array | None = None
         self._stagings: list[Staging] = []
+        self._recorded: list[Command] | None = None
+
+    def queue(self, command: Callable[..., None], *arguments: Any) -> None:
+        """A launch or a fill. While `record` runs, it is only noted."""
+        if self._recorded is None:
+            command(*arguments)
+        else:
+            self._recorded.append(partial(command, *arguments))
+
+    def record(self, work: Callable[[], None]) -> Replay | None:
+        """Queue some work, and return what queues the same again. None if the host took part in it.
+
+        The work's own code, with its allocations, is over before CUDA's capture begins.
+        """
+        self._recorded = []
+        try:
+            work()
+            commands = self._recorded
+        finally:
+            self._recorded = None
+        if commands is None:
+            return None
+        replay = Replay(commands, self._capture)
+        replay.queue()
+        return replay
 
     def free_bytes(self) -> int:
         return self._unallocated_bytes() + self._workspace.spare_bytes()
@@ -113,12 +142,13 @@ class Device(ABC):
 
     def fill(self, array: DeviceArray, byte: int) -> None:
         if array.nbytes:
-            self._set_bytes(array.address, byte, array.nbytes)
+            self.queue(lambda: self._set_bytes(array.address, byte, array.nbytes))
 
     def enlarged(self, array: DeviceArray, length: int) -> DeviceArray:
         """A longer copy."""
         longer = self.empty((length, *array.shape[1:]), array.dtype)
         if array.nbytes:
+            self._stop_recording()
             self._copy_within(longer.address, array.address, array.nbytes)
         return longer
 
@@ -131,6 +161,7 @@ class Device(ABC):
         if len(self._held) >= MAX_HELD_UPLOADS:
             self._wait()
         if array.nbytes:
+            self._stop_recording()
             self._held.append(array)
             self._copy_up(uploaded.address, array)
         return uploaded
@@ -151,6 +182,7 @@ class Device(ABC):
         out = np.empty(array.shape, array.dtype) if out is None else out
         assert (out.shape, out.dtype, out.flags.c_contiguous) == (array.shape, array.dtype, True)
         if array.nbytes:
+            self._stop_recording()
             self._copy_down(out, array.address)
             self._wait()
         return out
@@ -168,6 +200,7 @@ class Device(ABC):
         return self._stagings
 
     def send(self, staging: Staging, destination: DeviceArray) -> None:
+        self._stop_recording()
         self._copy_up(destination.address, staging.bytes[: destination.nbytes])
         staging.sent = self._record_event()
 
@@ -180,27 +213,31 @@ class Device(ABC):
     def adopt(self, foreign: Any) -> Cells:
         """Another library's device array, without a copy. Work that is queued later sees it complete."""
         self._follow_writer(foreign)
-        interface = foreign.__cuda_array_interface__
-        shape, dtype, address = interface["shape"], np.dtype(interface["typestr"]), interface["data"][0]
-        steps = interface.get("strides") or tuple(
-            dtype.itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape))
-        )
-        if interface.get("mask") is not None:
-            raise ValueError("A device array with a mask cannot be read. Put NaN in place of missing values.")
-        if any(step % dtype.itemsize for step in (address, *steps)):
+        layout = Layout.of(foreign)
+        if any(step % layout.dtype.itemsize for step in (layout.address, *layout.byte_steps)):
             raise ValueError("The cells of a device array are not aligned. Pass a contiguous copy.")
-        reaches = [(length - 1) * step for length, step in zip(shape, steps, strict=True)]
-        origin = -sum(reach for reach in reaches if reach < 0)
-        n_bytes = sum(map(abs, reaches)) + dtype.itemsize
-        span = DeviceArray(Part(Allocation(address - origin, foreign), 0, 0), (n_bytes,), np.dtype(np.uint8))
-        return Cells(span, origin, dtype, tuple(steps))
+        return Cells(_span(layout, foreign), layout.origin, layout.dtype, layout.byte_steps)
 
     def download_foreign(self, foreign: Any) -> Array:
+        """It takes no device memory, since a full card is one reason to come here."""
         self._follow_writer(foreign)
-        return self._copy_foreign_down(foreign)
+        layout = Layout.of(foreign)
+        steps = layout.byte_steps
+        is_by_column = len(steps) > 1 and abs(steps[0]) < abs(steps[-1])
+        out = np.empty(layout.shape, layout.dtype, "F" if is_by_column else "C")
+        if not out.size:
+            return out
+        if out.strides == steps:
+            self.download(_span(layout, foreign), out.ravel("K").view(np.uint8))
+            return out
+        for index, piece in layout.pieces(DOWNLOAD_PIECE_BYTES):
+            span = self.download(_span(piece, foreign))
+            out[index] = np.ndarray(piece.shape, piece.dtype, span.data, piece.origin, steps)
+        return out
 
     def result(self, shape: tuple[int, ...], dtype: Any) -> tuple[Any, DeviceArray]:
         """A new array for the user, which outlives the device's closing, and the same for a kernel."""
+        self._stop_recording()
         array = self._new_foreign(shape, np.dtype(dtype))
         allocation = Allocation(array.__cuda_array_interface__["data"][0], array)
         return array, DeviceArray(Part(allocation, 0, 0), shape, np.dtype(dtype))
@@ -231,8 +268,14 @@ class Device(ABC):
         self._synchronize()
         self._held.clear()
 
+    def _stop_recording(self) -> None:
+        """What has been noted is queued, and what follows is not noted."""
+        commands, self._recorded = self._recorded, None
+        queue_each(commands or [])
+
     def _follow_writer(self, foreign: Any) -> None:
         """DLPack has the array's own library order the streams. PyTorch's array interface names none."""
+        self._stop_recording()
         if hasattr(foreign, "__dlpack__"):
             with suppress(BufferError):  # an array that DLPack cannot describe
                 foreign.__dlpack__(stream=self._stream_handle())
@@ -281,7 +324,8 @@ class Device(ABC):
     def _copy_within(self, destination: int, source: int, n_bytes: int) -> None: ...
 
     @abstractmethod
-    def _copy_foreign_down(self, foreign: Any) -> Array: ...
+    def _capture(self, queue: Command) -> Command:
+        """What launches a graph of the commands that `queue` gives. Raises `CaptureError`."""
 
     @abstractmethod
     def _stream_handle(self) -> int:
@@ -298,6 +342,11 @@ class Device(ABC):
 
     @abstractmethod
     def _synchronize(self) -> None: ...
+
+
+def _span(layout: Layout, owner: Any) -> DeviceArray:
+    allocation = Allocation(layout.address - layout.origin, owner)
+    return DeviceArray(Part(allocation, 0, 0), (layout.span_bytes,), np.dtype(np.uint8))
 
 
 _NOWHERE = Part(Allocation(0, None), 0, 0)

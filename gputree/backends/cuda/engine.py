@@ -11,6 +11,7 @@ from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.boosting import CudaScores
 from gputree.backends.cuda.device import Device, GpuMemoryError
 from gputree.backends.cuda.packing import NO_STEPPING, Packer, Sizes
+from gputree.backends.cuda.replay import Replay
 from gputree.backends.cuda.resident import ResidentGrower
 from gputree.backends.cuda.tables import TableFeed
 from gputree.backends.cuda.watching import DeviceWatch
@@ -90,7 +91,11 @@ class _Rounds(NamedTuple):
 
 
 class CudaBooster:
-    """Queues round after round. Their trees gather on the device, and come down when its room is full."""
+    """Queues round after round. Their trees gather on the device, and come down when its room is full.
+
+    The second round is recorded and the later ones replay it, unless the host has a part in each: to call
+    a user's loss, or to ask how deep a tree has grown.
+    """
 
     def __init__(self, feed: TableFeed, binned: BinnedTable, job: Boosting) -> None:
         self._device = device = feed.device
@@ -99,6 +104,8 @@ class CudaBooster:
         self._n_trees = n_trees = objective.trees_per_round
         # A user's loss must not be called for rounds that early stopping would never grow.
         self.queue_length = 1 if objective.loss.function else tuning.TUNING.rounds_per_wait
+        self._are_rounds_alike = not objective.loss.function
+        self._replay: Replay | None = None
         self._n_rounds = device.zeros((1,), np.int32)
         self._history = device.zeros((len(job.watched), self.queue_length), np.float64)
         self._watches = [
@@ -137,11 +144,7 @@ class CudaBooster:
         n_earlier = self._rounds.n_queued
         for _ in range(n_rounds):
             with self._device.stage("round"):
-                self._grow_round()
-                with self._device.stage("validation"):
-                    for watch in self._watches:
-                        watch.add(self._launch)
-                        watch.measure()
+                self._queue_round()
         history, n_sound = self._device.download(self._history), self._n_sound_rounds()
         # An overflow is no error in a round that early stopping does not reach.
         for n_done in range(n_earlier + 1, n_earlier + n_rounds + 1):
@@ -156,11 +159,25 @@ class CudaBooster:
             self._hand_over(self._packer.sizes(self._rounds.n_held))
         return joined(list(self._rounds.handed_over))
 
-    def _grow_round(self) -> None:
+    def _queue_round(self) -> None:
+        if self._are_rounds_alike and self._rounds.n_queued:
+            self._make_room(self._grower.most_kept_nodes)  # beforehand, since it may wait
+            if self._replay:
+                self._replay.queue()
+            else:
+                self._replay = self._device.record(self._launch_round)
+                self._are_rounds_alike = self._replay is not None
+        else:
+            self._launch_round()
+        n_queued, handed_over, n_held, held_nodes = self._rounds
+        held_nodes += self._grower.most_kept_nodes
+        self._rounds = _Rounds(n_queued + 1, handed_over, n_held + 1, held_nodes)
+
+    def _launch_round(self) -> None:
         schedule, launch = self._job.schedule, self._launch
         self._scores.start_round(launch["scale"], schedule, self._n_rounds)
         self._grower.grow()
-        self._make_room(n_nodes := self._grower.most_kept_nodes)
+        self._make_room(self._grower.most_kept_nodes)
         self._packer.place(self._rounds.n_queued - self._rounds.n_held)
         self._packer.write()
         tree = self._roots, launch["step_routes"], self._grower.most_nodes  # that writing gave the routes
@@ -169,8 +186,10 @@ class CudaBooster:
         elif self._job.objective.vector_leaves:
             self._packer.write(renewed=self._scores.newton_steps(*tree))
         self._scores.add_routes(self._roots, launch["step_routes"], launch["step_values"])
-        n_queued, handed_over, n_held, held_nodes = self._rounds
-        self._rounds = _Rounds(n_queued + 1, handed_over, n_held + 1, held_nodes + n_nodes)
+        with self._device.stage("validation"):
+            for watch in self._watches:
+                watch.add(launch)
+                watch.measure()
 
     def _n_sound_rounds(self) -> float:
         [overflow] = self._device.download(self._scores.overflow)
@@ -204,5 +223,6 @@ class CudaBooster:
         )
 
     def _hand_over(self, sizes: Sizes) -> None:
+        self._replay = None  # it would go on writing after the rounds that leave here
         part = self._packer.ensemble(sizes, self._job.start.baseline, self._job.objective.loss.link)
         self._rounds = _Rounds(self._rounds.n_queued, (*self._rounds.handed_over, part))

@@ -38,7 +38,8 @@ class Launcher:
         threads, parameters = self.program.kernels[kernel]
         arguments = [self._argument(kernel, parameter, given) for parameter in parameters]
         if n_blocks:  # CuPy would run one block for a grid of none
-            self.device.launch(self.program.source, kernel, int(n_blocks), threads, shared_bytes, arguments)
+            grid = int(n_blocks), threads, shared_bytes
+            self.device.queue(self.device.launch, self.program.source, kernel, *grid, arguments)
 
     def per_thread(self, kernel: str, n_threads: int, **given: Any) -> None:
         self.per_block(kernel, -(-n_threads // self.program.kernels[kernel].threads), **given)
@@ -70,7 +71,8 @@ class Launcher:
         values = [self._checked(kernel, field, given) for field in self.program.records[record]]
         fields = [self.device.pointer(own) if isinstance(own, DeviceArray) else own for own in values]
         packed = np.array([tuple(fields)], self.program.dtype(record, self.device.pointer_type))
-        return Record(packed, [own for own in values if isinstance(own, DeviceArray)])
+        arrays = [value for value in values if isinstance(value, DeviceArray)]
+        return Record(packed.view(f"V{packed.itemsize}"), arrays)
 
     def _checked(self, kernel: str, variable: Variable, given: dict[str, Any]) -> Any:
         value = given[variable.name] if variable.name in given else self._standing[variable.name]
