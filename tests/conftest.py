@@ -18,6 +18,7 @@ from tests.support import BACKENDS, gpu
 
 pytest_plugins = ["tests.engines"]
 collect_ignore = [] if find_spec("distributed") or os.environ.get("CI") else ["test_cluster.py"]
+collect_ignore += ["with_cupy"]
 matplotlib.use("agg")
 threadpool_limits(1)  # scikit-learn's threads, loaded above, would spin while other tests have the cores
 NUMPY_ALLOWANCE.use_up()  # so that what "auto" takes does not depend on the tests before

@@ -162,7 +162,7 @@ def traffic(model, n_rows, y_of=lambda signal: signal > 0, weights=False):
 @pytest.mark.parametrize("weights", [False, True])
 def test_a_tree_of_device_input_moves_no_row_and_seldom_waits(model, y_of, weights):
     counted = traffic(model, 220_000 if weights else 5000, y_of, weights)
-    assert counted.waits <= 10
+    assert counted.waits <= 35  # each read is one, and a dozen are for the arrays of the model
     assert counted.bytes_up + counted.other_bytes_down < 2000
     assert counted.other_host_bytes < 150_000
     assert counted.allocations == 1

@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 
 from gputree.backends.cuda import opening as gpu
-from gputree.backends.local import device_outcomes, in_one_order, on_host
+from gputree.backends.local import device_outcomes, in_one_order, on_host, readable_by
 from gputree.backends.selection import check_host_memory, falling_back, text_indexer
 from gputree.core.threads import thread_count
 from gputree.core.types import MAX_BINS, MAX_ROWS, Array
@@ -253,12 +253,10 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         """If they stay on a device, `resources` gets its closing."""
         table, device = given.table, None
         outcomes: Outcomes | None = None
+        if table.on_device and parameters["backend"] != "auto":
+            table = readable_by(parameters["backend"], table)
         # Cross-validation deals the rows out on the host.
-        if (
-            table.on_device
-            and parameters["backend"] in ("auto", "cuda")
-            and parameters.get("pruning") != "cv"
-        ):
+        if table.on_device and parameters.get("pruning") != "cv":
             device = resources.enter_context(
                 closing(gpu.open_device(table.source, job_key(table, parameters)))
             )

@@ -9,7 +9,6 @@ import numpy as np
 
 from gputree.backends.checks import check_rules, check_table, check_targets
 from gputree.backends.cuda.device import Device
-from gputree.backends.local import readable_by
 from gputree.backends.protocol import Backend, Batch, Engine
 from gputree.backends.selection import Fit, open_backend, open_for_fit
 from gputree.backends.sparse_features import limits_for, renumbered, splittable_features
@@ -165,7 +164,6 @@ def binned(
         device=examples.device,
     )
     with open_for_fit(job) as (backend, name), progress_bar(parameters["verbose"]) as report:
-        table = readable_by(name, table)
         check_table(table)
         check_targets(targets, table.n_rows)
         check_rules(limits.search, table.n_features, targets.channels.n_classes)

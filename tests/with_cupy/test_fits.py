@@ -1,0 +1,99 @@
+"""Whole fits through CuPy give NumPy's model."""
+
+import cupy
+import numpy as np
+import pytest
+
+from gputree import GradientBoostingRegressor
+from gputree.backends.cuda import tuning
+from gputree.backends.cuda.cupy_device import CupyDevice
+from gputree.backends.numpy.backend import NumpyBackend
+from tests.support import noisy_table
+
+X, Y = noisy_table(300, 4)
+
+
+def booster(backend="cuda", **parameters):
+    settings = {"n_estimators": 4, "max_depth": 2, "subsample": 0.8, "random_state": 0} | parameters
+    return GradientBoostingRegressor(backend=backend, **settings)
+
+
+def assert_equals_numpy(model, X=X, y=Y, **given):
+    reference = booster(**model.get_params() | {"backend": "numpy"}).fit(X, y, **given)
+    assert model.fingerprint() == reference.fingerprint()
+    np.testing.assert_equal(*(getattr(own, "validation_score_", None) for own in (model, reference)))
+
+
+def on_card(card, array):
+    with cupy.cuda.Device(card):
+        return cupy.asarray(array)
+
+
+@pytest.mark.parametrize("stream", [cupy.cuda.Stream.null, cupy.cuda.Stream(non_blocking=True)])
+def test_rounds_are_replayed_as_a_graph_on_the_users_stream(machine, stream):
+    with stream:
+        model = booster().fit(cupy.asarray(X), cupy.asarray(Y), X_val=X[:50], y_val=Y[:50])
+    assert_equals_numpy(model, X_val=X[:50], y_val=Y[:50])
+    assert (machine.calls["cudaStreamBeginCapture"], machine.calls["cudaGraphLaunch"]) == (1, 3)
+
+
+@pytest.mark.parametrize("refused", ["cudaStreamBeginCapture", "cudaGraphInstantiate"])
+def test_a_fit_whose_capture_fails_goes_on(machine, monkeypatch, refused):
+    monkeypatch.setattr(machine, "refused_calls", [refused, f"{refused}WithFlags"])
+    assert_equals_numpy(booster().fit(X, Y))
+    assert (machine.calls["cudaStreamBeginCapture"], machine.calls["cudaGraphLaunch"]) == (1, 0)
+
+
+@pytest.mark.parametrize("can_pin", [False, True])
+def test_a_host_table_goes_up_in_chunks(machine, monkeypatch, can_pin):
+    monkeypatch.setattr(tuning, "TUNING", tuning.Tuning(upload_chunk_bytes=512))
+    monkeypatch.setattr(machine, "can_pin", can_pin)
+    monkeypatch.setattr(CupyDevice, "idle_pinned", [])
+    monkeypatch.setattr(cupy.cuda, "alloc_pinned_memory", cupy.cuda.PinnedMemoryPool().malloc)
+    assert_equals_numpy(booster(n_jobs=1).fit(X, Y))
+    assert machine.calls["cudaHostAlloc"]
+
+
+def test_a_prediction_is_complete_for_every_stream():
+    model = booster("numpy").fit(X, Y)
+    predicted = model.predict(cupy.asarray(X)[::-1])
+    with cupy.cuda.Stream(non_blocking=True):
+        np.testing.assert_array_equal(predicted.get(), model.predict(X[::-1]))
+
+
+def test_a_fit_runs_on_the_tables_card_and_copies_what_lies_on_another():
+    given = {"offset": Y / 3, "X_val": X[:50], "y_val": Y[:50], "offset_val": Y[:50] / 2}
+    elsewhere = {name: on_card(0, array) for name, array in given.items()}
+    assert_equals_numpy(booster().fit(on_card(1, X), on_card(0, Y), **elsewhere), **given)
+
+
+def test_a_users_loss_may_answer_on_another_card():
+    def squared(y, scores):
+        return scores - y, np.ones(len(y))
+
+    def elsewhere(y, scores):
+        return tuple(on_card(1, part) for part in squared(y.get(), scores.get()))
+
+    model = booster(loss=elsewhere).fit(cupy.asarray(X), cupy.asarray(Y))
+    assert model.fingerprint() == booster("numpy", loss=squared).fit(X, Y).fingerprint()
+
+
+def test_a_view_on_a_full_card_goes_to_the_cpu(machine, monkeypatch):
+    data = cupy.asarray(np.column_stack([X, Y]))
+    monkeypatch.setattr(machine, "memory_bytes", machine.used_bytes())
+    # NumPy stands in for the CPU's kernels, which would take long to compile.
+    monkeypatch.setattr("gputree.backends.cpu.backend.CpuBackend", lambda n_threads: NumpyBackend())
+    with pytest.warns(UserWarning, match="runs on the CPU instead"):
+        model = booster("auto").fit(data[:, :-1], data[:, -1])
+    assert_equals_numpy(model)
+
+
+def test_a_repeated_fit_does_not_grow_the_pool_and_hands_everything_back(machine):
+    pool, pool_bytes = cupy.cuda.get_allocator().__self__, []
+    for _ in range(3):
+        machine.calls.clear()
+        booster(max_depth=3).fit(X, Y)
+        assert pool.used_bytes() == 0
+        pool_bytes.append(pool.total_bytes())
+    assert pool_bytes[0] >= pool_bytes[1] == pool_bytes[2] > 0
+    assert not machine.calls["cudaMalloc"] + machine.calls["cudaFree"]
