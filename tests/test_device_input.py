@@ -216,3 +216,10 @@ def test_early_stopping_brings_no_row_to_the_host():
     with emulated_gpu() as devices:
         assert model.fit(emulator.to_device(table), emulator.to_device(signal > 0)).fingerprint() == expected
     assert sum(device.bytes_up + device.bytes_down for device in devices) < 8000
+
+
+@pytest.mark.usefixtures("cuda")
+def test_an_ensemble_of_device_input_can_be_fitted_off_the_card():
+    model = GradientBoostingClassifier(n_estimators=2, subsample=0.5, random_state=0, backend="numpy")
+    expected = model.fit(X, SIGNAL > 0).fingerprint()
+    assert model.fit(to_device(X), to_device(SIGNAL > 0)).fingerprint() == expected
