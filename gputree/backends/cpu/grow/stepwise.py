@@ -101,7 +101,8 @@ class CpuGrower:
     def build_histograms(self, jobs: HistogramJobs, drawn: Array) -> None:
         workspace, n_jobs = self._workspace, len(jobs.node)
         # The heirs follow the counted nodes. Other shards may have other classes, so all count as present.
-        nodes = self._use_nodes(np.tile(jobs.node, 2), totals=np.ones((n_jobs, self._channels.width), SUM))
+        totals = np.ones((2 * n_jobs, self._channels.width), SUM)
+        nodes = self._use_nodes(np.tile(jobs.node, 2), totals=totals)
         nodes["buffer"] = np.concatenate([jobs.buffer, jobs.parent_buffer])
         nodes["heir"][:n_jobs] = np.where(
             jobs.parent_buffer == NO_BUFFER, NO_NODE, n_jobs + np.arange(n_jobs)
