@@ -160,7 +160,7 @@ def test_more_trees_leave_the_first_ones_as_they_are():
 def test_many_trees_share_each_launch():
     with emulated_gpu() as devices:
         RandomForestClassifier(n_estimators=30, max_depth=4, backend="cuda").fit(X, LABELS)
-    assert max(devices[0].launches.values()) <= 2 * 4
+    assert max(devices[0].launches.values()) <= 2 * 4 + 1  # and a fill for the draws
 
 
 @pytest.mark.parametrize(
