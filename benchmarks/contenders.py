@@ -1,6 +1,7 @@
 """How each library is set up. A booster grows a single tree as one round with learning rate 1."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, NamedTuple
@@ -23,7 +24,7 @@ class Contender(NamedTuple):
         return find_spec(self.module) is not None
 
     def model_for(self, workload: Workload, X: Any, n_threads: int, device: str) -> Any:
-        if (workload.watches_auc and not self.watching) or (SHAP in workload.tasks and not self.explain):
+        if (workload.is_watched and not self.watching) or (SHAP in workload.tasks and not self.explain):
             return None
         model = self.make(workload, n_threads, device)
         if model is None or not self.text_as or not hasattr(X, "columns"):
@@ -88,7 +89,10 @@ def _is_for_boosters(workload: Workload) -> bool:
 def _gputree(workload: Workload, n_threads: int, device: str) -> Any:
     import gputree
 
-    settings: dict[str, Any] = {"max_depth": workload.max_depth, "n_jobs": n_threads, "backend": device}
+    settings: dict[str, Any] = {"n_jobs": n_threads, "backend": device}
+    if workload.is_automatic:
+        return getattr(gputree, f"GradientBoosting{_task(workload)}")(random_state=0, **settings)
+    settings["max_depth"] = workload.max_depth
     if workload.model == "tree":
         return getattr(gputree, f"DecisionTree{_task(workload)}")(**settings)
     settings |= {"n_estimators": workload.n_trees, "random_state": 0}
@@ -171,6 +175,15 @@ def _catboost(workload: Workload, n_threads: int, device: str) -> Any:
 
     if workload.model != "boosting":
         return None
+    model = partial(
+        getattr(catboost, f"CatBoost{_task(workload)}"),
+        task_type="GPU" if device == "cuda" else "CPU",
+        thread_count=n_threads,
+        silent=True,
+        allow_writing_files=False,
+    )
+    if workload.is_automatic:
+        return model()
     settings: dict[str, Any] = {
         "depth": workload.max_depth or 16,
         "learning_rate": 0.1,
@@ -182,8 +195,7 @@ def _catboost(workload: Workload, n_threads: int, device: str) -> Any:
     )
     settings |= {"loss_function": "MAE"} if workload.is_absolute else {}
     settings |= {"eval_metric": "AUC", "use_best_model": False} if workload.watches_auc else {}
-    model = getattr(catboost, f"CatBoost{_task(workload)}")
-    return model(workload.n_trees, thread_count=n_threads, silent=True, allow_writing_files=False, **settings)
+    return model(workload.n_trees, **settings)
 
 
 def _bonsai(workload: Workload, n_threads: int, device: str) -> Any:

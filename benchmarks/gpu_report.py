@@ -1,5 +1,6 @@
 """Check and time the CUDA back end on a GPU server, within 8 minutes: `python -m benchmarks.gpu_report`.
 
+The most important figures come first, and what there was no time for is named at the end.
 `--emulate` runs the same steps at a tiny size on the emulated GPU, to test this code.
 """
 
@@ -12,61 +13,63 @@ import sys
 import tempfile
 import time
 from contextlib import closing, nullcontext
-from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from benchmarks.contenders import CONTENDERS
+from benchmarks.gpu_jobs import JOBS, MAIN_JOBS, OURS, Entrant, Job
 from benchmarks.process import ROOT, run_trial
 from benchmarks.trial import Trial
-from benchmarks.workloads import FIT, MANY_ROWS, ONE_ROW, WORKLOADS, write_workload
+from benchmarks.workloads import EVERY_WORKLOAD, FIT, MANY_ROWS, ONE_ROW, write_workload
 from gputree.backends.cuda import opening
 from gputree.core.threads import thread_count
 
 TOTAL_SECONDS = 465
+# Peers make way for the checks after so long.
+RIVALS_UNTIL_SECONDS = 290
 TESTS_SECONDS, SANITIZER_SECONDS, TRIAL_SECONDS = 150, 50, 60
+# With less left, no step is begun. Making a table cannot be stopped, and must fit into this and the slack.
+LEAST_SECONDS = 15
 MEMORY_CAP_BYTES = 48e9
-# 10M rows for tall and boost.
-SCALES = {"tall": 5.0, "boost": 5.0, "63 leaves": 2.0, "AUC": 5.0, "7 classes": 1.0, "one-hot": 1.0}
-SCALES |= {"deep": 1.0, "wide": 1.0, "mixed": 1.0, "forest": 1.0}
-HOST_WORKLOADS = "mixed", "one-hot"  # a frame or a sparse matrix cannot lie on the device
-EMULATED_SCALES = {name: 600 / WORKLOADS[name].train_rows for name in SCALES}
-GPU_PEERS = ("XGBoost", "bonsai")
 N_KERNELS_SHOWN = 8
 TABLE_HEAD = (
-    "| Contender | Version | Fit, s | Held-out score | Peak MB | One row, µs | Many rows, ms |\n"
-    "|---|---|--:|--:|--:|--:|--:|"
+    "| Job | Contender | Version | Time, s | Target, s | Held-out score | Peak MB | One row, µs "
+    "| Many rows, ms |\n|---|---|---" + "|--:" * 6 + "|"
 )
 
 
-def table_row(label: str, result: dict[str, Any]) -> str:
+def table_row(job: Job, entrant: Entrant, result: dict[str, Any]) -> str:
+    cells = [job.workload, entrant.label]
     if "failure" in result:
-        return f"| {label} | | {result['failure']} | | | | |"
+        return f"| {' | '.join(cells)} | | {result['failure']} | | | | | |"
     seconds = result["seconds"]
-    predictions = (
-        f"{unit * seconds[task]:,.1f}" if task in seconds else ""
-        for task, unit in ((ONE_ROW, 1e6), (MANY_ROWS, 1e3))
-    )
-    fit = f"{seconds[FIT]:.3f} | {result['score']:.4f} | {result['peak_bytes'] / 1e6:,.0f}"
-    return f"| {label} | {result['version']} | {fit} | {' | '.join(predictions)} |"
+    cells += [result["version"], f"{seconds[EVERY_WORKLOAD[job.workload].tasks[0]]:.4f}"]
+    cells += [f"{job.target_seconds:g}" if job.target_seconds and entrant == job.lead else ""]
+    cells += [f"{result['score']:.4f}", f"{result['peak_bytes'] / 1e6:,.0f}"]
+    for task, unit in ((ONE_ROW, 1e6), (MANY_ROWS, 1e3)):
+        cells.append(f"{unit * seconds[task]:,.1f}" if task in seconds else "")
+    return f"| {' | '.join(cells)} |"
 
 
 def kernel_line(label: str, result: dict[str, Any]) -> str:
-    """Kernels are timed in a fit of their own."""
+    """Kernels are timed in a fit of their own, without graphs."""
     kernels = result["kernels"]
     longest = ", ".join(
         f"{name} {1e3 * seconds:.1f}" for name, seconds in list(kernels.items())[:N_KERNELS_SHOWN]
     )
-    in_all, in_kernels = 1e3 * result["seconds"][FIT], 1e3 * sum(kernels.values())
-    return f"{label}: {in_all:.1f} ms in all, {in_kernels:.1f} ms in kernels ({longest})."
+    in_all = f"{1e3 * result['seconds'][FIT]:.1f} ms in all, " if FIT in result["seconds"] else "its fit has "
+    return f"- {label}: {in_all}{1e3 * sum(kernels.values()):.1f} ms in kernels ({longest})."
 
 
 class Report:
-    def __init__(self, folder: Path, emulated: bool) -> None:
-        self._folder, self._emulated = folder, emulated
-        self._deadline = time.monotonic() + TOTAL_SECONDS
+    def __init__(self, folder: Path, tables: Path, emulated: bool) -> None:
+        """`tables` is an empty folder, which holds each job's table from its first trial on."""
+        self._folder, self._tables, self._emulated = folder, tables, emulated
+        self._start = time.monotonic()
+        self._results: dict[Job, dict[Entrant, dict[str, Any]]] = {}
         self.problems: list[str] = []
+        self.not_reached: list[str] = []
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "report.md").write_text("")
 
@@ -97,70 +100,79 @@ class Report:
         if self._emulated:
             self._check("every-kernel", [*fits, "--emulate"], TESTS_SECONDS)
             return
+        self._check("doctor", [sys.executable, "-m", "gputree", "doctor"], TESTS_SECONDS)
         for tool in ("memcheck", "racecheck"):
             self._check(
                 tool, ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *fits], SANITIZER_SECONDS
             )
 
-    def time_workload(self, name: str, scale: float) -> None:
-        self.say(f"\n## {name}\n")
-        with tempfile.TemporaryDirectory() as folder:
-            try:
-                write_workload(name, scale, Path(folder))
-            except FileNotFoundError as error:
-                self.say(f"Skipped: {error}.")
-                return
-            on_gpu = Trial(
-                "gputree",
-                name,
-                folder,
-                thread_count(None),
-                "cuda",
-                emulated=self._emulated,
-                scale=min(scale, 1),
-            )
-            inputs = {"host": False} if name in HOST_WORKLOADS else {"host": False, "device": True}
+    def time_jobs(self, title: str, trials: list[tuple[Job, Entrant]], until: float = TOTAL_SECONDS) -> None:
+        """Those that can run and have not, up to so many seconds after the start."""
+        trials = [
+            (job, entrant)
+            for job, entrant in trials
+            if self._can_run(entrant.contender) and entrant not in self._results.get(job, {})
+        ]
+        if not trials:
+            return
+        self.say(f"\n## {title}\n\n{TABLE_HEAD}")
+        kernel_lines = []
+        for job, entrant in trials:
+            if self._seconds_left(until) >= LEAST_SECONDS and (result := self._trial(job, entrant, until)):
+                self._results.setdefault(job, {})[entrant] = result
+                self.say(table_row(job, entrant, result))
+                if "kernels" in result:
+                    kernel_lines.append(kernel_line(f"{job.workload}, {entrant.label}", result))
+        self.say("\n".join(["", *kernel_lines]))
 
-            def from_each_input(contender: str) -> dict[str, Trial]:
-                return {
-                    f"{contender} CUDA, {place} input": replace(
-                        on_gpu, contender=contender, input_on_device=on_device
-                    )
-                    for place, on_device in inputs.items()
-                }
+    def compare_models(self, job: Job) -> None:
+        """A trial of ours that has failed fails this too."""
+        results = self._results.get(job, {})
+        if any(self._can_run(entrant.contender) and entrant not in results for entrant in job.entrants()):
+            self.not_reached.append(job.workload if not results else f"part of {job.workload}")
+        ours = [result for entrant, result in results.items() if entrant.contender == OURS]
+        fingerprints = [result.get("fingerprint") for result in ours if not result.get("lacks_table")]
+        if len(fingerprints) > 1 or None in fingerprints:
+            agree = len(set(fingerprints)) == 1 and None not in fingerprints
+            self._verdict(f"{job.workload} fingerprints", agree, str(set(fingerprints)))
 
-            trials = from_each_input("gputree") | {"gputree CPU": replace(on_gpu, device="cpu")}
-            n_ours = len(trials)
-            for peer in GPU_PEERS:
-                if CONTENDERS[peer].is_installed and not self._emulated:
-                    trials |= from_each_input(peer)
-            self.say(TABLE_HEAD)
-            results = {label: self._trial(label, trial) for label, trial in trials.items()}
-        ours = dict(list(results.items())[:n_ours])
-        self.say("")
-        for label, result in ours.items():
-            if "kernels" in result:
-                self.say(f"- {kernel_line(label, result)}")
-        fingerprints = {result.get("fingerprint") for result in ours.values()}
-        self._verdict(
-            f"{name} fingerprints", len(fingerprints) == 1 and None not in fingerprints, str(fingerprints)
-        )
-
-    def sweep(self, name: str, scale: float) -> None:
-        self.say(f"\n## Sizes, on {name}\n")
+    def sweep(self, job: Job) -> None:
+        self.say(f"\n## Sizes, on {job.workload}\n")
         tiny = ["--emulate", "--repeats", "1"] * self._emulated
-        command = [sys.executable, "-m", "benchmarks.sweep", name, "--scale", str(scale), *tiny]
-        self._check(f"sweep-{name}", command, TESTS_SECONDS)
-        self.say("\n" + (self._folder / f"sweep-{name}.log").read_text())
+        command = [sys.executable, "-m", "benchmarks.sweep", job.workload, "--scale", str(job.scale), *tiny]
+        self._check(name := f"sweep-{job.workload}", command, TESTS_SECONDS)
+        if name not in self.not_reached:
+            self.say("\n" + (self._folder / f"{name}.log").read_text())
 
-    def _trial(self, label: str, trial: Trial) -> dict[str, Any]:
-        result = run_trial(trial, MEMORY_CAP_BYTES, self._allowed(TRIAL_SECONDS))
-        self.say(table_row(label, result))
-        return result
+    def _can_run(self, contender: str) -> bool:
+        return contender == OURS or (CONTENDERS[contender].is_installed and not self._emulated)
+
+    def _trial(self, job: Job, entrant: Entrant, until: float) -> dict[str, Any] | None:
+        """None if the report's own time has cut it short."""
+        folder = self._tables / job.workload
+        try:
+            if not (folder / "workload.pickle").exists():
+                folder.mkdir(exist_ok=True)
+                write_workload(job.workload, job.scale, folder)
+        except FileNotFoundError as error:
+            return {"failure": f"skipped: {error}", "lacks_table": True}
+        trial = Trial(
+            workload=job.workload,
+            folder=str(folder),
+            n_threads=thread_count(None),
+            emulated=self._emulated,
+            scale=min(job.scale, 1),
+            **entrant._asdict(),
+        )
+        result = run_trial(trial, MEMORY_CAP_BYTES, min(TRIAL_SECONDS, self._seconds_left(until)))
+        return None if "failure" in result and self._seconds_left(until) <= 0 else result
 
     def _check(self, name: str, command: list[str], seconds: float) -> None:
         if not shutil.which(command[0]):
             self._verdict(name, False, f"{command[0]} is not on the PATH")
+            return
+        if self._seconds_left() < LEAST_SECONDS:
+            self.not_reached.append(name)
             return
         environment = os.environ | {"GPUTREE_TEST_DEVICE": "emulator" if self._emulated else "gpu"}
         log_path = self._folder / f"{name}.log"
@@ -169,9 +181,12 @@ class Report:
                 command, cwd=ROOT, env=environment, stdout=log, stderr=log, start_new_session=True
             )
             try:
-                process.wait(self._allowed(seconds))
+                process.wait(min(seconds, self._seconds_left()))
             except subprocess.TimeoutExpired:
-                self._verdict(name, False, "ran out of time")
+                if self._seconds_left() > 0:
+                    self._verdict(name, False, f"took over {seconds} s")
+                else:
+                    self.not_reached.append(name)
                 return
             finally:
                 if process.poll() is None:
@@ -183,8 +198,22 @@ class Report:
         if not passed:
             self.problems.append(name)
 
-    def _allowed(self, seconds: float) -> float:
-        return max(min(seconds, self._deadline - time.monotonic()), 0)
+    def _seconds_left(self, until: float = TOTAL_SECONDS) -> float:
+        return until - (time.monotonic() - self._start)
+
+
+def fill_report(report: Report, jobs: list[Job], with_checks: bool) -> None:
+    main_names = [job.workload for job in MAIN_JOBS]
+    main_jobs = [job for job in jobs if job.workload in main_names]
+    report.time_jobs("The main jobs", [(job, job.lead) for job in main_jobs])
+    rivals = [(job, rival) for job in main_jobs for rival in job.rivals()]
+    report.time_jobs("The same for a peer", rivals, RIVALS_UNTIL_SECONDS)
+    if with_checks:
+        report.run_checks()
+    report.time_jobs("Other jobs, inputs and peers", [(job, who) for job in jobs for who in job.entrants()])
+    report.say("\n## The same model\n")
+    for job in jobs:
+        report.compare_models(job)
 
 
 def main() -> None:
@@ -192,8 +221,8 @@ def main() -> None:
     parser.add_argument(
         "--out", type=Path, default=Path("gpu-report"), help="the folder for the report and its logs"
     )
-    parser.add_argument("--only", nargs="+", choices=["checks", *SCALES], default=["checks", *SCALES])
-    parser.add_argument("--sweep", action="store_true", help="vary the tunable sizes, in place of the peers")
+    parser.add_argument("--only", nargs="+", choices=["checks", *JOBS], default=["checks", *JOBS])
+    parser.add_argument("--sweep", action="store_true", help="only vary the tunable sizes")
     parser.add_argument("--commit", help="this code's commit, if it has left its repository")
     parser.add_argument("--emulate", action="store_true")
     options = parser.parse_args()
@@ -203,17 +232,21 @@ def main() -> None:
         with closing(opening.open_device()) as gpu:
             card = gpu.name
 
-    report = Report(options.out, options.emulate)
-    commit = options.commit or own_commit(ROOT)
-    report.say(f"# GPU report\n\n{card}, {thread_count(None)} CPU threads, commit {commit}")
-    if absent := [peer for peer in GPU_PEERS if not CONTENDERS[peer].is_installed]:
-        report.say(f"\nNot installed, and so not raced: {', '.join(absent)}.")
-    if "checks" in options.only:
-        report.run_checks()
-    for name, scale in (EMULATED_SCALES if options.emulate else SCALES).items():
-        if name in options.only:
-            (report.sweep if options.sweep else report.time_workload)(name, scale)
-    report.say(f"\nFailed: {', '.join(report.problems)}." if report.problems else "\nEverything passed.")
+    jobs = [job.emulated() if options.emulate else job for name, job in JOBS.items() if name in options.only]
+    with tempfile.TemporaryDirectory() as tables:
+        report = Report(options.out, Path(tables), options.emulate)
+        commit = options.commit or own_commit(ROOT)
+        report.say(f"# GPU report\n\n{card}, {thread_count(None)} CPU threads, commit {commit}")
+        if absent := {peer for job in jobs for peer in job.peers if not CONTENDERS[peer].is_installed}:
+            report.say(f"\nNot installed, and so not raced: {', '.join(sorted(absent))}.")
+        if options.sweep:
+            for job in jobs:
+                report.sweep(job)
+        else:
+            fill_report(report, jobs, "checks" in options.only)
+    if report.not_reached:
+        report.say(f"\nNo time for: {'; '.join(report.not_reached)}. Run the rest with --only.")
+    report.say(f"\nFailed: {', '.join(report.problems)}." if report.problems else "\nAll that ran passed.")
     sys.exit(bool(report.problems))
 
 

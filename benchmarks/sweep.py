@@ -10,7 +10,7 @@ from unittest import mock
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.scaling import medians
-from benchmarks.workloads import WORKLOADS, read_workload, write_workload
+from benchmarks.workloads import EVERY_WORKLOAD, read_workload, write_workload
 from gputree.backends.cuda import tuning
 from gputree.core.threads import thread_count
 
@@ -19,7 +19,7 @@ SWEPT_TREES = 10
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workload", choices=WORKLOADS)
+    parser.add_argument("workload", choices=EVERY_WORKLOAD)
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the number of rows")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--emulate", action="store_true")
@@ -27,7 +27,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         write_workload(options.workload, options.scale, Path(folder))
         X, y, *_ = read_workload(Path(folder))
-    workload, fingerprints = WORKLOADS[options.workload], set()
+    workload, fingerprints = EVERY_WORKLOAD[options.workload], set()
     workload = workload._replace(n_trees=min(workload.n_trees, SWEPT_TREES))
     model = CONTENDERS["gputree"].make(workload, thread_count(None), "cuda")
 

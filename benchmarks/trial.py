@@ -21,7 +21,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.kernel_times import seconds_by_kernel
-from benchmarks.workloads import FIT, MANY_ROWS, ONE_DICT, ONE_ROW, SHAP, WORKLOADS, read_workload
+from benchmarks.workloads import EVERY_WORKLOAD, FIT, MANY_ROWS, ONE_DICT, ONE_ROW, SHAP, read_workload
 
 WARM_UP_ROWS, WARM_UP_TREES = 20_000, 3
 EMULATED_TREES = 3
@@ -45,14 +45,12 @@ class Trial:
 
 def measure(trial: Trial, requests: Iterable[str]) -> Iterator[dict[str, Any]]:
     """All figures first, and then the time of a turn at each task that is asked for."""
-    contender, workload = CONTENDERS[trial.contender], WORKLOADS[trial.workload]
+    contender, workload = CONTENDERS[trial.contender], EVERY_WORKLOAD[trial.workload]
     if trial.emulated:
         workload = workload._replace(n_trees=min(workload.n_trees, EMULATED_TREES))
     X, y, X_test, y_test = read_workload(Path(trial.folder))
-    model, warm_up = (
-        contender.model_for(workload._replace(n_trees=n_trees), X, trial.n_threads, trial.device)
-        for n_trees in (workload.n_trees, min(workload.n_trees, WARM_UP_TREES))
-    )
+    short = workload._replace(n_trees=min(workload.n_trees, WARM_UP_TREES), is_automatic=False)
+    model, warm_up = (contender.model_for(job, X, trial.n_threads, trial.device) for job in (workload, short))
     if model is None:
         yield {"failure": "has no such model"}
         return
@@ -62,7 +60,7 @@ def measure(trial: Trial, requests: Iterable[str]) -> Iterator[dict[str, Any]]:
             import_module("tests.emulator").to_device if trial.emulated else import_module("cupy").asarray
         )
         X, y, X_val = map(to_device, (X, y, X_val))
-    watched = contender.watching(X_val, y_val) if workload.watches_auc and contender.watching else {}
+    watched = contender.watching(X_val, y_val) if workload.is_watched and contender.watching else {}
     n_warm_up = min(WARM_UP_ROWS, len(y_test) // 2)
     warm_up.fit(X_test[:n_warm_up], y_test[:n_warm_up], **watched)
     del warm_up
@@ -81,7 +79,7 @@ def measure(trial: Trial, requests: Iterable[str]) -> Iterator[dict[str, Any]]:
         if task == FIT:
             return _median_seconds(fit)
         if task == SHAP and contender.explain:
-            job = partial(contender.explain, model, X_test)
+            job = partial(contender.explain, model, X_val)
         else:
             job = partial(
                 model.predict, _rows_for(task, X_test, max(int(workload.predicted_rows * trial.scale), 1))

@@ -1,6 +1,7 @@
 """The jobs that are timed, and the lead over the fastest peer that each should have."""
 
 import pickle
+from collections import ChainMap
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -33,11 +34,17 @@ class Workload(NamedTuple):
     subsample: float = 1.0
     is_absolute: bool = False  # the loss is the absolute error
     watches_auc: bool = False  # of the test rows, after each round
+    watches_loss: bool = False  # as early stopping does, though every round is grown
+    is_automatic: bool = False  # every setting of a booster is the library's default
     tasks: tuple[str, ...] = (FIT,)
     predicted_rows: int = 1_000_000  # the test rows, repeated
     target: float | None = None  # for the first task
     target_bytes: float | None = None  # the memory that the fit may add
     peers: tuple[str, ...] = ("bonsai", "LightGBM", "CatBoost")  # those that might be the fastest at a task
+
+    @property
+    def is_watched(self) -> bool:
+        return self.watches_auc or self.watches_loss
 
 
 _ALL = FIT, ONE_ROW, MANY_ROWS
@@ -97,11 +104,23 @@ WORKLOADS = {
         partial(tables.few_signals, n_features=60_000), 100, 200, 2, target_bytes=240e6, peers=("LightGBM",)
     ),
 }
+# Only `gpu_report` runs these.
+GPU_WORKLOADS = {
+    "automatic": Workload(two_classes, 100_000, 100_000, 2, is_automatic=True),
+    "1M rows": Workload(two_classes, 1_000_000, 200_000, 2),
+    "1,000 rounds": Workload(partial(two_classes, n_features=50), 100_000, 20_000, 2, n_trees=1000),
+    "2,000 columns": Workload(partial(two_classes, n_features=2000), 400_000, 20_000, 2, 8),
+    "255 leaves": Workload(two_classes, 1_000_000, 200_000, 2, None, max_leaves=255),
+    "early stopping": Workload(two_classes, 9_000_000, 1_000_000, 2, watches_loss=True),
+    "stopping by AUC": Workload(two_classes, 9_000_000, 1_000_000, 2, watches_auc=True),
+    "SHAP of 1M rows": Workload(two_classes, 1_000_000, 1_000_000, 2, 8, tasks=(SHAP,)),
+}
+EVERY_WORKLOAD = ChainMap(WORKLOADS, GPU_WORKLOADS)
 
 
 def write_workload(name: str, scale: float, folder: Path) -> None:
     """Save a workload's tables for the contenders' processes."""
-    workload = WORKLOADS[name]
+    workload = EVERY_WORKLOAD[name]
     n_train, n_test = int(workload.train_rows * scale), max(int(workload.test_rows * min(scale, 1)), 10)
     X, y = workload.make(n_train + n_test)
     with (folder / "workload.pickle").open("wb") as stream:

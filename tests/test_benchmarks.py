@@ -11,13 +11,14 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from benchmarks import ratios, trial
+from benchmarks import gpu_report, ratios, trial
 from benchmarks.contenders import CONTENDERS
 from benchmarks.every_kernel import run_fits
+from benchmarks.gpu_jobs import JOBS, MAIN_JOBS
 from benchmarks.gpu_report import Report, own_commit
 from benchmarks.process import ROOT, run_trial
 from benchmarks.trial import Trial
-from benchmarks.workloads import FIT, MANY_ROWS, WORKLOADS, write_workload
+from benchmarks.workloads import FIT, MANY_ROWS, TASKS, WORKLOADS, write_workload
 from gputree.backends.cuda.program import all_programs
 from tests.emulator import to_device
 from tests.support import emulated_gpu
@@ -154,6 +155,25 @@ def test_the_gpu_report_runs_under_the_emulator(run, tmp_path, capsys, steps, ch
     assert len(re.findall(r"input: [\d.]+ ms in all, [\d.]+ ms in kernels \(\w+ \d", output)) == 2
 
 
+def test_a_slow_gpu_report_times_the_main_jobs_first_ends_in_time_and_names_the_rest(tmp_path, monkeypatch):
+    clock, timed = SimpleNamespace(now=0, monotonic=lambda: clock.now), []
+
+    def slow_trial(trial, memory_cap_bytes, max_seconds):
+        clock.now += min(35, max_seconds)
+        timed.append((trial.workload, trial.contender))
+        figures = {"version": "1", "score": 1, "peak_bytes": 1, "fingerprint": "same"}
+        return {"failure": "stopped"} if max_seconds < 35 else figures | {"seconds": dict.fromkeys(TASKS, 1)}
+
+    monkeypatch.setattr(gpu_report, "time", clock)
+    monkeypatch.setattr(gpu_report, "run_trial", slow_trial)
+    monkeypatch.setattr(gpu_report, "write_workload", lambda *arguments: None)
+    report = Report(tmp_path, tmp_path, emulated=False)
+    gpu_report.fill_report(report, list(JOBS.values()), with_checks=False)
+    assert timed[: len(MAIN_JOBS)] == [(job.workload, "gputree") for job in MAIN_JOBS]
+    assert clock.now < 8 * 60
+    assert (report.problems, "mixed" in report.not_reached) == ([], True)
+
+
 def test_the_gpu_report_names_no_commit_of_a_repository_that_it_only_lies_in(tmp_path):
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
     subprocess.run([*git, "init", "-q"], cwd=tmp_path, check=True)
@@ -185,7 +205,7 @@ def test_the_tests_can_be_collected_on_a_bare_server():
     ],
 )
 def test_a_check_that_fails_hangs_or_is_missing_fails_the_report(tmp_path, command, seconds):
-    report = Report(tmp_path, emulated=True)
+    report = Report(tmp_path, tmp_path, emulated=True)
     report._check("memcheck", command, seconds)
     assert report.problems == ["memcheck"]
 

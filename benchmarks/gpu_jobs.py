@@ -1,0 +1,77 @@
+"""What the GPU report times, most important first, and who runs each job."""
+
+from typing import NamedTuple
+
+from benchmarks.workloads import EVERY_WORKLOAD
+
+OURS = "gputree"
+HOST_ONLY_PEERS = ("CatBoost",)
+EMULATED_ROWS = 600
+
+
+class Entrant(NamedTuple):
+    contender: str
+    device: str = "cuda"
+    input_on_device: bool = False
+
+    @property
+    def label(self) -> str:
+        if self.device == "cpu":
+            return f"{self.contender} CPU"
+        return f"{self.contender} CUDA, {'device' if self.input_on_device else 'host'} input"
+
+
+class Job(NamedTuple):
+    workload: str
+    target_seconds: float | None = None  # an aim for an H100
+    scale: float = 1.0  # on the workload's rows
+    is_device_first: bool = True  # whether the target is for device input
+    fits_device: bool = True  # a frame or a sparse matrix cannot lie there
+    suits_cpu: bool = True  # it is not expected to take minutes there
+    peers: tuple[str, ...] = ("XGBoost", "bonsai")
+
+    @property
+    def lead(self) -> Entrant:
+        return Entrant(OURS, input_on_device=self.is_device_first and self.fits_device)
+
+    def rivals(self) -> list[Entrant]:
+        """The first peer, if there is one, with the same input as the lead."""
+        return [self.lead._replace(contender=peer) for peer in self.peers[:1]]
+
+    def entrants(self) -> list[Entrant]:
+        places = (True, False) if self.fits_device else (False,)
+        on_gpu = [
+            Entrant(contender, input_on_device=on_device)
+            for contender in (OURS, *self.peers)
+            for on_device in places
+            if not (on_device and contender in HOST_ONLY_PEERS)
+        ]
+        return [*on_gpu, Entrant(OURS, "cpu")] if self.suits_cpu else on_gpu
+
+    def emulated(self) -> "Job":
+        workload = EVERY_WORKLOAD[self.workload]
+        # The automatic fit of a table that can spare rows for a search would take minutes.
+        return self._replace(scale=(40 if workload.is_automatic else EMULATED_ROWS) / workload.train_rows)
+
+
+MAIN_JOBS = (
+    Job("boost", 0.5, scale=5),
+    Job("automatic", is_device_first=False, peers=("CatBoost",)),
+    Job("tall", 0.01, scale=5),
+    Job("1,000 rounds", 0.35),
+    Job("1M rows", 0.2, is_device_first=False, peers=("XGBoost", "CatBoost", "bonsai")),
+    Job("forest", 0.2, peers=()),
+    Job("wide", 0.015),
+    Job("255 leaves", 0.4),
+    Job("early stopping", 0.7),
+    Job("stopping by AUC", 0.7),
+    Job("SHAP of 1M rows", 2, suits_cpu=False),
+    Job("2,000 columns", 1.5, suits_cpu=False),
+)
+OTHER_JOBS = (
+    Job("7 classes"),
+    Job("one-hot", fits_device=False),
+    Job("deep"),
+    Job("mixed", fits_device=False),
+)
+JOBS = {job.workload: job for job in (*MAIN_JOBS, *OTHER_JOBS)}
