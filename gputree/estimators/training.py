@@ -172,13 +172,12 @@ def binned(
             table.source.partitions.report = report
         bins = backend.bin_table(table, max_bins, given_bins)
         engine = choose_engine(backend, name, limits)
-        readable = table if features is None else whole
         yield Binned(
             backend,
             name,
             engine,
-            readable,
-            as_sparse(by_feature).source if schema.has_statistics else readable.source,
+            whole,
+            as_sparse(by_feature).source if schema.has_statistics else whole.source,
             schema,
             bins,
             limits,

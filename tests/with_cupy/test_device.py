@@ -2,6 +2,7 @@
 
 from contextlib import closing
 from types import SimpleNamespace
+from unittest import mock
 
 import cupy
 import numpy as np
@@ -10,6 +11,8 @@ import pytest
 from gputree.backends.cuda import device as seam
 from gputree.backends.cuda import opening
 from gputree.backends.cuda.device import GpuMemoryError
+from gputree.backends.cuda.launcher import Launcher
+from gputree.backends.cuda.program import table_program
 
 NUMBERS = np.arange(120.0).reshape(4, 5, 6)
 
@@ -68,6 +71,20 @@ def test_an_array_for_the_user_is_complete_for_every_stream(device):
     array = device.upload_foreign(NUMBERS)
     with cupy.cuda.Stream(non_blocking=True):
         np.testing.assert_array_equal(array.get(), NUMBERS)
+
+
+def test_a_lasting_copy_is_complete_for_every_stream(device):
+    [copy] = device.upload_lasting({"numbers": NUMBERS}).values()
+    with cupy.cuda.Stream(non_blocking=True), closing(opening.open_device()) as other:
+        np.testing.assert_array_equal(other.download(copy), NUMBERS)
+
+
+def test_a_record_goes_to_cupy_without_fields_for_numpy_to_describe(device, monkeypatch):
+    monkeypatch.setattr(device, "launch", launch := mock.Mock())
+    fields = {"keys": None, "features": None, "n_columns": 1, "column_length": 4, "n_earlier": 0}
+    Launcher(device, table_program(), **fields).per_block("sort_tiles", 1)
+    [record] = launch.call_args.args[-1]
+    assert (record.value.shape, record.value.dtype) == ((1,), np.dtype("V32"))
 
 
 def test_new_stagings_wait_for_the_uploads_from_the_last(device):

@@ -4,7 +4,7 @@ import cupy
 import numpy as np
 import pytest
 
-from gputree import GradientBoostingRegressor
+from gputree import GradientBoostingRegressor, shap_values
 from gputree.backends.cuda import tuning
 from gputree.backends.cuda.cupy_device import CupyDevice
 from gputree.backends.numpy.backend import NumpyBackend
@@ -59,6 +59,23 @@ def test_a_prediction_is_complete_for_every_stream():
     predicted = model.predict(cupy.asarray(X)[::-1])
     with cupy.cuda.Stream(non_blocking=True):
         np.testing.assert_array_equal(predicted.get(), model.predict(X[::-1]))
+
+
+def test_a_model_stays_on_each_card_that_uses_it_and_leaves_with_it():
+    model, pool = booster("numpy").fit(X, Y), cupy.cuda.get_allocator().__self__
+    expected = model.predict(X)
+    for card in (0, 1, 0):
+        np.testing.assert_array_equal(model.predict(on_card(card, X)).get(), expected)
+    assert pool.used_bytes() > 0
+    del model
+    assert pool.used_bytes() == 0
+
+
+def test_shap_values_add_up_to_the_prediction(machine):
+    model = booster("numpy").fit(X, Y)
+    values, base_values = shap_values(model, cupy.asarray(X[:40]))
+    np.testing.assert_allclose(values.sum(axis=1) + base_values, model.predict(X[:40]))
+    assert machine.calls["cuLaunchKernel"]
 
 
 def test_a_fit_runs_on_the_tables_card_and_copies_what_lies_on_another():
