@@ -17,6 +17,7 @@ from sklearn import ensemble
 
 import gputree
 from benchmarks.public_tables import GROUPS, Split, one_hot_encoded, split_of
+from gputree.data.__init__ import UnseenLevels
 
 
 def loss_and_seconds(library: Any, split: Split, **parameters: Any) -> tuple[float, float]:
@@ -41,5 +42,5 @@ def main(group: str = "main", *settings: str) -> None:
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", gputree.UnseenLevels)
+    warnings.simplefilter("ignore", UnseenLevels)
     main(*sys.argv[1:])

@@ -13,6 +13,7 @@ from sklearn import tree as sklearn_tree
 
 import gputree
 from benchmarks.public_tables import GROUPS, Split, one_hot_encoded, split_of
+from gputree.data.__init__ import UnseenLevels
 
 LEAVES = 8, 16
 
@@ -44,5 +45,5 @@ def main(group: str = "main") -> None:
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore", gputree.UnseenLevels)
+    warnings.simplefilter("ignore", UnseenLevels)
     main(*sys.argv[1:])
