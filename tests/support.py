@@ -62,3 +62,9 @@ def noisy_table(n_rows=2000, n_features=5, seed=0, missing=0.1):
     signal = X[:, 0] * X[:, 1 % n_features] + X[:, 0] + rng.normal(size=n_rows)
     X[rng.random(X.shape) < missing] = np.nan
     return X, signal
+
+
+def cut_searches_short(monkeypatch):
+    """The automatic fit's, for back ends on which a round is slow."""
+    monkeypatch.setattr("gputree.estimators.choices.MAX_TRIAL_ROUNDS", 2)
+    monkeypatch.setattr("gputree.estimators.choices.MAX_ROUNDS", 4)

@@ -24,7 +24,7 @@ from gputree.backends.cluster.partitions import ClusterPartitions
 from gputree.backends.cluster.shards import Shards
 from tests.clusters import count_fetched_bytes, emulate_gpu, forget_gpu, local_cluster
 from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem
-from tests.support import emulated_gpu, noisy_table
+from tests.support import cut_searches_short, emulated_gpu, noisy_table
 from tests.test_scan import FRAME, LABELS, MODELS, N_ROWS, SIGNAL, write
 
 # More rows than the cut-point sample holds, and a value that it misses.
@@ -113,6 +113,15 @@ def test_losses_offsets_and_a_warm_start(client, loss):
             spread, y, weights, offset=da.from_array(offset)
         )
     assert model.fingerprint() == expected.fingerprint()
+
+
+def test_the_automatic_fit(client, monkeypatch):
+    cut_searches_short(monkeypatch)
+    frame = pd.DataFrame(TALL[:3000]).add_prefix("x").assign(town=(np.arange(3000) % 41).astype(str))
+    model, y = gputree.GradientBoostingClassifier(backend="cpu"), np.digitize(TALL_SIGNAL[:3000], [-1, 1])
+    expected = model.fit(frame, y).fingerprint(), model.validation_score_.tolist()
+    model.fit(frame_in([1000, 2000], frame), y)
+    assert (model.fingerprint(), model.validation_score_.tolist()) == expected
 
 
 def test_a_feature_that_is_constant_in_each_shard_may_vary_in_the_node(client):

@@ -57,7 +57,7 @@ RELEASED = {
     "early stopping": (
         "GradientBoostingClassifier",
         {"learning_rate": 0.7, "early_stopping": True, "n_iter_no_change": 2, "scoring": "roc_auc"}
-        | {"l2_regularization": 1},
+        | {"l2_regularization": 1, "n_estimators": 100},
         (X, TWO, WEIGHTS),
         "361607e6bc0c5f4d",
     ),

@@ -89,7 +89,7 @@ def _search(
     if shape.n_rows > 2 * TRIAL_ROWS:
         sample = sample_of(examples, TRIAL_ROWS, mix(resolve_key(parameters["random_state"])))
         if _can_hold_out(sample, parameters, sample_shape := Shape.of(sample)):
-            with _opened(request, sample, parameters, sample_shape) as boost:
+            with _opened(request._replace(read_validation=None), sample, parameters, sample_shape) as boost:
                 trial = best_trial(partial(_trial, boost, parameters, sample_shape), parameters)
     with _opened(request, examples, parameters, shape) as boost:
         trial = trial or best_trial(partial(_trial, boost, parameters, shape), parameters)
