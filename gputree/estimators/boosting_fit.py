@@ -39,7 +39,7 @@ from gputree.estimators.training import (
     continued_draws,
     continued_key,
 )
-from gputree.estimators.units import AUTO_L2, MIN_HESSIAN, auto_huber_delta, hessian_unit
+from gputree.estimators.units import MIN_HESSIAN, auto_huber_delta, hessian_unit
 from gputree.estimators.validation import WatchedRows, resolve_scorer, sample_of, set_aside, watch_of
 from gputree.growth.boosting import Callback, Patience, Rounds
 from gputree.growth.first_scores import best_constants
@@ -70,7 +70,7 @@ class Request(NamedTuple):
 class Stage(NamedTuple):
     """One run of rounds on a binned table."""
 
-    settings: dict[str, Any]  # every parameter; of the "auto" values only those of `units.py` are left
+    settings: dict[str, Any]  # every parameter, and `l2_units`; only those of `_in_units` can be "auto"
     chosen: dict[str, Any]  # those of them that were "auto"
     patience: Patience | None
     callback: Callback | None = None
@@ -109,10 +109,8 @@ class BoostingFit:
             check_learnable(
                 loss, self._examples.outcomes, " Lower validation_fraction, or pass X_val and y_val."
             )
-        self._units = {}  # what those "auto" values become that follow the units of the weights and of `y`
         if loss.huber_delta and parameters["huber_delta"] == AUTO:
             self._loss = Huber(auto_huber_delta(self._examples.outcomes, self._offsets_of(self._examples)))
-            self._units["huber_delta"] = self._loss.huber_delta
         self._every_row = None
         if loss.function and self._examples.table.n_rows < examples.n_given_rows:
             self._every_row = OverEveryRow(loss.function, self._examples, self._offsets)
@@ -121,8 +119,6 @@ class BoostingFit:
         self._scorer = resolve_scorer(parameters["scoring"]) if self._is_validated else None
         self._targets = self._examples.targets()
         self._hessian_unit = hessian_unit(self._loss, self._examples.outcomes, self._targets)
-        if parameters["l2_regularization"] == AUTO:
-            self._units["l2_regularization"] = AUTO_L2 * self._hessian_unit
 
     @contextmanager
     def opened(self) -> Iterator[Callable[[Stage], Boosted]]:
@@ -168,6 +164,13 @@ class BoostingFit:
                 raise
             return Boosted(model_of(n_kept), rounds.gain)
 
+    def _in_units(self, settings: dict[str, Any]) -> dict[str, float]:
+        """What those "auto" values become that follow the units of the weights and of `y`."""
+        found = {"l2_regularization": settings["l2_units"] * self._hessian_unit}
+        if self._loss.huber_delta:
+            found["huber_delta"] = self._loss.huber_delta
+        return {name: value for name, value in found.items() if settings[name] == AUTO}
+
     def _limits(self, settings: dict[str, Any]) -> Limits:
         limits = resolve_limits(settings, self._targets, self._examples.schema)
         return replace(limits, search=limits.search._replace(restricted=True))  # by the least hessian sum
@@ -205,7 +208,7 @@ class BoostingFit:
         schedule = Schedule(
             n_rounds=int(settings["n_estimators"]) - n_earlier,
             learning_rate=float(settings["learning_rate"]),
-            l2=float((settings | self._units)["l2_regularization"]),
+            l2=float((settings | self._in_units(settings))["l2_regularization"]),
             l1=float(settings["l1_regularization"]),
             min_hessian=MIN_HESSIAN * self._hessian_unit,
             key=self._key,
@@ -262,7 +265,7 @@ class BoostingFit:
             # A search's scores are not those of the rounds that go on.
             history=rounds.history(earlier.history if earlier and not earlier.is_automatic else None),
             draws=self._draws,
-            chosen=stage.chosen | self._units,
+            chosen=stage.chosen | self._in_units(stage.settings),
         )
 
     def _watched_rows(self, ready: Binned) -> list[WatchedRows]:

@@ -15,9 +15,13 @@ TRIAL_RATE, MAX_TRIAL_ROUNDS = 0.15, 200
 LOWEST_RATE, HIGHEST_RATE = 0.03, 0.3
 # The rate is set for a search to end after about so many rounds, and no search goes on beyond the cap.
 AIMED_ROUNDS, MAX_ROUNDS = 500, 2000
-# Above this, both fall with the root of the rows, down to those of a table ten times as large.
+# Above this, both fall with the root of the rows, down to those of a table five times as large.
 LARGE_ROWS = 100_000
 MIN_LEAF_ROWS = 3
+# A large table tries an L2 penalty of a unit for so many rows, which spares its small leaves the noise.
+ROWS_PER_PENALTY = 2000
+MIN_PENALISED_ROWS = 20_000
+MANY_FEATURES = 0.8
 # Among more rows, drawing some for each tree costs time and gains nothing.
 MAX_SUBSAMPLED_ROWS = 30_000
 # Another depth must beat the usual one by what this many of the held-out rows have gained.
@@ -30,6 +34,7 @@ class Trees(NamedTuple):
     max_depth: int
     feature_share: float
     subsample: float
+    is_penalised: bool = False
 
 
 SHALLOW = Trees(2, 0.3, 0.7)
@@ -67,6 +72,10 @@ class Trial(NamedTuple):
     n_rounds: int  # up to the best
     gain: float  # in the held-out score
 
+    @property
+    def is_long(self) -> bool:
+        return self.n_rounds >= MAX_TRIAL_ROUNDS // 2
+
 
 def plain_choices(shape: Shape, parameters: Settings) -> Settings:
     """Beside a number of rounds, or with nothing to stop on."""
@@ -77,6 +86,7 @@ def plain_choices(shape: Shape, parameters: Settings) -> Settings:
         "min_samples_leaf": min(20, max(shape.n_rows // 5, 1)),
         "subsample": 1.0,
         "max_features": None,
+        "l2_units": 1.0,
         "vector_leaves": False,
         "validation_fraction": 0.1,
         "n_iter_no_change": 10,
@@ -89,19 +99,28 @@ def tiny_choices(shape: Shape, parameters: Settings) -> Settings:
 
 
 def best_trial(try_out: Callable[[Trees], Trial], parameters: Settings) -> Trial:
-    """From the usual depth towards deeper trees, or else shallower ones, as long as that pays."""
-    usual = try_out(USUAL)
-    if parameters["max_depth"] != AUTO or parameters["max_leaf_nodes"]:
-        return usual  # which still tells the rate
-    lead = 1 + LEAD_ROWS / (usual.shape.n_rows * usual.shape.held_out_share)
+    """From the usual trees, change one setting at a time, and keep each change that pays."""
+    best = try_out(USUAL)  # which tells the rate, even if the user has set all the rest
+    shape, lead = best.shape, 1 + LEAD_ROWS / (best.shape.n_rows * best.shape.held_out_share)
 
-    def better(first: Trial, second: Trial) -> Trial:
-        return second if second.gain > max(lead * first.gain, 0) else first
+    def improves(trees: Trees) -> bool:
+        nonlocal best
+        trial = try_out(trees)
+        best = trial if trial.gain > max(lead * best.gain, 0) else best
+        return best is trial
 
-    deep = try_out(DEEP)
-    if better(usual, deep) is deep:
-        return better(deep, try_out(DEEPEST)) if deep.n_rounds > MAX_TRIAL_ROUNDS // 4 else deep
-    return better(usual, try_out(SHALLOW)) if usual.n_rounds < MAX_TRIAL_ROUNDS // 2 else usual
+    if parameters["max_depth"] == AUTO and not parameters["max_leaf_nodes"]:
+        if not improves(DEEP):
+            if not best.is_long:
+                improves(SHALLOW)
+        elif best.n_rounds > MAX_TRIAL_ROUNDS // 4:
+            improves(DEEPEST)
+    # Draws hide columns that matter only together, and then a trial is long.
+    if parameters["max_features"] == AUTO and best.is_long and best.trees != DEEPEST and not shape.is_sparse:
+        improves(best.trees._replace(feature_share=MANY_FEATURES))
+    if parameters["l2_regularization"] == AUTO and shape.n_rows >= MIN_PENALISED_ROWS:
+        improves(best.trees._replace(is_penalised=True))
+    return best
 
 
 def trial_choices(shape: Shape, parameters: Settings, trees: Trees) -> Settings:
@@ -114,14 +133,15 @@ def trial_choices(shape: Shape, parameters: Settings, trees: Trees) -> Settings:
         "min_samples_leaf": min(MIN_LEAF_ROWS, max(shape.n_rows // 20, 1)),
         "subsample": trees.subsample if shape.n_rows <= MAX_SUBSAMPLED_ROWS else 1.0,
         "max_features": None if parameters["max_features_per_tree"] else n_drawn,
+        "l2_units": shape.n_rows // ROWS_PER_PENALTY if trees.is_penalised else 1.0,
         "vector_leaves": not callable(parameters["loss"]),
     }
 
 
 def search_choices(shape: Shape, parameters: Settings, trial: Trial) -> Settings:
     """The trial tells how far the fit can go, as the sum of its rates. More rows than it had go further."""
-    reach = TRIAL_RATE * trial.n_rounds * math.sqrt(shape.n_rows / trial.shape.n_rows)
-    cut = math.sqrt(min(max(shape.n_rows / LARGE_ROWS, 1), 10))
+    reach = TRIAL_RATE * trial.n_rounds * math.sqrt(math.sqrt(shape.n_rows / trial.shape.n_rows))
+    cut = math.sqrt(min(max(shape.n_rows / LARGE_ROWS, 1), 5))
     rate = round(min(max(reach * cut / AIMED_ROUNDS, LOWEST_RATE), HIGHEST_RATE), 3)
     rounds = {"n_estimators": round(MAX_ROUNDS / cut), "learning_rate": rate}
     return trial_choices(shape, parameters, trial.trees) | rounds

@@ -11,8 +11,7 @@ from gputree.core.targets import Targets
 from gputree.core.types import Array
 from gputree.data.outcomes import Outcomes
 
-# In units of `hessian_unit`: the default penalty, and the hessian sum that each child needs.
-AUTO_L2 = 1.0
+# In units of `hessian_unit`: the hessian sum that each child needs.
 MIN_HESSIAN = 1e-3
 
 
