@@ -6,6 +6,7 @@ import multiprocessing
 import resource
 import statistics
 import time
+import warnings
 from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 from importlib.util import find_spec
@@ -63,7 +64,8 @@ def _large_split() -> Split:
     return Split(True, X[learned], y[learned], X[held], y[held])
 
 
-def _cap_memory() -> None:
+def _prepare_process() -> None:
+    warnings.simplefilter("ignore")  # of levels that only the held-out rows have
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP_BYTES, MEMORY_CAP_BYTES))
 
 
@@ -122,7 +124,7 @@ def main() -> None:
     if options.results and options.results.exists():
         results = json.loads(options.results.read_text())
     for library in options.libraries:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _cap_memory) as process:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _prepare_process) as process:
             for table in (table for group in options.groups for table in groups[group]):
                 loss, seconds = process.submit(measure, library, table).result()
                 results.setdefault(library, {})[table] = [loss, seconds]

@@ -88,7 +88,8 @@ def _search(
     trial = None
     if shape.n_rows > 2 * TRIAL_ROWS:
         sample = sample_of(examples, TRIAL_ROWS, mix(resolve_key(parameters["random_state"])))
-        if _can_hold_out(sample, parameters, sample_shape := Shape.of(sample)):
+        sample_shape = Shape.of(sample)._replace(is_sample=True)
+        if _can_hold_out(sample, parameters, sample_shape):
             with _opened(request._replace(read_validation=None), sample, parameters, sample_shape) as boost:
                 trial = best_trial(partial(_trial, boost, parameters, sample_shape), parameters)
     with _opened(request, examples, parameters, shape) as boost:

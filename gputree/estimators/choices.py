@@ -12,11 +12,12 @@ Settings = dict[str, Any]
 
 HELD_OUT_SHARE, MAX_HELD_OUT_ROWS = 0.2, 50_000
 TRIAL_RATE, MAX_TRIAL_ROUNDS = 0.15, 200
-LOWEST_RATE, HIGHEST_RATE = 0.03, 0.3
+# Trials on a sample cost little beside the fit, and shallow trees need the rounds to show their worth.
+SAMPLE_TRIAL_FACTOR = 4
 # The rate is set for a search to end after about so many rounds, and no search goes on beyond the cap.
 AIMED_ROUNDS, MAX_ROUNDS = 500, 2000
-# Above this, both fall with the root of the rows, down to those of a table five times as large.
-LARGE_ROWS = 100_000
+# Noise and time both grow with depth, so these bound the rate times the depth, and a large table's levels.
+LOWEST_RATE, MAX_RATE_BY_DEPTH, MAX_LARGE_LEVELS = 0.03, 0.7, 5000
 MIN_LEAF_ROWS = 3
 # A large table tries an L2 penalty of a unit for so many rows, which spares its small leaves the noise.
 ROWS_PER_PENALTY = 2000
@@ -49,6 +50,7 @@ class Shape(NamedTuple):
     n_rows: int
     n_features: int
     is_sparse: bool
+    is_sample: bool = False  # of a large table
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
@@ -127,7 +129,7 @@ def trial_choices(shape: Shape, parameters: Settings, trees: Trees) -> Settings:
     # Drawing among a sparse table's many columns would take longer than trying them all.
     n_drawn = None if shape.is_sparse else math.ceil(trees.feature_share * shape.n_features)
     return {
-        "n_estimators": MAX_TRIAL_ROUNDS,
+        "n_estimators": MAX_TRIAL_ROUNDS * (SAMPLE_TRIAL_FACTOR if shape.is_sample else 1),
         "learning_rate": TRIAL_RATE,
         "max_depth": None if parameters["max_leaf_nodes"] else trees.max_depth,
         "min_samples_leaf": min(MIN_LEAF_ROWS, max(shape.n_rows // 20, 1)),
@@ -141,10 +143,10 @@ def trial_choices(shape: Shape, parameters: Settings, trees: Trees) -> Settings:
 def search_choices(shape: Shape, parameters: Settings, trial: Trial) -> Settings:
     """The trial tells how far the fit can go, as the sum of its rates. More rows than it had go further."""
     reach = TRIAL_RATE * trial.n_rounds * math.sqrt(math.sqrt(shape.n_rows / trial.shape.n_rows))
-    cut = math.sqrt(min(max(shape.n_rows / LARGE_ROWS, 1), 5))
-    rate = round(min(max(reach * cut / AIMED_ROUNDS, LOWEST_RATE), HIGHEST_RATE), 3)
-    rounds = {"n_estimators": round(MAX_ROUNDS / cut), "learning_rate": rate}
-    return trial_choices(shape, parameters, trial.trees) | rounds
+    depth = trial.trees.max_depth
+    rate = round(min(max(reach / AIMED_ROUNDS, LOWEST_RATE), MAX_RATE_BY_DEPTH / depth), 3)
+    n_rounds = min(MAX_ROUNDS, MAX_LARGE_LEVELS // depth) if trial.shape.is_sample else MAX_ROUNDS
+    return trial_choices(shape, parameters, trial.trees) | {"n_estimators": n_rounds, "learning_rate": rate}
 
 
 def patience_at(learning_rate: float) -> Patience:
