@@ -17,7 +17,7 @@ from sklearn import ensemble
 
 import gputree
 from benchmarks.public_tables import GROUPS, Split, one_hot_encoded, split_of
-from gputree.data.__init__ import UnseenLevels
+from gputree.data import UnseenLevels
 
 
 def loss_and_seconds(library: Any, split: Split, **parameters: Any) -> tuple[float, float]:

@@ -13,7 +13,7 @@ from sklearn import tree as sklearn_tree
 
 import gputree
 from benchmarks.public_tables import GROUPS, Split, one_hot_encoded, split_of
-from gputree.data.__init__ import UnseenLevels
+from gputree.data import UnseenLevels
 
 LEAVES = 8, 16
 
