@@ -1,4 +1,4 @@
-"""A booster's defaults: the search for its settings, the refit, and what "auto" is beside a number of rounds."""
+"""A booster's defaults: the search for its settings, the refit, and "auto" beside a number of rounds."""
 
 from unittest import mock
 
@@ -91,8 +91,9 @@ def test_the_depth_follows_the_table():
 
 
 def test_it_beats_scikit_learns_defaults():
+    table, signal = noisy_table(20_000, 4)
     ours, theirs = (
-        own.fit(X[TRAIN], SIGNAL[TRAIN]).score(X[HELD], SIGNAL[HELD])
+        own.fit(table[TRAIN], signal[TRAIN]).score(table[HELD], signal[HELD])
         for own in (GradientBoostingRegressor(), HistGradientBoostingRegressor())
     )
     assert ours > theirs
