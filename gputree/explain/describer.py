@@ -9,9 +9,10 @@ from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.schema import Kind, Schema
+from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import Condition, Demand, printable, spelled
 from gputree.explain.level_sets import Bound
-from gputree.model.fitted import FittedEnsemble, fitted
+from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 from gputree.model.shown import shown_tree
 from gputree.model.tree import branch_of_bin
 
@@ -63,7 +64,10 @@ class Describer:
     """Puts a tree's nodes into words."""
 
     def __init__(
-        self, model: Any, feature_names: Sequence[str] | None = None, class_names: Any = None
+        self,
+        model: BaseModel | FittedModel,
+        feature_names: Sequence[str] | None = None,
+        class_names: Any = None,
     ) -> None:
         given = fitted(model)
         if isinstance(given, FittedEnsemble):

@@ -16,10 +16,13 @@ from gputree.data.labels import as_vector
 from gputree.data.parts import map_all
 from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import Table, spans
+from gputree.estimators.access import table_for
+from gputree.estimators.base import BaseModel
 from gputree.explain.scores import scores_of
 from gputree.files.for_model import read_scan
 from gputree.files.scan import Scan
 from gputree.files.targets import KnownValues
+from gputree.model.fitted import fitted
 from gputree.model.tree import Tree, sums_from_leaves
 
 # So many are read at a time, and sent down all the trees.
@@ -35,7 +38,7 @@ class GivenRows(NamedTuple):
     scores: dict[str, Any]
     has_offset: bool
 
-    def sums_by_node(self, model: Any, trees: Sequence[Tree], n_classes: int) -> list[Array]:
+    def sums_by_node(self, model: BaseModel, trees: Sequence[Tree], n_classes: int) -> list[Array]:
         """For each tree and node: the rows of each class and of any other, or the rows and their sum."""
         sums = [np.zeros((tree.node_count, n_classes + 1 if n_classes else 2)) for tree in trees]
 
@@ -47,7 +50,7 @@ class GivenRows(NamedTuple):
                 else:
                     own += np.hstack([sums_from_leaves(tree, leaves, amounts) for amounts in (None, y)])
 
-        schema = model._fitted().schema
+        schema = fitted(model).schema
         for span in spans(len(self.y), max(CHUNK_CELLS // schema.n_columns, 1)):
             cells = widened_cells(self.table.read(span), schema)
             chunk = Table(cells, len(cells), schema.n_columns, cells.dtype)
@@ -55,10 +58,10 @@ class GivenRows(NamedTuple):
         return sums
 
 
-def read_given_rows(model: Any, X: Any, y: Any, offset: Any) -> GivenRows | None:
+def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any) -> GivenRows | None:
     if X is None and y is None:
         return None
-    if getattr(model._fitted(), "step", None):
+    if getattr(fitted(model), "step", None):
         raise ValueError(
             "One step of a booster has no score. Pass the whole model, and the step's number as tree=."
         )
@@ -70,16 +73,16 @@ def read_given_rows(model: Any, X: Any, y: Any, offset: Any) -> GivenRows | None
         raise ValueError("The report needs both X and y to score the model, or a scan with a target.")
     else:
         X, y, offset = in_one_order(X, y, offset)
-        table = model._table(on_host(X))
+        table = table_for(model, on_host(X))
     predict = model.predict_proba if hasattr(model, "classes_") else model.predict
     predicted = predict(table) if offset is None else predict(table, offset=on_host(offset))
     y, scores = scores_of(model, as_vector(on_host(y), "y", table.n_rows), predicted, None, offset, _warn)
     return GivenRows(table, y, predicted, scores, offset is not None)
 
 
-def _from_scan(model: Any, scan: Scan, target: str, offset: Any) -> tuple[Table, Array, Any]:
+def _from_scan(model: BaseModel, scan: Scan, target: str, offset: Any) -> tuple[Table, Array, Any]:
     """The rows that have a target. An offset may be a column's name, as a model from a file remembers it."""
-    learned = model._fitted()
+    learned = fitted(model)
     offset = learned.schema.offset if offset is None else offset
     offset_name = offset if isinstance(offset, str) else None
     known, refuse_unknown = KnownValues(target, learned.classes, offset_name), model.handle_unknown == "error"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gputree.core.docstrings import documented
+from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import printable
 from gputree.explain.describer import Describer
 from gputree.explain.outline import captions, class_colours, outline
@@ -19,7 +20,7 @@ ESCAPES = str.maketrans({"\\": "\\\\", '"': '\\"', "&": "&amp;", "\n": "\\n"})
 
 @documented
 def export_graphviz(
-    model: Any,
+    model: BaseModel,
     *,
     feature_names: Sequence[str] | None = None,
     class_names: Any = None,

@@ -19,6 +19,8 @@ from gputree.data.labels import as_vector
 from gputree.data.names import find_features
 from gputree.data.schema import Feature, Kind
 from gputree.data.table import Table
+from gputree.estimators.access import known_target, table_for, values_of
+from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import Wording, decoded, spelled
 from gputree.explain.describer import class_names_of, names_of
 from gputree.explain.level_sets import by_rows
@@ -40,7 +42,11 @@ AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 @documented
 def plot_importances(
-    model: Any, *, max_features: int = 20, feature_names: Sequence[str] | None = None, ax: Axes | None = None
+    model: BaseModel,
+    *,
+    max_features: int = 20,
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """Draw bars for the most important features, the largest on top.
 
@@ -82,7 +88,7 @@ def plot_importances(
 
 @documented
 def plot_regions(
-    model: Any,
+    model: BaseModel,
     X: Any,
     y: Any = None,
     *,
@@ -126,7 +132,7 @@ def plot_regions(
     if len(pair) != 2 or pair[0] == pair[1]:
         raise ValueError(f"plot_regions needs two different features; got {list(features)}.")
     X, y = in_one_order(X, y)
-    table = model._table(on_host(X))
+    table = table_for(model, on_host(X))
     rows = np.sort(np.random.default_rng(0).permutation(table.n_rows)[:MAX_POINTS])
     cells = table.take_rows(rows).read(slice(None)).astype(np.float64)
 
@@ -142,14 +148,14 @@ def plot_regions(
     grid[:, pair[0]], values = axes[0].cells(edges[0]), []
     for value in axes[1].cells(edges[1]):
         grid[:, pair[1]] = value
-        predicted = model._values(Table(grid, len(grid), len(described), grid.dtype))
+        predicted = values_of(model, Table(grid, len(grid), len(described), grid.dtype))
         values.append(predicted[:, 0] if learned.classes is None else predicted.argmax(axis=1))
 
     ax = ax or plt.subplots(figsize=(7, 5), layout="constrained")[1]
     truth = (
         None
         if y is None
-        else model._known_target(as_vector(on_host(y), "y", table.n_rows), learned.classes)[rows]
+        else known_target(model, as_vector(on_host(y), "y", table.n_rows), learned.classes)[rows]
     )
     colouring = _paint(ax, learned, edges, np.array(values), class_names_of(learned.classes, class_names))
     jitter = np.random.default_rng(0).uniform(-0.3, 0.3, (2, len(rows)))

@@ -12,6 +12,8 @@ from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, linked
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature
+from gputree.estimators.access import own_parameters
+from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import printable
 from gputree.explain.describer import Describer, class_names_of, names_of
 from gputree.explain.given_rows import read_given_rows
@@ -28,7 +30,7 @@ UNLISTED_PARAMETERS = ("verbose", "n_jobs", "backend", "categorical_features")
 
 @documented
 def export_html(
-    model: Any,
+    model: BaseModel,
     X: Any = None,
     y: Any = None,
     *,
@@ -89,7 +91,7 @@ def export_html(
         estimator=type(model).__name__,
         parameters={
             name: printable(value)
-            for name, value in model._parameters().items()
+            for name, value in own_parameters(model).items()
             if name not in UNLISTED_PARAMETERS and repr(value) != repr(defaults[name])
         },
         parts=parts,
@@ -136,7 +138,7 @@ def _class_labels(parts: Additive, class_names: Any) -> list[str]:
     return list(map(printable, labels))
 
 
-def _training_rows(model: Any, parts: Additive) -> int:
+def _training_rows(model: BaseModel, parts: Additive) -> int:
     """0 if they are not known. The trees of an ensemble may each have seen only some."""
     if isinstance(parts.model, FittedModel):
         return int(parts.model.tree.n_node_samples[0])

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import printable
 from gputree.explain.describer import Describer, count_of_rows
 from gputree.explain.given_rows import GivenRows
@@ -34,7 +35,7 @@ class Panel(NamedTuple):
     is_unseen: bool = True
 
 
-def score_panels(model: Any, given: GivenRows | None) -> list[Panel]:
+def score_panels(model: BaseModel, given: GivenRows | None) -> list[Panel]:
     """The training rows count only if there are no others."""
     learned, panels = fitted(model), []
     if given:
@@ -58,7 +59,7 @@ def confusion_of(given: GivenRows, labels: list[str]) -> dict[str, Any] | None:
     return {"predicted": labels, "rows": list(zip(actual, counts, strict=True))}
 
 
-def _ensemble_panels(model: Any, learned: FittedEnsemble) -> list[Panel]:
+def _ensemble_panels(model: BaseModel, learned: FittedEnsemble) -> list[Panel]:
     if (out_of_bag := learned.out_of_bag) and math.isfinite(out_of_bag.score):
         n_rows = np.count_nonzero(~np.isnan(out_of_bag.predictions[:, 0]))
         title = f"Out of bag: {n_rows:,} training rows, each by the trees that did not see it"
@@ -81,7 +82,7 @@ def _ensemble_panels(model: Any, learned: FittedEnsemble) -> list[Panel]:
     return [Panel(title, summary, [(name, meaning, f"{after:.4g}", f"{before:.4g}")])]
 
 
-def _training_panel(model: Any, learned: FittedModel) -> Panel:
+def _training_panel(model: BaseModel, learned: FittedModel) -> Panel:
     tree, title = learned.tree, "On the training rows"
     leaves, weight = tree.children_left == NO_CHILD, tree.weighted_n_node_samples
     describer = Describer(model)

@@ -7,6 +7,7 @@ import numpy as np
 
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
+from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import Condition, merged
 from gputree.explain.describer import Describer, count_of_rows
 from gputree.explain.given_rows import GivenRows
@@ -24,7 +25,7 @@ MAX_SHARES_SHOWN = 8
 
 
 def trees_for_page(
-    model: Any, names: list[str], labels: list[str], given: GivenRows | None, first: int
+    model: BaseModel, names: list[str], labels: list[str], given: GivenRows | None, first: int
 ) -> tuple[list[dict[str, Any]], dict[int, dict[str, Any]]]:
     """The tree `first`, and as many from the start as there is room for.
 

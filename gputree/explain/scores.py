@@ -13,8 +13,11 @@ from sklearn import metrics
 from gputree.core.losses import Huber
 from gputree.core.types import Array
 from gputree.data.names import listing
+from gputree.estimators.access import known_target
+from gputree.estimators.base import BaseModel
 from gputree.estimators.objectives import read_offsets
 from gputree.explain.outline import short
+from gputree.model.fitted import FittedEnsemble, fitted
 
 LEAST_PROBABILITY = 1e-15
 LEAST_LOG_EXPOSURE = -300.0  # so that its reciprocal stays finite
@@ -36,7 +39,7 @@ SCORES = {
 
 
 def scores_of(
-    model: Any,
+    model: BaseModel,
     given: Array,
     predicted: Array,
     weights: Array | None,
@@ -48,7 +51,7 @@ def scores_of(
     Classes that the model lacks are numbered after its own.
     """
     classes = getattr(model, "classes_", None)
-    y = model._known_target(given, classes)
+    y = known_target(model, given, classes)
     if weights is not None and not weights.any():
         raise ValueError("Every row has a weight of zero, so there is nothing to score.")
     offsets = read_offsets(offset, "offset", len(y), classes, False)
@@ -63,11 +66,11 @@ def scores_of(
 
 
 def accuracy_of(
-    model: Any, given: Array, predicted: Array, weights: Array | None, offset: Any
+    model: BaseModel, given: Array, predicted: Array, weights: Array | None, offset: Any
 ) -> dict[str, Any]:
     """The part of `scores_of` that needs only the predicted classes."""
     y, offsets = (
-        model._known_target(given, model.classes_),
+        known_target(model, given, model.classes_),
         read_offsets(offset, "offset", len(given), model.classes_, False),
     )
     baseline = None if offsets is None else _shares_by_offset(y, weights, offsets)
@@ -76,7 +79,7 @@ def accuracy_of(
 
 
 def _regression_scores(
-    model: Any, y: Array, predicted: Array, weights: Array | None, offsets: Array | None
+    model: BaseModel, y: Array, predicted: Array, weights: Array | None, offsets: Array | None
 ) -> dict[str, Any]:
     """The baseline is the best constant score for these rows, plus the offsets that the model gets too."""
 
@@ -105,7 +108,7 @@ def _regression_scores(
     )
 
 
-def _tweedie_power(model: Any) -> float | None:
+def _tweedie_power(model: BaseModel) -> float | None:
     """Of a booster whose scores are logarithms."""
     loss = getattr(model, "loss", None)
     return (
@@ -134,7 +137,7 @@ def _shares_by_offset(y: Array, weights: Array | None, offsets: Array) -> Array:
     return softmax(scores + best.x, axis=1)
 
 
-def _scores_of_loss(model: Any, y: Array, predicted: Array, weights: Array | None) -> dict[str, Any]:
+def _scores_of_loss(model: BaseModel, y: Array, predicted: Array, weights: Array | None) -> dict[str, Any]:
     loss = getattr(model, "loss", None)
     if loss == "quantile":
         pinball = metrics.mean_pinball_loss(y, predicted, sample_weight=weights, alpha=model.quantile)
@@ -213,9 +216,9 @@ def scores_in_words(summary: dict[str, Any], has_offset: bool) -> str:
     return "\n".join(lines)
 
 
-def kept_validation_score(booster: Any) -> tuple[float, bool]:
+def kept_validation_score(booster: BaseModel) -> tuple[float, bool]:
     """That of the round that was kept or, after a refit, found; and whether its rows chose the model."""
-    if booster._fitted().is_automatic:
+    if isinstance(learned := fitted(booster), FittedEnsemble) and learned.is_automatic:
         return np.nanmax(booster.validation_score_), True
     has_stopped_early = booster.chosen_params_.get("early_stopping", booster.early_stopping)
     return booster.validation_score_[booster.n_estimators_], bool(has_stopped_early)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from gputree.core.docstrings import documented
+from gputree.estimators.access import leaves_of, table_for
+from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import Condition, merged
 from gputree.explain.describer import Describer
 from gputree.model.tree import paths_to
@@ -41,7 +43,7 @@ class Rules(list[Rule]):
 
 @documented
 def export_text(
-    model: Any,
+    model: BaseModel,
     *,
     feature_names: Sequence[str] | None = None,
     class_names: Any = None,
@@ -93,7 +95,9 @@ def export_text(
 
 
 @documented
-def export_rules(model: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None) -> Rules:
+def export_rules(
+    model: BaseModel, *, feature_names: Sequence[str] | None = None, class_names: Any = None
+) -> Rules:
     """A rule for each leaf, with repeated conditions on a feature merged.
 
     Parameters
@@ -136,7 +140,7 @@ def export_rules(model: Any, *, feature_names: Sequence[str] | None = None, clas
 
 @documented
 def explain_rows(
-    model: Any, X: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None
+    model: BaseModel, X: Any, *, feature_names: Sequence[str] | None = None, class_names: Any = None
 ) -> list[str]:
     """For each row, its outcome and the branches that lead to it, from the root down.
 
@@ -164,7 +168,7 @@ def explain_rows(
     """
     describer = Describer(model, feature_names, class_names)
     branches_of, first_child = cache(describer.branches), describer.tree.children_left
-    leaves, leaf_of_row = np.unique(model._leaves(model._table(X)), return_inverse=True)
+    leaves, leaf_of_row = np.unique(leaves_of(model, table_for(model, X)), return_inverse=True)
     nodes, lengths = paths_to(describer.tree, leaves)
     texts = []
     for path in np.split(nodes, np.cumsum(lengths)[:-1]):

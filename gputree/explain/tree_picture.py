@@ -8,6 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from gputree.core.docstrings import documented
+from gputree.estimators.access import leaves_of, table_for
+from gputree.estimators.base import BaseModel
 from gputree.explain.canvas import FONT_SIZE
 from gputree.explain.describer import Describer
 from gputree.explain.outline import outline
@@ -21,7 +23,7 @@ PREVIEW_DEPTH, PREVIEW_NODES = 3, 120
 
 @documented
 def plot_tree(
-    model: Any,
+    model: BaseModel,
     *,
     max_depth: int | None = 4,
     style: str = "boxes",
@@ -72,10 +74,10 @@ def plot_tree(
         raise ValueError(f"fontsize must be above 0; got {fontsize!r}.")
     describer, path = Describer(model, feature_names, class_names), []
     if highlight is not None:
-        table = model._table(highlight)
+        table = table_for(model, highlight)
         if table.n_rows != 1:
             raise ValueError(f"highlight takes a table of one row, such as X[:1]; got {table.n_rows:,} rows.")
-        path = paths_to(describer.tree, model._leaves(table))[0].tolist()
+        path = paths_to(describer.tree, leaves_of(model, table))[0].tolist()
     canvas = STYLES[style](
         describer, outline(describer, max_depth, path, MAX_NODES), path, Look(filled, rounded)
     ).draw()

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import Any
 
+from sklearn.base import BaseEstimator
+
 from gputree.core.docstrings import documented
 from gputree.export.deployed import deployed, offset_columns
 
 
 @documented
-def export_onnx(model: Any, *, offset: str | Sequence[str] | None = None) -> Any:
+def export_onnx(model: BaseEstimator, *, offset: str | Sequence[str] | None = None) -> Any:
     """The model in ONNX, in float64. It needs the extra `onnx`, and runs in onnxruntime 1.23 or later.
 
     A model of numbers alone takes one float64 matrix, `X`. Any other takes a vector for each column: strings

@@ -12,6 +12,8 @@ from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE
 from gputree.data.names import listing
 from gputree.data.schema import Kind
+from gputree.estimators.access import own_parameters
+from gputree.estimators.base import BaseModel
 from gputree.export.deployed import SKLEARN_RELEASE
 from gputree.model.additive import Additive, additive
 from gputree.model.fitted import FittedModel
@@ -25,7 +27,7 @@ CRITERIA = {"entropy": "entropy", "log_loss": "log_loss", "gain_ratio": "entropy
 
 
 @documented
-def to_sklearn(model: Any) -> Any:
+def to_sklearn(model: BaseModel) -> Any:
     """A tree or a forest as scikit-learn's estimator of the same name.
 
     For float32 input it reaches the same leaves. scikit-learn rounds any other input to float32, and a model
@@ -77,8 +79,8 @@ def to_sklearn(model: Any) -> Any:
     return forest
 
 
-def _estimator(model: Any, kind: Any, parts: Additive) -> Any:
-    estimator, given = kind(), model._parameters()
+def _estimator(model: BaseModel, kind: Any, parts: Additive) -> Any:
+    estimator, given = kind(), own_parameters(model)
     shared = {
         name: given[name] for name in estimator.get_params() if name in given and name not in OWN_PARAMETERS
     }
@@ -95,7 +97,7 @@ def _estimator(model: Any, kind: Any, parts: Additive) -> Any:
     return estimator
 
 
-def _tree_estimator(model: Any, kind: Any, parts: Additive, tree: Tree) -> Any:
+def _tree_estimator(model: BaseModel, kind: Any, parts: Additive, tree: Tree) -> Any:
     _check_precision(tree, parts.schema.display_names)
     nodes = np.zeros(tree.node_count, NODE_DTYPE)
     nodes["left_child"], nodes["right_child"] = tree.children_left, tree.children_right
