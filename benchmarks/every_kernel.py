@@ -2,6 +2,7 @@
 
 import sys
 from importlib import import_module
+from unittest import mock
 
 import numpy as np
 import scipy.sparse
@@ -16,6 +17,7 @@ from gputree import (
     shap_values,
 )
 from gputree.backends.cluster.exchange import Share, pack, search_packets
+from gputree.backends.cuda import tuning
 from gputree.backends.draws import draw_for_buffers
 from gputree.backends.local import open_local_backend
 from gputree.core.bags import Bags
@@ -94,6 +96,9 @@ def run_fits(to_device) -> int:
                 == fingerprint
             )
             assert np.array_equal(model.predict(table).get(), predictions)
+    with mock.patch.object(tuning, "TUNING", tuning.Tuning(batch_budget_bytes=0)):  # a class at a time
+        boosters = [GradientBoostingClassifier(backend=name, **few) for name in ("cuda", "numpy")]
+        assert len({own.fit(X[:300], np.arange(300) % 3).fingerprint() for own in boosters}) == 1
     for depth in (3, 40):  # with the paths in shared memory, and beyond it
         tree = DecisionTreeRegressor(max_depth=depth, backend="cuda").fit(X[:300], quantity[:300])
         values, base = shap_values(tree, to_device(X[:200]))

@@ -47,6 +47,7 @@ class Fit(NamedTuple):
     n_trees: int
     numpy_seconds: float  # an estimate
     state_bytes: int  # the least that growth needs for each row
+    card_state_bytes: int  # the same on one card, where classes can be taken in groups
     channels: Channels
     n_jobs: int | None
     key: Hashable  # equal for fits that are likely to need the same memory
@@ -138,7 +139,8 @@ def open_for_fit(fit: Fit) -> Iterator[tuple[Backend, str]]:
     if name == "cuda":
         from gputree.backends.cuda.footprint import least_bytes
 
-        need = least_bytes(table, fit.state_bytes, fit.channels)
+        state_bytes = fit.state_bytes if table.on_cluster else fit.card_state_bytes
+        need = least_bytes(table, state_bytes, fit.channels)
     opening: AbstractContextManager[Backend] = (
         nullcontext(backend_on(fit.device, fit.n_jobs))
         if fit.device

@@ -134,6 +134,8 @@ class BoostingFit:
             state_bytes,
             self._n_trees,
             may_skip_features=True,
+            # A card holds every score, but can take a built-in loss's trees one at a time.
+            card_state_bytes=None if self._loss.function else STATE_BYTES + 8 * (self._n_scores - 1),
             loss=self._loss,
             offsets=self._offsets_of(examples),
         ) as ready:

@@ -128,6 +128,7 @@ def binned(
     trees_per_round: int = 1,
     may_skip_features: bool = False,
     *,
+    card_state_bytes: int | None = None,
     loss: Loss | None = None,
     offsets: Array | None = None,
 ) -> Iterator[Binned]:
@@ -158,6 +159,7 @@ def binned(
         n_trees=n_estimators,
         numpy_seconds=numpy_fit_seconds(table, limits, n_estimators * trees_per_round),
         state_bytes=state_bytes * trees_per_round,
+        card_state_bytes=card_state_bytes or state_bytes * trees_per_round,
         channels=targets.channels,
         n_jobs=parameters["n_jobs"],
         key=job_key(table, parameters),

@@ -10,8 +10,9 @@ import numpy as np
 
 from gputree.backends.cuda import binning, sharing, tuning
 from gputree.backends.cuda.binned import BinnedTable
+from gputree.backends.cuda.class_groups import fitting_booster
 from gputree.backends.cuda.device import Device
-from gputree.backends.cuda.engine import CudaBooster, CudaPlanter
+from gputree.backends.cuda.engine import CudaPlanter
 from gputree.backends.cuda.grower import CudaGrower
 from gputree.backends.cuda.predict import CudaPredictor
 from gputree.backends.protocol import Batch, Booster, Boosting, Misses
@@ -73,7 +74,7 @@ class CudaBackend(CudaPredictor):
 
     def booster(self, job: Boosting) -> AbstractContextManager[Booster]:
         self._share_bytes(job.bins, job.limits.search)
-        return nullcontext(CudaBooster(self._feed, self._binned, job))
+        return nullcontext(fitting_booster(self._feed, self._binned, job))
 
     def _share_bytes(self, bins: Bins, rules: SearchRules) -> None:
         """It costs two passes over the table, so it is left to ensembles that count every column."""

@@ -99,8 +99,7 @@ class CudaScores:
         """Give the trees their weights and values, and write the scale of these, without a wait."""
         objective = self._objective
         if self._is_first:
-            self._launch.stand(scale=scale, l2=schedule.l2, l1=schedule.l1, min_hessian=schedule.min_hessian)
-            self._launch.stand(row_bits=objective.n_rows.bit_length(), has_hessians=objective.has_hessians)
+            self._use_scale(scale, schedule)
         with self._device.stage("gradients"):
             if objective.vector_leaves:
                 first = {"schedule_key": schedule.key[0], "first_tree": schedule.n_earlier_trees}
@@ -131,6 +130,11 @@ class CudaScores:
     def add_routes(self, roots: DeviceArray, routes: DeviceArray, values: DeviceArray) -> None:
         """The pass that takes the next derivatives adds them."""
         self._launch.stand(step_roots=roots, step_routes=routes, step_values=values)
+
+    def _use_scale(self, scale: DeviceArray, schedule: Schedule) -> None:
+        objective = self._objective
+        self._launch.stand(scale=scale, l2=schedule.l2, l1=schedule.l1, min_hessian=schedule.min_hessian)
+        self._launch.stand(row_bits=objective.n_rows.bit_length(), has_hessians=objective.has_hessians)
 
     def _output_sums(self, roots: DeviceArray, routes: DeviceArray, n_nodes: int) -> DeviceArray:
         sums = self._device.zeros((n_nodes, 2, self._objective.leaf_outputs), SUM)

@@ -97,11 +97,13 @@ class CudaBooster:
     a user's loss, or to ask how deep a tree has grown.
     """
 
-    def __init__(self, feed: TableFeed, binned: BinnedTable, job: Boosting) -> None:
+    _scores_type = CudaScores
+
+    def __init__(self, feed: TableFeed, binned: BinnedTable, job: Boosting, n_trees: int) -> None:
         self._device = device = feed.device
         self._job, self._rounds, self._room_nodes = job, _Rounds(), 0
         bins, objective, limits, schedule, *_ = job
-        self._n_trees = n_trees = objective.trees_per_round
+        self._n_trees = n_trees
         # A user's loss must not be called for rounds that early stopping would never grow.
         self.queue_length = 1 if objective.loss.function else tuning.TUNING.rounds_per_wait
         self._are_rounds_alike = not objective.loss.function
@@ -109,7 +111,7 @@ class CudaBooster:
         self._n_rounds = device.zeros((1,), np.int32)
         self._history = device.zeros((len(job.watched), self.queue_length), np.float64)
         self._watches = [
-            DeviceWatch(feed, rows, job, self._history.row(index), self._n_rounds)
+            DeviceWatch(feed, rows, job, n_trees, self._history.row(index), self._n_rounds)
             for index, rows in enumerate(job.watched)
         ]
 
@@ -119,7 +121,7 @@ class CudaBooster:
         )
         self._grower.stages.use_schedule(schedule, self._n_rounds)
         self._launch = self._grower.stages.launch
-        self._scores = CudaScores(objective, binned, bins, self._grower.stages)
+        self._scores = self._scores_type(objective, binned, bins, self._grower.stages)
         self._room_rounds = min(schedule.n_rounds, MAX_HELD_ROUNDS)
         self._packer = Packer(device, self._grower, self._room_rounds)
         self._roots = device.upload(np.arange(n_trees))

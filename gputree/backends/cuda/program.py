@@ -119,7 +119,9 @@ def boosting_program() -> Program:
     headers = "hashing.cuh criteria.cuh fixed_point.cuh places.cuh tiles.cuh links.cuh losses.cuh scores.cuh"
     structs = ", ".join(loss.__name__ for loss in LOSSES.values())
     return _program(
-        f"{headers} boosting.cu renewal.cu vector_leaves.cu watching.cu", LOSS_STRUCTS=structs, Sum="i64"
+        f"{headers} boosting.cu class_groups.cu renewal.cu vector_leaves.cu watching.cu",
+        LOSS_STRUCTS=structs,
+        Sum="i64",
     )
 
 

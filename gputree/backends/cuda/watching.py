@@ -21,11 +21,17 @@ class DeviceWatch:
     """The twin of `HostWatch` in `backends/watching.py`."""
 
     def __init__(
-        self, feed: TableFeed, rows: Watched, job: Boosting, history: DeviceArray, n_rounds: DeviceArray
+        self,
+        feed: TableFeed,
+        rows: Watched,
+        job: Boosting,
+        n_trees: int,
+        history: DeviceArray,
+        n_rounds: DeviceArray,
     ) -> None:
         """`history` is a ring, in which the count of rounds gives each measurement its place."""
         self._device = device = feed.device
-        n_trees, n_columns = job.objective.trees_per_round, len(job.start.baseline)
+        n_columns = len(job.start.baseline)
         table = feed.whole(rows.table)
         self.scores = device.empty((table.n_rows, n_columns), np.float64)
         query = Query(IDENTITY, offsets=rows.offsets)
