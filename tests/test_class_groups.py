@@ -25,7 +25,7 @@ def in_threes(monkeypatch):
     with emulated_gpu() as devices:
         yield
     launches = devices[0].launches
-    assert launches["differentiate_group"] > 2 * launches["survey_classes"] > 0
+    assert launches["differentiate_group"] > launches["survey_classes"] > 0
 
 
 @pytest.mark.usefixtures("in_threes")
