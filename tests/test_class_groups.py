@@ -54,9 +54,10 @@ def test_ctrl_c_within_a_round_keeps_the_whole_rounds(monkeypatch):
         launch_round(own)
 
     monkeypatch.setattr(GroupedBooster, "_launch_round", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        (model := booster("cuda")).fit(X, CLASSES)
-    assert model.fingerprint() == booster("cpu", n_estimators=2).fit(X, CLASSES).fingerprint()
+    with pytest.raises(KeyboardInterrupt) as caught:
+        booster("cuda").fit(X, CLASSES)
+    expected = booster("cpu", n_estimators=2).fit(X, CLASSES)
+    assert caught.value.finished_rounds.fingerprint() == expected.fingerprint()
 
 
 @pytest.mark.usefixtures("in_threes")
