@@ -50,8 +50,18 @@ RECORD Voting {
   }
 };
 
+// By insertion, since few quantiles cross.
+DEVICE void sort_scores(Out<f64> scores, int n_scores) {
+  for (int next = 1; next < n_scores; ++next) {
+    f64 score = scores[next];
+    int place = next;
+    for (; place && score < scores[place - 1]; --place) scores[place] = scores[place - 1];
+    scores[place] = score;
+  }
+}
+
 // A thread owns a row, and adds its leaves in order of tree. `output` gets the predictions and `winners`,
-// if given, their highest column. Between two groups of trees, `output` holds the sums.
+// if given, as in gputree/core/links.py. Between two groups of trees, `output` holds the sums.
 KERNEL(BLOCK_THREADS) sum_leaves(CellTable table, Walk walk, Voting voting, Out<f64> output, Out<i32> winners) {
   if (thread_in_grid() >= table.n_rows) return;
   i64 row = table.first_row + thread_in_grid(), row_start = table.row_start(thread_in_grid()), votes = 0;
@@ -75,14 +85,17 @@ KERNEL(BLOCK_THREADS) sum_leaves(CellTable table, Walk walk, Voting voting, Out<
   for (int tree = 0; tree < walk.n_earlier_trees; ++tree) votes += voting.votes_on(tree, row);
 
   Softmax softmax = walk.link == SOFTMAX ? softmax_of(scores, walk.n_columns, 1) : Softmax{0.0, 1.0};
+  if (walk.link == SORTED) sort_scores(scores, walk.n_columns);
   int winner = 0;
   for (int column = 0; column < walk.n_columns; ++column) {
+    if (walk.link == LOGISTIC) scores[column] = logistic(scores[column]);
+    if (walk.link == LOGISTIC && is_given(winners)) winners[row * walk.n_columns + column] = scores[column] > 0.5;
     if (walk.link == AVERAGE) scores[column] /= (f64)votes * walk.unit;
     if (walk.link == EXPONENTIAL) scores[column] = exact_exp(scores[column]);
     if (walk.link == SOFTMAX) scores[column] = softmax(scores[column]);
     if (scores[column] > scores[winner]) winner = column;
   }
-  if (is_given(winners)) winners[row] = winner;
+  if (walk.link != LOGISTIC && is_given(winners)) winners[row] = winner;
 }
 
 // output[row] = answers[indices[row]]. A thread owns one unit, of 1 or 8 bytes, of one answer.

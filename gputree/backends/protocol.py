@@ -42,7 +42,7 @@ class Query(NamedTuple):
     """What is wanted of an ensemble."""
 
     link: int
-    answers: Array | None = None  # if given, each row gets the one of its highest column
+    answers: Array | None = None  # if given, the result has those of the predictions' `winners`
     bags: Bags | None = None  # if given, a tree passes over the rows that it learned from
     to_host: bool = False  # even for a device table
     offsets: Any = None  # (rows, columns): if given, they join the last columns of the baseline

@@ -11,8 +11,9 @@ import numpy as np
 from gputree.core.criteria import sum_in_order
 from gputree.core.types import Array
 
-# A forest averages. The others are those of boosting.
-AVERAGE, IDENTITY, EXPONENTIAL, SOFTMAX = range(4)
+# A forest averages. The others are those of boosting. Several labels each have their own log odds, and
+# sorting keeps several quantiles from crossing.
+AVERAGE, IDENTITY, EXPONENTIAL, SOFTMAX, LOGISTIC, SORTED, N_LINKS = range(7)
 
 LOG2_E = 1.4426950408889634
 # ln 2 in two parts, of which the first times a small whole number is exact.
@@ -45,4 +46,13 @@ def linked(link: int, scores: Array) -> Array:
     if link == SOFTMAX:
         odds = exp(scores - scores.max(axis=1, keepdims=True))
         return odds / sum_in_order(odds)[:, None]
+    if link == SORTED:
+        return np.sort(scores, axis=1, kind="stable")
+    if link == LOGISTIC:
+        return logistic(scores)
     return exp(scores) if link == EXPONENTIAL else scores
+
+
+def winners(link: int, predictions: Array) -> Array:
+    """Each row's highest column or, for each of several labels, 1 if it is likelier than not."""
+    return (predictions > 0.5).view(np.uint8) if link == LOGISTIC else predictions.argmax(axis=1)

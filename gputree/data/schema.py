@@ -11,6 +11,7 @@ import numpy as np
 
 from gputree.core.segments import ranks_within, starts
 from gputree.core.types import MAX_BINS, Array
+from gputree.data.outputs import Outputs
 
 DAY = 86_400_000_000  # in microseconds
 
@@ -159,6 +160,7 @@ class Schema:
     weight: str | None = None
     holdout: float = 0.0
     holdout_scores: Mapping[str, float | None] | None = None
+    outputs: Outputs | None = None  # of a booster that has several
 
     def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
         return Schema, tuple(getattr(self, own.name) for own in fields(self))

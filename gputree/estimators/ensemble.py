@@ -25,7 +25,7 @@ from gputree.estimators.parameters import AUTO
 from gputree.estimators.predicting import predicting
 from gputree.estimators.training import rows_digest
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
-from gputree.model.ensemble import Ensemble, n_boosted_scores
+from gputree.model.ensemble import Ensemble
 from gputree.model.fitted import FittedEnsemble
 from gputree.model.importances import ensemble_importances
 
@@ -76,7 +76,7 @@ class BaseEnsemble(BaseModel):
         model = self._fitted()
         indices: Array = np.arange(model.ensemble.n_members)
         if model.ensemble.link != AVERAGE:
-            indices = indices.reshape(-1, n_boosted_scores(len(model.ensemble.baseline)))
+            indices = indices.reshape(-1, model.ensemble.n_scores)
         return Members(indices, partial(_member, model, self._parameters()))
 
     @property

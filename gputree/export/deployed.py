@@ -14,9 +14,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
+from gputree.data.outputs import Outputs
 from gputree.export.trial_rows import trial_rows
 from gputree.model.additive import Additive, additive
-from gputree.model.ensemble import n_boosted_scores
 
 SKLEARN_RELEASE = tuple(map(int, sklearn.__version__.split(".")[:2]))
 # scikit-learn keeps a probability this far from 0 and 1 before it takes the logit.
@@ -84,6 +84,10 @@ class Deployed(NamedTuple):
     classes: Array | None
     threshold: Threshold | None = None
     curve_input: CurveInput = CurveInput.SCORES
+
+    @property
+    def outputs(self) -> Outputs | None:
+        return self.members[0].parts.schema.outputs
 
     @property
     def is_calibrated(self) -> bool:
@@ -229,10 +233,9 @@ def offset_columns(parts: Additive, offset: str | Sequence[str] | None) -> list[
         return []
     if parts.link == AVERAGE:
         raise ValueError("Only boosting takes an offset.")
-    names, n_wanted = (
-        [offset] if isinstance(offset, str) else list(offset),
-        n_boosted_scores(len(parts.baseline)),
-    )
+    names, n_wanted = [offset] if isinstance(offset, str) else list(offset), parts.n_learned_scores
+    if len(names) == 1 and parts.schema.outputs:
+        return names * n_wanted
     if len(names) != n_wanted:
         raise ValueError(f"offset must name {n_wanted} columns, one for each score; got {len(names)}.")
     return names

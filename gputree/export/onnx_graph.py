@@ -19,7 +19,6 @@ from gputree.export.cells import Named, bin_of_value, markers_of, named_levels, 
 from gputree.export.deployed import Deployed, refuse_to_raise_errors
 from gputree.export.onnx_results import Graph, results
 from gputree.model.additive import Additive
-from gputree.model.ensemble import n_boosted_scores
 from gputree.model.tree import NO_CHILD, Tree, branch_of_bin
 
 ML = "ai.onnx.ml"
@@ -89,7 +88,8 @@ def _inputs(schema: Schema, offsets: list[str]) -> list[Any]:
         ]
     if taken := [own.name for own in inputs if own.name in offsets]:
         raise ValueError(f"The offset needs an input of its own, but {taken[0]!r} holds features.")
-    return inputs + [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in offsets]
+    distinct = dict.fromkeys(offsets)
+    return inputs + [helper.make_tensor_value_info(name, TensorProto.DOUBLE, ["rows"]) for name in distinct]
 
 
 def _cells(graph: Graph, parts: Additive) -> str:
@@ -222,7 +222,7 @@ def _scores(graph: Graph, parts: Additive, trees: list[Tree], leaves: str, offse
     each = graph.add("Gather", values, graph.add("Add", leaves, first_nodes))
     if parts.link == AVERAGE:
         return graph.add("Div", graph.add("ReduceSum", each, [1], keepdims=0), parts.n_trees * parts.unit)
-    n_columns, per_round = len(parts.baseline), n_boosted_scores(len(parts.baseline))
+    n_columns, per_round = len(parts.baseline), parts.n_learned_scores
     by_round = graph.add("Reshape", each, [0, parts.n_trees * values.shape[1] // per_round, per_round])
     sums = graph.add("ReduceSum", by_round, [1], keepdims=0)
     if offsets:

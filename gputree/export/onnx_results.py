@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from gputree.core.links import EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
+from gputree.core.links import EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX, SORTED
+from gputree.core.types import Array
+from gputree.data.outputs import Outputs
 from gputree.export.deployed import LOGIT_MARGIN, CurveInput, Deployed, Isotonic, Member, Sigmoid
 
 Output = tuple[str, int, list[Any]]  # its name, type and shape
@@ -40,6 +42,8 @@ class Graph:
 def results(graph: Graph, model: Deployed, scores: list[str]) -> list[Output]:
     """`scores` has each member's, before any link."""
     link, predicted = model.members[0].parts.link, scores[0]
+    if model.outputs:
+        return _of_outputs(graph, model.outputs, link, predicted)
     if model.classes is None:
         predicted = _exp(graph, predicted) if link == EXPONENTIAL else predicted
         return [(graph.add("Squeeze", predicted, [1], name="prediction"), TensorProto.DOUBLE, ["rows"])]
@@ -60,15 +64,30 @@ def results(graph: Graph, model: Deployed, scores: list[str]) -> list[Output]:
         winners = graph.add("Where", reached, threshold.label, 1 - threshold.label)
     else:
         winners = graph.add("ArgMax", predicted, axis=1, keepdims=0)
-    labels = model.classes if model.classes.dtype.kind in "biuf" else model.classes.astype(str).astype(object)
     return [
-        (
-            graph.add("Gather", labels, winners, name="prediction"),
-            helper.np_dtype_to_tensor_dtype(labels.dtype),
-            ["rows"],
-        ),
+        _answers(graph, model.classes, winners, ["rows"]),
         (graph.add("Identity", predicted, name="probabilities"), TensorProto.DOUBLE, ["rows", n_classes]),
     ]
+
+
+def _of_outputs(graph: Graph, outputs: Outputs, link: int, scores: str) -> list[Output]:
+    shape = ["rows", len(outputs.names)]
+    if (classes := outputs.classes) is not None:
+        odds_against = _exp(graph, graph.add("Neg", scores))
+        chances = graph.add("Div", 1.0, graph.add("Add", odds_against, 1.0), name="probabilities")
+        winners = graph.add("Cast", graph.add("Greater", chances, 0.5), to=TensorProto.INT64)
+        return [_answers(graph, classes, winners, shape), (chances, TensorProto.DOUBLE, shape)]
+    if link == SORTED:
+        scores = graph.add("TopK", scores, shape[1:], largest=0)
+        graph.nodes[-1].output.append(graph.free_name(f"{scores}_places"))
+    predicted = _exp(graph, scores) if link == EXPONENTIAL else scores
+    return [(graph.add("Identity", predicted, name="prediction"), TensorProto.DOUBLE, shape)]
+
+
+def _answers(graph: Graph, classes: Array, winners: str, shape: list[Any]) -> Output:
+    labels = classes if classes.dtype.kind in "biuf" else classes.astype(str).astype(object)
+    prediction = graph.add("Gather", labels, winners, name="prediction")
+    return prediction, helper.np_dtype_to_tensor_dtype(labels.dtype), shape
 
 
 def _exp(graph: Graph, values: str) -> str:

@@ -64,7 +64,8 @@ def export_sql(
     Returns
     -------
     str
-        A query with the columns `keep`, `prediction` and, for classes, a `probability_LABEL` each.
+        A query with the columns `keep`, `prediction` and, for classes, a `probability_LABEL` each. Several
+        outputs have a `prediction_NAME` each, and labels a `probability_NAME` too.
 
     Examples
     --------
@@ -86,11 +87,11 @@ def export_sql(
     first = whole.members[0]
     refuse_to_raise_errors(first, "SQL")
     models = [member.parts for member in whole.members]
-    n_results = 1 if whole.classes is None else len(whole.classes)
+    n_results = len(first.parts.baseline) if whole.classes is None else len(whole.classes)
     n_nodes = sum(parts.n_nodes for parts in models)
     n_cases = sum(parts.n_nodes * parts.leaf_outputs for parts in models)
     is_walked = not leaves and isinstance(first.parts.model, FittedEnsemble) and n_cases > MAX_QUICK_CASES
-    _check_size(n_cases, MAX_WALKED_CASES if is_walked else MAX_CASES, n_results, sql)
+    _check_size(n_cases, MAX_WALKED_CASES if is_walked else MAX_CASES, 0 if whole.outputs else n_results, sql)
 
     keep = [keep] if isinstance(keep, str) else list(keep)
     prefix = _free_prefix(first.parts.schema.display_names)

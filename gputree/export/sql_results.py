@@ -4,7 +4,8 @@ from itertools import chain
 
 from scipy.special import logit
 
-from gputree.core.links import EXPONENTIAL, MAX_EXP_ARGUMENT, SOFTMAX
+from gputree.core.links import EXPONENTIAL, LOGISTIC, MAX_EXP_ARGUMENT, SOFTMAX, SORTED
+from gputree.data.outputs import Outputs
 from gputree.export.deployed import LOGIT_MARGIN, CurveInput, Deployed, Isotonic, Sigmoid
 from gputree.export.sql_dialects import Dialect
 
@@ -33,7 +34,25 @@ def link_stages(link: int, scores: list[str], sql: Dialect) -> list[list[str]]:
             list(map(_exp, scores)),
             [f"{score} / ({total})" for score in scores],
         ]
+    if link == SORTED:
+        return _sorting_stages(scores)
+    if link == LOGISTIC:
+        return [[f"1 / (1 + {_exp(f'(-{score})')})" for score in scores]]
     return [list(map(_exp, scores))] if link == EXPONENTIAL else []
+
+
+def _sorting_stages(scores: list[str]) -> list[list[str]]:
+    """Each score's rank, and then the score of each rank."""
+
+    def rank(own: int) -> str:
+        tests = [f"{other} <= {scores[own]}" for other in scores[:own]]
+        tests += [f"{other} < {scores[own]}" for other in scores[own + 1 :]]
+        return sum_of([f"CAST({test} AS INTEGER)" for test in tests])
+
+    ranks = score_names(2 * len(scores))[len(scores) :]
+    cases = " ".join(f"WHEN {name} THEN {score}" for name, score in zip(ranks, scores, strict=True))
+    places = range(len(scores))
+    return [[*scores, *map(rank, places)], [f"CASE {place} {cases} END" for place in places]]
 
 
 def calibration_stages(model: Deployed, n_classes: int, sql: Dialect) -> list[list[str]]:
@@ -68,6 +87,8 @@ def _curve_input_stages(model: Deployed, scores: list[list[str]], sql: Dialect) 
 
 
 def result_columns(model: Deployed, scores: list[str], log_odds: str, sql: Dialect) -> list[tuple[str, str]]:
+    if model.outputs:
+        return _output_columns(model.outputs, scores, sql)
     if model.classes is None:
         return [("prediction", scores[0])]
     labels = list(map(sql.literal, model.classes.tolist()))
@@ -87,6 +108,15 @@ def result_columns(model: Deployed, scores: list[str], log_odds: str, sql: Diale
         prediction = f"CASE {sql.greatest}({', '.join(scores)}){winners} END"
     names = _told_apart([f"probability_{label}" for label in model.classes.tolist()], sql)
     return [("prediction", prediction), *zip(names, scores, strict=True)]
+
+
+def _output_columns(outputs: Outputs, scores: list[str], sql: Dialect) -> list[tuple[str, str]]:
+    if outputs.answers:
+        no, yes = map(sql.literal, outputs.answers)
+        scores = [
+            f"CASE WHEN {own} > 0.5 THEN {yes} WHEN {own} <= 0.5 THEN {no} END" for own in scores
+        ] + scores
+    return list(zip(_told_apart(outputs.result_names(), sql), scores, strict=True))
 
 
 def _told_apart(names: list[str], sql: Dialect) -> list[str]:

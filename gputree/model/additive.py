@@ -43,7 +43,7 @@ class Additive(NamedTuple):
     @property
     def n_learned_scores(self) -> int:
         """The last columns of the scores, which are those that any tree adds to."""
-        return len(self.baseline) if self.link == AVERAGE else n_boosted_scores(len(self.baseline))
+        return n_boosted_scores(len(self.baseline), self.link)
 
     @property
     def n_members(self) -> int:

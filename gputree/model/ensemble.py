@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.core.links import AVERAGE
+from gputree.core.links import AVERAGE, SOFTMAX
 from gputree.core.segments import ranges, starts
 from gputree.core.types import NODE, Array
 from gputree.model.tree import BY_CATEGORY, NO_CHILD, ROUTE, UNDEFINED, Tree, levels_of
@@ -87,9 +87,14 @@ class Ensemble:
         return self.link != AVERAGE and self.leaf_outputs > 1
 
     @property
+    def n_scores(self) -> int:
+        """The last columns, which are those that any tree adds to."""
+        return n_boosted_scores(len(self.baseline), self.link)
+
+    @property
     def trees_per_round(self) -> int:
         """In boosting."""
-        return n_boosted_scores(len(self.baseline)) // self.leaf_outputs
+        return self.n_scores // self.leaf_outputs
 
     @property
     def members_per_tree(self) -> int:
@@ -268,7 +273,7 @@ def constant_step(values: Array, baseline: Array, link: int) -> Ensemble:
 
 def without_trees(baseline: Array, link: int) -> Ensemble:
     """A booster that predicts its baseline."""
-    return constant_step(np.zeros(n_boosted_scores(len(baseline))), baseline, link)
+    return constant_step(np.zeros(n_boosted_scores(len(baseline), link)), baseline, link)
 
 
 def without_baseline(ensemble: Ensemble) -> Ensemble:
@@ -289,6 +294,6 @@ def summing_unit(link: int, n_trees: int) -> float:
     return 0.5 ** n_trees.bit_length() if link == AVERAGE and n_trees > 1 else 1.0
 
 
-def n_boosted_scores(n_columns: int) -> int:
+def n_boosted_scores(n_columns: int, link: int = SOFTMAX) -> int:
     """The first of two classes keeps the score 0."""
-    return 1 if n_columns == 2 else n_columns
+    return 1 if n_columns == 2 and link == SOFTMAX else n_columns

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gputree.core.links import AVERAGE, SOFTMAX
+from gputree.core.links import AVERAGE, N_LINKS
 from gputree.core.segments import owners, ranks_within, starts
 from gputree.core.types import Array
-from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble, n_boosted_scores
+from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
 from gputree.model.tree import UNDEFINED
 
 
@@ -45,7 +45,7 @@ def check_ensemble(ensemble: Ensemble, category_counts: Array, n_columns: int) -
         raise ValueError("a node's branches do not match its feature's categories")
     if ensemble.entry_count.min() < 1 or ensemble.entry_column.max() >= n_columns:
         raise ValueError("a leaf adds to scores that the model lacks")
-    if ensemble.link not in range(SOFTMAX + 1) or not (ensemble.link == AVERAGE or _has_rounds(ensemble)):
+    if ensemble.link not in range(N_LINKS) or not (ensemble.link == AVERAGE or _has_rounds(ensemble)):
         raise ValueError("its trees do not make whole rounds of a known loss")
     if (np.diff(ensemble.entry_column.astype(np.int32)) <= 0)[
         ranks_within(ensemble.entry_count)[1:] > 0
@@ -59,8 +59,7 @@ def check_ensemble(ensemble: Ensemble, category_counts: Array, n_columns: int) -
 
 def _has_rounds(ensemble: Ensemble) -> bool:
     """Whether each round's trees, and all their leaves, add to each boosted score in turn."""
-    n_columns, n_outputs = len(ensemble.baseline), ensemble.leaf_outputs
-    n_scores = n_boosted_scores(n_columns)
+    n_columns, n_scores, n_outputs = len(ensemble.baseline), ensemble.n_scores, ensemble.leaf_outputs
     if n_outputs not in (1, n_scores) or (ensemble.entry_count != n_outputs).any():
         return False
     first_columns = n_columns - n_scores + owners(ensemble.node_count // 2 + 1) % ensemble.trees_per_round

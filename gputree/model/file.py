@@ -33,7 +33,7 @@ FORMAT_VERSION = 3
 PREFIX = struct.Struct("<8sIQ")  # magic, format version, length of the header
 DIGEST_BYTES = hashlib.sha256().digest_size
 ARRAY_KINDS = "biufSUMm"  # never objects: they would be pointers
-LINK_NAMES = ["average", "identity", "exponential", "softmax"]
+LINK_NAMES = ["average", "identity", "exponential", "softmax", "logistic", "sorted"]
 
 
 class SavedModel(NamedTuple):
@@ -153,7 +153,8 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
     category_counts = (
         np.array([own.n_bins + 1 for own in schema.features])[schema.owners] * schema.has_subsets
     )
-    sizes = category_counts, 1 if classes is None else len(classes)
+    n_columns = len(schema.outputs.names) if schema.outputs else 1 if classes is None else len(classes)
+    sizes = category_counts, n_columns
     common = schema, classes, str(header["backend"])
     model: FittedModel | FittedEnsemble
     if header.get("link") is None:

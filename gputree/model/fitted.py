@@ -83,7 +83,7 @@ class FittedEnsemble(NamedTuple):
 
     def member(self, index: int) -> FittedModel:
         """One tree. Those of boosting are regression trees of one score, whatever the task."""
-        tree, schema = self.ensemble.member(index), replace(self.schema, holdout_scores=None)
+        tree, schema = self.ensemble.member(index), replace(self.schema, holdout_scores=None, outputs=None)
         if self.ensemble.link == AVERAGE:
             return FittedModel(tree, schema, self.classes, self.backend)
         return FittedModel(
@@ -92,6 +92,8 @@ class FittedEnsemble(NamedTuple):
 
     def score_name(self, column: int, class_names: Sequence[str] | None = None) -> str:
         """What a column of a booster's scores is."""
+        if self.schema.outputs:
+            return self.schema.outputs.score_name(column, self.ensemble.link)
         if self.classes is None:
             return {IDENTITY: "the prediction", EXPONENTIAL: "the logarithm of the prediction"}[
                 self.ensemble.link
@@ -123,6 +125,7 @@ def _fingerprint(schema: Schema, classes: Array | None, arrays: dict[str, Array]
     # A boolean column teaches what its zeros and ones do.
     features = [described(feature) for feature in schema.features]
     features = [[Kind.NUMBER] if feature == [Kind.BOOLEAN] else feature for feature in features]
+    classes = schema.outputs.classes if schema.outputs else classes
     labels = None if classes is None else classes.tolist()
     digest = hashlib.sha256(json.dumps([features, labels], default=str).encode())
     for name, array in (arrays | statistics_arrays(schema)).items():

@@ -5,6 +5,7 @@ import numpy as np
 from gputree.core.links import AVERAGE
 from gputree.core.segments import starts
 from gputree.core.types import Array
+from gputree.data.outputs import OutputKind
 from gputree.model.ensemble import Ensemble
 from gputree.model.fitted import FittedEnsemble
 from gputree.model.tree import UNDEFINED, Tree, parents
@@ -21,19 +22,21 @@ def ensemble_importances(model: FittedEnsemble) -> Array:
         trees = map(ensemble.tree, range(len(ensemble)))
         falls = np.sum([feature_importances(tree, n_columns, model.classes is None) for tree in trees], 0)
     else:
-        falls = _gains(ensemble, n_columns)
+        gains, outputs = _gains(ensemble, n_columns), model.schema.outputs
+        have_own_units = outputs and outputs.kind == OutputKind.TARGETS
+        falls = np.sum(list(map(_shares, gains)) if have_own_units else gains, axis=0)
     return _shares(np.bincount(model.schema.owners, falls))
 
 
 def _gains(ensemble: Ensemble, n_columns: int) -> Array:
-    """The falls of all trees at once, from the deepest splits up, since a booster may have thousands."""
+    """(leaf outputs, columns): the falls of all trees at once, since a booster may have thousands."""
     is_split, roots = ensemble.feature != UNDEFINED, starts(ensemble.node_count)
     first_children = np.repeat(roots, ensemble.node_count) + ensemble.first_children
     weight, mean = np.zeros(len(is_split)), np.zeros((len(is_split), ensemble.leaf_outputs))
     values = ensemble.entry_value.reshape(-1, ensemble.leaf_outputs)
     weight[~is_split] = ensemble.leaf_weight / ensemble.leaf_weight.max()
     mean[~is_split] = np.ldexp(values, -np.frexp(np.abs(values).max())[1])
-    levels, gains = [roots[is_split[roots]]], np.zeros(n_columns)
+    levels, gains = [roots[is_split[roots]]], np.zeros((ensemble.leaf_outputs, n_columns))
     while len(levels[-1]):
         children = (first_children[levels[-1], None] + [0, 1]).ravel()
         levels.append(children[is_split[children]])
@@ -42,8 +45,8 @@ def _gains(ensemble: Ensemble, n_columns: int) -> Array:
         weight[splits] = weight[left] + weight[right]
         right_share, gap = weight[right] / weight[splits], mean[right] - mean[left]
         mean[splits] = mean[left] + right_share[:, None] * gap
-        falls = weight[left] * right_share * np.square(gap).sum(axis=1)
-        gains += np.bincount(ensemble.feature[splits], falls, n_columns)
+        for of_output, falls in zip(gains, weight[left] * right_share * np.square(gap).T, strict=True):
+            of_output += np.bincount(ensemble.feature[splits], falls, n_columns)
     return gains
 
 

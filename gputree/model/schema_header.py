@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from gputree.core.types import BIN, MAX_BINS, Array
 from gputree.data.columns import quantities
+from gputree.data.outputs import OutputKind, Outputs
 from gputree.data.schema import Feature, Kind, LevelType, Reading, Schema, Source
 from gputree.data.texts import iso_moments
 from gputree.model.fitted import described
@@ -24,6 +25,7 @@ def schema_header(schema: Schema) -> dict[str, Any]:
         "feature_names": schema.names,
         "labels": schema.labels,
         "target": schema.target,
+        "outputs": schema.outputs,
         "na_values": schema.na_values,
         "source": asdict(schema.source),
         "has_offset": schema.has_offset,
@@ -72,6 +74,7 @@ def read_schema(header: dict[str, Any], arrays: dict[str, Array]) -> Schema:
         source=Source(),
         holdout_scores=scores and {name: None if own is None else float(own) for name, own in scores.items()},
         has_offset=bool(header.get("has_offset")),
+        outputs=_outputs(*header["outputs"]) if header.get("outputs") else None,
         holdout=float(header.get("holdout") or 0),
         **{key: str(header[key]) for key in ("target", "offset", "weight") if header.get(key) is not None},
     )
@@ -89,6 +92,13 @@ def text_list(values: Any) -> list[str]:
     if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
         raise ValueError("a list of names holds something other than text")
     return values
+
+
+def _outputs(kind: str, names: Any, answers: Any, answer_type: str) -> Outputs:
+    outputs = Outputs(OutputKind(kind), tuple(text_list(names)), tuple(answers), answer_type)
+    if not names or getattr(outputs.classes, "shape", None) != ((2,) if kind == OutputKind.LABELS else None):
+        raise ValueError("its outputs are not described properly")
+    return outputs
 
 
 def _one_each(keys: list[Any], features: list[Feature]) -> list[Any]:

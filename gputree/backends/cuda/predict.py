@@ -1,5 +1,6 @@
 """Launches `kernels/predict.cu`."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from gputree.backends.cuda.shap import shap_values
 from gputree.backends.cuda.tables import TableFeed, row_groups
 from gputree.backends.protocol import Query
 from gputree.core.bags import Bags
+from gputree.core.links import LOGISTIC
 from gputree.core.types import KEY, NODE, Array
 from gputree.data.inputs import is_device_array
 from gputree.data.table import Table
@@ -54,7 +56,8 @@ class CudaPredictor:
             result, output = device.result((table.n_rows, n_columns), np.float64)
             self._sum_leaves(ensemble, table, query, output, None)
             return result
-        winners = None if query.answers is None else device.empty((table.n_rows,), NODE)
+        shape = (table.n_rows, n_columns) if query.link == LOGISTIC else (table.n_rows,)
+        winners = None if query.answers is None else device.empty(shape, NODE)
         predictions = np.empty((table.n_rows if winners is None else 0, n_columns))
         for span, part in row_groups(device, table, 8 * n_columns * (1 + (query.offsets is not None))):
             output = device.empty((part.n_rows, n_columns), np.float64)
@@ -93,8 +96,8 @@ class CudaPredictor:
         device = self._device
         if not on_device or not (answers.dtype.isnative and answers.dtype.str[1:] in CELL_TYPES):
             return answers[device.download(indices)]
-        [n_rows], answer_bytes = indices.shape, answers[:1].nbytes
-        result, output = device.result((n_rows, *answers.shape[1:]), answers.dtype)
+        n_rows, answer_bytes = math.prod(indices.shape), answers[:1].nbytes
+        result, output = device.result((*indices.shape, *answers.shape[1:]), answers.dtype)
         unit_bytes = 1 if answer_bytes % 8 else 8
         Launcher(device, prediction_program()).per_thread(
             "look_up_answers",

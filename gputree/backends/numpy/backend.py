@@ -10,6 +10,7 @@ from gputree.backends.numpy import binning, predict
 from gputree.backends.numpy.grower import NumpyGrower
 from gputree.backends.protocol import Misses, Predictor, Query
 from gputree.backends.sizing import batch_trees
+from gputree.core.links import winners
 from gputree.core.records import Channels, SearchRules
 from gputree.core.targets import Targets
 from gputree.core.types import BIN, Array
@@ -59,4 +60,4 @@ class NumpyBackend(Predictor):
 
     def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Array:
         predictions = predict.predict_ensemble(ensemble, table, query)
-        return predictions if query.answers is None else query.answers[predictions.argmax(axis=1)]
+        return predictions if query.answers is None else query.answers[winners(query.link, predictions)]

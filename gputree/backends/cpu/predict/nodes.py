@@ -8,7 +8,7 @@ from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Floats
-from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, exp
+from gputree.core.links import AVERAGE, EXPONENTIAL, LOGISTIC, SOFTMAX, SORTED, exp, logistic
 from gputree.model.tree import BY_CATEGORY
 
 
@@ -68,6 +68,14 @@ def apply_link(link: int, scores: Pointer, n_rows: int, n_columns: int, divisor:
             total += own[column]
         for column in range(n_columns):
             own[column] /= total
+    for index in range(n_rows * n_columns if link == LOGISTIC else 0):
+        scores[index] = logistic(scores[index])
+    for row in range(n_rows if link == SORTED else 0):
+        own = at(scores, row * n_columns)
+        for column in range(1, n_columns):  # by insertion, since few quantiles cross
+            while column and own[column] < own[column - 1]:
+                own[column - 1], own[column] = own[column], own[column - 1]
+                column -= 1
 
 
 @routine

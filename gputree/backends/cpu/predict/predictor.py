@@ -12,6 +12,7 @@ from gputree.backends.cpu.predict.plans import plan_of, walked_tree
 from gputree.backends.cpu.predict.walks import Voting, WalkedTrees, add_by_walk, find_leaves
 from gputree.backends.protocol import Explainer, Query
 from gputree.core.bags import Bags
+from gputree.core.links import winners
 from gputree.core.threads import map_on_threads
 from gputree.core.types import NODE, Array
 from gputree.data.table import CHUNK_CELLS, Table, spans
@@ -51,7 +52,7 @@ class CpuPredictor(Explainer):
             if query.offsets is not None:
                 scores[:, -query.offsets.shape[1] :] += query.offsets[span]
             predict(span, scores)
-            return scores if query.answers is None else query.answers.take(scores.argmax(axis=1), axis=0)
+            return scores if query.answers is None else query.answers.take(winners(query.link, scores), 0)
 
         parts = map_on_threads(predict_span, tasks, self._n_threads)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
