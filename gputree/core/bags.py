@@ -7,13 +7,14 @@ import numpy as np
 from gputree.core.hashing import draw, scale_below
 from gputree.core.links import exp
 from gputree.core.segments import ranges
-from gputree.core.types import KEY, Array
+from gputree.core.types import KEY, ROW, Array
 
 # One row in a million would be drawn more often.
 COPY_BITS = 3
 MAX_COPIES = 1 << COPY_BITS
 
 EVERY_ROW = np.empty(0, KEY)
+NO_GROUPS = np.empty(0, ROW)
 
 
 class Bags(NamedTuple):
@@ -25,6 +26,14 @@ class Bags(NamedTuple):
     # Where only some of a table's rows are at hand: each run's first row and length, and the table's length.
     runs: Array = np.empty((0, 2), np.int64)
     n_table_rows: int = 0
+    # If there are any, groups are drawn in place of rows: that of each row at hand, and the table's number.
+    groups: Array = NO_GROUPS
+    n_groups: int = 0
+
+    @property
+    def n_units(self) -> int:
+        """The table's groups or rows, whichever are drawn."""
+        return self.n_groups or self.n_table_rows
 
     def placed(self, n_rows: int) -> "Bags":
         """Unless they say otherwise, the rows at hand are the whole table."""
@@ -32,8 +41,8 @@ class Bags(NamedTuple):
 
     def counts(self, trees: Any) -> Array:
         """(trees, rows at hand): the copies of each row."""
-        rows = ranges(*self.runs.T).astype(KEY)
-        return copies(self.keys[trees, None], rows, KEY(self.n_table_rows), self.steps)
+        units = self.groups if self.n_groups else ranges(*self.runs.T)
+        return copies(self.keys[trees, None], units.astype(KEY), KEY(self.n_units), self.steps)
 
 
 def bootstrap_steps(rate: float) -> Array:

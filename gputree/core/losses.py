@@ -5,7 +5,7 @@ Both use the same operations in the same order, so that they give the same bits.
 
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import numpy as np
 
@@ -19,6 +19,19 @@ from gputree.core.vector_leaves import VectorLeaves
 MAX_LOG_STEP = 10.0
 LEAST_SHARE = 2.0**-100  # of a class of no weight, whose logarithm must be finite
 CUSTOM = "custom"  # what a saved model has in place of a user's function
+
+
+class Joint(Protocol):
+    """Some rows under a loss of core/joint_losses.py, in the order that it needs. Scores are a vector."""
+
+    n_terms: int
+    term_weights: Array | None
+
+    def derivatives(self, scores: Array) -> tuple[Array, Array]:
+        """Each row's hessian and negative gradient, before its weight multiplies them."""
+
+    def terms(self, scores: Array) -> Array:
+        """Their weighted mean says how good the scores are. Higher is better."""
 
 
 class Loss:
@@ -51,6 +64,12 @@ class Loss:
 
     def first_scores(self, targets: Targets) -> Array | None:
         """The best constant for each column of the scores, if it follows from the sums of the targets."""
+        return None
+
+    def among(
+        self, y: Array, weights: Array | None, groups: Array | None, times: Array | None
+    ) -> Joint | None:
+        """These rows, if a row's derivatives depend on the others."""
         return None
 
     @staticmethod
@@ -286,6 +305,7 @@ class Objective(NamedTuple):
     offsets: Array  # (rows, scores), added to those starts
     came_from_device: bool = False  # a user's function then gets device arrays
     vector_leaves: VectorLeaves | None = None  # without them, each score has its own tree in a round
+    joint: Joint | None = None  # if given, it finds the derivatives
 
     @property
     def n_rows(self) -> int:

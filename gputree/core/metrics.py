@@ -4,17 +4,18 @@ Each metric is a weighted mean over the rows. `kernels/watching.cu` holds the CU
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from gputree.core.criteria import sum_in_order
 from gputree.core.links import EXPONENTIAL, exp
-from gputree.core.losses import AbsoluteError, LogLoss, Loss, SquaredError
+from gputree.core.losses import AbsoluteError, Joint, LogLoss, Loss, SquaredError
 from gputree.core.targets import SUM_BITS
 from gputree.core.types import SUM, Array
 
-MEAN_LOSS, ACCURACY, AUC = range(3)
+MEAN_LOSS, ACCURACY, AUC, JOINT_TERMS = range(4)
 # Rows are added in order within such pieces, and then the pieces, so that threads can share the work out.
 SUM_PIECE_ROWS = 256
 
@@ -25,6 +26,7 @@ class Metric(NamedTuple):
     exponentiates: bool = False  # the scores first, since the loss is one of predictions
     factor: float = 1.0
     is_root: bool = False
+    joint: Joint | None = None  # the watched rows, if the mean is one of their terms
 
     def merit(self, mean: float) -> float:
         """It orders as the score does, and stays within floats where a squared error does not."""
@@ -63,8 +65,14 @@ class ScoredRows:
 
     def __init__(self, metric: Metric, y: Array, weights: Array | None, magnitude: int) -> None:
         self._metric, self._y, self._magnitude = metric, y, magnitude
+        n_terms = len(y)
+        if metric.joint:
+            n_terms, weights = metric.joint.n_terms, metric.joint.term_weights
+            self.find_terms: Callable[[Array], Array] = (
+                metric.joint.terms
+            )  # a back end may have a quicker way
         self.weights = None if weights is None else weights / weights.max()
-        self.total_weight = float(len(y)) if self.weights is None else sum_in_pieces(self.weights)
+        self.total_weight = float(n_terms) if self.weights is None else sum_in_pieces(self.weights)
         self.find_places = places_among  # a back end may have a quicker one
         if metric.kind == AUC:
             self._classes = np.flatnonzero(y == 0), np.flatnonzero(y)
@@ -75,7 +83,9 @@ class ScoredRows:
         with np.errstate(over="ignore", invalid="ignore"):
             if metric.kind == AUC:
                 return self._auc(scores[:, 1])
-            if metric.kind == ACCURACY:
+            if metric.joint:
+                terms = self.find_terms(scores[:, 0])
+            elif metric.kind == ACCURACY:
                 terms = (scores.argmax(axis=1) == self._y) * 1.0
             else:
                 terms = metric.loss.values(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.core.bags import Bags
+from gputree.core.bags import NO_GROUPS, Bags
 from gputree.core.hashing import child_keys
 from gputree.core.targets import SUM_BITS
 from gputree.core.types import Array
@@ -33,11 +33,13 @@ class Schedule(NamedTuple):
     key: Array  # of one element
     bag_steps: Array
     n_earlier_trees: int  # those of a warm start
+    groups: Array = NO_GROUPS  # as in `Bags`
+    n_groups: int = 0
 
     def bags(self, first_tree: int, n_trees: int) -> Bags:
         """Trees are numbered through all these rounds."""
         numbers = self.n_earlier_trees + first_tree + np.arange(n_trees)
-        return Bags(child_keys(self.key, numbers), self.bag_steps)
+        return Bags(child_keys(self.key, numbers), self.bag_steps, groups=self.groups, n_groups=self.n_groups)
 
 
 class Scale(NamedTuple):

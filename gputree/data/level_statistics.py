@@ -6,11 +6,14 @@ A training row gets means that come from the other folds alone, so its own label
 import numpy as np
 
 from gputree.core.hashing import draw, scale_below
+from gputree.core.joint_losses import Cox, Ndcg
 from gputree.core.links import EXPONENTIAL, SOFTMAX, exp, linked, logistic
 from gputree.core.losses import Loss
+from gputree.core.risk_sets import RiskSets
 from gputree.core.targets import SUM_BITS, Targets, regression_targets
 from gputree.core.threads import map_spans
 from gputree.core.types import KEY, SUM, Array
+from gputree.data.groups import drawn_ranks
 from gputree.data.level_sums import Amounts
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.statistic_columns import N_FOLDS
@@ -43,9 +46,16 @@ def folds_of(n_rows: int, n_threads: int) -> Array:
     return folds
 
 
+def _folds_of_outcomes(outcomes: HostOutcomes) -> Array:
+    """A group lies in one fold, since a new group's rows get means that hold none of its labels either."""
+    if outcomes.groups is None or not outcomes.groups.any():
+        return folds_of(len(outcomes.y), outcomes.n_threads)
+    return (drawn_ranks(outcomes.groups.max() + 1, FOLD_KEY) % N_FOLDS).astype(np.int8)[outcomes.groups]
+
+
 def amounts_of(outcomes: HostOutcomes, loss: Loss | None, offsets: Array | None) -> Amounts:
     """The loss and the rows' offsets are those of a booster."""
-    folds = folds_of(len(outcomes.y), outcomes.n_threads)
+    folds = _folds_of_outcomes(outcomes)
     if outcomes.classes is not None and offsets is None:
         amounts = _class_amounts(outcomes, folds)
     else:
@@ -130,11 +140,15 @@ def _quantity_amounts(
     outcomes: HostOutcomes, folds: Array, loss: Loss | None, offsets: Array | None
 ) -> Amounts:
     weights, means = 1.0 if outcomes.weights is None else outcomes.weights, []
-    if offsets is not None and loss and loss.link in (EXPONENTIAL, SOFTMAX):
+    if isinstance(loss, Cox):
+        means.append(_events_over_expected(outcomes, offsets))
+    elif offsets is not None and loss and loss.link in (EXPONENTIAL, SOFTMAX):
         for ratios, factors in _over_expected(outcomes, loss, offsets):
             means.append(regression_targets(ratios, weights * factors, False, outcomes.n_threads))
     else:
         y = outcomes.y if offsets is None else outcomes.y - offsets[:, 0]
+        if isinstance(loss, Ndcg) and (groups := outcomes.groups) is not None:  # only the order in one counts
+            y = outcomes.y - (np.bincount(groups, outcomes.y) / np.bincount(groups))[groups]
         if loss and loss.leaf_quantile:
             y = _clipped(y, folds, min(CLIPPED_SHARE, loss.leaf_quantile / 2, (1 - loss.leaf_quantile) / 2))
         means.append(regression_targets(y, outcomes.weights, False, outcomes.n_threads))
@@ -143,6 +157,16 @@ def _quantity_amounts(
     else:
         all_weights = []
     return Amounts(folds, all_weights, [own.values for own in means], list(map(_exponent, means)))
+
+
+def _events_over_expected(outcomes: HostOutcomes, offsets: Array | None) -> Targets:
+    """Those that a row's time and offset alone expect, which also weigh it."""
+    assert outcomes.times is not None
+    scores = np.zeros(len(outcomes.y)) if offsets is None else offsets[:, 0]
+    expected, _ = RiskSets(outcomes.y, outcomes.times, outcomes.weights).derivatives(scores)
+    expected = np.maximum(expected, LEAST_EXPECTED_SHARE)
+    weights = expected if outcomes.weights is None else expected * outcomes.weights
+    return regression_targets(outcomes.y / expected, weights, False, outcomes.n_threads)
 
 
 def _over_expected(outcomes: HostOutcomes, loss: Loss, offsets: Array) -> list[tuple[Array, Array]]:

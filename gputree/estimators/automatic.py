@@ -131,10 +131,14 @@ def _can_hold_out(examples: Examples, parameters: Settings, shape: Shape) -> boo
     if shape.n_rows < MIN_SEARCHED_ROWS:
         return False
     loss, outcomes = resolve_loss(parameters, examples.classes is not None), examples.outcomes
-    if loss.least_target != 0:
-        return bool(outcomes.group_sizes().max() > 1)
+    if loss.least_target != 0 and outcomes.groups is None:
+        return bool(outcomes.stratum_sizes().max() > 1)
     sides = hold_out(outcomes, _held_out_share(parameters, shape), resolve_key(parameters["random_state"]))
-    return sides is None or sides[0].target_range()[1] > 0
+    if sides is None:
+        return outcomes.groups is None  # without groups, it is the user's share that is too small
+    return (loss.least_target != 0 or sides[0].target_range()[1] > 0) and (
+        outcomes.times is None or sides[1].target_range()[1] > 0
+    )
 
 
 def _held_out_share(parameters: Settings, shape: Shape) -> float:

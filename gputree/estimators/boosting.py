@@ -15,6 +15,7 @@ from gputree.core.docstrings import documented
 from gputree.core.links import IDENTITY, linked
 from gputree.core.losses import Huber, Quantile, Tweedie
 from gputree.core.types import LABEL, Array
+from gputree.data.groups import read_groups
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes
@@ -35,16 +36,19 @@ from gputree.model.ensemble import without_baseline, without_trees
 from gputree.model.fitted import FittedEnsemble
 
 
-class _GivenValidation(NamedTuple):
+class RawRows(NamedTuple):
+    """A table and what belongs to its rows, as the user holds them."""
+
     X: Any
     y: Any
     weights: Any
     offset: Any
+    groups: Any = None
 
 
 @with_parameters
 class BaseBoosting(BaseEnsemble):
-    """What the two boosters share.
+    """What all boosters share.
 
     Parameters
     ----------
@@ -131,6 +135,7 @@ class BaseBoosting(BaseEnsemble):
         sample_weight: Any = None,
         *,
         offset: Any = None,
+        groups: Any = None,
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
@@ -141,6 +146,9 @@ class BaseBoosting(BaseEnsemble):
 
         Parameters
         ----------
+        groups : array of shape (rows,)
+            A label for each row, such as its customer. The rows of one label stay on one side of every
+            hold-out, so the model is chosen for how it does on new groups.
         sample_weight_val : array of shape (rows,)
             The weights of the validation rows.
         offset_val : array of shape (rows,) or (rows, classes)
@@ -148,22 +156,33 @@ class BaseBoosting(BaseEnsemble):
         callback : function
             Is called after each round as `callback(number, scores)`, and ends the fit by returning True.
         """
+        validation = RawRows(X_val, y_val, sample_weight_val, offset_val)
+        return self._fit(RawRows(X, y, sample_weight, offset, groups), validation, callback)
+
+    def _fit(self, training: RawRows, validation: RawRows, callback: Callback | None) -> Self:
+        X_val, y_val, sample_weight_val, offset_val, _ = validation
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
-        if (offset_val is not None) != (offset is not None and X_val is not None):
+        if (offset_val is not None) != (training.offset is not None and X_val is not None):
             raise ValueError("offset_val is needed if there are both an offset and X_val, and only then.")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be one function, not a {type(callback).__name__}.")
-        X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
-        given = _GivenValidation(*in_one_order(X_val, y_val, sample_weight_val, offset_val))
+        X, y, sample_weight, offset, groups = in_one_order(*training)
+        given = RawRows(*in_one_order(*validation))
 
         def learn(examples: Examples, parameters: dict[str, Any]) -> FittedEnsemble:
-            self._check_warm_start(examples.classes)
+            if groups is not None:
+                numbers = read_groups(on_host(groups), "groups", examples.n_given_rows)
+                examples = examples.with_outcomes(examples.outcomes.on_host().with_groups(numbers))
+            self._check_examples(examples)
             read = None if X_val is None else partial(self._read_validation, given, examples.classes)
             request = Request(X, offset, read, callback, self._continued())
             return fit_booster(request, examples, parameters)
 
         return self._adopt(self._learn(X, y, sample_weight, learn))
+
+    def _check_examples(self, examples: Examples) -> None:
+        self._check_warm_start(examples.classes)
 
     def without_offset(self) -> Self:
         """A copy that predicts with an offset of 0, for tools that cannot pass one.
@@ -176,23 +195,28 @@ class BaseBoosting(BaseEnsemble):
             model = model._replace(schema=schema)
         return copy(self)._adopt(model)
 
-    def _read_validation(self, given: _GivenValidation, classes: Array | None, ready: Binned) -> WatchedRows:
+    def _read_validation(self, given: RawRows, classes: Array | None, ready: Binned) -> WatchedRows:
         table = readable_by(ready.name, self._read(given.X, ready.schema, False, "X_val"))
         raw = as_vector(on_host(given.y), "y_val", table.n_rows)
-        y = self._known_target(raw, classes, "y_val")
-        if classes is not None and (y < 0).any():
-            raise ValueError(f"y_val holds {listing(np.unique(raw[y < 0]).tolist())}, which y lacks.")
         weights = (
             None
             if given.weights is None
             else as_weights(on_host(given.weights), table.n_rows, "sample_weight_val")
         )
-        outcomes = HostOutcomes(y if classes is None else y.astype(LABEL), weights, None, classes)
+        outcomes = self._validation_outcomes(HostOutcomes(raw, weights, None, classes))
+        if given.groups is not None:
+            outcomes = outcomes.with_groups(read_groups(on_host(given.groups), "groups_val", table.n_rows))
         counted = outcomes.without_weightless_rows() if outcomes.weight_range()[1] else outcomes
         if (factors := self._class_factors(counted)) is not None:
             outcomes = outcomes.times_class_weights(factors)
         offsets = read_offsets(given.offset, "offset_val", table.n_rows, classes, table.on_device)
         return WatchedRows(table, outcomes, offsets, given.X)
+
+    def _validation_outcomes(self, raw: HostOutcomes) -> HostOutcomes:
+        y = self._known_target(raw.y, raw.classes, "y_val")
+        if raw.classes is not None and (y < 0).any():
+            raise ValueError(f"y_val holds {listing(np.unique(raw.y[y < 0]).tolist())}, which y lacks.")
+        return raw._replace(y=y if raw.classes is None else y.astype(LABEL))
 
     def _adopt(self, model: FittedEnsemble) -> Self:
         self.n_estimators_ = model.n_rounds

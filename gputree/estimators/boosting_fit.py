@@ -13,6 +13,7 @@ from sklearn.utils import _safe_indexing
 from gputree.backends.protocol import Booster, Boosting, Query
 from gputree.backends.sparse_features import limits_for, on_used_features, renumbered
 from gputree.core.bags import subsample_steps
+from gputree.core.joint_losses import Ndcg
 from gputree.core.links import IDENTITY
 from gputree.core.losses import CustomLoss, Huber, Objective
 from gputree.core.records import Limits
@@ -217,6 +218,8 @@ class BoostingFit:
             bag_steps=subsample_steps(float(settings["subsample"])),
             n_earlier_trees=n_earlier * self._n_trees,
         )
+        if isinstance(self._loss, Ndcg) and (groups := self._examples.outcomes.groups) is not None:
+            schedule = schedule._replace(groups=groups, n_groups=int(groups.max()) + 1)
         if self._has_vector_leaves:
             largest = self._loss.largest_derivative * self._examples.outcomes.weight_range()[1]
             objective = objective._replace(
@@ -237,7 +240,7 @@ class BoostingFit:
         known, offsets = self._loss.first_scores(self._targets), self._offsets_of(self._examples)
         baseline = np.zeros(self._n_columns) if known is None else known
         objective = objective_of(self._loss, self._examples, baseline[-self._n_scores :], offsets)
-        if known is None or offsets is not None:
+        if known is None or (offsets is not None and not objective.joint):
             constants = best_constants(ready.backend, ready.bins, objective, ready.limits.search)
             baseline = np.append(baseline[: -self._n_scores], constants)
             objective = objective._replace(baseline=constants)
@@ -247,10 +250,12 @@ class BoostingFit:
         """Prediction adds in the order that training did, so the scores have the bits that they had."""
         assert self._request.earlier is not None
         earlier = self._request.earlier.ensemble
-        query = Query(IDENTITY, to_host=True, offsets=self._offsets_of(self._examples))
-        scores = ready.backend.predict_ensemble(*on_used_features(earlier, ready.table), query)
-        starts = np.ascontiguousarray(scores[:, -self._n_scores :])
+        starts = np.ascontiguousarray(self._training_scores(ready, earlier)[:, -self._n_scores :])
         return earlier, objective_of(self._loss, self._examples, np.zeros(self._n_scores), starts)
+
+    def _training_scores(self, ready: Binned, ensemble: Ensemble) -> Array:
+        query = Query(IDENTITY, to_host=True, offsets=self._offsets_of(self._examples))
+        return ready.backend.predict_ensemble(*on_used_features(ensemble, ready.table), query)
 
     def _model(
         self, ready: Binned, stage: Stage, rounds: Rounds, booster: Booster, n_kept: int

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.local import on_host
+from gputree.core.joint_losses import JOINT_LOSSES, JointLoss
 from gputree.core.losses import CUSTOM, LOSSES, CustomLoss, LogLoss, Loss, Objective, SquaredError
 from gputree.core.types import LABEL, Array
 from gputree.data.inputs import is_device_array
@@ -45,7 +46,7 @@ def resolve_loss(parameters: dict[str, Any], has_classes: bool) -> Loss:
         raise ValueError(
             "A model file does not hold the loss's function. Pass it again, with set_params(loss=...)."
         )
-    kind = LOSSES[chosen]
+    kind = (LOSSES | JOINT_LOSSES)[chosen]
     setting = parameters[kind.parameter] if kind.parameter else AUTO
     return kind(kind.default_setting if setting == AUTO else float(setting))
 
@@ -109,4 +110,5 @@ def objective_of(loss: Loss, examples: Examples, starts: Array, offsets: Any) ->
     own_offsets = none if offsets is None else offsets
     # `OverEveryRow` works on the host, and makes the user's device arrays itself.
     shows_device_arrays = examples.device is not None and len(outcomes.y) == examples.n_given_rows
-    return Objective(loss, labels, exact, weights, starts, own_offsets, shows_device_arrays)
+    joint = outcomes.on_host().under(loss) if isinstance(loss, JointLoss) else None
+    return Objective(loss, labels, exact, weights, starts, own_offsets, shows_device_arrays, joint=joint)

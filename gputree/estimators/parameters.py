@@ -100,6 +100,7 @@ _ALLOWED = {
     "max_samples": [_whole(1), _SHARE, _NONE],
     "oob_score": [_FLAG],
     "learning_rate": [_POSITIVE],
+    "top": [_whole(1, MAX_ROWS)],
     "quantile": [_PART],
     "huber_delta": [_POSITIVE, _AUTO],
     "tweedie_power": [
@@ -155,6 +156,10 @@ FOR_BOOSTING = {
 FOR_CLASS_FORESTS = FOR_CLASSES | {
     "class_weight": [_DICT, _one_of(["balanced", "balanced_subsample"]), _NONE]
 }
+
+
+def for_joint_loss(name: str) -> dict[str, list[Allowed]]:
+    return FOR_BOOSTING | {"loss": [_one_of([name])], "scoring": [_one_of(["loss"])]}
 
 
 def check_parameters(parameters: dict[str, Any], own_rules: dict[str, list[Allowed]]) -> None:

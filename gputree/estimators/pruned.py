@@ -91,7 +91,7 @@ def _relative_weights(outcomes: HostOutcomes) -> Array:
 
 
 def _recounted(grown: Grown, examples: Examples, n_jobs: int | None) -> FittedModel:
-    y, weights, _, classes, _ = examples.outcomes.on_host()
+    y, weights, _, classes, *_ = examples.outcomes.on_host()
     tree, leaves = recounted(grown.model.tree, grown.leaves_of(examples, n_jobs), weights)
     class_rows = None if classes is None else sums_from_leaves(tree, leaves, None, y, len(classes))
     return grown.model._replace(tree=tree, class_rows=class_rows)

@@ -98,7 +98,7 @@ def log_of(probabilities: Any) -> Array:
 
 def _class_weights(class_weight: dict[Any, float] | str, outcomes: Outcomes) -> Array:
     if isinstance(class_weight, str):
-        counts = outcomes.group_sizes()
+        counts = outcomes.stratum_sizes()
         return counts.sum() / (len(counts) * counts.clip(1))
     names = np.asarray(outcomes.classes).tolist()
     # As in scikit-learn, a class that this sample lacks may have a weight if all the others do.

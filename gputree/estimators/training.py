@@ -232,6 +232,9 @@ def rows_digest(examples: Examples) -> int:
             digest += digest_of(own, sample)
         else:
             on_device.append((own, sample))
+    for salt, own in enumerate([examples.outcomes.groups, examples.outcomes.times], 2):
+        if own is not None:  # they too decide which rows are set aside
+            digest += salt * digest_of(Table(own[:, None], len(own), 1, np.dtype(np.float64)), of_y)
     if on_device:
         from gputree.backends.cuda.outcomes import digest_on_device
 

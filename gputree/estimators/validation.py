@@ -10,10 +10,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring, get_scorer, get_scorer_names
 
 from gputree.backends.protocol import Watched
+from gputree.core.joint_losses import JointLoss
 from gputree.core.links import linked
 from gputree.core.losses import CUSTOM, Loss
-from gputree.core.metrics import magnitude_of, own_metric
+from gputree.core.metrics import JOINT_TERMS, Metric, magnitude_of, own_metric
 from gputree.core.types import Array
+from gputree.data.groups import held_out_groups, sampled_groups
 from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.data.table import Table
 from gputree.estimators.training import Examples
@@ -25,10 +27,14 @@ Scorer = Callable[..., float]
 def hold_out(outcomes: Outcomes, share: float, key: Array) -> tuple[Outcomes, Outcomes] | None:
     """The rows to learn from and those to score on, or None if the share comes to no row.
 
-    Each class gives up its share, and one of two rows or more is on both sides.
+    Each class gives up its share, and one of two rows or more is on both sides. A group is on one.
     """
-    sizes = outcomes.group_sizes()
-    least = 0 if outcomes.classes is None else 1
+    if outcomes.groups is not None:
+        grouped = outcomes.on_host()
+        is_held = held_out_groups(outcomes.groups, grouped.strata(), share, key)
+        return grouped.parted(is_held) if share and is_held.any() else None
+    sizes = outcomes.stratum_sizes()
+    least = 0 if outcomes.classes is None and outcomes.times is None else 1
     n_held = np.minimum(np.maximum(np.rint(share * sizes), least), sizes - 1).clip(0).astype(np.int64)
     return outcomes.set_aside(n_held, key) if share and n_held.any() else None
 
@@ -36,6 +42,11 @@ def hold_out(outcomes: Outcomes, share: float, key: Array) -> tuple[Outcomes, Ou
 def set_aside(examples: Examples, share: float, key: Array) -> tuple[Examples, Examples]:
     """Training and validation rows, for early stopping."""
     if not (sides := hold_out(examples.outcomes, share, key)):
+        if examples.outcomes.groups is not None:
+            raise ValueError(
+                f"Early stopping sets whole groups aside, and can spare none of these "
+                f"{examples.outcomes.groups.max() + 1:,}. Pass X_val and y_val, or set early_stopping=False."
+            )
         raise ValueError(
             f"validation_fraction={share} sets aside none of the {examples.table.n_rows:,} rows. "
             "Raise it, or pass X_val and y_val."
@@ -44,11 +55,14 @@ def set_aside(examples: Examples, share: float, key: Array) -> tuple[Examples, E
 
 
 def sample_of(examples: Examples, n_wanted: int, key: Array) -> Examples:
-    """About so many of the rows at most, with some of every class."""
-    sizes, n_rows = examples.outcomes.group_sizes(), examples.table.n_rows
+    """About so many of the rows at most, with some of every class, and in whole groups."""
+    sizes, n_rows = examples.outcomes.stratum_sizes(), examples.table.n_rows
     n_taken = -(-sizes * n_wanted // n_rows)
     if n_taken.sum() >= n_rows:
         return examples
+    if (groups := examples.outcomes.groups) is not None:
+        is_taken = sampled_groups(groups, examples.outcomes.on_host().strata(), n_wanted / n_rows, key)
+        return examples.take_rows(np.flatnonzero(is_taken))
     return examples.with_outcomes(examples.outcomes.set_aside(n_taken, key)[1])
 
 
@@ -65,6 +79,12 @@ def watch_of(rows: WatchedRows, loss: Loss, scoring: Any) -> tuple[Watched, Judg
     if not outcomes.weight_range()[1]:
         raise ValueError("Every validation row has a weight of zero.")
     metric = own_metric(scoring, loss, None if outcomes.classes is None else len(outcomes.classes))
+    if isinstance(loss, JointLoss):
+        metric = Metric(JOINT_TERMS, loss, joint=outcomes.on_host().under(loss))
+        if not (metric.joint and metric.joint.n_terms):
+            raise ValueError(
+                "The validation rows hold no event. Pass X_val and y_val with one, or early_stopping=False."
+            )
     scorer = (
         None if metric else partial(_apply, resolve_scorer(scoring), rows.X, outcomes.on_host(), loss.link)
     )

@@ -11,8 +11,9 @@ from gputree.backends.cluster.shard import NO_ROWS, Call, Relay, Shard, call
 from gputree.backends.cluster.shards import Handle, Scope, Shards
 from gputree.backends.custom_loss import host_derivatives
 from gputree.backends.sizing import histogram_layout, histogram_room
-from gputree.core.bags import Bags
+from gputree.core.bags import NO_GROUPS, Bags
 from gputree.core.losses import CustomLoss, Objective
+from gputree.core.queries import Queries
 from gputree.core.records import (
     NO_BUFFER,
     VARIES,
@@ -39,6 +40,7 @@ class ClusterGrower:
         self, shards: Shards, n_rows: int, bins: Bins, channels: Channels, rules: SearchRules, n_trees: int
     ) -> None:
         self._shards, self._n_rows, self._channels = shards, n_rows, channels
+        self._has_sent_groups = False
         slot_starts, counts_drawn = histogram_layout(bins, rules)
         histogram_bytes = int(slot_starts[-1]) * channels.width * channels.histogram_type.itemsize
         self._row_bytes = row_bytes(len(bins.n_bins), channels)
@@ -52,11 +54,14 @@ class ClusterGrower:
 
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
         self._shards.forget(Scope.TREES)
+        if bags.n_groups and not self._has_sent_groups:
+            self._shards.tell_each(
+                Scope.GROWER, lambda own: call(Shard.keep_groups, **own.own(bags, "groups"))
+            )
+            self._has_sent_groups = True
+        sent = bags._replace(n_table_rows=self._n_rows, groups=NO_GROUPS)
         self._shards.tell_each(
-            Scope.TREES,
-            lambda own: call(
-                Shard.start_trees, bags._replace(runs=own.runs, n_table_rows=self._n_rows), rules
-            ),
+            Scope.TREES, lambda own: call(Shard.start_trees, sent._replace(runs=own.runs), rules)
         )
         return np.sum(self._shards.answers(), axis=0)
 
@@ -97,13 +102,23 @@ class ClusterGrower:
         return np.sum(self._shards.ask(call(Shard.target_moments, leaves, scales)), axis=0)
 
     def keep_scores(self, objective: Objective) -> "ClusterScores":
-        by_row, loss = ("labels", "exact", "weights", "offsets"), objective.loss
-        sent = objective._replace(loss=CustomLoss(Relay(), loss.formulas)) if loss.function else objective
-        self._shards.tell_each(
-            Scope.GROWER,
-            lambda shard: call(Shard.keep_scores, sent._replace(**shard.own(sent, *by_row))),
-        )
-        return ClusterScores(self._shards, objective)
+        """Derivatives that need the scores of more than one partition are found on the client."""
+        loss, joint = objective.loss, objective.joint
+        queries = joint if isinstance(joint, Queries) and joint.lie_within(self._part_starts()) else None
+        is_relayed = bool(loss.function or (joint and not queries))
+        sent = objective._replace(loss=CustomLoss(Relay(), loss.formulas)) if is_relayed else objective
+
+        def own_part(shard: Handle) -> Call:
+            own = sent._replace(**shard.own(sent, "labels", "exact", "weights", "offsets"))
+            return call(
+                Shard.keep_scores, own._replace(joint=queries and queries.of_rows(ranges(*shard.runs.T)))
+            )
+
+        self._shards.tell_each(Scope.GROWER, own_part)
+        return ClusterScores(self._shards, objective, is_relayed)
+
+    def _part_starts(self) -> Array:
+        return np.sort(np.concatenate([shard.runs[:, 0] for shard in self._shards.handles]))
 
     def _search(self, frontier: Frontier, buffers: Array, dealt: list[Array], drawn: Array) -> list[Array]:
         shards = self._shards
@@ -126,8 +141,8 @@ class ClusterGrower:
 
 
 class ClusterScores:
-    def __init__(self, shards: Shards, objective: Objective) -> None:
-        self._shards, self._objective = shards, objective
+    def __init__(self, shards: Shards, objective: Objective, is_relayed: bool) -> None:
+        self._shards, self._objective, self._is_relayed = shards, objective, is_relayed
 
     def aim(self, direction: Array) -> None:
         self._direction = direction
@@ -136,8 +151,8 @@ class ClusterScores:
         self._shards.forget(Scope.DERIVATIVES, Scope.TREES)
         if self._objective.vector_leaves:
             self._shards.tell(Scope.DERIVATIVES, call(Shard.aim, self._direction))
-        if self._objective.loss.function:
-            self._ask_own_loss()
+        if self._is_relayed:
+            self._relay_derivatives()
         self._shards.tell(Scope.DERIVATIVES, call(Shard.differentiate))
         return pooled_statistics(self._shards.answers())
 
@@ -161,12 +176,15 @@ class ClusterScores:
     def sum_deviations(self, centres: Array, units: Array) -> Array:
         return np.sum(self._shards.ask(call(Shard.sum_deviations, centres, units)), axis=0)
 
-    def _ask_own_loss(self) -> None:
+    def _relay_derivatives(self) -> None:
         shards, objective = self._shards, self._objective
         scores = np.empty((objective.n_scores, objective.n_rows))
         for shown, shard in zip(shards.ask(call(Shard.shown_scores)), shards.handles, strict=True):
             scores[:, ranges(*shard.runs.T)] = shown.T
-        hessians, negative_gradients = host_derivatives(objective, scores)
+        if objective.joint:
+            hessians, negative_gradients = (own[None] for own in objective.joint.derivatives(scores[0]))
+        else:
+            hessians, negative_gradients = host_derivatives(objective, scores)
 
         def own_rows(shard: Handle) -> Call:
             rows = ranges(*shard.runs.T)

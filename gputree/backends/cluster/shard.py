@@ -15,7 +15,7 @@ from gputree.backends.cluster.link import Request, accept_calls, call_peer
 from gputree.backends.cluster.partitions import verified_checksum
 from gputree.backends.local import on_host, open_local_backend
 from gputree.backends.protocol import Misses
-from gputree.core.bags import Bags
+from gputree.core.bags import NO_GROUPS, Bags
 from gputree.core.losses import Objective
 from gputree.core.records import NO_TABLE, Channels, Frontier, HistogramJobs, LeafScales, Moves, SearchRules
 from gputree.core.targets import Targets
@@ -79,6 +79,7 @@ class Shard:
     def __init__(self, name: str, backend_name: str, n_threads: int, *frames: Any) -> None:
         self._lock, self._last_step, self._frames = threading.Lock(), -1, frames
         self.last_answer: Any = None
+        self._groups = NO_GROUPS
         resources = ExitStack()
         self._backend = resources.enter_context(open_local_backend(backend_name, n_threads))
         self._release = weakref.finalize(self, resources.close)
@@ -127,8 +128,12 @@ class Shard:
         self.grower = self._backend.grower(self._bins, self._targets, rules, n_trees, 1)
         self.grower.reserve(n_buffers)
 
+    def keep_groups(self, groups: Array) -> None:
+        """For all later bags, so that they travel once."""
+        self._groups = groups
+
     def start_trees(self, bags: Bags, rules: SearchRules) -> Array:
-        totals = self.grower.start_trees(bags, rules)
+        totals = self.grower.start_trees(bags._replace(groups=self._groups), rules)
         self._rules, self._counts = rules, self._targets.channels.count(totals)
         return totals
 

@@ -40,6 +40,7 @@ class DeviceOutcomes:
     # What the host has been told.
     of_y: Summary | Array  # for classes, their counts
     of_weights: Summary
+    groups = times = None  # outcomes with either lie on the host
 
     @property
     def device(self) -> Device:
@@ -51,7 +52,7 @@ class DeviceOutcomes:
                 self.launch, self.y, self.of_y, self.weights, self.of_weights, resampled, fine
             )
 
-    def group_sizes(self) -> Array:
+    def stratum_sizes(self) -> Array:
         return np.array([len(self.y)]) if isinstance(self.of_y, Summary) else self.of_y
 
     def target_range(self) -> tuple[float, float]:

@@ -100,7 +100,7 @@ class _Mean:
 class _Auc:
     def __init__(self, launch: Launcher, outcomes: Outcomes) -> None:
         self._launch, device = launch, launch.device
-        n_negatives = int(outcomes.group_sizes()[0])
+        n_negatives = int(outcomes.stratum_sizes()[0])
         unit, share = auc_units(launch["n_rows"])
         launch.stand(
             keys=device.empty((1, n_negatives), KEY),

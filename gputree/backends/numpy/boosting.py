@@ -59,6 +59,9 @@ class NumpyScores(HostResiduals):
 
     def _of_trees(self) -> tuple[Array, Array]:
         objective = self._objective
+        if objective.joint:
+            hessians, gradients = objective.joint.derivatives(self._scores[0])
+            return hessians[None], gradients[None]
         if not objective.vector_leaves:
             return self._by_formula()
         with np.errstate(over="ignore", invalid="ignore"):

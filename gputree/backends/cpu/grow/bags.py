@@ -56,7 +56,9 @@ class Bagging(Struct):
     n_steps: int
     class_factors: Floats
     has_class_factors: bool
-    n_table_rows: int
+    groups: Int32s
+    has_groups: bool
+    n_units: int
     # As `bag_pieces` gives them.
     pieces: Ints
     n_pieces: int
@@ -145,12 +147,12 @@ def _round_derivatives(scale: Scale, derivatives: Pointer, pairs: Pointer, n_row
 
 
 @inline
-def copies_of(bagging: Bagging, key: int, row: int) -> int:
+def copies_of(bagging: Bagging, key: int, unit: int) -> int:
     """As `copies` in core/bags.py, for a bag with steps."""
-    drawn, count = draw(key, KEY(row)), 0
+    drawn, count = draw(key, KEY(unit)), 0
     for step in range(bagging.n_steps):
         count += drawn >= bagging.steps[step]
-    return max(count, 1 if is_kept(key, KEY(row), KEY(bagging.n_table_rows)) else 0)
+    return max(count, 1 if is_kept(key, KEY(unit), KEY(bagging.n_units)) else 0)
 
 
 @inline
@@ -159,7 +161,7 @@ def _draw_rows(bagging: Bagging, index: int, listed: Pointer, copies: Pointer) -
     piece, shift = at(bagging.pieces, index * PIECE_WIDTH), bagging.shifts[index]
     key, n_listed = bagging.keys[piece[PIECE_OWNER]], 0
     for row in range(piece[PIECE_START], piece[PIECE_START] + piece[PIECE_COUNT]):
-        count = copies_of(bagging, key, row + shift)
+        count = copies_of(bagging, key, bagging.groups[row] if bagging.has_groups else row + shift)
         listed[n_listed], copies[n_listed] = row, count
         n_listed += count > 0
     return n_listed

@@ -10,6 +10,7 @@ import numpy as np
 
 from gputree.backends.cpu.grow.assembly import UNITS
 from gputree.backends.cpu.grow.derivatives import RunningScores
+from gputree.backends.cpu.grow.joint_scores import JointScores, compiled
 from gputree.backends.cpu.grow.packer import Packer
 from gputree.backends.cpu.grow.partition import most_pieces
 from gputree.backends.cpu.grow.renewal import Renewal, renew_steps
@@ -54,12 +55,16 @@ class CpuBooster:
             workspaces[0].growth.table.weights if n_trees == 1 else np.empty(2 * n_trees * objective.n_rows)
         )
         FOR_VECTOR_LEAVES.link_if(objective.vector_leaves)
-        self._running = (VectorScores if objective.vector_leaves else RunningScores)(objective, team, room)
+        plain = JointScores if objective.joint else RunningScores
+        self._running = (VectorScores if objective.vector_leaves else plain)(objective, team, room)
         self._hosts = [HostWatch(predictor, rows, job.start) for rows in job.watched]
         self._watches = Watch.several(
             watch_over(rows, host, team.n_threads)
             for rows, host in zip(job.watched, self._hosts, strict=True)
         )
+        for rows, host in zip(job.watched, self._hosts, strict=True):
+            if rows.metric and rows.metric.joint and host.scored:
+                host.scored.find_terms = compiled(rows.metric.joint, team).terms
         self._packer, self._state = Packer(), RoundState.zeros(1)
         self._state["first_tree"] = schedule.n_earlier_trees
         self._round = Round.scratch(
@@ -114,7 +119,7 @@ class CpuBooster:
             drawn = drawn_direction(self._job.schedule, self.n_finished, objective.n_scores)
             self._running.aim(objective.loss.adjusted_direction(drawn))
         else:
-            self._running.ask_own_loss()
+            self._running.ask_loss()
 
     def _mean(self, watch: Watch, host: HostWatch) -> float:
         if watch.step and host.scored:

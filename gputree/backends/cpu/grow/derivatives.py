@@ -41,7 +41,7 @@ class Scoring(Struct):
     weights: Floats
     has_weights: bool
     setting: float  # the loss's
-    # (trees, rows), from a user's function.
+    # (trees, rows), from a user's function or a joint loss.
     hessians: Floats
     gradients: Floats
     run_floats: Floats  # (threads, trees + 2, RUN_ROWS)
@@ -76,15 +76,16 @@ class RunningScores:
     def __init__(self, objective: Objective, team: Team, room: Array) -> None:
         self._objective, loss = objective, objective.loss
         self.scoring = scoring_of(objective, team, room)
+        is_given = loss.function or objective.joint
         self.scoring.update(
-            step=(_differentiate_given if loss.function else _differentiator(loss.formulas.name)).address,
+            step=(_differentiate_given if is_given else _differentiator(loss.formulas.name)).address,
             step_state=as_argument(self.scoring, None),
             task_rows=max(MAX_TASK_SCORES // objective.trees_per_round // RUN_ROWS, 1) * RUN_ROWS,
             scores=objective.host_scores(),
         )
 
-    def ask_own_loss(self) -> None:
-        """If there is one, before each `differentiate`."""
+    def ask_loss(self) -> None:
+        """Before each `differentiate`, for the derivatives that it does not find row by row."""
         if self._objective.loss.function:
             hessians, gradients = host_derivatives(self._objective, self.scoring.scores)
             self.scoring.update(hessians=hessians.copy(), gradients=gradients)  # weights change them

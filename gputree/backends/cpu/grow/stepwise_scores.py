@@ -7,6 +7,7 @@ import numpy as np
 
 from gputree.backends.byte_routes import BYTE_CHILD, BYTE_FEATURE, BYTE_MASK, byte_routes
 from gputree.backends.cpu.grow.derivatives import RunningScores, differentiate
+from gputree.backends.cpu.grow.joint_scores import JointScores
 from gputree.backends.cpu.grow.routing import route_rows
 from gputree.backends.cpu.grow.state import NO_NODE, Node
 from gputree.backends.cpu.grow.vector_leaves import VectorScores, VectorScoring, sum_leaves
@@ -20,7 +21,7 @@ from gputree.model.ensemble import Ensemble
 class CpuScores(HostResiduals):
     def __init__(self, objective: Objective, workspace: Workspace) -> None:
         self._objective, self._workspace = objective, workspace
-        kind = VectorScores if objective.vector_leaves else RunningScores
+        kind = VectorScores if objective.vector_leaves else JointScores if objective.joint else RunningScores
         self._running = kind(objective, workspace.team, workspace.growth.table.weights)
         workspace.bagging.update(derivatives=self._running.scoring.derivatives)
         self._routing = workspace.routing(scores=self._running.scoring.scores)
@@ -32,7 +33,7 @@ class CpuScores(HostResiduals):
     def differentiate(self) -> Array:
         with self._workspace.team:
             if isinstance(self._running, RunningScores):
-                self._running.ask_own_loss()
+                self._running.ask_loss()
             self._workspace.team.lead(partial(differentiate, self._running.scoring))
         if self._has_steps:
             self._vector_scores.vectors.steps[:], self._has_steps = 0.0, False

@@ -174,11 +174,13 @@ class Workspace:
                 n_pieces=len(pieces),
                 shifts=shifts,
                 weight_bits=np.empty(len(pieces), np.int64),
-                n_table_rows=placed.n_table_rows,
             )
         self._bags = bags
         self.bagging.update(
             keys=bags.keys.copy(),
+            groups=bags.groups,
+            has_groups=bags.n_groups > 0,
+            n_units=bags.n_units or self.growth.table.n_rows,
             steps=bags.steps,
             n_steps=len(bags.steps),
             class_factors=np.ascontiguousarray(bags.class_factors),
