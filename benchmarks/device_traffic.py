@@ -55,6 +55,7 @@ class RoundTraffic(NamedTuple):
     uploads: float
     bytes_up: float
     launches: float
+    calls: float  # that queue those launches
 
 
 class _Playback(EmulatedDevice):
@@ -142,7 +143,7 @@ def traffic_of_a_round(model: Any, X: Any, y: Any, n_rounds: tuple[int, int], **
         with emulated_gpu(memory_bytes=MEMORY_BYTES) as devices:
             model.set_params(backend="cuda", n_estimators=count).fit(X, y, **given)
         [device] = devices
-        traffic = device.n_reads, device.n_uploads, device.bytes_up, device.launches.total()
+        traffic = device.n_reads, device.n_uploads, device.bytes_up, device.launches.total(), device.n_calls
         counts.append([device.launches["set_scale"], *traffic])
     more_rounds, *more_traffic = np.diff(counts, axis=0)[0].tolist()
     return RoundTraffic(*(more / more_rounds for more in more_traffic))
@@ -181,7 +182,7 @@ def main() -> None:
         cells = " | ".join(f"{count:,}" for count in (n_rows, *counts))
         print(f"| {label} | {cells} | {1e3 * host_seconds:.1f} |", flush=True)
 
-    print("\n| A round of | Reads | Uploads | Bytes up | Launches |\n|---" + "|--:" * 4 + "|")
+    print("\n| A round of | Reads | Uploads | Bytes up | Launches | Calls to CUDA |\n|---" + "|--:" * 5 + "|")
     X, y = tall.make(options.round_rows)
     for label, parameters in ROUNDS.items():
         model = GradientBoostingClassifier(random_state=0, **parameters)
