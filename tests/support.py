@@ -22,6 +22,8 @@ def unavailable(reason):
 
 @contextmanager
 def emulated_gpu(**options):
+    if ON_REAL_GPU:
+        pytest.skip("it needs the emulator, and would take the card's time")
     if reason := emulator.why_no_emulator():
         unavailable(reason)
     with emulator.emulated_gpu(**options) as opened:
