@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from gputree.backends.cuda import kept
 from gputree.backends.cuda import opening as gpu
-from gputree.backends.cuda.device import Device, GpuMemoryError
+from gputree.backends.cuda.device import Device, GpuMemoryError, NoKernelsError
 from gputree.backends.host_memory import free_host_bytes
 from gputree.backends.local import backend_on, open_explainer, open_local_backend, readable_by
 from gputree.backends.protocol import Backend, Predictor
@@ -186,7 +186,8 @@ def _least_table_bytes(table: Table, backend_name: str) -> int:
 def falling_back(name: str, is_binding: bool, attempt: Callable[[str], Result], advice: str) -> Result:
     """A job that fills the GPU starts again without the models that were kept there.
 
-    If that is not enough, it starts again on the CPU, unless the back end's name is binding.
+    If that is not enough, or if no kernel can be compiled for a device array's card, it starts again on the
+    CPU, unless the back end's name is binding.
     """
     for may_release in (kept.holds_any(), False):
         try:
@@ -194,11 +195,16 @@ def falling_back(name: str, is_binding: bool, attempt: Callable[[str], Result], 
         except GpuMemoryError as error:
             if is_binding and not may_release:
                 raise GpuMemoryError(f"{error} {advice}") from error
-            shortage = str(error)
+            obstacle = str(error)
+        except NoKernelsError as error:
+            if is_binding:
+                raise
+            obstacle = str(error)
+            break
         if not may_release:
             break
         kept.release()
-    warnings.warn(f"{shortage} It runs on the CPU instead.", stacklevel=2)
+    warnings.warn(f"{obstacle} It runs on the CPU instead.", stacklevel=2)
     return attempt("cpu")
 
 

@@ -55,7 +55,7 @@ def _status_of(name, function, *arguments):
     MACHINE.calls[name] += 1
     try:
         if name in MACHINE.refused_calls:
-            raise Refusal(Refusal.NOT_SUPPORTED)
+            raise Refusal(MACHINE.refusal)
         return function(*arguments) or 0
     except Refusal as refusal:
         return refusal.args[0]
@@ -234,6 +234,7 @@ def begin_capture(handle: word):
 def end_capture(handle: word, out: word):
     stream = MACHINE.stream(handle)
     steps, stream.captured = stream.captured, None
+    MACHINE.check_capture(steps)
     _create(out, steps)
 
 

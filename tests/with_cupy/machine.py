@@ -1,6 +1,7 @@
 """The mock's two cards. Queued work runs as late as CUDA allows, so a missing wait gives a wrong result."""
 
 import ctypes
+import math
 import threading
 from collections import Counter, deque
 from dataclasses import dataclass, field
@@ -69,6 +70,8 @@ class Machine:
     memory_bytes = 8 << 30  # of each card
     can_pin = True
     refused_calls = ()
+    refusal = Refusal.NOT_SUPPORTED
+    most_captured = math.inf  # the next launch spoils a capture
 
     def __init__(self):
         self.calls = Counter()
@@ -128,6 +131,7 @@ class Machine:
         """Returns the point after it."""
         if stream.captured is not None:
             stream.captured.append(work)
+            self.check_capture(stream.captured)
             return None
         earlier = [other.mark() for other in self._streams if stream.takes_turns_with(other)]
 
@@ -138,6 +142,10 @@ class Machine:
 
         stream.pending.append(after_earlier)
         return stream.mark()
+
+    def check_capture(self, steps):
+        if len(steps) > self.most_captured:
+            raise Refusal(Refusal.CAPTURE_INVALIDATED)
 
     def wait_for(self, stream):
         self.require_no_capture("a wait")

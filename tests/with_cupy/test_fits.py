@@ -1,14 +1,20 @@
 """Whole fits through CuPy give NumPy's model."""
 
+import sys
+from functools import cache
+from types import SimpleNamespace
+from unittest import mock
+
 import cupy
 import numpy as np
 import pytest
 
 from gputree import GradientBoostingRegressor, shap_values
-from gputree.backends.cuda import tuning
+from gputree.backends.cuda import cupy_device, opening, tuning
 from gputree.backends.cuda.cupy_device import CupyDevice
 from gputree.backends.numpy.backend import NumpyBackend
 from tests.support import noisy_table
+from tests.with_cupy.machine import Refusal
 
 X, Y = noisy_table(300, 4)
 
@@ -24,6 +30,18 @@ def assert_equals_numpy(model, X=X, y=Y, **given):
     np.testing.assert_equal(*(getattr(own, "validation_score_", None) for own in (model, reference)))
 
 
+@pytest.fixture(autouse=True)
+def numpy_as_the_cpu(monkeypatch):
+    """The CPU's own kernels would take long to compile."""
+    module = SimpleNamespace(CpuBackend=lambda n_threads: NumpyBackend())
+    monkeypatch.setitem(sys.modules, "gputree.backends.cpu.backend", module)
+
+
+def forget_kernels(monkeypatch):
+    for name in ("_check_compiler", "_module", "_function"):
+        monkeypatch.setattr(cupy_device, name, cache(getattr(cupy_device, name).__wrapped__))
+
+
 def on_card(card, array):
     with cupy.cuda.Device(card):
         return cupy.asarray(array)
@@ -37,9 +55,17 @@ def test_rounds_are_replayed_as_a_graph_on_the_users_stream(machine, stream):
     assert (machine.calls["cudaStreamBeginCapture"], machine.calls["cudaGraphLaunch"]) == (1, 3)
 
 
-@pytest.mark.parametrize("refused", ["cudaStreamBeginCapture", "cudaGraphInstantiate"])
-def test_a_fit_whose_capture_fails_goes_on(machine, monkeypatch, refused):
-    monkeypatch.setattr(machine, "refused_calls", [refused, f"{refused}WithFlags"])
+@pytest.mark.parametrize(
+    "failure",
+    [
+        ("refused_calls", ["cudaStreamBeginCapture"]),
+        ("most_captured", 5),
+        ("refused_calls", ["cudaGraphInstantiate", "cudaGraphInstantiateWithFlags"]),
+    ],
+    ids=["at its start", "half-way", "at its end"],
+)
+def test_a_fit_whose_capture_fails_goes_on(machine, monkeypatch, failure):
+    monkeypatch.setattr(machine, *failure)
     assert_equals_numpy(booster().fit(X, Y))
     assert (machine.calls["cudaStreamBeginCapture"], machine.calls["cudaGraphLaunch"]) == (1, 0)
 
@@ -98,11 +124,34 @@ def test_a_users_loss_may_answer_on_another_card():
 def test_a_view_on_a_full_card_goes_to_the_cpu(machine, monkeypatch):
     data = cupy.asarray(np.column_stack([X, Y]))
     monkeypatch.setattr(machine, "memory_bytes", machine.used_bytes())
-    # NumPy stands in for the CPU's kernels, which would take long to compile.
-    monkeypatch.setattr("gputree.backends.cpu.backend.CpuBackend", lambda n_threads: NumpyBackend())
     with pytest.warns(UserWarning, match="runs on the CPU instead"):
         model = booster("auto").fit(data[:, :-1], data[:, -1])
     assert_equals_numpy(model)
+
+
+@pytest.mark.parametrize("call", ["cuModuleLoadData", "cuLaunchKernel", "cudaGraphLaunch"])
+def test_a_fit_goes_to_the_cpu_if_cuda_itself_finds_no_room(machine, monkeypatch, call):
+    if call == "cuModuleLoadData":
+        forget_kernels(monkeypatch)
+    monkeypatch.setattr(machine, "refused_calls", [call])
+    monkeypatch.setattr(machine, "refusal", Refusal.OUT_OF_MEMORY)
+    with pytest.warns(UserWarning, match="out of memory.*runs on the CPU instead"):
+        model = booster("auto").fit(cupy.asarray(X), Y)
+    assert_equals_numpy(model)
+
+
+def test_a_device_array_is_read_without_a_compiler(monkeypatch):
+    forget_kernels(monkeypatch)
+    monkeypatch.setattr(cupy, "RawModule", mock.Mock(side_effect=RuntimeError("no headers")))
+    table = cupy.asarray(X)
+    assert "no headers" in opening.why_unusable()
+    assert_equals_numpy(booster("cpu").fit(table, Y))
+    with pytest.warns(UserWarning, match="no headers. It runs on the CPU instead"):
+        model = booster("auto").fit(table, Y)
+    with pytest.warns(UserWarning, match="no headers"):
+        np.testing.assert_array_equal(model.predict(table), booster("numpy").fit(X, Y).predict(X))
+    with pytest.raises(RuntimeError, match=r"not usable: .*no headers"):
+        booster("cuda").fit(table, Y)
 
 
 def test_a_repeated_fit_does_not_grow_the_pool_and_hands_everything_back(machine):

@@ -1,7 +1,7 @@
 """The real `Device`: the only file that imports CuPy. Work goes to CuPy's current stream on its card."""
 
 from collections.abc import Hashable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cache, partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import cupy
 import numpy as np
 from cupy.cuda import nvtx, runtime
 
-from gputree.backends.cuda.device import Cells, Device, DeviceArray, GpuMemoryError, Record
+from gputree.backends.cuda.device import Cells, Device, DeviceArray, GpuMemoryError, NoKernelsError, Record
 from gputree.backends.cuda.program import COMPILE_OPTIONS
 from gputree.backends.cuda.replay import CaptureError, Command
 from gputree.backends.cuda.workspace import Allocation
@@ -22,17 +22,25 @@ LEGACY_STREAM = 1
 CUDA_ERRORS = runtime.CUDARuntimeError, cupy.cuda.driver.CUDADriverError
 
 
-def why_no_gpu(near: Any) -> str | None:
+def why_no_card(near: Any) -> str | None:
     if tuple(map(int, cupy.__version__.split(".")[:2])) < LEAST_CUPY:
         return f"CuPy is version {cupy.__version__}, and gputree needs {'.'.join(map(str, LEAST_CUPY))}."
     try:
         if not runtime.getDeviceCount():
             return "no CUDA device was found."
-        with cupy.cuda.Device(card := card_of(near)):
+        with cupy.cuda.Device(card_of(near)):
             runtime.memGetInfo()  # fails in a forked child, or on a card that another process holds
-            _check_compiler(card)
     except Exception as error:  # CuPy's errors for a missing driver or library share no other base
         return f"CuPy cannot use a GPU: {error}"
+    return None
+
+
+def why_no_compiler(card: int) -> str | None:
+    try:
+        with cupy.cuda.Device(card), suppress(GpuMemoryError), _telling_shortage():
+            _check_compiler(card)
+    except Exception as error:  # from NVRTC, or from the search for it and its headers
+        return f"CuPy cannot compile for this GPU: {error}"
     return None
 
 
@@ -59,6 +67,8 @@ def _module(source: str, card: int) -> Any:
 
 @cache
 def _function(source: str, kernel: str, card: int, has_dynamic_memory: bool) -> Any:
+    if reason := why_no_compiler(card):
+        raise NoKernelsError(f"The CUDA back end is not usable: {reason.rstrip('.')}.")
     with _telling_shortage():
         function = _module(source, card).get_function(kernel)
     if has_dynamic_memory:  # a block gets over 48 KB only if its kernel has asked
@@ -109,7 +119,11 @@ class CupyDevice(Device):
     ) -> None:
         function = _function(source, kernel, self.card, shared_bytes > 0)
         values = tuple(map(self._by_value, arguments))
-        function((blocks,), (threads,), values, shared_mem=shared_bytes, stream=self._stream)
+        try:
+            function((blocks,), (threads,), values, shared_mem=shared_bytes, stream=self._stream)
+        except CUDA_ERRORS:  # CUDA takes memory of its own for a kernel's code and its threads' stacks
+            with _telling_shortage():  # not around the launch, whose time it would add to
+                raise
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
@@ -200,11 +214,11 @@ class CupyDevice(Device):
                 queue()
             finally:
                 graph = self._stream.end_capture()
-        except CUDA_ERRORS as error:
+        except (GpuMemoryError, *CUDA_ERRORS) as error:
             raise CaptureError(str(error)) from error
         finally:
             self._stream = users_stream
-        return partial(graph.launch, users_stream)
+        return _telling_shortage()(partial(graph.launch, users_stream))
 
     def _stream_handle(self) -> int:
         return self._stream.ptr or LEGACY_STREAM

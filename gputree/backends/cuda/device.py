@@ -24,6 +24,10 @@ class GpuMemoryError(MemoryError):
     """The card is full, where the host may not be."""
 
 
+class NoKernelsError(RuntimeError):
+    """The card's memory can be read, but nothing can be compiled for it."""
+
+
 @dataclass(eq=False)
 class DeviceArray:
     """A C-contiguous array in device memory. It is freed when dropped, or when its device closes."""

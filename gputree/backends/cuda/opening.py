@@ -14,8 +14,11 @@ NOT_INSTALLED = (
 
 
 def open_device(near: Any = None, job: Hashable | None = None) -> Device:
-    """The card that holds the device array `near`, or else the current one."""
-    if reason := why_unusable(near):
+    """The card that holds the device array `near`, or else the current one.
+
+    An array's card opens even without a compiler, so that the array can be brought to the CPU.
+    """
+    if reason := why_unusable() if near is None else _why_no_card(near):
         raise RuntimeError(f"The CUDA back end is not usable: {reason}")
     from gputree.backends.cuda.cupy_device import CupyDevice
 
@@ -23,11 +26,19 @@ def open_device(near: Any = None, job: Hashable | None = None) -> Device:
 
 
 def why_unusable(near: Any = None) -> str | None:
+    if reason := _why_no_card(near):
+        return reason
+    from gputree.backends.cuda.cupy_device import card_of, why_no_compiler
+
+    return why_no_compiler(card_of(near))
+
+
+def _why_no_card(near: Any) -> str | None:
     if reason := _why_no_cupy():
         return reason
-    from gputree.backends.cuda.cupy_device import why_no_gpu
+    from gputree.backends.cuda.cupy_device import why_no_card
 
-    return why_no_gpu(near)
+    return why_no_card(near)
 
 
 @cache
