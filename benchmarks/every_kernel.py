@@ -1,6 +1,7 @@
 """Small fits that launch every CUDA kernel, for compute-sanitizer to watch."""
 
 import sys
+from dataclasses import replace
 from importlib import import_module
 from unittest import mock
 
@@ -104,7 +105,17 @@ def run_fits(to_device) -> int:
         values, base = shap_values(tree, to_device(X[:200]))
         assert np.allclose(values.sum(axis=1) + base, tree.predict(X[:200]))
     assert np.array_equal(_exchanged_splits("cuda", X, y, weights), _exchanged_splits("numpy", X, y, weights))
+    assert _grown_as_if_large("cuda") == _grown_as_if_large("numpy")
     return len(fits)
+
+
+def _grown_as_if_large(backend_name):
+    """With a copy in columns and levels that blocks share, and wide enough to spread its small nodes."""
+    X, y = two_classes(1000, n_features=32)
+    model = GradientBoostingClassifier(n_estimators=1, max_depth=10, min_samples_leaf=3, backend=backend_name)
+    sizes = replace(tuning.TUNING, least_copied_bytes=0, one_block_nodes=0, medium_rows=500)
+    with mock.patch.object(tuning, "TUNING", sizes):
+        return model.fit(X, y).fingerprint()
 
 
 def _exchanged_splits(backend_name, X, y, weights):

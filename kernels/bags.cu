@@ -32,7 +32,7 @@ KERNEL(BLOCK_THREADS) fill_bags(Growth work, Bags bags) {
   total_into(GlobalTile{bags.root_sums + tree, bags.n_trees}, 1, work.width, [&](auto tile) {
     for (i64 row = share.begin + threadIdx.x; row - lane() < share.end; row += BLOCK_THREADS) {
       int n_copies = row >= share.end ? 0 : bags.n_steps ? bags.copies_of(key, row) : 1;
-      i64 position = row, own = tree * work.tree_step + row;
+      i64 position = row, own = (tree * work.tree_step + row) * AMOUNT_STEP;
       if (bags.n_steps) {
         u32 taken = __ballot_sync(ALL_LANES, n_copies > 0);
         int first = lane() ? 0 : add_atomically(bags.n_listed[tree], __popc(taken));
@@ -52,6 +52,12 @@ KERNEL(BLOCK_THREADS) fill_bags(Growth work, Bags bags) {
       add_row(tile, 0, work.width, amounts);
     }
   });
+}
+
+// For trees that take the rows' weights and values as they are. A thread owns some rows.
+KERNEL(BLOCK_THREADS) pair_amounts(In<i64> lone_weights, In<i64> lone_values, i64 table_rows, Out<i64> weights) {
+  for (i64 row = thread_in_grid(); row < table_rows; row += grid_threads())
+    view_as<AmountPair>(weights)[row] = {lone_weights[row], lone_values[row]};
 }
 
 // The factors that give the classes in each filled bag equal shares of its weight. A thread owns a tree.

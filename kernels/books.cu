@@ -129,7 +129,7 @@ KERNEL(BLOCK_THREADS) plant_trees(Growth work, Books books, Bags bags, i32 large
 }
 
 // A block owns a share of the level, and a thread some of its nodes. The level's lists are emptied.
-KERNEL(BLOCK_THREADS) accept_splits(Growth work, Books books, i32 depth) {
+DEVICE void accept_share(const Growth& work, const Books& books, int depth) {
   Range level = books.level(depth), share = block_share(level.end - level.begin);
   if (thread_in_grid() == 0) {
     Tally emptied{};
@@ -142,6 +142,8 @@ KERNEL(BLOCK_THREADS) accept_splits(Growth work, Books books, i32 depth) {
   i64 total = share.begin < share.end ? block_sums(n_splits).total : 0;
   if (threadIdx.x == 0) books.block_splits[blockIdx.x] = (i32)total;
 }
+
+KERNEL(BLOCK_THREADS) accept_splits(Growth work, Books books, i32 depth) { accept_share(work, books, depth); }
 
 // The way in which a split's means must go. Missing values have no place in a feature's order.
 DEVICE int direction_of(const Growth& work, const Split& split) {
@@ -234,9 +236,13 @@ DEVICE void add_move(const Growth& work, const Books& books, i64 node) {
   move.n_children = 2;
 }
 
-// Takes the grid of `accept_splits`. A running count of the splits numbers the children, so that each
-// tree's nodes keep their final order. `large_rows` is that of the children's level.
+// Takes the grid of `accept_splits`, or stands in for it if that is one block. A running count of the splits numbers
+// the children, so that each tree's nodes keep their final order. `large_rows` is that of the children's level.
 KERNEL(BLOCK_THREADS) branch_out(Growth work, Books books, i32 depth, i32 large_rows) {
+  if (gridDim.x == 1) {
+    accept_share(work, books, depth);
+    __syncthreads();  // the lists are empty
+  }
   Range level = books.level(depth), share = block_share(level.end - level.begin);
   bool is_last_block = blockIdx.x == gridDim.x - 1;
   if (share.begin == share.end && !is_last_block) return;

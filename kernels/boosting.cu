@@ -53,8 +53,8 @@ KERNEL(BLOCK_THREADS) differentiate(Boosting boosting, Outcomes rows, Step step,
       f64 target = rows.link == SOFTMAX ? (f64)(rows.labels[row] == (n_trees > 1 ? tree : 1)) : rows.exact[row];
       Estimate estimate{score, prediction, target, rows.setting};
       Derivatives both = with_loss(rows.loss, [&](auto loss) { return loss.derivatives(estimate); });
-      boosting.weights[tree * rows.n_rows + row] = of_hessians.note(both.hessian * weight);
-      boosting.values[tree * rows.n_rows + row] = of_gradients.note(both.gradient * weight);
+      boosting.weight(tree * rows.n_rows + row) = of_hessians.note(both.hessian * weight);
+      boosting.value(tree * rows.n_rows + row) = of_gradients.note(both.gradient * weight);
     }
   }
   of_hessians.add_to(boosting.statistics + WEIGHT_CHANNEL * EXPONENT_STATISTICS);
@@ -81,8 +81,8 @@ KERNEL(BLOCK_THREADS) take_derivatives(Boosting boosting, Outcomes rows, In<f64>
     f64 weight = is_given(rows.row_weights) ? rows.row_weights[row] : 1.0;
     for (int tree = 0; tree < boosting.n_trees; ++tree) {
       i64 given = row * boosting.n_trees + tree;
-      boosting.weights[tree * rows.n_rows + row] = of_hessians.note(hessians[given] * weight);
-      boosting.values[tree * rows.n_rows + row] = of_gradients.note(-gradients[given] * weight);
+      boosting.weight(tree * rows.n_rows + row) = of_hessians.note(hessians[given] * weight);
+      boosting.value(tree * rows.n_rows + row) = of_gradients.note(-gradients[given] * weight);
     }
   }
   of_hessians.add_to(boosting.statistics + WEIGHT_CHANNEL * EXPONENT_STATISTICS);
@@ -120,7 +120,7 @@ KERNEL(BLOCK_THREADS) round_derivatives(Boosting boosting, i64 n_rows) {
   f64 gradient_scale = times_power_of_two(1.0, scale.weight_exponent + scale.value_exponent);
   bool overflowed = boosting.overflow->has_happened;
   for (i64 place = thread_in_grid(); place < boosting.n_trees * n_rows; place += grid_threads()) {
-    i64 &weight = boosting.weights[place], &value = boosting.values[place];
+    i64 &weight = boosting.weight(place), &value = boosting.value(place);
     weight = overflowed ? 1 : max(__double2ll_rn(__longlong_as_double(weight) * hessian_scale), 1ll);
     value = overflowed ? 0 : __double2ll_rn(__longlong_as_double(value) * gradient_scale);
   }

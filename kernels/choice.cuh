@@ -4,7 +4,7 @@
 // The best of the first `max_features` that are not constant wins. With GAIN_RATIO they come twice, since
 // C4.5 takes the best ratio among those of at least average gain.
 struct Choice {
-  enum Stage { GAINS, RATIOS, SETTLED } stage;
+  enum Stage { LISTING, GAINS, RATIOS, SETTLED } stage;  // only a slice of a node's features is listed
   int position;  // the next candidate may be at this one or later
   int n_offered, n_wanted;
   bool by_ratio;
@@ -55,6 +55,44 @@ DEVICE Choice start_choice(const Growth& work) {
 
 DEVICE int lowest_lane(u32 lanes) { return __ffs(lanes) - 1; }
 
+// The settled choice among a candidate for each position. Call with the whole warp, whose lanes take one each.
+DEVICE Choice choose_among(const Growth& work, Out<Candidate> listed) {
+  Choice choice = start_choice(work);
+  while (choice.is_open()) {
+    int first = choice.position;
+    if (first >= work.n_positions) {
+      choice.next_stage();
+      continue;
+    }
+    Candidate none{CONSTANT_FEATURE, 0, 0}, own = none;
+    if (first + lane() < work.n_positions) own = listed[first + lane()];
+    bool varies = own.score != CONSTANT_FEATURE;
+    bool is_wanted = set_before_lane(__ballot_sync(ALL_LANES, varies)) < choice.n_wanted - choice.n_offered;
+    u32 drawn = __ballot_sync(ALL_LANES, varies && is_wanted), offered = drawn;
+    // An average gain is added up in order. Otherwise only the best can win.
+    if (!choice.by_ratio) {
+      i64 best_place = warp_best(varies && is_wanted ? own : none).place;
+      offered &= __ballot_sync(ALL_LANES, own.place == best_place);
+    }
+    choice.n_offered += __popc(drawn & ~offered);
+    Choice::Stage stage = choice.stage;
+    for (; offered; offered &= offered - 1) {
+      auto of_lane = [&](i64 field) { return __shfl_sync(ALL_LANES, field, lowest_lane(offered)); };
+      choice.offer({of_lane(own.score), of_lane(own.tie), of_lane(own.place)}, first + lowest_lane(offered));
+    }
+    if (choice.stage == stage) choice.position = first + WARP_LANES;
+  }
+  return choice;
+}
+
+// The positions of a node that one warp or block searches. Unless they are all, it lists their candidates, and
+// whoever completes the node's list chooses.
+struct Slice {
+  int node;  // in its list
+  int begin, end;
+  int n_slices;
+};
+
 // A draw is dear, so the lanes of a warp each hold the feature at one of 32 neighbouring positions.
 struct Window {
   int first = -1, feature = 0;
@@ -64,21 +102,32 @@ struct Window {
 // Settles the choice of a node that is searched from its rows. `may_vary(feature)` takes each lane's own and
 // returns a mask of lanes. `search(feature, lanes, most)` searches the features of the lowest few of `lanes`,
 // and returns how many; `found(i)` is then the candidate of the i-th. The last search includes the winner,
-// whose i is returned.
-template <class MayVary, class Search, class Found>
-DEVICE int settle(const Growth& work, const Node& node, Choice& choice, MayVary may_vary, Search search, Found found) {
+// whose i is returned. `list` is a `SliceList`.
+template <class MayVary, class Search, class Found, class List>
+DEVICE int settle(const Growth& work, const Node& node, Choice& choice, Slice slice, MayVary may_vary, Search search,
+                  Found found, List list) {
   Window window;
   int winner_index = -1;
+  if (slice.n_slices > 1) choice.stage = Choice::LISTING;
+  choice.position = slice.begin;
   while (choice.is_open() || (choice.has_split() && winner_index < 0)) {
+    bool is_listing = choice.stage == Choice::LISTING;
     int position = choice.is_open() ? choice.position : choice.winner, first = position - position % WARP_LANES;
-    if (position >= work.tree_features) {
-      choice.next_stage();
+    int end = is_listing ? slice.end : work.tree_features;
+    if (position >= end) {
+      if (!is_listing) choice.next_stage();
+      else if (list.completes()) choice = choose_among(work, list.candidates());
+      else break;
+      if (is_listing) window.first = -1;
       continue;
     }
     if (window.first != first) {
-      int feature = work.feature_at(node, min(first + lane(), work.tree_features - 1));
-      u32 in_range = __ballot_sync(ALL_LANES, first + lane() < work.tree_features);
-      window = {first, feature, may_vary(feature) & in_range};
+      int own = first + lane(), feature = work.feature_at(node, min(own, end - 1));
+      bool in_range = own < end && (!is_listing || own >= position);
+      u32 varying = may_vary(feature);
+      window = {first, feature, varying & __ballot_sync(ALL_LANES, in_range)};
+      if (is_listing && list.writes && in_range && !(varying >> lane() & 1))
+        list.candidates()[own] = {CONSTANT_FEATURE, 0, 0};
     }
     u32 lanes = window.varying & ALL_LANES << (position - first);
     if (!lanes) {
@@ -88,8 +137,14 @@ DEVICE int settle(const Growth& work, const Node& node, Choice& choice, MayVary 
     int count = search(window.feature, lanes, choice.is_open() ? choice.n_wanted - choice.n_offered : 1);
     winner_index = choice.is_open() ? -1 : 0;
     for (int index = 0; index < count && choice.is_open(); ++index, lanes &= lanes - 1) {
-      choice.offer(found(index), first + lowest_lane(lanes));
-      if (choice.winner == first + lowest_lane(lanes)) winner_index = index;
+      position = first + lowest_lane(lanes);
+      if (choice.stage == Choice::LISTING) {
+        if (list.writes && lane() == 0) list.candidates()[position] = found(index);
+        choice.position = position + 1;
+        continue;
+      }
+      choice.offer(found(index), position);
+      if (choice.winner == position) winner_index = index;
     }
   }
   return winner_index;

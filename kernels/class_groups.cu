@@ -41,8 +41,8 @@ KERNEL(BLOCK_THREADS) differentiate_group(Boosting boosting, Outcomes rows, In<f
     for (int tree = 0; tree < boosting.n_trees; ++tree) {
       Derivatives both{0.0, 0.0};
       if (tree >= n_repeated) both = class_derivatives(boosting, rows, row, first_class + tree, softmax);
-      boosting.weights[tree * rows.n_rows + row] = __double_as_longlong(both.hessian);
-      boosting.values[tree * rows.n_rows + row] = __double_as_longlong(both.gradient);
+      boosting.weight(tree * rows.n_rows + row) = __double_as_longlong(both.hessian);
+      boosting.value(tree * rows.n_rows + row) = __double_as_longlong(both.gradient);
     }
   }
 }

@@ -31,6 +31,15 @@ template <class To, class From> DEVICE const To* view_as(const From* pointer) { 
 template <class To, class From> DEVICE To* view_as(From* pointer) { return (To*)pointer; }
 // For what no thread of the launch writes. The compiler cannot see that of a pointer in a struct.
 template <class T> DEVICE T read_only(const T* pointer, i64 index) { return __ldg(pointer + index); }
+// A value that a loop is to keep in a register. Left alone, the compiler would work it out anew in each turn.
+DEVICE u32 held(u32 value) {
+  asm("" : "+r"(value));
+  return value;
+}
+template <class T> DEVICE T* held(T* pointer) {
+  asm("" : "+l"(pointer));
+  return pointer;
+}
 // A struct of 16 bytes. Left alone, the compiler would load each half where it is first needed.
 template <class T> DEVICE T load_whole(In<T> pointer) {
   longlong2 words = __ldg((const longlong2*)pointer);
@@ -110,6 +119,34 @@ template <class Counts> DEVICE i64 sum_of_earlier_blocks(Counts block_counts) {
   i64 own = 0;
   for (u32 block = threadIdx.x; block < blockIdx.x; block += BLOCK_THREADS) own += block_counts[block];
   return block_sums(own).total;
+}
+
+// Warps or blocks that share a task each add their part to a counter, and the one that makes it whole goes on
+// with what all have written. Nobody waits, so they need not run at once. The counter returns to zero.
+// One thread calls this for its warp or block, between two barriers, which extend its fences to the others.
+DEVICE bool completes(i32& counter, int part, int whole) {
+  __threadfence();
+  if (atomicAdd(&counter, part) + part != whole) return false;
+  counter = 0;
+  __threadfence();
+  return true;
+}
+
+DEVICE bool warp_completes(i32& counter, int part, int whole) {
+  __syncwarp();
+  bool is_last = __ballot_sync(ALL_LANES, lane() == 0 && completes(counter, part, whole));
+  __syncwarp();
+  return is_last;
+}
+
+// `answer` is a word of shared memory.
+DEVICE bool block_completes(i32& counter, int part, int whole, u32& answer) {
+  __syncthreads();
+  if (threadIdx.x == 0) answer = completes(counter, part, whole);
+  __syncthreads();
+  bool is_last = answer;
+  __syncthreads();  // the word may be written again
+  return is_last;
 }
 
 struct Range {

@@ -45,14 +45,41 @@ struct HistogramSums {
     return up_to(channel, cut.only) - (cut.only ? up_to(channel, cut.only - 1) : 0);
   }
 
-  template <class Group> DEVICE i64 left_of(int channel, Group cut) const {
+  DEVICE i64 left_of(int channel, MaskCut cut) const {
     i64 sum = 0;
+#pragma unroll 1
     for (int bin = 0; bin <= missing_bin; ++bin)
       if (cut.goes_left(bin)) sum += left_of(channel, OneBin{bin});
     return sum;
   }
 
+  DEVICE i64 left_of(int channel, RankCut cut) const {
+    if (cut.n_scanned) return cut.room.numbers[channel * cut.n_scanned + lane()];
+    i64 sum = 0;
+#pragma unroll 1
+    for (int rank = 0; rank <= cut.last; ++rank)
+      if (cut.takes(rank)) sum += left_of(channel, OneBin{cut.room.occupied[rank]});
+    return sum;
+  }
+
+  // How many cuts in rank order a room holds the sums of. With very many classes, none.
+  DEVICE int n_scanned_cuts() const { return min(BYTE_VALUES / totals.width, WARP_LANES); }
+
+  // Carries the running sums in rank order on through `count` more cuts. A lane reads and writes only its own.
+  DEVICE void scan(CategoryRoom room, int first_rank, int count) const {
+    int n_cuts = n_scanned_cuts();
+#pragma unroll 1
+    for (int channel = 0; channel < totals.width; ++channel) {
+      if (HAS_CLASSES && !totals[channel]) continue;
+      int entry = channel * n_cuts + lane();
+      i64 carried = __shfl_sync(ALL_LANES, first_rank && lane() < n_cuts ? room.numbers[entry] : 0, n_cuts - 1);
+      i64 running = warp_running_sum(lane() < count ? left_of(channel, OneBin{room.occupied[first_rank + lane()]}) : 0);
+      if (lane() < n_cuts) room.numbers[entry] = carried + running;
+    }
+  }
+
   template <class AnyCut, class Scope, class Visit> DEVICE void each_class(AnyCut cut, Scope scope, Visit visit) const {
+#pragma unroll 1
     for (int label = 0; label < totals.n_classes(); ++label)
       if (totals[label]) visit(left_of(label, cut), left_of(label, scope));
   }
@@ -90,6 +117,9 @@ struct RowSums {
   Out<i64> weights, values;
   Out<u32> marks;
   int n_rows, missing_bin, width;
+
+  DEVICE int n_scanned_cuts() const { return 0; }
+  DEVICE void scan(CategoryRoom, int, int) const {}
 
   template <class AnyCut, class Scope, class Visit> DEVICE void each_class(AnyCut cut, Scope scope, Visit visit) const {
     for (int row = 0; row < n_rows;) {
@@ -145,20 +175,21 @@ DEVICE CategoryRoom warp_room() {
   constexpr int CATEGORY_ENTRIES = CATEGORIES ? BLOCK_WARPS * BYTE_VALUES : 1;
   SHARED(u8, occupied, BLOCK_WARPS * BYTE_VALUES);
   SHARED(u8, ranks, CATEGORY_ENTRIES);
-  SHARED(f64, keys, CATEGORY_ENTRIES);
+  SHARED(i64, numbers, CATEGORY_ENTRIES);
+  SHARED(u32, masks, BLOCK_WARPS * 2 * MASK_HALVES);
   int start = warp_in_block() * BYTE_VALUES;
-  return {occupied + start, ranks + start, keys + start};
+  return {occupied + start, ranks + start, numbers + start, masks + warp_in_block() * 2 * MASK_HALVES};
 }
 
-// `masks` gets the two masks of a categorical feature's candidate.
+// The masks of a categorical feature's candidate stay in the warp's room.
 template <class Sums>
-DEVICE Candidate search_feature(const Growth& work, const Sums& sums, int feature, OpenNode node, Out<u32> masks) {
+DEVICE Candidate search_feature(const Growth& work, const Sums& sums, int feature, OpenNode node) {
   CategoryRoom room = warp_room();
   int role = (int)work.roles[feature], n_occupied = sums.list_occupied(room.occupied);
   if (n_occupied < 2 || !work.may_use(node.index, feature)) return {CONSTANT_FEATURE, 0, 0};
   Rules rules = rules_of(work);
   Candidate best = CATEGORIES && role == CATEGORICAL
-                       ? best_grouping(sums, feature, n_occupied, room, node, rules, masks)
+                       ? best_grouping(sums, feature, n_occupied, room, node, rules)
                        : best_cut(sums, feature, role, room.occupied, n_occupied, sums.missing_bin, node, rules);
   __syncwarp();  // the room may be written again
   return best;

@@ -9,16 +9,21 @@ DEVICE int branch_of(const Growth& work, const Move& move, int bin) {
 // That is harmless, since only sums are ever taken over a node's rows.
 DEVICE void move_piece(const Growth& work, const Move& move, i64 start, int n_rows) {
   constexpr int ROUNDS = PIECE_ROWS / WARP_LANES, PLACED = BYTE_VALUES;
+  FeaturePlace place{move.feature, 0, 0, OWN_COLUMN};
+  if (is_given(work.feature_places)) place = work.feature_places[move.feature];
+  In<u8> column = is_given(work.columns) ? work.columns + place.column * work.table_rows : work.binned + place.column;
+  i64 row_step = is_given(work.columns) ? 1 : work.row_bytes;
   i32 row[ROUNDS];
   int branch[ROUNDS];
 #pragma unroll
   for (int round = 0; round < ROUNDS; ++round)
     row[round] = work.rows[start + min(round * WARP_LANES + lane(), n_rows - 1)];
 #pragma unroll
-  for (int round = 0; round < ROUNDS; ++round) branch[round] = work.bin_at(row[round], move.feature);
+  for (int round = 0; round < ROUNDS; ++round) branch[round] = read_only(column, row[round] * row_step);
 #pragma unroll
   for (int round = 0; round < ROUNDS; ++round)
-    branch[round] = round * WARP_LANES + lane() < n_rows ? branch_of(work, move, branch[round]) : PLACED;
+    branch[round] =
+        round * WARP_LANES + lane() < n_rows ? branch_of(work, move, place.bin_of(branch[round])) : PLACED;
 
   for (;;) {
     int current = PLACED;
@@ -47,14 +52,28 @@ DEVICE void move_piece(const Growth& work, const Move& move, i64 start, int n_ro
   }
 }
 
-// A warp owns a share of the pieces.
+// A warp owns a share of the pieces. The histograms that the children will be counted into are cleared on the way.
 KERNEL(BLOCK_THREADS) move_rows(Growth work) {
+  clear_jobs(work);
   u64 list_size = work.tally->moves;
   each_part(work.moves, list_size, warp_pieces(list_size), [&](int index, i64 start, int n_rows) {
     Move move = work.moves[index];
     for (i64 first = 0; first < n_rows; first += PIECE_ROWS)
       move_piece(work, move, start + first, (int)min(n_rows - first, (i64)PIECE_ROWS));
   });
+}
+
+// Writes the table column after column. A thread owns a sector's width of a row, and its neighbours the next rows.
+KERNEL(BLOCK_THREADS) copy_columns(In<u8> binned, i64 table_rows, i64 row_bytes, Out<u8> copied) {
+  i64 n_bands = (row_bytes + SECTOR_BYTES - 1) / SECTOR_BYTES;
+  for (i64 item = thread_in_grid(); item < n_bands * table_rows; item += grid_threads()) {
+    i64 row = item % table_rows, first = item / table_rows * SECTOR_BYTES;
+    for (i64 column = first; column < min(first + SECTOR_BYTES, row_bytes); column += WORD_FEATURES) {
+      u32 word = read_only(view_as<u32>(binned + (row * row_bytes + column)), 0);
+      for (int byte = 0; byte < WORD_FEATURES; ++byte)
+        copied[(column + byte) * table_rows + row] = (u8)(word >> 8 * byte);
+    }
+  }
 }
 
 // What the children of some moves hold. A block owns a share of the pieces, and a thread some of their

@@ -31,7 +31,7 @@ KERNEL(BLOCK_THREADS) count_residual_digits(Renewal renewal, Boosting boosting, 
       u64 key = ordered_key(residual_of(boosting, rows, row));
       int leaf = renewal.leaf_of_row[row];
       if ((key ^ renewal.selected[leaf]) >> shift < (u64)n_digits)
-        tile.add(leaf, (int)(key >> shift) & (n_digits - 1), boosting.weights[row]);
+        tile.add(leaf, (int)(key >> shift) & (n_digits - 1), boosting.weight(row));
     }
   });
 }
@@ -62,7 +62,7 @@ KERNEL(BLOCK_THREADS) sum_deviations(Renewal renewal, Boosting boosting, Outcome
     for (i64 row = thread_in_grid(); row < rows.n_rows; row += grid_threads()) {
       int leaf = renewal.leaf_of_row[row];
       f64 share = clipped((residual_of(boosting, rows, row) - renewal.centres[leaf]) / renewal.huber_delta, -1.0, 1.0);
-      tile.add(leaf, 0, __double2ll_rn(share * renewal.units[leaf] * (f64)boosting.weights[row]));
+      tile.add(leaf, 0, __double2ll_rn(share * renewal.units[leaf] * (f64)boosting.weight(row)));
     }
   });
 }

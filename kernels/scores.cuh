@@ -20,6 +20,10 @@ RECORD Boosting {
   Out<Overflow> overflow;
   In<f64> baseline, offsets;  // as in `Objective`
   i32 n_trees, leaf_outputs;
+  i32 amount_step;  // AMOUNT_STEP in work.cuh
+
+  DEVICE i64& weight(i64 place) const { return weights[place * amount_step]; }
+  DEVICE i64& value(i64 place) const { return values[place * amount_step]; }
 };
 
 // A round's trees; see gputree/backends/byte_routes.py.

@@ -18,12 +18,20 @@ template <class Tile> DEVICE void add_row(Tile tile, int slot, int width, Amount
                 [&](int channel) { tile.count(channel, slot); });
 }
 
+struct alignas(16) AmountPair {
+  i64 weight, value;
+};
+
 // The labels, weights and values of one tree's rows.
 struct TreeRows {
   In<u16> labels;
   In<i64> weights, values;
 
   DEVICE Amounts operator[](i64 row) const {
+    if (AMOUNT_STEP == 2) {
+      AmountPair pair = load_whole<AmountPair>(view_as<AmountPair>(weights) + row);
+      return {0, pair.weight, pair.value};
+    }
     return {HAS_CLASSES ? read_only(labels, row) : 0, WEIGHTED ? read_only(weights, row) : 1,
             HAS_CLASSES ? 0 : read_only(values, row)};
   }
@@ -31,7 +39,7 @@ struct TreeRows {
 
 // Those of the tree that owns a place in the row list.
 DEVICE TreeRows rows_of_tree(const Growth& work, i64 place) {
-  i64 start = work.tree_step ? place / (2 * work.table_rows) * work.tree_step : 0;
+  i64 start = work.tree_step ? place / (2 * work.table_rows) * work.tree_step * AMOUNT_STEP : 0;
   return {work.labels, work.weights + start, work.values + start};
 }
 

@@ -24,8 +24,8 @@ KERNEL(BLOCK_THREADS) differentiate_along(Boosting boosting, Outcomes rows, Step
     f64 weight = is_given(rows.row_weights) ? rows.row_weights[row] : 1.0;
     Derivatives both =
         LogLoss::derivatives_along(vectors.direction, scores, boosting.leaf_outputs, rows.n_rows, rows.labels[row]);
-    boosting.weights[row] = of_hessians.note(both.hessian * weight);
-    boosting.values[row] = of_gradients.note(both.gradient * weight);
+    boosting.weight(row) = of_hessians.note(both.hessian * weight);
+    boosting.value(row) = of_gradients.note(both.gradient * weight);
   }
   of_hessians.add_to(boosting.statistics + WEIGHT_CHANNEL * EXPONENT_STATISTICS);
   of_gradients.add_to(boosting.statistics + VALUE_CHANNEL * EXPONENT_STATISTICS);

@@ -6,6 +6,8 @@
 
 constexpr int MASK_HALVES = 2 * MASK_WORDS;  // a mask of bins, in words of one bit per lane
 constexpr int NO_NODE = -1;
+// Where a row has both a weight and a value they lie side by side, so that one load gathers them.
+constexpr int AMOUNT_STEP = WEIGHTED && !HAS_CLASSES ? 2 : 1;
 
 RECORD Node {
   i64 start;  // in the row list; see gputree/backends/row_ranges.py
@@ -70,10 +72,11 @@ RECORD Tally {
 RECORD Growth {
   // The binned table, and what its rows add. Weights and values may be each tree's own, `tree_step` apart.
   In<u8> binned;
+  In<u8> columns;                   // if given, the same bytes column after column
   In<FeaturePlace> feature_places;  // given if some features share bytes
   In<i64> n_bins;
   In<u16> labels;
-  Out<i64> weights, values;
+  Out<i64> weights, values;  // AMOUNT_STEP apart from row to row
   In<f64> exact;
   Out<i32> rows;
   i64 table_rows, row_bytes, tree_step;

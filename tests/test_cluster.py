@@ -160,7 +160,7 @@ def test_workers_with_gpus(client, monkeypatch):
         devices = client.run(forget_gpu)
     assert (found, fits[0][0].backend_) == (expected, "cuda")
     for launched, used_bytes in devices.values():
-        assert {"bin_cells", "copy_rows", "copy_histograms", "search_histograms"} <= launched
+        assert {"bin_cells", "copy_rows", "copy_histograms", "search_nodes"} <= launched
         assert used_bytes == 0
 
 

@@ -19,6 +19,7 @@ from tests.support import unavailable
 PROGRAMS = all_programs()
 GROWTH_PROGRAMS = [name for name, program in PROGRAMS.items() if "count_rows" in program.kernels]
 OPTIONS_THAT_CUPY_ADDS = ("-ftz=true", "--device-as-default-execution-space")
+ROWS_IN_FLIGHT = 4  # as in histogram.cu
 # Without a stated rounding mode the assembler would still be free to fuse a multiply with an add.
 FUSABLE = re.compile(r"\b(?:fma\.\w+|mul|add|sub)\.f64")
 
@@ -51,10 +52,27 @@ def inspect_cubin(tool, flag, cubin):
         return subprocess.check_output([executable, flag, path], text=True)
 
 
+def code_of(machine_code, kernel):
+    [body] = re.findall(rf"^\.text\.{kernel}:(.*?)(?=^\.text\.|\Z)", machine_code, re.S | re.M)
+    return body
+
+
 def global_loads(machine_code, kernel):
     """The widths in bits of a kernel's loads from global memory."""
-    [body] = re.findall(rf"^\.text\.{kernel}:(.*?)(?=^\.text\.|\Z)", machine_code, re.S | re.M)
-    return [int(bits or 32) for bits in re.findall(r"\bLDG\.E(?:\.[US]?(\d+))?", body)]
+    return [
+        int(bits or 32) for bits in re.findall(r"\bLDG\.E(?:\.[US]?(\d+))?", code_of(machine_code, kernel))
+    ]
+
+
+def counting_loop(machine_code):
+    """The shortest loop that adds to shared memory and loads several rows, with its rare branches."""
+    body = code_of(machine_code, "count_rows")
+    loops = [
+        body[body.index(f"{jump[1]}:") : jump.end()] for jump in re.finditer(r"BRA[^`\n]*`\((\S+)\) ;", body)
+    ]
+    return min(
+        (loop for loop in loops if "ATOMS" in loop and loop.count("LDG") >= 3 * ROWS_IN_FLIGHT), key=len
+    )
 
 
 def resources(cubin, kind):
@@ -67,8 +85,7 @@ def resources(cubin, kind):
 def check_registers(program, cubin):
     assert resources(cubin, "STACK") == dict.fromkeys(program.kernels, 0), "registers spill"
     registers = resources(cubin, "REG")
-    for kernel in {"count_rows", "search_in_blocks", "search_in_warps"} & set(program.kernels):
-        assert 2 * program.kernels[kernel].threads * registers[kernel] <= 65_536, "two blocks do not fit"
+    assert 2 * tuning.BLOCK_THREADS * registers.get("search_nodes", 0) <= 65_536, "two blocks do not fit"
 
 
 def check_instructions(program, cubin):
@@ -80,6 +97,10 @@ def check_instructions(program, cubin):
         # Single bytes are read only of drawn features.
         assert 8 in global_loads(machine_code, "count_drawn_rows")
         assert 8 not in global_loads(machine_code, "count_rows")
+        loop = counting_loop(machine_code)
+        assert loop.count(";") <= 24 * ROWS_IN_FLIGHT * tuning.WORD_FEATURES, "over 24 instructions a cell"
+        if "#define HAS_CLASSES 0\n#define WEIGHTED 1" in program.source:
+            assert loop.count("LDG.E.128") == ROWS_IN_FLIGHT, "a row's weight and value are not one load"
     for kernel in {"find_leaves", "sum_leaves"} & set(program.kernels):
         assert 128 in global_loads(machine_code, kernel), "a step down a tree is more than one load"
 
@@ -113,7 +134,7 @@ def test_every_kernel_compiles_to_the_code_that_the_design_expects(name, archite
         assert f".text.{kernel}\0".encode() in cubin
     assert not FUSABLE.findall(ptx.decode())
     if name in GROWTH_PROGRAMS:
-        assert 0 < resources(cubin, "SHARED")["search_in_blocks"] <= tuning.SEARCH_STATIC_BYTES
+        assert 0 < resources(cubin, "SHARED")["search_nodes"] <= tuning.SEARCH_STATIC_BYTES
     if is_inspected:
         check_registers(program, cubin)
         check_instructions(program, cubin)

@@ -30,16 +30,14 @@ def device():
 def test_the_kernels_as_shipped_pass():
     with emulated_gpu() as devices:
         assert fingerprint("cuda") == fingerprint("numpy")
-    assert {"cut_columns", "count_rows", "search_in_blocks", "search_in_warps", "branch_out"} <= set(
-        devices[0].launches
-    )
+    assert {"cut_columns", "count_rows", "search_nodes", "branch_out"} <= set(devices[0].launches)
 
 
 @pytest.mark.parametrize(
     ("kernel", "barrier"),
     [
-        ("search_in_blocks", "__syncthreads();  // the node's rows are counted"),
-        ("search_in_warps", "__syncwarp();  // every bin is marked"),
+        ("search_nodes", "__syncthreads();  // the node's rows are counted"),
+        ("search_nodes", "__syncwarp();  // every bin is marked"),
         ("count_rows", "__syncthreads();  // every row is counted"),
     ],
 )
@@ -59,8 +57,8 @@ def test_a_removed_barrier_is_noticed(kernel, barrier):
         ("bin_cells", "edge < BYTE_VALUES; edge", "edge <= BYTE_VALUES; edge", "out of bounds"),
         (
             "count_rows",
-            "work.row_bytes + first_column)",
-            "work.row_bytes + first_column / 4)",
+            "held(work.binned + first_column)",
+            "held(work.binned + first_column / 4)",
             "misaligned",
         ),
         (

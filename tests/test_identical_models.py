@@ -51,7 +51,10 @@ CUDA_IN_PIECES = {
     "bin_block_rows": 50,
     "min_count_rows": 300,
     "max_tile_words": 3,
-    "tile_bytes": cuda.SEARCH_STATIC_BYTES + 7000,
+    "tile_bytes": 45_000,
+    "search_bytes": cuda.SEARCH_STATIC_BYTES + 7000,
+    "one_block_nodes": 2,
+    "least_copied_bytes": 0,
     "medium_rows": 200,
     "batch_budget_bytes": 100_000,
     "node_budget_bytes": 0,
@@ -75,14 +78,14 @@ BUDGETS = {
             min_band_features=1,
             **CPU_IN_PIECES,
         ),
-        cuda.Tuning(histogram_budget_bytes=50_000, medium_rows=20, tile_bytes=5000),
+        cuda.Tuning(histogram_budget_bytes=50_000, medium_rows=20, tile_bytes=5000, search_bytes=5000),
         70_000,
     ),
     "one buffer": (
         cpu.Tuning(
             histogram_budget_bytes=0, histogram_budget_share=0, boosting_buffers=0, small_cells_per_entry=0
         ),
-        cuda.Tuning(histogram_budget_bytes=0, medium_rows=50, tile_bytes=0),
+        cuda.Tuning(histogram_budget_bytes=0, medium_rows=50, tile_bytes=0, search_bytes=0),
         200_000,
     ),
     "no histograms": (

@@ -25,6 +25,15 @@ struct Dimension {
 };
 static Dimension threadIdx, blockIdx, blockDim, gridDim;
 
+// What the last launch did; `LaunchWork` in work.py.
+struct LaunchWork {
+  uint64_t accesses, busiest_block;  // of arrays, in shared or in device memory
+  uint64_t sectors;                  // from which warps gathered single bytes
+  uint64_t bank_conflicts;           // of atomics in dynamic shared memory
+  bool in_detail;                    // the last two are slow to count
+};
+LaunchWork launch_work;
+
 namespace emulator {
 
 constexpr int LANES = 32, MAX_THREADS = 1024, STACK_BYTES = 64 << 10, MAX_SHARED_BYTES = 256 << 10, POISON = 0xa5;
@@ -50,6 +59,7 @@ static const void* thread_arguments;
 alignas(16) static char dynamic_shared[MAX_SHARED_BYTES];
 static size_t dynamic_shared_bytes;
 static uint64_t shuffle_state;
+static unsigned n_lane_atomics;  // since the running lane was resumed
 static char message[256];
 
 static unsigned shuffler() { return (shuffle_state = shuffle_state * 6364136223846793005u + 1442695040888963407u) >> 33; }
@@ -84,6 +94,7 @@ static void fibre_main() {
 
 __attribute__((noinline)) static void resume(unsigned thread) {
   threadIdx.x = thread;
+  n_lane_atomics = 0;
   if (__builtin_setjmp(scheduler)) return;
   if (fibres[thread].started) jump_to(fibres[thread].context);
   fibres[thread].started = true;
@@ -101,10 +112,34 @@ static void require_agreement(const Fibre* group, unsigned size, const char* wha
       fail(what, max(group[0].line, group[index].line));
 }
 
+// A warp fetches a sector of 32 bytes once between two of its steps.
+static uintptr_t fetched[MAX_THREADS];
+static unsigned n_fetched;
+
+__attribute__((noinline)) static void fetch(const void* address) {
+  for (unsigned index = 0; index < n_fetched; ++index)
+    if (fetched[index] == (uintptr_t)address / 32) return;
+  ++launch_work.sectors;
+  if (n_fetched < MAX_THREADS) fetched[n_fetched++] = (uintptr_t)address / 32;
+}
+
+// Between two steps of a warp, the n-th atomics of its lanes stand for one instruction.
+static uint32_t banks_taken[MAX_THREADS];
+
+__attribute__((noinline)) static void take_bank(const void* address) {
+  size_t offset = (const char*)address - dynamic_shared;
+  if (offset >= dynamic_shared_bytes || n_lane_atomics == MAX_THREADS) return;
+  uint32_t bank = 1u << offset / 4 % LANES, &taken = banks_taken[n_lane_atomics++];
+  launch_work.bank_conflicts += (taken & bank) != 0;
+  taken |= bank;
+}
+
 // Returns when every lane is at a barrier or done.
 static void run_warp(unsigned first) {
   Fibre* warp = fibres + first;
   for (;;) {
+    n_fetched = 0;
+    if (launch_work.in_detail) memset(banks_taken, 0, sizeof banks_taken);
     unsigned start = shuffler(), odd_step = shuffler() | 1;
     for (unsigned turn = 0; turn < LANES; ++turn) resume(first + (start + turn * odd_step) % LANES);
     require_agreement(warp, LANES, "lanes of a warp do not meet at line");
@@ -139,6 +174,7 @@ template <class T> struct Span {
 
   T& operator[](long long index) const {
     const char* address = (const char*)(pointer + index);
+    ++launch_work.accesses;
     if (address < begin || address + sizeof(T) > end) fail("out of bounds at byte", address - begin);
     if ((uintptr_t)address % alignof(T)) fail("misaligned access at byte", address - begin);
     return pointer[index];
@@ -216,9 +252,12 @@ static void run_grid(const Launch& launch) {
   static unsigned* blocks;
   delete[] std::exchange(blocks, new unsigned[launch.blocks]);
   shuffle_numbers(blocks, launch.blocks);
+  launch_work = {0, 0, 0, 0, launch_work.in_detail};
   for (unsigned turn = 0; turn < launch.blocks; ++turn) {
     blockIdx.x = blocks[turn];
+    uint64_t before = launch_work.accesses;
     run_block();
+    launch_work.busiest_block = max(launch_work.busiest_block, launch_work.accesses - before);
   }
 }
 
@@ -256,7 +295,11 @@ template <class T> using In = emulator::Span<const T>;
 template <class T> using Out = emulator::Span<T>;
 
 template <class T> bool is_given(emulator::Span<T> span) { return span.begin != nullptr; }
-template <class T> std::remove_const_t<T> read_only(emulator::Span<T> span, long long index) { return span[index]; }
+template <class T> std::remove_const_t<T> read_only(emulator::Span<T> span, long long index) {
+  if (sizeof(T) == 1 && launch_work.in_detail) emulator::fetch(span.pointer + index);
+  return span[index];
+}
+template <class T> T held(T value) { return value; }
 template <class T> T load_whole(emulator::Span<const T> span) { return span[0]; }
 template <class To, class From> auto view_as(emulator::Span<From> span) {
   using Element = std::conditional_t<std::is_const_v<From>, const To, To>;
@@ -264,6 +307,7 @@ template <class To, class From> auto view_as(emulator::Span<From> span) {
 }
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulator::pause(emulator::AT_BARRIER, line); }
+inline void __threadfence() {}  // blocks run one at a time
 inline void __syncwarp(int line = __builtin_LINE()) { emulator::pause(emulator::AT_WARP_STEP, line); }
 
 template <class T> T __shfl_sync(unsigned mask, T value, int source, int line = __builtin_LINE()) {
@@ -283,7 +327,10 @@ inline unsigned __ballot_sync(unsigned mask, bool vote, int line = __builtin_LIN
   return votes;
 }
 
-template <class T> T atomicAdd(T* address, T amount) { return std::exchange(*address, *address + amount); }
+template <class T> T atomicAdd(T* address, T amount) {
+  if (launch_work.in_detail) emulator::take_bank(address);
+  return std::exchange(*address, *address + amount);
+}
 template <class T> T atomicOr(T* address, T bits) { return std::exchange(*address, *address | bits); }
 template <class T> T atomicMax(T* address, T value) { return std::exchange(*address, max(*address, value)); }
 template <class T> T atomicCAS(T* address, T expected, T value) {
@@ -294,6 +341,13 @@ inline double ceil(double value) { return __builtin_ceil(value); }
 inline double fabs(double value) { return __builtin_fabs(value); }
 inline double rint(double value) { return __builtin_rint(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
+inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
+  return ((uint64_t)high << 32 | low) >> shift % 32;
+}
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  auto byte = [&](int place) { return (uint8_t)(((uint64_t)high << 32 | low) >> 8 * (selector >> 4 * place & 7)); };
+  return byte(0) | byte(1) << 8 | byte(2) << 16 | (unsigned)byte(3) << 24;
+}
 inline int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 inline long long __double2ll_rn(double value) { return __builtin_llrint(value); }
 inline long long __double_as_longlong(double value) { return __builtin_bit_cast(long long, value); }

@@ -42,6 +42,7 @@ class CudaScores:
             scores=device.empty((objective.n_scores * binned.n_rows,), np.float64),
             weights=stages.launch["weights"],
             values=stages.launch["values"],
+            amount_step=stages.amount_step,
             statistics=device.zeros((2, EXPONENT_STATISTICS), KEY),
             scale=None,
             overflow=self.overflow,

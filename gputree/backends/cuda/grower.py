@@ -77,7 +77,9 @@ class CudaGrower:
         fields = jobs._asdict() | {"sibling_buffer": jobs.parent_buffer}
         items, size = self._runs("Job", fields.pop("node"), **fields)
         self._launch.stand(jobs=items, tally=self._tally(jobs=size), drawn=self._device.upload(drawn))
-        self._stages.count(len(items), int(self._ranges.count[jobs.node].sum()))
+        self._stages.make_job_room(len(items))
+        self._stages.clear(len(items))
+        self._stages.count(int(self._ranges.count[jobs.node].sum()))
 
     def find_splits(self, frontier: Frontier, buffers: Array, drawn: Array) -> Splits:
         device, n_nodes = self._device, len(frontier)
@@ -112,7 +114,7 @@ class CudaGrower:
             tally=self._tally(n_large=len(large), n_medium=len(medium), n_tiny=len(tiny)),
             drawn=device.upload(drawn),
         )
-        self._stages.make_candidate_room(len(large))
+        self._stages.make_candidate_room(len(large), len(medium) + len(tiny))
         self._stages.search(len(large), len(medium), len(tiny))
 
         splits, found = Splits.none(n_nodes, self._channels), device.download(self._launch["splits"])

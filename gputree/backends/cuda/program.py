@@ -102,7 +102,7 @@ def growth_program(classes: bool, weighted: bool, categories: bool) -> Program:
     layouts = "places.cuh routes.cuh fixed_point.cuh thresholds.cuh"
     headers = f"hashing.cuh criteria.cuh {layouts} tiles.cuh work.cuh sums.cuh"
     counting = "draws.cu histogram.cu bags.cu"
-    search = "scoring.cuh categories.cuh choice.cuh feature_search.cuh split.cu"
+    search = "scoring.cuh categories.cuh choice.cuh feature_search.cuh small_nodes.cuh split.cu"
     leaves = "" if classes else "leaves.cu"
     channels = Channels(records.CLASSES if classes else records.QUANTITY, weighted)
     return _program(

@@ -5,6 +5,7 @@ might overflow the room for nodes, and now and then to learn whether any node is
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -83,6 +84,8 @@ class ResidentGrower:
         )
         self._make_histogram_room()
         self._make_node_room()
+        if self._max_levels > 1:
+            stages.copy_columns(math.inf if targets.derived else n_trees)  # boosting grows round after round
 
     @property
     def most_kept_nodes(self) -> int:
@@ -158,11 +161,13 @@ class ResidentGrower:
     def _search(self, depth: int, n_open: int, has_large: bool) -> None:
         n_large = 0
         if has_large and self._large_rows(depth) < self._n_rows:
-            n_jobs = min(self._most_jobs(depth), self._max_jobs)
+            n_jobs = self._n_jobs(depth)
             n_large = min(2 * n_jobs, n_open)
             if self.stages.counts_drawn:
                 self.stages.draw(n_jobs)
-            self.stages.count(n_jobs, self.stages.n_places)
+            if not depth:
+                self.stages.clear(n_jobs)
+            self.stages.count(self.stages.n_places)
         n_medium = n_open if n_large else min(n_open, self.stages.n_places // tuning.WARP_LANES)
         self.stages.search(n_large, n_medium, n_open)
 
@@ -173,10 +178,12 @@ class ResidentGrower:
         with self._device.stage("books"):
             if self._max_splits:
                 launch.per_block("admit_splits", self.n_trees, depth=depth)
-            launch.over_threads("accept_splits", level_size, depth=depth)
-            launch.over_threads("branch_out", level_size, depth=depth, large_rows=self._large_rows(depth + 1))
+            n_blocks = 1 if level_size <= self._tuning.one_block_nodes else launch.blocks_for(level_size)
+            if n_blocks > 1:
+                launch.per_block("accept_splits", n_blocks, depth=depth)
+            launch.per_block("branch_out", n_blocks, depth=depth, large_rows=self._large_rows(depth + 1))
         if depth + 1 < self._max_levels or self._targets.has_exact:
-            self.stages.move(n_open)
+            self.stages.move(n_open, self._n_jobs(depth + 1))
 
     def _find_values(self) -> None:
         """Class shares and Newton steps need nothing more, unless they must keep an order."""
@@ -197,6 +204,9 @@ class ResidentGrower:
         if self._limits.search.bounded:
             for depth in levels:
                 launch.over_threads("clip_values", most_in(depth), depth=depth)
+
+    def _n_jobs(self, depth: int) -> int:
+        return min(self._most_jobs(depth), self._max_jobs)
 
     def _most_jobs(self, depth: int) -> int:
         """If every node above the usual size got a histogram. With subtraction, siblings share a job."""
@@ -220,7 +230,8 @@ class ResidentGrower:
         job_bytes = job_buffers * stages.histogram_bytes + job_nodes * candidate_bytes + stages.draw_bytes
         fitting = stages.histogram_budget() // job_bytes
         self._max_jobs = min(self._most_jobs(max(self._max_levels - 1, 0)), max(fitting, 1))
-        stages.make_candidate_room(job_nodes * self._max_jobs)
+        stages.make_job_room(self._max_jobs)
+        stages.make_candidate_room(job_nodes * self._max_jobs, min(self._max_open, self._max_nodes // 2))
         if stages.counts_drawn:
             stages.make_draw_room(self._max_jobs)
         self._launch.stand(

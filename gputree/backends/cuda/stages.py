@@ -3,8 +3,6 @@
 A method takes bounds on the lengths of the lists. They size the grid, and the kernels read the true ones.
 """
 
-from typing import Any
-
 import numpy as np
 
 from gputree.backends.cuda import tuning
@@ -12,15 +10,16 @@ from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.program import growth_program
+from gputree.backends.cuda.tiling import WORD_BYTES, shared_bytes, tiles_of
 from gputree.backends.sharing import OWN_COLUMN, column_starts, slot_features
-from gputree.backends.sizing import histogram_layout, tile_bounds
+from gputree.backends.sizing import histogram_layout
 from gputree.core.bags import Bags
 from gputree.core.criteria import ENTROPY, GAIN_RATIO, XLOG2X_TABLE_SIZE
 from gputree.core.records import CATEGORICAL, MASK_WORDS, SearchRules
 from gputree.core.rounds import Schedule
 from gputree.core.segments import starts
 from gputree.core.targets import Targets
-from gputree.core.types import ROW, SUM, Array
+from gputree.core.types import ROW, SUM
 from gputree.data.cuts import Bins
 
 BLOCK_WARPS = tuning.BLOCK_THREADS // tuning.WARP_LANES
@@ -47,6 +46,7 @@ class Stages:
         self._channels, self._has_exact = channels, targets.has_exact
         self._n_trees, self._n_rows = n_trees, binned.n_rows
         self.n_places = n_trees * binned.n_rows
+        self.amount_step = 2 if channels.weighted and not channels.has_classes else 1  # as in work.cuh
         self.mask_halves = 4 * MASK_WORDS if has_categories else 0  # of a split's two masks
         n_unshared = self._lay_out_histograms(binned, bins, rules)
         self.histogram_entries = int(self.slot_starts[-1]) * channels.width
@@ -56,8 +56,8 @@ class Stages:
             device,
             growth_program(channels.has_classes, channels.weighted, has_categories),
             **dict.fromkeys(_LISTED.split()),
-            **self._amounts(targets),
             binned=binned.cells,
+            columns=None,
             feature_places=binned.feature_places,
             n_bins=device.upload(bins.n_bins),
             rows=device.empty((2 * self.n_places,), ROW),
@@ -79,6 +79,7 @@ class Stages:
             root_sums=device.empty((channels.width, n_trees), channels.histogram_type),
             xlog2x_table=None,
         )
+        self._place_amounts(targets)
         if rules.criterion in (ENTROPY, GAIN_RATIO):
             entries = device.empty((XLOG2X_TABLE_SIZE,), np.float64)
             self.launch.over_threads("tabulate_xlog2x", XLOG2X_TABLE_SIZE, entries=entries)
@@ -86,6 +87,8 @@ class Stages:
         self.draw_bytes = 0  # for each job
         if self.counts_drawn:
             self._prepare_draws(binned)
+        # A node that draws few of its features would search the others in vain, if they were shared out.
+        self._most_slices = 1 if self.counts_drawn else -(-self.n_positions // tuning.SLICE_FEATURES)
         self._divide_into_tiles()
         self._make_block_room(int(bins.n_bins.max()) + 1, min(rules.max_features, BLOCK_WARPS))
 
@@ -147,11 +150,35 @@ class Stages:
     def empty_histograms(self, n_buffers: int) -> DeviceArray:
         return self._device.empty((n_buffers, self.histogram_entries), self._channels.histogram_type)
 
-    def make_candidate_room(self, n_large: int) -> None:
+    def make_job_room(self, n_jobs: int) -> None:
+        self.launch.stand(n_rows_done=self._device.zeros((n_jobs, self._n_tiles), np.int32))
+
+    def make_candidate_room(self, n_large: int, n_small: int) -> None:
+        device, tune, candidate = self._device, self._tuning, self.dtype("Candidate")
+        n_spread = 0
+        if self._most_slices > 1:
+            fitting = tune.budget(tune.scratch_budget_bytes, device.free_bytes()) // candidate.itemsize
+            n_spread = min(n_small, self.launch.max_blocks, fitting // self.n_positions)
+        counters = device.zeros((n_large + n_spread,), np.int32)
         self.launch.stand(
-            candidates=self._device.empty((n_large, self.n_positions), self.dtype("Candidate")),
-            candidate_masks=self._device.empty((n_large, self.n_positions, self.mask_halves), np.uint32),
+            candidates=device.empty((n_large, self.n_positions), candidate),
+            candidate_masks=device.empty((n_large, self.n_positions, self.mask_halves), np.uint32),
+            n_positions_done=counters.rows(0, n_large),
+            spread_candidates=device.empty((n_spread, self.n_positions), candidate),
+            n_slices_done=counters.rows(n_large, len(counters)),
+            max_spread=n_spread,
         )
+
+    def copy_columns(self, n_trees: float) -> None:
+        """For moving the rows of so many trees, if that pays and there is plenty of room."""
+        device, tune, cells = self._device, self._tuning, self.launch["binned"]
+        # The copy reads and writes each sector of a row once, and spares each tree about four.
+        n_sectors = -(-cells.shape[1] // tuning.SECTOR_BYTES)
+        most_bytes = tune.budget(tune.column_budget_bytes, device.free_bytes() // 4)
+        if n_sectors < 2 * n_trees and tune.least_copied_bytes <= cells.nbytes <= most_bytes:
+            columns = device.empty(cells.shape[::-1], cells.dtype)
+            self.launch.over_threads("copy_columns", n_sectors * self._n_rows, copied=columns)
+            self.launch.stand(columns=columns)
 
     def make_draw_room(self, n_jobs: int) -> None:
         self.launch.stand(
@@ -168,33 +195,39 @@ class Stages:
             self.mark_varying(n_jobs)
             self.launch.over_warps("draw_features", n_jobs)
 
-    def count(self, n_jobs: int, n_rows: int) -> None:
+    def clear(self, n_jobs: int) -> None:
+        """The jobs' histograms, where no move has done so."""
+        self.launch.per_block("clear_histograms", self._clearing_blocks(n_jobs))
+
+    def count(self, n_rows: int) -> None:
         launch, tune = self.launch, self._tuning
         filling = -(-self._device.multiprocessors * tune.count_blocks_per_multiprocessor // self._n_tiles)
         n_shares = min(filling, n_rows // tune.min_count_rows + 1)
         with self._device.stage("histogram"):
-            launch.over_threads("clear_histograms", n_jobs * self.histogram_entries // 16 + 1)
             kernel = "count_drawn_rows" if self.counts_drawn else "count_rows"
             launch.per_block(kernel, n_shares * self._n_tiles, self._tile_bytes)
-            launch.over_warps("accumulate_and_subtract", n_jobs * self._channels.width * self.n_counted)
 
     def search(self, n_large: int, n_medium: int, n_tiny: int) -> None:
         launch = self.launch
+        n_warps = n_large * self.n_positions + (n_medium * BLOCK_WARPS + n_tiny) * self._most_slices
         with self._device.stage("split"):
-            if n_large:
-                if self._has_exact:
-                    launch.over_warps("mark_mixed_nodes", n_large * tuning.PURITY_SLICES)
-                launch.over_warps("search_histograms", n_large * self.n_positions)
-                launch.over_warps("choose_splits", n_large)
-            launch.per_block("search_in_blocks", min(n_medium, self._n_search_blocks), self._block_bytes)
-            launch.over_warps("search_in_warps", n_tiny)
+            if self._has_exact:
+                launch.over_warps("mark_mixed_nodes", n_large * tuning.PURITY_SLICES)
+            launch.per_block(
+                "search_nodes", launch.blocks_for(n_warps * tuning.WARP_LANES), self._block_bytes
+            )
 
-    def move(self, n_moves: int) -> None:
+    def move(self, n_moves: int, n_jobs: int = 0) -> None:
+        """Also clears the histograms of the children's jobs."""
+        n_blocks = self.launch.blocks_for(self.most_pieces(n_moves) * tuning.WARP_LANES)
         with self._device.stage("partition"):
-            self.launch.over_warps("move_rows", self.most_pieces(n_moves))
+            self.launch.per_block("move_rows", max(n_blocks, self._clearing_blocks(n_jobs)))
 
     def most_pieces(self, n_runs: int) -> int:
         return self.n_places // tuning.PIECE_ROWS + n_runs
+
+    def _clearing_blocks(self, n_jobs: int) -> int:
+        return self.launch.blocks_for(n_jobs * self.histogram_entries // 16 + 1)
 
     def _lay_out_histograms(self, binned: BinnedTable, bins: Bins, rules: SearchRules) -> int:
         """Returns how many of their columns hold one feature's bins."""
@@ -230,35 +263,36 @@ class Stages:
             n_own_columns=np.count_nonzero(places["common"] == OWN_COLUMN),
         )
 
-    def _amounts(self, targets: Targets) -> dict[str, Any]:
-        device = self._device
+    def _place_amounts(self, targets: Targets) -> None:
+        device, launch = self._device, self.launch
         labels, exact, weights, values = map(
             device.upload, (targets.labels, targets.exact, targets.weights, targets.values)
         )
-        common = {"labels": labels, "exact": exact, "whole_weights": targets.whole_weights}
-        if not targets.per_tree:
-            unused = dict.fromkeys(["given_weights", "given_values"])
-            return common | unused | {"weights": weights, "values": values, "tree_step": 0}
-        return common | {
-            "given_weights": weights,
-            "given_values": values,
-            "weights": device.empty((self.n_places,), SUM),
-            "values": device.empty((0 if self._channels.has_classes else self.n_places,), SUM),
-            "tree_step": self._n_rows,
-        }
+        launch.stand(labels=labels, exact=exact, whole_weights=targets.whole_weights)
+        launch.stand(weights=weights, values=values, given_weights=None, given_values=None, tree_step=0)
+        if targets.per_tree:
+            launch.stand(given_weights=weights, given_values=values, tree_step=self._n_rows)
+        n_places = self.n_places if targets.per_tree else self._n_rows
+        if self.amount_step == 2:
+            pairs = device.empty((2 * n_places,), SUM)
+            launch.stand(weights=pairs, values=pairs.rows(min(n_places, 1), len(pairs)))
+            if not targets.per_tree:
+                launch.over_threads("pair_amounts", n_places, lone_weights=weights, lone_values=values)
+        elif targets.per_tree:
+            n_values = 0 if self._channels.has_classes else n_places
+            launch.stand(weights=device.empty((n_places,), SUM), values=device.empty((n_values,), SUM))
 
     def _divide_into_tiles(self) -> None:
-        tune, slot_bytes = self._tuning, self._channels.width * self._channels.histogram_type.itemsize
-        word_offsets: Array = np.append(self.slot_starts[: -1 : tuning.WORD_FEATURES], self.slot_starts[-1])
-        max_slots = min(tune.tile_bytes, self._device.max_shared_bytes) // slot_bytes
-        tile_words = tile_bounds(word_offsets, max_slots, 1, tune.max_tile_words)
-        tile_slots = np.diff(word_offsets[tile_words])
-        shared_slots = int(tile_slots[tile_slots <= max_slots].max(initial=0))
-        self._n_tiles, self._tile_bytes = len(tile_slots), shared_slots * slot_bytes
+        tune, channels = self._tuning, self._channels
+        max_bytes = min(tune.tile_bytes, self._device.max_shared_bytes)
+        tiles = tiles_of(self.slot_starts, channels, max_bytes, tune.max_tile_words)
+        self._n_tiles = len(tiles)
+        plane_words = max(tile.plane_words for tile in tiles)
+        self._tile_bytes = shared_bytes(plane_words, channels) or WORD_BYTES  # for `block_completes`
         self.launch.stand(
-            tile_words=self._device.upload(tile_words),
+            tiles=self._device.upload(np.array(tiles, self.dtype("Tile"))),
             n_tiles=self._n_tiles,
-            shared_entries=shared_slots * self._channels.width,
+            plane_words=plane_words,
             least_pieces=max(tune.min_count_rows // tuning.PIECE_ROWS, 1),
         )
 
@@ -266,18 +300,14 @@ class Stages:
         """In shared memory if the largest feature fits there, and otherwise in device memory."""
         device, tune, channels = self._device, self._tuning, self._channels
         slot_bytes, n_slots = channels.width * channels.histogram_type.itemsize, n_at_once * feature_slots
-        shared_bytes = min(tune.tile_bytes, device.max_shared_bytes) - tuning.SEARCH_STATIC_BYTES
-        shared_slots = shared_bytes // slot_bytes
-        self._n_search_blocks, self._block_bytes, in_memory = self.launch.max_blocks, 0, None
+        room_bytes = min(tune.search_bytes, device.max_shared_bytes) - tuning.SEARCH_STATIC_BYTES
+        shared_slots = room_bytes // slot_bytes
+        n_blocks, self._block_bytes, in_memory = self.launch.max_blocks, 0, None
         if feature_slots <= shared_slots:
             n_slots = min(n_slots, shared_slots)
             self._block_bytes = n_slots * slot_bytes
         else:
             fitting = tune.budget(tune.scratch_budget_bytes, device.free_bytes()) // (n_slots * slot_bytes)
-            self._n_search_blocks = max(
-                min(fitting, self._n_search_blocks, self.n_places // tuning.WARP_LANES), 1
-            )
-            in_memory = device.empty(
-                (self._n_search_blocks, n_slots * channels.width), channels.histogram_type
-            )
-        self.launch.stand(block_histograms=in_memory, block_slots=n_slots)
+            n_blocks = max(min(fitting, n_blocks, self.n_places // tuning.WARP_LANES), 1)
+            in_memory = device.empty((n_blocks, n_slots * channels.width), channels.histogram_type)
+        self.launch.stand(block_histograms=in_memory, block_slots=n_slots, max_blocks=n_blocks)
