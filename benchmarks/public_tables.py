@@ -113,7 +113,7 @@ def split_of(name: str, seed: int = 0) -> Split:
     import pandas as pd
 
     task = (MAIN | MORE | FRESH)[name]
-    frame = _read(name).drop(columns=["rownames", *task.dropped.split()], errors="ignore")
+    frame = read_public(name).drop(columns=["rownames", *task.dropped.split()], errors="ignore")
     frame = frame.dropna(subset=task.target)
     X = frame.iloc[np.random.default_rng(seed).permutation(len(frame))[:MAX_ROWS]].reset_index(drop=True)
     target = X.pop(task.target)
@@ -136,7 +136,7 @@ def one_hot_encoded(split: Split) -> Split:
     return split._replace(X=encoder.transform(split.X), X_test=encoder.transform(split.X_test))
 
 
-def _read(name: str) -> Any:
+def read_public(name: str) -> Any:
     import pandas as pd
 
     if "/" not in name:

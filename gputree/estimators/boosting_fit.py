@@ -17,6 +17,7 @@ from gputree.core.joint_losses import Ndcg
 from gputree.core.links import IDENTITY
 from gputree.core.losses import CustomLoss, Huber, Objective
 from gputree.core.records import Limits
+from gputree.core.risk_sets import RiskSets
 from gputree.core.rounds import Schedule
 from gputree.core.types import Array
 from gputree.core.vector_leaves import vector_leaves_of
@@ -264,8 +265,11 @@ class BoostingFit:
         parts = [earlier.ensemble] if earlier else []
         if n_kept:
             parts.append(renumbered(booster.finished().part(0, n_kept * self._n_trees), ready.features))
+        ensemble, hazard, joint = joined(parts), None, self._start[1].joint
+        if isinstance(joint, RiskSets) and not stage.title:
+            hazard = joint.hazard(self._training_scores(ready, ensemble)[:, 0])
         return FittedEnsemble(
-            joined(parts),
+            ensemble,
             replace(ready.schema, has_offset=self._offsets is not None),
             self._examples.classes,
             ready.name,
@@ -273,6 +277,7 @@ class BoostingFit:
             history=rounds.history(earlier.history if earlier and not earlier.is_automatic else None),
             draws=self._draws,
             chosen=stage.chosen | self._in_units(stage.settings),
+            hazard=hazard,
         )
 
     def _watched_rows(self, ready: Binned) -> list[WatchedRows]:

@@ -13,6 +13,7 @@ import numpy as np
 from gputree.core.atomic_file import replacing
 from gputree.core.hashing import mix
 from gputree.core.losses import CUSTOM
+from gputree.core.risk_sets import Hazard
 from gputree.core.types import KEY, Array
 from gputree.model.ensemble import ENSEMBLE_FIELDS, Ensemble
 from gputree.model.ensemble_checks import check_ensemble
@@ -56,6 +57,8 @@ def write_model(
             arrays |= {"oob_score": np.array([model.out_of_bag.score]), "oob": model.out_of_bag.predictions}
         if model.history:
             arrays |= model.history._asdict()
+        if model.hazard:
+            arrays |= model.hazard._asdict()
     if model.classes is not None and model.classes.dtype == object:
         text_classes = model.classes.tolist()
     elif model.classes is not None:
@@ -169,6 +172,7 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
             _decode_out_of_bag(arrays, sizes[1], header.get("oob_baseline")),
             _decode_history(arrays),
         )
+        hazard = _decode_hazard(arrays)
         _check_types(
             arrays, {name: dtype for name, (dtype, _) in ENSEMBLE_FIELDS.items()} | {"baseline": float}
         )
@@ -179,6 +183,7 @@ def _decode(header: dict[str, Any], payload: bytes) -> SavedModel:
             out_of_bag,
             history,
             dict(header.get("chosen") or {}),
+            hazard,
         )
         check_ensemble(model.ensemble, *sizes)
     parameters = {name: _from_json(value) for name, value in header["parameters"].items()}
@@ -204,6 +209,15 @@ def _decode_history(arrays: dict[str, Array]) -> History | None:
     if "train_score" not in arrays:
         return None
     return History(*(arrays.pop(name).astype(np.float64).ravel() for name in History._fields))
+
+
+def _decode_hazard(arrays: dict[str, Array]) -> Hazard | None:
+    if "event_times" not in arrays:
+        return None
+    hazard = Hazard(*(arrays.pop(name).astype(np.float64).ravel() for name in Hazard._fields))
+    if not (np.isfinite(both := np.stack(hazard)).all() and (np.diff(both, prepend=0) >= 0).all()):
+        raise ValueError("its hazard does not rise with time")
+    return hazard
 
 
 def _decode_draws(key: Any, n_rows: Any, share: Any, digest: Any) -> Draws:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY
+from gputree.core.risk_sets import Hazard
 from gputree.core.types import Array
 from gputree.data.schema import Feature, Kind, Schema
 from gputree.model.ensemble import Ensemble
@@ -66,6 +67,7 @@ class FittedEnsemble(NamedTuple):
     out_of_bag: OutOfBag | None = None
     history: History | None = None
     chosen: dict[str, Any] = {}  # what a booster's "auto" settings became
+    hazard: Hazard | None = None  # of a survival model
 
     @property
     def n_rounds(self) -> int:
@@ -79,7 +81,9 @@ class FittedEnsemble(NamedTuple):
 
     def fingerprint(self) -> str:
         arrays = self.ensemble.arrays | {"link": np.array([self.ensemble.link], np.uint8)}
-        return _fingerprint(self.schema, self.classes, arrays)
+        return _fingerprint(
+            self.schema, self.classes, arrays | (self.hazard._asdict() if self.hazard else {})
+        )
 
     def member(self, index: int) -> FittedModel:
         """One tree. Those of boosting are regression trees of one score, whatever the task."""
