@@ -6,11 +6,12 @@ RECORD Bags {
   In<i32> n_rounds;              // since `first_tree`
   // The rows at hand are runs of the table: each one's first row here, and how much further on it lies there.
   In<i64> run_starts, run_shifts;
+  In<i32> row_groups;                   // if given, each row's group is drawn in its place
   In<i64> given_weights, given_values;  // given if each tree multiplies them by its copies of the rows
   Out<f64> class_factors;               // (trees, classes), if given
   Out<i32> n_listed;
   Out<Sum> root_sums;  // (channels, trees)
-  i64 n_table_rows;
+  i64 n_units;         // the table's groups or rows, whichever are drawn
   i32 n_trees, n_steps, n_runs;
 
   DEVICE u64 key_of(i64 tree) const {
@@ -18,8 +19,9 @@ RECORD Bags {
   }
 
   DEVICE int copies_of(u64 tree_key, i64 row) const {
+    if (is_given(row_groups)) return copies(tree_key, row_groups[row], n_units, steps, n_steps);
     int run = count_leading(n_runs, [&](int own) { return run_starts[own] <= row; }) - 1;
-    return copies(tree_key, row + run_shifts[run], n_table_rows, steps, n_steps);
+    return copies(tree_key, row + run_shifts[run], n_units, steps, n_steps);
   }
 };
 

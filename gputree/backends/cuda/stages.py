@@ -122,7 +122,8 @@ class Stages:
             run_starts=device.upload(starts(lengths)),
             run_shifts=device.upload(table_rows - starts(lengths)),
             n_runs=len(lengths),
-            n_table_rows=bags.n_table_rows,
+            row_groups=device.upload(bags.groups),
+            n_units=bags.n_units,
             class_factors=device.upload(bags.class_factors),
         )
 
