@@ -38,7 +38,7 @@ def test_groups_keep_the_draws_the_history_and_a_warm_start():
         .fit(X, CLASSES, **rows)
         .set_params(n_estimators=5)
         .fit(X, CLASSES, **rows)
-        for name in ("cuda", "cpu")
+        for name in ("cuda", "numpy")
     ]
     assert models[0].fingerprint() == models[1].fingerprint()
     assert models[0].validation_score_.tolist() == models[1].validation_score_.tolist()
@@ -56,22 +56,27 @@ def test_ctrl_c_within_a_round_keeps_the_whole_rounds(monkeypatch):
     monkeypatch.setattr(GroupedBooster, "_launch_round", interrupted)
     with pytest.raises(KeyboardInterrupt) as caught:
         booster("cuda").fit(X, CLASSES)
-    expected = booster("cpu", n_estimators=2).fit(X, CLASSES)
+    expected = booster("numpy", n_estimators=2).fit(X, CLASSES)
     assert caught.value.finished_rounds.fingerprint() == expected.fingerprint()
 
 
 @pytest.mark.usefixtures("in_threes")
 def test_an_overflow_in_a_group_is_the_usual_error():
     messages = []
-    for name in ("cuda", "cpu"):
+    for name in ("cuda", "numpy"):
         with pytest.raises(ValueError, match="learning_rate") as caught:
             booster(name, learning_rate=1e308).fit(X, CLASSES)
         messages.append(str(caught.value))
     assert messages[0] == messages[1]
 
 
-def test_classes_whose_derivatives_exceed_the_card_stay_on_it():
-    rows, y = np.tile(X[:, 1:2], (8, 1)), np.arange(8 * len(X)) % 23
-    with emulated_gpu(memory_bytes=16 * 23 * len(rows)):
+@pytest.mark.parametrize(
+    ("rows", "cell_bytes"),
+    [(np.tile(X[:, 1:2], (8, 1)), 16), (np.tile(X[:60, 1:2], 100), 4)],
+    ids=["tall", "wide"],
+)
+def test_many_classes_stay_on_a_card_that_cannot_hold_them_all_at_once(rows, cell_bytes):
+    y = np.arange(len(rows)) % 23
+    with emulated_gpu(memory_bytes=cell_bytes * 23 * rows.size):
         model = booster("cuda", n_estimators=1, max_depth=1).fit(rows, y)
-    assert model.fingerprint() == booster("cpu", n_estimators=1, max_depth=1).fit(rows, y).fingerprint()
+    assert model.fingerprint() == booster("numpy", n_estimators=1, max_depth=1).fit(rows, y).fingerprint()

@@ -160,7 +160,8 @@ def binned(
         numpy_seconds=numpy_fit_seconds(table, limits, n_estimators * trees_per_round),
         state_bytes=state_bytes * trees_per_round,
         card_state_bytes=card_state_bytes or state_bytes * trees_per_round,
-        channels=targets.channels,
+        # A booster's histograms have two sums, however many classes there are.
+        channels=replace(targets.channels, n_classes=2) if loss else targets.channels,
         n_jobs=parameters["n_jobs"],
         key=job_key(table, parameters),
         device=examples.device,
