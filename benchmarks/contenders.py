@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from benchmarks.workloads import SHAP, Workload
+from benchmarks.workloads import INTERACTIONS, SHAP, Workload
 
 
 class Contender(NamedTuple):
@@ -17,14 +17,15 @@ class Contender(NamedTuple):
     make: Callable[[Workload, int, str], Any]
     text_as: str | None  # how it needs text columns: "categories", "codes" or "strings"
     watching: Callable[[Any, Any], dict[str, Any]] | None = None  # `fit`'s arguments for validation rows
-    explain: Callable[[Any, Any], Any] | None = None  # takes the model and the rows
+    explainers: dict[str, Callable[[Any, Any], Any]] = {}  # by task; each takes the model and the rows
 
     @property
     def is_installed(self) -> bool:
         return find_spec(self.module) is not None
 
     def model_for(self, workload: Workload, X: Any, n_threads: int, device: str) -> Any:
-        if (workload.is_watched and not self.watching) or (SHAP in workload.tasks and not self.explain):
+        lacking = {SHAP, INTERACTIONS}.intersection(workload.tasks) - self.explainers.keys()
+        if (workload.is_watched and not self.watching) or lacking:
             return None
         model = self.make(workload, n_threads, device)
         if model is None or not self.text_as or not hasattr(X, "columns"):
@@ -215,13 +216,24 @@ def _bonsai(workload: Workload, n_threads: int, device: str) -> Any:
     return getattr(bonsai, f"Bonsai{_boosted_task(workload)}")(workload.n_trees, device=device, **settings)
 
 
+def _explain_xgboost(model: Any, X: Any, **wanted: bool) -> Any:
+    return model.get_booster().predict(import_module("xgboost").DMatrix(X), **wanted)
+
+
+def _explain_catboost(model: Any, X: Any, kind: str) -> Any:
+    return model.get_feature_importance(import_module("catboost").Pool(X), type=kind)
+
+
 CONTENDERS = {
     "gputree": Contender(
         "gputree",
         _gputree,
         None,
         lambda X, y: {"X_val": X, "y_val": y},
-        lambda model, X: import_module("gputree").shap_values(model, X),
+        {
+            SHAP: lambda model, X: import_module("gputree").shap_values(model, X),
+            INTERACTIONS: lambda model, X: import_module("gputree").shap_interaction_values(model, X),
+        },
     ),
     "bonsai": Contender("bonsai", _bonsai, "codes"),
     "LightGBM": Contender(
@@ -229,21 +241,27 @@ CONTENDERS = {
         _lightgbm,
         "categories",
         lambda X, y: {"eval_set": [(X, y)]},
-        lambda model, X: model.predict(X, pred_contrib=True),
+        {SHAP: lambda model, X: model.predict(X, pred_contrib=True)},
     ),
     "XGBoost": Contender(
         "xgboost",
         _xgboost,
         "categories",
         lambda X, y: {"eval_set": [(X, y)], "verbose": False},
-        lambda model, X: model.get_booster().predict(import_module("xgboost").DMatrix(X), pred_contribs=True),
+        {
+            SHAP: partial(_explain_xgboost, pred_contribs=True),
+            INTERACTIONS: partial(_explain_xgboost, pred_interactions=True),
+        },
     ),
     "CatBoost": Contender(
         "catboost",
         _catboost,
         "strings",
         lambda X, y: {"eval_set": (X, y)},
-        lambda model, X: model.get_feature_importance(import_module("catboost").Pool(X), type="ShapValues"),
+        {
+            SHAP: partial(_explain_catboost, kind="ShapValues"),
+            INTERACTIONS: partial(_explain_catboost, kind="ShapInteractionValues"),
+        },
     ),
     "oneDAL": Contender("sklearnex", _onedal, "codes"),
     "scikit-learn": Contender("sklearn", _scikit_learn, "codes"),

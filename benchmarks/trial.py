@@ -21,7 +21,7 @@ from sklearn.metrics import accuracy_score, r2_score
 
 from benchmarks.contenders import CONTENDERS
 from benchmarks.kernel_times import seconds_by_kernel
-from benchmarks.workloads import EVERY_WORKLOAD, FIT, MANY_ROWS, ONE_DICT, ONE_ROW, SHAP, read_workload
+from benchmarks.workloads import EVERY_WORKLOAD, FIT, MANY_ROWS, ONE_DICT, ONE_ROW, read_workload
 
 WARM_UP_ROWS, WARM_UP_TREES = 20_000, 3
 EMULATED_TREES = 3
@@ -78,8 +78,8 @@ def measure(trial: Trial, requests: Iterable[str]) -> Iterator[dict[str, Any]]:
     def turn(task: str) -> float:
         if task == FIT:
             return _median_seconds(fit)
-        if task == SHAP and contender.explain:
-            job = partial(contender.explain, model, X_val)
+        if task in contender.explainers:
+            job = partial(contender.explainers[task], model, X_val)
         else:
             job = partial(
                 model.predict, _rows_for(task, X_test, max(int(workload.predicted_rows * trial.scale), 1))

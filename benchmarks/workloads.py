@@ -11,12 +11,13 @@ from benchmarks import tables
 from gputree.core.types import Array
 from gputree.data.generated import two_classes
 
-FIT, ONE_ROW, MANY_ROWS, ONE_DICT, SHAP = TASKS = (
+FIT, ONE_ROW, MANY_ROWS, ONE_DICT, SHAP, INTERACTIONS = TASKS = (
     "Fit",
     "Predict one row",
     "Predict many rows",
     "Predict one dict",
     "SHAP values",
+    "SHAP interaction values",
 )
 
 
@@ -50,6 +51,7 @@ class Workload(NamedTuple):
 _ALL = FIT, ONE_ROW, MANY_ROWS
 _tree = partial(Workload, model="tree", n_trees=1, tasks=_ALL)
 _forest = partial(Workload, model="forest", max_depth=None, peers=("oneDAL",))
+_interactions = partial(Workload, tasks=(INTERACTIONS,), target=2, peers=("XGBoost",))
 _scattered = partial(tables.scattered, n_features=15_000, row_entries=15)
 _BIG_THREE = "LightGBM", "XGBoost", "CatBoost"
 
@@ -94,6 +96,8 @@ WORKLOADS = {
     ),
     "dict": Workload(tables.adult, 39_074, 9768, 2, tasks=(ONE_DICT,), target=1),
     "SHAP": Workload(two_classes, 30_000, 2000, 2, tasks=(SHAP,), peers=_BIG_THREE),
+    "few interactions": _interactions(partial(tables.quantity, n_features=8), 1000, 100, 0, 4),
+    "many interactions": _interactions(partial(two_classes, n_features=16), 200_000, 1000, 2),
     "sparse ones": Workload(
         partial(_scattered, real=False), 200_000, 20_000, 2, target_bytes=400e6, peers=("LightGBM",)
     ),

@@ -6,7 +6,7 @@ Train
     `scan` reads files, and `load` opens a saved model.
 Explain
     export_html, export_rules, export_text, explain_rows, plot_tree, plot_regions, plot_importances,
-    export_graphviz, shap_values, shap_explanation, rank_splits
+    export_graphviz, shap_values, shap_interaction_values, shap_explanation, rank_splits
 Deploy
     export_sql, export_onnx, to_sklearn
 
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from gputree.explain.graphviz import export_graphviz
     from gputree.explain.plots import plot_importances, plot_regions
     from gputree.explain.report import export_html
-    from gputree.explain.shap import shap_explanation, shap_values
+    from gputree.explain.shap import shap_explanation, shap_interaction_values, shap_values
     from gputree.explain.text import explain_rows, export_rules, export_text
     from gputree.explain.tree_picture import plot_tree
     from gputree.export.onnx import export_onnx
@@ -67,6 +67,7 @@ __all__ = [
     "rank_splits",
     "scan",
     "shap_explanation",
+    "shap_interaction_values",
     "shap_values",
     "to_sklearn",
 ]
@@ -95,6 +96,7 @@ _HOMES = {
     "rank_splits": "gputree.estimators.ranking",
     "scan": "gputree.files.scan",
     "shap_explanation": "gputree.explain.shap",
+    "shap_interaction_values": "gputree.explain.shap",
     "shap_values": "gputree.explain.shap",
     "to_sklearn": "gputree.export.scikit_learn",
 }

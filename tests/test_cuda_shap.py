@@ -17,16 +17,11 @@ X, SIGNAL = noisy_table(300, 5)
 CLASSES = np.digitize(SIGNAL, [-1, 1])
 
 
-def on_cpu(model, rows):
-    return gputree.shap_values(model.set_params(backend="cpu"), rows)
-
-
-def assert_same_bits(model, rows, place=lambda rows: rows):
-    expected = on_cpu(model, rows)
-    for ours, theirs in zip(
-        gputree.shap_values(model.set_params(backend="cuda"), place(rows)), expected, strict=True
-    ):
-        assert (ours.shape, ours.tobytes()) == (theirs.shape, theirs.tobytes())
+def assert_same_bits(model, rows, place=lambda rows: rows, has_pairs=False):
+    explain = gputree.shap_interaction_values if has_pairs else lambda *given: gputree.shap_values(*given)[0]
+    expected = explain(model.set_params(backend="cpu"), rows)
+    ours = explain(model.set_params(backend="cuda"), place(rows))
+    assert (ours.shape, ours.tobytes()) == (expected.shape, expected.tobytes())
 
 
 @pytest.mark.filterwarnings("ignore:.*every tree's bag")
@@ -41,6 +36,7 @@ def test_any_model_has_the_cpus_bits(seed):
     model, rows = problem.fit(backend="cpu"), np.random.default_rng(seed).permuted(problem.X, axis=0)
     with gpu():
         assert_same_bits(model, rows[: 140 if len(getattr(model, "classes_", ())) < 9 else 9])
+        assert_same_bits(model, rows[:9], has_pairs=True)
 
 
 @pytest.mark.usefixtures("cuda")
@@ -58,6 +54,7 @@ def test_levels_as_statistics_and_as_branches_and_vector_leaves(model):
     model.set_params(backend="cpu").fit(frame, CLASSES)
     assert model._schema.has_statistics != getattr(model, "multiway", False)
     assert_same_bits(model, frame[:40])
+    assert_same_bits(model, frame[:40], has_pairs=True)
     assert gputree.shap_values(model, frame[:40])[0][:, 1].any()
 
 
@@ -65,6 +62,7 @@ def test_levels_as_statistics_and_as_branches_and_vector_leaves(model):
 def test_tables_of_any_layout():
     model = gputree.GradientBoostingRegressor(n_estimators=2, backend="cpu").fit(X, SIGNAL)
     assert_same_bits(model, np.asfortranarray(X, np.float32), to_device)
+    assert_same_bits(model, X, to_device, has_pairs=True)
     assert_same_bits(model, X[::-2], lambda rows: to_device(X)[::-2])
     assert_same_bits(model, scipy.sparse.csr_array(X * (X > 0)))
 
@@ -93,6 +91,8 @@ def test_a_deep_tree_takes_fewer_blocks_rather_than_more_memory(monkeypatch):
     path_bytes = 8 * 39 * 40 * len(cells)
     with emulated_gpu(memory_bytes=path_bytes // 2):
         assert_same_bits(model, cells)
+    with emulated_gpu():
+        assert_same_bits(model, cells[:40], has_pairs=True)
 
 
 def test_rows_and_trees_that_do_not_fit_are_taken_in_groups():
@@ -102,6 +102,9 @@ def test_rows_and_trees_that_do_not_fit_are_taken_in_groups():
     with emulated_gpu(memory_bytes=80_000) as devices:
         assert_same_bits(model, rows)
     assert devices[0].launches["add_shap_values"] >= 3 * devices[0].n_reads >= 9
+    with emulated_gpu(memory_bytes=120_000) as devices:
+        assert_same_bits(model, rows[:200], has_pairs=True)
+    assert devices[0].launches["add_shap_values"] >= 2 * devices[0].n_reads >= 4
 
 
 def test_auto_takes_the_card_for_many_rows_and_much_work(monkeypatch):

@@ -1,7 +1,5 @@
 """Words, pictures, SHAP and exports of columns that are split by their statistics, and of vector leaves."""
 
-import itertools
-import math
 import re
 import sqlite3
 from contextlib import closing
@@ -16,6 +14,7 @@ from sklearn.calibration import CalibratedClassifierCV
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor, GradientBoostingClassifier
 from tests import databases
+from tests.shapley import sums_over_subsets
 from tests.test_exports import as_table, assert_same
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*training never saw")
@@ -128,13 +127,13 @@ def test_importances_are_the_gains_of_the_users_columns():
     assert models()["vectors"].feature_importances_ == pytest.approx(gains / gains.sum())
 
 
-def shapley_sum(tree, rows, is_step):
+def shapley_sums(tree, rows, is_step):
     """Over all subsets of the user's columns."""
     nodes, names = tree.tree_, list(rows.columns)
     weight = nodes.n_node_samples if is_step else nodes.weighted_n_node_samples
     parent = {child: node for node in range(nodes.node_count)
               for child in (nodes.children_left[node], nodes.children_right[node])}  # fmt: skip
-    values = np.zeros((len(rows), len(names), nodes.value.shape[2]))
+    leaves = []
     for rule in gputree.export_rules(tree):
         met, shares, node = np.ones((len(names), len(rows))), np.ones(len(names)), rule.leaf
         for condition in rule.conditions:
@@ -142,29 +141,31 @@ def shapley_sum(tree, rows, is_step):
         while node:
             shares[nodes.feature[parent[node]]] *= weight[node] / weight[parent[node]]
             node = parent[node]
-        for known in map(np.array, itertools.product([False, True], repeat=len(names))):
-            chance = np.where(known[:, None], met, shares[:, None]).prod(axis=0)
-            for column, is_known in enumerate(known):
-                factor = (
-                    (1 if is_known else -1) / len(names) / math.comb(len(names) - 1, known.sum() - is_known)
-                )
-                values[:, column] += factor * np.outer(chance, nodes.value[rule.leaf, 0])
-    return values
+        leaves.append((met, shares[:, None], nodes.value[rule.leaf, 0]))
+
+    def worth(known):
+        is_known = np.isin(range(len(names)), list(known))[:, None]
+        return sum(
+            np.outer(np.where(is_known, met, shares).prod(axis=0), value) for met, shares, value in leaves
+        )
+
+    return sums_over_subsets(worth, len(names))
 
 
 @pytest.mark.parametrize("name", ["tree", "forest", "vectors"])
 def test_a_columns_statistics_are_one_player_in_shap(name):
     model, rows = models()[name], LATER[:40]
-    each = np.array([shapley_sum(tree, rows, name == "vectors") for tree in trees_of(model)[:9]])
+    by_tree = [shapley_sums(tree, rows, name == "vectors") for tree in trees_of(model)[:9]]
     values, base = gputree.shap_values(model, rows)
-    if name == "vectors":
-        expected, scores = (
-            np.moveaxis(each.reshape(3, 3, 40, 4).sum(axis=0), 0, -1),
-            model.decision_function(rows),
-        )
-    else:
-        expected, scores = each.mean(axis=0), model.predict_proba(rows)
-    assert values == pytest.approx(expected, abs=1e-12)
+    for ours, each in zip(
+        (values, gputree.shap_interaction_values(model, rows)), zip(*by_tree, strict=True), strict=True
+    ):
+        if name == "vectors":  # a round has a tree for each class
+            expected = sum(np.concatenate(each[first : first + 3], axis=-1) for first in (0, 3, 6))
+        else:
+            expected = np.mean(each, axis=0)
+        assert ours == pytest.approx(expected, abs=1e-12)
+    scores = model.decision_function(rows) if name == "vectors" else model.predict_proba(rows)
     assert values.sum(axis=1) + base == pytest.approx(scores)
 
 

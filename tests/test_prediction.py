@@ -152,7 +152,11 @@ def test_every_way_gives_numpys_bits(seed):
 def check_shap(n_rows):
     frame, signal = people(100)
     model = gputree.RandomForestClassifier(n_estimators=2, max_depth=4, backend="numpy", n_jobs=1)
-    values, base = gputree.shap_values(model.fit(frame, signal.round() % 3), frame[:n_rows])
+    pairs = gputree.shap_interaction_values(model.fit(frame, signal.round() % 3), frame[:n_rows])
+    assert np.array_equal(
+        gputree.shap_interaction_values(model.set_params(backend="cpu"), frame[:n_rows]), pairs
+    )
+    values, base = gputree.shap_values(model, frame[:n_rows])
     assert values.sum(axis=1) + base == pytest.approx(model.predict_proba(frame[:n_rows]))
     assert np.array_equal(gputree.shap_values(model, frame[n_rows - 1 : n_rows])[0], values[-1:])
 

@@ -44,7 +44,7 @@ def backend_on(device: Device, n_jobs: int | None) -> LocalBackend:
 
 @contextmanager
 def open_explainer(name: str, n_jobs: int | None, near: Any) -> Iterator[Explainer]:
-    """For a fitted model, whose arrays stay on a card. NumPy leaves SHAP values to the CPU's kernels."""
+    """For a fitted model, whose arrays stay on a card."""
     if name == "cuda":
         from gputree.backends.cuda.predict import CudaPredictor
 
@@ -52,11 +52,15 @@ def open_explainer(name: str, n_jobs: int | None, near: Any) -> Iterator[Explain
             # The name holds it until the device is closed, as its keeper needs.
             predictor = CudaPredictor(device, thread_count(n_jobs), keeps_models=True)
             yield predictor
-    else:
+    elif name == "cpu":
         with uninterrupted():
             from gputree.backends.cpu.predict.predictor import CpuPredictor
 
         yield CpuPredictor(thread_count(n_jobs))
+    else:
+        from gputree.backends.numpy.backend import NumpyBackend
+
+        yield NumpyBackend()
 
 
 def device_outcomes(device: Device, y: Any, weights: Any, n_rows: int, are_classes: bool) -> Outcomes | None:

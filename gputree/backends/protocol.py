@@ -257,10 +257,10 @@ class Predictor(Protocol):
 
 
 class Explainer(Predictor, Protocol):
-    def shap_values(self, model: Additive, table: Table) -> Array:
-        """(rows, features, columns) on the host, for a table with statistics in place of levels.
+    def shap_values(self, model: Additive, table: Table, has_pairs: bool) -> Array:
+        """Of `treeshap.values_shape`, on the host, for a table with statistics in place of levels.
 
-        The columns before the model's `n_learned_scores` may be left out.
+        With pairs, the diagonal holds each feature's whole value.
         """
 
 

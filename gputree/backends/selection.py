@@ -1,5 +1,6 @@
 """Which back end does a job, and its opening and closing."""
 
+import math
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -83,7 +84,9 @@ def backend_for_shap(requested: str, table: Table, model: Additive) -> str:
     n_visits = table.n_rows * model.n_nodes * model.leaf_outputs
     gains = table.n_rows >= MIN_SHAP_ROWS_FOR_GPU and n_visits >= MIN_SHAP_VISITS_FOR_GPU
     is_wanted = requested == "cuda" or (requested == "auto" and gains)
-    return "cuda" if table.on_device or (is_wanted and _has_gpu(table)) else "cpu"
+    if table.on_device or (is_wanted and _has_gpu(table)):
+        return "cuda"
+    return "numpy" if requested == "numpy" else "cpu"
 
 
 def _without_gpu(table: Table, numpy_seconds: float) -> str:
@@ -164,6 +167,18 @@ def check_host_memory(requested: str, table: Table) -> None:
             raise _shortage("cpu", table, need, free)
 
 
+def check_shap_memory(shape: tuple[int, ...]) -> None:
+    """The values are float64 on the host, whichever back end finds them."""
+    row_bytes = 8 * math.prod(shape[1:])
+    if (need := shape[0] * row_bytes) >= MIN_CHECKED_BYTES and need > (free := free_host_bytes()):
+        lengths, n_rows = " x ".join(f"{length:,}" for length in shape), int(free // row_bytes)
+        remedy = f"Explain fewer rows at a time: at most {n_rows:,} fit." if n_rows else "Use fewer columns."
+        raise MemoryError(
+            f"The {lengths} values need {need / 1e9:,.2f} GB of memory, and {free / 1e9:,.2f} GB are free. "
+            + remedy
+        )
+
+
 def _shortage(backend_name: str, table: Table, need: float, free: float) -> MemoryError:
     memory = "GPU memory" if backend_name == "cuda" else "memory"
     shortage = f"Training needs at least {need / 1e9:,.2f} GB of {memory}, and {free / 1e9:,.2f} GB are free."
@@ -230,10 +245,12 @@ def run_prediction(
     return falling_back(name, requested == "cuda", attempt, advice)
 
 
-def run_shap(requested: str, table: Table, model: Additive, n_jobs: int | None) -> Array:
+def run_shap(requested: str, table: Table, model: Additive, has_pairs: bool, n_jobs: int | None) -> Array:
     def attempt(own: str) -> Array:
         with open_explainer(own, n_jobs, _device_array(table)) as backend:
-            return backend.shap_values(model, readable_by(own, table) if table.on_device else table)
+            return backend.shap_values(
+                model, readable_by(own, table) if table.on_device else table, has_pairs
+            )
 
     advice = "Explain a host array with backend='cpu'."
     return falling_back(backend_for_shap(requested, table, model), requested == "cuda", attempt, advice)

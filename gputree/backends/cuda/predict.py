@@ -69,8 +69,8 @@ class CudaPredictor:
             return predictions
         return self._look_up(ensemble, winners, query.answers, stays)
 
-    def shap_values(self, model: Additive, table: Table) -> Array:
-        return shap_values(self._feed, self._keeper, model, table)
+    def shap_values(self, model: Additive, table: Table, has_pairs: bool) -> Array:
+        return shap_values(self._feed, self._keeper, model, table, has_pairs)
 
     def _find_leaves(self, model: Tree | Ensemble, table: Table, shape: tuple[int, ...]) -> DeviceArray:
         launch = Launcher(self._device, prediction_program(), leaves=self._device.empty(shape, NODE))

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gputree.backends.cuda.program import shap_program
-from gputree.backends.quadrature import quadrature_for
+from gputree.backends.treeshap import learned_column, quadrature_for
 from gputree.core.segments import ranges, starts
 from gputree.core.types import Array
 from gputree.model.additive import Additive
@@ -67,7 +67,7 @@ def tours(model: Additive, first: int, n_trees: int) -> dict[str, Any]:
     tour["root"], tour["first_step"], tour["n_steps"] = roots, first_steps, n_steps
     tour["first_category"] = starts(np.array([len(tree.category_branch) for tree in trees]))
     tour["first_point"], tour["n_points"] = starts(n_points), n_points
-    tour["first_column"] = np.array(columns) - (len(model.baseline) - model.n_learned_scores)
+    tour["first_column"] = [learned_column(model, column) for column in columns]
     depths = np.maximum.reduceat(edges["depth"], roots)
     return {
         "tours": tour,
@@ -82,7 +82,7 @@ def tours(model: Additive, first: int, n_trees: int) -> dict[str, Any]:
         "point_weights": np.concatenate([weights for _, weights in rules]),
         "players": players.astype(np.int32),
         "most_points": int(n_points.max()),
-        "most_path_floats": int((depths * (2 * n_points + 1)).max()),
+        "most_path_floats": int((depths * (2 * n_points + 1)).max()),  # twice as many with pairs
     }
 
 

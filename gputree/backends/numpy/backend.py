@@ -6,9 +6,9 @@ import numpy as np
 
 from gputree.backends.binning import bin_in_steps
 from gputree.backends.host_memory import free_host_bytes
-from gputree.backends.numpy import binning, predict
+from gputree.backends.numpy import binning, predict, shap
 from gputree.backends.numpy.grower import NumpyGrower
-from gputree.backends.protocol import Misses, Predictor, Query
+from gputree.backends.protocol import Explainer, Misses, Query
 from gputree.backends.sizing import batch_trees
 from gputree.core.links import winners
 from gputree.core.records import Channels, SearchRules
@@ -16,13 +16,14 @@ from gputree.core.targets import Targets
 from gputree.core.types import BIN, Array
 from gputree.data.cuts import Bins
 from gputree.data.table import Table
+from gputree.model.additive import Additive
 from gputree.model.ensemble import Ensemble
 from gputree.model.tree import Tree
 
 BATCH_BUDGET_BYTES = 1 << 20
 
 
-class NumpyBackend(Predictor):
+class NumpyBackend(Explainer):
     resident = None
 
     def free_bytes(self) -> float:
@@ -61,3 +62,6 @@ class NumpyBackend(Predictor):
     def predict_ensemble(self, ensemble: Ensemble, table: Table, query: Query) -> Array:
         predictions = predict.predict_ensemble(ensemble, table, query)
         return predictions if query.answers is None else query.answers[winners(query.link, predictions)]
+
+    def shap_values(self, model: Additive, table: Table, has_pairs: bool) -> Array:
+        return shap.shap_values(model, table, has_pairs)

@@ -15,13 +15,18 @@ def find_leaves(tree: Tree, cells: Array) -> Array:
     rows, first_entry = np.arange(len(cells)), category_starts(tree)
     while len(rows := rows[tree.children_left[node_of_row[rows]] != NO_CHILD]):
         node = node_of_row[rows]
-        value = cells[rows, tree.feature[node]].astype(np.float64)
-        child = np.where(value <= tree.threshold[node], tree.children_left[node], tree.children_right[node])
-        by_category = (tree.category_count[node] > 0) & ~np.isnan(value)
-        entry = first_entry[node[by_category]] + 1 + value[by_category].astype(np.int64)
-        child[by_category] = tree.children_left[node[by_category]] + tree.category_branch[entry]
-        node_of_row[rows] = np.where(np.isnan(value), tree.missing_child[node], child)
+        node_of_row[rows] = next_nodes(tree, first_entry, node, cells[rows, tree.feature[node]])
     return node_of_row
+
+
+def next_nodes(tree: Tree, first_entry: Array, node: Array, cell: Array) -> Array:
+    """The child that each cell takes at its split. `first_entry` is the tree's `category_starts`."""
+    value = cell.astype(np.float64)
+    child = np.where(value <= tree.threshold[node], tree.children_left[node], tree.children_right[node])
+    by_category = (tree.category_count[node] > 0) & ~np.isnan(value)
+    entry = first_entry[node[by_category]] + 1 + value[by_category].astype(np.int64)
+    child[by_category] = tree.children_left[node[by_category]] + tree.category_branch[entry]
+    return np.where(np.isnan(value), tree.missing_child[node], child)
 
 
 def predict_ensemble(ensemble: Ensemble, table: Table, query: Query) -> Array:

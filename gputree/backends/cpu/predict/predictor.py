@@ -11,6 +11,7 @@ from gputree.backends.cpu.predict.nodes import link_rows
 from gputree.backends.cpu.predict.plans import plan_of, walked_tree
 from gputree.backends.cpu.predict.walks import Voting, WalkedTrees, add_by_walk, find_leaves
 from gputree.backends.protocol import Explainer, Query
+from gputree.backends.treeshap import values_shape
 from gputree.core.bags import Bags
 from gputree.core.links import winners
 from gputree.core.threads import map_on_threads
@@ -23,7 +24,7 @@ from gputree.model.tree import Tree
 # A task does at least enough to pay for handing it over, and at most what Ctrl-C may wait for.
 WALKS_PER_TASK = 1 << 14, 1 << 22  # rows times trees
 DESCENTS_PER_TASK = 1 << 17, 1 << 24  # rows times pieces
-SHAP_NODES_PER_TASK = 1 << 16, 1 << 23  # rows times nodes
+SHAP_NODES_PER_TASK = 1 << 16, 1 << 23  # rows times nodes and values
 # Few rows go one at a time, while that is quicker than setting up blocks: from the first number of them for
 # many trees, to the second for few. A sparse table is made dense for that if it is small.
 FEW_ROWS, FEW_WALKS, FEW_SPARSE_CELLS = (24, 128), 6000, 1 << 14
@@ -57,14 +58,16 @@ class CpuPredictor(Explainer):
         parts = map_on_threads(predict_span, tasks, self._n_threads)
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def shap_values(self, model: Additive, table: Table) -> Array:
-        cells = np.array(table.read(slice(None)), np.float64, order="C")
-        values = np.zeros((table.n_rows, len(model.schema.features), len(model.baseline)))
-        owners = model.schema.owners.astype(np.int64)
-        for tree in shap.shap_trees(model):
-            own_spans = self._tasks(table, len(tree.weight), SHAP_NODES_PER_TASK)
-            tasks = [(tree, owners, cells[span], values[span]) for span in own_spans]
-            map_on_threads(lambda task: shap.add_shap_values(*task), tasks, self._n_threads)
+    def shap_values(self, model: Additive, table: Table, has_pairs: bool) -> Array:
+        values = np.zeros(values_shape(model, table.n_rows, has_pairs))
+
+        def explain(group: shap.ShapGroup, span: slice) -> None:
+            shap.add_shap_values(group, table.read(span), values[span])
+
+        for group in shap.shap_groups(model):
+            work_per_row = group.n_nodes * group.n_values + values[0].size
+            tasks = self._tasks(table, work_per_row, SHAP_NODES_PER_TASK, shap.LANES)
+            map_on_threads(partial(explain, group), tasks, self._n_threads)
         return values
 
     def _way(
