@@ -65,7 +65,7 @@ class HistogramRoom(NamedTuple):
 
 
 class Residuals(Protocol):
-    """What renewing a tree's leaves needs to know of its rows."""
+    """What renewing a tree's leaves needs to know of its rows. A node counts once for each output."""
 
     def find_residuals(self, step: Ensemble) -> None:
         """Note the leaf that each row reaches in a tree that is not added yet, for the next two."""
@@ -95,7 +95,7 @@ class Scores(Residuals, Protocol):
     def sum_outputs(self, step: Ensemble) -> Array:
         """(nodes, 2, outputs): the hessians and negative gradients of each score, over all of a leaf's rows.
 
-        The tree is not added yet. The sums are in the fixed point of `VectorLeaves`.
+        The tree is not added yet. The sums are in the fixed point of `VectorLeaves`, and over any bounds.
         """
 
     def add(self, step: Ensemble) -> None:

@@ -35,7 +35,7 @@ class Joint(Protocol):
 
 
 class Loss:
-    name: ClassVar[str]  # the value of the parameter `loss`
+    name: str  # the value of the parameter `loss`
     parameter: ClassVar[str | None] = None  # the one that gives its setting
     default_setting: ClassVar[float] = 0.0
     link: int = IDENTITY
@@ -57,6 +57,11 @@ class Loss:
     def formulas(self) -> type["Loss"]:
         """The built-in loss whose compiled code serves this one."""
         return type(self)
+
+    @property
+    def members(self) -> list["Loss"]:
+        """The loss of each of several outputs, or else this one."""
+        return [self]
 
     def hessian_at(self, y: float) -> float:
         """That of a row which is predicted exactly."""
@@ -250,6 +255,11 @@ class LogLoss(Loss):
     def derivatives(score: Any, prediction: Any, target: Any, setting: float) -> tuple[Any, Any]:
         return prediction * (1.0 - prediction), target - prediction
 
+    @staticmethod
+    def value(score: Any, y: Any, setting: float, magnitude: int) -> Any:
+        """Of a label with log odds of its own."""
+        return (np.maximum(score, 0.0) - y * score) + log2(1.0 + exp(-np.abs(score))) / LOG2_E
+
     def values(self, scores: Array, y: Array, magnitude: int) -> Array:
         scores = scores - scores.max(axis=1, keepdims=True)
         return log2(sum_in_order(exp(scores))) / LOG2_E - scores[np.arange(len(y)), y]
@@ -299,7 +309,7 @@ class Objective(NamedTuple):
 
     loss: Loss
     labels: Array
-    exact: Array
+    exact: Array  # (rows,), or (rows, targets)
     weights: Array  # float64
     baseline: Array  # where each of a row's scores starts
     offsets: Array  # (rows, scores), added to those starts

@@ -47,6 +47,8 @@ def own_metric(scoring: object, loss: Loss, n_classes: int | None) -> Metric | N
     """The one that a value of `scoring` names, if it is among these."""
     exponentiates = loss.link == EXPONENTIAL
     metrics = {"loss": Metric(MEAN_LOSS, loss)}
+    if len(loss.members) > 1:
+        return metrics.get(scoring) if isinstance(scoring, str) else None
     if n_classes is None:
         metrics["neg_mean_absolute_error"] = Metric(MEAN_LOSS, AbsoluteError(), exponentiates)
         metrics["neg_mean_squared_error"] = Metric(MEAN_LOSS, SquaredError(), exponentiates, factor=2.0)

@@ -13,6 +13,7 @@ from gputree.backends.watching import HostWatch
 from gputree.core.bags import Bags, balanced
 from gputree.core.links import AVERAGE
 from gputree.core.rounds import check_finite, scale_of
+from gputree.core.several_losses import SeveralLosses
 from gputree.core.targets import derived_targets
 from gputree.core.types import Array
 from gputree.core.vector_leaves import drawn_direction, newton_step
@@ -105,6 +106,7 @@ class StepwiseBooster:
             return renewed(step, self._scores, objective, schedule.learning_rate)
         if objective.vector_leaves:
             sums = self._scores.sum_outputs(step)[step.feature == UNDEFINED].astype(np.float64)
+            sums *= loss.bounds if isinstance(loss, SeveralLosses) else 1.0
             _, *leaf_limits = objective.vector_leaves
             step = with_vector_leaves(step, newton_step(sums[:, 0], sums[:, 1], *leaf_limits))
         with np.errstate(over="ignore"):

@@ -7,6 +7,7 @@ from gputree.backends.custom_loss import host_derivatives
 from gputree.backends.renewal import HostResiduals
 from gputree.core.links import SOFTMAX, linked, logistic
 from gputree.core.losses import Objective
+from gputree.core.several_losses import SeveralLosses, bounded
 from gputree.core.types import SUM, Array
 from gputree.data.cuts import Bins
 from gputree.model.ensemble import Ensemble
@@ -45,7 +46,13 @@ class NumpyScores(HostResiduals):
         units = (objective.weights if len(objective.weights) else 1.0) * objective.vector_leaves.unit
         [leaves] = self._leaves(*byte_routes(step, self._bins)[:2])
         sums = np.zeros((len(step.feature), 2, objective.leaf_outputs), SUM)
-        np.add.at(sums, leaves, np.rint(np.array(self._by_formula()) * units).astype(SUM).transpose(2, 0, 1))
+        if isinstance(loss := objective.loss, SeveralLosses):
+            with np.errstate(over="ignore", invalid="ignore"):
+                both = np.array(loss.differentiate(self._scores.T, objective.exact)).transpose(0, 2, 1)
+                both = bounded(both, loss.bounds[..., None])
+        else:
+            both = np.array(self._by_formula())
+        np.add.at(sums, leaves, np.rint(both * units).astype(SUM).transpose(2, 0, 1))
         return sums
 
     def add(self, step: Ensemble) -> None:
@@ -55,7 +62,7 @@ class NumpyScores(HostResiduals):
 
     def find_residuals(self, step: Ensemble) -> None:
         [leaves] = self._leaves(*byte_routes(step, self._bins)[:2])
-        self.keep_residuals(self._objective, self._scores[0], leaves, self._weight_exponent)
+        self.keep_residuals(self._objective, self._scores, leaves, self._weight_exponent)
 
     def _of_trees(self) -> tuple[Array, Array]:
         objective = self._objective
@@ -65,7 +72,8 @@ class NumpyScores(HostResiduals):
         if not objective.vector_leaves:
             return self._by_formula()
         with np.errstate(over="ignore", invalid="ignore"):
-            return objective.loss.differentiate_along(self._direction, self._scores.T, objective.labels)
+            y = objective.labels if len(objective.labels) else objective.exact
+            return objective.loss.differentiate_along(self._direction, self._scores.T, y)
 
     def _by_formula(self) -> tuple[Array, Array]:
         loss, target, scores = self._objective.loss, self._objective.exact, self._scores

@@ -5,12 +5,12 @@ The threads share each tree. If a round has enough trees to keep them all busy, 
 
 from collections.abc import Iterator, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from gputree.backends.cpu.grow.assembly import UNITS
-from gputree.backends.cpu.grow.derivatives import RunningScores
-from gputree.backends.cpu.grow.joint_scores import JointScores, compiled
+from gputree.backends.cpu.grow.joint_scores import compiled
 from gputree.backends.cpu.grow.packer import Packer
 from gputree.backends.cpu.grow.partition import most_pieces
 from gputree.backends.cpu.grow.renewal import Renewal, renew_steps
@@ -18,6 +18,7 @@ from gputree.backends.cpu.grow.resident import ResidentGrower
 from gputree.backends.cpu.grow.rounds import FOR_VECTOR_LEAVES, Planting, Round, RoundState, grow_round
 from gputree.backends.cpu.grow.routing import route_rows
 from gputree.backends.cpu.grow.state import FOR_LASSO, Piece
+from gputree.backends.cpu.grow.stepwise_scores import scores_for
 from gputree.backends.cpu.grow.vector_leaves import VectorScores
 from gputree.backends.cpu.grow.watching import Walking, Watch, add_tree, sum_losses, watch_over
 from gputree.backends.cpu.grow.workspace import Problem, Workspace
@@ -29,7 +30,7 @@ from gputree.core.rounds import (
 )
 from gputree.core.segments import starts
 from gputree.core.targets import derived_targets
-from gputree.core.types import Array
+from gputree.core.types import NODE, Array
 from gputree.core.vector_leaves import drawn_direction
 from gputree.model.ensemble import Ensemble
 
@@ -55,8 +56,7 @@ class CpuBooster:
             workspaces[0].growth.table.weights if n_trees == 1 else np.empty(2 * n_trees * objective.n_rows)
         )
         FOR_VECTOR_LEAVES.link_if(objective.vector_leaves)
-        plain = JointScores if objective.joint else RunningScores
-        self._running = (VectorScores if objective.vector_leaves else plain)(objective, team, room)
+        self._running = scores_for(objective, team, room)
         self._hosts = [HostWatch(predictor, rows, job.start) for rows in job.watched]
         self._watches = Watch.several(
             watch_over(rows, host, team.n_threads)
@@ -149,17 +149,21 @@ class CpuBooster:
             holders=np.empty(n_nodes, np.int64),
             pieces=Piece.empty(most_pieces(growth, n_leaves, n_rows)),
         )
+        holder: Any = routing  # of the scores, and of the leaves and the steps that change them
         if isinstance(self._running, VectorScores):
             self._running.make_room(n_nodes)
-            routing.update(notes_leaves=True, leaves=self._running.vectors.leaves)
+            holder = self._running.vectors
+            routing.update(notes_leaves=True, leaves=holder.leaves)
+        elif loss.leaf_quantile:
+            routing.update(notes_leaves=True, leaves=np.empty(n_rows, NODE))
         planting = Planting(
             waves=grower.waves, bagging=workspace.bagging, assembly=grower.writer.assembly, routing=routing
         )
         if loss.leaf_quantile:
-            planting.update(
-                renew=renew_steps.address, renewal=Renewal.allocate(routing, job.objective, n_nodes)
-            )
-        elif len(job.schedule.bag_steps):
+            arrays = {name: getattr(holder, name) for name in ("scores", "leaves", "steps")}
+            renewal = Renewal.allocate(growth, job.objective, n_nodes, **arrays)
+            planting.update(renew=renew_steps.address, renewal=renewal)
+        if len(job.schedule.bag_steps):
             planting.update(route=route_rows.address)
         if job.watched:
             walking = Walking.allocate(

@@ -111,18 +111,21 @@ def _tree_step(round_: Round, thread: int, tree: int) -> None:
     if not write_tree(assembly):
         return
     n_nodes = assembly.books.counters[N_NODES]
-    if planting.renew:
-        call_step(planting.renew, address(planting.renewal), n_nodes, 0)
-    _shrink_steps(round_, planting)  # which vector leaves replace
-    if planting.renew:
-        for row in range(0 if is_cancelled(round_.crew) else round_.scoring.n_rows):
-            routing.scores[row] += routing.steps[routing.leaves[row]]
-    elif planting.route:
+    if not routing.notes_leaves:
+        _shrink_steps(round_, planting)
+    if planting.route:
         call_step(planting.route, address(routing), 0, 0)
     else:
         add_to_listed_rows(routing, n_nodes)
-    if round_.has_vector_leaves and not _step_vector_leaves(round_, assembly):
-        return
+    if planting.renew:
+        call_step(planting.renew, address(planting.renewal), n_nodes, 0)
+    if round_.has_vector_leaves:
+        if not _step_vector_leaves(round_, planting):
+            return
+    elif planting.renew:
+        _shrink_steps(round_, planting)
+        for row in range(0 if is_cancelled(round_.crew) else round_.scoring.n_rows):
+            routing.scores[row] += routing.steps[routing.leaves[row]]
     if planting.watch:
         call_step(
             planting.watch, address(planting.walking), assembly.sizes[NODES], round_.first_column + tree
@@ -146,15 +149,17 @@ def _shrink_steps(round_: Round, planting: Planting) -> None:
 
 
 @FOR_VECTOR_LEAVES.routine
-def _step_vector_leaves(round_: Round, assembly: Assembly) -> bool:
+def _step_vector_leaves(round_: Round, planting: Planting) -> bool:
     """The same for vector leaves, once routing has noted each row's. False if it was cancelled."""
-    vectors, tree, n_outputs = round_.vectors, assembly.tree, assembly.n_values
-    if not sum_leaves(vectors):
+    vectors, assembly = round_.vectors, planting.assembly
+    tree, n_outputs = assembly.tree, assembly.n_values
+    if not (planting.renew or sum_leaves(vectors)):
         return False
     for place in range(assembly.sizes[NODES]):
         if tree.children_left[place] == NO_CHILD:
             index = assembly.order[place]
-            take_newton_steps(vectors, index)
+            if not planting.renew:
+                take_newton_steps(vectors, index)
             steps, values = at(vectors.steps, index * vectors.width), at(tree.value, place * n_outputs)
             for output in range(n_outputs):
                 values[output] = steps[output] = _shrunk(round_, steps[output])

@@ -8,21 +8,29 @@ import numpy as np
 from gputree.backends.byte_routes import BYTE_CHILD, BYTE_FEATURE, BYTE_MASK, byte_routes
 from gputree.backends.cpu.grow.derivatives import RunningScores, differentiate
 from gputree.backends.cpu.grow.joint_scores import JointScores
+from gputree.backends.cpu.grow.outputs import OutputScores
 from gputree.backends.cpu.grow.routing import route_rows
 from gputree.backends.cpu.grow.state import NO_NODE, Node
 from gputree.backends.cpu.grow.vector_leaves import VectorScores, VectorScoring, sum_leaves
 from gputree.backends.cpu.grow.workspace import Workspace
+from gputree.backends.cpu.native.team import Team
 from gputree.backends.renewal import HostResiduals
 from gputree.core.losses import Objective
 from gputree.core.types import Array
 from gputree.model.ensemble import Ensemble
 
 
+def scores_for(objective: Objective, team: Team, room: Array) -> RunningScores | VectorScores:
+    """For either engine."""
+    if objective.vector_leaves:
+        return (VectorScores if len(objective.labels) else OutputScores)(objective, team, room)
+    return (JointScores if objective.joint else RunningScores)(objective, team, room)
+
+
 class CpuScores(HostResiduals):
     def __init__(self, objective: Objective, workspace: Workspace) -> None:
         self._objective, self._workspace = objective, workspace
-        kind = VectorScores if objective.vector_leaves else JointScores if objective.joint else RunningScores
-        self._running = kind(objective, workspace.team, workspace.growth.table.weights)
+        self._running = scores_for(objective, workspace.team, workspace.growth.table.weights)
         workspace.bagging.update(derivatives=self._running.scoring.derivatives)
         self._routing = workspace.routing(scores=self._running.scoring.scores)
         self._has_steps = False  # of vector leaves, which the next derivatives add
@@ -60,10 +68,14 @@ class CpuScores(HostResiduals):
         vectors.steps[:, : vectors.n_outputs], self._has_steps = self._routing.steps, True
 
     def find_residuals(self, step: Ensemble) -> None:
-        self._routing.update(notes_leaves=True, leaves=np.empty(self._objective.n_rows, np.int32))
-        self._route(step)
+        if self._objective.vector_leaves:
+            scores = self._note_vector_leaves(step).scores
+        else:
+            self._routing.update(notes_leaves=True, leaves=np.empty(self._objective.n_rows, np.int32))
+            self._route(step)
+            scores = self._routing.scores
         leaves = self._routing.leaves.astype(np.int64)
-        self.keep_residuals(self._objective, self._routing.scores[0], leaves, self._weight_exponent)
+        self.keep_residuals(self._objective, scores, leaves, self._weight_exponent)
 
     @property
     def _vector_scores(self) -> VectorScores:

@@ -3,6 +3,8 @@
 The first adds the last tree, takes the softmax and keeps its odds. The second sums each leaf's derivatives.
 """
 
+from typing import Any
+
 import numpy as np
 
 from gputree.backends.cpu.grow.derivatives import (
@@ -15,7 +17,7 @@ from gputree.backends.cpu.grow.derivatives import (
     keep_derivatives,
     scoring_of,
 )
-from gputree.backends.cpu.native.intrinsics import Pointer, address, at
+from gputree.backends.cpu.native.intrinsics import Pointer, at
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Floats, Int32s, Ints, Struct, aligned_zeros, as_argument
@@ -49,6 +51,8 @@ class VectorScoring(Struct):
     lone_one: Floats  # amid zeros, so that any class's targets begin somewhere in it
     sums: Ints  # (threads, nodes, 2, width): hessians and negative gradients. Zero between trees.
     thread_sums: int
+    sum_step: int  # the address of the step that fills them, which takes the state of the scoring's
+    bounds: Floats  # (2, outputs): what they are counted in
     # As in `VectorLeaves`.
     unit: float
     leaf_l2: float
@@ -79,6 +83,8 @@ class VectorScores:
             odds=n_rows * width + EXP_LANES,
             totals=n_rows,
             leaves=np.zeros(n_rows, NODE),
+            sum_step=_sum_step.address,
+            bounds=np.ones((2, n_outputs)),
             lone_one=(np.arange(2 * width) == width) * 1.0,
             **objective.vector_leaves._asdict(),
         )
@@ -146,7 +152,7 @@ def _add_step(vectors: VectorScoring, row: int) -> None:
 def sum_leaves(vectors: VectorScoring) -> bool:
     """Once the rows' leaves are noted. False if it was cancelled."""
     scoring = vectors.scoring
-    return share(scoring.crew, address(_sum_step), address(vectors), -(-scoring.n_rows // scoring.task_rows))
+    return share(scoring.crew, vectors.sum_step, scoring.step_state, -(-scoring.n_rows // scoring.task_rows))
 
 
 @routine
@@ -166,7 +172,13 @@ def _sum_step(vectors: VectorScoring, thread: int, task: int) -> None:
 
 @inline
 def _add_rounded(sums: Pointer, amounts: Pointer) -> None:
-    store(sums, load(sums, LANES) + (float_bits(amounts + _WHOLE) - _WHOLE_BITS))
+    store(sums, load(sums, LANES) + rounded(amounts))
+
+
+@inline
+def rounded(amounts: Any) -> Any:
+    """A float or a vector of them, as integers."""
+    return float_bits(amounts + _WHOLE) - _WHOLE_BITS
 
 
 @routine
@@ -180,7 +192,8 @@ def take_newton_steps(vectors: VectorScoring, node: int) -> None:
             pooled[entry] += sums[entry]
             sums[entry] = 0
     for output in range(vectors.n_outputs):
-        hessian, gradient = float(pooled[output]), float(pooled[width + output])
+        hessian = float(pooled[output]) * vectors.bounds[output]
+        gradient = float(pooled[width + output]) * vectors.bounds[vectors.n_outputs + output]
         steps[output] = newton_step(
             hessian, gradient, vectors.leaf_l2, vectors.leaf_l1, vectors.least_curvature
         )

@@ -19,9 +19,10 @@ from gputree.backends.cpu.table.cells import Cells, cell_at, cells_of
 from gputree.backends.protocol import Watched
 from gputree.backends.watching import HostWatch
 from gputree.core.criteria import log2
-from gputree.core.links import LOG2_E, exp
-from gputree.core.losses import LOSSES, LogLoss
+from gputree.core.links import LOG2_E
+from gputree.core.losses import LOSSES
 from gputree.core.metrics import MEAN_LOSS, SUM_PIECE_ROWS
+from gputree.core.several_losses import SeveralLosses
 from gputree.core.types import Array
 from gputree.model.tree import BY_CATEGORY, NO_CHILD
 
@@ -38,11 +39,14 @@ class Watch(Struct):
     # For the mean loss, as in `ScoredRows`.
     step: int  # the address of the loss's, or 0
     labels: Ints
-    exact: Floats
+    exact: Floats  # (rows, targets)
+    n_targets: int
     weights: Floats
     has_weights: bool
     exponentiates: bool
-    setting: float
+    # For each output.
+    settings: Floats
+    factors: Floats
     magnitude: int
     run_floats: Floats  # (threads, 3, RUN_ROWS)
     piece_sums: Floats
@@ -96,13 +100,16 @@ def watch_over(rows: Watched, host: HostWatch, n_threads: int) -> Watch:
         scored.find_places = merged_places
     if metric and scored and metric.kind == MEAN_LOSS:
         y, formulas = rows.outcomes.on_host().y, metric.loss.formulas
+        has_classes = rows.outcomes.classes is not None
         watch.update(
-            step=(_log_loss_step if formulas is LogLoss else _loss_step(formulas.name)).address,
-            **{"labels": y.astype(np.int64)} if formulas is LogLoss else {"exact": y.astype(np.float64)},
+            step=(_log_loss_step if has_classes else _loss_step(formulas.name)).address,
+            **{"labels": y.astype(np.int64)} if has_classes else {"exact": y.astype(np.float64, "C")},
+            n_targets=y.size // len(y),
             weights=np.empty(0) if scored.weights is None else scored.weights,
             has_weights=scored.weights is not None,
             exponentiates=metric.exponentiates,
-            setting=metric.loss.setting,
+            settings=np.array([own.setting for own in metric.loss.members]),
+            factors=metric.loss.factors if isinstance(metric.loss, SeveralLosses) else np.ones(1),
             magnitude=host.magnitude,
             run_floats=np.ones(n_threads * 3 * RUN_ROWS),
             piece_sums=np.empty(-(-table.n_rows // RUN_ROWS)),
@@ -204,24 +211,39 @@ def sum_losses(crew: Crew, watch: Watch) -> float:
 
 @cache
 def _loss_step(loss_name: str) -> Any:
-    """A step for one loss of quantities, whose formula it inlines."""
+    """A step for one loss of quantities or of several labels, whose formula it inlines."""
     value = LOSSES[loss_name].value
 
     def loss_step(watch: Watch, thread: int, task: int) -> None:
         terms = at(watch.run_floats, 3 * RUN_ROWS * thread)
         for first in range(task * TASK_ROWS, min((task + 1) * TASK_ROWS, watch.n_rows), RUN_ROWS):
-            scores, exact, count = (
-                at(watch.scores, first),
-                at(watch.exact, first),
+            count, scores, exact = (
                 min(RUN_ROWS, watch.n_rows - first),
+                at(terms, RUN_ROWS),
+                at(terms, 2 * RUN_ROWS),
             )
-            for row in range(count):
-                score = exp(scores[row]) if watch.exponentiates else scores[row]
-                terms[row] = value(score, exact[row], watch.setting, watch.magnitude)
+            for column in range(watch.n_columns):
+                _copy_column(watch.scores, watch.n_columns, column, first, count, scores)
+                _copy_column(watch.exact, watch.n_targets, column % watch.n_targets, first, count, exact)
+                exponentiate(scores, count if watch.exponentiates else 0)
+                setting, factor = watch.settings[column], watch.factors[column]
+                for row in range(0, count, LANES):
+                    own = value(
+                        load(at(scores, row), LANES), load(at(exact, row), LANES), setting, watch.magnitude
+                    )
+                    store(
+                        at(terms, row), load(at(terms, row), LANES) + own * factor if column else own * factor
+                    )
             _sum_piece(watch, first, count, terms)
 
     loss_step.__qualname__ = f"sum_{loss_name}"  # names its symbol and its cache files
     return routine(loss_step)
+
+
+@inline
+def _copy_column(matrix: Pointer, width: int, column: int, first: int, count: int, run: Pointer) -> None:
+    for row in range(count):
+        run[row] = matrix[(first + row) * width + column]
 
 
 @routine
