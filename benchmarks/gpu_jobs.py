@@ -6,7 +6,6 @@ from benchmarks.workloads import EVERY_WORKLOAD
 
 OURS = "gputree"
 HOST_ONLY_PEERS = ("CatBoost",)
-EMULATED_ROWS = 600
 
 
 class Entrant(NamedTuple):
@@ -29,6 +28,7 @@ class Job(NamedTuple):
     fits_device: bool = True  # a frame or a sparse matrix cannot lie there
     suits_cpu: bool = True  # it is not expected to take minutes there
     peers: tuple[str, ...] = ("XGBoost", "bonsai")
+    emulated_rows: int = 600  # fewer where many columns, or a search for settings, would take minutes
 
     @property
     def lead(self) -> Entrant:
@@ -49,24 +49,22 @@ class Job(NamedTuple):
         return [*on_gpu, Entrant(OURS, "cpu")] if self.suits_cpu else on_gpu
 
     def emulated(self) -> "Job":
-        workload = EVERY_WORKLOAD[self.workload]
-        # The automatic fit of a table that can spare rows for a search would take minutes.
-        return self._replace(scale=(40 if workload.is_automatic else EMULATED_ROWS) / workload.train_rows)
+        return self._replace(scale=self.emulated_rows / EVERY_WORKLOAD[self.workload].train_rows)
 
 
 MAIN_JOBS = (
     Job("boost", 0.5, scale=5),
-    Job("automatic", is_device_first=False, peers=("CatBoost",)),
+    Job("automatic", is_device_first=False, peers=("CatBoost",), emulated_rows=40),
     Job("tall", 0.01, scale=5),
     Job("1,000 rounds", 0.35),
     Job("1M rows", 0.2, is_device_first=False, peers=("XGBoost", "CatBoost", "bonsai")),
     Job("forest", 0.2, peers=()),
-    Job("wide", 0.015),
+    Job("wide", 0.015, emulated_rows=40),
     Job("255 leaves", 0.4),
     Job("early stopping", 0.7),
     Job("stopping by AUC", 0.7),
     Job("SHAP of 1M rows", 2, suits_cpu=False),
-    Job("2,000 columns", 1.5, suits_cpu=False),
+    Job("2,000 columns", 1.5, suits_cpu=False, emulated_rows=60),
 )
 OTHER_JOBS = (
     Job("7 classes"),
