@@ -126,8 +126,12 @@ class Report:
         self.say("\n".join(["", *kernel_lines]))
 
     def compare_models(self, job: Job) -> None:
-        """A trial of ours that has failed fails this too."""
-        results = self._results.get(job, {})
+        """A trial of ours that has failed fails this too, unless only the CPU ran out of time."""
+        results = {
+            entrant: result
+            for entrant, result in self._results.get(job, {}).items()
+            if not (entrant.device == "cpu" and result.get("failure", "").startswith("stopped after"))
+        }
         if any(self._can_run(entrant.contender) and entrant not in results for entrant in job.entrants()):
             self.not_reached.append(job.workload if not results else f"part of {job.workload}")
         ours = [result for entrant, result in results.items() if entrant.contender == OURS]

@@ -174,6 +174,24 @@ def test_a_slow_gpu_report_times_the_main_jobs_first_ends_in_time_and_names_the_
     assert (report.problems, "mixed" in report.not_reached) == ([], True)
 
 
+@pytest.mark.parametrize(
+    ("device", "failure", "passes"),
+    [
+        ("cpu", "stopped after 60 s", True),
+        ("cpu", "failed: error", False),
+        ("cuda", "stopped after 60 s", False),
+    ],
+)
+def test_of_our_failed_trials_only_a_slow_cpu_leaves_the_report_passing(tmp_path, device, failure, passes):
+    report, job = Report(tmp_path, tmp_path, emulated=True), JOBS["tall"]
+    report._results[job] = {
+        entrant: {"failure": failure} if entrant.device == device else {"fingerprint": "same"}
+        for entrant in job.entrants()
+    }
+    report.compare_models(job)
+    assert (not report.problems, report.not_reached) == (passes, ["part of tall"] * passes)
+
+
 def test_the_gpu_report_names_no_commit_of_a_repository_that_it_only_lies_in(tmp_path):
     git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
     subprocess.run([*git, "init", "-q"], cwd=tmp_path, check=True)
