@@ -13,7 +13,9 @@ from gputree import (
     DecisionTreeRegressor,
     ExtraTreesRegressor,
     GradientBoostingClassifier,
+    GradientBoostingRanker,
     GradientBoostingRegressor,
+    GradientBoostingSurvival,
     RandomForestClassifier,
     shap_values,
 )
@@ -100,6 +102,15 @@ def run_fits(to_device) -> int:
     with mock.patch.object(tuning, "TUNING", tuning.Tuning(batch_budget_bytes=0)):  # a class at a time
         boosters = [GradientBoostingClassifier(backend=name, **few) for name in ("cuda", "numpy")]
         assert len({own.fit(X[:300], np.arange(300) % 3).fingerprint() for own in boosters}) == 1
+    lives, queries = np.column_stack([y, np.abs(quantity)])[:300], {"groups": X[:300, 8]}
+    for kind, target, given in (
+        (GradientBoostingRanker, y[:300], queries),
+        (GradientBoostingSurvival, lives, {}),
+    ):
+        boosters = [
+            kind(backend=name, early_stopping=True, subsample=0.8, **few) for name in ("cuda", "numpy")
+        ]
+        assert len({own.fit(X[:300], target, **given).fingerprint() for own in boosters}) == 1
     for depth in (3, 40):  # with the paths in shared memory, and beyond it
         tree = DecisionTreeRegressor(max_depth=depth, backend="cuda").fit(X[:300], quantity[:300])
         values, base = shap_values(tree, to_device(X[:200]))

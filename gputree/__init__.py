@@ -3,6 +3,7 @@
 Train
     DecisionTreeClassifier, RandomForestClassifier, ExtraTreesClassifier, GradientBoostingClassifier, and a
     Regressor of each. They take frames as they are, and work in scikit-learn's pipelines and searches.
+    GradientBoostingRanker orders each query's rows, and GradientBoostingSurvival takes censored times.
     `scan` reads files, and `load` opens a saved model.
 Explain
     export_html, export_rules, export_text, explain_rows, plot_tree, plot_regions, plot_importances,
@@ -29,8 +30,10 @@ if TYPE_CHECKING:
         RandomForestClassifier,
         RandomForestRegressor,
     )
-    from gputree.estimators.ranking import rank_splits
+    from gputree.estimators.ranker import GradientBoostingRanker
+    from gputree.estimators.root_splits import rank_splits
     from gputree.estimators.saving import load
+    from gputree.estimators.survival import GradientBoostingSurvival
     from gputree.estimators.tree import DecisionTreeClassifier, DecisionTreeRegressor
     from gputree.explain.graphviz import export_graphviz
     from gputree.explain.plots import plot_importances, plot_regions
@@ -50,7 +53,9 @@ __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "GradientBoostingSurvival",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "explain_rows",
@@ -79,7 +84,9 @@ _HOMES = {
     "ExtraTreesClassifier": "gputree.estimators.forest",
     "ExtraTreesRegressor": "gputree.estimators.forest",
     "GradientBoostingClassifier": "gputree.estimators.boosting",
+    "GradientBoostingRanker": "gputree.estimators.ranker",
     "GradientBoostingRegressor": "gputree.estimators.boosting",
+    "GradientBoostingSurvival": "gputree.estimators.survival",
     "RandomForestClassifier": "gputree.estimators.forest",
     "RandomForestRegressor": "gputree.estimators.forest",
     "explain_rows": "gputree.explain.text",
@@ -93,7 +100,7 @@ _HOMES = {
     "plot_importances": "gputree.explain.plots",
     "plot_regions": "gputree.explain.plots",
     "plot_tree": "gputree.explain.tree_picture",
-    "rank_splits": "gputree.estimators.ranking",
+    "rank_splits": "gputree.estimators.root_splits",
     "scan": "gputree.files.scan",
     "shap_explanation": "gputree.explain.shap",
     "shap_interaction_values": "gputree.explain.shap",

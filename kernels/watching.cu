@@ -17,6 +17,7 @@ RECORD Watch {
 
 DEVICE f64 term_of(const Watch& watch, const Outcomes& rows, i64 row) {
   Out<f64> scores = watch.watched_scores + row * watch.n_columns;
+  if (watch.metric == JOINT_TERMS) return scores[0];  // they stand in the place of the scores
   if (watch.metric == ACCURACY) {
     int winner = 0;
     for (int column = 1; column < watch.n_columns; ++column)

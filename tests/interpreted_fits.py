@@ -15,6 +15,7 @@ from tests.problems import (
     table_near_the_limits,
 )
 from tests.test_identical_models import BUDGETS, assert_same_as_reference
+from tests.test_joint_models import job_of, learned
 from tests.test_sparse import SHARING, mostly_empty
 from tests.test_text_index import assert_indexed
 
@@ -50,6 +51,10 @@ def ensembles():
         }
         y = np.digitize(X.sum(axis=1), [0, 1, 2, 3][: n_classes - 1])
         check(Problem(GradientBoostingClassifier, parameters, X, y, None), budget)
+    for task in "ranking", "survival":
+        job, weights = job_of(task, 300), np.arange(300) % 7
+        stopped = {"n_estimators": 1, "max_depth": 1, "early_stopping": True, "subsample": 0.9}
+        assert learned(job.fit(weights, backend="cpu", **stopped)) == learned(job.fit(weights, **stopped))
 
 
 def limits():

@@ -20,11 +20,13 @@ import gputree
 from benchmarks.cluster import bytes_between_workers
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.backends.cluster import link, shard
+from gputree.backends.cluster.grower import ClusterScores
 from gputree.backends.cluster.partitions import ClusterPartitions
 from gputree.backends.cluster.shards import Shards
 from tests.clusters import count_fetched_bytes, emulate_gpu, forget_gpu, local_cluster
 from tests.problems import CRITERIA, ENSEMBLES, WEIGHTS, random_ensemble, random_problem
 from tests.support import cut_searches_short, emulated_gpu, noisy_table
+from tests.test_joint_models import Job, job_of, learned
 from tests.test_scan import FRAME, LABELS, MODELS, N_ROWS, SIGNAL, write
 
 # More rows than the cut-point sample holds, and a value that it misses.
@@ -90,6 +92,21 @@ def test_random_problems(client, seed):
     spread = problem._replace(X=da.from_array(problem.X, (len(problem.X) // 4 + 1, 2)))
     backend = "numpy" if seed % 5 == 0 else "cpu"
     assert spread.fit(backend=backend).fingerprint() == problem.fit(backend="numpy").fingerprint()
+
+
+@pytest.mark.parametrize("task", ["ranking", "queries across partitions", "survival"])
+def test_queries_are_paired_on_the_workers_if_they_can_be_and_times_on_the_client(client, monkeypatch, task):
+    job, relayed = job_of("survival" if task == "survival" else "ranking"), []
+    if task == "ranking":
+        job.given["groups"] = np.arange(400) // 100 * 7 + np.arange(400) % 7
+    stopped, weights = {"early_stopping": True, "subsample": 0.7}, np.arange(400) % 5
+    expected = learned(job.fit(weights, **stopped))
+    relay = ClusterScores._relay_derivatives
+    monkeypatch.setattr(ClusterScores, "_relay_derivatives", lambda own: relayed.append(relay(own)))
+    given = {name: da.from_array(own, 150) for name, own in job.given.items()}
+    spread = Job(job.model, frame_in([100, 0, 200, 100], job.X), da.from_array(job.y, 150), given)
+    assert learned(spread.fit(weights, backend="cpu", **stopped)) == expected
+    assert bool(relayed) == (task != "ranking")
 
 
 def loss_with_a_cost_for_each_row(y, scores):

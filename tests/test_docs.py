@@ -57,18 +57,22 @@ def test_an_estimators_methods_and_attributes_are_documented(name):
     if name == "GradientBoostingRegressor":
         wanted["loss"] = "huber"
     model.set_params(**{key: value for key, value in wanted.items() if key in model.get_params()})
-    model.fit(pd.DataFrame({"x": np.arange(40)}), np.arange(40) % 2)
+    X, y = pd.DataFrame({"x": np.arange(40)}), np.arange(40) % 2
+    y = np.column_stack([y, X.x]) if name == "GradientBoostingSurvival" else y
+    model.fit(X, y, **{"groups": X.x // 4} if name == "GradientBoostingRanker" else {})
     fitted = {own for own in dir(model) if own.endswith("_") and not own.startswith("_")}
     assert set(entries(type(model), "Attributes")) == fitted
 
 
 def test_every_parameter_has_a_flag():
     parameters = {key for name in ESTIMATORS for key in getattr(gputree, name)().get_params()}
-    by_other_flags = {"categorical_features", "monotonic_cst", "warm_start", "verbose"}
+    by_other_flags = {"categorical_features", "monotonic_cst", "warm_start", "verbose", "top"}
     assert set(PARAMETER_FLAGS) == parameters - by_other_flags
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/tutorial.md", "docs/boosting.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/tutorial.md", "docs/boosting.md", "docs/ranking.md", "docs/survival.md"]
+)
 def test_a_pages_examples_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
     text = (ROOT / page).read_text("utf-8")
     monkeypatch.chdir(tmp_path)

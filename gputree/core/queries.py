@@ -30,6 +30,15 @@ def pair_terms(change: Any, odds: Any, other_odds: Any) -> tuple[Any, Any]:
     return np.rint(np.abs(change) * chance * other_chance), np.rint(pull)
 
 
+def query_factor(pull_sum: Any, unit: Any) -> Any:
+    """Brings a query's sums from its unit, and lets its whole pull grow only as a logarithm.
+
+    Otherwise long queries drown the others, though each counts once in the mean NDCG.
+    """
+    pull = 2.0 * pull_sum / unit
+    return log2(1.0 + pull) / np.maximum(2.0 * pull_sum, 1.0)
+
+
 class Queries:
     """A *place* is a position in `rows`, which lists query after query."""
 
@@ -48,7 +57,9 @@ class Queries:
         self.gains = self._gains(relevance[self.rows])
         self.term_weights = None
         if weights is not None:
-            self.term_weights = self._sums(weights[self.rows] / weights.max()) / self.sizes
+            self.term_weights = (
+                np.bincount(self._query_of_place, weights[self.rows] / weights.max()) / self.sizes
+            )
 
     def lie_within(self, part_starts: Array) -> bool:
         """Whether no query has rows in two of the table's parts."""
@@ -66,18 +77,19 @@ class Queries:
         discounts = np.append(self.discounts, 0.0)[np.minimum(ranks, self.n_leaders)]
         with np.errstate(over="ignore"):
             odds = exp(scores[ranked] - scores[ranked[firsts]])
-        sums = np.zeros((2, len(scores)))
+        sums, pull_sums = np.zeros((2, len(scores))), np.zeros(self.n_terms)
         for rank in range(self.n_leaders):
             n_lower = np.maximum(self.sizes - rank - 1, 0)
             lower = ranges(self.starts[:-1] + rank + 1, n_lower)
             leader = firsts[lower] + rank
             change = (gains[leader] - gains[lower]) * (discounts[leader] - discounts[lower])
             terms = pair_terms(change, odds[leader], odds[lower])
+            pull_sums += np.bincount(self._query_of_place[lower], np.abs(terms[1]), self.n_terms)
             for total, own, sign in zip(sums, terms, (1.0, -1.0), strict=True):
                 total += np.bincount(leader, own, len(scores))
                 total[lower] += sign * own
         by_row = np.empty_like(sums)
-        by_row[:, self.rows[ranked]] = sums / self.units[self._query_of_place]
+        by_row[:, self.rows[ranked]] = sums * query_factor(pull_sums, self.units)[self._query_of_place]
         return by_row[0], by_row[1]
 
     def terms(self, scores: Array) -> Array:
@@ -104,9 +116,6 @@ class Queries:
     def _ranked(self, values: Array) -> Array:
         """Each query's places from its highest value down. Of equal ones, the earlier leads."""
         return np.lexsort((-values, self._query_of_place))
-
-    def _sums(self, by_place: Array) -> Array:
-        return np.bincount(self._query_of_place, by_place)
 
 
 def mean_ndcg(relevance: Array, groups: Array, weights: Array | None, top: int, scores: Array) -> float:

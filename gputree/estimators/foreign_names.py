@@ -22,6 +22,7 @@ THEIR_NAMES = {
     "subsample": "bagging_fraction",
     "max_features": "colsample_bynode colsample_bylevel feature_fraction_bynode",
     "max_features_per_tree": "colsample_bytree feature_fraction",
+    "top": "eval_at ndcg_eval_at",
     "max_bins": "max_bin",
     "categorical_features": "categorical_feature enable_categorical",
     "monotonic_cst": "monotone_constraints",
@@ -39,6 +40,8 @@ THEIR_NAMES = {
     "sample_weight_val": "eval_sample_weight sample_weight_eval_set",
     "offset": "base_margin init_score",
     "offset_val": "base_margin_eval_set eval_init_score",
+    "groups": "group qid group_id",
+    "groups_val": "eval_group eval_qid",
     "callback": "callbacks monitor",
 }
 _OUR_NAMES = {theirs: ours for ours, names in THEIR_NAMES.items() for theirs in names.split()}
@@ -68,6 +71,8 @@ DIFFERENCES = {
     "verbosity": "It shows a progress bar if it is above 0.",
     "eval_set": "It takes one table, with its targets as 'y_val'.",
     "base_margin init_score": "A fitted constant is added to it, and predictions need it too.",
+    "group eval_group": "It takes a label for each row: np.repeat(np.arange(len(sizes)), sizes).",
+    "eval_at ndcg_eval_at": "It is one number.",
     "callbacks monitor": "It is one function, called as callback(number, scores).",
 }
 _DIFFERENCE_OF = {theirs: words for names, words in DIFFERENCES.items() for theirs in names.split()}

@@ -7,7 +7,7 @@ from sklearn.base import clone, is_classifier
 
 from gputree.core.docstrings import documented
 from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
-from gputree.estimators import boosting, forest, tree
+from gputree.estimators import boosting, forest, ranker, survival, tree
 from gputree.model.file import damaged, read_model
 from gputree.model.fitted import FittedEnsemble
 
@@ -21,6 +21,8 @@ _LINKS: dict[Any, tuple[int | None, ...]] = {
     forest.ExtraTreesRegressor: (AVERAGE,),
     boosting.GradientBoostingClassifier: (SOFTMAX,),
     boosting.GradientBoostingRegressor: (IDENTITY, EXPONENTIAL),
+    ranker.GradientBoostingRanker: (IDENTITY,),
+    survival.GradientBoostingSurvival: (IDENTITY,),
 }
 _ESTIMATORS = {estimator._kind: estimator for estimator in _LINKS}
 
@@ -54,7 +56,9 @@ def load(path: str | os.PathLike[str]) -> Any:
     if kind not in _ESTIMATORS:
         raise damaged(path, f"it holds an unknown kind of model, {kind!r}")
     estimator, link = _ESTIMATORS[kind](), model.ensemble.link if isinstance(model, FittedEnsemble) else None
-    if is_classifier(estimator) != (model.classes is not None) or link not in _LINKS[type(estimator)]:
+    has_parts = model.classes is not None, getattr(model, "hazard", None) is not None
+    needs_parts = is_classifier(estimator), isinstance(estimator, survival.GradientBoostingSurvival)
+    if has_parts != needs_parts or link not in _LINKS[type(estimator)]:
         raise damaged(path, "its contents do not match its kind of model")
     try:
         estimator.set_params(**parameters)._check_parameters()

@@ -13,11 +13,13 @@ from gputree.backends.selection import run_prediction
 from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.labels import as_vector
+from gputree.data.outcomes import HostOutcomes
 from gputree.data.parts import map_all
 from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import Table, spans
 from gputree.estimators.access import table_for
 from gputree.estimators.base import BaseModel
+from gputree.estimators.joint import joint_outcomes
 from gputree.explain.scores import scores_of
 from gputree.files.for_model import read_scan
 from gputree.files.scan import Scan
@@ -37,6 +39,7 @@ class GivenRows(NamedTuple):
     predicted: Array  # values or probabilities
     scores: dict[str, Any]
     has_offset: bool
+    joint: HostOutcomes | None = None  # for a ranker or a survival model
 
     def sums_by_node(self, model: BaseModel, trees: Sequence[Tree], n_classes: int) -> list[Array]:
         """For each tree and node: the rows of each class and of any other, or the rows and their sum."""
@@ -58,7 +61,7 @@ class GivenRows(NamedTuple):
         return sums
 
 
-def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any) -> GivenRows | None:
+def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any = None) -> GivenRows | None:
     if X is None and y is None:
         return None
     if getattr(fitted(model), "step", None):
@@ -72,12 +75,15 @@ def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any) -> GivenRows 
     elif X is None or y is None:
         raise ValueError("The report needs both X and y to score the model, or a scan with a target.")
     else:
-        X, y, offset = in_one_order(X, y, offset)
+        X, y, offset, groups = in_one_order(X, y, offset, groups)
         table = table_for(model, on_host(X))
     predict = model.predict_proba if hasattr(model, "classes_") else model.predict
     predicted = predict(table) if offset is None else predict(table, offset=on_host(offset))
-    y, scores = scores_of(model, as_vector(on_host(y), "y", table.n_rows), predicted, None, offset, _warn)
-    return GivenRows(table, y, predicted, scores, offset is not None)
+    y, groups = on_host(y), on_host(groups)
+    joint = joint_outcomes(model, y, None, groups, table.n_rows)
+    y = y if joint else as_vector(y, "y", table.n_rows)
+    y, scores = scores_of(model, y, predicted, None, offset, _warn, groups)
+    return GivenRows(table, y, predicted, scores, offset is not None, joint)
 
 
 def _from_scan(model: BaseModel, scan: Scan, target: str, offset: Any) -> tuple[Table, Array, Any]:

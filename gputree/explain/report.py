@@ -38,6 +38,7 @@ def export_html(
     feature_names: Sequence[str] | None = None,
     class_names: Any = None,
     offset: Any = None,
+    groups: Any = None,
     tree: int = 0,
 ) -> str:
     """A report on one page: how good the model is, its trees, its rules and its columns.
@@ -49,6 +50,8 @@ def export_html(
     ----------
     title : str
         The heading. By default it names the target.
+    groups : array of shape (rows,)
+        For a ranker, each row's query.
     tree : int
         The tree of an ensemble at which the page opens.
 
@@ -76,7 +79,7 @@ def export_html(
     schema, classes = parts.schema, parts.model.classes
     names, labels = names_of(schema, feature_names), _class_labels(parts, class_names)
     colours = [] if classes is None else class_colours(parts.model)
-    given = read_given_rows(model, X, y, offset)
+    given = read_given_rows(model, X, y, offset, groups)
     trees, named = trees_for_page(model, names, labels, given, tree)
     importances, defaults = model.feature_importances_, {own.name: own.default for own in fields(model)}
     folder = files("gputree.explain").joinpath("page")

@@ -7,6 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from gputree.core.types import Array
 from gputree.explain.given_rows import GivenRows
+from gputree.explain.joint_scores import relevance_by_rank, survival_curve
 from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, rounded
 
 N_LIFT_STEPS, N_CALIBRATION_GROUPS, MAX_DOTS = 20, 10, 1000
@@ -52,6 +53,10 @@ def calibration_curve(is_class: Array, probability: Array) -> tuple[Array, Array
 
 
 def charts_of(given: GivenRows, labels: list[str], colours: list[str]) -> list[Chart]:
+    if given.joint and given.joint.times is not None:
+        return [_survival_chart(given.y, given.joint.times, given.predicted)]
+    if given.joint:
+        return [_relevance_chart(*relevance_by_rank(given.joint, given.scores["top"], given.predicted))]
     if not labels:
         rows = np.random.default_rng(0).permutation(len(given.y))[:MAX_DOTS]
         dots = Series("", CLASS_COLOURS[0], given.predicted[rows], given.y[rows])
@@ -99,6 +104,34 @@ def charts_of(given: GivenRows, labels: list[str], colours: list[str]) -> list[C
             in_percent=(True, True),
         ),
     ]
+
+
+def _relevance_chart(by_model: Array, by_chance: Array) -> Chart:
+    ranks = np.arange(1.0, len(by_model) + 1)
+    return _chart(
+        "Relevance by rank",
+        "The mean relevance of the rows that the model puts at each rank. The dashed line is a random order.",
+        ("Rank in the query", "Mean relevance"),
+        [Series("The model's order", CLASS_COLOURS[0], ranks, by_model)],
+        Series("", "", ranks, by_chance),
+    )
+
+
+def _survival_chart(events: Array, times: Array, risks: Array) -> Chart:
+    third = np.searchsorted(np.quantile(risks, [1 / 3, 2 / 3]), risks)
+    curves = [
+        Series(name, CLASS_COLOURS[own], *survival_curve(events[third == own], times[third == own]))
+        for own, name in enumerate(["Low risk", "Middle risk", "High risk"])
+        if (third == own).any()
+    ]
+    return _chart(
+        "Survival by predicted risk",
+        "Kaplan-Meier curves of each third of the rows. The dashed line is that of all.",
+        ("Time", "Share without an event"),
+        curves,
+        Series("", "", *survival_curve(events, times)),
+        in_percent=(False, True),
+    )
 
 
 def _chart(

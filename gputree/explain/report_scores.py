@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputree.core.joint_losses import Ndcg
 from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import printable
 from gputree.explain.describer import Describer, count_of_rows
@@ -24,6 +25,8 @@ MEANINGS = {
     "mae": "Mean size of the error",
     "r2": "Share of the variation that is explained; 1 is best",
     "coverage": "Share of rows at or below their prediction",
+    "ndcg": "Relevance of each query's leading rows, over the most that it could be; 1 is best",
+    "concordance": "Chance that of two rows, the one with the earlier event has the higher risk; 1 is best",
 }
 FIXED_BASELINES = {"auc": 0.5, "ks": 0.0, "r2": 0.0}
 
@@ -70,7 +73,9 @@ def _ensemble_panels(model: BaseModel, learned: FittedEnsemble) -> list[Panel]:
     before = learned.history.validation_score[0]
     after, has_chosen = kept_validation_score(model)
     name, meaning = model.scoring if isinstance(model.scoring, str) else "custom", "Higher is better"
-    if name == "loss":
+    if name == "loss" and model.loss == Ndcg.name:
+        name = f"NDCG at {model.top}"
+    elif name == "loss":
         name, meaning, before, after = printable(model.loss), "Lower is better", -before, -after
     title, summary = (
         "On the held-out validation rows",
@@ -108,7 +113,7 @@ def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> P
             return "\N{EN DASH}"
         if key in ("accuracy", "coverage"):
             return f"{value:.1%}"
-        return f"{value:z.3f}" if key in FIXED_BASELINES else rounded(value)
+        return f"{value:z.3f}" if key in (*FIXED_BASELINES, "ndcg", "concordance") else rounded(value)
 
     rows = {
         key: (
@@ -126,6 +131,18 @@ def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> P
         if scores.get("baseline_accuracy") is not None:
             trivial = "The offset alone" if has_offset else "Always predicting the commonest class"
             summary += f" {trivial} gets {rows['accuracy'][3]}."
+    elif "ndcg" in rows:
+        trivial = "The offset alone" if has_offset else "A random order"
+        summary = (
+            f"Over the first {int(scores['top']):,} ranks of {int(scores['queries']):,} queries, the model's "
+            f"order reaches an NDCG of {rows['ndcg'][2]}. {trivial} reaches {rows['ndcg'][3]}."
+        )
+    elif scores.get("concordance") is not None:
+        summary = (
+            f"In {scores['concordance']:.1%} of the pairs of rows that can be compared, the one with the "
+            f"earlier event has the higher risk. {'The offset alone' if has_offset else 'Chance'} gets "
+            f"{scores['baseline_concordance']:.1%}."
+        )
     elif "coverage" in rows:  # a quantile is not meant to lie near the mean
         summary = f"{rows['coverage'][2]} of the rows lie at or below their prediction."
     elif scores.get("r2") is not None:

@@ -13,9 +13,12 @@ from sklearn import metrics
 from gputree.core.losses import Huber
 from gputree.core.types import Array
 from gputree.data.names import listing
+from gputree.data.outcomes import HostOutcomes
 from gputree.estimators.access import known_target
 from gputree.estimators.base import BaseModel
+from gputree.estimators.joint import joint_outcomes
 from gputree.estimators.objectives import read_offsets
+from gputree.explain.joint_scores import joint_counts, joint_scores
 from gputree.explain.outline import short
 from gputree.model.fitted import FittedEnsemble, fitted
 
@@ -35,6 +38,9 @@ SCORES = {
     "coverage": ("Coverage", ".4f"),
     "huber_loss": ("Huber", ".6g"),
     "deviance": ("Deviance", ".6g"),
+    "ndcg": ("NDCG", ".4f"),
+    "concordance": ("C-index", ".4f"),
+    "cox_loss": ("Cox loss", ".4f"),
 }
 
 
@@ -45,11 +51,15 @@ def scores_of(
     weights: Array | None,
     offset: Any,
     tell: Callable[[str], None],
+    groups: Any = None,
 ) -> tuple[Array, dict[str, Any]]:
     """The targets in the model's terms, and the scores. `predicted` holds values or probabilities.
 
-    Classes that the model lacks are numbered after its own.
+    Classes that the model lacks are numbered after its own. A ranker needs the groups. Of survival data,
+    the targets that are returned are the events.
     """
+    if outcomes := joint_outcomes(model, given, weights, groups, len(predicted)):
+        return outcomes.y, _joint_summary(outcomes, getattr(model, "top", 0), predicted, offset)
     classes = getattr(model, "classes_", None)
     y = known_target(model, given, classes)
     if weights is not None and not weights.any():
@@ -76,6 +86,13 @@ def accuracy_of(
     baseline = None if offsets is None else _shares_by_offset(y, weights, offsets)
     labels = np.searchsorted(model.classes_, predicted)
     return {"rows": len(y)} | _accuracies(np.where(y < 0, model.n_classes_, y), labels, baseline, weights)
+
+
+def _joint_summary(outcomes: HostOutcomes, top: int, predicted: Array, offset: Any) -> dict[str, Any]:
+    """The baseline orders the rows by their offsets, or else at random."""
+    offsets = read_offsets(0.0 if offset is None else offset, "offset", len(predicted), None, False)
+    scores = _beside(*(joint_scores(outcomes, top, own) for own in (predicted, offsets[:, 0])))
+    return {"rows": len(predicted)} | joint_counts(outcomes, top) | scores
 
 
 def _regression_scores(
@@ -198,10 +215,17 @@ def baseline_in_words(has_classes: bool, has_offset: bool) -> str:
 
 def scores_in_words(summary: dict[str, Any], has_offset: bool) -> str:
     lines, trivial = [f"Rows      {summary['rows']:,}"], baseline_in_words("accuracy" in summary, has_offset)
+    if "queries" in summary:
+        lines.append(f"Queries   {summary['queries']:,}, each down to rank {summary['top']:,}")
+        trivial = trivial if has_offset else "a random order"
+    if "events" in summary:
+        lines.append(f"Events    {summary['events']:,}")
     for key, (name, digits) in SCORES.items():
         if key in summary:
             lines.append(f"{name:<9} {'undefined' if summary[key] is None else format(summary[key], digits)}")
-        if (has_offset or key == "accuracy") and (baseline := summary.get(f"baseline_{key}")) is not None:
+        if (has_offset or key in ("accuracy", "ndcg")) and (
+            baseline := summary.get(f"baseline_{key}")
+        ) is not None:
             lines[-1] += f" ({trivial}: {baseline:{digits}})"
     if len(labels := list(map(short, summary.get("classes", [])))) > MAX_CLASSES_SHOWN:
         lines.append("The confusion matrix is too wide to print; --json has it.")

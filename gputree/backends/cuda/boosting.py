@@ -8,6 +8,7 @@ import numpy as np
 from gputree.backends.byte_routes import byte_routes
 from gputree.backends.cuda.binned import BinnedTable
 from gputree.backends.cuda.device import DeviceArray
+from gputree.backends.cuda.joint import on_device
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.outcomes import read_finite_matrix, read_matrix
 from gputree.backends.cuda.program import boosting_program, loss_fields
@@ -55,6 +56,10 @@ class CudaScores:
             row_bytes=binned.row_bytes,
             **dict.fromkeys(["step_roots", "step_routes", "step_values"]),
         )
+        self._joint = on_device(device, objective.joint) if objective.joint else None
+        if self._joint:
+            hessians, gradients = (device.empty((binned.n_rows,), np.float64) for _ in range(2))
+            self._launch.stand(hessians=hessians, gradients=gradients)
         if objective.vector_leaves:
             direction = device.zeros((objective.n_scores,), np.float64)
             self._launch.stand(direction=direction, **objective.vector_leaves._asdict())
@@ -146,6 +151,11 @@ class CudaScores:
     def _differentiate(self) -> None:
         if function := self._objective.loss.function:
             self._ask_function(function)
+        elif self._joint:
+            launch, n_rows = self._launch, self._objective.n_rows
+            launch.over_threads("update_scores", n_rows, is_first=self._is_first)
+            self._joint.differentiate(launch["scores"], launch["hessians"], launch["gradients"])
+            launch.over_threads("take_derivatives", n_rows)
         else:
             kernel = "differentiate_along" if self._objective.vector_leaves else "differentiate"
             self._launch.over_threads(kernel, self._objective.n_rows, is_first=self._is_first)

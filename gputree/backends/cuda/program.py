@@ -18,6 +18,7 @@ from gputree.core import (
     metrics,
     quantiles,
     records,
+    risk_sets,
     rounds,
     targets,
     thresholds,
@@ -33,7 +34,7 @@ CELL_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", 
 
 # A kernel may use any number that one of these defines.
 _CONSTANT_MODULES = (
-    *(types, hashing, criteria, links, metrics, quantiles, records, rounds, targets, thresholds),
+    *(types, hashing, criteria, links, metrics, quantiles, records, risk_sets, rounds, targets, thresholds),
     *(cuts, byte_routes, sharing, tree, tuning),
 )
 _C_TYPES = {
@@ -125,6 +126,11 @@ def boosting_program() -> Program:
     )
 
 
+@cache
+def joint_program() -> Program:
+    return _program("criteria.cuh links.cuh queries.cu risk_sets.cu")
+
+
 def loss_fields(loss: Loss) -> dict[str, Any]:
     """Those of `Outcomes` in `scores.cuh`."""
     return {"loss": list(LOSSES).index(loss.formulas.name), "link": loss.link, "setting": loss.setting}
@@ -141,7 +147,7 @@ def shap_program() -> Program:
 
 
 def all_programs() -> dict[str, Program]:
-    programs = {"table": table_program(), "outcomes": outcomes_program()}
+    programs = {"table": table_program(), "outcomes": outcomes_program(), "joint": joint_program()}
     programs |= {"boosting": boosting_program(), "prediction": prediction_program(), "shap": shap_program()}
     for classes, weighted, categories in product([False, True], repeat=3):
         words = ["weighted" if weighted else "plain", "classes" if classes else "regression"]

@@ -1,10 +1,13 @@
 """Launches `kernels/watching.cu`. Watched rows, their running scores and their metrics stay on the device."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gputree.backends.cuda.device import Device, DeviceArray
+from gputree.backends.cuda.joint import on_device
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.predict import leaf_summer
 from gputree.backends.cuda.program import boosting_program, loss_fields
@@ -14,7 +17,7 @@ from gputree.backends.protocol import Boosting, Query, Watched
 from gputree.core.links import IDENTITY
 from gputree.core.metrics import AUC, SUM_PIECE_ROWS, Metric, auc_units, magnitude_of
 from gputree.core.types import KEY, SUM
-from gputree.data.outcomes import Outcomes
+from gputree.data.outcomes import HostOutcomes, Outcomes
 
 
 class DeviceWatch:
@@ -47,8 +50,14 @@ class DeviceWatch:
             n_offsets=n_columns,
         )
         self._meter: _Mean | _Auc | None = None
+        self._find_terms: Callable[[], None] | None = None
         if rows.metric:
-            launch = _launcher(device, self.scores, rows.outcomes, rows.metric)
+            measured, outcomes = self.scores, rows.outcomes
+            if joint := rows.metric.joint:  # the mean is one of its terms, with their weights
+                measured = device.empty((joint.n_terms, 1), np.float64)
+                outcomes = HostOutcomes(np.zeros(1), joint.term_weights, None, None)
+                self._find_terms = partial(on_device(device, joint).find_terms, self.scores, measured)
+            launch = _launcher(device, measured, outcomes, rows.metric)
             launch.stand(results=history, n_results=len(history), n_rounds=n_rounds)
             self._meter = _Auc(launch, rows.outcomes) if rows.metric.kind == AUC else _Mean(launch)
 
@@ -58,6 +67,8 @@ class DeviceWatch:
         self._walk.per_thread("sum_leaves", len(self.scores), routes=packed["watch_routes"], **arrays)
 
     def measure(self) -> None:
+        if self._find_terms:
+            self._find_terms()
         if self._meter:
             self._meter.measure()
 

@@ -11,7 +11,7 @@ from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Floats, Int32s, Ints, Struct
 from gputree.backends.cpu.native.team import Team
 from gputree.backends.cpu.native.vectors import lane, load, store
-from gputree.core.queries import Queries, pair_terms
+from gputree.core.queries import Queries, pair_terms, query_factor
 from gputree.core.types import Array
 
 TASK_ROWS = 1024
@@ -20,6 +20,7 @@ LANES = 8
 SCORES, ODDS, DISCOUNTS, HESSIANS, GRADIENTS, N_NUMBERS = range(6)
 
 inline(pair_terms)
+inline(query_factor)
 
 
 class QueryWork(Struct):
@@ -121,21 +122,22 @@ def _pair_step(work: QueryWork, thread: int, task: int) -> None:
         exponentiate(odds, n_rows)
         for rank in range(n_leaders):
             discounts[leaders[rank]] = work.discounts[rank]
+        pull_sum = 0.0
         for rank in range(min(n_leaders, n_rows - 1)):
-            _add_pairs(work, thread, at(work.gains, work.starts[query]), n_rows, leaders[rank])
-        rows, per_unit = at(work.rows, work.starts[query]), 1.0 / work.units[query]
+            pull_sum += _add_pairs(work, thread, at(work.gains, work.starts[query]), n_rows, leaders[rank])
+        rows, factor = at(work.rows, work.starts[query]), query_factor(pull_sum, work.units[query])
         for position in range(n_rows):
-            work.hessians[rows[position]] = hessians[position] * per_unit
-            work.gradients[rows[position]] = gradients[position] * per_unit
+            work.hessians[rows[position]] = hessians[position] * factor
+            work.gradients[rows[position]] = gradients[position] * factor
 
 
 @inline
-def _add_pairs(work: QueryWork, thread: int, gains: Pointer, n_rows: int, leader: int) -> None:
-    """With every row, in the query's own order. Those that do not rank below the leader add nothing."""
+def _add_pairs(work: QueryWork, thread: int, gains: Pointer, n_rows: int, leader: int) -> float:
+    """Returns the sum of their pulls. The leader meets every row, and only those below it add anything."""
     odds, discounts = _numbers(work, thread, ODDS), _numbers(work, thread, DISCOUNTS)
     hessians, gradients = _numbers(work, thread, HESSIANS), _numbers(work, thread, GRADIENTS)
     gain, discount, leader_odds = gains[leader], discounts[leader], odds[leader]
-    hessian_sums = gradient_sums = 0.0 * load(odds, LANES)
+    hessian_sums = gradient_sums = pull_sums = 0.0 * load(odds, LANES)
     for first in range(0, n_rows, LANES):
         fall = np.maximum(discount - load(at(discounts, first), LANES), 0.0)
         change = (gain - load(at(gains, first), LANES)) * fall
@@ -143,8 +145,10 @@ def _add_pairs(work: QueryWork, thread: int, gains: Pointer, n_rows: int, leader
         store(at(hessians, first), load(at(hessians, first), LANES) + hessian)
         store(at(gradients, first), load(at(gradients, first), LANES) - gradient)
         hessian_sums, gradient_sums = hessian_sums + hessian, gradient_sums + gradient
+        pull_sums = pull_sums + np.abs(gradient)
     hessians[leader] += _total(hessian_sums)
     gradients[leader] += _total(gradient_sums)
+    return _total(pull_sums)
 
 
 @inline
