@@ -13,6 +13,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from benchmarks.public_tables import GROUPS, Split, split_of
 from gputree.data.generated import two_classes
 
@@ -49,7 +51,8 @@ def measure(library: str, table: str) -> list[float]:
     make = getattr(import_module(module), prefix + ("Classifier" if split.has_classes else "Regressor"))
     if library == REFERENCE and hasattr(split.X, "columns"):
         settings = settings | {"cat_features": list(split.X.select_dtypes("category"))}
-    make(n_estimators=2, **settings).fit(split.X[:WARM_UP_ROWS], split.y[:WARM_UP_ROWS] % 2)
+    few_rows = split.X[:WARM_UP_ROWS]
+    make(n_estimators=2, **settings).fit(few_rows, np.arange(len(few_rows)) % 2)
     model, times = make(**settings), list[float]()
     while len(times) < MAX_FITS and sum(times) < ENOUGH_SECONDS:
         start = time.perf_counter()

@@ -1,6 +1,7 @@
 """Boosting's losses beside LightGBM, at equal settings: `python -m benchmarks.losses`."""
 
 import argparse
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -110,4 +111,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", UnseenLevels)
     main()

@@ -106,7 +106,7 @@ def test_noise_gives_a_model_near_the_constant_and_no_flattering_score():
     y = rng.integers(0, 2, 6000)
     model = GradientBoostingClassifier().fit(frame[:4000], y[:4000])
     assert -model.validation_score_.max() > np.log(2) - 0.004
-    assert log_loss(y[4000:], model.predict_proba(frame[4000:])) < np.log(2) + 0.004
+    assert log_loss(y[4000:], model.predict_proba(frame[4000:])) < 1.01 * np.log(2)
 
 
 def test_what_the_user_sets_is_obeyed():

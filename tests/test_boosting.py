@@ -191,7 +191,11 @@ def test_scores_stay_on_the_device_between_rounds():
         (GradientBoostingRegressor(loss="poisson"), {"y": SIGNAL}, "at least 0"),
         (GradientBoostingRegressor(loss="poisson"), {"y": 0 * SIGNAL}, "somewhere above"),
         (GradientBoostingRegressor(loss="log_loss"), {"y": SIGNAL}, "'squared_error' or 'poisson'"),
-        (GradientBoostingRegressor(learning_rate=1e30), {"y": SIGNAL}, "Lower learning_rate"),
+        (
+            GradientBoostingRegressor(learning_rate=1e30, n_estimators=99),
+            {"y": SIGNAL},
+            "Lower learning_rate",
+        ),
         (GradientBoostingRegressor(early_stopping=True), {"y": SIGNAL, "X_val": X}, "go together"),
         (
             GradientBoostingRegressor(early_stopping=True, validation_fraction=1e-9),

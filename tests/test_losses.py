@@ -171,7 +171,8 @@ def test_priced_claims_beat_a_constant_rate():
 def test_the_upper_quantile_of_diamonds_covers_its_share():
     table = pd.read_parquet(real_table("diamonds")).sample(frac=1, random_state=0)
     price, train, test = table.pop("price"), slice(43_000), slice(43_000, None)
-    model = GradientBoostingRegressor(loss="quantile", quantile=0.9).fit(table[train], price[train])
+    model = GradientBoostingRegressor(loss="quantile", quantile=0.9, n_estimators=100)
+    model.fit(table[train], price[train])
     assert 0.88 <= np.mean(price[test] <= model.predict(table[test])) <= 0.92
 
 
