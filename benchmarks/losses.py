@@ -13,6 +13,7 @@ import gputree
 from benchmarks.contenders import TextEncoded
 from benchmarks.scaling import medians
 from benchmarks.tables import claims, diamonds, flights
+from gputree.data import UnseenLevels
 
 N_THREADS = 2
 OURS = {"n_estimators": 100, "max_depth": 6, "n_jobs": N_THREADS, "backend": "cpu"}
