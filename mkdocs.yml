@@ -24,6 +24,7 @@ plugins:
 nav:
   - index.md
   - tutorial.md
+  - recipes.md
   - Guide: [trees.md, ensembles.md, boosting.md, ranking.md, survival.md, explaining.md, deploying.md, files.md, large-tables.md, gpu.md]
   - Reference: [api.md, estimators.md, command-line.md, speed.md, model-file.md, glossary.md, changelog.md]
   - Project: [design.md, contributing.md]

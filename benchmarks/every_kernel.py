@@ -17,6 +17,7 @@ from gputree import (
     GradientBoostingRegressor,
     GradientBoostingSurvival,
     RandomForestClassifier,
+    shap_interaction_values,
     shap_values,
 )
 from gputree.backends.cluster.exchange import Share, pack, search_packets
@@ -115,6 +116,8 @@ def run_fits(to_device) -> int:
         tree = DecisionTreeRegressor(max_depth=depth, backend="cuda").fit(X[:300], quantity[:300])
         values, base = shap_values(tree, to_device(X[:200]))
         assert np.allclose(values.sum(axis=1) + base, tree.predict(X[:200]))
+        pairs = shap_interaction_values(tree, to_device(X[:200]))
+        assert np.array_equal(pairs, shap_interaction_values(tree.set_params(backend="numpy"), X[:200]))
     assert np.array_equal(_exchanged_splits("cuda", X, y, weights), _exchanged_splits("numpy", X, y, weights))
     assert _grown_as_if_large("cuda") == _grown_as_if_large("numpy")
     return len(fits)

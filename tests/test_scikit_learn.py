@@ -218,6 +218,8 @@ def test_a_forest_has_the_surface_of_scikit_learns():
         ("reg_lambda", "l2_regularization"),
         ("max_iter", "n_estimators"),
         ("eval_set", "X_val"),
+        ("eval_y", "y_val"),
+        ("qid", "groups"),
         ("early_stopping_rounds", "n_iter_no_change"),
     ],
 )

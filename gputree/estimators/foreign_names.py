@@ -36,7 +36,8 @@ THEIR_NAMES = {
     "random_state": "seed",
     "verbose": "verbosity",
     # Those of `fit`.
-    "X_val": "eval_set",
+    "X_val": "eval_set eval_X",
+    "y_val": "eval_y",
     "sample_weight_val": "eval_sample_weight sample_weight_eval_set",
     "offset": "base_margin init_score",
     "offset_val": "base_margin_eval_set eval_init_score",
