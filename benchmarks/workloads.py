@@ -97,7 +97,7 @@ WORKLOADS = {
     "dict": Workload(tables.adult, 39_074, 9768, 2, tasks=(ONE_DICT,), target=1),
     "SHAP": Workload(two_classes, 30_000, 2000, 2, tasks=(SHAP,), peers=_BIG_THREE),
     "few interactions": _interactions(partial(tables.quantity, n_features=8), 1000, 100, 0, 4),
-    "many interactions": _interactions(partial(two_classes, n_features=16), 200_000, 1000, 2),
+    "many interactions": _interactions(partial(two_classes, n_features=16), 200_000, 2000, 2),
     "sparse ones": Workload(
         partial(_scattered, real=False), 200_000, 20_000, 2, target_bytes=400e6, peers=("LightGBM",)
     ),
