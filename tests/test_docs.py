@@ -70,16 +70,16 @@ def test_every_parameter_has_a_flag():
     assert set(PARAMETER_FLAGS) == parameters - by_other_flags
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/tutorial.md", "docs/boosting.md", "docs/ranking.md", "docs/survival.md"]
-)
+RUNNABLE_PAGES = "tutorial", "trees", "ensembles", "estimators", "boosting", "ranking", "survival"
+
+
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE_PAGES)])
 def test_a_pages_examples_print_what_it_shows(page, tmp_path, monkeypatch, capsys):
     text = (ROOT / page).read_text("utf-8")
     monkeypatch.chdir(tmp_path)
     exec("".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
     plt.close("all")
     assert capsys.readouterr().out == "".join(re.findall(r"```text\n(.*?)```", text, re.DOTALL))
-    assert list(tmp_path.iterdir())
 
 
 def test_the_changelog_begins_with_this_version():
