@@ -92,6 +92,8 @@ struct LogLoss {
   }
 
   static DEVICE f64 value(Outcome row) {
+    if (row.n_columns == 1)  // a label with log odds of its own
+      return (max(row.score, 0.0) - row.y * row.score) + exact_log2(1.0 + exact_exp(-fabs(row.score))) / LOG2_E;
     Softmax softmax = softmax_of(row.scores, row.n_columns, 1);
     return exact_log2(softmax.total) / LOG2_E - (row.scores[(int)row.y] - softmax.highest);
   }

@@ -1,5 +1,5 @@
 // Leaves that take a quantile of their rows' residuals. The twin of gputree/backends/renewal.py and
-// gputree/core/quantiles.py. A round has one tree here.
+// gputree/core/quantiles.py. A round has one tree here, and each of its nodes counts once for each output.
 
 RECORD Renewal {
   Out<i32> leaf_of_row;
@@ -9,12 +9,18 @@ RECORD Renewal {
   Out<i64> deviations;
   Out<i64> ranks, leaf_weights;
   Out<f64> centres, units;
-  f64 leaf_quantile, huber_delta;
-  i32 n_nodes, digit_bits;
+  In<f64> leaf_quantiles, huber_deltas;  // for each output
+  i32 n_nodes, leaf_outputs, digit_bits;
 };
 
-DEVICE f64 residual_of(const Boosting& boosting, const Outcomes& rows, i64 row) {
-  return rows.exact[row] - boosting.scores[row];
+// Calls `visit(row, output, node, residual)` for each output of the rows that a thread owns.
+template <class Visit>
+DEVICE void visit_residuals(const Renewal& renewal, const Boosting& boosting, const Outcomes& rows,
+                            const Outputs& outputs, Visit visit) {
+  for (i64 row = thread_in_grid(); row < rows.n_rows; row += grid_threads())
+    for (int output = 0; output < renewal.leaf_outputs; ++output)
+      visit(row, output, renewal.leaf_of_row[row] * renewal.leaf_outputs + output,
+            outputs.target(rows, row, output) - boosting.scores[output * rows.n_rows + row]);
 }
 
 // A thread owns some rows.
@@ -24,15 +30,15 @@ KERNEL(BLOCK_THREADS) note_leaves(Renewal renewal, Step step, i64 n_rows) {
 }
 
 // Sums the weights by the digit at `shift`, where the higher ones are those selected. A thread owns some rows.
-KERNEL(BLOCK_THREADS) count_residual_digits(Renewal renewal, Boosting boosting, Outcomes rows, i32 shift) {
+KERNEL(BLOCK_THREADS) count_residual_digits(Renewal renewal, Boosting boosting, Outcomes rows, Outputs outputs,
+                                            i32 shift) {
   int n_digits = 1 << renewal.digit_bits;
   total_into(GlobalTile{renewal.digit_sums, n_digits}, n_digits, renewal.n_nodes, [&](auto tile) {
-    for (i64 row = thread_in_grid(); row < rows.n_rows; row += grid_threads()) {
-      u64 key = ordered_key(residual_of(boosting, rows, row));
-      int leaf = renewal.leaf_of_row[row];
+    visit_residuals(renewal, boosting, rows, outputs, [&](i64 row, int, int leaf, f64 residual) {
+      u64 key = ordered_key(residual);
       if ((key ^ renewal.selected[leaf]) >> shift < (u64)n_digits)
         tile.add(leaf, (int)(key >> shift) & (n_digits - 1), boosting.weight(row));
-    }
+    });
   });
 }
 
@@ -45,7 +51,8 @@ KERNEL(BLOCK_THREADS) pick_residual_digits(Renewal renewal, i32 shift) {
       i64 weight = 0;
       for (int digit = 0; digit < n_digits; ++digit) weight += sums[digit];
       renewal.leaf_weights[node] = weight;
-      renewal.ranks[node] = min(max((i64)ceil(renewal.leaf_quantile * (f64)weight), 1ll), weight);
+      f64 share = renewal.leaf_quantiles[node % renewal.leaf_outputs];
+      renewal.ranks[node] = min(max((i64)ceil(share * (f64)weight), 1ll), weight);
       renewal.units[node] = power_of_two_to_fit((f64)weight) * power_of_two(SUM_BITS);
     }
     u64 picked = 0;
@@ -57,13 +64,12 @@ KERNEL(BLOCK_THREADS) pick_residual_digits(Renewal renewal, i32 shift) {
 }
 
 // A thread owns some rows.
-KERNEL(BLOCK_THREADS) sum_deviations(Renewal renewal, Boosting boosting, Outcomes rows) {
+KERNEL(BLOCK_THREADS) sum_deviations(Renewal renewal, Boosting boosting, Outcomes rows, Outputs outputs) {
   total_into(GlobalTile{renewal.deviations, 1}, 1, renewal.n_nodes, [&](auto tile) {
-    for (i64 row = thread_in_grid(); row < rows.n_rows; row += grid_threads()) {
-      int leaf = renewal.leaf_of_row[row];
-      f64 share = clipped((residual_of(boosting, rows, row) - renewal.centres[leaf]) / renewal.huber_delta, -1.0, 1.0);
+    visit_residuals(renewal, boosting, rows, outputs, [&](i64 row, int output, int leaf, f64 residual) {
+      f64 share = clipped((residual - renewal.centres[leaf]) / renewal.huber_deltas[output], -1.0, 1.0);
       tile.add(leaf, 0, __double2ll_rn(share * renewal.units[leaf] * (f64)boosting.weight(row)));
-    }
+    });
   });
 }
 
@@ -71,6 +77,7 @@ KERNEL(BLOCK_THREADS) sum_deviations(Renewal renewal, Boosting boosting, Outcome
 KERNEL(BLOCK_THREADS) take_huber_steps(Renewal renewal) {
   for (i64 node = thread_in_grid(); node < renewal.n_nodes; node += grid_threads()) {
     f64 whole = (f64)renewal.leaf_weights[node] * renewal.units[node];
-    if (whole != 0.0) renewal.centres[node] += renewal.huber_delta * ((f64)renewal.deviations[node] / whole);
+    f64 delta = renewal.huber_deltas[node % renewal.leaf_outputs];
+    if (whole != 0.0) renewal.centres[node] += delta * ((f64)renewal.deviations[node] / whole);
   }
 }

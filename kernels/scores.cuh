@@ -10,6 +10,17 @@ RECORD Outcomes {
   i32 loss, link;
 };
 
+// `SeveralLosses` in gputree/core/several_losses.py. For any other loss the arrays are not given.
+RECORD Outputs {
+  In<f64> settings, direction_scales, loss_factors, derivative_bounds;
+  i32 n_targets, has_unit_hessians;
+
+  DEVICE bool are_several() const { return is_given(settings); }
+  DEVICE f64 target(const Outcomes& rows, i64 row, int output) const {
+    return rows.exact[row * n_targets + min(output, n_targets - 1)];
+  }
+};
+
 // `scores` has the shape (trees, outputs, rows), and `weights` and `values` (trees, rows). Until they are
 // rounded, the last two hold the bits of floats.
 RECORD Boosting {

@@ -15,7 +15,7 @@ RECORD Watch {
   DEVICE u64 key_of(i64 row) const { return min(ordered_key(watched_scores[row * n_columns + 1]), NAN_KEY - 1); }
 };
 
-DEVICE f64 term_of(const Watch& watch, const Outcomes& rows, i64 row) {
+DEVICE f64 term_of(const Watch& watch, const Outcomes& rows, const Outputs& outputs, i64 row) {
   Out<f64> scores = watch.watched_scores + row * watch.n_columns;
   if (watch.metric == JOINT_TERMS) return scores[0];  // they stand in the place of the scores
   if (watch.metric == ACCURACY) {
@@ -23,6 +23,15 @@ DEVICE f64 term_of(const Watch& watch, const Outcomes& rows, i64 row) {
     for (int column = 1; column < watch.n_columns; ++column)
       if (scores[column] > scores[winner]) winner = column;
     return winner == rows.labels[row];
+  }
+  if (outputs.are_several()) {
+    f64 sum = -0.0;
+    for (int output = 0; output < watch.n_columns; ++output) {
+      f64 target = outputs.target(rows, row, output);
+      Outcome own{scores, 1, watch.magnitude, scores[output], target, outputs.settings[output]};
+      sum += with_loss(rows.loss, [&](auto loss) { return loss.value(own); }) * outputs.loss_factors[output];
+    }
+    return sum;
   }
   f64 y = is_given(rows.labels) ? rows.labels[row] : rows.exact[row];
   f64 score = watch.exponentiates ? exact_exp(scores[0]) : scores[0];
@@ -43,10 +52,11 @@ DEVICE f64 add_in_order(f64 sum, f64 term) {
 constexpr f64 EMPTY_SUM = -0.0;  // adding it changes no bit
 
 // A block owns some pieces, and a thread a row of each. It sums the weighted terms, or the weights alone.
-KERNEL(BLOCK_THREADS) sum_pieces(Watch watch, Outcomes rows, i32 of_weights, Out<f64> piece_sums) {
+KERNEL(BLOCK_THREADS) sum_pieces(Watch watch, Outcomes rows, Outputs outputs, i32 of_weights, Out<f64> piece_sums) {
   for (i64 piece = blockIdx.x; piece * SUM_PIECE_ROWS < rows.n_rows; piece += gridDim.x) {
     i64 row = piece * SUM_PIECE_ROWS + threadIdx.x;
-    f64 term = row >= rows.n_rows ? 0.0 : (of_weights ? 1.0 : term_of(watch, rows, row)) * watch.weight_of(rows, row);
+    f64 term = 0.0;
+    if (row < rows.n_rows) term = (of_weights ? 1.0 : term_of(watch, rows, outputs, row)) * watch.weight_of(rows, row);
     f64 sum = add_in_order(EMPTY_SUM, term);
     if (threadIdx.x == 0) piece_sums[piece] = sum;
   }

@@ -68,7 +68,8 @@ def engine(request):
                     return np.array([found[key] for key in found if key.startswith(start)]).T[order]
 
                 shares = [matrix("probability_")] if is_classifier(model) else []
-                return matrix("leaf_"), matrix("prediction")[:, 0], *shares
+                predictions = matrix("prediction")
+                return matrix("leaf_"), predictions[:, 0] if "prediction" in found else predictions, *shares
 
             yield run_sql
 

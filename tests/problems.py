@@ -176,3 +176,30 @@ def random_ensemble(seed, family, is_regression, weight_kind, sizes):
         if not is_regression and pick(False, False, True):
             parameters["class_weight"] = "balanced_subsample"
     return problem._replace(estimator=estimator, parameters=parameters, y=y)
+
+
+def random_outputs(seed, sizes):
+    """Several targets, labels or quantiles. The first seeds have the commonest losses."""
+    losses = [
+        "squared_error",
+        "log_loss",
+        "quantile",
+        "huber",
+        "poisson",
+        "gamma",
+        "tweedie",
+        "absolute_error",
+    ]
+    loss, rng = losses[seed % len(losses)], np.random.default_rng([seed, 2])
+    problem = random_ensemble(seed, "boosting", True, list(WEIGHTS)[seed % 5 % len(WEIGHTS)], sizes)
+    parameters = problem.parameters | {"loss": loss, "monotonic_cst": None, "quantile": 0.5}
+    n_outputs = rng.choice([2, 3, 5, 18])
+    y = np.column_stack([np.roll(problem.y, own % 3) * 3.0**own for own in range(n_outputs)])
+    if loss == "log_loss":
+        del parameters["quantile"]
+        problem, y = problem._replace(estimator=gputree.GradientBoostingClassifier), y > np.median(y, axis=0)
+    elif loss == "quantile":
+        parameters["quantile"], y = np.linspace(0.02, 0.9, n_outputs), problem.y
+    elif loss in ("poisson", "gamma", "tweedie"):
+        y = np.abs(y) + 0.01
+    return problem._replace(parameters=parameters, y=y)

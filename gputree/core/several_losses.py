@@ -40,8 +40,9 @@ class SeveralLosses(Loss):
         is_sorted = first.leaf_quantile != members[-1].leaf_quantile
         self.link = SORTED if is_sorted else LOGISTIC if first.link == SOFTMAX else first.link
         self.settings: Any = np.array([member.setting for member in members])
-        self.scales = np.ones(len(members))  # of a direction's coordinates
-        self.factors = self.scales / len(members)  # of the outputs' losses in a row's
+        # They give a drawn direction a length of about 1, at which unit hessians can count as 1 along it.
+        self.scales = np.full(len(members), math.sqrt(3 / len(members)))
+        self.factors = np.full(len(members), 1 / len(members))  # of the outputs' losses in a row's
         self.bounds = np.ones((2, len(members)))  # powers of two, for the hessians and the gradients
         if spreads:
             self._scale_alike(Spread(*np.array(spreads).T))
@@ -62,8 +63,7 @@ class SeveralLosses(Loss):
         return self._members[0].value_exponent(magnitude)
 
     def adjusted_direction(self, drawn: Array) -> Array:
-        """Of length 1 before the targets are scaled alike, so that a unit hessian stays one."""
-        return drawn / np.sqrt(sum_in_order(drawn * drawn)) * self.scales
+        return drawn * self.scales
 
     def differentiate_along(self, direction: Array, scores: Array, y: Array) -> tuple[Any, Array]:
         hessians, gradients = self.differentiate(scores, y)
@@ -83,7 +83,7 @@ class SeveralLosses(Loss):
         if (varies := spreads.gradient > 0).any():
             scales = _widening(spreads.gradient) * varies
             hessian = sum_in_order(scales * scales * spreads.hessian) / np.count_nonzero(varies)
-            self.scales = scales * math.sqrt(spreads.hessian[varies].min() / hessian)
+            self.scales = self.scales * scales * math.sqrt(spreads.hessian[varies].min() / hessian)
         exponents = np.frexp(spreads.bound)[1].clip(-MAX_BOUND_EXPONENT, MAX_BOUND_EXPONENT)
         self.bounds[int(self.has_unit_hessians) :] = np.ldexp(HEADROOM, exponents)
 

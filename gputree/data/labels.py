@@ -38,7 +38,11 @@ def as_vector(values: Any, name: str, n_rows: int) -> Array:
     if name in ("y", "y_val") and vector.ndim == 2 and vector.shape[1] == 1:
         vector = column_or_1d(vector, warn=True)
     if vector.ndim != 1:
-        raise ValueError(f"{name} should be a 1d array with one value per row, but has shape {vector.shape}.")
+        takers = " Only GradientBoostingRegressor and GradientBoostingClassifier take several columns."
+        raise ValueError(
+            f"{name} should be a 1d array with one value per row, but has shape {vector.shape}."
+            + (takers if name == "y" and vector.ndim == 2 else "")
+        )
     if len(vector) != n_rows:
         table = "X_val" if name.endswith("_val") else "X"
         raise ValueError(f"{table} has {n_rows:,} rows, but {name} has {len(vector):,} values.")
@@ -104,7 +108,7 @@ def as_matrix(values: Any, name: str, n_rows: int, n_columns: int) -> Array:
 def check_matrix_shape(shape: tuple[int, ...], name: str, n_rows: int, n_columns: int) -> None:
     wanted = (n_rows,) if n_columns == 1 else (n_rows, n_columns)
     if shape not in (wanted, (n_rows, n_columns)):
-        each = "row" if n_columns == 1 else "row and class"
+        each = "row" if n_columns == 1 else "row and class or output"
         raise ValueError(f"The shape of {name} must be {wanted}, with a value for each {each}; got {shape}.")
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gputree.core.hashing import draw, scale_below
 from gputree.core.joint_losses import Cox, Ndcg
-from gputree.core.links import EXPONENTIAL, SOFTMAX, exp, linked, logistic
+from gputree.core.links import EXPONENTIAL, LOGISTIC, SOFTMAX, SORTED, exp, linked, logistic
 from gputree.core.losses import Loss
 from gputree.core.risk_sets import RiskSets
 from gputree.core.targets import SUM_BITS, Targets, regression_targets
@@ -139,6 +139,44 @@ def _class_amounts(outcomes: HostOutcomes, folds: Array) -> Amounts:
 def _quantity_amounts(
     outcomes: HostOutcomes, folds: Array, loss: Loss | None, offsets: Array | None
 ) -> Amounts:
+    if loss and len(loss.members) > 1:
+        means = _means_of_outputs(outcomes, folds, loss, offsets)
+    else:
+        means = _means(outcomes, folds, loss, offsets)
+    if any(own.channels.weighted for own in means):
+        all_weights = [own.weights if own.channels.weighted else np.ones(len(folds), SUM) for own in means]
+    else:
+        all_weights = []
+    return Amounts(folds, all_weights, [own.values for own in means], list(map(_exponent, means)))
+
+
+def _means_of_outputs(
+    outcomes: HostOutcomes, folds: Array, loss: Loss, offsets: Array | None
+) -> list[Targets]:
+    """One for each target or label. Beyond `MAX_MEANS` they share as classes do, without their offsets."""
+    parts: list[tuple[HostOutcomes, Loss, Array | None]]
+    if loss.link == SORTED:  # a level's quantiles follow from where its targets lie, and how widely
+        y = outcomes.y if offsets is None else outcomes.y - offsets[:, len(loss.members) // 2]
+        distances = np.empty(len(y))
+        for fold in np.unique(folds):  # each about its own median, which keeps its labels from the others
+            distances[folds == fold] = np.abs(y[folds == fold] - np.median(y[folds == fold]))
+        parts = [(outcomes._replace(y=own), loss.members[-1], None) for own in (y, distances)]
+    elif len(loss.members) > MAX_MEANS:
+        n_means, mean_of_output, terms = _class_terms(len(loss.members))
+        mixed = np.zeros((n_means, len(folds)))
+        for column, number, term in zip(outcomes.y.T, mean_of_output, terms, strict=True):
+            mixed[number] += column / (np.ptp(column) or 1.0) * term
+        parts = [(outcomes._replace(y=own), Loss(), None) for own in mixed]
+    else:
+        parts = []
+        for output, member in enumerate(loss.members):
+            own, own_offsets = outcomes.column(output), None if offsets is None else offsets[:, [output]]
+            as_classes = loss.link == LOGISTIC and offsets is not None
+            parts.append((own.as_two_classes() if as_classes else own, member, own_offsets))
+    return [mean for own, member, own_offsets in parts for mean in _means(own, folds, member, own_offsets)]
+
+
+def _means(outcomes: HostOutcomes, folds: Array, loss: Loss | None, offsets: Array | None) -> list[Targets]:
     weights, means = 1.0 if outcomes.weights is None else outcomes.weights, []
     if isinstance(loss, Cox):
         means.append(_events_over_expected(outcomes, offsets))
@@ -152,11 +190,7 @@ def _quantity_amounts(
         if loss and loss.leaf_quantile:
             y = _clipped(y, folds, min(CLIPPED_SHARE, loss.leaf_quantile / 2, (1 - loss.leaf_quantile) / 2))
         means.append(regression_targets(y, outcomes.weights, False, outcomes.n_threads))
-    if any(own.channels.weighted for own in means):
-        all_weights = [own.weights if own.channels.weighted else np.ones(len(folds), SUM) for own in means]
-    else:
-        all_weights = []
-    return Amounts(folds, all_weights, [own.values for own in means], list(map(_exponent, means)))
+    return means
 
 
 def _events_over_expected(outcomes: HostOutcomes, offsets: Array | None) -> Targets:

@@ -8,7 +8,7 @@ from gputree.core.hashing import draw
 from gputree.core.losses import Joint, Loss
 from gputree.core.segments import ranks_within
 from gputree.core.targets import Targets, class_targets, regression_targets
-from gputree.core.types import KEY, Array
+from gputree.core.types import KEY, LABEL, Array
 from gputree.data.groups import numbered, varies_within
 from gputree.data.labels import finite_numbers
 
@@ -18,7 +18,7 @@ class Outcomes(Protocol):
 
     @property
     def y(self) -> Any:
-        """Indices into `classes`, or float64."""
+        """Indices into `classes`, or float64: with several targets or labels, (rows, columns) on the host."""
 
     @property
     def weights(self) -> Any:
@@ -75,7 +75,7 @@ class HostOutcomes(NamedTuple):
 
     def targets(self, resampled: bool, fine: bool) -> Targets:
         if self.classes is None:
-            return regression_targets(self.y, self.weights, resampled, self.n_threads)
+            return regression_targets(self.column(0).y, self.weights, resampled, self.n_threads)
         return class_targets(self.y, len(self.classes), self.weights, resampled, fine, self.n_threads)
 
     def stratum_sizes(self) -> Array:
@@ -90,7 +90,7 @@ class HostOutcomes(NamedTuple):
         if self.times is not None:
             return self.y.astype(np.uint8)
         if self.groups is not None:
-            return varies_within(self.groups, self.y).view(np.uint8)
+            return varies_within(self.groups, self.column(0).y).view(np.uint8)
         return np.zeros(len(self.y), np.uint8)
 
     def target_range(self) -> tuple[float, float]:
@@ -98,6 +98,14 @@ class HostOutcomes(NamedTuple):
 
     def weight_range(self) -> tuple[float, float]:
         return (1.0, 1.0) if self.weights is None else (float(self.weights.min()), float(self.weights.max()))
+
+    def column(self, output: int) -> "HostOutcomes":
+        """With that output's target alone. Quantiles all have the one."""
+        return self if self.y.ndim == 1 else self._replace(y=np.ascontiguousarray(self.y[:, output]))
+
+    def as_two_classes(self) -> "HostOutcomes":
+        """For a column of labels."""
+        return self._replace(y=self.y.astype(LABEL), classes=np.arange(2))
 
     def under(self, loss: Loss) -> Joint | None:
         return loss.among(self.y, self.weights, self.groups, self.times)

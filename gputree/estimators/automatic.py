@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import partial
 
+import numpy as np
+
 from gputree.core.hashing import mix
 from gputree.estimators.boosting_fit import Boosted, BoostingFit, Request, Stage
 from gputree.estimators.choices import (
@@ -39,6 +41,10 @@ TRIAL_ROWS = 100_000
 
 
 def fit_booster(request: Request, examples: Examples, parameters: Settings) -> FittedEnsemble:
+    lists = {name: parameters.get(name) for name in ("quantile", "huber_delta")}
+    parameters = parameters | {
+        name: list(own) for name, own in lists.items() if own is not None and np.ndim(own)
+    }
     stopping, is_own_loss = parameters["early_stopping"], not isinstance(parameters["loss"], str)
     can_stop = stopping and (parameters["scoring"] != "loss" or not is_own_loss)
     shape = Shape.of(examples)

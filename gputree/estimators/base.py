@@ -22,6 +22,7 @@ from gputree.data.labels import as_vector, as_weights
 from gputree.data.levels import Unseen
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes, Outcomes
+from gputree.data.outputs import Outputs
 from gputree.data.schema import Schema, Source
 from gputree.data.survey import PartedRows, learn_parts, read_parts_as
 from gputree.data.table import Table
@@ -95,7 +96,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
     feature_importances_ : array of shape (features,)
         Each feature's share of the fall in impurity or, in boosting, in the loss.
     n_outputs_ : int
-        Always 1.
+        1, unless a booster has several targets, labels or quantiles.
     backend_ : str
         The back end that trained the model.
     """
@@ -188,6 +189,10 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         """The model that a warm start goes on from."""
         return None
 
+    def _read_outputs(self, y: Any, n_rows: int) -> tuple[Any, Outputs | None]:
+        """With several outputs, `y` as the growth needs it."""
+        return y, None
+
     def _learn(
         self, X: Any, y: Any, sample_weight: Any, learn: Callable[[Examples, dict[str, Any]], Learned]
     ) -> Learned:
@@ -246,7 +251,11 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             raise ValueError(f"X has {table.n_rows:,} rows, and the limit is {MAX_ROWS:,}.")
         if not earlier:
             _tell_left_out(schema)
-        schema = replace(schema, target=name if isinstance(name, str) and name else None, holdout_scores=None)
+        y, outputs = self._read_outputs(
+            y, table.n_rows if rows_with_target is None else len(rows_with_target)
+        )
+        target = name if isinstance(name, str) and name else None
+        schema = replace(schema, target=target, holdout_scores=None, outputs=outputs)
         return _Given(table, schema, y, sample_weight, rows_with_target)
 
     def _examples(self, given: _Given, parameters: dict[str, Any], resources: ExitStack) -> Examples:
@@ -264,8 +273,8 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
                 device, given.y, given.weights, table.n_rows, isinstance(self, ClassifierMixin)
             )
         if outcomes is None:
-            unencoded = _host_outcomes(given, thread_count(self.n_jobs))
-            outcomes = self._encode_target(unencoded.without_weightless_rows())
+            outcomes = _host_outcomes(given, thread_count(self.n_jobs)).without_weightless_rows()
+            outcomes = outcomes if given.schema.outputs else self._encode_target(outcomes)
         if (factors := self._class_factors(outcomes)) is not None:
             outcomes = outcomes.with_class_weights(factors)
         given_y = given.y, given.rows_with_target
@@ -325,4 +334,5 @@ def _host_outcomes(given: _Given, n_threads: int) -> HostOutcomes:
     if rows is not None:
         table = table.take_rows(rows)
         weights = None if weights is None else weights[rows]
-    return HostOutcomes(as_vector(on_host(given.y), "y", table.n_rows), weights, table.rows, None, n_threads)
+    y = given.y if given.schema.outputs else as_vector(on_host(given.y), "y", table.n_rows)
+    return HostOutcomes(y, weights, table.rows, None, n_threads)

@@ -1,6 +1,6 @@
 """The two gradient-boosting estimators."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from functools import partial
@@ -12,14 +12,16 @@ from sklearn.metrics import accuracy_score, r2_score
 from gputree.backends.local import in_one_order, on_host, readable_by
 from gputree.backends.protocol import Query
 from gputree.core.docstrings import documented
-from gputree.core.links import IDENTITY, linked
+from gputree.core.links import IDENTITY, linked, winners
 from gputree.core.losses import Huber, Quantile, Tweedie
 from gputree.core.types import LABEL, Array
 from gputree.data.groups import read_groups
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes
+from gputree.data.outputs import Outputs
 from gputree.data.table import Table
+from gputree.data.target_columns import known_targets
 from gputree.estimators.automatic import fit_booster
 from gputree.estimators.base import with_parameters
 from gputree.estimators.boosting_fit import Request
@@ -28,6 +30,7 @@ from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.objectives import read_offsets
 from gputree.estimators.parameters import FOR_BOOSTING, FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.predicting import predicting
+from gputree.estimators.several_outputs import learn_outputs, score_of
 from gputree.estimators.tasks import Classifier, Regressor, log_of
 from gputree.estimators.training import Binned, Examples
 from gputree.estimators.validation import WatchedRows
@@ -197,20 +200,26 @@ class BaseBoosting(BaseEnsemble):
 
     def _read_validation(self, given: RawRows, classes: Array | None, ready: Binned) -> WatchedRows:
         table = readable_by(ready.name, self._read(given.X, ready.schema, False, "X_val"))
-        raw = as_vector(on_host(given.y), "y_val", table.n_rows)
+        y, outputs = on_host(given.y), ready.schema.outputs
+        raw = (
+            known_targets(outputs, y, "y_val", table.n_rows)
+            if outputs
+            else as_vector(y, "y_val", table.n_rows)
+        )
         weights = (
             None
             if given.weights is None
             else as_weights(on_host(given.weights), table.n_rows, "sample_weight_val")
         )
-        outcomes = self._validation_outcomes(HostOutcomes(raw, weights, None, classes))
+        outcomes = HostOutcomes(raw, weights, None, classes)
+        outcomes = outcomes if outputs else self._validation_outcomes(outcomes)
         if given.groups is not None:
             outcomes = outcomes.with_groups(read_groups(on_host(given.groups), "groups_val", table.n_rows))
         counted = outcomes.without_weightless_rows() if outcomes.weight_range()[1] else outcomes
         if (factors := self._class_factors(counted)) is not None:
             outcomes = outcomes.times_class_weights(factors)
-        offsets = read_offsets(given.offset, "offset_val", table.n_rows, classes, table.on_device)
-        return WatchedRows(table, outcomes, offsets, given.X)
+        offsets = read_offsets(given.offset, "offset_val", table.n_rows, classes, table.on_device, outputs)
+        return WatchedRows(table, outcomes, offsets, given.X, outputs)
 
     def _validation_outcomes(self, raw: HostOutcomes) -> HostOutcomes:
         y = self._known_target(raw.y, raw.classes, "y_val")
@@ -251,7 +260,7 @@ class BaseBoosting(BaseEnsemble):
             )
             if isinstance(scores, np.ndarray):
                 predictions = linked(link, scores.copy())
-                yield predictions if answers is None else answers[predictions.argmax(axis=1)]
+                yield predictions if answers is None else answers[winners(link, predictions)]
             else:
                 yield self._predict(no_trees, table, Query(link, answers, offsets=scores))
 
@@ -261,13 +270,48 @@ class BaseBoosting(BaseEnsemble):
                 "The model was fitted with an offset, so it needs each row's to predict. Pass offset=, or "
                 "use model.without_offset() to predict with an offset of 0."
             )
-        return read_offsets(offset, "offset", table.n_rows, getattr(self, "classes_", None), table.on_device)
+        return read_offsets(
+            offset, "offset", table.n_rows, self._model.classes, table.on_device, self._schema.outputs
+        )
+
+
+@with_parameters
+class _WithOutputs(BaseBoosting):
+    """A booster whose `y` may have several columns.
+
+    Attributes
+    ----------
+    output_names_ : array of str, or None
+        With several outputs: the columns of `y`, or the quantiles. Predictions have a column for each.
+    """
+
+    def _read_outputs(self, y: Any, n_rows: int) -> tuple[Any, Outputs | None]:
+        return learn_outputs(y, n_rows, self._parameters(), isinstance(self, Classifier), self._continued())
+
+    def _adopt(self, model: FittedEnsemble) -> Self:
+        super()._adopt(model)
+        self.output_names_: Array | None = None
+        if outputs := model.schema.outputs:
+            self.output_names_, self.n_outputs_ = np.array(outputs.names, object), len(outputs.names)
+            if outputs.classes is not None:
+                self.classes_, self.n_classes_ = np.tile(outputs.classes, (self.n_outputs_, 1)), 2
+        return self
+
+    def _score(self, metric: Callable[..., Any], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
+        X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
+        predicted, y, weights = map(on_host, (self.predict(X, offset), y, sample_weight))
+        if outputs := self._schema.outputs:
+            return score_of(outputs, y, predicted, weights)
+        return float(metric(y, predicted, sample_weight=weights))
 
 
 @documented
 @with_parameters
-class GradientBoostingClassifier(Classifier, BaseBoosting):
+class GradientBoostingClassifier(Classifier, _WithOutputs):
     """Second-order gradient boosting of classes, on numbers, categories and dates, with missing values.
+
+    A `y` of several columns holds several labels, all of the same two values. `classes_` then has a row for
+    each, and probabilities and decisions have a column for each, which is that of the second value.
 
     Parameters
     ----------
@@ -296,7 +340,7 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
     @predicting
     def predict(self, X: Any, offset: Any = None) -> Any:
         """Each row's likeliest class; of equal ones, the first in `classes_`."""
-        return self._ask(X, offset, answers=self._fitted().classes)
+        return self._ask(X, offset, answers=self._answers())
 
     @predicting
     def predict_proba(self, X: Any, offset: Any = None) -> Any:
@@ -314,7 +358,7 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """`predict` after each round."""
-        return self._stages(X, offset, answers=self._fitted().classes)
+        return self._stages(X, offset, answers=self._answers())
 
     def staged_predict_proba(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """`predict_proba` after each round."""
@@ -325,36 +369,45 @@ class GradientBoostingClassifier(Classifier, BaseBoosting):
         return map(self._decisions, self._stages(X, offset, IDENTITY))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """The accuracy."""
-        X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
-        predicted = on_host(self.predict(X, offset))
-        return float(accuracy_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
+        """The accuracy. With several labels, a row counts only if all are right."""
+        return self._score(accuracy_score, X, y, sample_weight, offset)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    def _answers(self) -> Array | None:
+        model = self._fitted()
+        return model.schema.outputs.classes if model.schema.outputs else model.classes
 
     def _decisions(self, scores: Any) -> Any:
-        return scores[:, 1] if self.n_classes_ == 2 else scores
+        return scores[:, 1] if self.n_classes_ == 2 and not self._schema.outputs else scores
 
 
 @documented
 @with_parameters
-class GradientBoostingRegressor(Regressor, BaseBoosting):
+class GradientBoostingRegressor(Regressor, _WithOutputs):
     """Gradient boosting of a quantity, on numbers, categories and dates, with missing values.
+
+    A `y` of several columns holds several targets, which share their trees.
 
     Parameters
     ----------
     loss : "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie" or a function
         They predict the mean, the median, a robust mean, a quantile, and the means of counts, of positive
         amounts and of amounts with zeros. A function takes `(y, scores)` and returns `(gradients, hessians)`.
-    quantile : float
-        The quantile that `loss="quantile"` predicts.
-    huber_delta : float or "auto"
+    quantile : float, or rising list of floats
+        The quantile that `loss="quantile"` predicts. A list gives a column for each, and they never cross.
+    huber_delta : float, list of floats or "auto"
         The error, in units of `y`, beyond which `loss="huber"` grows linearly. "auto" is the median distance
-        of the targets from their median.
+        of the targets from their median. A list has one for each of several targets.
     tweedie_power : float, between 1 and 2
         The power of `loss="tweedie"`. Near 1 it is like Poisson's, and near 2 like the gamma loss.
 
     Attributes
     ----------
-    huber_delta_ : float
+    huber_delta_ : float or list of floats
         With `loss="huber"`, the `huber_delta` that was used.
 
     Examples
@@ -369,21 +422,27 @@ class GradientBoostingRegressor(Regressor, BaseBoosting):
 
     _kind, _allowed = "boosting_regressor", FOR_REGRESSION | FOR_BOOSTING
 
-    quantile: float = Quantile.default_setting
-    huber_delta: float | str = "auto"
+    quantile: float | Sequence[float] = Quantile.default_setting
+    huber_delta: float | Sequence[float] | str = "auto"
     tweedie_power: float = Tweedie.default_setting
 
     @predicting
     def predict(self, X: Any, offset: Any = None) -> Any:
         """Each row's expected target, or the quantile that the loss asks for."""
-        return self._ask(X, offset)[:, 0]
+        return self._predictions(self._ask(X, offset))
 
     def staged_predict(self, X: Any, offset: Any = None) -> Iterator[Any]:
         """`predict` after each round."""
-        return (predictions[:, 0] for predictions in self._stages(X, offset))
+        return map(self._predictions, self._stages(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
-        """R²."""
-        X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
-        predicted = on_host(self.predict(X, offset))
-        return float(r2_score(on_host(y), predicted, sample_weight=on_host(sample_weight)))
+        """R², or its mean over several targets. For a list of quantiles, their pinball losses' mean D²."""
+        return self._score(r2_score, X, y, sample_weight, offset)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _predictions(self, columns: Any) -> Any:
+        return columns if self._schema.outputs else columns[:, 0]

@@ -19,11 +19,13 @@ from gputree.core.losses import CustomLoss, Huber, Objective
 from gputree.core.records import Limits
 from gputree.core.risk_sets import RiskSets
 from gputree.core.rounds import Schedule
+from gputree.core.several_losses import SeveralLosses
 from gputree.core.types import Array
 from gputree.core.vector_leaves import vector_leaves_of
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.statistic_columns import widened
 from gputree.estimators.objectives import (
+    baseline_of,
     check_learnable,
     check_targets,
     objective_of,
@@ -33,6 +35,7 @@ from gputree.estimators.objectives import (
 )
 from gputree.estimators.own_loss import OverEveryRow
 from gputree.estimators.parameters import AUTO, limits_by_column, resolve_limits
+from gputree.estimators.several_outputs import baseline_of_outputs, scaled_alike, several_losses
 from gputree.estimators.training import (
     ROW_LIST_BYTES,
     Binned,
@@ -44,7 +47,6 @@ from gputree.estimators.training import (
 from gputree.estimators.units import MIN_HESSIAN, auto_huber_delta, hessian_unit
 from gputree.estimators.validation import WatchedRows, resolve_scorer, sample_of, set_aside, watch_of
 from gputree.growth.boosting import Callback, Patience, Rounds
-from gputree.growth.first_scores import best_constants
 from gputree.model.ensemble import Ensemble, joined, n_boosted_scores, without_trees
 from gputree.model.fitted import Draws, FittedEnsemble
 
@@ -93,15 +95,17 @@ class BoostingFit:
         sets_aside = parameters["early_stopping"] and not request.read_validation
         share, earlier = float(parameters["validation_fraction"]) if sets_aside else 0.0, request.earlier
         self._key, self._share = continued_key(earlier, parameters["random_state"]), share
-        self._n_columns = 1 if examples.classes is None else len(examples.classes)
-        self._n_scores = n_boosted_scores(self._n_columns)
+        outputs, n_columns = examples.schema.outputs, 1 if examples.classes is None else len(examples.classes)
+        self._n_scores = len(outputs.names) if outputs else n_boosted_scores(n_columns)
         self._has_vector_leaves = resolve_vector_leaves(
             parameters, loss, self._n_scores, earlier.ensemble if earlier else None
         )
         self._n_trees = 1 if self._has_vector_leaves else self._n_scores
         self._n_earlier = len(request.earlier.ensemble) // self._n_trees if request.earlier else 0
         stays = not isinstance(examples.outcomes, HostOutcomes)
-        self._offsets = read_offsets(request.offset, "offset", examples.n_given_rows, examples.classes, stays)
+        self._offsets = read_offsets(
+            request.offset, "offset", examples.n_given_rows, examples.classes, stays, outputs
+        )
         check_targets(loss, examples.outcomes, "y")
         check_learnable(loss, examples.outcomes)
         self._examples = self._all_examples = examples
@@ -111,7 +115,10 @@ class BoostingFit:
             check_learnable(
                 loss, self._examples.outcomes, " Lower validation_fraction, or pass X_val and y_val."
             )
-        if loss.huber_delta and parameters["huber_delta"] == AUTO:
+        if outputs and self._n_scores > 1:
+            rows = self._examples.outcomes.on_host(), self._offsets_of(self._examples)
+            self._loss = several_losses(loss, parameters, self._n_scores, *rows)
+        elif loss.huber_delta and parameters["huber_delta"] == AUTO:
             self._loss = Huber(auto_huber_delta(self._examples.outcomes, self._offsets_of(self._examples)))
         self._every_row = None
         if loss.function and self._examples.table.n_rows < examples.n_given_rows:
@@ -142,10 +149,11 @@ class BoostingFit:
             offsets=self._offsets_of(examples),
         ) as ready:
             self._draws = self._checked_draws(ready)
+            self._start = self._continued_start(ready) if self._n_earlier else self._fresh_start(ready)
+            self._scale_targets_alike()
             scoring = self._parameters["scoring"]
             watches = [watch_of(rows, self._loss, scoring) for rows in self._watched_rows(ready)]
             self._judges, self._watched_tables = [own for _, own in watches], [own for own, _ in watches]
-            self._start = self._continued_start(ready) if self._n_earlier else self._fresh_start(ready)
             if self._every_row:
                 self._watched_tables.append(self._every_row.watched(ready.table))
             yield partial(self._boost, ready)
@@ -168,11 +176,12 @@ class BoostingFit:
                 raise
             return Boosted(model_of(n_kept), rounds.gain)
 
-    def _in_units(self, settings: dict[str, Any]) -> dict[str, float]:
+    def _in_units(self, settings: dict[str, Any]) -> dict[str, Any]:
         """What those "auto" values become that follow the units of the weights and of `y`."""
-        found = {"l2_regularization": settings["l2_units"] * self._hessian_unit}
+        found: dict[str, Any] = {"l2_regularization": settings["l2_units"] * self._hessian_unit}
         if self._loss.huber_delta:
-            found["huber_delta"] = self._loss.huber_delta
+            deltas = [own.huber_delta for own in self._loss.members]
+            found["huber_delta"] = deltas if len(deltas) > 1 else deltas[0]
         return {name: value for name, value in found.items() if settings[name] == AUTO}
 
     def _limits(self, settings: dict[str, Any]) -> Limits:
@@ -238,14 +247,20 @@ class BoostingFit:
             ready.report(text + ("" if score is None else f", validation {score:.5g}"), n_done / n_rounds)
 
     def _fresh_start(self, ready: Binned) -> tuple[Ensemble, Objective]:
-        known, offsets = self._loss.first_scores(self._targets), self._offsets_of(self._examples)
-        baseline = np.zeros(self._n_columns) if known is None else known
-        objective = objective_of(self._loss, self._examples, baseline[-self._n_scores :], offsets)
-        if known is None or (offsets is not None and not objective.joint):
-            constants = best_constants(ready.backend, ready.bins, objective, ready.limits.search)
-            baseline = np.append(baseline[: -self._n_scores], constants)
-            objective = objective._replace(baseline=constants)
-        return without_trees(baseline, self._loss.link), objective
+        loss, examples, offsets = self._loss, self._examples, self._offsets_of(self._examples)
+        if isinstance(loss, SeveralLosses):
+            baseline = baseline_of_outputs(ready, loss, examples, offsets)
+        else:
+            baseline = baseline_of(ready, loss, examples, self._targets, offsets)
+        objective = objective_of(loss, examples, baseline[-self._n_scores :], offsets)
+        return without_trees(baseline, loss.link), objective
+
+    def _scale_targets_alike(self) -> None:
+        if isinstance(self._loss, SeveralLosses):
+            (start, objective), examples = self._start, self._examples
+            rows = examples.outcomes.on_host(), self._offsets_of(examples)
+            self._loss = scaled_alike(self._loss, start.baseline, *rows)
+            self._start = start, objective._replace(loss=self._loss)
 
     def _continued_start(self, ready: Binned) -> tuple[Ensemble, Objective]:
         """Prediction adds in the order that training did, so the scores have the bits that they had."""
@@ -299,7 +314,7 @@ class BoostingFit:
             X = table  # scikit-learn's own scorers only hand it back
         elif (rows := table.rows) is not None:
             X = _safe_indexing(X.tocsr() if issparse(X) else X, rows)
-        return WatchedRows(table, part.outcomes, self._offsets_of(part), X)
+        return WatchedRows(table, part.outcomes, self._offsets_of(part), X, ready.schema.outputs)
 
     def _offsets_of(self, part: Examples) -> Array | None:
         return None if self._offsets is None else part.outcomes.own_offsets(self._offsets)

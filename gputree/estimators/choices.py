@@ -51,10 +51,14 @@ class Shape(NamedTuple):
     n_features: int
     is_sparse: bool
     is_sample: bool = False  # of a large table
+    n_outputs: int = 1  # targets, labels or quantiles
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
-        return cls(examples.table.n_rows, examples.table.n_features, examples.table.is_sparse)
+        table, outputs = examples.table, examples.schema.outputs
+        return cls(
+            table.n_rows, table.n_features, table.is_sparse, False, len(outputs.names) if outputs else 1
+        )
 
     @property
     def held_out_share(self) -> float:
@@ -89,7 +93,7 @@ def plain_choices(shape: Shape, parameters: Settings) -> Settings:
         "subsample": 1.0,
         "max_features": None,
         "l2_units": 1.0,
-        "vector_leaves": False,
+        "vector_leaves": shape.n_outputs > 1,
         "validation_fraction": 0.1,
         "n_iter_no_change": 10,
     }

@@ -97,6 +97,8 @@ class BaseEnsemble(BaseModel):
     def _fitted(self) -> FittedEnsemble:
         if "_model" not in self.__dict__:  # the check takes longer than a row's prediction
             check_is_fitted(self)
+        if self._model.schema.outputs:
+            return self._model
         return self._model._replace(classes=getattr(self, "classes_", None))
 
     def _adopt(self, model: FittedEnsemble) -> Self:

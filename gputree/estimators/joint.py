@@ -46,7 +46,7 @@ class BaseJointBoosting(BaseBoosting):
 
     def _read_validation(self, given: RawRows, classes: Array | None, ready: Binned) -> WatchedRows:
         """Without the rows of weight zero, which would still take a place among the others."""
-        table, outcomes, offsets, X = whole = super()._read_validation(given, classes, ready)
+        table, outcomes, offsets, X, _ = whole = super()._read_validation(given, classes, ready)
         if outcomes.weight_range()[0] or not outcomes.weight_range()[1]:
             return whole
         kept = outcomes.on_host().without_weightless_rows()

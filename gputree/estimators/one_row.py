@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.core.links import IDENTITY
+from gputree.core.links import IDENTITY, winners
 from gputree.core.threads import uninterrupted
 from gputree.core.types import Array
 from gputree.model.fitted import FittedModel
@@ -58,6 +58,10 @@ def _of_ensemble(model: Any, method: str) -> Callable[[Array], Array]:
         score(link, row, scores := baseline.copy())
         return scores
 
+    if outputs := model.schema.outputs:
+        if method == "predict" and (answers := outputs.classes) is not None:
+            return lambda row: answers[winners(link, scores_of(row))]
+        return scores_of
     if classes is None or (method == "decision_function" and len(classes) == 2):
         return lambda row: scores_of(row)[:, -1]
     if method != "predict":

@@ -16,7 +16,7 @@ from gputree.core.links import SOFTMAX
 from gputree.core.losses import CUSTOM, LOSSES
 from gputree.core.records import CATEGORICAL, FALLING, FREE, RISING, Limits, SearchRules
 from gputree.core.targets import Targets
-from gputree.core.types import KEY, MAX_BINS, MAX_ROWS, Array
+from gputree.core.types import KEY, MAX_BINS, MAX_CLASSES, MAX_ROWS, Array
 from gputree.data.schema import Schema
 from gputree.estimators.constraints import NAMED_GROUPS, feature_roles, interaction_groups, is_group_list
 
@@ -60,6 +60,11 @@ def _is_fraction(value: Any) -> bool:
     return isinstance(value, float | np.floating) and bool(0 < value <= 1)
 
 
+def _are_quantiles(value: Any) -> bool:
+    is_list = _LIST.admits(value) and 0 < len(value) <= MAX_CLASSES
+    return is_list and all(map(_PART.admits, value)) and bool((np.diff(value) > 0).all())
+
+
 _NONE = Allowed("None", lambda value: value is None)
 _AUTO = _one_of([AUTO])
 _SHARE = Allowed("a float above 0 and up to 1.0", _is_fraction)
@@ -101,8 +106,12 @@ _ALLOWED = {
     "oob_score": [_FLAG],
     "learning_rate": [_POSITIVE],
     "top": [_whole(1, MAX_ROWS)],
-    "quantile": [_PART],
-    "huber_delta": [_POSITIVE, _AUTO],
+    "quantile": [_PART, Allowed("a rising list of such", _are_quantiles)],
+    "huber_delta": [
+        _POSITIVE,
+        Allowed("a list of such", lambda value: _LIST.admits(value) and all(map(_POSITIVE.admits, value))),
+        _AUTO,
+    ],
     "tweedie_power": [
         Allowed("a number between 1 and 2", lambda value: isinstance(value, Real) and 1 < float(value) < 2)
     ],

@@ -24,7 +24,11 @@ def predicting(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(model, X, *more, **named)
         short, classes = model.__dict__.get("_row_answers"), model.__dict__.get("classes_")
         # Users sometimes rename the classes after the fit.
-        if short is not None and short.classes is classes and model.backend != "numpy":
+        if (
+            short is not None
+            and (short.classes is classes or short.classes is None)
+            and model.backend != "numpy"
+        ):
             if type(X) is np.ndarray:
                 if X.shape == short.shape and X.dtype in FLOAT_TYPES and (answer_of := short[name]):
                     return answer_of(X)

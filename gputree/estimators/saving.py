@@ -6,7 +6,8 @@ from typing import Any
 from sklearn.base import clone, is_classifier
 
 from gputree.core.docstrings import documented
-from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY, SOFTMAX
+from gputree.core.links import AVERAGE, EXPONENTIAL, IDENTITY, LOGISTIC, SOFTMAX, SORTED
+from gputree.data.outputs import OutputKind
 from gputree.estimators import boosting, forest, ranker, survival, tree
 from gputree.model.file import damaged, read_model
 from gputree.model.fitted import FittedEnsemble
@@ -19,10 +20,16 @@ _LINKS: dict[Any, tuple[int | None, ...]] = {
     forest.RandomForestRegressor: (AVERAGE,),
     forest.ExtraTreesClassifier: (AVERAGE,),
     forest.ExtraTreesRegressor: (AVERAGE,),
-    boosting.GradientBoostingClassifier: (SOFTMAX,),
-    boosting.GradientBoostingRegressor: (IDENTITY, EXPONENTIAL),
+    boosting.GradientBoostingClassifier: (SOFTMAX, LOGISTIC),
+    boosting.GradientBoostingRegressor: (IDENTITY, EXPONENTIAL, SORTED),
     ranker.GradientBoostingRanker: (IDENTITY,),
     survival.GradientBoostingSurvival: (IDENTITY,),
+}
+_LINKS_OF_OUTPUTS: dict[Any, tuple[int | None, ...]] = {
+    None: (None, AVERAGE, IDENTITY, EXPONENTIAL, SOFTMAX),
+    OutputKind.TARGETS: (IDENTITY, EXPONENTIAL),
+    OutputKind.LABELS: (LOGISTIC,),
+    OutputKind.QUANTILES: (SORTED, IDENTITY),  # a list of one needs no sorting
 }
 _ESTIMATORS = {estimator._kind: estimator for estimator in _LINKS}
 
@@ -57,8 +64,10 @@ def load(path: str | os.PathLike[str]) -> Any:
         raise damaged(path, f"it holds an unknown kind of model, {kind!r}")
     estimator, link = _ESTIMATORS[kind](), model.ensemble.link if isinstance(model, FittedEnsemble) else None
     has_parts = model.classes is not None, getattr(model, "hazard", None) is not None
-    needs_parts = is_classifier(estimator), isinstance(estimator, survival.GradientBoostingSurvival)
-    if has_parts != needs_parts or link not in _LINKS[type(estimator)]:
+    needs_classes = is_classifier(estimator) and link != LOGISTIC
+    needs_parts = needs_classes, isinstance(estimator, survival.GradientBoostingSurvival)
+    of_outputs = _LINKS_OF_OUTPUTS[model.schema.outputs and model.schema.outputs.kind]
+    if has_parts != needs_parts or link not in _LINKS[type(estimator)] or link not in of_outputs:
         raise damaged(path, "its contents do not match its kind of model")
     try:
         estimator.set_params(**parameters)._check_parameters()

@@ -223,7 +223,7 @@ def rows_digest(examples: Examples) -> int:
     """Of the rows in their order. Their categories must be bins, which is how a warm start reads them."""
     table, y = examples.table, examples.outcomes.y
     if isinstance(y, np.ndarray):
-        y = Table(y[:, None], len(y), 1, np.dtype(np.float64))
+        y = Table(y.reshape(len(y), -1)[:, :1], len(y), 1, np.dtype(np.float64))
     digest, on_device = table.n_rows, []
     of_table, of_y = samples_of(table.n_rows, table.n_features)
     is_read_later = [not examples.schema.features[index].is_kept_only_if_used for index in of_table.features]

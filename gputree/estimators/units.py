@@ -19,13 +19,14 @@ def hessian_unit(loss: Loss, outcomes: Outcomes, targets: Targets) -> float:
     """The mean weight, times the hessian at a typical target where that depends on the unit of `y`.
 
     The typical target is the median of those above 0. Where counts are rare that is one event, and the
-    mean would leave them almost without a penalty.
+    mean would leave them almost without a penalty. Of several targets, the lowest counts.
     """
     channels, totals = targets.channels, targets.totals
     mean_weight = math.ldexp(channels.weight(totals) / channels.count(totals), -targets.weight_exponent)
     if not loss.hessian_power:
         return mean_weight
-    typical = _median_above_zero(_sample(outcomes, outcomes.y)) or outcomes.target_range()[1]
+    samples = _sample(outcomes, outcomes.y).reshape(-1, math.prod(outcomes.y.shape[1:])).T
+    typical = min(filter(None, map(_median_above_zero, samples)), default=outcomes.target_range()[1])
     return mean_weight * loss.hessian_at(typical)
 
 

@@ -11,12 +11,13 @@ from sklearn.metrics import check_scoring, get_scorer, get_scorer_names
 
 from gputree.backends.protocol import Watched
 from gputree.core.joint_losses import JointLoss
-from gputree.core.links import linked
+from gputree.core.links import linked, winners
 from gputree.core.losses import CUSTOM, Loss
 from gputree.core.metrics import JOINT_TERMS, Metric, magnitude_of, own_metric
 from gputree.core.types import Array
 from gputree.data.groups import held_out_groups, sampled_groups
 from gputree.data.outcomes import HostOutcomes, Outcomes
+from gputree.data.outputs import Outputs
 from gputree.data.table import Table
 from gputree.estimators.training import Examples
 from gputree.growth.boosting import Judge
@@ -71,6 +72,7 @@ class WatchedRows(NamedTuple):
     outcomes: Outcomes
     offsets: Any
     X: Any  # what a scorer gets to see of them
+    outputs: Outputs | None = None
 
 
 def watch_of(rows: WatchedRows, loss: Loss, scoring: Any) -> tuple[Watched, Judge]:
@@ -86,7 +88,9 @@ def watch_of(rows: WatchedRows, loss: Loss, scoring: Any) -> tuple[Watched, Judg
                 "The validation rows hold no event. Pass X_val and y_val with one, or early_stopping=False."
             )
     scorer = (
-        None if metric else partial(_apply, resolve_scorer(scoring), rows.X, outcomes.on_host(), loss.link)
+        None
+        if metric
+        else partial(_apply, resolve_scorer(scoring), rows.X, outcomes.on_host(), rows.outputs, loss.link)
     )
     watched = Watched(rows.table.in_memory(), outcomes, rows.offsets, metric)
     return watched, Judge(metric, magnitude_of(*outcomes.target_range()), scorer)
@@ -108,12 +112,18 @@ def resolve_scorer(scoring: Any) -> Scorer | None:
     return None if scoring == "loss" else get_scorer(scoring)
 
 
-def _apply(scorer: Any, X: Any, outcomes: HostOutcomes, link: int, scores: Array) -> float:
+def _apply(
+    scorer: Any, X: Any, outcomes: HostOutcomes, outputs: Outputs | None, link: int, scores: Array
+) -> float:
     takes_weights = any(
         own.name == "sample_weight" or own.kind == own.VAR_KEYWORD
         for own in signature(scorer).parameters.values()
     )
     weights = {"sample_weight": outcomes.weights} if takes_weights and outcomes.weights is not None else {}
+    if outputs and (answers := outputs.classes) is not None:
+        labels = _KnownLabels(X, scores, link)
+        labels.classes_ = np.tile(answers, (len(outputs.names), 1))
+        return float(scorer(labels, X, answers[outcomes.y.astype(int)], **weights))
     if outcomes.classes is None:
         return float(scorer(_KnownQuantities(X, scores, link), X, outcomes.y, **weights))
     model = _KnownClasses(X, scores, link)
@@ -135,7 +145,8 @@ class _Known(BaseEstimator):
 
 class _KnownQuantities(RegressorMixin, _Known):
     def predict(self, X: Any) -> Array:
-        return linked(self.link, self._scores_of(X))[:, 0]
+        predictions = linked(self.link, self._scores_of(X))
+        return predictions[:, 0] if predictions.shape[1] == 1 else predictions
 
 
 class _KnownClasses(ClassifierMixin, _Known):
@@ -146,4 +157,9 @@ class _KnownClasses(ClassifierMixin, _Known):
         return linked(self.link, self._scores_of(X))
 
     def decision_function(self, X: Any) -> Array:
-        return self._scores_of(X)[:, 1] if len(self.classes_) == 2 else self._scores_of(X)
+        return self._scores_of(X)[:, 1] if self.classes_.shape == (2,) else self._scores_of(X)
+
+
+class _KnownLabels(_KnownClasses):
+    def predict(self, X: Any) -> Array:
+        return self.classes_[0][winners(self.link, self.predict_proba(X))]

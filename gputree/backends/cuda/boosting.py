@@ -1,5 +1,6 @@
 """Launches `kernels/boosting.cu`. Scores and derivatives never leave the device."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from gputree.backends.byte_routes import byte_routes
 from gputree.backends.cuda.binned import BinnedTable
-from gputree.backends.cuda.device import DeviceArray
+from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.joint import on_device
 from gputree.backends.cuda.launcher import Launcher
 from gputree.backends.cuda.outcomes import read_finite_matrix, read_matrix
@@ -15,13 +16,24 @@ from gputree.backends.cuda.program import boosting_program, loss_fields
 from gputree.backends.cuda.renewal import CudaResiduals
 from gputree.backends.cuda.stages import Stages
 from gputree.backends.custom_loss import call_loss
-from gputree.core.losses import Objective
+from gputree.core.losses import Loss, Objective
 from gputree.core.rounds import EXPONENT_STATISTICS, Schedule
+from gputree.core.several_losses import SeveralLosses
 from gputree.core.types import KEY, SUM, Array
 from gputree.data.cuts import Bins
 from gputree.data.inputs import is_device_array
 from gputree.data.labels import as_matrix, check_matrix_shape
 from gputree.model.ensemble import Ensemble
+
+
+def output_fields(device: Device, loss: Loss, y: Any) -> dict[str, Any]:
+    """Those of `Outputs` in `scores.cuh`."""
+    names = "settings", "direction_scales", "loss_factors", "derivative_bounds"
+    fields: dict[str, Any] = dict.fromkeys(names)
+    if isinstance(loss, SeveralLosses):
+        arrays = loss.settings, loss.scales, loss.factors, loss.bounds
+        fields = dict(zip(names, map(device.upload, arrays), strict=True))
+    return fields | {"n_targets": math.prod(y.shape[1:]), "has_unit_hessians": loss.has_unit_hessians}
 
 
 class CudaScores:
@@ -36,6 +48,7 @@ class CudaScores:
             device,
             boosting_program(),
             **loss_fields(objective.loss),
+            **output_fields(device, objective.loss, objective.exact),
             labels=device.upload(objective.labels),
             exact=device.upload(objective.exact),
             row_weights=device.upload(objective.weights),
@@ -60,6 +73,11 @@ class CudaScores:
         if self._joint:
             hessians, gradients = (device.empty((binned.n_rows,), np.float64) for _ in range(2))
             self._launch.stand(hessians=hessians, gradients=gradients)
+        losses = objective.loss.members if objective.loss.leaf_quantile else []
+        self._of_renewal = {
+            "leaf_quantiles": device.upload(np.array([own.leaf_quantile for own in losses])),
+            "huber_deltas": device.upload(np.array([own.huber_delta for own in losses])),
+        }
         if objective.vector_leaves:
             direction = device.zeros((objective.n_scores,), np.float64)
             self._launch.stand(direction=direction, **objective.vector_leaves._asdict())
@@ -116,7 +134,7 @@ class CudaScores:
 
     def residuals(self, roots: DeviceArray, routes: DeviceArray, n_nodes: int) -> CudaResiduals:
         """In the leaves of a tree that is not added yet."""
-        fields = self._launch.fields_of("Boosting", "Outcomes", "Step")
+        fields = self._launch.fields_of("Boosting", "Outcomes", "Outputs", "Step") | self._of_renewal
         fields |= {"step_roots": roots, "step_routes": routes}
         return CudaResiduals(self._device, self._objective.loss, n_nodes, fields)
 

@@ -13,10 +13,11 @@ from gputree.core.types import KEY, NODE, SUM, Array
 
 
 class CudaResiduals:
-    """The rows of one tree's leaves. `fields` are those of the records in `scores.cuh`."""
+    """The rows of one tree's leaves. `fields` are those of `scores.cuh`, and each output's settings."""
 
     def __init__(self, device: Device, loss: Loss, n_nodes: int, fields: dict[str, Any]) -> None:
-        self._device, self._n_nodes, self._n_rows = device, n_nodes, fields["n_rows"]
+        self._device, self._n_rows, self._is_huber = device, fields["n_rows"], bool(loss.huber_delta)
+        self._n_nodes = n_nodes = n_nodes * fields["leaf_outputs"]
         self._launch = Launcher(
             device,
             boosting_program(),
@@ -24,8 +25,6 @@ class CudaResiduals:
             leaf_of_row=device.empty((self._n_rows,), NODE),
             deviations=device.zeros((n_nodes,), SUM),
             **dict.fromkeys(["digit_sums", "selected", "ranks", "leaf_weights", "centres", "units"]),
-            leaf_quantile=loss.leaf_quantile,
-            huber_delta=loss.huber_delta,
             n_nodes=n_nodes,
             digit_bits=0,
         )
@@ -42,7 +41,7 @@ class CudaResiduals:
             for shift in range(KEY_BITS - bits, -1, -bits):
                 launch.over_threads("count_residual_digits", self._n_rows, shift=shift)
                 launch.over_threads("pick_residual_digits", self._n_nodes, shift=shift)
-            if launch["huber_delta"]:
+            if self._is_huber:
                 launch.over_threads("sum_deviations", self._n_rows)
                 launch.over_threads("take_huber_steps", self._n_nodes)
         return launch["centres"]

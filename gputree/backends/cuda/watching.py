@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gputree.backends.cuda.boosting import output_fields
 from gputree.backends.cuda.device import Device, DeviceArray
 from gputree.backends.cuda.joint import on_device
 from gputree.backends.cuda.launcher import Launcher
@@ -81,6 +82,7 @@ def _launcher(device: Device, scores: DeviceArray, outcomes: Outcomes, metric: M
         boosting_program(),
         **y,
         **loss_fields(metric.loss),
+        **output_fields(device, metric.loss, outcomes.y),
         row_weights=None if outcomes.weights is None else device.upload(outcomes.weights),
         largest_weight=outcomes.weight_range()[1],
         magnitude=magnitude_of(*outcomes.target_range()),
