@@ -20,6 +20,7 @@ from gputree import GradientBoostingClassifier, GradientBoostingRegressor
 from gputree.backends.numpy.boosting import NumpyScores
 from gputree.core.losses import LOSSES
 from gputree.core.several_losses import SeveralLosses
+from gputree.explain.scores import scores_in_words, scores_of
 from tests.problems import Problem, random_outputs
 from tests.support import emulated_gpu, noisy_table, to_device
 from tests.test_identical_models import BUDGETS, assert_same_as_reference
@@ -235,6 +236,34 @@ def test_shap_values_add_up_to_each_label_s_log_odds():
     model = fitted("labels")
     np.testing.assert_allclose(expit(raw_scores(model)), model.predict_proba(FRAME[:50]))
     assert gputree.shap_interaction_values(model, FRAME[:2]).shape == (2, 5, 5, 2)
+
+
+@each_job
+def test_each_output_is_scored_as_scikit_learn_scores_it(job):
+    model, y = fitted(job), JOBS[job][1]
+    predicted = (model.predict_proba if job == "labels" else model.predict)(FRAME)
+    _, summary = scores_of(model, y, predicted, WEIGHT, None, print)
+    if job == "quantiles":
+        key, expected = (
+            "pinball_loss",
+            [
+                metrics.mean_pinball_loss(y, own, sample_weight=WEIGHT, alpha=share)
+                for own, share in zip(predicted.T, SHARES, strict=True)
+            ],
+        )
+        is_within = y.between(predicted[:, 0], predicted[:, -1])
+        assert summary["interval_coverage"] == pytest.approx(np.average(is_within, weights=WEIGHT))
+    elif job == "labels":
+        key, expected = (
+            "auc",
+            metrics.roc_auc_score(y == "yes", predicted, sample_weight=WEIGHT, average=None),
+        )
+        assert summary["exact_match"] == pytest.approx(model.score(FRAME, y, WEIGHT))
+    else:
+        key, expected = "r2", metrics.r2_score(y, predicted, sample_weight=WEIGHT, multioutput="raw_values")
+    np.testing.assert_allclose([own[key] for own in summary["outputs"]], expected)
+    assert summary[key] == pytest.approx(np.mean(expected))
+    assert scores_in_words(summary, False).splitlines()[-1].split()[0] == model.output_names_[-1]
 
 
 def test_any_holder_of_the_columns_gives_one_model():

@@ -14,6 +14,7 @@ from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.labels import as_vector
 from gputree.data.outcomes import HostOutcomes
+from gputree.data.outputs import Outputs
 from gputree.data.parts import map_all
 from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import Table, spans
@@ -35,18 +36,25 @@ _warn = partial(warnings.warn, stacklevel=4)
 
 class GivenRows(NamedTuple):
     table: Table
-    y: Array  # values, or indices of classes: those that the model lacks come after its own
+    y: Array  # values, maybe of each output, or indices of classes: those that the model lacks come last
     predicted: Array  # values or probabilities
     scores: dict[str, Any]
     has_offset: bool
     joint: HostOutcomes | None = None  # for a ranker or a survival model
+    outputs: Outputs | None = None
 
-    def sums_by_node(self, model: BaseModel, trees: Sequence[Tree], n_classes: int) -> list[Array]:
-        """For each tree and node: the rows of each class and of any other, or the rows and their sum."""
+    def sums_by_node(
+        self, model: BaseModel, trees: Sequence[Tree], n_classes: int, members: Sequence[int] = ()
+    ) -> list[Array]:
+        """For each tree and node: the rows of each class and of any other, or the rows and their sum.
+
+        With several outputs, the trees' numbers among the `members` tell whose targets are summed.
+        """
         sums = [np.zeros((tree.node_count, n_classes + 1 if n_classes else 2)) for tree in trees]
 
-        def add(y: Array, backend: Predictor, chunk: Table) -> None:
-            for tree, own in zip(trees, sums, strict=True):
+        def add(targets: Array, backend: Predictor, chunk: Table) -> None:
+            for place, (tree, own) in enumerate(zip(trees, sums, strict=True)):
+                y = targets[:, members[place] % targets.shape[1]] if self.outputs else targets
                 leaves = backend.predict(tree, chunk, None)
                 if n_classes:
                     own += sums_from_leaves(tree, leaves, None, np.minimum(y, n_classes), n_classes + 1)
@@ -81,9 +89,9 @@ def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any =
     predicted = predict(table) if offset is None else predict(table, offset=on_host(offset))
     y, groups = on_host(y), on_host(groups)
     joint = joint_outcomes(model, y, None, groups, table.n_rows)
-    y = y if joint else as_vector(y, "y", table.n_rows)
+    y = y if joint or fitted(model).schema.outputs else as_vector(y, "y", table.n_rows)
     y, scores = scores_of(model, y, predicted, None, offset, _warn, groups)
-    return GivenRows(table, y, predicted, scores, offset is not None, joint)
+    return GivenRows(table, y, predicted, scores, offset is not None, joint, fitted(model).schema.outputs)
 
 
 def _from_scan(model: BaseModel, scan: Scan, target: str, offset: Any) -> tuple[Table, Array, Any]:

@@ -132,6 +132,8 @@ def plot_regions(
     if len(pair) != 2 or pair[0] == pair[1]:
         raise ValueError(f"plot_regions needs two different features; got {list(features)}.")
     X, y = in_one_order(X, y)
+    if learned.schema.outputs:
+        raise ValueError("A map shows one prediction, and this model has several. Fit a model of one output.")
     table = table_for(model, on_host(X))
     rows = np.sort(np.random.default_rng(0).permutation(table.n_rows)[:MAX_POINTS])
     cells = table.take_rows(rows).read(slice(None)).astype(np.float64)

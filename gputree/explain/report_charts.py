@@ -6,11 +6,13 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from gputree.core.types import Array
+from gputree.data.outputs import OutputKind, Outputs
 from gputree.explain.given_rows import GivenRows
 from gputree.explain.joint_scores import relevance_by_rank, survival_curve
-from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, rounded
+from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, rounded, short
 
 N_LIFT_STEPS, N_CALIBRATION_GROUPS, MAX_DOTS = 20, 10, 1000
+MAX_TARGET_CHARTS = 4
 # The frame within the SVG's 340 by 250 units.
 LEFT, RIGHT, TOP, BOTTOM = 62, 322, 10, 205
 
@@ -57,30 +59,53 @@ def charts_of(given: GivenRows, labels: list[str], colours: list[str]) -> list[C
         return [_survival_chart(given.y, given.joint.times, given.predicted)]
     if given.joint:
         return [_relevance_chart(*relevance_by_rank(given.joint, given.scores["top"], given.predicted))]
+    if given.outputs:
+        return _charts_of_outputs(given.outputs, given.y, given.predicted)
     if not labels:
-        rows = np.random.default_rng(0).permutation(len(given.y))[:MAX_DOTS]
-        dots = Series("", CLASS_COLOURS[0], given.predicted[rows], given.y[rows])
-        ends = min(dots.x.min(), dots.y.min()), max(dots.x.max(), dots.y.max())
-        sample = f"{len(rows):,} rows drawn at random. " if len(rows) < len(given.y) else ""
-        caption = f"{sample}A perfect prediction lies on the dashed line."
-        return [
-            _chart(
-                "Predicted against actual",
-                caption,
-                ("Predicted", "Actual"),
-                [dots],
-                Series("", "", np.array(ends), np.array(ends)),
-                has_lines=False,
-            )
-        ]
+        return [_dots_chart("Predicted against actual", given.predicted, given.y)]
     counts = np.bincount(given.y, minlength=len(labels))[: len(labels)]
     shown = [label for label in np.flatnonzero(counts).tolist() if colours[label] != OTHER_COLOUR]
     if len(labels) == 2 == len(shown):  # the rarer class is the one that people look for
         shown = [int(counts[1] <= counts[0])]
     if not shown or counts.max() == len(given.y):
         return []
+    return _probability_charts(
+        [Series(labels[own], colours[own], given.y == own, given.predicted[:, own]) for own in shown]
+    )
+
+
+def _charts_of_outputs(outputs: Outputs, y: Array, predicted: Array) -> list[Chart]:
+    titles = [short(outputs.title(output)) for output in range(len(outputs.names))]
+    if outputs.kind == OutputKind.TARGETS:
+        shown = zip(titles[:MAX_TARGET_CHARTS], predicted.T, y.T, strict=False)
+        return [_dots_chart(f"{title}: predicted against actual", *both) for title, *both in shown]
+    if outputs.kind == OutputKind.LABELS:
+        varying = zip(np.flatnonzero(np.ptp(y, axis=0)), CLASS_COLOURS, strict=False)
+        classes = [Series(titles[own], colour, y[:, own], predicted[:, own]) for own, colour in varying]
+        return _probability_charts(classes) if classes else []
+    covered = Series("", CLASS_COLOURS[0], np.array(outputs.names, float), (y <= predicted).mean(axis=0))
+    caption = "On the dashed line, a quantile has its share of the rows at or below it."
+    diagonal = Series("", "", np.arange(2.0), np.arange(2.0))
+    return [
+        _chart("Coverage", caption, ("Quantile", "Rows at or below it"), [covered], diagonal, (True, True))
+    ]
+
+
+def _dots_chart(title: str, predicted: Array, y: Array) -> Chart:
+    rows = np.random.default_rng(0).permutation(len(y))[:MAX_DOTS]
+    dots = Series("", CLASS_COLOURS[0], predicted[rows], y[rows])
+    ends = np.array([min(dots.x.min(), dots.y.min()), max(dots.x.max(), dots.y.max())])
+    sample = f"{len(rows):,} rows drawn at random. " if len(rows) < len(y) else ""
+    caption = f"{sample}A perfect prediction lies on the dashed line."
+    return _chart(
+        title, caption, ("Predicted", "Actual"), [dots], Series("", "", ends, ends), has_lines=False
+    )
+
+
+def _probability_charts(classes: list[Series]) -> list[Chart]:
+    """Each has whether the rows are of its class, and their probabilities."""
     lifts, calibrations = (
-        [Series(labels[own], colours[own], *curve(given.y == own, given.predicted[:, own])) for own in shown]
+        [Series(own.name, own.colour, *curve(own.x, own.y)) for own in classes]
         for curve in (lift_curve, calibration_curve)
     )
     first, whole = lifts[0], np.array([0.0, 1.0])

@@ -14,12 +14,15 @@ from gputree.core.losses import Huber
 from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes
+from gputree.data.outputs import Outputs
+from gputree.data.target_columns import known_targets
 from gputree.estimators.access import known_target
 from gputree.estimators.base import BaseModel
 from gputree.estimators.joint import joint_outcomes
 from gputree.estimators.objectives import read_offsets
 from gputree.explain.joint_scores import joint_counts, joint_scores
 from gputree.explain.outline import short
+from gputree.explain.output_scores import overall_scores, shown_outputs
 from gputree.model.fitted import FittedEnsemble, fitted
 
 LEAST_PROBABILITY = 1e-15
@@ -28,6 +31,7 @@ MAX_CLASSES_SHOWN = 30
 # Each one's name in words, and its format.
 SCORES = {
     "accuracy": ("Accuracy", ".4f"),
+    "exact_match": ("All right", ".4f"),
     "auc": ("AUC", ".4f"),
     "ks": ("KS", ".4f"),
     "log_loss": ("Log loss", ".4f"),
@@ -36,6 +40,8 @@ SCORES = {
     "r2": ("R2", ".4f"),
     "pinball_loss": ("Pinball", ".6g"),
     "coverage": ("Coverage", ".4f"),
+    "interval_coverage": ("Within", ".4f"),
+    "interval_width": ("Width", ".6g"),
     "huber_loss": ("Huber", ".6g"),
     "deviance": ("Deviance", ".6g"),
     "ndcg": ("NDCG", ".4f"),
@@ -60,10 +66,12 @@ def scores_of(
     """
     if outcomes := joint_outcomes(model, given, weights, groups, len(predicted)):
         return outcomes.y, _joint_summary(outcomes, getattr(model, "top", 0), predicted, offset)
-    classes = getattr(model, "classes_", None)
-    y = known_target(model, given, classes)
     if weights is not None and not weights.any():
         raise ValueError("Every row has a weight of zero, so there is nothing to score.")
+    if outputs := fitted(model).schema.outputs:
+        return _scores_of_outputs(model, outputs, given, predicted, weights, offset)
+    classes = getattr(model, "classes_", None)
+    y = known_target(model, given, classes)
     offsets = read_offsets(offset, "offset", len(y), classes, False)
     if classes is None:
         return y, {"rows": len(y)} | _regression_scores(model, y, predicted, weights, offsets)
@@ -88,6 +96,29 @@ def accuracy_of(
     return {"rows": len(y)} | _accuracies(np.where(y < 0, model.n_classes_, y), labels, baseline, weights)
 
 
+def _scores_of_outputs(
+    model: BaseModel, outputs: Outputs, given: Any, predicted: Array, weights: Array | None, offset: Any
+) -> tuple[Array, dict[str, Any]]:
+    """Each output is scored as a model of it alone would be. The targets have the predictions' shape."""
+    y = known_targets(outputs, given, "y", len(predicted)).reshape(len(predicted), -1)
+    y, each = np.broadcast_to(y, predicted.shape), []
+    offsets = read_offsets(offset, "offset", len(y), None, False, outputs)
+    for output, name in enumerate(outputs.names):
+        own, own_offsets = predicted[:, output], None if offsets is None else offsets[:, [output]]
+        if outputs.answers:
+            labels = y[:, output].astype(np.int64)
+            baseline = None if own_offsets is None else _shares_by_offset(labels, weights, own_offsets)
+            scores = _class_scores(labels, np.column_stack([1 - own, own]), baseline, 2, weights)
+        else:
+            scores = _regression_scores(model, y[:, output], own, weights, own_offsets, output)
+        each.append({"name": name} | scores)
+    return y, {"rows": len(y)} | overall_scores(outputs.kind, each, y, predicted, weights) | {"outputs": each}
+
+
+def _setting_of(output: int, setting: Any) -> Any:
+    return setting[output] if np.ndim(setting) else setting
+
+
 def _joint_summary(outcomes: HostOutcomes, top: int, predicted: Array, offset: Any) -> dict[str, Any]:
     """The baseline orders the rows by their offsets, or else at random."""
     offsets = read_offsets(0.0 if offset is None else offset, "offset", len(predicted), None, False)
@@ -96,7 +127,12 @@ def _joint_summary(outcomes: HostOutcomes, top: int, predicted: Array, offset: A
 
 
 def _regression_scores(
-    model: BaseModel, y: Array, predicted: Array, weights: Array | None, offsets: Array | None
+    model: BaseModel,
+    y: Array,
+    predicted: Array,
+    weights: Array | None,
+    offsets: Array | None,
+    output: int = 0,
 ) -> dict[str, Any]:
     """The baseline is the best constant score for these rows, plus the offsets that the model gets too."""
 
@@ -117,11 +153,11 @@ def _regression_scores(
     else:
         best = mean = offset + np.average(y - offset, weights=weights)
     if loss in ("quantile", "huber"):
-        share = model.quantile if loss == "quantile" else 0.5
+        share = _setting_of(output, model.quantile) if loss == "quantile" else 0.5
         best = offset + np.quantile(y - offset, share, weights=weights, method="inverted_cdf")
     return _beside(
-        errors(predicted) | _scores_of_loss(model, y, predicted, weights),
-        errors(mean) | _scores_of_loss(model, y, best, weights),
+        errors(predicted) | _scores_of_loss(model, output, y, predicted, weights),
+        errors(mean) | _scores_of_loss(model, output, y, best, weights),
     )
 
 
@@ -154,13 +190,17 @@ def _shares_by_offset(y: Array, weights: Array | None, offsets: Array) -> Array:
     return softmax(scores + best.x, axis=1)
 
 
-def _scores_of_loss(model: BaseModel, y: Array, predicted: Array, weights: Array | None) -> dict[str, Any]:
+def _scores_of_loss(
+    model: BaseModel, output: int, y: Array, predicted: Array, weights: Array | None
+) -> dict[str, Any]:
     loss = getattr(model, "loss", None)
     if loss == "quantile":
-        pinball = metrics.mean_pinball_loss(y, predicted, sample_weight=weights, alpha=model.quantile)
+        pinball = metrics.mean_pinball_loss(
+            y, predicted, sample_weight=weights, alpha=_setting_of(output, model.quantile)
+        )
         return {"pinball_loss": pinball, "coverage": np.average(y <= predicted, weights=weights)}
     if delta := getattr(model, "huber_delta_", None):
-        losses = Huber(delta).values(predicted[:, None], y, 0)
+        losses = Huber(_setting_of(output, delta)).values(predicted[:, None], y, 0)
         return {"huber_loss": np.average(losses, weights=weights)}
     if not (power := _tweedie_power(model)):
         return {}
@@ -222,7 +262,7 @@ def scores_in_words(summary: dict[str, Any], has_offset: bool) -> str:
         lines.append(f"Events    {summary['events']:,}")
     for key, (name, digits) in SCORES.items():
         if key in summary:
-            lines.append(f"{name:<9} {'undefined' if summary[key] is None else format(summary[key], digits)}")
+            lines.append(f"{name:<9} {_in_digits(key, summary[key])}")
         if (has_offset or key in ("accuracy", "ndcg")) and (
             baseline := summary.get(f"baseline_{key}")
         ) is not None:
@@ -235,9 +275,23 @@ def scores_in_words(summary: dict[str, Any], has_offset: bool) -> str:
             [label, *map("{:,}".format, counts)]
             for label, counts in zip(labels, summary["confusion_matrix"], strict=True)
         ]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines += ["", *("  ".join(map(str.rjust, row, widths)) for row in rows)]
+        lines += _aligned(rows)
+    each, keys = shown_outputs(summary)
+    if each:
+        rows = [[short(own["name"]), *(_in_digits(key, own[key]) for key in keys)] for own in each]
+        lines += _aligned([["output", *(SCORES[key][0] for key in keys)], *rows])
+    if len(each) < len(summary.get("outputs", ())):
+        lines.append("--json has the other outputs.")
     return "\n".join(lines)
+
+
+def _in_digits(key: str, score: float | None) -> str:
+    return "undefined" if score is None else format(score, SCORES[key][1])
+
+
+def _aligned(rows: list[list[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["", *("  ".join(map(str.rjust, row, widths)) for row in rows)]
 
 
 def kept_validation_score(booster: BaseModel) -> tuple[float, bool]:

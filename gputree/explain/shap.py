@@ -103,7 +103,7 @@ def _explained(model: BaseModel, parts: Additive, X: Any, *, has_pairs: bool) ->
 def _as_predicted(parts: Additive, array: Array) -> Array:
     """A lone score has no axis. Probabilities always have one."""
     are_probabilities = parts.link == AVERAGE and parts.model.classes is not None
-    return array if are_probabilities or parts.n_learned_scores > 1 else array[..., 0]
+    return array if are_probabilities or parts.n_learned_scores > 1 or parts.schema.outputs else array[..., 0]
 
 
 @documented
@@ -154,6 +154,8 @@ def shap_explanation(
     )
     if values.ndim == 3 and learned.classes is not None:
         explanation.output_names = class_names_of(learned.classes, class_names)
+    elif learned.schema.outputs:
+        explanation.output_names = list(learned.schema.outputs.names)
     return explanation
 
 
