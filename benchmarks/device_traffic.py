@@ -31,6 +31,7 @@ ROUNDS: dict[str, dict[str, Any]] = {
     "Depth 6": {},
     "Depth 6, early stopping": {"early_stopping": True},
     "Depth 6, early stopping by AUC": {"early_stopping": True, "scoring": "roc_auc"},
+    "31 leaves, no depth limit": {"max_leaf_nodes": 31},
     "255 leaves, no depth limit": {"max_leaf_nodes": 255},
     "255 leaves, early stopping": {"max_leaf_nodes": 255, "early_stopping": True},
 }
@@ -151,10 +152,10 @@ def traffic_of_a_round(model: Any, X: Any, y: Any, n_rounds: tuple[int, int], **
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs=2, default=[50_000, 200_000], help="the two table sizes")
+    parser.add_argument("--rows", type=int, nargs=2, default=[10_000, 40_000], help="the two table sizes")
     parser.add_argument("--trees", type=int, nargs=2, default=[2, 8], help="the forest's two sizes")
     parser.add_argument("--rounds", type=int, nargs=2, default=[4, 36], help="boosting's two lengths")
-    parser.add_argument("--round-rows", type=int, default=20_000, help="of the table for single rounds")
+    parser.add_argument("--round-rows", type=int, default=10_000, help="of the table for single rounds")
     options, tall, boost = parser.parse_args(), WORKLOADS["tall"], WORKLOADS["boost"]
     fits: list[tuple[str, Any, int]] = [
         (f"Tree of depth {tall.max_depth}", DecisionTreeClassifier(max_depth=tall.max_depth), n_rows)

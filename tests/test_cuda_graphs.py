@@ -12,6 +12,7 @@ from tests.test_cuda_rounds import assert_equals_numpy
 X, SIGNAL = noisy_table(150, 4)
 WATCHED, WATCHED_SIGNAL = noisy_table(2 * tuning.SORT_TILE_KEYS + 500, 4, seed=1)
 DRAWN = {"max_depth": 3, "min_samples_leaf": 3, "subsample": 0.7, "max_features": 0.5, "random_state": 0}
+DEEP = {"max_depth": None, "min_samples_leaf": 1}
 
 
 def five_classes(signal):
@@ -24,6 +25,7 @@ ROUNDS = {
     "an AUC whose sort merges": (GradientBoostingClassifier, np.signbit, {"scoring": "roc_auc"}),
     "renewed leaves": (GradientBoostingRegressor, np.asarray, {"loss": "absolute_error"}),
     "a leaf budget": (GradientBoostingRegressor, np.asarray, {"max_leaf_nodes": 5}),
+    "33 leaves of any depth": (GradientBoostingRegressor, np.asarray, DEEP | {"max_leaf_nodes": 33}),
 }
 
 
@@ -32,7 +34,7 @@ def calls_of_fit(name, n_rounds):
     n_watched = None if "scoring" in parameters else 50
     given = {"X_val": WATCHED[:n_watched], "y_val": y_of(WATCHED_SIGNAL[:n_watched])}
     with emulated_gpu() as devices:
-        assert_equals_numpy(estimator(n_estimators=n_rounds, **DRAWN, **parameters), X, y_of(SIGNAL), **given)
+        assert_equals_numpy(estimator(n_estimators=n_rounds, **DRAWN | parameters), X, y_of(SIGNAL), **given)
     return sum(device.n_calls for device in devices)
 
 
@@ -69,3 +71,11 @@ def test_doctor_tries_capture(gputree_command, monkeypatch, can_capture, finding
     with emulated_gpu():
         run = gputree_command("doctor")
     assert (run.status, finding in run.out) == (0, True)
+
+
+@pytest.mark.usefixtures("cuda")
+@pytest.mark.parametrize("n_leaves", [2, 6])
+def test_cuda_trees_still_spend_a_whole_leaf_budget_on_one_path(n_leaves):
+    model = GradientBoostingRegressor(n_estimators=3, max_leaf_nodes=n_leaves, l2_regularization=0, **DEEP)
+    assert_equals_numpy(model, np.eye(12), 9.0 ** np.arange(12))
+    assert model.estimators_[2, 0].get_depth() == n_leaves - 1

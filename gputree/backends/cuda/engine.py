@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -12,12 +13,13 @@ from gputree.backends.cuda.boosting import CudaScores
 from gputree.backends.cuda.device import Device, GpuMemoryError
 from gputree.backends.cuda.packing import NO_STEPPING, Packer, Sizes
 from gputree.backends.cuda.replay import Replay
-from gputree.backends.cuda.resident import ResidentGrower
+from gputree.backends.cuda.resident import LEVELS_UNASKED, ResidentGrower
 from gputree.backends.cuda.tables import TableFeed
 from gputree.backends.cuda.watching import DeviceWatch
 from gputree.backends.protocol import Batch, Boosting
 from gputree.core.bags import Bags
 from gputree.core.links import AVERAGE
+from gputree.core.records import Limits
 from gputree.core.rounds import check_finite
 from gputree.core.targets import derived_targets
 from gputree.core.types import Array
@@ -90,6 +92,16 @@ class _Rounds(NamedTuple):
     held_nodes: int = 0  # at most
 
 
+def _with_implied_depth(limits: Limits) -> Limits:
+    """A small leaf budget is a limit of depth too, under which a round asks nothing and can be a graph.
+
+    Most of its levels are then empty, but a graph runs those without the host.
+    """
+    if limits.max_depth or not limits.max_leaves or limits.max_leaves - 1 > LEVELS_UNASKED:
+        return limits
+    return replace(limits, max_depth=int(limits.max_leaves) - 1)
+
+
 class CudaBooster:
     """Queues round after round. Their trees gather on the device, and come down when its room is full.
 
@@ -116,6 +128,8 @@ class CudaBooster:
         ]
 
         targets = derived_targets(objective.has_hessians)
+        if self._are_rounds_alike:
+            limits = _with_implied_depth(limits)
         self._grower = ResidentGrower(
             device, binned, bins, targets, limits, n_trees, bool(job.watched), objective.leaf_outputs
         )
