@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -63,7 +62,7 @@ def test_the_tree_folds_and_unfolds(report):
     assert page.locator(".node:visible").count() == 1
 
 
-def test_the_rules_are_the_models_and_can_be_sorted_and_searched(report):
+def test_the_rules_are_the_models_and_can_be_sorted(report):
     model = gputree.DecisionTreeRegressor(max_depth=6).fit(FRAME, SIGNAL)
     page, rules = report(model), gputree.export_rules(model)
     while page.is_visible("#more"):
@@ -77,12 +76,6 @@ def test_the_rules_are_the_models_and_can_be_sorted_and_searched(report):
         page.click("[data-key=prediction]")
         shown = list(map(float, texts(page, "#rules td:nth-child(2)")))
         assert shown == sorted(shown, reverse=highest_first)
-    page.fill("#search", "ULM debt")
-    n_found = sum(
-        any("Ulm" in (own.categories or ()) for own in rule.conditions) and "debt" in str(rule)
-        for rule in rules
-    )
-    assert page.text_content("#count") == f"{n_found} of {len(rules)} rules"
     assert (
         texts(page, "#columns td:first-child")
         == FRAME.columns[np.argsort(-model.feature_importances_)].tolist()
@@ -104,6 +97,9 @@ def test_users_text_stays_text(report):
     assert sorted(texts(page, "#rules td:nth-child(2)")) == sorted(hostile)
     assert texts(page, "#columns td:first-child") == hostile[:1]
     assert page.title() == f"What predicts {hostile[2]}"
+    for index, text in enumerate(hostile):
+        page.get_by_label(hostile[0], exact=True).select_option(label=text)
+        assert texts(page, "#answer b") == [model.predict(table)[index]]
     assert page.locator("img").count() == 0
 
 
@@ -121,9 +117,9 @@ def test_an_ensemble_offers_the_trees_that_fit(report, monkeypatch):
     model = gputree.GradientBoostingClassifier(n_estimators=4, max_depth=4).fit(
         FRAME, np.digitize(SIGNAL, [-1, 1])
     )
-    page = report(model)
-    assert f"This page holds {page.locator('option').count()} of the 12 trees." in page.text_content(
-        "#tree-section"
+    page = report(model, FRAME, np.digitize(SIGNAL, [-1, 1]))
+    assert f"This page holds {page.locator('#member option').count()} of the 12 trees." in page.text_content(
+        "#ensemble-section"
     )
     page.select_option("#member", label="Tree 4, for class = 1")
     assert (
@@ -135,6 +131,12 @@ def test_an_ensemble_offers_the_trees_that_fit(report, monkeypatch):
     assert re.search(
         rf"has {size} nodes.* leaves out the {sum(cut_off)} below", page.text_content("#cut-off")
     )
+    assert texts(page, ".node.cut-off .prediction") == ["no answer here"] * len(cut_off)
+    assert not re.search(r"[%.]", "".join(texts(page, ".cut-off :is(.training, .given)")))
+    assert page.inner_text("#count") == f"1 rule and {len(cut_off)} unfinished paths"
+    for field in page.locator(".field").all():
+        field.locator("[type=checkbox]").check()
+    assert "The page has no answer for this row" in page.inner_text("#answer")
     assert report(model, tree=11).input_value("#member") == "11"
 
 
@@ -156,9 +158,13 @@ def test_it_opens_with_the_task_and_the_scores_on_the_given_rows(report):
     X, y = FRAME[400:], RISK[400:].to_numpy()
     page, predicted, leaves = report(model, X, y), model.predict(X), model.apply(X)
     assert re.search(
-        r"predicts default \(default = 0 or default = 1\) from 3 columns.* 400 training rows",
+        r"predicts default \(default = 0 or default = 1\) from 2 columns, out of 3 in.* 400 training rows",
         page.inner_text("#lead"),
     )
+    assert set(model.tree_.feature) == {-2, 0, 1}
+    assert texts(page, "#columns .number")[2] == "not used"
+    assert sorted(texts(page, ".field .name")) == ["age", "debt"]
+    assert "as many rows" not in page.inner_text(".about")
     assert scores(page)["Accuracy"] == [f"{model.score(X, y):.1%}", f"{np.mean(y == 0):.1%}"]
     assert scores(page)["AUC"] == [f"{metrics.roc_auc_score(y, model.predict_proba(X)[:, 1]):.3f}", "0.500"]
     assert (
@@ -192,9 +198,13 @@ def test_each_kind_of_score_stands_beside_its_baseline(report, gputree_command):
     gputree_command("show model --data a.csv --tree 49 -o report.html")
     page.reload()
     given = json.loads(gputree_command("evaluate model a.csv --json").out)
-    for panel, own in enumerate([given, held_out]):
+    for panel, own in enumerate([held_out, given]):
         assert scores(page, panel)["RMSE"] == [f"{own['rmse']:.4g}", f"{own['baseline_rmse']:.4g}"]
-    assert texts(page, ".panel h3") == ["On 514 given rows", "On 154 held-out rows"]
+    assert texts(page, ".panel h3") == ["On 154 held-out rows", "On 514 given rows"]
+    assert [re.search("set aside before|as many rows", own)[0] for own in texts(page, ".about")] == [
+        "set aside before",
+        "as many rows",
+    ]
     assert (texts(page, "figure h3"), page.input_value("#member")) == (["Predicted against actual"], "49")
     assert "Tree 49 is one of 100, and not the model" in gputree_command("show model --tree 49").err
 
@@ -225,13 +235,30 @@ def test_a_boosters_prediction_can_be_added_up_from_the_page(report):
     model = gputree.GradientBoostingClassifier(n_estimators=3, max_depth=2).fit(FRAME, RISK)
     page = report(model)
     assert "The probability of default = 1 is 1 / (1 + exp(-sum))" in page.inner_text("#boosting")
+    assert "baseline" not in page.inner_text("#ensemble-section").lower()
     total = float(page.locator("#boosting b").first.inner_text())
     for index, leaf in enumerate(model.apply(FRAME[:1]).ravel()):
         page.select_option("#member", str(index))
-        page.click(f"#rules a[href$='node={leaf}']")
-        total += float(page.inner_text(".chosen .prediction"))
+        assert leaves_by_form(page, FRAME[:1]) == [leaf]
+        assert "one tree's part, and not the model's prediction" in page.inner_text("#answer")
+        total += float(page.inner_text("#answer b"))
     assert 1 / (1 + np.exp(-total)) == pytest.approx(model.predict_proba(FRAME[:1])[0, 1], abs=1e-3)
     assert "one step of a boosted model" in report(model.estimators_[1, 0]).inner_text("#lead")
+
+
+def test_a_step_towards_a_class_has_that_classs_colour_in_the_charts(report):
+    page = report(
+        gputree.GradientBoostingClassifier(n_estimators=1, max_depth=2).fit(FRAME, RISK), FRAME, RISK
+    )
+
+    def colours(selector):
+        return page.eval_on_selector_all(selector, "all => all.map(own => own.style.background)")
+
+    down, up = colours("#legend i")
+    assert texts(page, "#legend span") == ["lowers the log odds of default = 1", "raises it"]
+    assert (set(texts(page, "figure .legend span")), set(colours("figure i"))) == ({"default = 1"}, {up})
+    steps = map(float, texts(page, ".node .prediction"))
+    assert colours(".node .bar i:last-child") == [down if step < 0 else up for step in steps]
 
 
 @pytest.mark.parametrize("width", [390, 1280])
@@ -239,10 +266,12 @@ def test_a_boosters_prediction_can_be_added_up_from_the_page(report):
 def test_nothing_is_squeezed_or_overflows(report, family, width):
     page = report(MODELS[family].fit(FRAME, RISK), FRAME, RISK)
     page.set_viewport_size({"width": width, "height": 800})
+    leaves_by_form(page, FRAME[:1])
     page.evaluate("for (let level = 0; level < 40; level++) unfoldLevel()")
     assert page.evaluate("document.documentElement.scrollWidth") == width
     boxes = page.eval_on_selector_all(
-        ".node > *", "all => all.map(own => own.getBoundingClientRect().toJSON())"
+        ".node > *, .field > :is(input, select, label)",
+        "all => all.map(own => own.getBoundingClientRect().toJSON())",
     )
     assert all(0 <= box["left"] < box["right"] <= width for box in boxes)
     assert min(page.eval_on_selector_all(".node .condition", "all => all.map(own => own.offsetWidth)")) > 280
@@ -289,44 +318,191 @@ def test_a_rule_leads_to_its_leaf_and_back_keeps_menu_and_tree_together(report, 
         assert_shows(index)
 
 
-def test_a_search_finds_what_is_on_the_screen_and_not_its_opposite(report):
-    towns = ["Ulm", "Bonn", "Kiel", "Jena", "Gera"]
-    X = pd.DataFrame(
-        product(["male", "female"], [20, 40], towns, [True, False]), columns=["sex", "age", "town", "member"]
+def has_focus(locator):
+    return locator.evaluate("own => own === document.activeElement")
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_back_returns_to_the_rule_with_the_focus(report, width):
+    page = report(gputree.DecisionTreeRegressor(max_depth=9).fit(FRAME, SIGNAL))
+    page.set_viewport_size({"width": width, "height": 800})
+    page.click("#fold")
+    page.click("#more")
+    link, height = page.locator("#rules a").nth(10), page.evaluate("document.body.offsetHeight")
+    assert has_focus(link)
+    link.scroll_into_view_if_needed()
+    top = link.bounding_box()["y"]
+    page.keyboard.press("Enter")
+    assert page.evaluate("document.body.offsetHeight") > height + 200
+    for _ in range(2):
+        page.wait_for_selector(".chosen:focus")
+        assert 0 < page.locator(".chosen").bounding_box()["y"] < 800
+        page.go_back()
+        page.wait_for_selector("#rules a:focus")
+        page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+        assert (has_focus(link), link.bounding_box()["y"]) == (True, pytest.approx(top, abs=1))
+        page.go_forward()
+
+
+def test_the_focus_follows_a_link_at_the_top(report):
+    page = report(gputree.DecisionTreeRegressor(max_depth=3).fit(FRAME, SIGNAL))
+    for name, first in {"Try a row": ".field input", "Tree": "#deeper", "Rules": "#rules button"}.items():
+        page.locator("nav").get_by_text(name).press("Enter")
+        page.keyboard.press("Tab")
+        assert has_focus(page.locator(first).first)
+        page.go_back()
+        assert page.wait_for_selector("nav a:focus").inner_text() == name
+
+
+# Playwright's own `fill` would take a minute over so many rows.
+FILL_IN = """rows => rows.map(row => {
+    for (const label of document.querySelectorAll(".field .name")) {
+        const text = row[label.textContent], control = label.control;
+        if (control.options) {
+            const place = words => [...control.options].findIndex(own => own.text === words);
+            const own = place(text ?? "(missing)");
+            control.selectedIndex = own < 0 ? place("(another value)") : own;
+        } else {
+            control.value = text ?? "";
+            label.parentNode.querySelector("[type=checkbox]").checked = text === null;
+        }
+        control.dispatchEvent(new Event("input", { bubbles: true }));
+    }
+    const lit = [...document.querySelectorAll(".reached")];
+    const links = [...document.querySelectorAll("#rules a")];
+    const isLit = lit.every(own => own.offsetParent) && lit.at(-1).matches(".leaf");
+    return isLit && links.length === 1 ? Number(links[0].hash.split("node=")[1]) : null;
+})"""
+
+
+def typed(cell):
+    if isinstance(cell, pd.Timedelta):
+        if cell.nanoseconds:
+            return f"{cell.value} nanoseconds"
+        return ("-" if cell.value < 0 else "") + str(abs(cell))
+    return str(cell).lower() if isinstance(cell, bool) else str(cell)
+
+
+def leaves_by_form(page, table):
+    """For each row, the one rule that remains, if its whole path is lit and unfolded."""
+    rows = table.astype(object).to_dict("records")
+    return page.evaluate(
+        FILL_IN,
+        [{name: None if pd.isna(cell) else typed(cell) for name, cell in row.items()} for row in rows],
     )
-    y = (X["sex"] == "male") * 8 + (X["age"] > 30) * 4 + (X["town"] == "Ulm") * 2 + X["member"] + 100
-    model = gputree.DecisionTreeRegressor().fit(X, y)
-    page = report(model)
-    assert "town not in {'Ulm'}" in page.inner_text("#rules")
 
-    def found(query):
-        page.fill("#search", query)
-        return set(map(int, texts(page, "#rules .prediction")))
 
-    for query, rows in {
-        "male": "sex == 'male'",
-        "fem": "sex == 'female'",
-        "ulm": "town == 'Ulm'",
-        "not in {'Ulm'}": "town != 'Ulm'",
-        "town != Ulm": "town != 'Ulm'",
-        "age > 30": "age > 30",
-        "age<=30 and member is true": "age <= 30 and member",
-        "age > 3": "age < 0",
-        "4 rows": "town != 'Ulm'",
-    }.items():
-        assert found(query) == set(y[X.eval(rows)]), query
-    page.fill("#search", "")
-    for rule, value in zip(
-        texts(page, "#rules td:first-child"), texts(page, "#rules .prediction"), strict=True
-    ):
-        assert found(rule) == {int(value)}
+def table_of_all_kinds(n_rows, seed):
+    """Each column has gaps, and each seed a few levels of its own."""
+    rng = np.random.default_rng(seed)
+
+    def counts(highest):
+        return rng.integers(0, highest, n_rows)
+
+    start, sizes = pd.Timestamp("1969-12-25"), ["S", "M", "L", "XL"]
+    table = pd.DataFrame(
+        {
+            "number": np.where(counts(20), (counts(40) - 20) / (10 + 10 * seed), -999),
+            "single": rng.normal(size=n_rows).astype(np.float32),
+            "member": pd.array(counts(2) > 0),
+            "day": start + pd.to_timedelta(counts(15), "D") + pd.to_timedelta(counts(24) * seed, "h"),
+            "moment": start + pd.to_timedelta(counts(30), "us"),
+            "instant": (start + pd.to_timedelta(counts(30) * 20, "min")).tz_localize("America/St_Johns"),
+            "clock": (start + pd.to_timedelta(counts(86_400_000), "ms")).time,
+            "wait": pd.to_timedelta(counts(100) - 50, "h") + pd.to_timedelta(counts(9), "ms"),
+            "delay": pd.to_timedelta(counts(30) * 100 + 1, "ns"),
+            "town": rng.choice(["Ulm", "Bonn", "Köln", "L'Aquila", "Kiel", "Jena", f"New {seed}"], n_rows),
+            "size": pd.Categorical(rng.choice(sizes, n_rows), sizes, ordered=True),
+            "code": pd.array(counts(12 + seed) + 2**60, "Int64").astype("category"),
+            "shop": pd.Categorical([f"s{own}" for own in counts(90 + 9 * seed)]),
+        }
+    )
+    return table.mask(rng.random(table.shape) < 0.08)
+
+
+@pytest.mark.filterwarnings("ignore:Column .* never saw")
+@pytest.mark.parametrize(
+    ("model", "most_options", "n_columns"),
+    [
+        (gputree.DecisionTreeRegressor(max_leaf_nodes=150, max_categories=20), 300, 13),
+        (gputree.DecisionTreeClassifier(max_depth=5, multiway=True), 300, 9),
+        (gputree.RandomForestClassifier(2, max_depth=7, max_features=1, random_state=0), 3, 11),
+        (gputree.GradientBoostingRegressor(n_estimators=2, max_depth=7, min_samples_leaf=2), 3, 13),
+    ],
+    ids=["statistics", "multiway", "forest", "boosting"],
+)
+def test_the_form_reaches_the_leaf_that_apply_gives(report, tmp_path, model, most_options, n_columns):
+    table, later = table_of_all_kinds(1500, 0), table_of_all_kinds(60, 1)
+    model.set_params(backend="numpy").fit(table, np.random.default_rng(0).integers(0, 3, 1500))
+    page, path = report(model), tmp_path / "report.html"
+    path.write_text(
+        path.read_text("utf-8").replace("MAX_OPTIONS = 300", f"MAX_OPTIONS = {most_options}"), "utf-8"
+    )
+    page.reload()
+    leaves, used = model.apply(later).reshape(len(later), -1), set()
+    for index, expected in enumerate(leaves.T):
+        if index:
+            page.select_option("#member", str(index))
+        page.click("#fold")
+        assert leaves_by_form(page, later) == expected.tolist()
+        used.update(texts(page, ".field .name"))
+    assert len(used) >= n_columns
+    assert bool(page.locator("datalist").count()) == (most_options == 3)
+
+
+def test_the_rules_that_admit_the_given_values_remain(report):
+    model = gputree.DecisionTreeRegressor(max_depth=6).fit(FRAME, SIGNAL)
+    page, rules = report(model), gputree.export_rules(model)
+
+    def assert_remain(**row):
+        def admits(own):
+            value = row[own.feature]
+            if value is None or own.only_missing:
+                return own.missing and value is None
+            if own.categories is not None:
+                return value in own.categories
+            return (own.above is None or own.above < value) and (own.at_most is None or value <= own.at_most)
+
+        expected = [
+            rule.leaf for rule in rules if all(admits(own) for own in rule.conditions if own.feature in row)
+        ]
+        while page.is_visible("#more"):
+            page.click("#more")
+        assert sorted(map(int, re.findall(r"node=(\d+)", page.inner_html("#rules")))) == sorted(expected)
+        assert page.inner_text("#count") == f"{len(expected)} of " * bool(row) + f"{len(rules)} rules"
+
+    root = FRAME.columns[model.tree_.feature[0]]
+    page.click("#fold")
+    page.get_by_label("town", exact=True).select_option("Ulm")
+    assert_remain(town="Ulm")
+    page.locator("#answer").get_by_role("button", name=root).click()
+    page.keyboard.type(repr(threshold := float(model.tree_.threshold[0])))
+    assert_remain(town="Ulm", **{root: threshold})
+    assert texts(page, ".reached:visible .condition")[1].startswith(f"{root} <= ")
+    assert texts(page, ".ruled-out:visible .condition")[-1].startswith(f"{root} > ")
+    page.keyboard.type(",5")
+    assert_remain(town="Ulm")
+    assert "Write it like 1234.5" in page.inner_text("#fields")
+    page.locator(".field [type=checkbox]").first.check()
+    assert_remain(town="Ulm", **{root: None})
+    page.get_by_text("Show all").click()
+    assert_remain()
+    assert (page.locator(".reached, .ruled-out").count(), page.locator(".node:visible").count()) == (0, 1)
+
+
+def test_a_marker_of_the_training_file_is_missing_in_the_form(report, gputree_command):
+    pd.DataFrame({"age": [-999, 20, 40, 60] * 9, "y": [5.5, 1, 2, 3] * 9}).to_csv("a.csv", index=False)
+    gputree_command("train a.csv --target y --na-value -999 --pruning none --backend numpy -o model")
+    model, table = gputree.load("model"), pd.DataFrame({"age": [-999, -998, None, 70]})
+    assert model.predict(table).tolist() == [5.5, 1, 5.5, 3]
+    assert leaves_by_form(report(model), table) == model.apply(table).tolist()
 
 
 def test_every_level_can_be_reached(report):
     shops = [f"s{number:03}" for number in range(200)]
     table = pd.DataFrame({"shop": shops}, dtype="category")
     page = report(gputree.DecisionTreeRegressor().fit(table, np.arange(200) % 2))
-    page.fill("#search", "s199")
+    page.get_by_label("shop", exact=True).select_option("s199")
     assert texts(page, "#rules .prediction") == ["1"]
     for place, expected in (("#rules", shops[1::2]), ("#tree", shops), ("#columns", shops)):
         while page.locator(f"{place} .link").count():
@@ -334,15 +510,16 @@ def test_every_level_can_be_reached(report):
         assert sorted(re.findall(r"s\d+", page.inner_text(place))) == expected
 
 
-def test_levels_that_go_by_statistics_are_found_and_listed(report):
+def test_levels_that_go_by_statistics_are_suggested_and_listed(report):
     rng = np.random.default_rng(0)
-    number = (300 * rng.random(6000) ** 1.5).astype(int)
+    number = (400 * rng.random(6000) ** 1.5).astype(int)
     table = pd.DataFrame({"shop": [f"s{own:03}" for own in number]})
     model = gputree.DecisionTreeClassifier(max_depth=2, max_categories=8).fit(table, number % 3)
     page, rules = report(model, table, number % 3), gputree.export_rules(model)
     for rule in rules:
         if not (condition := rule.conditions[0]).missing:
-            page.fill("#search", condition.categories[-1])
+            page.get_by_label("shop", exact=True).fill(f" {condition.categories[-1]}")
+            assert page.locator("datalist option").first.get_attribute("value") == condition.categories[-1]
             assert texts(page, "#rules .prediction") == [f"class = {rule.prediction}"]
             page.locator("#rules .test .link").click()
             assert sorted(re.findall(r"s\d+", page.inner_text("#rules"))) == list(condition.categories)

@@ -20,7 +20,7 @@ from gputree.explain.given_rows import read_given_rows
 from gputree.explain.outline import OTHER_COLOUR, class_colours, percent, rounded
 from gputree.explain.report_charts import charts_of
 from gputree.explain.report_scores import confusion_of, score_panels
-from gputree.explain.report_trees import trees_for_page
+from gputree.explain.report_trees import is_ranker, sum_name, trees_for_page
 from gputree.model.additive import Additive, additive
 from gputree.model.fitted import FittedEnsemble, FittedModel
 
@@ -80,7 +80,8 @@ def export_html(
     names, labels = names_of(schema, feature_names), _class_labels(parts, class_names)
     colours = [] if classes is None else class_colours(parts.model)
     given = read_given_rows(model, X, y, offset, groups)
-    trees, named = trees_for_page(model, names, labels, given, tree)
+    trees, on_page = trees_for_page(model, names, labels, given, tree)
+    used = set(schema.owners[np.unique(parts.splits().feature)].tolist())
     importances, defaults = model.feature_importances_, {own.name: own.default for own in fields(model)}
     folder = files("gputree.explain").joinpath("page")
     template = Environment(autoescape=True).from_string(folder.joinpath("report.html").read_text("utf-8"))
@@ -88,7 +89,8 @@ def export_html(
         title=printable(
             title or (f"What predicts {schema.target}" if schema.target else type(model).__name__)
         ),
-        target=schema.target and printable(schema.target),
+        target=_predicted(model, parts),
+        n_used=len(used),
         labels=labels,
         n_rows=_training_rows(model, parts),
         estimator=type(model).__name__,
@@ -99,7 +101,7 @@ def export_html(
         },
         parts=parts,
         step=getattr(parts.model, "step", None),
-        boosting=_boosting(parts, labels),
+        boosting=_boosting(model, parts, labels),
         panels=score_panels(model, given),
         confusion=given and confusion_of(given, labels),
         charts=charts_of(given, labels, colours) if given else [],
@@ -113,7 +115,8 @@ def export_html(
                 "index": index,
                 "name": printable(names[index]),
                 "share": importances[index],
-                **_kind(schema.features[index], named[index]["levels"] if index in named else []),
+                "is_used": index in used,
+                **_kind(schema.features[index], on_page.get(index, {}).get("levels", [])),
             }
             for index in np.argsort(-importances, kind="stable")
         ],
@@ -123,13 +126,23 @@ def export_html(
             "classes": labels if parts.link == AVERAGE else [],
             "colours": colours,
             "otherColour": OTHER_COLOUR,
-            "features": named,
+            "features": on_page,
             "trees": trees,
             "firstTree": tree,
+            "isEnsemble": parts.n_members > 1,
         },
         style=folder.joinpath("report.css").read_text("utf-8"),
-        script="\n".join(folder.joinpath(name).read_text("utf-8") for name in ("search.js", "report.js")),
+        script="\n".join(folder.joinpath(name).read_text("utf-8") for name in ("form.js", "report.js")),
     )
+
+
+def _predicted(model: BaseModel, parts: Additive) -> str:
+    target = parts.schema.target and printable(parts.schema.target)
+    if getattr(parts.model, "hazard", None):
+        return "the risk of an event"
+    if is_ranker(model):
+        return f"the order of a query's rows by {target or 'relevance'}"
+    return target or ("a quantity" if parts.model.classes is None else "a class")
 
 
 def _class_labels(parts: Additive, class_names: Any) -> list[str]:
@@ -152,12 +165,16 @@ def _training_rows(model: BaseModel, parts: Additive) -> int:
     return parts.model.draws.n_rows
 
 
-def _boosting(parts: Additive, labels: list[str]) -> dict[str, Any] | None:
+def _boosting(model: BaseModel, parts: Additive, labels: list[str]) -> dict[str, Any] | None:
     if not isinstance(parts.model, FittedEnsemble) or parts.link == AVERAGE:
         return None
     baseline, link = parts.baseline, "The sum is the prediction."
     predicted = linked(parts.link, baseline[None].copy())[0]
-    if parts.link == EXPONENTIAL:
+    if parts.model.hazard:
+        link = "The sum is the prediction, and the risk is exp(sum): a sum that is higher by 0.69 doubles it."
+    elif is_ranker(model):
+        link = "Within a query, the row with the highest sum comes first. Only the order of the sums counts."
+    elif parts.link == EXPONENTIAL:
         link = "The prediction is exp(sum), so each step multiplies it."
     elif parts.link == SOFTMAX and len(baseline) == 2:
         link = f"The probability of {labels[1]} is 1 / (1 + exp(-sum)), so a sum above 0 means more than 50%."
@@ -165,14 +182,14 @@ def _boosting(parts: Additive, labels: list[str]) -> dict[str, Any] | None:
         link = "A class's probability is exp(its sum), divided by the total of that over all classes."
     starts = [
         (
-            parts.model.score_name(column, labels),
+            sum_name(model, parts.model, column, labels),
             rounded(baseline[column]),
             percent(share) if labels else rounded(share),
         )
         for column, share in enumerate(predicted)
         if len(baseline) != 2 or column
     ]
-    return {"starts": starts, "link": link}
+    return {"starts": starts, "link": link, "noun": "class" if labels else "output"}
 
 
 def _kind(feature: Feature, named: list[str]) -> dict[str, Any]:

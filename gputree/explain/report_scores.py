@@ -28,6 +28,17 @@ MEANINGS = {
     "ndcg": "Relevance of each query's leading rows, over the most that it could be; 1 is best",
     "concordance": "Chance that of two rows, the one with the earlier event has the higher risk; 1 is best",
 }
+# What each kind of row is.
+HELD_OUT = "These rows were set aside before training, so they show what to expect of new rows."
+OUT_OF_BAG = "Each row is predicted only by the trees that did not learn from it, so it stands for a new row."
+VALIDATION = "The model did not learn from these rows: they were only scored after each round."
+CHOOSING = "These rows were set aside to choose the number of rounds, so they are no independent test."
+GIVEN = "The page's author supplied these rows. If the model learned from any of them, the scores flatter it."
+LIKE_TRAINING = (
+    "These are as many rows as the training table had. If they are the same, the model has learned from "
+    "them, and their scores, charts and figures in the tree flatter it."
+)
+TRAINING = "The model learned from these rows, so their scores flatter it."
 FIXED_BASELINES = {"auc": 0.5, "ks": 0.0, "r2": 0.0}
 
 
@@ -35,22 +46,31 @@ class Panel(NamedTuple):
     title: str
     summary: str
     rows: list[tuple[str, str, str, str]]  # a score's name and meaning, the model's and the baseline's
+    about: str = ""  # its kind of row
     is_unseen: bool = True
+    is_doubtful: bool = False
 
 
 def score_panels(model: BaseModel, given: GivenRows | None) -> list[Panel]:
-    """The training rows count only if there are no others."""
+    """Rows that are known to be unseen come first. The training rows count only if there are no others."""
     learned, panels = fitted(model), []
-    if given:
-        panels.append(_panel(f"On {count_of_rows(len(given.y), 'given ')}", given.scores, given.has_offset))
+    n_held_out = 0
     if held_out := learned.schema.holdout_scores:
+        n_held_out = int(held_out["rows"] or 0)
         weighted = f", weighted by {printable(learned.schema.weight)}" if learned.schema.weight else ""
-        title = f"On {count_of_rows(int(held_out['rows'] or 0), 'held-out ')}{weighted}"
-        panels.append(_panel(title, held_out, learned.schema.has_offset))
+        title = f"On {count_of_rows(n_held_out, 'held-out ')}{weighted}"
+        panels.append(_panel(title, held_out, learned.schema.has_offset)._replace(about=HELD_OUT))
     if isinstance(learned, FittedEnsemble):
         panels += _ensemble_panels(model, learned)
-    elif not panels and not learned.step:
-        panels.append(_training_panel(model, learned))
+        n_trained = learned.draws.n_rows
+    else:
+        n_trained = int(learned.tree.n_node_samples[0])
+    if given:
+        panel = _panel(f"On {count_of_rows(len(given.y), 'given ')}", given.scores, given.has_offset)
+        is_alike = len(given.y) in (n_trained, n_trained + n_held_out)
+        panels.append(panel._replace(about=LIKE_TRAINING if is_alike else GIVEN, is_doubtful=is_alike))
+    if not panels and isinstance(learned, FittedModel) and not learned.step:
+        panels.append(_training_panel(model, learned)._replace(about=TRAINING, is_unseen=False))
     return panels
 
 
@@ -64,10 +84,11 @@ def confusion_of(given: GivenRows, labels: list[str]) -> dict[str, Any] | None:
 
 def _ensemble_panels(model: BaseModel, learned: FittedEnsemble) -> list[Panel]:
     if (out_of_bag := learned.out_of_bag) and math.isfinite(out_of_bag.score):
-        n_rows = np.count_nonzero(~np.isnan(out_of_bag.predictions[:, 0]))
-        title = f"Out of bag: {n_rows:,} training rows, each by the trees that did not see it"
+        n_rows = int(np.count_nonzero(~np.isnan(out_of_bag.predictions[:, 0])))
+        title = f"On {count_of_rows(n_rows, 'training ')}, out of bag"
         name = "r2" if learned.classes is None else "accuracy"
-        return [_panel(title, {name: out_of_bag.score, "baseline_accuracy": out_of_bag.baseline})]
+        scores = {name: out_of_bag.score, "baseline_accuracy": out_of_bag.baseline}
+        return [_panel(title, scores)._replace(about=OUT_OF_BAG)]
     if not learned.history:
         return []
     before = learned.history.validation_score[0]
@@ -77,14 +98,10 @@ def _ensemble_panels(model: BaseModel, learned: FittedEnsemble) -> list[Panel]:
         name = f"NDCG at {model.top}"
     elif name == "loss":
         name, meaning, before, after = printable(model.loss), "Lower is better", -before, -after
-    title, summary = (
-        "On the held-out validation rows",
-        f"Boosting took {name} from {before:.4g} to {after:.4g}.",
-    )
-    if has_chosen:
-        title = "On the validation rows that chose the model"
-        summary += " These rows chose its rounds, so this is no independent test."
-    return [Panel(title, summary, [(name, meaning, f"{after:.4g}", f"{before:.4g}")])]
+    title = "On the validation rows that chose the model" if has_chosen else "On the held-out validation rows"
+    summary = f"Boosting took {name} from {before:.4g} to {after:.4g}."
+    rows = [(name, meaning, f"{after:.4g}", f"{before:.4g}")]
+    return [Panel(title, summary, rows, CHOOSING if has_chosen else VALIDATION)]
 
 
 def _training_panel(model: BaseModel, learned: FittedModel) -> Panel:
@@ -96,15 +113,15 @@ def _training_panel(model: BaseModel, learned: FittedModel) -> Panel:
     if (
         learned.classes is None and describer.is_out_of_fold
     ):  # its impurities are of other rows than its counts
-        return Panel(title, "This tree can be scored only on rows that are given.", [], is_unseen=False)
+        return Panel(title, "This tree can be scored only on rows that are given.", [])
     if learned.classes is None:
         with np.errstate(all="ignore"):
             explained = 1 - (tree.impurity[leaves] @ (weight[leaves] / weight[0])) / tree.impurity[0]
-        return _panel(title, {"r2": explained if np.isfinite(explained) else None})._replace(is_unseen=False)
+        return _panel(title, {"r2": explained if np.isfinite(explained) else None})
     counts = tree.value[:, 0] * weight[:, None] if learned.class_rows is None else learned.class_rows
     correct = counts[np.arange(tree.node_count), tree.value[:, 0].argmax(axis=1)][leaves].sum()
     scores = {"accuracy": correct / counts[0].sum(), "baseline_accuracy": counts[0].max() / counts[0].sum()}
-    return _panel(title, scores)._replace(is_unseen=False)
+    return _panel(title, scores)
 
 
 def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> Panel:

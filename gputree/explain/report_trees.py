@@ -1,20 +1,21 @@
 """A model's trees as the data from which the report's script draws them."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gputree.core.joint_losses import Ndcg
 from gputree.core.links import AVERAGE
 from gputree.core.types import Array
 from gputree.estimators.base import BaseModel
-from gputree.explain.conditions import Condition, merged
+from gputree.explain.conditions import Condition, merged, printable
 from gputree.explain.describer import Describer, count_of_rows
 from gputree.explain.given_rows import GivenRows
-from gputree.explain.outline import percent, rounded, verdict
-from gputree.explain.report_levels import PageLevels
+from gputree.explain.outline import class_colours, percent, rounded, verdict
+from gputree.explain.report_columns import PageColumns
 from gputree.model.additive import additive
-from gputree.model.fitted import FittedModel
+from gputree.model.fitted import FittedEnsemble, FittedModel
 from gputree.model.tree import levels_of, summed_upwards
 
 # The page holds this many nodes. A larger tree is cut off, and later trees are left out.
@@ -29,7 +30,7 @@ def trees_for_page(
 ) -> tuple[list[dict[str, Any]], dict[int, dict[str, Any]]]:
     """The tree `first`, and as many from the start as there is room for.
 
-    Also, by categorical feature, the levels that the conditions name.
+    Also the columns that they split on.
     """
     parts, room, members = additive(model), MAX_NODES, {}
     learned, most = parts.model, MAX_NODES if parts.n_members == 1 else MAX_MEMBER_NODES
@@ -44,33 +45,62 @@ def trees_for_page(
         given.sums_by_node(model, trees, len(labels)) if given else [None] * len(trees)
     )
     found = []
-    named = PageLevels(parts.schema.features, names)
+    is_survival = isinstance(learned, FittedEnsemble) and learned.hazard is not None
+    columns = PageColumns(parts.schema.features, names)
     for (index, (member, levels)), own_sums in zip(members.items(), sums, strict=True):
-        label, column = f"Tree {index}", None
-        if not isinstance(learned, FittedModel) and parts.link != AVERAGE and labels:
+        tree: dict[str, Any] = {"index": index, "label": f"Tree {index}", "colours": []}
+        column, tree["step"] = None, member.step and printable(member.step)
+        if isinstance(learned, FittedEnsemble) and parts.link != AVERAGE:
             column = learned.ensemble.member_column(index)
-            label += f", for {labels[column]}"
+            tree["step"] = sum_name(model, learned, column, labels)
+            if labels:
+                colours = class_colours(learned)
+                tree["colours"] = colours if len(labels) == 2 else [None, colours[column]]
+                tree["label"] += f", for {labels[column]}"
         describer = Describer(member, names)
         describer.has_weights |= not member.step and model.get_params().get("class_weight") is not None
-        nodes = _nodes(describer, levels[-1].stop, named)
-        for node, own in enumerate(nodes):
-            own.append(
-                "" if own_sums is None else _on_given_rows(describer, node, own_sums[node], labels, column)
-            )
-        found.append(
-            {
-                "index": index,
-                "label": label,
-                "nodes": nodes,
-                "size": member.tree.node_count,
-                "depth": len(levels) - 1,
-            }
-        )
-    return sorted(found, key=lambda tree: tree["index"]), named.by_feature()
+        on_given = None if own_sums is None else _OnGivenRows(own_sums, labels, column, is_survival)
+        tree["nodes"] = _nodes(describer, levels[-1].stop, columns, on_given)
+        found.append(tree | {"size": member.tree.node_count, "depth": len(levels) - 1})
+    return sorted(found, key=lambda tree: tree["index"]), columns.by_feature()
 
 
-def _nodes(describer: Describer, n_shown: int, named: PageLevels) -> list[list[Any]]:
-    """Each node as the list that `readNode` in report.js names. It adds to `named`."""
+def is_ranker(model: BaseModel) -> bool:
+    return getattr(model, "loss", None) == Ndcg.name
+
+
+def sum_name(model: BaseModel, learned: FittedEnsemble, column: int, labels: list[str]) -> str:
+    """What a booster's steps add up to."""
+    if learned.hazard:
+        return "the logarithm of the risk"
+    return "the ranking score" if is_ranker(model) else printable(learned.score_name(column, labels))
+
+
+class _OnGivenRows(NamedTuple):
+    sums: Array  # by node
+    labels: list[str]
+    column: int | None  # the class that a boosted tree is for
+    is_survival: bool
+
+    def words(self, describer: Describer, node: int, is_cut: bool) -> str:
+        sums, labels, column = self.sums[node], self.labels, self.column
+        if not (n_rows := int(sums.sum() if labels else sums[0])):
+            return "no rows"
+        rows = count_of_rows(n_rows)
+        if is_cut:
+            return rows
+        if self.is_survival:
+            return f"{percent(sums[1] / n_rows)} of {rows} had the event"
+        if not labels:
+            return f"mean {rounded(sums[1] / n_rows)} of {rows}"
+        words = f"{percent(sums[describer.label(node) if column is None else column] / n_rows)} of {rows}"
+        return words if column is None else f"{words} are {labels[column]}"
+
+
+def _nodes(
+    describer: Describer, n_shown: int, columns: PageColumns, on_given: _OnGivenRows | None
+) -> list[list[Any]]:
+    """Each node as the list that `readNode` in report.js names. It adds to `columns`."""
     tree = describer.tree
     n_below = summed_upwards(tree, np.ones(tree.node_count, int)) - 1
     # For nodes yet to come: their parent, their condition, and the merged conditions above them.
@@ -80,10 +110,10 @@ def _nodes(describer: Describer, n_shown: int, named: PageLevels) -> list[list[A
         parent, condition, so_far = waiting.pop(node)
         feature, words, merged_words = int(tree.feature[parent]), ["All rows"], None
         if condition is not None:
-            words = named.words(condition, feature)
+            words = columns.condition(condition, feature)
             if feature in so_far:
                 condition = merged(so_far[feature], condition)
-                merged_words = named.words(condition, feature)
+                merged_words = columns.condition(condition, feature)
             so_far = so_far | {feature: condition}
         children = describer.children(node)
         is_cut = bool(children) and children[-1] >= n_shown
@@ -91,7 +121,10 @@ def _nodes(describer: Describer, n_shown: int, named: PageLevels) -> list[list[A
             for child, own in zip(children, describer.branches(node), strict=True):
                 waiting[child] = node, own, so_far
         place = [parent, feature, words, merged_words, int(n_below[node]) if is_cut else 0]
-        nodes.append([*place, int(tree.n_node_samples[node]), *_outcome(describer, node)])
+        n_rows = int(tree.n_node_samples[node])
+        # A branch that is cut off gets no figure that could be read as its answer.
+        outcome = [0, count_of_rows(n_rows), []] if is_cut else _outcome(describer, node)
+        nodes.append([*place, n_rows, *outcome, on_given.words(describer, node, is_cut) if on_given else ""])
     return nodes
 
 
@@ -103,16 +136,3 @@ def _outcome(describer: Describer, node: int) -> list[Any]:
     shares, label = describer.row_shares(node), describer.label(node)
     largest = np.argsort(-shares, kind="stable")[: min(np.count_nonzero(shares), MAX_SHARES_SHOWN)]
     return [label, basis, [[own, round(float(shares[own]), 4)] for own in sorted(largest.tolist())]]
-
-
-def _on_given_rows(
-    describer: Describer, node: int, sums: Array, labels: list[str], column: int | None
-) -> str:
-    """`column` is the class that a boosted tree is for."""
-    if not (n_rows := int(sums.sum() if labels else sums[0])):
-        return "no rows"
-    if not labels:
-        return f"mean {rounded(sums[1] / n_rows)} of {count_of_rows(n_rows)}"
-    label = describer.label(node) if column is None else column
-    words = f"{percent(sums[label] / n_rows)} of {count_of_rows(n_rows)}"
-    return words if column is None else f"{words} are {labels[column]}"
