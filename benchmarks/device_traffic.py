@@ -33,7 +33,6 @@ ROUNDS: dict[str, dict[str, Any]] = {
     "Depth 6, early stopping by AUC": {"early_stopping": True, "scoring": "roc_auc"},
     "31 leaves, no depth limit": {"max_leaf_nodes": 31},
     "255 leaves, no depth limit": {"max_leaf_nodes": 255},
-    "255 leaves, early stopping": {"max_leaf_nodes": 255, "early_stopping": True},
 }
 
 
