@@ -71,7 +71,6 @@ class PageColumns:
             "levels": list(map(repr, named)),
             "texts": list(map(str, named)),
             "levelType": feature.level_type.name.lower(),
-            "isOrdered": feature.is_ordered,
             **places,
         }
 

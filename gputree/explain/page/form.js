@@ -2,6 +2,7 @@
 // The form for one row. A column's value is undefined until it is given, and MISSING, a level's place among those on the
 // page, or a number in the model's own unit: days since 1970 for a date, and microseconds for times.
 const MISSING = null, MAX_OPTIONS = 300, MAX_SUGGESTIONS = 50, MAX_OPEN_FIELDS = 16;
+const ANY = "any", OTHER = "(another value)", IS_MISSING = "(missing)";
 const SECOND = 1e6, DAY = 86400 * SECOND;
 const row = new Map(), fields = new Map();
 
@@ -47,8 +48,13 @@ function readDuration(text, unitsPerSecond) {
   return sign === undefined ? NaN : (sign ? -1 : 1) * (86400 * days * unitsPerSecond + readClock(clock, unitsPerSecond, Infinity));
 }
 
+function readNumber(text) {
+  if (/^[+-]?inf$/i.test(text)) return text[0] === "-" ? -Infinity : Infinity;
+  return /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(text) ? Number(text) : NaN;
+}
+
 const QUANTITIES = {
-  number: { example: "1234.5", read: (text) => (/^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i.test(text) ? Number(text) : NaN) },
+  number: { example: "1234.5", read: readNumber },
   date: { example: "2024-01-31", read: (text) => Math.floor(readMoment(text, false) / DAY) },
   datetime: { example: "2024-01-31 18:30:00", read: (text) => readMoment(text, false) },
   instant: { example: "2024-01-31 18:30:00 UTC", read: (text) => readMoment(text, true) },
@@ -79,30 +85,35 @@ function quantityControl({ kind, markers }) {
 }
 
 function menuControl(choices) {
-  const all = [["any", undefined], ...choices, ["(missing)", MISSING]];
+  const all = [[ANY, undefined], ...choices, [IS_MISSING, MISSING]];
   const menu = element("select", "", ...all.map(([label]) => new Option(label)));
   return { parts: [menu], read: () => [all[menu.selectedIndex][1]] };
 }
 
-function fewLevelsControl({ levels, texts, bins, isOrdered }) {
+function fewLevelsControl({ levels, texts, levelType }) {
   // Quotes stay where a level could pass for another, or for one of the menu's own entries.
-  const isPlain = (text, level) => levels[level].slice(1, -1) === text && /^(?!any$)[^\s(]\S*( \S+)*$/.test(text);
+  const isPlain = (text, level) =>
+    levels[level].slice(1, -1) === text && /^\S+( \S+)*$/.test(text) && ![ANY, OTHER, IS_MISSING].includes(text);
   const choices = texts.map((text, level) => [isPlain(text, level) ? text : levels[level], level]);
   const { compare } = new Intl.Collator("en", { numeric: true });
-  choices.sort(([, one], [, other]) => (isOrdered && bins ? bins[one] - bins[other] : compare(texts[one], texts[other])));
-  return menuControl([...choices, ["(another value)", MISSING]]);
+  const numbers = /integer|float|interval/.test(levelType) ? texts.map((text) => readNumber(text.replace(/^[([]|,.*/g, ""))) : [];
+  choices.sort(([, one], [, other]) => numbers[one] - numbers[other] || compare(texts[one], texts[other]));
+  return menuControl([...choices, [OTHER, MISSING]]);
 }
 
-// As in `predict`, a level is found despite outer spaces, the encoding of accents, or a number's spelling.
+// As in `predict`, a level is found despite outer spaces, the encoding of accents, or how a number or a time is spelled.
 function levelKey(text, levelType) {
   if (levelType === "integer") return text.trim().replace(/^\+?(-?)0*(\d+?)(\.0*)?$/, "$1$2");
   if (levelType.startsWith("float")) return levelType === "float32" ? Math.fround(text) : Number(text);
+  if (levelType === "time") return readClock(text.trim());
+  if (levelType === "datetime" || levelType === "instant") return readMoment(text.trim(), levelType === "instant");
   return text.replace(/^ +| +$/g, "").normalize("NFC");
 }
 
 function manyLevelsControl({ texts, levelType }, id) {
   const exact = new Map(texts.map((text, level) => [text, level]));
   const alike = new Map(texts.map((text, level) => [levelKey(text, levelType), level]).reverse());
+  alike.delete(NaN);
   const control = typedControl("any; type to choose", (text) => {
     const level = exact.get(text) ?? alike.get(levelKey(text, levelType));
     return level === undefined ? [MISSING, "No rule names this value, so it goes the way of a missing one."] : [level];
