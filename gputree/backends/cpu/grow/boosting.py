@@ -64,7 +64,7 @@ class CpuBooster:
         )
         for rows, host in zip(job.watched, self._hosts, strict=True):
             if rows.metric and rows.metric.joint and host.scored:
-                host.scored.find_terms = compiled(rows.metric.joint, team).terms
+                host.scored.find_terms = compiled(rows.metric.joint, team, host.scores).terms
         self._packer, self._state = Packer(), RoundState.zeros(1)
         self._state["first_tree"] = schedule.n_earlier_trees
         self._round = Round.scratch(

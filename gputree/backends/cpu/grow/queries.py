@@ -44,14 +44,11 @@ class QueryWork(Struct):
 
 
 class CpuQueries:
-    """Its team must be at work. It answers in the same arrays each time."""
-
-    def __init__(self, queries: Queries, team: Team) -> None:
-        self._team, n_rows = team, len(queries.rows)
+    def __init__(self, queries: Queries, team: Team, scores: Array) -> None:
+        n_rows = len(queries.rows)
         first_queries = np.unique(queries.starts.searchsorted([*range(0, n_rows, TASK_ROWS), n_rows]))
         room_rows = -(-(int(queries.sizes.max()) + 1) // EXP_LANES) * EXP_LANES
-        self._n_tasks = len(first_queries) - 1
-        self._work = QueryWork.scratch(
+        self.work = QueryWork.scratch(
             rows=queries.rows,
             starts=queries.starts,
             gains=np.append(queries.gains, np.zeros(LANES)),
@@ -63,22 +60,19 @@ class CpuQueries:
             room_rows=room_rows,
             numbers=team.n_threads * N_NUMBERS * room_rows,
             leaders=team.n_threads * room_rows,
-            scores=0,
+            scores=scores,
             hessians=n_rows,
             gradients=n_rows,
             terms=queries.n_terms,
         )
-        self._run = partial(team.run, state=self._work, n_tasks=self._n_tasks)
+        self._run = partial(team.run, state=self.work, n_tasks=len(first_queries) - 1)
 
-    def derivatives(self, scores: Array) -> tuple[Array, Array]:
-        self._work.update(scores=scores)
+    def differentiate(self) -> None:
         self._run(_pair_step)
-        return self._work.hessians, self._work.gradients
 
-    def terms(self, scores: Array) -> Array:
-        self._work.update(scores=scores)
+    def terms(self, same_scores: Array) -> Array:
         self._run(_ndcg_step)
-        return self._work.terms
+        return self.work.terms
 
 
 @inline

@@ -3,7 +3,7 @@
 from functools import partial
 
 from gputree.backends.cpu.grow.derivatives import exponentiate
-from gputree.backends.cpu.native.intrinsics import Pointer, address, at
+from gputree.backends.cpu.native.intrinsics import Pointer, address, at, prefetch
 from gputree.backends.cpu.native.jit import inline
 from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Floats, Int32s, Struct
@@ -16,6 +16,7 @@ from gputree.core.types import Array
 
 TASK_ROWS = 8 * RISK_PIECE_ROWS
 LANES = 8
+LOOK_AHEAD_ROWS = 48
 
 
 class RunningSums(Struct):
@@ -37,20 +38,18 @@ class RiskWork(Struct):
     event_rows: Int32s
     n_terms: int
     scores: Floats
-    # What is found. The last three are filled up to whole pieces.
+    # What is found.
     risks: RunningSums
     hazards: RunningSums
-    hessians: Floats
+    hessians: Floats  # at first each row's risk
     gradients: Floats
-    terms: Floats
+    terms: Floats  # like the hessians, with a piece to spare for whole vectors
 
 
 class CpuRiskSets:
-    """Its team must be at work. It answers in the same arrays each time."""
-
-    def __init__(self, sets: RiskSets, team: Team) -> None:
+    def __init__(self, sets: RiskSets, team: Team, scores: Array) -> None:
         self._team, n_rows = team, len(sets.order)
-        self._work = RiskWork.scratch(
+        self.work = RiskWork.scratch(
             crew=team.crew,
             events=sets.events,
             order=sets.order,
@@ -61,7 +60,7 @@ class CpuRiskSets:
             n_reached=sets.n_reached,
             event_rows=sets.event_rows,
             n_terms=sets.n_terms,
-            scores=0,
+            scores=scores,
             risks=_running_sums(n_rows),
             hazards=_running_sums(len(sets.event_times)),
             hessians=n_rows + RISK_PIECE_ROWS,
@@ -69,15 +68,12 @@ class CpuRiskSets:
             terms=sets.n_terms + RISK_PIECE_ROWS,
         )
 
-    def derivatives(self, scores: Array) -> tuple[Array, Array]:
-        self._work.update(scores=scores)
-        self._team.lead(partial(_differentiate, self._work))
-        return self._work.hessians[:-RISK_PIECE_ROWS], self._work.gradients
+    def differentiate(self) -> None:
+        self._team.lead(partial(_differentiate, self.work))
 
-    def terms(self, scores: Array) -> Array:
-        self._work.update(scores=scores)
-        self._team.lead(partial(_find_terms, self._work))
-        return self._work.terms[:-RISK_PIECE_ROWS]
+    def terms(self, same_scores: Array) -> Array:
+        self._team.lead(partial(_find_terms, self.work))
+        return self.work.terms[:-RISK_PIECE_ROWS]
 
 
 def _running_sums(length: int) -> RunningSums:
@@ -87,15 +83,21 @@ def _running_sums(length: int) -> RunningSums:
 
 @routine
 def _differentiate(work: RiskWork) -> None:
-    _sum_up(work, address(_risk_step), work.risks)
+    _sum_risks(work)
     _sum_up(work, address(_hazard_step), work.hazards)
     share(work.crew, address(_derivative_step), address(work), -(-work.risks.length // TASK_ROWS))
 
 
 @routine
 def _find_terms(work: RiskWork) -> None:
-    _sum_up(work, address(_risk_step), work.risks)
+    _sum_risks(work)
     share(work.crew, address(_term_step), address(work), -(-work.n_terms // TASK_ROWS))
+
+
+@routine
+def _sum_risks(work: RiskWork) -> None:
+    share(work.crew, address(_exponent_step), address(work), -(-work.risks.length // TASK_ROWS))
+    _sum_up(work, address(_risk_step), work.risks)
 
 
 @routine
@@ -130,12 +132,20 @@ def _run_pieces(terms: Pointer, count: int) -> None:
 
 
 @routine
+def _exponent_step(work: RiskWork, thread: int, task: int) -> None:
+    first, count = _task_rows(task, work.risks.length)
+    for row in range(first, first + count):
+        work.hessians[row] = _bounded(work.scores[row])
+    exponentiate(at(work.hessians, first), count)
+
+
+@routine
 def _risk_step(work: RiskWork, thread: int, task: int) -> None:
     first, count = _task_rows(task, work.risks.length)
     risks = at(work.risks.within, first)
     for place in range(count):
-        risks[place] = _bounded(work.scores[work.order[first + place]])
-    exponentiate(risks, count)
+        prefetch(at(work.hessians, work.order[first + min(place + LOOK_AHEAD_ROWS, count - 1)]))
+        risks[place] = work.hessians[work.order[first + place]]
     for place in range(count if work.has_weights else 0):
         risks[place] *= work.ordered_weights[first + place]
     _run_pieces(risks, count)
@@ -153,9 +163,7 @@ def _hazard_step(work: RiskWork, thread: int, task: int) -> None:
 def _derivative_step(work: RiskWork, thread: int, task: int) -> None:
     first, count = _task_rows(task, work.risks.length)
     for row in range(first, first + count):
-        work.hessians[row] = _bounded(work.scores[row])
-    exponentiate(at(work.hessians, first), count)
-    for row in range(first, first + count):
+        prefetch(at(work.hazards.within, work.n_reached[min(row + LOOK_AHEAD_ROWS, first + count - 1)]))
         n_reached = work.n_reached[row]
         work.hessians[row] *= _sum_at(work.hazards, n_reached - 1) if n_reached else 0.0
         work.gradients[row] = work.events[row] - work.hessians[row]
