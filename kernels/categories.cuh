@@ -25,6 +25,7 @@ struct RankCut {
 };
 
 DEVICE void write_ranks(int n_occupied, CategoryRoom room) {
+#pragma unroll 1
   for (int rank = lane(); rank < n_occupied; rank += WARP_LANES) room.ranks[room.occupied[rank]] = (u8)rank;
   __syncwarp();
 }
@@ -95,6 +96,7 @@ DEVICE Candidate multiway_split(const Sums& sums, int feature, int n_occupied, C
 template <class Sums>
 DEVICE Candidate best_grouping(const Sums& sums, int feature, int n_occupied, CategoryRoom room, OpenNode node,
                                Rules rules) {
+#pragma unroll 1
   for (int bin = lane(); bin < BYTE_VALUES; bin += WARP_LANES) room.ranks[bin] = 0;
   __syncwarp();
   write_ranks(n_occupied, room);
@@ -110,6 +112,7 @@ DEVICE Candidate best_grouping(const Sums& sums, int feature, int n_occupied, Ca
   if (rules.multiway) return multiway_split(sums, feature, n_occupied, room, rules);
 
   int n_present = 0;
+#pragma unroll 1
   for (int label = lane(); HAS_CLASSES && label < node.totals.n_classes(); label += WARP_LANES)
     n_present += node.totals[label] > 0;
   bool exhaustive = (warp_sum(n_present) > 2 || rules.restricted) && n_occupied <= MAX_EXHAUSTIVE_CATEGORIES;

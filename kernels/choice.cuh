@@ -1,6 +1,10 @@
 // Which feature splits a node. Nodes of every size decide this in the same way, from candidates that
 // come in the node's own order of features.
 
+DEVICE f64 ratio_of(Candidate own) {
+  return gain_ratio(__longlong_as_double(own.score), __longlong_as_double(own.tie));
+}
+
 // The best of the first `max_features` that are not constant wins. With GAIN_RATIO they come twice, since
 // C4.5 takes the best ratio among those of at least average gain.
 struct Choice {
@@ -10,7 +14,6 @@ struct Choice {
   bool by_ratio;
   int winner;  // its position
   Candidate best;
-  f64 best_ratio;
   f64 gain;  // the sum of the drawn features' gains, and then the least that qualifies
   int n_gains;
 
@@ -23,10 +26,9 @@ struct Choice {
       gain += __longlong_as_double(own.score);
       ++n_gains;
     } else if (by_ratio && stage == RATIOS) {
-      f64 ratio = gain_ratio(__longlong_as_double(own.score), __longlong_as_double(own.tie));
+      f64 ratio = ratio_of(own), best_ratio = has_split() ? ratio_of(best) : -1.0;
       bool is_better = ratio > best_ratio || (ratio == best_ratio && own.place < best.place);
       wins = own.score >= __double_as_longlong(gain) && is_better;
-      if (wins) best_ratio = ratio;
     }
     if (wins) {
       best = own;
@@ -42,6 +44,7 @@ struct Choice {
       stage = RATIOS;
       position = n_offered = 0;
       gain = min(gain / n_gains, __longlong_as_double(best.score));
+      best.score = NO_ALLOWED_CUT;  // it competes anew
     } else {
       stage = SETTLED;
     }
@@ -50,7 +53,7 @@ struct Choice {
 
 DEVICE Choice start_choice(const Growth& work) {
   bool by_ratio = HAS_CLASSES && work.criterion == GAIN_RATIO;  // regression needs the registers
-  return {Choice::GAINS, 0, 0, work.max_features, by_ratio, -1, {CONSTANT_FEATURE, 0, 0}, -1.0, 0.0, 0};
+  return {Choice::GAINS, 0, 0, work.max_features, by_ratio, -1, {CONSTANT_FEATURE, 0, 0}, 0.0, 0};
 }
 
 DEVICE int lowest_lane(u32 lanes) { return __ffs(lanes) - 1; }

@@ -4,6 +4,7 @@
 // Lists the bins for which `mask_at(first_bin)` has a bit, and returns their number. Call with the whole warp.
 template <class MaskAt> DEVICE int list_bins(int missing_bin, MaskAt mask_at, Out<u8> listed) {
   int n_listed = 0;
+#pragma unroll 1
   for (int first = 0; first <= missing_bin; first += WARP_LANES) {
     u32 mask = mask_at(first);
     if (mask >> lane() & 1) listed[n_listed + set_before_lane(mask)] = (u8)(first + lane());
@@ -87,7 +88,8 @@ struct HistogramSums {
   template <class AnyCut> DEVICE Side left_side(AnyCut cut) const {
     i64 weight = HAS_CLASSES ? 0 : left_of(WEIGHT_CHANNEL, cut);
     if (HAS_CLASSES) each_class(cut, Whole{}, [&](i64 part, i64) { weight += part; });
-    return {WEIGHTED ? left_of(totals.width - 1, cut) : weight, weight, HAS_CLASSES ? 0 : left_of(VALUE_CHANNEL, cut)};
+    int count = (int)(WEIGHTED ? left_of(totals.width - 1, cut) : weight);
+    return {count, weight, HAS_CLASSES ? 0 : left_of(VALUE_CHANNEL, cut)};
   }
 
   DEVICE bool is_occupied(int bin) const { return bin <= missing_bin && left_side(OneBin{bin}).count > 0; }
@@ -104,6 +106,7 @@ struct HistogramSums {
   }
 
   template <class AnyCut> DEVICE void write_left(AnyCut cut, Out<i64> left) const {
+#pragma unroll 1
     for (int channel = lane(); channel < totals.width; channel += WARP_LANES)
       left[channel] = HAS_CLASSES && !totals[channel] ? 0 : left_of(channel, cut);
   }
@@ -124,6 +127,7 @@ struct RowSums {
   template <class AnyCut, class Scope, class Visit> DEVICE void each_class(AnyCut cut, Scope scope, Visit visit) const {
     for (int row = 0; row < n_rows;) {
       Sum part = 0, total = 0;
+#pragma unroll 2
       for (int end = class_ends[row]; row < end; ++row) {
         Sum weight = WEIGHTED ? weights[row] : 1;
         if (cut.goes_left(bins[row])) part += weight;
@@ -136,6 +140,7 @@ struct RowSums {
   template <class AnyCut> DEVICE Side left_side(AnyCut cut) const {
     int count = 0;
     i64 weight = 0, value = 0;
+#pragma unroll 2
     for (int row = 0; row < n_rows; ++row)
       if (cut.goes_left(bins[row])) {
         ++count;
@@ -161,6 +166,7 @@ struct RowSums {
     for (int channel = lane(); channel < width; channel += WARP_LANES) {
       i64 sum = 0;
       auto add = [&](int own_channel, i64 amount) { sum += own_channel == channel ? amount : 0; };
+#pragma unroll 1
       for (int row = 0; row < n_rows; ++row) {
         Amounts amounts{HAS_CLASSES ? labels[row] : 0, WEIGHTED ? weights[row] : 1, HAS_CLASSES ? 0 : values[row]};
         if (cut.goes_left(bins[row])) amounts.visit(width, add, [&](int own_channel) { add(own_channel, 1); });

@@ -25,6 +25,7 @@ DEVICE int copies(u64 tree_key, i64 row, i64 n_rows, In<u64> steps, int n_steps)
 
 DEVICE int drawn_feature(u64 node_key, u64 position, u64 n_features) {
   u64 feature = wrap_below(position + scale_below(node_key, n_features), n_features);
+#pragma unroll 1
   for (int round = 0; round < SHUFFLE_ROUNDS; ++round) {
     node_key = mix(node_key);
     u64 partner = wrap_below(scale_below(node_key, n_features) + n_features - feature, n_features);

@@ -18,8 +18,8 @@ DEVICE Candidate warp_best(Candidate own) {
 
 // `SearchRules` in gputree/core/records.py.
 struct Rules {
-  int criterion;
-  i64 min_rows, min_weight;
+  int criterion, min_rows;
+  i64 min_weight;
   int multiway, restricted, random_cuts;
   f64 l2, l1;
   In<f64> xlog2x_table;
@@ -32,7 +32,8 @@ DEVICE Rules rules_of(const Growth& work) {
 
 // What a cut sends left.
 struct Side {
-  i64 count, weight, value;
+  int count;
+  i64 weight, value;
 
   DEVICE bool is_enough(Rules rules) const { return count >= rules.min_rows && weight >= rules.min_weight; }
   DEVICE Side less(Side part) const { return {count - part.count, weight - part.weight, value - part.value}; }
@@ -118,13 +119,15 @@ template <class Sums>
 DEVICE Candidate best_cut(const Sums& sums, int feature, int direction, Out<u8> occupied, int n_occupied,
                           int missing_bin, OpenNode node, Rules rules) {
   bool has_missing = occupied[n_occupied - 1] == missing_bin;
-  i64 n_missing = has_missing ? sums.left_side(OneBin{missing_bin}).count : 0;
+  int n_missing = has_missing ? sums.left_side(OneBin{missing_bin}).count : 0;
   int first_side = has_missing ? MISSING_RIGHT : NONE_MISSING, last_side = has_missing ? MISSING_LEFT : NONE_MISSING;
   Candidate best{CONSTANT_FEATURE, 0, 0};
+#pragma unroll 1
   for (int index = lane(); index < (rules.random_cuts ? 1 : n_occupied - 1); index += WARP_LANES) {
     int bin = occupied[index];
     if (rules.random_cuts)
       bin += drawn_cut(node.record->key, feature, occupied[n_occupied - 1 - has_missing] - bin + has_missing);
+#pragma unroll 1
     for (int side = first_side; side <= last_side; ++side) {
       Cut cut{bin, side == MISSING_LEFT ? missing_bin : -1};
       Side left = sums.left_side(cut);

@@ -1,6 +1,14 @@
 // Nodes that are searched from their rows. While they are too few to fill the card, each is spread over several
 // blocks or warps, by slices of its features.
 
+// The blocks of a launch that work on one list, and which of them this is.
+struct Team {
+  int block, n_blocks;
+
+  DEVICE int warp() const { return block * BLOCK_WARPS + warp_in_block(); }
+  DEVICE int n_warps() const { return n_blocks * BLOCK_WARPS; }
+};
+
 // Room for the candidates of spread nodes: the medium ones, then the tiny.
 RECORD Spreading {
   Out<Candidate> spread_candidates;  // (nodes, positions)
@@ -48,12 +56,12 @@ DEVICE u32 differing_lanes(const Growth& work, const Node& node, int feature, in
 // Where a block keeps the histograms of the features that it has in hand.
 RECORD BlockRoom {
   Out<Sum> block_histograms;  // given only if a feature may be too big for shared memory
-  i32 block_slots, max_blocks;
+  i32 block_slots;
 };
 
 // A block takes one slice of a medium node after another. In counting a thread owns some rows, and in scoring
 // a warp owns a feature.
-DEVICE void search_in_blocks(const Growth& work, const BlockRoom& room, const Spreading& spreading) {
+DEVICE void search_in_blocks(const Growth& work, const BlockRoom& room, const Spreading& spreading, Team team) {
   DYNAMIC_SHARED(u32, words);
   SHARED(u32, shared_answer, 1);
   SHARED(i32, features, BLOCK_WARPS);
@@ -62,20 +70,18 @@ DEVICE void search_in_blocks(const Growth& work, const BlockRoom& room, const Sp
   SHARED(Candidate, found, BLOCK_WARPS);
   bool is_shared = !is_given(room.block_histograms);
   int n_slots = room.block_slots, warp = warp_in_block();
-  // The first blocks have the large nodes' features, so these count from the last.
-  int block = gridDim.x - 1 - blockIdx.x, n_blocks = min((int)gridDim.x, room.max_blocks);
-  if (block >= n_blocks) return;
-  Out<Sum> histogram = is_shared ? view_as<Sum>(words) : room.block_histograms + (i64)block * n_slots * work.width;
+  Out<Sum> in_memory = room.block_histograms + (i64)team.block * n_slots * work.width;
+  Out<Sum> histogram = is_shared ? view_as<Sum>(words) : in_memory;
   auto next_item = [&] {
     __syncthreads();  // the last slice is done with
-    if (threadIdx.x == 0) shared_answer[0] = n_blocks + add_atomically(work.tally->n_medium_taken, 1);
+    if (threadIdx.x == 0) shared_answer[0] = team.n_blocks + add_atomically(work.tally->n_medium_taken, 1);
     __syncthreads();
     return (int)shared_answer[0];
   };
 
-  for (int item = block;; item = next_item()) {
+  for (int item = team.block;; item = next_item()) {
     int n_nodes = work.tally->n_medium;
-    Slice slice = slices_of(work, n_nodes, n_blocks, n_nodes <= spreading.max_spread)[item];
+    Slice slice = slices_of(work, n_nodes, team.n_blocks, n_nodes <= spreading.max_spread)[item];
     if (slice.node >= n_nodes) return;
     int index = work.medium[slice.node];
     if (is_pure(work, index)) continue;
@@ -119,6 +125,7 @@ DEVICE void search_in_blocks(const Growth& work, const BlockRoom& room, const Sp
       int missing_bin = warp < count ? work.missing_bin(features[warp]) : 0;
       if (warp < count)
         each_channel([&](Out<Sum> sums) {
+#pragma unroll 1
           for (int bin = lane(); bin <= missing_bin; bin += WARP_LANES) sums[bin] = 0;
         });
       __syncthreads();
@@ -139,7 +146,7 @@ DEVICE void search_in_blocks(const Growth& work, const BlockRoom& room, const Sp
         }
       };
       if (is_shared) add_rows(SharedTile{words, words + 1, n_slots, SUM_WORDS});
-      else add_rows(GlobalTile{room.block_histograms + (i64)block * n_slots * work.width, n_slots});
+      else add_rows(GlobalTile{in_memory, n_slots});
       __syncthreads();  // the node's rows are counted
 
       // 3. Score them.
@@ -164,7 +171,7 @@ DEVICE void search_in_blocks(const Growth& work, const BlockRoom& room, const Sp
 }
 
 // A warp owns a slice of a tiny node. A lane owns one of its rows and, in scoring, one of its cuts.
-DEVICE void search_in_warps(const Growth& work, const Spreading& spreading) {
+DEVICE void search_in_warps(const Growth& work, const Spreading& spreading, Team team) {
   SHARED(u8, bins, BLOCK_THREADS);
   SHARED(u8, class_ends, BLOCK_THREADS);
   SHARED(u16, labels, BLOCK_THREADS);
@@ -175,20 +182,21 @@ DEVICE void search_in_warps(const Growth& work, const Spreading& spreading) {
   RowSums sums{bins + own, class_ends + own, labels + own, weights + own, values + own,
                marks + warp_in_block() * MASK_HALVES, 0, 0, work.width};
 
-  for (int item = (int)warp_in_grid();; item += (int)grid_warps()) {
+  for (int item = team.warp();; item += team.n_warps()) {
     int n_nodes = work.tally->n_tiny, n_medium = work.tally->n_medium;
-    Slice slice = slices_of(work, n_nodes, (int)grid_warps(), n_medium + n_nodes <= spreading.max_spread)[item];
+    Slice slice = slices_of(work, n_nodes, team.n_warps(), n_medium + n_nodes <= spreading.max_spread)[item];
     if (slice.node >= n_nodes) return;
     int index = work.tiny[slice.node];
     if (is_pure(work, index)) continue;
     OpenNode node = open_node(work, index);
     sums.n_rows = (int)node.whole.count;
     bool has_row = lane() < sums.n_rows;
-    i64 row = work.rows[node.record->start + (has_row ? lane() : 0)];
+    int row = work.rows[node.record->start + (has_row ? lane() : 0)];
     Amounts amounts = rows_of_tree(work, node.record->start)[row];
 
     // Put the rows in class order.
     int rank = HAS_CLASSES ? 0 : lane(), class_end = 0;
+#pragma unroll 1
     for (int other = 0; HAS_CLASSES && other < sums.n_rows; ++other) {
       int label = __shfl_sync(ALL_LANES, amounts.label, other);
       rank += label < amounts.label || (label == amounts.label && other < lane());

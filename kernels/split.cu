@@ -3,6 +3,8 @@
 //     large    a stored histogram; a warp for each feature, of which the last to end chooses
 //     medium   a block, which counts a few features at a time into shared memory and scores them there
 //     tiny     a warp, with a lane for each row
+//
+// The search only just fits its registers, which is why many of its loops are not unrolled.
 
 // The candidates of the large nodes, in the shape (listed nodes, positions).
 RECORD Candidates {
@@ -50,20 +52,25 @@ DEVICE void list_candidate(const Growth& work, const Candidates& found, int list
 }
 
 // A warp owns a share of the large nodes' features, and a lane some cuts of each.
-DEVICE void search_histograms(const Growth& work, const Candidates& found) {
-  Range items = share_of((i64)work.tally->n_large * work.n_positions, warp_in_grid(), grid_warps());
-  int listed = (int)(items.begin / work.n_positions), first = (int)(items.begin % work.n_positions);
-  for (int n_left = (int)(items.end - items.begin); n_left; ++listed, first = 0) {
-    int count = min(n_left, work.n_positions - first);
-    n_left -= count;
-    for (int position = first; position < first + count; ++position) list_candidate(work, found, listed, position);
-    if (warp_completes(found.n_positions_done[listed], count, work.n_positions)) choose_split(work, found, listed);
+DEVICE void search_histograms(const Growth& work, const Candidates& found, Team team) {
+  Range items = share_of((i64)work.tally->n_large * work.n_positions, team.warp(), team.n_warps());
+  int listed = (int)(items.begin / work.n_positions), position = (int)(items.begin % work.n_positions), n_new = 0;
+  for (int n_left = (int)(items.end - items.begin); n_left; --n_left) {
+    list_candidate(work, found, listed, position);
+    ++n_new;
+    if (++position < work.n_positions && n_left > 1) continue;
+    if (warp_completes(found.n_positions_done[listed], n_new, work.n_positions)) choose_split(work, found, listed);
+    ++listed;
+    position = n_new = 0;
   }
 }
 
-// The host does not know which lists are empty, so one launch takes all three.
-PAIRED_KERNEL(BLOCK_THREADS) search_nodes(Growth work, Candidates found, BlockRoom room, Spreading spreading) {
-  search_histograms(work, found);
-  search_in_blocks(work, room, spreading);
-  search_in_warps(work, spreading);
+// The host does not know which lists are empty, so one launch takes all three. Each has blocks of its own: a block
+// that took one after the other would run out of registers.
+PAIRED_KERNEL(BLOCK_THREADS) search_nodes(Growth work, Candidates found, BlockRoom room, Spreading spreading,
+                                          i32 medium_blocks, i32 large_blocks) {
+  int block = blockIdx.x, first_tiny = medium_blocks + large_blocks;
+  if (block < medium_blocks) search_in_blocks(work, room, spreading, {block, medium_blocks});
+  else if (block < first_tiny) search_histograms(work, found, {block - medium_blocks, large_blocks});
+  else search_in_warps(work, spreading, {block - first_tiny, (int)gridDim.x - first_tiny});
 }

@@ -58,6 +58,7 @@ struct Totals {
   DEVICE i64 weight() const {
     if (!HAS_CLASSES) return sums[WEIGHT_CHANNEL];
     i64 sum = 0;
+#pragma unroll 1
     for (int label = 0; label < n_classes(); ++label) sum += sums[label];
     return sum;
   }

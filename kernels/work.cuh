@@ -118,6 +118,7 @@ RECORD Growth {
 
   DEVICE bool may_use(i64 node, i64 feature) const {
     i64 shared = !n_group_words;
+#pragma unroll 1
     for (int word = 0; word < n_group_words; ++word)
       shared |= node_groups[node * n_group_words + word] & groups[feature * n_group_words + word];
     return shared != 0;

@@ -97,6 +97,10 @@ def check_instructions(program, cubin):
         # Single bytes are read only of drawn features.
         assert 8 in global_loads(machine_code, "count_drawn_rows")
         assert 8 not in global_loads(machine_code, "count_rows")
+        for kernel in ("count_rows", "count_drawn_rows", "search_nodes"):  # the emulator needs no fence
+            code = code_of(machine_code, kernel)
+            assert "MEMBAR.SC.GPU" in code, "the last block to finish may miss the others' writes"
+            assert "CCTL.IVALL" in code, "or find older ones in its cache"
         loop = counting_loop(machine_code)
         assert loop.count(";") <= 24 * ROWS_IN_FLIGHT * tuning.WORD_FEATURES, "over 24 instructions a cell"
         if "#define HAS_CLASSES 0\n#define WEIGHTED 1" in program.source:

@@ -210,12 +210,18 @@ class Stages:
 
     def search(self, n_large: int, n_medium: int, n_tiny: int) -> None:
         launch = self.launch
-        n_warps = n_large * self.n_positions + (n_medium * BLOCK_WARPS + n_tiny) * self._most_slices
+        medium = min(n_medium * self._most_slices, self._most_medium_blocks)
+        large = launch.blocks_for(n_large * self.n_positions * tuning.WARP_LANES)
+        tiny = launch.blocks_for(n_tiny * self._most_slices * tuning.WARP_LANES)
         with self._device.stage("split"):
             if self._has_exact:
                 launch.over_warps("mark_mixed_nodes", n_large * tuning.PURITY_SLICES)
             launch.per_block(
-                "search_nodes", launch.blocks_for(n_warps * tuning.WARP_LANES), self._block_bytes
+                "search_nodes",
+                medium + large + tiny,
+                self._block_bytes,
+                medium_blocks=medium,
+                large_blocks=large,
             )
 
     def move(self, n_moves: int, n_jobs: int = 0) -> None:
@@ -311,4 +317,5 @@ class Stages:
             fitting = tune.budget(tune.scratch_budget_bytes, device.free_bytes()) // (n_slots * slot_bytes)
             n_blocks = max(min(fitting, n_blocks, self.n_places // tuning.WARP_LANES), 1)
             in_memory = device.empty((n_blocks, n_slots * channels.width), channels.histogram_type)
-        self.launch.stand(block_histograms=in_memory, block_slots=n_slots, max_blocks=n_blocks)
+        self.launch.stand(block_histograms=in_memory, block_slots=n_slots)
+        self._most_medium_blocks = n_blocks
