@@ -339,7 +339,6 @@ template <class T> T atomicCAS(T* address, T expected, T value) {
 
 inline double ceil(double value) { return __builtin_ceil(value); }
 inline double fabs(double value) { return __builtin_fabs(value); }
-inline double sqrt(double value) { return __builtin_sqrt(value); }
 inline double rint(double value) { return __builtin_rint(value); }
 inline int __popc(unsigned bits) { return __builtin_popcount(bits); }
 inline unsigned __funnelshift_r(unsigned low, unsigned high, unsigned shift) {
