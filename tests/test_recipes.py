@@ -77,6 +77,15 @@ def test_a_fit_in_time_order_ends_on_all_the_rows(run):
     )
 
 
+def test_intervals_cover_their_share_and_follow_the_spread(run):
+    own = run("Give intervals")
+    widths, ages = own.high - own.low, own.X["age"][own.latest]
+    assert ((own.low <= own.median) & (own.median <= own.high)).all()
+    assert own.covered == pytest.approx(0.9, abs=0.04)
+    assert widths[ages < 26].mean() > 2 * widths[ages > 65].mean()
+    assert (own.outside <= own.margin).mean() == pytest.approx(0.9, abs=0.002)
+
+
 def test_prices_are_the_true_rates(run):
     own = run("Price with exposure")
     rates = 0.2 + 1.5 * (own.X["age"] < 26) + 0.3 * (own.X["region"] == "south")
