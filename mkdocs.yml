@@ -25,6 +25,6 @@ nav:
   - index.md
   - tutorial.md
   - recipes.md
-  - Guide: [trees.md, ensembles.md, boosting.md, ranking.md, survival.md, explaining.md, deploying.md, files.md, large-tables.md, gpu.md]
+  - Guide: [trees.md, ensembles.md, boosting.md, outputs.md, ranking.md, survival.md, explaining.md, deploying.md, files.md, large-tables.md, gpu.md]
   - Reference: [api.md, estimators.md, command-line.md, speed.md, model-file.md, glossary.md, changelog.md]
   - Project: [design.md, contributing.md]

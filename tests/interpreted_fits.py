@@ -11,6 +11,7 @@ from tests.problems import (
     ENSEMBLES,
     Problem,
     random_ensemble,
+    random_outputs,
     random_problem,
     table_near_the_limits,
 )
@@ -35,6 +36,9 @@ def trees():
 def ensembles():
     for seed, (*kind, weights) in enumerate(product(ENSEMBLES, [False, True], WEIGHT_KINDS)):
         check(random_ensemble(seed, *kind, weights, [(60, 7)]), list(BUDGETS)[seed % 3], stepwise=seed == 9)
+    for seed in range(4):
+        problem = random_outputs(seed, [(60, 2)])
+        check(problem._replace(parameters=problem.parameters | {"early_stopping": True, "n_estimators": 2}))
     X = np.random.default_rng(0).normal(size=(150, 4))
     for n_classes, scoring, budget in (
         (2, "roc_auc", "few buffers"),

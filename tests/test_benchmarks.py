@@ -125,6 +125,10 @@ def test_the_devices_traffic_is_counted(run):
         ("scaling --scale 0.001 --repeats 1", r"Ten times the classes, from 10 \| [\d.]+x"),
         ("losses --scale 0.01 --repeats 1", r"\| claims \| tweedie( \| [\d.]+){4} \|"),
         ("joint speed growth --scale 0.001 --repeats 1", r"\| Survival \| 1,000( \| [\d.]+){3} \|"),
+        (
+            "outputs times --sizes small --scale 0.1 --repeats 1",
+            r"\| gputree, one quantile( \| [\d.]+){2} \|",
+        ),
         ("vector_leaves --scale 0.05 --repeats 1", r"\| 26 classes( \| [\d.]+){6} \|"),
         ("streaming --rows 2000", r"\| 2,000 \| [\d.]+ \| \d+ \| \d\.\d\d \|"),
         ("sweep tall --scale 0.0001 --repeats 1 --emulate", "Every size gave the same model"),
@@ -133,9 +137,9 @@ def test_the_devices_traffic_is_counted(run):
     ],
 )
 def test_the_other_measurements_run(run, command, printed):
-    if command.startswith(("losses", "vector_leaves", "joint")):
+    if command.startswith(("losses", "vector_leaves", "joint", "outputs")):
         pytest.importorskip("lightgbm")
-    if command.startswith("joint"):
+    if command.startswith(("joint", "outputs")):
         pytest.importorskip("xgboost")
     assert re.search(printed, run(command))
 

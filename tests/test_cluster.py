@@ -297,6 +297,27 @@ def test_vector_leaves_with_weights_and_offsets(client, monkeypatch, n_killed):
     assert len(before - set(client.nthreads())) == n_killed
 
 
+@pytest.mark.parametrize("n_killed", [0, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("loss", ["squared_error", "quantile", "log_loss"])
+def test_several_outputs_from_the_columns_of_one_frame(client, monkeypatch, loss, n_killed):
+    frame = pd.DataFrame(TALL[:1500], columns=list("abcd")).assign(
+        y=TALL_SIGNAL[:1500], w=np.arange(1500) % 4
+    )
+    frame = frame.assign(z=frame.y.abs(), up=frame.y > 0, far=frame.y.abs() > 1)
+    model = clone(VECTORS if loss == "log_loss" else BOOSTING).set_params(
+        loss=loss, n_estimators=2, max_depth=2
+    )
+    targets = {"squared_error": ["y", "z"], "quantile": "y", "log_loss": ["up", "far"]}[loss]
+    if loss == "quantile":
+        model.set_params(quantile=[0.1, 0.9])
+    expected = model.fit(frame[list("abcd")], frame[targets], frame.w).predict(frame)
+    if n_killed:
+        at_exchange(monkeypatch, 14, kill)
+    parts = frame_in([700, 1, 799], frame)
+    model.fit(parts[list("abcd")], parts[targets], parts.w)
+    np.testing.assert_array_equal(model.predict(parts).compute(), expected)
+
+
 def test_a_partition_that_cannot_be_made_again_is_an_error(client, monkeypatch):
     pieces = [
         client.scatter([piece], [worker])

@@ -23,7 +23,7 @@ from gputree.model.ensemble import Ensemble
 def scores_for(objective: Objective, team: Team, room: Array) -> RunningScores | VectorScores:
     """For either engine."""
     if objective.vector_leaves:
-        return (VectorScores if len(objective.labels) else OutputScores)(objective, team, room)
+        return (OutputScores if len(objective.loss.members) > 1 else VectorScores)(objective, team, room)
     return (JointScores if objective.joint else RunningScores)(objective, team, room)
 
 
