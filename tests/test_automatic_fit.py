@@ -8,6 +8,7 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.stats import norm
 from sklearn.base import clone
+from sklearn.datasets import make_friedman1
 from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.metrics import log_loss, mean_pinball_loss
 
@@ -65,7 +66,9 @@ def test_a_table_on_the_card_or_in_files_gives_the_same(cuda, monkeypatch, tmp_p
     cut_searches_short(monkeypatch)
     monkeypatch.setattr(automatic, "TRIAL_ROWS", 300)
     model = GradientBoostingRegressor()
-    assert model.fit(X, SIGNAL).fingerprint() == model.fit(to_device(X), to_device(SIGNAL)).fingerprint()
+    for own in (model, GradientBoostingRegressor(loss="quantile")):
+        on_card = own.fit(to_device(X), to_device(SIGNAL), offset=to_device(OFFSET)).fingerprint()
+        assert on_card == own.fit(X, SIGNAL, offset=OFFSET).fingerprint()
     for number, rows in enumerate((TRAIN, HELD)):
         FRAME.assign(town="t" + FRAME["town"], y=SIGNAL)[rows].to_parquet(tmp_path / f"{number}.parquet")
     expected = model.fit(FRAME.assign(town="t" + FRAME["town"]), SIGNAL).fingerprint()
@@ -236,6 +239,35 @@ def test_a_high_quantile_follows_a_steep_line():
         for own in (model.predict(column(x[held])), 100 * x[held] + norm.ppf(0.95))
     )
     assert ours < 1.5 * best
+
+
+@pytest.mark.parametrize("has_validation", [False, True])
+def test_quantiles_cover_their_shares_of_new_rows(has_validation):
+    table, y = make_friedman1(6000, noise=0.5, random_state=0)
+    shares = [0.1, 0.9]
+    given = {"X_val": table[1500:2000], "y_val": y[1500:2000]} if has_validation else {}
+    model = GradientBoostingRegressor(loss="quantile", quantile=shares, learning_rate=0.2, max_depth=4)
+    predicted = model.fit(table[:1500], y[:1500], **given).predict(table[2000:])
+    without_margins = predicted - model.chosen_params_["quantile_margin"]
+    assert (y[2000:, None] <= predicted).mean(axis=0) == pytest.approx(shares, abs=0.035)
+    assert (y[2000:, None] <= without_margins).mean(axis=0) != pytest.approx(shares, abs=0.07)
+
+
+def test_a_margin_is_added_and_lasts_through_a_warm_start():
+    model = GradientBoostingRegressor(loss="quantile", n_estimators=6)
+    plain = model.fit(X, SIGNAL, offset=OFFSET).predict(X, OFFSET)
+    model.set_params(quantile_margin=0.5).fit(X, SIGNAL, offset=OFFSET)
+    assert np.median(model.predict(X, OFFSET) - plain) == pytest.approx(0.5, abs=0.02)
+    resumed = clone(model).set_params(n_estimators=2).fit(X, SIGNAL, offset=OFFSET)
+    resumed.set_params(n_estimators=6, warm_start=True).fit(X, SIGNAL, offset=OFFSET)
+    assert resumed.fingerprint() == model.fingerprint()
+    with pytest.raises(ValueError, match="has 2 numbers, but quantile has 1"):
+        model.set_params(quantile_margin=[1, 2]).fit(X, SIGNAL)
+
+
+def test_a_rate_that_diverges_is_named():
+    with pytest.warns(UserWarning, match="lower learning_rate"):
+        GradientBoostingRegressor(learning_rate=9).fit(X, SIGNAL)
 
 
 def test_the_units_of_the_weights_and_of_the_target_do_not_matter():

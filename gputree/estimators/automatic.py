@@ -23,6 +23,7 @@ from gputree.estimators.choices import (
     tiny_choices,
     trial_choices,
 )
+from gputree.estimators.margins import MARGIN, margins_of, with_margins
 from gputree.estimators.objectives import resolve_loss, tell_idle_settings
 from gputree.estimators.parameters import AUTO, resolve_key, resolve_seed
 from gputree.estimators.training import Examples
@@ -41,7 +42,7 @@ TRIAL_ROWS = 100_000
 
 
 def fit_booster(request: Request, examples: Examples, parameters: Settings) -> FittedEnsemble:
-    lists = {name: parameters.get(name) for name in ("quantile", "huber_delta")}
+    lists = {name: parameters.get(name) for name in ("quantile", MARGIN, "huber_delta")}
     parameters = parameters | {
         name: list(own) for name, own in lists.items() if own is not None and np.ndim(own)
     }
@@ -74,11 +75,16 @@ def _fit_automatically(
     is_refitted = not request.read_validation and shape.n_rows <= MAX_REFITTED_ROWS
     searching = request._replace(is_search=True)
     choices, found = _search(searching, examples, parameters, shape, is_refitted)
-    if parameters["scoring"] != "loss":  # by the loss, a constant is the right model for noise
+    # By the loss, a constant is the right model for noise. But a rate that the user set may diverge.
+    if parameters["scoring"] != "loss" or parameters["learning_rate"] != AUTO:
         _tell_if_no_gain(found)
     model = found.model
+    searches = [found, *(_searched_again(searching, examples, parameters, choices) if is_refitted else ())]
+    if residuals := [own.residuals for own in searches if own.residuals]:
+        choices |= {MARGIN: margins_of(residuals, parameters["quantile"])}
+        model = with_margins(model, choices[MARGIN])
     if is_refitted:
-        searched = [model, *_searched_again(searching, examples, parameters, choices)]
+        searched = [own.model for own in searches]
         history = _history(max(searched, key=lambda own: own.n_rounds))
         n_rounds = min(final_rounds([own.n_rounds for own in searched]), len(history.validation_score) - 1)
         request = request._replace(callback=request.callback and _with_scores(request.callback, history))
@@ -101,7 +107,7 @@ def _search(
     with _opened(request, examples, parameters, shape) as boost:
         trial = trial or best_trial(partial(_trial, boost, parameters, shape), parameters)
         choices = search_choices(shape, parameters, trial)
-        stage = _stopping_stage(parameters, choices, shape)
+        stage = _search_stage(parameters, choices, shape)
         if is_refitted:
             return choices, boost(stage._replace(title=SEARCH_TITLE))
         return choices, boost(stage._replace(callback=request.callback))
@@ -110,20 +116,19 @@ def _search(
 def _trial(boost: Callable[[Stage], Boosted], parameters: Settings, shape: Shape, trees: Trees) -> Trial:
     quick = parameters | {"learning_rate": AUTO, "n_iter_no_change": AUTO}
     stage = _stopping_stage(quick, trial_choices(shape, parameters, trees), shape)
-    model, gain = boost(stage._replace(title="Trying settings"))
+    model, gain, _ = boost(stage._replace(title="Trying settings"))
     return Trial(trees, shape, model.n_rounds, gain)
 
 
 def _searched_again(
     request: Request, examples: Examples, parameters: Settings, choices: Settings
-) -> Iterator[FittedEnsemble]:
+) -> Iterator[Boosted]:
     """With other rows held out."""
     shape = Shape.of(examples)
     for number in range(1, shape.n_searches):
         own = parameters | {"random_state": parameters["random_state"] + (number << 32)}
         if _can_hold_out(examples, own, shape):
-            stage = _stopping_stage(own, choices, shape)
-            yield _run(request, examples, stage._replace(title=SEARCH_TITLE)).model
+            yield _run(request, examples, _search_stage(own, choices, shape)._replace(title=SEARCH_TITLE))
 
 
 def _refit(request: Request, examples: Examples, parameters: Settings, choices: Settings) -> FittedEnsemble:
@@ -169,6 +174,11 @@ def _stopping_stage(parameters: Settings, choices: Settings, shape: Shape) -> St
     return _stage(parameters, choices | stopping)
 
 
+def _search_stage(parameters: Settings, choices: Settings, shape: Shape) -> Stage:
+    finds_margins = parameters["loss"] == "quantile" and parameters[MARGIN] == AUTO
+    return _stopping_stage(parameters, choices, shape)._replace(keeps_residuals=finds_margins)
+
+
 def _opened(
     request: Request, examples: Examples, parameters: Settings, shape: Shape
 ) -> AbstractContextManager[Callable[[Stage], Boosted]]:
@@ -198,6 +208,6 @@ def _tell_if_no_gain(boosted: Boosted) -> None:
     if boosted.gain <= 0:
         warnings.warn(
             "No round raised the validation score, so early stopping keeps hardly any. Check scoring, "
-            "or raise n_iter_no_change.",
+            "lower learning_rate, or raise n_iter_no_change.",
             stacklevel=2,
         )

@@ -399,6 +399,9 @@ class GradientBoostingRegressor(Regressor, _WithOutputs):
         amounts and of amounts with zeros. A function takes `(y, scores)` and returns `(gradients, hessians)`.
     quantile : float, or rising list of floats
         The quantile that `loss="quantile"` predicts. A list gives a column for each, and they never cross.
+    quantile_margin : float, list of floats or "auto"
+        Is added to each quantile's predictions. The automatic fit finds the one with which a quantile covers
+        its share of the held-out rows. Beside a number of rounds, "auto" is 0.
     huber_delta : float, list of floats or "auto"
         The error, in units of `y`, beyond which `loss="huber"` grows linearly. "auto" is the median distance
         of the targets from their median. A list has one for each of several targets.
@@ -423,6 +426,7 @@ class GradientBoostingRegressor(Regressor, _WithOutputs):
     _kind, _allowed = "boosting_regressor", FOR_REGRESSION | FOR_BOOSTING
 
     quantile: float | Sequence[float] = Quantile.default_setting
+    quantile_margin: float | Sequence[float] | str = "auto"
     huber_delta: float | Sequence[float] | str = "auto"
     tweedie_power: float = Tweedie.default_setting
 

@@ -24,6 +24,8 @@ from gputree.core.types import Array
 from gputree.core.vector_leaves import vector_leaves_of
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.statistic_columns import widened
+from gputree.data.table import Table
+from gputree.estimators.margins import Residuals, learning_offsets
 from gputree.estimators.objectives import (
     baseline_of,
     check_learnable,
@@ -79,11 +81,13 @@ class Stage(NamedTuple):
     patience: Patience | None
     callback: Callback | None = None
     title: str = ""  # in the progress bar; with one, it is a trial whose number of rounds is only a cap
+    keeps_residuals: bool = False
 
 
 class Boosted(NamedTuple):
     model: FittedEnsemble
     gain: float  # as in `Rounds`
+    residuals: Residuals | None = None  # of the validation rows, if the stage asks for them
 
 
 class BoostingFit:
@@ -106,6 +110,7 @@ class BoostingFit:
         self._offsets = read_offsets(
             request.offset, "offset", examples.n_given_rows, examples.classes, stays, outputs
         )
+        self._learning_offsets = learning_offsets(self._offsets, parameters, examples.n_given_rows)
         check_targets(loss, examples.outcomes, "y")
         check_learnable(loss, examples.outcomes)
         self._examples = self._all_examples = examples
@@ -174,7 +179,14 @@ class BoostingFit:
                 if n_finished and not stage.title:
                     interrupt.__dict__["finished_rounds"] = model_of(n_finished)
                 raise
-            return Boosted(model_of(n_kept), rounds.gain)
+            model = model_of(n_kept)
+        return Boosted(model, rounds.gain, self._residuals(ready, model) if stage.keeps_residuals else None)
+
+    def _residuals(self, ready: Binned, model: FittedEnsemble) -> Residuals:
+        rows = self._watched_tables[len(self._judges) - 1]
+        y, weights, *_ = rows.outcomes.on_host()
+        scores = _scores(ready, model.ensemble, rows.table, rows.offsets)
+        return Residuals(y.reshape(len(y), -1) - scores, np.ones(len(y)) if weights is None else weights)
 
     def _in_units(self, settings: dict[str, Any]) -> dict[str, Any]:
         """What those "auto" values become that follow the units of the weights and of `y`."""
@@ -247,7 +259,7 @@ class BoostingFit:
             ready.report(text + ("" if score is None else f", validation {score:.5g}"), n_done / n_rounds)
 
     def _fresh_start(self, ready: Binned) -> tuple[Ensemble, Objective]:
-        loss, examples, offsets = self._loss, self._examples, self._offsets_of(self._examples)
+        loss, examples, offsets = self._loss, self._examples, self._training_offsets()
         if isinstance(loss, SeveralLosses):
             baseline = baseline_of_outputs(ready, loss, examples, offsets)
         else:
@@ -270,8 +282,11 @@ class BoostingFit:
         return earlier, objective_of(self._loss, self._examples, np.zeros(self._n_scores), starts)
 
     def _training_scores(self, ready: Binned, ensemble: Ensemble) -> Array:
-        query = Query(IDENTITY, to_host=True, offsets=self._offsets_of(self._examples))
-        return ready.backend.predict_ensemble(*on_used_features(ensemble, ready.table), query)
+        return _scores(ready, ensemble, ready.table, self._training_offsets())
+
+    def _training_offsets(self) -> Array | None:
+        offsets = self._learning_offsets
+        return None if offsets is None else self._examples.outcomes.own_offsets(offsets)
 
     def _model(
         self, ready: Binned, stage: Stage, rounds: Rounds, booster: Booster, n_kept: int
@@ -318,3 +333,8 @@ class BoostingFit:
 
     def _offsets_of(self, part: Examples) -> Array | None:
         return None if self._offsets is None else part.outcomes.own_offsets(self._offsets)
+
+
+def _scores(ready: Binned, ensemble: Ensemble, table: Table, offsets: Array | None) -> Array:
+    query = Query(IDENTITY, to_host=True, offsets=offsets)
+    return ready.backend.predict_ensemble(*on_used_features(ensemble, table), query)

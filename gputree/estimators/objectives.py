@@ -30,6 +30,8 @@ def tell_idle_settings(parameters: dict[str, Any], is_stopped: bool, is_validate
         and kind.name != parameters["loss"]
         and parameters[kind.parameter] not in (kind.default_setting, AUTO)
     }
+    if parameters.get("quantile_margin", AUTO) != AUTO and parameters["loss"] != "quantile":
+        needs["quantile_margin"] = "without loss='quantile'"
     if parameters["n_iter_no_change"] != AUTO and not is_stopped:
         needs["n_iter_no_change"] = "with early_stopping=False"
     if parameters["scoring"] != "loss" and not is_validated:

@@ -60,6 +60,10 @@ def _is_fraction(value: Any) -> bool:
     return isinstance(value, float | np.floating) and bool(0 < value <= 1)
 
 
+def _list_of(member: Allowed) -> Allowed:
+    return Allowed("a list of such", lambda value: _LIST.admits(value) and all(map(member.admits, value)))
+
+
 def _are_quantiles(value: Any) -> bool:
     is_list = _LIST.admits(value) and 0 < len(value) <= MAX_CLASSES
     return is_list and all(map(_PART.admits, value)) and bool((np.diff(value) > 0).all())
@@ -76,6 +80,7 @@ _FLAG = Allowed("True or False", lambda value: isinstance(value, Integral | np.b
 _DICT = Allowed("a dict", lambda value: isinstance(value, dict))
 _LIST = Allowed("a list", lambda value: np.array(value, object).ndim == 1)
 _POSITIVE = Allowed("a number above 0", lambda value: isinstance(value, Real) and 0 < float(value) < math.inf)
+_FINITE = Allowed("a number", lambda value: isinstance(value, Real) and math.isfinite(value))
 _FUNCTION = Allowed(
     "a function", lambda value: callable(value) or (isinstance(value, str) and value == CUSTOM)
 )
@@ -107,11 +112,8 @@ _ALLOWED = {
     "learning_rate": [_POSITIVE],
     "top": [_whole(1, MAX_ROWS)],
     "quantile": [_PART, Allowed("a rising list of such", _are_quantiles)],
-    "huber_delta": [
-        _POSITIVE,
-        Allowed("a list of such", lambda value: _LIST.admits(value) and all(map(_POSITIVE.admits, value))),
-        _AUTO,
-    ],
+    "quantile_margin": [_FINITE, _list_of(_FINITE), _AUTO],
+    "huber_delta": [_POSITIVE, _list_of(_POSITIVE), _AUTO],
     "tweedie_power": [
         Allowed("a number between 1 and 2", lambda value: isinstance(value, Real) and 1 < float(value) < 2)
     ],
