@@ -171,11 +171,11 @@ def check_shap_memory(shape: tuple[int, ...]) -> None:
     """The values are float64 on the host, whichever back end finds them."""
     row_bytes = 8 * math.prod(shape[1:])
     if (need := shape[0] * row_bytes) >= MIN_CHECKED_BYTES and need > (free := free_host_bytes()):
-        lengths, n_rows = " x ".join(f"{length:,}" for length in shape), int(free // row_bytes)
+        n_rows = int(free // row_bytes)
         remedy = f"Explain fewer rows at a time: at most {n_rows:,} fit." if n_rows else "Use fewer columns."
         raise MemoryError(
-            f"The {lengths} values need {need / 1e9:,.2f} GB of memory, and {free / 1e9:,.2f} GB are free. "
-            + remedy
+            f"{row_bytes // 8:,} values for each of {shape[0]:,} rows need {need / 1e9:,.2f} GB of memory, "
+            f"and {free / 1e9:,.2f} GB are free. {remedy}"
         )
 
 

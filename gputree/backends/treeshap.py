@@ -12,7 +12,7 @@ pair of i and j half that of `value * (the product of all factors) * ratio_i * r
 Those are polynomials, so Gauss-Legendre points give them exactly, and all factors are positive, so deep trees
 lose no digits. One walk carries the product down and the leaves' sums up. An edge earns the sums below it
 times the change that it makes to its player's ratio. What a split's edges earn, times the ratio of another
-player above it, goes to that pair. So all pairs cost less than a second walk.
+player above it, goes to that pair. So all pairs take one walk too.
 """
 
 from functools import cache
