@@ -66,7 +66,7 @@ def test_an_estimators_methods_and_attributes_are_documented(name):
 
 def test_every_parameter_has_a_flag():
     parameters = {key for name in ESTIMATORS for key in getattr(gputree, name)().get_params()}
-    by_other_flags = {"categorical_features", "monotonic_cst", "warm_start", "verbose", "top"}
+    by_other_flags = {"categorical_features", "monotonic_cst", "warm_start", "verbose"}
     assert set(PARAMETER_FLAGS) == parameters - by_other_flags
 
 

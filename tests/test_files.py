@@ -13,12 +13,11 @@ import pytest
 
 from gputree import DecisionTreeRegressor
 from gputree.data.schema import Kind
-from gputree.files.columns import Wanted
+from gputree.files.evidence import Column, Request
 from gputree.files.formats import read_file
 from gputree.files.options import FileOptions
 from gputree.files.parts import parts_of
-from gputree.files.pipeline import read_all
-from gputree.files.request import Request
+from gputree.files.reading import read_all
 
 RNG = np.random.default_rng(0)
 FRAME = pd.DataFrame(
@@ -277,10 +276,10 @@ def test_a_file_that_could_be_misread_is_refused(gputree_command, tmp_path, cont
 
 def typed_column(path, name="x", options=None, are_codes=False):
     """Its kind and its cells, as training reads them."""
-    options = options or FileOptions()
-    first, wanted = read_file(path, options), Wanted(name, Kind.NUMBER, is_guessed=True, are_codes=are_codes)
-    typed = read_all(parts_of([path], options), Request([wanted], options, 1, all_names=first.names), first)
-    return typed.request.columns[0].kind, typed.partitions.load(0, None)[name].to_pylist()
+    options, column = options or FileOptions(), Column.to_learn(name, are_codes)
+    request = Request([column], lambda file: {name: name}, options, 1)
+    partitions, plan, _ = read_all(parts_of([path], options), request)
+    return plan.kinds[name], partitions.load(0, None)[name].to_pylist()
 
 
 def read_column(tmp_path, cells, kind, separator=","):

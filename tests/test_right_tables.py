@@ -103,7 +103,7 @@ def test_text_in_parts_is_kept_whole_where_mapping_rewinds_a_file(tmp_path, monk
         return mmap.mmap(descriptor, *arguments, **keywords)
 
     windows = SimpleNamespace(mmap=map_as_windows_does, ACCESS_READ=mmap.ACCESS_READ)
-    monkeypatch.setattr("gputree.files.pipeline.mmap", windows)
+    monkeypatch.setattr("gputree.files.reading.mmap", windows)
     monkeypatch.setattr("gputree.files.parts.PART_BYTES", 300)
     pd.DataFrame({"x": ROWS, "y": ROWS // 9}).to_csv(tmp_path / "a.csv", index=False)
     assert len((scan := gputree.scan(tmp_path / "a.csv", "y")).parts) > 3

@@ -7,8 +7,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
+from gputree.core.atomic_file import replacing
 from gputree.core.progress import LOG
 
 
@@ -24,10 +24,11 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
-def showing_log() -> Iterator[None]:
+def showing_log(is_wanted: bool) -> Iterator[None]:
     handler, level = _Notices(), LOG.level
-    LOG.addHandler(handler)
-    LOG.setLevel(logging.INFO)
+    if is_wanted:
+        LOG.addHandler(handler)
+        LOG.setLevel(logging.INFO)
     try:
         yield
     finally:
@@ -35,16 +36,9 @@ def showing_log() -> Iterator[None]:
         LOG.removeHandler(handler)
 
 
-def size_of(model: Any) -> dict[str, int]:
-    if hasattr(model, "tree_"):
-        return {"trees": 1, "leaves": model.get_n_leaves(), "depth": model.get_depth()}
-    ensemble = model._fitted().ensemble
-    return {"trees": len(ensemble), "leaves": len(ensemble.leaf_rows), "depth": int(ensemble.depths.max())}
-
-
-def size_in_words(size: dict[str, Any]) -> str:
-    trees = "Tree" if size["trees"] == 1 else f"{size['trees']:,} trees"
-    return f"{trees}: {size['leaves']:,} leaves, depth {size['depth']}"
+def write_output(output: Path, content: str | bytes) -> None:
+    with replacing(output) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
 
 
 def check_output(output: Path | None, *inputs: Path) -> None:

@@ -6,11 +6,13 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer
 
 from gputree import DecisionTreeClassifier, export_text
+from gputree.cli.commands import Demo
 from gputree.core.types import Array
 from gputree.data.generated import two_classes
 
 
-def run_demo(backend: str, n_rows: int) -> None:
+def run_demo(flags: Demo) -> None:
+    backend, n_rows = flags
     cancer = load_breast_cancer()
     order = np.random.default_rng(0).permutation(len(cancer.target))
     X, y = cancer.data[order], cancer.target_names[cancer.target[order]]

@@ -2,39 +2,34 @@
 
 import json
 import platform
+import sys
 from contextlib import closing
 from typing import Any
 
 import numpy as np
 
-from gputree import (
-    DecisionTreeClassifier,
-    DecisionTreeRegressor,
-    GradientBoostingClassifier,
-    RandomForestRegressor,
-    __version__,
-)
+import gputree
 from gputree.backends.cuda import opening
 from gputree.backends.cuda.device import Device
 from gputree.backends.cuda.sorting import sorted_keys
 from gputree.backends.selection import BACKEND_NAMES
+from gputree.cli.commands import Doctor
 from gputree.core.threads import thread_count
 from gputree.core.types import KEY
 from gputree.data.generated import two_classes
 
 
-def run_doctor(as_json: bool) -> bool:
-    """Print the findings, and return whether every available back end is sound."""
+def run_doctor(flags: Doctor) -> None:
     reference = _small_fits("numpy")
     findings = {name: _examine(name, reference) for name in BACKEND_NAMES}
-    versions = {"gputree": __version__, "python": platform.python_version(), "numpy": np.__version__}
-    if as_json:
+    versions = {"gputree": gputree.__version__, "python": platform.python_version(), "numpy": np.__version__}
+    if flags.as_json:
         print(json.dumps({"versions": versions, "backends": findings}, indent=2))
     else:
         print(", ".join(f"{name} {version}" for name, version in versions.items()))
         for name, finding in findings.items():
             print(f"{name:<6} {finding['status']}: {finding['detail']}")
-    return all(finding["status"] != "broken" for finding in findings.values())
+    sys.exit(int(any(finding["status"] == "broken" for finding in findings.values())))
 
 
 def _examine(backend: str, reference: list[Any]) -> dict[str, str]:
@@ -82,9 +77,9 @@ def _small_fits(backend: str) -> list[Any]:
     X[::7, 4] = np.nan
     few: dict[str, Any] = {"n_estimators": 4, "max_depth": 4, "random_state": 0, "backend": backend}
     models = [
-        DecisionTreeClassifier(criterion="entropy", max_depth=8, backend=backend).fit(X, y),
-        DecisionTreeRegressor(max_depth=8, backend=backend).fit(X, quantity, weights),
-        RandomForestRegressor(max_features=2, **few).fit(X, quantity),
-        GradientBoostingClassifier(subsample=0.5, **few).fit(X, y),
+        gputree.DecisionTreeClassifier(criterion="entropy", max_depth=8, backend=backend).fit(X, y),
+        gputree.DecisionTreeRegressor(max_depth=8, backend=backend).fit(X, quantity, weights),
+        gputree.RandomForestRegressor(max_features=2, **few).fit(X, quantity),
+        gputree.GradientBoostingClassifier(subsample=0.5, **few).fit(X, y),
     ]
     return [(model.fingerprint(), model.predict(X).tolist()) for model in models]

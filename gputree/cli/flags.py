@@ -1,18 +1,22 @@
-"""The flags of every command that reads a table, and those that are the estimators' parameters."""
+"""The flags that come in groups: those of files, of columns' roles, and of the estimators' parameters."""
 
-import inspect
 from collections.abc import Callable
-from functools import partial, wraps
-from typing import Annotated, Any
+from functools import partial
+from typing import Annotated, Any, NamedTuple
 
 from typer import BadParameter, Option
 
-from gputree.files.options import FileOptions
-
-Command = Callable[..., None]
+from gputree.files.options import FileOptions, Roles
 
 AUTO = "auto"
 NONE = "none"  # stands for None, which a flag has when it is not given
+
+
+class Group(NamedTuple):
+    """A command's field that stands for several flags."""
+
+    flags: dict[str, Any]
+    gather: Callable[..., Any]  # takes those that are given, by name
 
 
 def flag(type_: Any, help_: str, metavar: str | None = None, *names: str, **more: Any) -> Any:
@@ -20,7 +24,7 @@ def flag(type_: Any, help_: str, metavar: str | None = None, *names: str, **more
     return Annotated[type_ | None, Option(*names, metavar=metavar, help=help_, **more)]
 
 
-def _number(help_: str, *words: str, parse: Callable[[str], float] = float) -> Any:
+def _number(help_: str, *words: str, parse: Callable[[str], float] = float, type_: Any = Any) -> Any:
     """The annotation of a flag that takes a number, or one of some words."""
 
     def number_or_word(text: str) -> float | str:
@@ -30,7 +34,7 @@ def _number(help_: str, *words: str, parse: Callable[[str], float] = float) -> A
             kind = "a whole number" if parse is int else "a number"
             raise BadParameter(f"{text!r} is not {' or '.join([kind, *words])}.") from None
 
-    return Annotated[Any, Option(parser=number_or_word, metavar="|".join(["N", *words]), help=help_)]
+    return Annotated[type_, Option(parser=number_or_word, metavar="|".join(["N", *words]), help=help_)]
 
 
 def _count_or_share(text: str) -> float:
@@ -41,29 +45,15 @@ _whole = partial(_number, parse=int)
 _amount = partial(_number, parse=_count_or_share)
 
 
-def flag_of(parameter: str) -> str:
-    return f"--{parameter.replace('_', '-')}"
-
-
-def as_flags(parameters: dict[str, Any]) -> str:
-    """The flags that give these values."""
-
-    def words(name: str, value: Any) -> str:
-        if isinstance(value, bool):
-            return flag_of(name if value else f"no_{name}")
-        return f"{flag_of(name)} {NONE if value is None else value}"
-
-    return " ".join(words(name, value) for name, value in parameters.items())
-
-
 FILE_FLAGS = {
     "separator": flag(str, "Between the cells of a text file.", "CHAR"),
     "encoding": flag(str, "Of a text file, such as cp1250.", "NAME"),
     "decimal": flag(str, "The decimal mark.", "point|comma"),
     "date_order": flag(str, "For dates like 01/02/24.", "dmy|mdy|ymd"),
+    "first_year": flag(int, "The earliest that two digits stand for. The default is 1969.", "YEAR"),
     "na_value": flag(list[str], "Read such cells as missing. Repeatable.", "TEXT"),
     "sheet": flag(str, "A workbook's sheet.", "NAME"),
-    "header_row": flag(int, "The row with the names. The first is 1.", "N"),
+    "header_row": flag(int, "The row with the names. The first is 1, and 0 is none.", "N"),
     "skip_footer": flag(int, "Rows at the end to leave out, such as totals.", "N"),
     "ragged_rows": flag(str, "For rows of another length.", "fill|skip"),
     "number_duplicates": flag(bool, "Call a repeated column 'x (2)'.", None, "--number-duplicates"),
@@ -93,16 +83,16 @@ PARAMETER_FLAGS = {
     "max_samples": _amount("Rows, or share of rows, to draw."),
     "oob_score": flag(bool, "Score a forest out of bag.", None, "--oob-score"),
     "loss": flag(str, "squared_error, absolute_error, huber, quantile, poisson, gamma, tweedie.", "NAME"),
-    "quantile": flag(float, "For --loss quantile."),
-    "huber_delta": _number("For --loss huber. By default it follows the target's spread.", AUTO),
+    "quantile": flag(list[float], "For --loss quantile. Repeatable, in rising order."),
+    "quantile_margin": _number("Is added to each quantile. Repeatable.", AUTO, type_=list[str]),
+    "huber_delta": _number("For --loss huber, once or for each target.", AUTO, type_=list[str]),
     "tweedie_power": flag(float, "For --loss tweedie."),
+    "top": flag(int, "The ranks of a query that NDCG counts."),
     "learning_rate": _number("Shrinks boosting's steps.", AUTO),
     "l1_regularization": flag(float, "Shrinks each leaf's sum of gradients."),
     "l2_regularization": _number("Joins each leaf's sum of hessians. The default suits any unit.", AUTO),
     "min_split_gain": flag(float, "What a split in boosting must gain."),
-    "interaction_cst": flag(
-        list[str], "Columns that may share a path. Repeatable. Or pairwise, no_interactions.", "A,B"
-    ),
+    "interaction_cst": flag(list[str], "May share a path. Repeatable. Or pairwise, no_interactions.", "A,B"),
     "vector_leaves": flag(bool, "Whether one boosted tree serves all classes."),
     "subsample": _number("Share of rows for each boosted tree.", AUTO),
     "early_stopping": flag(bool, "Whether to keep boosting's best round."),
@@ -113,37 +103,15 @@ PARAMETER_FLAGS = {
     "n_jobs": flag(int, "Threads. The default is every core."),
     "random_state": flag(int, "Seeds --holdout and every other draw. The default is 0.", min=0),
 }
-COLUMN_FLAGS = {
-    "drop": flag(list[str], "Leave a column out. Repeatable.", "COLUMN"),
-    "categorical": flag(list[str], "Read its numbers as codes. Repeatable.", "COLUMN"),
-    "numeric": flag(list[str], "Read its codes as numbers. Repeatable.", "COLUMN"),
-    "use": flag(list[str], "It is no identifier. Repeatable.", "COLUMN"),
-    "increasing": flag(list[str], "Predictions rise with it. Repeatable.", "COLUMN"),
-    "decreasing": flag(list[str], "Predictions fall with it. Repeatable.", "COLUMN"),
+ROLE_FLAGS = {
+    "target": flag(list[str], "The column to predict. Boosting takes several. Models remember it.", "COLUMN"),
+    "event": flag(str, "For survival: 1 if the event was seen at the --target time, else 0.", "COLUMN"),
+    "groups": flag(str, "A ranker's queries, or rows that no holdout may part.", "COLUMN"),
+    "offset": flag(str, "Boosting's offset. Models remember it.", "COLUMN"),
+    "weight": flag(str, "The rows' weights.", "COLUMN"),
 }
 
-
-def with_flags(
-    name: str, flags: dict[str, Any], gather: Callable[..., Any] = dict
-) -> Callable[[Command], Command]:
-    """Offer the flags in place of a command's parameter `name`, which gets those that are given."""
-
-    def decorate(command: Command) -> Command:
-        @wraps(command)
-        def run(**arguments: Any) -> None:
-            given = {key: value for key in flags if (value := arguments.pop(key)) not in (None, [])}
-            command(**arguments, **{name: gather(**given)})
-
-        parameters = [own for own in inspect.signature(command).parameters.values() if own.name != name]
-        parameters += [
-            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
-            for key, annotation in flags.items()
-        ]
-        run.__dict__["__signature__"] = inspect.Signature(parameters)
-        run.__annotations__ = {own.name: own.annotation for own in parameters}
-        return run
-
-    return decorate
-
-
-with_file_flags = with_flags("reading", FILE_FLAGS, lambda **given: FileOptions(**given).checked())
+Reading = Annotated[FileOptions, Group(FILE_FLAGS, lambda **given: FileOptions(**given).checked())]
+Parameters = Annotated[dict[str, Any], Group(PARAMETER_FLAGS, dict)]
+AllRoles = Annotated[Roles, Group(ROLE_FLAGS, Roles)]
+OnlyOffset = Annotated[Roles, Group({"offset": ROLE_FLAGS["offset"]}, Roles)]

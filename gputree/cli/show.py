@@ -1,150 +1,185 @@
-"""`gputree show`."""
+"""`gputree show` and `explain`."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import gputree
-from gputree.cli.console import check_output, notice, size_in_words, size_of
-from gputree.cli.model_table import offset_of, target_of
+from gputree.cli.apply import parts_for
+from gputree.cli.commands import Explain, Show
+from gputree.cli.console import check_output, notice, write_output
+from gputree.cli.training_summary import size_in_words, size_of
 from gputree.core.atomic_file import replacing
+from gputree.core.links import EXPONENTIAL
+from gputree.core.types import Array
+from gputree.estimators.base import BaseModel
+from gputree.estimators.scans import offset_column
 from gputree.explain.conditions import printable
-from gputree.files.folders import find_files
-from gputree.files.for_model import recalling_flags
-from gputree.files.options import FileOptions
-from gputree.files.parts import parts_of
+from gputree.explain.describer import class_names_of
+from gputree.explain.outline import percent, rounded
+from gputree.files.options import Roles
+from gputree.files.parts import find_files
 from gputree.files.scan import Scan
 from gputree.model.additive import additive
+from gputree.model.fitted import FittedModel, fitted
 
 PICTURE_FORMATS = ("svg", "png", "pdf")
+MAX_CONTRIBUTIONS_SHOWN = 10
 
 
-class View(NamedTuple):
-    """The flags that say how a tree is shown."""
-
-    tree: int | None
-    output: Path | None
-    max_depth: int | None
-    style: str
-    class_names: list[str] | None
-
-
-class Scored(NamedTuple):
-    """The rows on which a report scores the model."""
-
-    data: Path
-    reading: FileOptions
-    target: str | None
-    offset: str | None
-
-
-def run_show(model_path: Path, view: View, rules: bool, importances: bool, scored: Scored | None) -> None:
-    output, max_depth = view.output, view.max_depth
-    if rules and (importances or output or max_depth is not None):
+def run_show(flags: Show) -> None:
+    output, max_depth, class_names = flags.output, flags.max_depth, flags.class_name or None
+    if flags.rules and (flags.importances or output or max_depth is not None):
         raise ValueError(
-            "--rules prints every leaf's rule, and goes with no other option. To save them, add > FILE."
+            "--rules prints every rule, and goes with no other option. To save them, add > FILE."
         )
-    check_output(output, model_path, *(find_files(scored.data) if scored else []))
-    model = gputree.load(model_path)
+    if flags.roles.weight or (flags.roles.pairs() and not flags.data):
+        raise ValueError("--target and its like name columns of --data FILE, whose rows all weigh the same.")
+    paths = find_files(flags.data) if flags.data else []
+    check_output(output, flags.model, *paths)
+    model = gputree.load(flags.model)
     if output and output.suffix.lower() == ".html":
-        given = {"--max-depth": max_depth is not None, "--importances": importances}
-        if ignored := " and ".join(flag for flag in given if given[flag]):
-            notice(
-                f"Ignoring {ignored}: a report has its own layout, with a folding tree and the importances."
-            )
-        _write(output, _report(model, view, scored))
-        notice(f"Wrote {output}: a report to open in a browser.")
-        return
-    if scored:
+        return _write_report(model, output, flags, Scan(paths, flags.reading, flags.roles) if paths else None)
+    if paths:
         raise ValueError("--data is for a report: add -o report.html. 'gputree evaluate' prints the scores.")
-    if view.tree is None and not (hasattr(model, "tree_") or rules or importances or output):
+    if flags.tree is None and not (hasattr(model, "tree_") or flags.rules or flags.importances or output):
         print(f"{type(model).__name__}. {size_in_words(size_of(model))}. --tree N shows one.\n")
-        importances = True
-    if importances:
-        _show_importances(model if view.tree is None else one_tree(model, view.tree), view)
-        return
-    model = one_tree(model, view.tree)
+        return _show_importances(model, flags)
+    if flags.importances:
+        return _show_importances(model if flags.tree is None else _one_tree(model, flags.tree), flags)
+    tree = _one_tree(model, flags.tree)
     if output is None:
         notice("Counts and shares are those of the training rows.")
-    if rules:
-        print(gputree.export_rules(model, class_names=view.class_names))
+    if flags.rules:
+        print(gputree.export_rules(tree, class_names=class_names))
     elif output is None:
-        print(gputree.export_text(model, max_depth=max_depth, class_names=view.class_names), end="")
+        print(gputree.export_text(tree, max_depth=max_depth, class_names=class_names), end="")
     elif output.suffix.lower() == ".dot":
-        _write(output, gputree.export_graphviz(model, max_depth=max_depth, class_names=view.class_names))
+        write_output(output, gputree.export_graphviz(tree, max_depth=max_depth, class_names=class_names))
     else:
-        draw_tree(model, view, None)
+        _draw_tree(tree, output, flags, None)
 
 
-def one_tree(model: Any, index: int | None) -> Any:
+def _write_report(model: BaseModel, output: Path, flags: Show, rows: Scan | None) -> None:
+    given = {"--max-depth": flags.max_depth is not None, "--importances": flags.importances}
+    if ignored := " and ".join(flag for flag in given if given[flag]):
+        notice(f"Ignoring {ignored}: a report has its own layout, with a folding tree and the importances.")
+    _check_tree(model, tree := flags.tree or 0)
+    write_output(output, gputree.export_html(model, rows, class_names=flags.class_name or None, tree=tree))
+    notice(f"Wrote {output}: a report to open in a browser.")
+
+
+def _show_importances(model: BaseModel, flags: Show) -> None:
+    if flags.max_depth is not None:
+        notice("Ignoring --max-depth: importances count every level.")
+    if flags.output:
+        return _draw(partial(gputree.plot_importances, model), flags.output)
+    shares, names = model.feature_importances_, fitted(model).schema.display_names
+    for feature in np.argsort(-shares, kind="stable"):
+        print(f"{shares[feature]:6.1%}  {printable(names[feature])}")
+
+
+def _check_tree(model: BaseModel, index: int | None) -> None:
+    n_trees = additive(model).n_members
+    if (index is None and not hasattr(model, "tree_")) or (index or 0) >= n_trees:
+        raise ValueError(f"Choose one of the model's trees with --tree N, from 0 to {n_trees - 1:,}.")
+
+
+def _one_tree(model: BaseModel, index: int | None) -> BaseModel:
     """Of an ensemble, with a notice of its part in the whole."""
     _check_tree(model, index)
     if hasattr(model, "tree_"):
         return model
     tree = model.estimators_[np.unravel_index(index or 0, model.estimators_.shape)]
     part = "The model averages them all."
-    if step := tree._fitted().step:
-        part = f"Its values are steps, added with the other trees' and the baseline to {printable(step)}."
+    if isinstance(member := fitted(tree), FittedModel) and member.step:
+        part = f"Its values are steps, added with the others and the baseline to {printable(member.step)}."
     notice(f"Tree {index:,} is one of {additive(model).n_members:,}, and not the model. {part}")
     return tree
 
 
-def draw_tree(model: Any, view: View, row: Any) -> None:
-    depth: dict[str, Any] = {} if view.max_depth is None else {"max_depth": view.max_depth}
-    _draw(
-        lambda: gputree.plot_tree(
-            model, style=view.style, highlight=row, class_names=view.class_names, **depth
-        ),
-        view,
-    )
+def _draw_tree(tree: BaseModel, output: Path, flags: Show | Explain, row: pa.Table | None) -> None:
+    given: dict[str, Any] = {"style": flags.style.value, "class_names": flags.class_name or None}
+    given |= {} if flags.max_depth is None else {"max_depth": flags.max_depth}
+    _draw(partial(gputree.plot_tree, tree, highlight=row, **given), output)
 
 
-def _check_tree(model: Any, index: int | None) -> None:
-    n_trees = additive(model).n_members
-    if (index is None and not hasattr(model, "tree_")) or (index or 0) >= n_trees:
-        raise ValueError(f"Choose one of the model's trees with --tree N, from 0 to {n_trees - 1:,}.")
-
-
-def _report(model: Any, view: View, scored: Scored | None) -> str:
-    _check_tree(model, view.tree or 0)
-    rows, offset = None, None
-    if scored:
-        data, reading, offset = scored.data, scored.reading, offset_of(model, scored.offset)
-        with recalling_flags(model._fitted().schema, reading):
-            rows = Scan(parts_of(find_files(data), reading), reading, target_of(model, scored.target))
-    return gputree.export_html(model, rows, class_names=view.class_names, offset=offset, tree=view.tree or 0)
-
-
-def _show_importances(model: Any, view: View) -> None:
-    if view.max_depth is not None:
-        notice("Ignoring --max-depth: importances count every level.")
-    if view.output:
-        _draw(lambda: gputree.plot_importances(model), view)
-        return
-    shares, names = model.feature_importances_, model._fitted().schema.display_names
-    for feature in np.argsort(-shares, kind="stable"):
-        print(f"{shares[feature]:6.1%}  {printable(names[feature])}")
-
-
-def _write(output: Path, text: str) -> None:
-    with replacing(output) as stream:
-        stream.write(text.encode())
-
-
-def _draw(plot: Callable[[], Any], view: View) -> None:
+def _draw(plot: Callable[[], Any], output: Path) -> None:
     import matplotlib.pyplot as plt
 
-    assert view.output is not None
-    output = view.output
-    picture_format = output.suffix.lower()[1:]
-    if picture_format not in PICTURE_FORMATS:
-        raise ValueError(
-            f"A picture's name must end in .svg, .png or .pdf, and a report's in .html: {output}."
-        )
+    if (picture_format := output.suffix.lower()[1:]) not in PICTURE_FORMATS:
+        raise ValueError(f"A picture's name must end in .svg, .png or .pdf, a report's in .html: {output}.")
     plt.switch_backend("agg")
     figure = plot().figure
     with replacing(output) as stream:
         figure.savefig(stream, format=picture_format, dpi=150)
     plt.close(figure)
+
+
+def run_explain(flags: Explain) -> None:
+    check_output(flags.output, flags.model, *(paths := find_files(flags.data)))
+    model, column, place = gputree.load(flags.model), flags.roles.offset, flags.row
+    is_whole_ensemble = flags.tree is None and not flags.output and not hasattr(model, "tree_")
+    if is_whole_ensemble or column:  # one tree's path needs no offset
+        column = offset_column(model, column)
+    for X, offsets, _ in parts_for(model, Scan(paths, flags.reading, Roles(offset=column))):
+        if place < len(X):
+            row, offset = X.slice(place, 1), {key: own[[place]] for key, own in offsets.items()}
+            break
+        place -= len(X)
+    else:
+        n_rows = flags.row - place
+        raise ValueError(f"--row {flags.row} is past the end: {flags.data} has the rows 0 to {n_rows - 1:,}.")
+    if is_whole_ensemble:
+        return _explain_ensemble(model, row, offset, flags.class_name or None)
+    tree = _one_tree(model, flags.tree)
+    if flags.output:
+        _draw_tree(tree, flags.output, flags, row)
+    print(gputree.explain_rows(tree, row, class_names=flags.class_name or None)[0])
+    for feature in dict.fromkeys(tree.tree_.feature[tree.decision_path(row).indices[:-1]].tolist()):
+        print(f"  {_cell(row, feature)}")
+
+
+def _explain_ensemble(model: BaseModel, row: pa.Table, offset: dict[str, Array], class_names: Any) -> None:
+    """It has no single path, so its SHAP values say why: those of the predicted class, or of each output."""
+    values, base = (part[0] for part in gputree.shap_values(model, row))
+    base, learned = base + sum(offset.values(), np.zeros(1)).item(), fitted(model)
+    [prediction], at_offset = model.predict(row, **offset), " at this offset" * bool(offset)
+    scale = "value's logarithm" if additive(model).link == EXPONENTIAL else "value"
+    if outputs := learned.schema.outputs:
+        scale = "logarithm of the odds" if outputs.answers else scale
+        for column, answer in enumerate(map(printable if outputs.answers else rounded, prediction.tolist())):
+            print(f"{printable(outputs.title(column))}: {answer}")
+            _print_contributions(row, values[:, column], base[column], scale + at_offset)
+        return
+    if learned.classes is None:
+        print(f"value: {rounded(prediction)}")
+    else:
+        [shares] = model.predict_proba(row, **offset)
+        scale = "score" if hasattr(model, "decision_function") else "probability"
+        best, names = shares.argmax(), class_names_of(model.classes_, class_names)
+        print(f"class: {printable(names[best])} ({percent(shares[best])})")
+        if values.ndim == 2:
+            values, base = values[:, best], base[best]
+        else:
+            values, base, scale = (2 * best - 1) * values, (2 * best - 1) * base, "logarithm of its odds"
+    _print_contributions(row, values, base, scale + at_offset)
+
+
+def _print_contributions(row: pa.Table, values: Array, base: float, scale: str) -> None:
+    print(f"The {scale} is usually {rounded(base)}, and these lead to {rounded(base + values.sum())}:")
+    order = np.argsort(-np.abs(values), kind="stable")[: np.count_nonzero(values)]
+    for feature in order[:MAX_CONTRIBUTIONS_SHOWN].tolist():
+        print(f"  {values[feature]:+10.4g}  {_cell(row, feature)}")
+    if len(rest := order[MAX_CONTRIBUTIONS_SHOWN:]):
+        print(f"  {values[rest].sum():+10.4g}  {len(rest):,} more features")
+
+
+def _cell(row: pa.Table, feature: int) -> str:
+    value = row.column(feature)[0].as_py()
+    words = "missing" if value is None or value != value else printable(value)
+    return f"{printable(row.column_names[feature])}: {words}"

@@ -5,114 +5,158 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 import gputree
-from gputree.cli.console import check_output, notice, size_of
-from gputree.cli.flags import AUTO, NONE, flag_of
-from gputree.cli.training_summary import summary_in_words, training_scores
-from gputree.cli.training_table import ColumnFlags, TrainingTable, training_table
+from gputree.cli.commands import Train
+from gputree.cli.console import check_output, notice, showing_log
+from gputree.cli.flags import AUTO, NONE
+from gputree.cli.training_rows import read_training_rows, warn_of_odd_values
+from gputree.cli.training_summary import summary_in_words, summary_of
+from gputree.core.progress import progress_bar
 from gputree.core.threads import thread_count
-from gputree.core.types import Array
+from gputree.data.labels import encode_classes
 from gputree.data.names import listing
-from gputree.data.outcomes import HostOutcomes
-from gputree.estimators.parameters import resolve_key
-from gputree.estimators.validation import hold_out
-from gputree.files.folders import find_files
-from gputree.files.options import FileOptions
-from gputree.files.parts import parts_of
-from gputree.files.pipeline import Spread, read_each
-from gputree.files.request import Request
+from gputree.estimators.base import BaseModel
+from gputree.estimators.scans import held_out_rows, knows_rows, roles_of, with_holdout
+from gputree.files.formats import folded
+from gputree.files.options import Roles, flag_of
+from gputree.files.parts import find_files
+from gputree.files.reading import Workers
+from gputree.files.rows import FileRows, Reader
 from gputree.files.scan import Scan
-from gputree.files.targets import KnownValues
+from gputree.model.fitted import fitted
 
 CONNECT_SECONDS = 20
+# With `--task auto`, a target of more distinct whole numbers is a quantity.
+MAX_WHOLE_NUMBER_CLASSES = 20
+# An estimator's name is that of its family and then that of its task.
 FAMILIES = {
     "tree": "DecisionTree",
     "forest": "RandomForest",
     "extra": "ExtraTrees",
     "boosting": "GradientBoosting",
 }
+TASKS = {
+    "classification": "Classifier",
+    "regression": "Regressor",
+    "ranking": "Ranker",
+    "survival": "Survival",
+}
 # With none of these flags, a single tree would grow until it fits the noise.
-TREE_LIMITS = (
-    "max_depth max_leaf_nodes min_samples_split min_samples_leaf min_weight_fraction_leaf "
-    "min_impurity_decrease ccp_alpha pruning"
-)
+TREE_LIMITS = {"max_depth", "max_leaf_nodes", "min_samples_split", "min_samples_leaf"}
+TREE_LIMITS |= {"min_weight_fraction_leaf", "min_impurity_decrease", "ccp_alpha", "pruning"}
 
 
-class Run(NamedTuple):
-    """The flags that are neither a column's nor a parameter's."""
+def run_train(flags: Train) -> None:
+    if not 0 <= (flags.holdout or 0) < 1:
+        raise ValueError(f"--holdout is a share of the rows under 1, such as 0.2; got {flags.holdout}.")
+    earlier = gputree.load(flags.warm_start) if flags.warm_start else None
+    family, task = _kind_of_model(flags, earlier)
+    paths = find_files(flags.data.absolute() if flags.scheduler else flags.data)
+    parameters = _parameters(family, flags.parameters, earlier)
+    validation_paths = find_files(flags.validation) if flags.validation else []
+    check_output(flags.output, *paths, *validation_paths, *filter(None, [flags.warm_start]))
+    flags = _as_before(earlier, flags, parameters["random_state"]) if earlier else flags
+    if not flags.roles.target:
+        raise ValueError("Name the column to predict with --target COLUMN.")
+    with showing_log(flags.verbose), _cluster(flags.scheduler, paths) as workers:
+        scan = Scan(paths, flags.reading, flags.roles, flags.drop or ())
+        with progress_bar(sys.stderr.isatty(), transient=True) as report:
+            reader = Reader(thread_count(parameters.get("n_jobs") or None), notice, report, workers, True)
+            rows, of_columns = read_training_rows(scan, flags, task, reader, earlier)
+        task = _chosen_task(task, rows.known.y, flags.roles)
+        model = earlier or getattr(gputree, FAMILIES[family] + TASKS[task])()
+        if unknown := parameters.keys() - model.get_params().keys():
+            raise ValueError(_needs_another_task(unknown.pop(), family, task))
+        model.set_params(**parameters | of_columns, verbose=sys.stderr.isatty())
+        roles = flags.roles._replace(groups=flags.roles.groups if task == "ranking" else None)
+        validation = {"X_val": Scan(validation_paths, flags.reading, roles)} if validation_paths else {}
+        summary = {"task": task} | _train(model, rows, flags, validation)
+    print(json.dumps(summary, indent=2, default=str) if flags.as_json else summary_in_words(summary))
 
-    data: Path
-    reading: FileOptions
-    output: Path | None
-    family: str | None
-    holdout: float | None
-    scheduler: str | None
-    validation: Path | None
-    warm_start: Path | None
-    as_json: bool
 
-
-def run_train(run: Run, columns: ColumnFlags, flags: dict[str, Any]) -> None:
-    if not 0 <= (run.holdout or 0) < 1:
-        raise ValueError(
-            f"--holdout is a share of the rows, at least 0 and under 1, such as 0.2; got {run.holdout}."
-        )
-    earlier = gputree.load(run.warm_start) if run.warm_start else None
-    family = _family(run.family, earlier)
-    paths, parameters = find_files(run.data), _parameters(family, flags, earlier)
-    for flag, value in (("--offset", columns.offset), ("--validation", run.validation)):
-        if value and family != "boosting":
-            raise ValueError(f"{flag} needs --model boosting, not {family}.")
-    validation_paths = find_files(run.validation) if run.validation else []
-    check_output(run.output, *paths, *validation_paths, *filter(None, [run.warm_start]))
+def _kind_of_model(flags: Train, earlier: BaseModel | None) -> tuple[str, str]:
+    """Its family, and its task or "auto"."""
+    roles, task = flags.roles, "survival" if flags.roles.event else flags.task.value
+    is_implied = roles.event or task == "ranking" or len(roles.target) > 1
+    family = flags.model or ("boosting" if is_implied else "tree")
     if earlier:
-        run, columns = _as_before(earlier, run, columns, parameters["random_state"])
-    elif columns.task == "auto" and parameters.get("loss", "log_loss") != "log_loss":
-        columns = columns._replace(task="regression")
-    with _cluster(run.scheduler, paths) as spread:
-        parts = parts_of([path.absolute() for path in paths] if spread else paths, run.reading)
-        scan = Scan(parts, run.reading, columns.target, tuple(columns.drop))
-        n_threads = thread_count(parameters.get("n_jobs") or None)
-        table = training_table(scan, columns, earlier, n_threads, spread)
-        if table.categories is not None:
-            parameters["categorical_features"] = table.categories
-        arguments = {"offset": table.offsets} if family == "boosting" else {}
-        if validation_paths:
-            arguments |= _validation(Scan(parts_of(validation_paths, run.reading), run.reading), table)
-        summary = _train(_new_model(family, table, parameters, earlier), table, run, arguments)
-    print(json.dumps(summary, indent=2, default=str) if run.as_json else summary_in_words(summary))
+        [family] = [own for own, prefix in FAMILIES.items() if type(earlier).__name__.startswith(prefix)]
+        [task] = [own for own, suffix in TASKS.items() if type(earlier).__name__.endswith(suffix)]
+        if family == "tree" or flags.model not in (None, family):
+            raise ValueError(f"--warm-start needs an ensemble of the kind of --model, but got a {family}.")
+    elif task == "ranking" and not roles.groups:
+        raise ValueError("--task ranking needs --groups COLUMN, with each row's query.")
+    if roles.event and (task != "survival" or flags.task != AUTO):
+        raise ValueError("--event asks for a survival model, and goes with no other --task.")
+    needs: dict[str, Any] = {"--event": roles.event, "--offset": roles.offset, "--groups": roles.groups}
+    needs |= {"--validation": flags.validation, "A second --target": roles.target[1:]}
+    if family != "boosting" and (flag := next((flag for flag, own in needs.items() if own), None)):
+        raise ValueError(f"{flag} needs --model boosting, not {family}.")
+    has_quantity_loss = flags.parameters.get("loss", "log_loss") != "log_loss"
+    return family, "regression" if task == AUTO and has_quantity_loss else task
 
 
-def _as_before(earlier: Any, run: Run, columns: ColumnFlags, seed: int) -> tuple[Run, ColumnFlags]:
+def _estimators_with(parameter: str) -> list[tuple[str, str]]:
+    """The families and tasks."""
+    names = {(family, task): prefix + TASKS[task] for family, prefix in FAMILIES.items() for task in TASKS}
+    return [own for own, name in names.items() if hasattr(getattr(gputree, name, None), parameter)]
+
+
+def _needs_another_task(parameter: str, family: str, task: str) -> str:
+    words = dict(zip(TASKS, ["classes", "a quantity", "a ranking", "times to events"], strict=True))
+    needs = " or ".join(words[own] for other, own in _estimators_with(parameter) if other == family)
+    return f"{flag_of(parameter)} needs {needs}, but the target is read as {words[task]}. See --task."
+
+
+def _parameters(family: str, flags: dict[str, Any], earlier: BaseModel | None) -> dict[str, Any]:
+    """The flags that are parameters. One that belongs to another family is refused."""
+    for name in flags:
+        if family not in (takers := dict(_estimators_with(name))):
+            raise ValueError(f"{flag_of(name)} needs --model {' or '.join(takers)}, not {family}.")
+    parameters = {name: None if value == NONE else value for name, value in flags.items()}
+    for name in ("quantile", "quantile_margin", "huber_delta"):
+        parameters |= {name: flags[name][0]} if len(flags.get(name, ())) == 1 else {}
+    if family == "tree" and TREE_LIMITS.isdisjoint(flags):
+        parameters["pruning"] = "cv"
+    if "pruning_loss" in flags and parameters.get("pruning") not in ("cv", "best"):
+        notice("Ignoring --pruning-loss, which is for --pruning cv or best.")
+    if lists := flags.get("interaction_cst"):
+        names = [[name.strip() for name in own.split(",")] for own in lists]
+        parameters["interaction_cst"] = lists[0] if lists in (["pairwise"], ["no_interactions"]) else names
+    if earlier is None:
+        return {"random_state": 0} | parameters
+    if flags.get("n_estimators", earlier.n_estimators) == AUTO:  # it may have been interrupted
+        parameters["n_estimators"] = n_planned = earlier.chosen_params_.get("n_estimators", 0)
+        if n_planned <= (n_done := len(earlier.estimators_)):
+            raise ValueError(f"--warm-start needs --n-estimators: the total, with the model's {n_done:,}.")
+    # The earlier seed holds the same rows out.
+    return {"backend": AUTO, "random_state": earlier.random_state or 0, "warm_start": True} | parameters
+
+
+def _as_before(earlier: BaseModel, flags: Train, seed: int) -> Train:
     """What a warm start is not told anew stays as it was."""
-    schema = earlier._fitted().schema
-    if schema.target and schema.target.strip().casefold() != columns.target.strip().casefold():
-        raise ValueError(f"--warm-start needs the model's target, {schema.target!r}; got {columns.target!r}.")
-    holdout = schema.holdout if run.holdout is None else run.holdout
-    if holdout and (holdout != schema.holdout or seed != earlier.random_state):
+    schema = fitted(earlier).schema
+    roles = flags.roles.completed(before := roles_of(schema))
+    if before.target and [*map(folded, before.target)] != [*map(folded, roles.target)]:
+        raise ValueError(f"--warm-start needs the model's target, {listing(before.target)}.")
+    holdout = schema.holdout if flags.holdout is None else flags.holdout
+    is_same_draw = (holdout, seed, roles.groups) == (schema.holdout, earlier.random_state, before.groups)
+    if holdout and not is_same_draw:
         raise ValueError(
-            f"The model may have learned from rows that --holdout {holdout} would score on. "
-            f"It held out {schema.holdout:g}, with --random-state {earlier.random_state}. "
+            f"The model may have learned from rows that --holdout {holdout} would score on. It held out "
+            f"{schema.holdout:g}, with --random-state {earlier.random_state} and its own --groups. "
             "Keep to that, or pass --holdout 0."
         )
-    return run._replace(holdout=holdout), columns._replace(
-        task="classification" if hasattr(earlier, "classes_") else "regression",
-        weight=columns.weight or schema.weight,
-        offset=columns.offset or schema.offset,
-        use=[*columns.use, *(schema.names or ())],
-    )
+    return flags._replace(holdout=holdout, roles=roles._replace(target=before.target or roles.target))
 
 
 @contextmanager
-def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Spread | None]:
-    """A way to load parts on the scheduler's workers, if there is one."""
+def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Workers | None]:
     if scheduler is None:
         yield None
         return
@@ -125,180 +169,57 @@ def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Spread | None
     from gputree.backends.cluster.partitions import ClusterPartitions
 
     with Client(scheduler, timeout=CONNECT_SECONDS) as client:
-        yield partial(ClusterPartitions.loaded, client)
+        yield ClusterPartitions.empty(client)
 
 
-def _validation(scan: Scan, table: TrainingTable) -> dict[str, Any]:
-    """As arguments of `fit`. A row without a target gets another's, and a weight of 0."""
-    known = KnownValues(table.target, table.classes, table.weight, table.offset)
-    for part in read_each(scan.parts, Request(known.columns, scan.options, 1, table.X.source)):
-        known.add(part)
-    given, has_target, numbers = known.joined(notice)
-    if table.classes is not None:
-        if len(unseen := np.setdiff1d(given, table.classes)):
-            raise ValueError(
-                f"The --validation file holds {listing(unseen.tolist())}, which the training rows lack."
-            )
-        given = np.searchsorted(table.classes, given)
-    y = np.full(len(has_target), given[0])
-    y[has_target] = given
-    weights = numbers.get(table.weight, has_target)
-    return {"X_val": scan, "y_val": y, "sample_weight_val": weights, "offset_val": numbers.get(table.offset)}
+def _chosen_task(task: str, y: Any, roles: Roles) -> str:
+    """Several targets are labels if together they hold only two values."""
+    if task not in (AUTO, "classification"):
+        return task
+    target, is_alone = listing(roles.target), len(roles.target) == 1
+    cells = [y] if is_alone else [np.asarray(column) for column in y.columns]
+    if task == AUTO:
+        task, reason = "classification", "is not a quantity"
+        if all(own.dtype.kind in "iuf" for own in cells):
+            values = np.unique(np.concatenate(cells))
+            are_whole, most = (values == np.rint(values)).all(), MAX_WHOLE_NUMBER_CLASSES if is_alone else 2
+            task = "classification" if are_whole and len(values) <= most else "regression"
+            reason = f"holds {len(values):,} different whole numbers" if are_whole else "holds fractions"
+        notice(f"Choosing {task}, since {target if is_alone else 'the target'} {reason} (see --task).")
+    if task == "classification" and is_alone:
+        notice(f"Classes of {target}: {listing((classes := encode_classes(y)[0]).tolist())}.")
+        warn_of_odd_values(roles.target[0], classes)
+    return task
 
 
-def _new_model(family: str, table: TrainingTable, parameters: dict[str, Any], earlier: Any) -> Any:
-    """It learns the classes by their indices."""
-    task = "regression" if table.classes is None else "classification"
-    model = earlier or _estimator(family, task)()
-    if table.directions:
-        parameters["monotonic_cst"] = table.directions
-    if table.classes is None and "class_weight" in parameters:
+def _train(model: BaseModel, rows: FileRows, flags: Train, validation: dict[str, Scan]) -> dict[str, Any]:
+    share, output = flags.holdout or 0.0, flags.output
+    is_held = held_out_rows(model, rows.known, share)
+    training = rows.only(np.flatnonzero(~is_held)) if share else rows
+    if share and flags.warm_start and not knows_rows(model, training):
         raise ValueError(
-            f"--class-weight needs classes, but {table.target!r} is read as a quantity. See --task."
+            f"The model may have learned from rows that --holdout {share} would score on, since these are "
+            "not known to be the rows of its earlier fits, in their order. "
+            "Pass --holdout 0, and score it on other rows with 'gputree evaluate'."
         )
-    if unknown := parameters.keys() - model.get_params().keys():
-        raise ValueError(
-            f"{flag_of(unknown.pop())} needs a quantity, but {table.target!r} holds classes. See --task."
-        )
-    if earlier and table.classes is not None:
-        if table.classes.tolist() != earlier.classes_.tolist():
-            raise ValueError(f"--warm-start needs the model's classes, {listing(earlier.classes_.tolist())}.")
-        model._adopt(model._fitted()._replace(classes=np.arange(len(table.classes))))
-    return model.set_params(**parameters, verbose=sys.stderr.isatty())
-
-
-def _train(model: Any, table: TrainingTable, run: Run, arguments: dict[str, Any]) -> dict[str, Any]:
-    X, y = table.X, table.y
-    held_out = _held_out_rows(table, run.holdout or 0, model.random_state)
-    if run.holdout:
-        X = X._replace(rows=np.flatnonzero(~held_out) if X.rows is None else X.rows[~held_out])
-        y = y[~held_out]
-        if run.warm_start and not model._learned_from(X, y, table.weights):
-            raise ValueError(
-                f"The model may have learned from rows that --holdout {run.holdout} would score on, since "
-                "these are not known to be the rows of its earlier fits, in their order. "
-                "Pass --holdout 0, and score it on other rows with 'gputree evaluate'."
-            )
     start = time.perf_counter()
     try:
-        model.fit(X, y, table.weights, **arguments)
+        model.fit(training, **validation)
     except KeyboardInterrupt as interrupt:
-        if run.output and (finished := getattr(interrupt, "finished_rounds", None)):
-            path = run.output.with_suffix(f".partial{run.output.suffix}")
-            _in_files_terms(model._adopt(finished), table, run).save(path)
-            notice(
-                f"Interrupted. The {model.n_estimators_:,} rounds so far are in {path}; --warm-start goes on."
-            )
+        if output and (finished := getattr(interrupt, "finished_rounds", None)):
+            path = output.with_suffix(f".partial{output.suffix}")
+            with_holdout(model, finished, share, None).save(path)
+            notice(f"Interrupted. The {finished.n_rounds:,} rounds so far are in {path}; see --warm-start.")
         raise
-    seconds = time.perf_counter() - start
-    if not run.holdout and not hasattr(model, "oob_score_") and not run.validation:
+    summary = summary_of(model, rows, is_held, time.perf_counter() - start)
+    if not (share or validation or hasattr(model, "oob_score_")):
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
-    chosen = getattr(model, "chosen_params_", {})
-    if (model.get_params() | chosen).get("early_stopping") and model.n_estimators_ == model.n_estimators:
+    stops_early = (model.get_params() | summary["chosen"]).get("early_stopping")
+    if stops_early and model.n_estimators_ == model.n_estimators:
         notice("The last round was the best, so a higher --n-estimators may score better.")
-    scores = training_scores(model, table, held_out)
-    schema = _in_files_terms(model, table, run, scores["holdout"])._fitted().schema
-    if run.output:
-        model.save(run.output)
+    with_holdout(model, fitted(model), share, summary["holdout"])
+    if output:
+        model.save(output)
     else:
         notice("The model is not saved. Pass -o MODEL to keep it.")
-    return {
-        "task": "regression" if table.classes is None else "classification",
-        "target": table.target,
-        "offset": table.offset,
-        "backend": model.backend_,
-        "features": model.n_features_in_,
-        "columns": {name: own.kind for name, own in zip(schema.display_names, schema.features, strict=True)},
-        **size_of(model),
-        "pruning": getattr(model, "pruning", None),
-        "chosen": chosen,
-        "seconds": seconds,
-        **scores,
-        "fingerprint": model.fingerprint(),
-        "model": str(run.output) if run.output else None,
-    }
-
-
-def _in_files_terms(model: Any, table: TrainingTable, run: Run, scores: dict[str, Any] | None = None) -> Any:
-    learned = model._fitted()
-    schema = replace(
-        learned.schema,
-        offset=table.offset,
-        weight=table.weight,
-        holdout=run.holdout or 0.0,
-        holdout_scores=scores and {name: own for name, own in scores.items() if not isinstance(own, list)},
-    )
-    labels = None if table.classes is None else table.classes[learned.classes]
-    if hasattr(model, "warm_start"):  # a later `fit` of the saved model should start anew
-        model.warm_start = False
-    return model._adopt(learned._replace(schema=schema, classes=labels))
-
-
-def _family(flag: str | None, earlier: Any) -> str:
-    if earlier is None:
-        return flag or "tree"
-    family = next(own for own, prefix in FAMILIES.items() if type(earlier).__name__.startswith(prefix))
-    if family == "tree" or flag not in (None, family):
-        raise ValueError(
-            f"--warm-start needs an ensemble of the kind that --model names, but got a {family}."
-        )
-    return family
-
-
-def _estimator(family: str, task: str) -> Any:
-    return getattr(gputree, FAMILIES[family] + ("Classifier" if task == "classification" else "Regressor"))
-
-
-def _parameters(family: str, flags: dict[str, Any], earlier: Any) -> dict[str, Any]:
-    """The flags that are parameters. One that belongs to another kind of model is refused."""
-    known = {
-        other: {
-            name
-            for task in ("classification", "regression")
-            for name in _estimator(other, task)().get_params()
-        }
-        for other in FAMILIES
-    }
-    for name in flags.keys() - known[family]:
-        takers = [other for other in FAMILIES if name in known[other]]
-        raise ValueError(f"{flag_of(name)} needs --model {' or '.join(takers)}, not {family}.")
-    parameters = {name: None if value == NONE else value for name, value in flags.items()}
-    if family == "tree" and flags.keys().isdisjoint(TREE_LIMITS.split()):
-        parameters["pruning"] = "cv"
-    if "pruning_loss" in flags and parameters.get("pruning") not in ("cv", "best"):
-        notice("Ignoring --pruning-loss, which is for --pruning cv or best.")
-    if earlier and flags.get("n_estimators", earlier.n_estimators) == AUTO:
-        parameters["n_estimators"] = _planned_rounds(earlier)
-    if groups := flags.get("interaction_cst"):
-        is_rule = groups in (["pairwise"], ["no_interactions"])
-        parameters["interaction_cst"] = (
-            groups[0] if is_rule else [[name.strip() for name in own.split(",")] for own in groups]
-        )
-    parameters.setdefault("backend", "auto")
-    # The earlier seed holds the same rows out.
-    parameters.setdefault("random_state", (earlier and earlier.random_state) or 0)
-    return parameters | {"warm_start": True} if earlier else parameters
-
-
-def _planned_rounds(earlier: Any) -> int:
-    """Those of an automatic fit that was interrupted after it had chosen them."""
-    n_done = len(earlier.estimators_)
-    if (n_planned := earlier._fitted().chosen.get("n_estimators", 0)) <= n_done:
-        raise ValueError(f"--warm-start needs --n-estimators: the total, with the model's {n_done:,} so far.")
-    return n_planned
-
-
-def _held_out_rows(table: TrainingTable, share: float, seed: int) -> Array:
-    """A mask of the rows that have a target. They are drawn as early stopping's are."""
-    held_out = np.zeros(len(table.y), bool)
-    if not share:
-        return held_out
-    weights = table.weights if table.weights is None or table.X.rows is None else table.weights[table.X.rows]
-    outcomes = HostOutcomes(table.y, weights, None, table.classes).without_weightless_rows()
-    if not (sides := hold_out(outcomes, share, resolve_key(seed))):
-        raise ValueError(
-            f"--holdout {share} sets aside none of the {len(outcomes.y):,} rows, since it takes that share "
-            "of each class and never its last row. Raise it, or leave it out."
-        )
-    held_out[sides[1].rows] = True
-    return held_out
+    return summary | {"fingerprint": model.fingerprint(), "model": output and str(output)}

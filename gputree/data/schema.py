@@ -155,9 +155,11 @@ class Schema:
     na_values: tuple[str, ...] = ()  # cells that were read as missing in the training file
     source: Source = Source()
     has_offset: bool = False
-    # What the command line was told: two of the training file's columns, and the share that it held out.
+    # Columns of the training file, and the share that the command line held out.
     offset: str | None = None
     weight: str | None = None
+    groups: str | None = None
+    event: str | None = None
     holdout: float = 0.0
     holdout_scores: Mapping[str, float | None] | None = None
     outputs: Outputs | None = None  # of a booster that has several

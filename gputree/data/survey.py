@@ -1,6 +1,6 @@
 """Learn what the columns of a table in parts are, from what each part shows."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from gputree.data.inputs import pick_columns
 from gputree.data.levels import like_levels
 from gputree.data.names import categorical_mask, labels_of_keys, match_keys, names_of_keys
 from gputree.data.parts import Partitions, Parts, map_all
-from gputree.data.schema import NUMBER, Feature, Kind, LevelType, Schema, Source
+from gputree.data.schema import Feature, Kind, LevelType, Schema
 from gputree.data.table import Column, Table, exact_float_type
 from gputree.data.texts import judged, level_counts
 
@@ -28,43 +28,37 @@ class PartColumn(NamedTuple):
 
 
 class PartedRows(NamedTuple):
-    """What `fit` takes in place of a frame, whether it began as a scan or as a Dask collection."""
+    """What `fit` takes in place of a Dask collection."""
 
     partitions: Partitions
     keys: list[Any] | None  # the features' names or labels
     n_features: int
-    number_types: Mapping[str, np.dtype] = {}  # of columns known to hold plain numbers in every part
-    rows: Array | None = None  # if given, `y` is of only these
-    parsed_text: Collection[str] = ()  # columns of text files, which come encoded but have no category type
-    # For the schema, if they are files.
-    target: str | None = None
-    na_values: tuple[str, ...] = ()
-    source: Source = Source()
 
 
 def learn_parts(given: PartedRows, categorical_features: Any) -> tuple[Table, Schema]:
-    """As `learn_table`. It reads only the columns whose types leave something to learn."""
-    keys: Sequence[Any] = given.keys or range(given.n_features)
+    """As `learn_table`."""
     mask = categorical_mask(categorical_features, given.keys, given.n_features)
-    # Some column must tell each part's length.
-    unknown = [index for index, key in enumerate(keys) if mask[index] or key not in given.number_types] or [0]
-    wanted = {index: keys[index] in given.parsed_text or mask[index] for index in unknown}
-    look = partial(_look, keys=given.keys, wanted=wanted)
-    surveys = map_all(given.partitions, look, given.keys and [keys[index] for index in unknown])
+    surveys = map_all(given.partitions, partial(_look, keys=given.keys, mask=mask), given.keys)
     starts = _starts([n_rows for n_rows, _ in surveys])
-    features, types = [NUMBER] * len(keys), list(given.number_types.values())
-    for index, parts in zip(
-        unknown, zip(*(own for n_rows, own in surveys if n_rows), strict=True), strict=True
-    ):
-        key, feature = keys[index], merged_feature(keys[index], parts)
-        features[index] = judged_in_parts(key, feature, parts, mask[index], key in given.parsed_text)
-        if features[index].kind != feature.kind:  # dates that were text
-            types.append(np.dtype(np.int64))
-        types += [own.dtype for own in parts if own.has_values and own.feature.kind != Kind.CATEGORY]
-    schema = Schema(features, names_of_keys(given.keys), labels_of_keys(given.keys))
-    return Table(
+    by_column = zip(*(own for n_rows, own in surveys if n_rows), strict=True)
+    keys: Sequence[Any] = given.keys or range(given.n_features)
+    features, types = zip(*map(learned_in_parts, keys, by_column, mask), strict=True)
+    schema = Schema(list(features), names_of_keys(given.keys), labels_of_keys(given.keys))
+    table = Table(
         Parts(given.partitions, starts, schema), int(starts[-1]), len(keys), exact_float_type(*types)
-    ), schema
+    )
+    return table, schema
+
+
+def learned_in_parts(
+    name: object, parts: Sequence[PartColumn], categorical: bool | None, is_parsed: bool = False
+) -> tuple[Feature, np.dtype]:
+    """A column's feature, and the float that holds it. If it `is_parsed`, its levels were plain text."""
+    merged = merged_feature(name, parts)
+    feature = _judged(name, merged, parts, categorical, is_parsed)
+    types = [own.dtype for own in parts if own.has_values and own.feature.kind != Kind.CATEGORY]
+    were_text = feature.kind != merged.kind  # and are dates
+    return feature, np.dtype(np.float64) if were_text else exact_float_type(*types)
 
 
 def read_parts_as(given: PartedRows, schema: Schema) -> Table:
@@ -123,7 +117,7 @@ def merged_feature(name: object, parts: Sequence[PartColumn]) -> Feature:
     )
 
 
-def judged_in_parts(
+def _judged(
     name: object, merged: Feature, parts: Sequence[PartColumn], categorical: bool | None, is_parsed: bool
 ) -> Feature:
     """Text is judged as in a frame of all the parts."""
@@ -143,8 +137,8 @@ def _common_type(types: set[LevelType], are_texts: bool) -> LevelType:
     return types.pop() if len(types) == 1 else LevelType.TEXT if are_texts else LevelType.FLOAT64
 
 
-def _look(frame: Any, keys: list[Any] | None, wanted: dict[int, bool | None]) -> tuple[int, list[PartColumn]]:
+def _look(frame: Any, keys: list[Any] | None, mask: list[bool | None]) -> tuple[int, list[PartColumn]]:
     if not len(frame):
         return 0, []
-    columns = zip(pick_columns(frame, keys, list(wanted)), wanted.values(), strict=True)
+    columns = zip(pick_columns(frame, keys, range(len(mask))), mask, strict=True)
     return len(frame), [part_column(*learn_column(*column, categorical)) for column, categorical in columns]

@@ -23,7 +23,7 @@ from gputree.data.levels import Unseen
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.data.outputs import Outputs
-from gputree.data.schema import Schema, Source
+from gputree.data.schema import Schema
 from gputree.data.survey import PartedRows, learn_parts, read_parts_as
 from gputree.data.table import Table
 from gputree.estimators.constraints import by_label
@@ -31,8 +31,8 @@ from gputree.estimators.foreign_names import check_not_foreign, naming_ours
 from gputree.estimators.one_row import RowAnswers
 from gputree.estimators.parameters import AUTO, Allowed, check_parameters
 from gputree.estimators.training import Examples, job_key
-from gputree.files.for_model import read_scan
-from gputree.files.for_training import open_scan
+from gputree.files.options import Roles
+from gputree.files.rows import FileRows, Reader, read_for_model, read_to_fit
 from gputree.files.scan import Scan
 from gputree.model.file import write_model
 from gputree.model.fitted import Fitted, FittedEnsemble, FittedModel, without_unused_levels
@@ -217,15 +217,24 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         advice = "Use backend='cpu', a Dask cluster, fewer rows or columns or, in boosting, fewer classes."
         return falling_back(self.backend, self.backend == "cuda", attempt, advice)
 
+    def _opened(self, X: Scan | FileRows) -> FileRows:
+        if isinstance(X, FileRows):
+            return X
+        if (X.roles.offset or X.roles.groups) and not hasattr(self, "loss"):
+            raise ValueError("Only a booster takes a scan's offset or groups. Put the column in drop.")
+        if X.roles.event and not hasattr(self, "predict_survival_function"):
+            raise ValueError("Only GradientBoostingSurvival takes a scan's event. Put the column in drop.")
+        self._check_parameters()
+        reader = Reader(thread_count(self.n_jobs))
+        if earlier := self._continued():
+            return read_for_model(X, X.roles, earlier.schema, earlier.classes, reader)
+        return read_to_fit(X, reader, self.categorical_features)
+
     def _given(self, X: Any, y: Any, sample_weight: Any) -> _Given:
         n_threads, earlier = thread_count(self.n_jobs), self._continued()
-        if isinstance(X, Scan):
-            if X.target is not None and y is not None:
-                raise ValueError("The scan has a target, so fit takes no y.")
-            X, scanned_y, _ = open_scan(
-                X, self.categorical_features, earlier.schema if earlier else None, n_threads
-            )
-            y = y if scanned_y is None else scanned_y
+        if isinstance(X, Scan | FileRows):
+            X = self._opened(X)
+            y, sample_weight = X.known.beside(y=y, weights=sample_weight)
         elif is_dask_collection(X):
             from gputree.backends.cluster.partitions import open_collections
 
@@ -233,14 +242,13 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         else:
             X, y, sample_weight = in_one_order(X, y, sample_weight)
         name, rows_with_target = getattr(y, "name", None), None
-        if isinstance(X, PartedRows):
+        if isinstance(X, FileRows):
+            table, schema, name, rows_with_target = X.table(), X.schema, X.schema.target or name, X.known.rows
+        elif isinstance(X, PartedRows):
             if earlier:
                 table, schema = read_parts_as(X, earlier.schema), earlier.schema
             else:
                 table, schema = learn_parts(X, self.categorical_features)
-            if X.source != Source():
-                schema = replace(schema, na_values=X.na_values).with_source(X.source)
-            name, rows_with_target = X.target or name, X.rows
         elif earlier:
             table, schema = self._table(X), earlier.schema
         else:
@@ -305,7 +313,9 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
             return X
         n_threads = thread_count(self.n_jobs)
         if isinstance(X, Scan):
-            return read_scan(X, schema, refuse_unknown, n_threads)
+            return read_for_model(
+                X, Roles(), schema, None, Reader(n_threads, refuses_unseen=refuse_unknown)
+            ).table()
         if is_dask_collection(X) or schema.has_markers:
             X = on_host(X)
         indexer, unseen = text_indexer(self.backend), Unseen(refuse_unknown, {})

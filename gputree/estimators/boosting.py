@@ -14,6 +14,7 @@ from gputree.backends.protocol import Query
 from gputree.core.docstrings import documented
 from gputree.core.links import IDENTITY, linked, winners
 from gputree.core.losses import Huber, Quantile, Tweedie
+from gputree.core.threads import thread_count
 from gputree.core.types import LABEL, Array
 from gputree.data.groups import read_groups
 from gputree.data.labels import as_vector, as_weights
@@ -34,6 +35,9 @@ from gputree.estimators.several_outputs import learn_outputs, score_of
 from gputree.estimators.tasks import Classifier, Regressor, log_of
 from gputree.estimators.training import Binned, Examples
 from gputree.estimators.validation import WatchedRows
+from gputree.files.options import Roles
+from gputree.files.rows import FileRows, Reader, read_for_model
+from gputree.files.scan import Scan
 from gputree.growth.boosting import Callback
 from gputree.model.ensemble import without_baseline, without_trees
 from gputree.model.fitted import FittedEnsemble
@@ -47,6 +51,15 @@ class RawRows(NamedTuple):
     weights: Any
     offset: Any
     groups: Any = None
+
+
+def as_named(given: RawRows) -> RawRows:
+    """A scan with a target holds all that belongs to its rows. Until it is read, the names stand for that."""
+    if not (isinstance(given.X, Scan) and (roles := given.X.roles).target):
+        return given
+    if any(own is not None for own in given[1:]):
+        raise ValueError("X_val is a scan with a target, so name its weight, offset and groups there too.")
+    return RawRows(given.X, roles.target, roles.weight, roles.offset, roles.groups)
 
 
 @with_parameters
@@ -163,15 +176,19 @@ class BaseBoosting(BaseEnsemble):
         return self._fit(RawRows(X, y, sample_weight, offset, groups), validation, callback)
 
     def _fit(self, training: RawRows, validation: RawRows, callback: Callback | None) -> Self:
-        X_val, y_val, sample_weight_val, offset_val, _ = validation
+        if isinstance(training.X, Scan | FileRows):
+            rows = self._opened(training.X)
+            offset, groups = rows.known.beside(offset=training.offset, groups=training.groups)
+            training = training._replace(X=rows, offset=offset, groups=groups)
+        X_val, y_val, sample_weight_val, offset_val, _ = as_named(validation)
         if (X_val is None) != (y_val is None) or (X_val is None and sample_weight_val is not None):
             raise ValueError("X_val and y_val go together, and sample_weight_val needs both.")
         if (offset_val is not None) != (training.offset is not None and X_val is not None):
             raise ValueError("offset_val is needed if there are both an offset and X_val, and only then.")
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be one function, not a {type(callback).__name__}.")
-        X, y, sample_weight, offset, groups = in_one_order(*training)
-        given = RawRows(*in_one_order(*validation))
+        X, y, sample_weight, offset, groups = self._checked(training, "")
+        given = self._checked(validation, "_val")
 
         def learn(examples: Examples, parameters: dict[str, Any]) -> FittedEnsemble:
             if groups is not None:
@@ -183,6 +200,10 @@ class BaseBoosting(BaseEnsemble):
             return fit_booster(request, examples, parameters)
 
         return self._adopt(self._learn(X, y, sample_weight, learn))
+
+    def _checked(self, given: RawRows, suffix: str) -> RawRows:
+        """The suffix is that of the arguments' names."""
+        return RawRows(*in_one_order(*given))
 
     def _check_examples(self, examples: Examples) -> None:
         self._check_warm_start(examples.classes)
@@ -199,6 +220,10 @@ class BaseBoosting(BaseEnsemble):
         return copy(self)._adopt(model)
 
     def _read_validation(self, given: RawRows, classes: Array | None, ready: Binned) -> WatchedRows:
+        if isinstance(given.X, Scan) and given.X.roles.target:
+            reader = Reader(thread_count(self.n_jobs))
+            table, known = read_for_model(given.X, given.X.roles, ready.schema, classes, reader).known_rows()
+            given = self._checked(RawRows(table, *known[:-1]), "_val")
         table = readable_by(ready.name, self._read(given.X, ready.schema, False, "X_val"))
         y, outputs = on_host(given.y), ready.schema.outputs
         raw = (
@@ -240,7 +265,7 @@ class BaseBoosting(BaseEnsemble):
 
     def _ask(self, X: Any, offset: Any, link: int | None = None, answers: Array | None = None) -> Any:
         """With `answers`, that of each row's likeliest class."""
-        X, offset = in_one_order(X, offset)
+        X, offset = self._with_offset(X, offset)
         ensemble, table = self._fitted().ensemble, self._table(X)
         query = Query(ensemble.link if link is None else link, answers, offsets=self._offsets(offset, table))
         return self._predict(ensemble, table, query)
@@ -249,7 +274,7 @@ class BaseBoosting(BaseEnsemble):
         self, X: Any, offset: Any, link: int | None = None, answers: Array | None = None
     ) -> Iterator[Any]:
         """`_ask` after each round. A round's scores are the next one's offsets."""
-        X, offset = in_one_order(X, offset)
+        X, offset = self._with_offset(X, offset)
         ensemble, table = self._fitted().ensemble, self._table(X).in_memory()
         link, n_trees = ensemble.link if link is None else link, ensemble.trees_per_round
         scores, no_trees = self._offsets(offset, table), without_trees(0.0 * ensemble.baseline, link)
@@ -263,6 +288,13 @@ class BaseBoosting(BaseEnsemble):
                 yield predictions if answers is None else answers[winners(link, predictions)]
             else:
                 yield self._predict(no_trees, table, Query(link, answers, offsets=scores))
+
+    def _with_offset(self, X: Any, offset: Any) -> Sequence[Any]:
+        if not (isinstance(X, Scan) and X.roles.offset):
+            return in_one_order(X, offset)
+        reader = Reader(thread_count(self.n_jobs), refuses_unseen=self.handle_unknown == "error")
+        rows = read_for_model(X, Roles(offset=X.roles.offset), self._fitted().schema, None, reader)
+        return rows.table(), *rows.known.beside(offset=offset)
 
     def _offsets(self, offset: Any, table: Table) -> Any:
         if offset is None and self._schema.has_offset:

@@ -23,7 +23,6 @@ from gputree.estimators.base import BaseModel, with_parameters
 from gputree.estimators.constraints import feature_roles, interaction_groups
 from gputree.estimators.parameters import AUTO
 from gputree.estimators.predicting import predicting
-from gputree.estimators.training import rows_digest
 from gputree.estimators.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.model.ensemble import Ensemble
 from gputree.model.fitted import FittedEnsemble
@@ -111,11 +110,6 @@ class BaseEnsemble(BaseModel):
 
     def _continued(self) -> FittedEnsemble | None:
         return self._fitted() if self.warm_start and hasattr(self, "_model") else None
-
-    def _learned_from(self, X: Any, y: Any, sample_weight: Any) -> bool:
-        """Whether a warm start on these rows would go on with those of every earlier fit."""
-        digest = self._learn(X, y, sample_weight, lambda examples, _: rows_digest(examples))
-        return digest == self._fitted().draws.digest
 
     def _check_warm_start(self, classes: Array | None) -> None:
         if self._continued() is None:

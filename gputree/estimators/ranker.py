@@ -12,7 +12,7 @@ from gputree.data.groups import varies_within
 from gputree.data.labels import finite_numbers
 from gputree.data.outcomes import HostOutcomes
 from gputree.estimators.base import with_parameters
-from gputree.estimators.boosting import RawRows
+from gputree.estimators.boosting import RawRows, as_named
 from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.joint import BaseJointBoosting
 from gputree.estimators.parameters import for_joint_loss
@@ -87,9 +87,9 @@ class GradientBoostingRanker(BaseJointBoosting):
         callback : function
             Is called after each round as `callback(number, scores)`, and ends the fit by returning True.
         """
-        if (X_val is None) != (groups_val is None):
-            raise ValueError("X_val and groups_val go together: each validation row needs its query.")
         validation = RawRows(X_val, y_val, sample_weight_val, offset_val, groups_val)
+        if (X_val is None) != (as_named(validation).groups is None):
+            raise ValueError("X_val and groups_val go together: each validation row needs its query.")
         return self._fit(RawRows(X, y, sample_weight, offset, groups), validation, callback)
 
     def score(

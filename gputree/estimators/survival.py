@@ -4,7 +4,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from gputree.backends.local import in_one_order, on_host
+from gputree.backends.local import on_host
 from gputree.core.concordance import concordance
 from gputree.core.docstrings import documented
 from gputree.core.joint_losses import Cox
@@ -18,7 +18,6 @@ from gputree.estimators.boosting import RawRows
 from gputree.estimators.joint import BaseJointBoosting
 from gputree.estimators.parameters import for_joint_loss
 from gputree.estimators.training import Examples
-from gputree.growth.boosting import Callback
 from gputree.model.fitted import FittedEnsemble
 
 # Which leaves the trees room below the bound on a score.
@@ -91,11 +90,8 @@ class GradientBoostingSurvival(BaseJointBoosting):
             raise ValueError("The concordance needs an event that another row outlasts, and y has none.")
         return share
 
-    def _fit(self, training: RawRows, validation: RawRows, callback: Callback | None) -> Self:
-        return super()._fit(self._with_events(training, ""), self._with_events(validation, "_val"), callback)
-
-    def _with_events(self, given: RawRows, suffix: str) -> RawRows:
-        given = RawRows(*in_one_order(*given))
+    def _checked(self, given: RawRows, suffix: str) -> RawRows:
+        given = super()._checked(given, suffix)
         offset = on_host(given.offset)
         if offset is not None and (np.abs(np.asarray(offset, float)) > MAX_OFFSET).any():
             raise ValueError(

@@ -10,21 +10,18 @@ import numpy as np
 from gputree.backends.local import in_one_order, on_host
 from gputree.backends.protocol import Predictor
 from gputree.backends.selection import run_prediction
-from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.labels import as_vector
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.outputs import Outputs
-from gputree.data.parts import map_all
 from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import Table, spans
 from gputree.estimators.access import table_for
 from gputree.estimators.base import BaseModel
 from gputree.estimators.joint import joint_outcomes
+from gputree.estimators.scans import rows_to_score
 from gputree.explain.scores import scores_of
-from gputree.files.for_model import read_scan
 from gputree.files.scan import Scan
-from gputree.files.targets import KnownValues
 from gputree.model.fitted import fitted
 from gputree.model.tree import Tree, sums_from_leaves
 
@@ -78,8 +75,9 @@ def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any =
         )
     if offset is not None and not hasattr(model, "staged_predict"):
         raise ValueError("Only boosting takes an offset.")
-    if isinstance(X, Scan) and X.target is not None and y is None:
-        table, y, offset = _from_scan(model, X, X.target, offset)
+    if isinstance(X, Scan) and y is None:
+        _, table, known = rows_to_score(model, X, _warn, offset, groups)
+        y, offset, groups = known.y, known.offset, known.groups
     elif X is None or y is None:
         raise ValueError("The report needs both X and y to score the model, or a scan with a target.")
     else:
@@ -92,21 +90,3 @@ def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any =
     y = y if joint or fitted(model).schema.outputs else as_vector(y, "y", table.n_rows)
     y, scores = scores_of(model, y, predicted, None, offset, _warn, groups)
     return GivenRows(table, y, predicted, scores, offset is not None, joint, fitted(model).schema.outputs)
-
-
-def _from_scan(model: BaseModel, scan: Scan, target: str, offset: Any) -> tuple[Table, Array, Any]:
-    """The rows that have a target. An offset may be a column's name, as a model from a file remembers it."""
-    learned = fitted(model)
-    offset = learned.schema.offset if offset is None else offset
-    offset_name = offset if isinstance(offset, str) else None
-    known, refuse_unknown = KnownValues(target, learned.classes, offset_name), model.handle_unknown == "error"
-    table = read_scan(scan, learned.schema, refuse_unknown, thread_count(model.n_jobs), known.columns)
-    names = [own.name for own in known.columns]
-    map_all(table.source.partitions, lambda part: known.add(part.select(names)), names)
-    y, has_target, numbers = known.joined(_warn)
-    offset = numbers[offset_name] if offset_name else offset
-    return (
-        table.take_rows(np.flatnonzero(has_target)),
-        y,
-        None if offset is None else np.asarray(offset)[has_target],
-    )

@@ -42,7 +42,7 @@ def trees_for_page(
         members[index] = member, levels
     trees = [member.tree for member, _ in members.values()]
     sums: Sequence[Array | None] = (
-        given.sums_by_node(model, trees, len(labels)) if given else [None] * len(trees)
+        given.sums_by_node(model, trees, len(labels), [*members]) if given else [None] * len(trees)
     )
     found = []
     is_survival = isinstance(learned, FittedEnsemble) and learned.hazard is not None

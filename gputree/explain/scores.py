@@ -86,14 +86,13 @@ def scores_of(
 def accuracy_of(
     model: BaseModel, given: Array, predicted: Array, weights: Array | None, offset: Any
 ) -> dict[str, Any]:
-    """The part of `scores_of` that needs only the predicted classes."""
+    """The part of `scores_of` that needs only the indices of the predicted classes."""
     y, offsets = (
         known_target(model, given, model.classes_),
         read_offsets(offset, "offset", len(given), model.classes_, False),
     )
     baseline = None if offsets is None else _shares_by_offset(y, weights, offsets)
-    labels = np.searchsorted(model.classes_, predicted)
-    return {"rows": len(y)} | _accuracies(np.where(y < 0, model.n_classes_, y), labels, baseline, weights)
+    return {"rows": len(y)} | _accuracies(np.where(y < 0, model.n_classes_, y), predicted, baseline, weights)
 
 
 def _scores_of_outputs(

@@ -15,7 +15,7 @@ from gputree.data.schema import Feature, Kind, Schema
 from gputree.data.texts import MISSING_WORDS
 from gputree.files.cells import SPREADSHEET_ERRORS, all_match, matches
 from gputree.files.dates import LIKE_A_DATE
-from gputree.files.file_table import TYPED
+from gputree.files.formats import TYPED
 
 FILE_SPACES = " \t\N{NO-BREAK SPACE}"
 BOOLEAN_WORDS = (("true", "yes", "t", "y", "1"), ("false", "no", "f", "n", "0"))

@@ -10,7 +10,7 @@ from gputree.data.columns import is_text, kind_of_type
 from gputree.data.levels import as_floats, moments_as_levels
 from gputree.data.schema import Feature, Kind
 from gputree.files.cells import all_match, cleaned, is_among, matches
-from gputree.files.file_table import DOCUMENT, TYPED
+from gputree.files.formats import DOCUMENT, TYPED
 
 UNPADDED_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?$"
 
@@ -57,9 +57,8 @@ def as_levels(
 
 def _with_values(encoded: pa.DictionaryArray, values: pa.Array) -> pa.ChunkedArray:
     distinct = values.dictionary_encode()
-    return pa.chunked_array(
-        [pa.DictionaryArray.from_arrays(distinct.indices.take(encoded.indices), distinct.dictionary)]
-    )
+    indices = distinct.indices.take(encoded.indices)
+    return pa.chunked_array([pa.DictionaryArray.from_arrays(indices, distinct.dictionary)])
 
 
 def _keys(texts: pa.Array) -> pa.Array:

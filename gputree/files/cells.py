@@ -1,6 +1,6 @@
 """What the readers of a column share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -21,12 +21,15 @@ class Clue(NamedTuple):
     doubt: str | None = None  # where the first cell is that they read differently
     date_shape: str | None = None  # None for numbers
     has_commas: bool = False
+    short_year_ends: Mapping[str, tuple[int, int]] = {}  # by order: the first and last day with a short year
 
 
 class Parsed(NamedTuple):
     values: Callable[[str | None], pa.ChunkedArray]  # takes one of the spellings that fit, or None for any
-    clue: Clue = Clue()
-    error: str | None = None  # if it has one, its values are nulls
+    clue: Clue | None = Clue()  # None if the cells were taken as they are
+
+    def spelled(self, spelling: str | None) -> pa.ChunkedArray:
+        return self.values(spelling if self.clue and spelling in self.clue.fits else None)
 
 
 def cleaned(column: pa.ChunkedArray, missing_words: Sequence[str]) -> pa.ChunkedArray:
@@ -38,9 +41,10 @@ def cleaned(column: pa.ChunkedArray, missing_words: Sequence[str]) -> pa.Chunked
 
 def is_among(cells: pa.ChunkedArray, words: Sequence[str]) -> pa.ChunkedArray:
     """Whatever their case and outer spaces."""
-    return pc.is_in(
-        *(pc.utf8_lower(pc.utf8_trim_whitespace(own)) for own in (cells, pa.array(words, cells.type)))
+    cells, known = (
+        pc.utf8_lower(pc.utf8_trim_whitespace(own)) for own in (cells, pa.array(words, cells.type))
     )
+    return pc.is_in(cells, known)
 
 
 def some_cells(column: pa.ChunkedArray, n_cells: int) -> pa.Array:
@@ -65,3 +69,9 @@ def first_of(cells: pa.ChunkedArray, mask: pa.ChunkedArray) -> str:
     """Where the first of some cells is, and what it holds."""
     row = pc.index(mask, True).as_py()
     return f"row {row + 1:,}: {cells[row].as_py()[:40]!r}"
+
+
+def may_hold(cells: pa.ChunkedArray, characters: bytes) -> bool:
+    """A look at the cells' memory, which is far quicker than a pattern."""
+    texts = (chunk.buffers()[2].to_pybytes() for chunk in cells.chunks if len(chunk))
+    return any(character in text for text in texts for character in characters)

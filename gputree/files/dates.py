@@ -11,9 +11,10 @@ from gputree.core.types import Array
 from gputree.data.schema import DAY, Kind
 from gputree.data.texts import iso_moments
 from gputree.files.cells import Clue, Parsed, all_match, first_of
+from gputree.files.options import FileOptions
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
-# As in POSIX, a year of two digits is one from 1969 to 2068.
+# As in POSIX, and unless the user says otherwise, a year of two digits is one from 1969 to 2068.
 FIRST_SHORT_YEAR = 1969
 EPOCH = datetime.date(1970, 1, 1)
 NO_ORDER = Clue(date_shape="")
@@ -34,26 +35,26 @@ _DATE = (
     rf"|[12]\d{{3}}[/-](?:0[1-9]|1[0-2])|(?:0[1-9]|1[0-2])/[12]\d{{3}}|{_MONTH}[ -]\d{{4}})"
 )
 _CLOCK = (
-    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
+    r"(?P<hour>\d\d?)[:.](?P<minute>\d\d)(?:[:.](?P<second>\d\d)(?:[.,](?P<fraction>\d{1,6})\d*)?)?"
     r"(?:[ \x{202f}]?(?P<half>[ap])\.?m\.?)?"
 )
 _ZONE = r" ?(?P<zone>z|utc|gmt|[+-]\d\d(?::?\d\d)?)"
 MOMENTS = {
     Kind.DATETIME: (rf"^{_DATE}(?:[ t,]+{_CLOCK})?$", "2024-12-31 or 2024-12-31 23:59:00"),
     Kind.INSTANT: (rf"^{_DATE}[ t,]+{_CLOCK}{_ZONE}$", "2024-12-31 23:59:00+01:00"),
-    Kind.TIME: (rf"^{_CLOCK}$", "23:59:00"),
+    Kind.TIME: (rf"^{_CLOCK.replace('[:.]', ':')}$", "23:59:00"),  # by itself, 18.30 is a number
 }
 MOMENTS[Kind.DATE] = MOMENTS[Kind.DATETIME]
 LIKE_A_DATE = rf"^{_DATE}($|[ t,]+\d)"
+DOTTED_TIME = r"^([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)([.,]\d+)?$"
 
 
 def parse_moments(
-    cells: pa.ChunkedArray, name: str, kind: Kind, date_order: str | None, usual: str | None
+    cells: pa.ChunkedArray, name: str, kind: Kind, options: FileOptions, usual: str | None
 ) -> Parsed:
     """From cleaned cells. The `usual` order is tried beside those that such dates are known to have."""
-    type_ = (
-        pa.time64("us") if kind == Kind.TIME else pa.timestamp("us", "UTC" if kind == Kind.INSTANT else None)
-    )
+    if kind == Kind.TIME:
+        cells = pc.replace_substring_regex(cells, DOTTED_TIME, r"\1:\2:\3\4")
     if (moments := iso_moments(cells, kind)) is not None:  # the quick way
         return Parsed(lambda order: moments, NO_ORDER)
     pattern, example = MOMENTS[kind]
@@ -78,24 +79,27 @@ def parse_moments(
     microseconds, is_possible = _times_of_day(parts)
     refuse(~is_possible, "holds an impossible time")
     if kind == Kind.TIME:
-        return Parsed(lambda order: pa.chunked_array([in_all_rows(microseconds).cast(type_)]), NO_ORDER)
+        times = pa.chunked_array([in_all_rows(microseconds).cast(pa.time64("us"))])
+        return Parsed(lambda order: times, NO_ORDER)
     if kind == Kind.INSTANT:
         zones = parts.field("zone").dictionary_encode()
         offsets = np.array([_zone_minutes(zone) for zone in zones.dictionary.to_pylist()], np.int64)
         microseconds -= offsets[zones.indices.to_numpy()] * 60_000_000
-    readings = _readings(parts.field("day"), date_order, usual)
-    best = min(readings.values(), key=lambda days: np.count_nonzero(days == NO_DAY))
-    refuse(best == NO_DAY, "holds an impossible date, or dates in different orders")
+    encoded = parts.field("day").dictionary_encode()
+    readings, ends = _readings(encoded.dictionary, options, usual)
+    best, index = min(readings.values(), key=lambda days: np.sum(days == NO_DAY)), encoded.indices.to_numpy()
+    refuse((best == NO_DAY)[index], "holds an impossible date or dates in different orders (--date-order)")
     fits = tuple(order for order, days in readings.items() if (days != NO_DAY).all())
     shape = re.sub(r"\b99?\b", "9", re.sub(r"\d", "9", re.sub("[a-z]+", "a", parts.field("day")[0].as_py())))
     clue = Clue(fits, date_shape=shape) if len(fits) == 1 else NO_ORDER
     if (differs := np.any([readings[order] != best for order in fits], axis=0)).any():
-        clue = Clue(fits, first_of(cells, in_all_rows(differs)), shape)
+        clue = Clue(fits, first_of(cells, in_all_rows(differs[index])), shape)
 
     def values(order: str | None) -> pa.ChunkedArray:
-        return pa.chunked_array([in_all_rows(microseconds + readings[order or fits[0]] * DAY).cast(type_)])
+        moments = in_all_rows(microseconds + readings[order or fits[0]][index] * DAY)
+        return pa.chunked_array([moments.cast(pa.timestamp("us", "UTC" if kind == Kind.INSTANT else None))])
 
-    return Parsed(values, clue)
+    return Parsed(values, clue._replace(short_year_ends=ends))
 
 
 def _times_of_day(parts: pa.StructArray) -> tuple[Array, Array]:
@@ -110,17 +114,26 @@ def _times_of_day(parts: pa.StructArray) -> tuple[Array, Array]:
     return ((hour * 60 + minute) * 60 + second) * 1_000_000 + fraction, is_possible
 
 
-def _readings(spelled: pa.Array, date_order: str | None, usual: str | None) -> dict[str, Array]:
-    """Each row's days since 1970, or NO_DAY, for every order that the dates might be in."""
-    encoded = spelled.dictionary_encode()
-    orders = [date_order] if date_order else ["dmy", "mdy"]
-    if not date_order and (usual == "ymd" or all_match(encoded.dictionary, r"^\d\d-\d\d-\d\d$")):
-        orders.append("ymd")
-    texts, index = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-    return {order: np.array([_days(text, order) for text in texts], np.int64)[index] for order in orders}
+def _readings(
+    distinct: pa.Array, options: FileOptions, usual: str | None
+) -> tuple[dict[str, Array], dict[str, tuple[int, int]]]:
+    """For each order that the dates might be in, their days since 1970 or NO_DAY; and `short_year_ends`."""
+    texts, first_year = distinct.to_pylist(), options.first_year or FIRST_SHORT_YEAR
+    orders = [options.date_order] if options.date_order else ["dmy", "mdy"]
+    is_open = not options.date_order and (usual == "ymd" or all_match(distinct, r"^\d\d-\d\d-\d\d$"))
+    # Between slashes or points the year is last, unless the span of the dates speaks against that.
+    may_lead = is_open or (not options.date_order and all_match(distinct, r"^\d\d\W+\d\d?\W+\d\d$"))
+    readings = {
+        order: np.array([_days(text, order, first_year) for text in texts], np.int64)
+        for order in orders + ["ymd"] * may_lead
+    }
+    is_short = np.array([not re.search(r"\d{4}", text) for text in texts])
+    fitting = {order: own[is_short] for order, own in readings.items() if NO_DAY not in own}
+    ends = {order: (int(own.min()), int(own.max())) for order, own in fitting.items() if len(own)}
+    return {order: readings[order] for order in orders + ["ymd"] * is_open}, ends
 
 
-def _days(text: str, order: str) -> int:
+def _days(text: str, order: str, first_year: int) -> int:
     words = re.findall(r"[a-z]{3,}|\d+", text)
     if len(words) == 2:  # a month stands for its first day
         words, order = [*words, "1"], "ymd" if len(words[0]) == 4 and words[0].isdigit() else "myd"
@@ -132,7 +145,7 @@ def _days(text: str, order: str) -> int:
         order = "dmy"
     year, month, day = (words[order.index(part)] for part in "ymd")
     try:
-        full_year = int(year) if len(year) > 2 else FIRST_SHORT_YEAR + (int(year) - FIRST_SHORT_YEAR) % 100
+        full_year = int(year) if len(year) > 2 else first_year + (int(year) - first_year) % 100
         month_number = MONTHS.index(month[:3]) + 1 if month.isalpha() else int(month)
         return (datetime.date(full_year, month_number, int(day)) - EPOCH).days
     except ValueError:

@@ -16,12 +16,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
+from gputree.files.cells import may_hold
 from gputree.files.layout import Grid, Row, find_header, grid_of_rows, head_of, is_blank, row_length
 from gputree.files.options import FileOptions
 
 # Of equally good ones the first wins: commas also occur in numbers and names.
 SEPARATORS = "\t;,|"
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 1 << 20  # larger ones leave the cache, and take a quarter longer
 
 
 def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, str]:
@@ -30,18 +31,13 @@ def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, 
     try:
         separator = find_separator(lines, options)
         # Python's csv module may end lines so on Windows. In a single column the gaps would be rows.
-        if (
-            "".join(lines[:2]).endswith("\r\r\n")
-            and separator not in "".join(lines)
-            and (options.header_row or 1) == 1
-        ):
+        has_gaps = "".join(lines[:2]).endswith("\r\r\n") and (options.header_row or 1) == 1
+        if has_gaps and separator not in "".join(lines):
             return read_delimited(utf8.replace(b"\r\r\n", b"\n"), options, file)
         grid = _read_regular(utf8, lines, separator, options, file)
         return grid or grid_of_rows(_checked_rows(utf8, separator, file), options, file), separator
     except csv.Error as error:
-        raise ValueError(
-            f"{file} cannot be read as CSV. Is a quotation mark never closed? ({error})"
-        ) from error
+        raise ValueError(f"{file} is not readable. Is a quotation mark never closed? ({error})") from error
 
 
 def find_separator(lines: list[str], options: FileOptions) -> str:
@@ -52,12 +48,12 @@ def find_separator(lines: list[str], options: FileOptions) -> str:
 
 def read_head(
     lines: list[str], separator: str, options: FileOptions, file: str
-) -> tuple[list[Row], int, int]:
-    """The first rows, the header's position among them, and the number of lines up to its end."""
+) -> tuple[Row, list[Row], int, int]:
+    """The header, some rows below it, and the numbers of rows and of lines up to its end."""
     reader = _reader(lines, separator)
     counted = [(row, reader.line_num) for row in reader]
-    position = find_header(head := [row for row, _ in counted], options, file)
-    return head, position, counted[position][1]
+    header, n_above = find_header(head := [row for row, _ in counted], options, file)
+    return header, head[n_above:], n_above, n_above and counted[n_above - 1][1]
 
 
 def _lines(utf8: bytes) -> Iterable[str]:
@@ -80,9 +76,9 @@ def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
 def _read_regular(
     utf8: bytes, lines: list[str], separator: str, options: FileOptions, file: str
 ) -> Grid | None:
-    head, position, n_lines = read_head(lines, separator, options, file)
-    header, start = head[position], len("".join(lines[:n_lines]).encode())
-    names = [str(index) for index in range(row_length(header, head[position + 1 :]))]
+    header, body, _, n_lines = read_head(lines, separator, options, file)
+    start = len("".join(lines[:n_lines]).encode())
+    names = [str(index) for index in range(row_length(header, body))]
     try:
         table = pyarrow.csv.read_csv(
             pa.BufferReader(pa.py_buffer(utf8)[start:]),
@@ -106,9 +102,7 @@ def _read_regular(
 
 def _has_odd_quotes(column: pa.ChunkedArray) -> bool:
     """Cells over several lines, or with a space before the opening quote."""
-    texts = (chunk.buffers()[2].to_pybytes() for chunk in column.chunks if len(chunk))
-    suspect = any(b"\n" in text or b"\r" in text or b'"' in text for text in texts)
-    return suspect and pc.any(pc.match_substring_regex(column, '^ +"|[\r\n]')).as_py()
+    return may_hold(column, b'"\r\n') and pc.any(pc.match_substring_regex(column, '^ +"|[\r\n]')).as_py()
 
 
 def _checked_rows(utf8: bytes, separator: str, file: str) -> Iterator[list[str]]:

@@ -19,32 +19,25 @@ def read_workbook(content: bytes, options: FileOptions, file: str) -> Grid:
 
     try:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
-        names = [
-            sheet.name
-            for sheet in workbook.sheets_metadata
-            if sheet.typ == SheetTypeEnum.WorkSheet
-            and (
-                sheet.name.casefold() == options.sheet.casefold()
-                if options.sheet
-                else sheet.visible == SheetVisibleEnum.Visible
-            )
-        ]
-        sheets = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
-        filled = [sheet for sheet in sheets if sheet.height]
+        sheets = [own for own in workbook.sheets_metadata if own.typ == SheetTypeEnum.WorkSheet]
+        names = [own.name for own in sheets if own.visible == SheetVisibleEnum.Visible]
+        if options.sheet:
+            names = [own.name for own in sheets if own.name.casefold() == options.sheet.casefold()]
+        loaded = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+        filled = [sheet for sheet in loaded if sheet.height]
     except CalamineError as error:
-        raise ValueError(f"{file} is not a readable workbook: {error}") from error
+        raise ValueError(
+            f"{file} is not a readable workbook ({error}). Unpack it if it is a zip file."
+        ) from error
     if options.sheet and not names:
         raise ValueError(f"{file} has no sheet {options.sheet!r}. It has {listing(workbook.sheet_names)}.")
     if len(filled) > 1:
-        raise ValueError(
-            f"{file} has the sheets {listing([s.name for s in filled])}. Choose one with --sheet."
-        )
-    rows = filled[0].to_python(skip_empty_area=options.header_row is None) if filled else []
+        names = [sheet.name for sheet in filled]
+        raise ValueError(f"{file} has the sheets {listing(names)}. Choose one with --sheet.")
+    rows = filled[0].to_python(skip_empty_area=not options.header_row) if filled else []
     fractions = set[str]()
-    texts = (
-        [_as_text(cell, options.decimal or options.document_mark, fractions) for cell in row] for row in rows
-    )
-    return grid_of_rows(texts, options, file)._replace(fractions=frozenset(fractions))
+    texts = ([_as_text(cell, options, fractions) for cell in row] for row in rows)
+    return grid_of_rows(texts, options, file)._replace(fractions=fractions)
 
 
 def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
@@ -60,22 +53,12 @@ def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
                     raise ValueError("it holds whole columns. Save it with orient='records'.")
                 for name, value in _flattened(record):
                     cells = columns.setdefault(name, [])
-                    cells += [
-                        *[None] * (n_rows - len(cells)),
-                        _as_text(value, options.decimal or options.document_mark, fractions),
-                    ]
+                    cells += [*[None] * (n_rows - len(cells)), _as_text(value, options, fractions)]
                 n_rows += 1
         except (ValueError, AttributeError, RecursionError) as error:
-            raise ValueError(
-                f"Line {number:,} of {file} does not hold a JSON object for each row: {error}"
-            ) from error
+            raise ValueError(f"Line {number:,} of {file} is no JSON object for a row: {error}") from error
     filled = (cells + [None] * (n_rows - len(cells)) for cells in columns.values())
-    return Grid(
-        list(columns),
-        [pa.chunked_array([cells], pa.string()) for cells in filled],
-        None,
-        frozenset(fractions),
-    )
+    return Grid(list(columns), [pa.chunked_array([cells], pa.string()) for cells in filled], None, fractions)
 
 
 def _holds_columns(record: dict[str, Any]) -> bool:
@@ -84,20 +67,19 @@ def _holds_columns(record: dict[str, Any]) -> bool:
 
 def _flattened(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
-        yield from (
-            _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
-        )
+        is_nested = isinstance(value, dict)
+        yield from _flattened(value, f"{prefix}{name}.") if is_nested else [(prefix + name, value)]
 
 
-def _as_text(cell: Any, decimal: str | None, fractions: set[str]) -> str:
+def _as_text(cell: Any, options: FileOptions, fractions: set[str]) -> str:
     """Adds to `fractions` the numbers whose text looks as if it might have thousands."""
     if isinstance(cell, str):
         return cell
     if isinstance(cell, float):
-        text = repr(cell).removesuffix(".0").replace(".", decimal or ".")
+        text = repr(cell).removesuffix(".0").replace(".", options.decimal or options.document_mark or ".")
         if re.search(r"[.,]\d{3}$", text):
             fractions.add(text)
         return text
     if isinstance(cell, datetime.timedelta):
-        return _as_text(cell.total_seconds(), decimal, fractions)
+        return _as_text(cell.total_seconds(), options, fractions)
     return "" if cell is None else json.dumps(cell) if isinstance(cell, list) else str(cell)

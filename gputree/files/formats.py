@@ -1,37 +1,46 @@
-"""From a file's bytes to a table. Its content tells its format, so standard input works alike."""
+"""From a file's bytes to its cells. Its content tells its format, so standard input works alike."""
 
 import codecs
 import gzip
-import math
 import re
 import sys
 import zlib
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.feather
 import pyarrow.parquet
 
 from gputree.data.columns import period_starts
 from gputree.data.levels import is_period
+from gputree.data.names import listing
 from gputree.files.delimited import read_delimited
 from gputree.files.documents import read_json, read_workbook
-from gputree.files.file_table import DOCUMENT, FileTable
-from gputree.files.layout import table_of_grid, with_unique_names
+from gputree.files.layout import header_doubt, table_of_grid, with_unique_names
 from gputree.files.options import FileOptions
 
 STANDARD_INPUT = Path("-")
-ENCODINGS = ["utf_8", "utf_16", "cp1252"]
-ENCODING_NAMES = "UTF-8, Windows-1252 or UTF-16 with a byte-order mark"
+# The forms of files that have no separator.
+TYPED, DOCUMENT = "typed", "document"
 WORKBOOK_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 # How pandas and Dask store a frame's unnamed index. It numbers rows, and is no feature.
 PANDAS_INDEX = "__index_level_", "__null_dask_index__"
 JSON_START = rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"'
 TYPED_READERS = {
     b"PAR1": ("Parquet", lambda source: pyarrow.parquet.ParquetFile(source).read()),
-    b"ARRO": ("Arrow", pyarrow.feather.read_table),
+    b"ARROW1\0": ("Arrow", pyarrow.feather.read_table),
     b"\xff\xff\xff\xff": ("Arrow", lambda source: pa.ipc.open_stream(source).read_all()),
+}
+# By how they begin.
+UNREAD_FORMATS = {
+    "an ARFF file": rb"(?i)(\xef\xbb\xbf)?(\s|%.*+)*+@relation\s",
+    "a LibSVM file": rb"(\s|#.*+)*+[-+\d.,]+([ \t]+(qid|\d+):[-+\d.eE]+)+[ \t]*(#|\r?\n|\Z)",
+    "compressed with bzip2, xz or Zstandard": rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd",
 }
 
 
@@ -39,75 +48,134 @@ class NoRows(ValueError):
     pass
 
 
+class FileTable(NamedTuple):
+    """A file's columns as they are stored."""
+
+    name: str
+    table: pa.Table  # all text, unless the form is TYPED
+    form: str = TYPED  # or a text file's separator
+    encoding: str = "utf-8"
+    may_end_in_totals: bool = False
+    header_doubt: str | None = None  # why the names may be a row of data
+    fractions: pa.Array = None  # cells like 1.125 that a workbook or JSON stored as numbers
+
+    @property
+    def names(self) -> list[str]:
+        return self.table.column_names
+
+    def find(self, wanted: Sequence[str]) -> list[str]:
+        """The file's names for some columns. Case and outer spaces count only to tell columns apart."""
+        counts, exact = Counter(map(folded, self.names)), set(self.names)
+        loose = {folded(own): own for own in exact if counts[folded(own)] == 1}
+        if absent := [name for name in wanted if name not in exact and folded(name) not in loose]:
+            hint = " If those are not its names, see --header-row and --separator." * (len(self.form) == 1)
+            raise ValueError(
+                f"{self.name} has no column {listing(absent)}. It has {listing(self.names)}.{hint}"
+            )
+        found = [name if name in exact else loose[folded(name)] for name in wanted]
+        if len(set(found)) < len(set(wanted)):
+            raise ValueError(
+                f"{self.name} has one column for several of {listing(wanted)}, which differ only in case."
+            )
+        return found
+
+    def check_header(self) -> None:
+        """For when no known names vouch for it."""
+        if self.header_doubt:
+            raise ValueError(
+                f"The first row of {self.name} must hold the columns' names, but {self.header_doubt}. "
+                "Pass --header-row 0 to number the columns, or --header-row 1 if those are the names."
+            )
+
+    def number_cells(self, name: str) -> pa.ChunkedArray:
+        """A fourth decimal shows that a stored number's mark does not group thousands."""
+        cells = self.table[name]
+        if not self.fractions:
+            return cells
+        return pc.if_else(pc.is_in(cells, self.fractions), pc.binary_join_element_wise(cells, "0", ""), cells)
+
+
+def folded(name: str) -> str:
+    return name.strip().casefold()
+
+
 def read_file(path: Path, options: FileOptions) -> FileTable:
-    file = "standard input" if path == STANDARD_INPUT else str(path)
-    content = sys.stdin.buffer.read() if path == STANDARD_INPUT else path.read_bytes()
-    return read_content(content, options, file)
+    if path == STANDARD_INPUT:
+        return read_content(sys.stdin.buffer.read(), options, "standard input")
+    return read_content(path.read_bytes(), options, str(path))
 
 
 def read_content(content: bytes, options: FileOptions, file: str) -> FileTable:
     if content.startswith(b"\x1f\x8b"):
-        try:
+        with readable(file, "gzip"):
             content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise ValueError(f"{file} is not a readable gzip file: {error}") from error
-    if (content[:4] in TYPED_READERS and not content.startswith(b"ARRO")) or content.startswith(b"ARROW1\0"):
-        found = FileTable(file, _read_typed(content, options, file))
+    if typed := next((own for magic, own in TYPED_READERS.items() if content.startswith(magic)), None):
+        with readable(file, typed[0]):
+            table = as_stored(typed[1](pa.BufferReader(content)))
+        found = FileTable(file, table[: max(len(table) - (options.skip_footer or 0), 0)])
     else:
-        form, encoding = DOCUMENT, "utf_8"
-        if content.startswith(WORKBOOK_MAGIC):
-            grid = read_workbook(content, options, file)
-        else:
-            content, encoding = _as_utf8(content, options.encoding, file)
-            if re.match(JSON_START, content):
-                grid = read_json(content, options, file)
-            else:
-                grid, form = read_delimited(content, options, file)
-        table, fractions = table_of_grid(grid, options, file), pa.array(list(grid.fractions), pa.string())
-        found = FileTable(file, table, form, encoding, options.skip_footer is None, fractions)
+        found = _read_cells(content, options, file)
     if not len(found.table):
         raise NoRows(f"{file} has no rows.")
-    return replace(found, table=with_unique_names(found.table, options, file))
+    return found._replace(table=with_unique_names(found.table, options, file))
+
+
+@contextmanager
+def readable(file: str, format_name: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowException, OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"{file} is not a readable {format_name} file: {error}") from error
 
 
 def as_stored(table: pa.Table) -> pa.Table:
     """Without pandas' index, and without its periods and Polars' views, for which Arrow has few functions."""
+    table.validate(full=True)
     table = table.drop_columns([name for name in table.column_names if name.startswith(PANDAS_INDEX)])
-    for index, column in enumerate(table.columns):
-        if pa.types.is_string_view(getattr(column.type, "value_type", column.type)):
-            table = table.set_column(index, table.column_names[index], _without_views(column))
-        elif is_period(column.type):
-            table = table.set_column(index, table.column_names[index], period_starts(column))
+    for index, (name, type_) in enumerate(zip(table.column_names, table.schema.types, strict=True)):
+        if pa.types.is_string_view(type_):
+            table = table.set_column(index, name, table[index].cast(pa.large_string()))
+        elif pa.types.is_dictionary(type_) and pa.types.is_string_view(type_.value_type):
+            without_views = pa.dictionary(type_.index_type, pa.large_string(), type_.ordered)
+            table = table.set_column(index, name, table[index].cast(without_views))
+        elif is_period(type_):
+            table = table.set_column(index, name, period_starts(table[index]))
     return table
 
 
-def _without_views(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_dictionary(type_ := column.type):
-        return column.cast(pa.dictionary(type_.index_type, pa.large_string(), type_.ordered))
-    return column.cast(pa.large_string()) if pa.types.is_string_view(type_) else column
+def _read_cells(content: bytes, options: FileOptions, file: str) -> FileTable:
+    form, encoding, is_json = DOCUMENT, "utf-8", False
+    if content.startswith(WORKBOOK_MAGIC):
+        grid = read_workbook(content, options, file)
+    else:
+        utf8, encoding = _as_utf8(content, options.encoding, file)
+        if is_json := bool(re.match(JSON_START, utf8)):
+            grid = read_json(utf8, options, file)
+        else:
+            grid, form = read_delimited(utf8, options, file)
+    table, fractions = table_of_grid(grid, options, file), pa.array(list(grid.fractions), pa.string())
+    doubt = None if is_json or options.header_row is not None else header_doubt(table)
+    return FileTable(file, table, form, encoding, options.skip_footer is None, doubt, fractions)
 
 
-def _read_typed(content: bytes, options: FileOptions, file: str) -> pa.Table:
-    format_name, read = TYPED_READERS[content[:4]]
-    try:
-        table = read(pa.BufferReader(content))
-        table.validate(full=True)
-    except (pa.ArrowException, OSError) as error:
-        raise ValueError(f"{file} is not a readable {format_name} file: {error}") from error
-    return as_stored(table)[: max(len(table) - (options.skip_footer or 0), 0)]
-
-
-def _as_utf8(content: bytes, encoding: str | None, file: str) -> tuple[bytes, str]:
-    from charset_normalizer import from_bytes
-
-    # Of the encodings that can decode it the first wins, however odd the text: a table is no prose.
-    encodings = [encoding] if encoding else ENCODINGS
-    fitting = from_bytes(content, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
-    found = min(fitting, key=lambda match: encoding or ENCODINGS.index(match.encoding), default=None)
-    utf8 = content if found is None or found.encoding == "utf_8" else str(found).encode()
-    if found is None or b"\0" in utf8[:1000]:
-        raise ValueError(
-            f"{file} is not Parquet, Arrow, a workbook, or text in {encoding or ENCODING_NAMES}. "
-            "If it is text, name its encoding with --encoding."
-        )
-    return utf8.removeprefix(codecs.BOM_UTF8), found.encoding
+def _as_utf8(content: bytes, given: str | None, file: str) -> tuple[bytes, str]:
+    """The text, and the encoding that it had."""
+    if what := next((what for what, start in UNREAD_FORMATS.items() if re.match(start, content)), None):
+        raise ValueError(f"{file} is {what}, which gputree does not read. Convert it to CSV or Parquet.")
+    usual = ["utf-16"] if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else ["utf-8"]
+    usual += ["cp1252"] * (not content.startswith(codecs.BOM_UTF8))
+    for encoding in [given] if given else usual:
+        with suppress(UnicodeError):
+            is_ready = encoding == "utf-8" and content.isascii()
+            utf8 = content if is_ready else content.decode(encoding).encode()
+            if (place := utf8.find(b"\0")) >= 0:
+                line = utf8.count(b"\n", 0, place) + 1
+                raise ValueError(
+                    f"Line {line:,} of {file} holds a NUL byte, so the file is damaged or is no text. "
+                    "If it is UTF-16 without a byte-order mark, pass --encoding utf-16-le or utf-16-be."
+                )
+            return utf8.removeprefix(codecs.BOM_UTF8), encoding
+    raise ValueError(
+        f"{file} is not Parquet, Arrow, a workbook, or text in {given or ' or '.join(usual)}. "
+        "If it is text, name its encoding with --encoding."
+    )

@@ -10,12 +10,14 @@ import pyarrow.compute as pc
 from gputree.data.schema import Kind
 from gputree.data.texts import MIN_CODE_TEXTS, MISSING_WORDS
 from gputree.files.cells import SAMPLE_CELLS, all_match, cleaned, matches, some_cells
-from gputree.files.dates import LIKE_A_DATE, MOMENTS
-from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, WITH_A_UNIT
+from gputree.files.dates import DOTTED_TIME, LIKE_A_DATE, MOMENTS
+from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, WITH_A_UNIT, fitting_marks
 
 # Whole numbers beside many different texts, which fill this share of the cells, are codes.
 MIN_CODE_SHARE = 0.1
 IP_ADDRESS = r"^(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}$"
+_DAY, _MONTH = r"(0?[1-9]|[12]\d|3[01])\.", r"(0?[1-9]|1[0-2])\."
+DOTTED_DATES = rf"^{_DAY}{_MONTH}\d\d$", rf"^{_MONTH}{_DAY}\d\d$"
 EXACT_AS_A_FLOAT = r"^([+-]?\d{1,15}([.,]0)?|true|false)$"
 
 
@@ -23,10 +25,12 @@ class Sample(NamedTuple):
     cells: pa.Array  # none is missing
     n_rows: int  # that they stand for
     padded: str | None  # a cell like 007, from anywhere in the column
-    are_whole: bool  # every cell is a whole number that can be kept exactly, or a boolean
+    are_whole: bool | None  # of codes: every cell is a whole number that can be kept exactly, or a boolean
 
 
-def sample_of(column: pa.ChunkedArray, na_values: Sequence[str], n_cells: int, are_codes: bool) -> Sample:
+def sample_of(
+    column: pa.ChunkedArray, na_values: Sequence[str], n_cells: int, are_codes: bool | None
+) -> Sample:
     missing = (*MISSING_WORDS, *na_values)
     drawn = some_cells(column, n_cells)
     cells = cleaned(drawn, missing).drop_null()
@@ -39,7 +43,8 @@ def sample_of(column: pa.ChunkedArray, na_values: Sequence[str], n_cells: int, a
         column = pc.ascii_ltrim_whitespace(column)
         zeros = column.filter(pc.and_(pc.starts_with(column, "0"), pc.greater(pc.binary_length(column), 1)))
         padded = next(iter(zeros.filter(matches(zeros, r"^0\d+\s*$"))[:1].to_pylist()), None)
-    return Sample(cells, n_rows, padded, are_codes and _are_whole(cleaned(column.unique(), missing)))
+    are_whole = _are_whole(cleaned(column.unique(), missing)) if are_codes else None
+    return Sample(cells, n_rows, padded, are_whole)
 
 
 def joined_samples(samples: Sequence[Sample]) -> Sample:
@@ -50,12 +55,9 @@ def joined_samples(samples: Sequence[Sample]) -> Sample:
         for own in samples
         if own.n_rows
     ]
-    return Sample(
-        pa.chunked_array(cells, pa.string()).combine_chunks(),
-        n_rows,
-        next((own.padded for own in samples if own.padded), None),
-        all(own.are_whole for own in samples),
-    )
+    padded = next((own.padded for own in samples if own.padded), None)
+    are_whole = all(own.are_whole for own in samples)
+    return Sample(pa.chunked_array(cells, pa.string()).combine_chunks(), n_rows, padded, are_whole)
 
 
 def kind_of(sample: Sample) -> Kind:
@@ -71,11 +73,12 @@ def kind_of(sample: Sample) -> Kind:
     def is_mostly(pattern: str) -> bool:
         return (has_many and _share(distinct, pattern) > 0.8) or _share(cells, pattern) > 0.5
 
-    for kind, pattern in [
-        *((own, MOMENTS[own][0]) for own in (Kind.INSTANT, Kind.TIME)),
-        (Kind.DATETIME, LIKE_A_DATE),
-    ]:
-        if is_mostly(pattern):
+    # 18.00.00 is a time, but 12.05.24 is a date, also beside a few that are mistyped.
+    time_share = _share(cells, DOTTED_TIME)
+    if time_share > 0.5 and all(_share(cells, own) < 0.8 * time_share for own in DOTTED_DATES):
+        return Kind.TIME
+    for kind in (Kind.INSTANT, Kind.TIME, Kind.DATETIME):
+        if is_mostly(LIKE_A_DATE if kind == Kind.DATETIME else MOMENTS[kind][0]):
             return kind
     # Many values, or fractions that seldom recur. A few sizes like 500ml are sound categories.
     are_measured = has_many or (_share(distinct, r"\d[.,]\d") and 2 * len(distinct) > len(cells))
@@ -95,6 +98,13 @@ def code_in(sample: Sample) -> str | None:
     if len(texts.unique()) >= MIN_CODE_TEXTS and len(texts) >= MIN_CODE_SHARE * len(cells):
         return texts[0].as_py()
     return sample.padded
+
+
+def marks_shown(columns: Sequence[pa.ChunkedArray], na_values: Sequence[str]) -> set[str]:
+    """The decimal marks of those that hold numbers which only one mark fits."""
+    samples = [sample_of(column, na_values, SAMPLE_CELLS, False) for column in columns]
+    found = [(fitting_marks(sample.cells), sample) for sample in samples]
+    return {marks[0] for marks, sample in found if len(marks) == 1 and kind_of(sample) == Kind.NUMBER}
 
 
 def _share(cells: pa.Array, pattern: str) -> float:

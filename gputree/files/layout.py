@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
@@ -11,6 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.core.types import Array
+from gputree.data.schema import Kind
+from gputree.files.cells import matches
+from gputree.files.dates import LIKE_A_DATE, MOMENTS
+from gputree.files.numbers import ANY_NUMBER
 from gputree.files.options import FileOptions
 
 HEAD_ROWS = 100
@@ -19,6 +23,7 @@ MAX_FOOTER_ROWS = 5
 TOTALS_LABEL = re.compile(
     r"(grand |overall )?(totals?|sum|summe|gesamt|gesamtergebnis|totale|totaal|average) ?:?", re.I
 )
+YEAR = re.compile(r"(1[89]|20)[0-9]{2}|2100")
 RATINGS = ("poor", "fair", "good", "excellent", "below average", "above average")
 TOTALS_REMEDY = "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."
 
@@ -30,7 +35,7 @@ class Grid(NamedTuple):
     names: list[str]  # "" where the header has none
     columns: list[pa.ChunkedArray]
     ragged: tuple[int, str] | None = None  # the first row of another length, and what is wrong with it
-    fractions: frozenset[str] = frozenset()  # cells like 1.125 that were stored as numbers
+    fractions: Collection[str] = ()  # cells like 1.125 that were stored as numbers
 
 
 def is_blank(row: Row) -> bool:
@@ -42,23 +47,37 @@ def head_of(rows: Iterable[Line], options: FileOptions) -> list[Line]:
     return list(islice(rows, HEAD_ROWS + (options.header_row or 0)))
 
 
-def find_header(head: Sequence[Row], options: FileOptions, file: str) -> int:
-    """The first row that is as full as most are. It may lack its first name, that of a frame's index."""
-    if options.header_row is not None:
-        if options.header_row > len(head) or is_blank(head[options.header_row - 1]):
-            raise ValueError(
-                f"Row {options.header_row:,} of {file} is empty, so it cannot be the --header-row."
-            )
-        return options.header_row - 1
+def find_header(head: Sequence[Row], options: FileOptions, file: str) -> tuple[Row, int]:
+    """The names, and the number of rows up to their end.
+
+    They are in the first row that is as full as most are. It may lack its first name, that of an index.
+    """
+    if given := options.header_row:
+        if given > len(head) or is_blank(head[given - 1]):
+            raise ValueError(f"Row {given:,} of {file} is empty, so it cannot be the --header-row.")
+        return head[given - 1], given
     n_filled = [sum(bool(cell.strip()) for cell in row) for row in head]
     if not (counts := sorted(filter(None, n_filled))):
         raise ValueError(f"{file} is empty.")
+    if given == 0:
+        return [str(position) for position in range(len(head[n_filled.index(counts[-1])]))], 0
     usual = max(counts[len(counts) // 2], min(counts[-1], 2))
-    return next(
-        index
-        for index, count in enumerate(n_filled)
-        if count and count + (not head[index][0].strip()) >= usual
-    )
+    index = next(row for row, n in enumerate(n_filled) if n and n + (not head[row][0].strip()) >= usual)
+    return head[index], index + 1
+
+
+def header_doubt(table: pa.Table) -> str | None:
+    """Why its names may be a row of data. Numbers that are years, or that count columns, are names."""
+    names = pa.array([name for name in table.column_names if re.search(r"\d", name)], pa.string())
+    pattern = f"{ANY_NUMBER}|{LIKE_A_DATE}|{MOMENTS[Kind.TIME][0]}"
+    values = names.filter(matches(names, pattern)).to_pylist() if len(names) else []
+    runs = [set(map(str, range(first, first + len(values)))) for first in (0, 1)]
+    if set(values) not in runs and not all(map(YEAR.fullmatch, values)):
+        return f"it holds numbers or dates, such as {values[0]!r}"
+    named = zip(table.column_names, table.columns, strict=True)
+    if all(pc.index(pc.utf8_trim_whitespace(cells), name).as_py() >= 0 for name, cells in named):
+        return "each of them recurs in its column. If a later row repeats the header, remove that"
+    return None
 
 
 def row_length(header: Row, body: Sequence[Row]) -> int:
@@ -69,15 +88,12 @@ def row_length(header: Row, body: Sequence[Row]) -> int:
     return lengths[0]
 
 
-def padded(row: Row, length: int) -> list[str]:
-    return [*row[:length], *[""] * (length - len(row))]
-
-
 def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Grid:
     rows = iter(all_rows)
     head = head_of(rows, options)
-    header, *body = head[find_header(head, options, file) :]
-    length, rows, ragged, n_rows = row_length(header, body), chain(body, rows), None, 0
+    header, n_above = find_header(head, options, file)
+    length, rows = row_length(header, head[n_above:]), chain(head[n_above:], rows)
+    ragged, n_rows = None, 0
     chunks: list[list[pa.Array]] = [[] for _ in header]
     while batch := list(islice(rows, BATCH_ROWS)):
         kept: list[Row] = []
@@ -92,7 +108,7 @@ def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Gr
                     continue
                 if not ragged and (has_excess or options.ragged_rows != "fill"):
                     ragged = n_rows + len(kept), _raggedness(row, header, has_excess)
-            kept.append(padded(row, len(header)))
+            kept.append([*row[: len(header)], *[""] * (len(header) - len(row))])
         n_rows += len(kept)
         for own, cells in zip(chunks, zip(*kept, strict=True), strict=False):
             own.append(pa.array(cells, pa.string()))
@@ -104,9 +120,7 @@ def _raggedness(row: Row, header: Row, has_excess: bool) -> str:
     if has_excess:
         return f"{found} Put quotes around cells that hold the separator, or pass --ragged-rows skip."
     last_named = f" It ends before column {header[len(row)].strip()!r}." if len(row) < len(header) else ""
-    return (
-        f"{found}{last_named} Pass --ragged-rows fill to take absent cells as missing, or --ragged-rows skip."
-    )
+    return f"{found}{last_named} Pass --ragged-rows fill to take absent cells as missing, or else skip."
 
 
 def table_of_grid(grid: Grid, options: FileOptions, file: str) -> pa.Table:
@@ -144,7 +158,7 @@ def with_unique_names(table: pa.Table, options: FileOptions, file: str) -> pa.Ta
             raise ValueError(
                 f"{file} has more than one column named {name!r}: columns {first} and {second}. "
                 f"Rename one, or pass --number-duplicates to call the second {name + ' (2)'!r}. "
-                "If the file has no header, add one."
+                "If the file has no header, pass --header-row 0."
             )
     return table.rename_columns(names)
 

@@ -1,20 +1,13 @@
 """A text column as numbers or booleans."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.data.texts import MISSING_WORDS
-from gputree.files.cells import (
-    SAMPLE_CELLS,
-    Clue,
-    Parsed,
-    all_match,
-    cleaned,
-    first_of,
-    matches,
-)
+from gputree.files.cells import SAMPLE_CELLS, Clue, Parsed, all_match, cleaned, first_of, matches, may_hold
 
 _SPACES = r" '\x{a0}\x{2009}\x{202f}\x{2019}"
 _SIGN = r"[+\-\x{2212}]?"
@@ -26,6 +19,7 @@ WRITTEN_WITH = {
     "|inf|infinity)$"
     for mark, other in OTHER_MARK.items()
 }
+ANY_NUMBER = "|".join(WRITTEN_WITH.values())
 BOOLEAN = "^(true|false)$"
 WHOLE_NUMBER = r"^\s*[+-]?\d+\s*$"
 # However they are spelled, so that they are parsed or refused, and never quietly become categories.
@@ -94,14 +88,13 @@ def _plain(cells: pa.ChunkedArray, decimal: str | None) -> Parsed | None:
 
 
 def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    cells[:SAMPLE_CELLS].cast(pa.float64())  # fails sooner than the whole would
-    numbers = pa.chunked_array([cells.cast(pa.float64()).combine_chunks()])  # so that NumPy needs no copy
-    if not all_match(cells[:SAMPLE_CELLS], WHOLE_NUMBER):
-        return numbers
-    try:
-        return cells.cast(pa.int64())
-    except pa.ArrowInvalid:
-        return numbers
+    first = cells[:SAMPLE_CELLS]
+    first.cast(pa.float64())  # fails sooner than the whole would
+    with suppress(pa.ArrowInvalid):
+        # Arrow's whole numbers include 0x1F.
+        if all_match(first, WHOLE_NUMBER) and not may_hold(cells, b"xX"):
+            return pa.chunked_array([cells.cast(pa.int64()).combine_chunks()])
+    return pa.chunked_array([cells.cast(pa.float64()).combine_chunks()])  # so that NumPy needs no copy
 
 
 def _not_all_numbers(cells: pa.ChunkedArray, name: str, decimal: str | None) -> ValueError:

@@ -1,23 +1,54 @@
-"""What a user may say about a file that is ambiguous. None leaves it to the reader."""
+"""What a user may say about a file: how it is written, and which of its columns are no features."""
 
 import codecs
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 MARK_NAMES = {".": "point", ",": "comma"}
 
 
+class Roles(NamedTuple):
+    """The names of the columns that tell of a row's outcome."""
+
+    target: Sequence[str] = ()
+    event: str | None = None
+    weight: str | None = None
+    offset: str | None = None
+    groups: str | None = None
+
+    def pairs(self) -> list[tuple[str, str]]:
+        """Each column's role and name."""
+        others = [(role, name) for role, name in self._asdict().items() if isinstance(name, str)]
+        return [("target", name) for name in self.target] + others
+
+    def completed(self, others: "Roles") -> "Roles":
+        return others._replace(**{role: names for role, names in self._asdict().items() if names})
+
+    def renamed(self, find: Callable[[Sequence[str]], list[str]]) -> "Roles":
+        """As a file spells them."""
+        roles = Roles(find(self.target), *(name and find([str(name)])[0] for name in self[1:]))
+        for role, name in roles.pairs()[1:]:
+            if roles.target.count(name) > (role == "target"):
+                raise ValueError(f"The target {name!r} cannot also be the --{role}.")
+        if roles.event and len(roles.target) != 1:
+            raise ValueError("--event goes with one --target: the time.")
+        return roles
+
+
 @dataclass(frozen=True)
 class FileOptions:
+    """None leaves it to the reader."""
+
     separator: str | None = None
     encoding: str | None = None
     decimal: str | None = None
     date_order: str | None = None
+    first_year: int | None = None
     na_value: Sequence[str] = ()
     sheet: str | None = None
-    header_row: int | None = None  # the first is 1
+    header_row: int | None = None  # the first is 1, and 0 is none
     skip_footer: int | None = None
     ragged_rows: str | None = None
     number_duplicates: bool | None = None
@@ -33,8 +64,10 @@ class FileOptions:
             encoding = self.encoding and codecs.lookup(self.encoding).name.removesuffix("-sig")
         except LookupError as error:
             raise ValueError(f"--encoding names an {error}.") from error
-        if (self.skip_footer or 0) < 0 or (self.header_row is not None and self.header_row < 1):
-            raise ValueError("--skip-footer must be at least 0, and --header-row at least 1.")
+        if min(self.skip_footer or 0, self.header_row or 0) < 0:
+            raise ValueError("--skip-footer and --header-row must be at least 0.")
+        if self.first_year is not None and not 1000 <= self.first_year <= 9900:
+            raise ValueError(f"--first-year must have four digits, as 1930 has; got {self.first_year}.")
         return replace(
             self,
             separator=separator,
@@ -47,18 +80,25 @@ class FileOptions:
     @property
     def given(self) -> dict[str, Any]:
         unsaved = ("na_value", "document_mark")
-        return {
-            name: value for name, value in vars(self).items() if value is not None and name not in unsaved
-        }
+        return {name: own for name, own in vars(self).items() if own is not None and name not in unsaved}
 
 
-def as_flags(options: Mapping[str, Any]) -> str:
-    words = []
-    for name, value in options.items():
-        words.append(f"--{name.replace('_', '-')}")
-        if value is not True:
-            words.append(MARK_NAMES.get(value, value) if name == "decimal" else shlex.quote(str(value)))
-    return " ".join(words)
+def flag_of(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def as_flags(values: Mapping[str, Any]) -> str:
+    """The flags that give these options or parameters."""
+
+    def words(name: str, value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return " ".join(words(name, own) for own in value)
+        if isinstance(value, bool):
+            return flag_of(name if value else f"no_{name}")
+        text = "none" if value is None else MARK_NAMES[value] if name == "decimal" else str(value)
+        return f"{flag_of(name)} {shlex.quote(text)}"
+
+    return " ".join(words(name, value) for name, value in values.items())
 
 
 def _choice(flag: str, text: str | None, names: Mapping[str, str]) -> str | None:

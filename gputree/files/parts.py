@@ -1,5 +1,9 @@
-"""Files as parts of one table, each of which can be read by itself, as often as needed."""
+"""The files of a folder or glob as parts of one table, each of which can be read by itself."""
 
+import errno
+import glob
+import mmap
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -8,37 +12,31 @@ from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
+from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
+from gputree.files import formats
 from gputree.files.delimited import find_separator, read_head
-from gputree.files.file_table import TYPED, FileTable
-from gputree.files.folders import folder_columns
-from gputree.files.formats import (
-    JSON_START,
-    STANDARD_INPUT,
-    NoRows,
-    as_stored,
-    read_content,
-    read_file,
-)
+from gputree.files.formats import STANDARD_INPUT, TYPED, FileTable
 from gputree.files.layout import head_of, with_unique_names
 from gputree.files.options import FileOptions
-from gputree.files.row_bounds import mapped, row_bounds
 
 PART_CELLS, PART_BYTES = 1 << 23, 64 << 20
 MAX_ROWLESS_BYTES = 1 << 16
+# A part ends at the first row's end in the last eighth of a block, so that the last part is never short.
+LINE_SEARCH_SHARE = 8
+# A line end that follows a cell with something in it.
+FILLED_LINE_END = re.compile(rb"[^\s,;|][ \t,;|]*\r?\n")
 
 
 class Part(NamedTuple):
     path: Path
     modified: int | None  # None for a stream
     read: Callable[[FileOptions, Sequence[str] | None], FileTable]  # takes the columns that are needed
-    # If a Parquet file tells them without reading: the columns, with no rows, and the number of rows.
-    outline: FileTable | None = None
-    n_rows: int = 0
+    outline: FileTable | None = None  # a Parquet file's columns, without their rows
     constants: Mapping[str, pa.Scalar] = {}  # from its folders' names
 
     def load(self, options: FileOptions, names: Sequence[str] | None = None) -> FileTable:
@@ -47,23 +45,57 @@ class Part(NamedTuple):
         return _with_constants(self.read(options, names), self.constants)
 
 
-def parts_of(paths: list[Path], options: FileOptions) -> list[Part]:
+def find_files(path: Path) -> list[Path]:
+    """A file or stream, or those of a folder or glob, with part.2 before part.10."""
+    if path == STANDARD_INPUT or (path.exists() and not path.is_dir()):
+        return [path]
+    pattern = f"{glob.escape(str(path))}/**" if path.is_dir() else str(path)
+    # Spark and others leave files such as _SUCCESS, which count only if they are asked for.
+    n_asked = sum(name.startswith("_") for name in path.parts)
+    found = [own for own in map(Path, glob.glob(pattern, recursive=True)) if own.is_file()]
+    if not (found := [own for own in found if sum(name.startswith("_") for name in own.parts) == n_asked]):
+        raise FileNotFoundError(errno.ENOENT, "No such file, and no file matches it", str(path))
+
+    def with_numbers(name: str) -> tuple[list[str | int], str]:
+        return [int(own) if index % 2 else own for index, own in enumerate(re.split("([0-9]+)", name))], name
+
+    return sorted(found, key=lambda own: list(map(with_numbers, own.parts)))
+
+
+def parts_of(paths: Sequence[Path], options: FileOptions) -> list[Part]:
     """Among several files, one without rows is passed over."""
-    parts, more_columns = list[Part](), folder_columns(paths)
+    parts, more_columns = list[Part](), _folder_columns(paths)
     for index, path in enumerate(paths):
         if len(paths) > 1 and not path.stat().st_size:
             continue
-        with suppress(NoRows):
-            own = list(_parts_of(path, options))
-            if len(paths) > 1 and own and path.stat().st_size < MAX_ROWLESS_BYTES:
-                own[0].load(options)
+        with suppress(formats.NoRows):
+            of_file = list(_parts_of(path, options))
+            if len(paths) > 1 and of_file and path.stat().st_size < MAX_ROWLESS_BYTES:
+                of_file[0].load(options)
             constants = {name: values[index] for name, values in more_columns.items()}
-            for part in own:
+            for part in of_file:
                 outline = part.outline and _with_constants(part.outline, constants)
                 parts.append(part._replace(outline=outline, constants=constants))
     if not parts:
         raise ValueError(f"{paths[0]} has no rows.")
     return parts
+
+
+def _folder_columns(paths: Sequence[Path]) -> dict[str, pa.Array]:
+    """A value for each file, from folders like year=2020 below the one that holds them all."""
+    root = os.path.commonpath([path.parent.absolute() for path in paths])
+    folders = [f"{path.parent.absolute().relative_to(root).as_posix()}/" for path in paths]
+    if not (keys := [unquote(key) for folder in folders for key in re.findall("([^/=]+)=[^/]*", folder)]):
+        return {}
+    from pyarrow.dataset import HivePartitioning, get_partition_keys
+
+    hive = HivePartitioning(schema := pa.schema(dict.fromkeys(keys, pa.string())))
+    texts = pa.Table.from_pylist([get_partition_keys(hive.parse(folder)) for folder in folders], schema)
+    columns = {}
+    for key in schema.names:  # Arrow's own guess would make the code 007 a number
+        are_whole = all(re.fullmatch("0|-?[1-9][0-9]{0,14}", str(own)) for own in texts[key].drop_null())
+        columns[key] = texts[key].cast(pa.int64() if are_whole else pa.string())
+    return columns
 
 
 def _with_constants(file: FileTable, constants: Mapping[str, pa.Scalar]) -> FileTable:
@@ -72,11 +104,11 @@ def _with_constants(file: FileTable, constants: Mapping[str, pa.Scalar]) -> File
     for name in (name for name in constants if name not in file.names):
         cell = constants[name] if file.form == TYPED else constants[name].cast(pa.string())
         table = table.append_column(name, pa.repeat(cell, len(table)))
-    return replace(file, table=table)
+    return file._replace(table=table)
 
 
 def _parts_of(path: Path, options: FileOptions) -> Iterator[Part]:
-    whole = Part(path, None, lambda options, names: read_file(path, options))
+    whole = Part(path, None, lambda options, names: formats.read_file(path, options))
     if path == STANDARD_INPUT or not path.is_file():
         return iter([whole])
     whole = whole._replace(modified=(status := path.stat()).st_mtime_ns)
@@ -84,52 +116,75 @@ def _parts_of(path: Path, options: FileOptions) -> Iterator[Part]:
         start = stream.read(1 << 20)
     if start.startswith(b"PAR1") and not options.skip_footer:
         return _parquet_parts(whole, options)
-    if status.st_size > PART_BYTES and b"\0" not in start and not re.match(JSON_START, start):
-        return _text_parts(path, status.st_mtime_ns, start, options)
+    if status.st_size > PART_BYTES and b"\0" not in start and not re.match(formats.JSON_START, start):
+        return _text_parts(whole, start, options)
     return iter([whole])  # small, or compressed or of another format that cannot be entered in the middle
 
 
 def _parquet_parts(whole: Part, options: FileOptions) -> Iterator[Part]:
-    path = whole.path
+    name = str(whole.path)
 
     def opened(groups: list[int], options: FileOptions, names: Sequence[str] | None) -> FileTable:
-        # The others are its folders', and some column must tell the number of rows.
-        columns = names and ([name for name in outline.names if name in names] or outline.names[:1])
-        try:
-            with pyarrow.parquet.ParquetFile(path) as file:
-                table = file.read_row_groups(groups, columns) if groups else file.schema_arrow.empty_table()
-            table.validate(full=True)
-        except (pa.ArrowException, OSError) as error:
-            raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
-        return FileTable(str(path), as_stored(table))
+        columns = names and [own for own in outline.names if own in names]  # the others are its folders'
+        with formats.readable(name, "Parquet"), pyarrow.parquet.ParquetFile(name) as file:
+            table = file.read_row_groups(groups, columns) if groups else file.schema_arrow.empty_table()
+            return FileTable(name, formats.as_stored(table))
 
-    outline, metadata = opened([], options, None), pyarrow.parquet.read_metadata(path)
-    if with_unique_names(outline.table, options, str(path)).column_names != outline.names:
+    outline, metadata = opened([], options, None), pyarrow.parquet.read_metadata(name)
+    if with_unique_names(outline.table, options, name).column_names != outline.names:
         yield whole
         return
     counts = np.array([metadata.row_group(group).num_rows for group in range(metadata.num_row_groups)], int)
     part_of_group = (np.cumsum(counts) - counts) * metadata.num_columns // PART_CELLS
     for part in np.unique(part_of_group[counts > 0]):
-        groups = np.flatnonzero(part_of_group == part)
-        yield whole._replace(
-            read=partial(opened, groups.tolist()), outline=outline, n_rows=int(counts[groups].sum())
-        )
+        groups = np.flatnonzero(part_of_group == part).tolist()
+        yield whole._replace(read=partial(opened, groups), outline=outline)
 
 
-def _text_parts(path: Path, modified: int, start: bytes, options: FileOptions) -> Iterator[Part]:
+def _text_parts(whole: Part, start: bytes, options: FileOptions) -> Iterator[Part]:
     """Each part is read as a file of its own, under the real one's first lines."""
+    path = whole.path
     lines = [line.decode("latin-1") for line in head_of(start.splitlines(keepends=True), options)]
     separator = find_separator(lines, options)
-    _, position, n_lines = read_head(lines, separator, options, str(path))
+    _, _, header_row, n_lines = read_head(lines, separator, options, str(path))
     head = "".join(lines[:n_lines]).encode("latin-1")
-    bounds = row_bounds(path, len(head), separator, PART_BYTES)
+    bounds = _row_bounds(path, len(head), separator)
 
     def read(begin: int, end: int, options: FileOptions, names: Sequence[str] | None) -> FileTable:
-        options = replace(options, separator=separator, header_row=position + 1)
-        if end != bounds[-1]:  # only the last can end in totals
-            options = replace(options, skip_footer=0)
-        content = b"".join([head, memoryview(mapped(path))[begin:end]])
-        return read_content(content, options, f"{path} (from byte {begin:,})")
+        is_first = begin == bounds[0]
+        options = replace(
+            options,
+            separator=separator,
+            header_row=options.header_row if is_first else header_row,
+            skip_footer=options.skip_footer if end == bounds[-1] else 0,
+        )
+        content = b"".join([head, memoryview(_mapped(path))[begin:end]])
+        return formats.read_content(content, options, str(path) + f" (from byte {begin:,})" * (not is_first))
 
     for begin, end in pairwise(bounds):
-        yield Part(path, modified, partial(read, begin, end))
+        yield whole._replace(read=partial(read, begin, end))
+
+
+def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
+    """Places between rows, about `PART_BYTES` apart, and outside quoted cells."""
+    # A quotation mark within a cell, as in 5" nail, opens nothing.
+    before = b"[\\r\\n" + re.escape(separator.encode()) + b"]"
+    at_start = b"(?:^|(?<=%b)|(?<=%b ))" % (before, before)
+    closed = re.compile(b'(?:[^"]++|%b"(?:[^"]++|"")*+"|(?!%b)")*+' % (at_start, at_start))
+    bounds, size, n_bytes = [first], PART_BYTES, path.stat().st_size
+    while (end := bounds[-1] + size) < n_bytes:
+        text, start, bound = _mapped(path), end - size // LINE_SEARCH_SHARE, None
+        outside = bounds[-1] if text.find(b'"', bounds[-1], end) >= 0 else start
+        while start >= 0 and not bound and (line_end := FILLED_LINE_END.search(text, start, end)):
+            outside = closed.match(text, outside, line_end.end()).end()  # type: ignore[union-attr]
+            bound = outside if outside == line_end.end() else None
+            start = text.find(b'"', line_end.end(), end)
+        size = PART_BYTES if bound else 2 * size
+        bounds += [bound] if bound else []
+    return [*bounds, n_bytes]
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    """Anew for each part, so that its pages are let go."""
+    with path.open("rb") as stream:
+        return mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)

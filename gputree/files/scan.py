@@ -3,44 +3,48 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from gputree.core.docstrings import documented
-from gputree.files.file_table import FileTable
-from gputree.files.folders import find_files
 from gputree.files.formats import STANDARD_INPUT
-from gputree.files.options import FileOptions
-from gputree.files.parts import Part, parts_of
+from gputree.files.options import FileOptions, Roles
+from gputree.files.parts import Part, find_files, parts_of
 
 
 @dataclass(frozen=True, repr=False)
 class Scan:
-    parts: list[Part]
+    paths: Sequence[Path]
     options: FileOptions
-    target: str | None = None
-    drop: tuple[str, ...] = ()
+    roles: Roles
+    drop: Sequence[str] = ()
 
     def __repr__(self) -> str:
         return f"<scan of {self.files_in_words()}>"
+
+    @cached_property
+    def parts(self) -> list[Part]:
+        return parts_of(self.paths, self.options)
 
     def files_in_words(self) -> str:
         n_more = len({part.path for part in self.parts}) - 1
         first = "standard input" if self.parts[0].path == STANDARD_INPUT else str(self.parts[0].path)
         return f"{first} and {n_more:,} more" if n_more else first
 
-    def first(self) -> FileTable:
-        """It has the columns' names, and the first part's rows unless it is Parquet."""
-        return self.parts[0].outline or self.parts[0].load(self.options)
-
 
 @documented
 def scan(
     path: str | os.PathLike[str],
-    target: str | None = None,
+    target: str | Sequence[str] | None = None,
     *,
+    weight: str | None = None,
+    offset: str | None = None,
+    groups: str | None = None,
+    event: str | None = None,
     drop: Sequence[str] = (),
     decimal: str | None = None,
     date_order: str | None = None,
+    first_year: int | None = None,
     na_value: Sequence[str] = (),
     skip_footer: int | None = None,
     separator: str | None = None,
@@ -60,14 +64,24 @@ def scan(
     ----------
     path : str or path
         A file, a folder or a glob. Files are taken in the order of their names.
-    target : str
-        The column to predict, so that `fit` needs no `y`. Rows without it are left out, with a warning.
+    target : str, or list of str
+        The column or columns to predict, so that `fit` needs no `y`. Rows without one are left out.
+    weight : str
+        The column that `fit` takes as `sample_weight`.
+    offset : str
+        The column that a booster takes as `offset`, in `fit` and in prediction.
+    groups : str
+        The column that a booster takes as `groups`.
+    event : str
+        For survival, the column that says whether the event was seen. The target is then the time.
     drop : list of str
         Columns to leave out.
     decimal : "." or ","
         The decimal mark.
     date_order : "dmy", "mdy" or "ymd"
         For dates like 01/02/24.
+    first_year : int
+        The earliest that a year of two digits may stand for. Otherwise it is 1969.
     na_value : list of str
         Cells that mean missing, such as "-999".
     skip_footer : int
@@ -79,7 +93,7 @@ def scan(
     sheet : str
         A workbook's sheet.
     header_row : int
-        The row with the names. The first is 1.
+        The row with the names. The first is 1, and 0 numbers the columns of a file without names.
     ragged_rows : "fill" or "skip"
         What to do with rows of another length.
     number_duplicates : bool
@@ -99,17 +113,11 @@ def scan(
     >>> model.predict({"price": 2.4}).tolist()
     ['no']
     """
-    drop, na_value = ((names,) if isinstance(names, str) else tuple(names) for names in (drop, na_value))
-    options = FileOptions(
-        separator=separator,
-        encoding=encoding,
-        decimal=decimal,
-        date_order=date_order,
-        na_value=na_value,
-        sheet=sheet,
-        header_row=header_row,
-        skip_footer=skip_footer,
-        ragged_rows=ragged_rows,
-        number_duplicates=number_duplicates or None,
-    ).checked()
-    return Scan(parts_of(find_files(Path(path).absolute()), options), options, target, drop)
+    given = ([] if target is None else target, drop, na_value)
+    targets, drop, na_value = ((names,) if isinstance(names, str) else tuple(names) for names in given)
+    spelling = separator, encoding, decimal, date_order, first_year, na_value
+    options = FileOptions(*spelling, sheet, header_row, skip_footer, ragged_rows, number_duplicates or None)
+    roles = Roles(targets, event, weight, offset, groups)
+    found = Scan(find_files(Path(path).absolute()), options.checked(), roles, drop)
+    _ = found.parts  # so that the files are opened now, and a later change to them is noticed
+    return found

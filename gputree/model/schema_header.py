@@ -18,6 +18,8 @@ from gputree.data.schema import Feature, Kind, LevelType, Reading, Schema, Sourc
 from gputree.data.texts import iso_moments
 from gputree.model.fitted import described
 
+COLUMN_KEYS = ("target", "offset", "weight", "groups", "event")
+
 
 def schema_header(schema: Schema) -> dict[str, Any]:
     return {
@@ -31,6 +33,8 @@ def schema_header(schema: Schema) -> dict[str, Any]:
         "has_offset": schema.has_offset,
         "offset": schema.offset,
         "weight": schema.weight,
+        "groups": schema.groups,
+        "event": schema.event,
         "holdout": schema.holdout,
         "holdout_scores": schema.holdout_scores,
         "ordered_categories": [index for index, own in enumerate(schema.features) if own.is_ordered],
@@ -76,7 +80,7 @@ def read_schema(header: dict[str, Any], arrays: dict[str, Array]) -> Schema:
         has_offset=bool(header.get("has_offset")),
         outputs=_outputs(*header["outputs"]) if header.get("outputs") else None,
         holdout=float(header.get("holdout") or 0),
-        **{key: str(header[key]) for key in ("target", "offset", "weight") if header.get(key) is not None},
+        **{key: str(header[key]) for key in COLUMN_KEYS if header.get(key) is not None},
     )
     return schema.with_source(
         _source(**header["source"]) if header.get("source") else _implied_source(schema)

@@ -4,6 +4,7 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from datetime import date
 from numbers import Number
+from operator import getitem
 from typing import Any
 
 import cloudpickle
@@ -32,9 +33,17 @@ class ClusterPartitions:
         self.checksums: dict[int, int] = {}  # of each part, from its first use
 
     @classmethod
-    def loaded(cls, client: Client, loaders: Sequence[Callable[[], Any]]) -> "ClusterPartitions":
-        link = Link(client)
-        return cls(link, [link.submit(_load, cloudpickle.dumps(loader)) for loader in loaders])
+    def empty(cls, client: Client) -> "ClusterPartitions":
+        return cls(Link(client), [])
+
+    def load(self, readers: Mapping[int, Callable[[], tuple[Any, Any]]]) -> list[Any]:
+        """Each gives a part, which stays on its worker, and something to return. New parts come in order."""
+        self.report(f"Reading {len(readers):,} parts on the cluster", 0.0)
+        pairs = [self.link.submit(_load, cloudpickle.dumps(reader)) for reader in readers.values()]
+        for part, pair in zip(readers, pairs, strict=True):
+            self.futures[part : part + 1] = [self.link.submit(getitem, pair, 0)]
+        self.n_parts = len(self.futures)
+        return self.link.results([self.link.submit(getitem, pair, 1) for pair in pairs])
 
     def map(
         self, work: Callable[..., Any], arguments: Mapping[int, tuple[Any, ...]], names: Sequence[str] | None

@@ -1,0 +1,112 @@
+"""What the commands and the report need of an estimator that learns from files, or is scored on them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputree.core.threads import thread_count
+from gputree.core.types import Array
+from gputree.data.outcomes import HostOutcomes
+from gputree.data.schema import Schema
+from gputree.data.table import Table
+from gputree.estimators.base import BaseModel
+from gputree.estimators.parameters import resolve_key
+from gputree.estimators.training import Examples, rows_digest
+from gputree.estimators.validation import hold_out
+from gputree.files.options import Roles
+from gputree.files.roles import Known
+from gputree.files.rows import FileRows, Reader, read_for_model
+from gputree.files.scan import Scan
+from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
+
+
+def roles_of(schema: Schema) -> Roles:
+    """The columns that a model remembers."""
+    targets = (schema.outputs and schema.outputs.target_columns) or [*filter(None, [schema.target])]
+    return Roles(targets, schema.event, schema.weight, schema.offset, schema.groups)
+
+
+def reader_for(model: BaseModel, tell: Callable[[str], None]) -> Reader:
+    return Reader(thread_count(model.n_jobs), tell, refuses_unseen=model.handle_unknown == "error")
+
+
+def offset_column(model: BaseModel, given: str | None) -> str | None:
+    schema = fitted(model).schema
+    if given and not hasattr(model, "staged_predict"):
+        raise ValueError("--offset needs a model that was trained with --model boosting.")
+    if schema.has_offset and not (given or schema.offset):
+        raise ValueError("The model was fitted with an offset. Name its column with --offset COLUMN.")
+    return given or schema.offset
+
+
+def rows_to_score(
+    model: BaseModel, scan: Scan, tell: Callable[[str], None], offset: Any = None, groups: Any = None
+) -> tuple[Roles, Table, Known]:
+    """Those that have a target. The model names the columns that neither the scan nor these two do.
+
+    `offset` and `groups` may also hold a value for each row.
+    """
+    learned, loss = fitted(model), getattr(model, "loss", None)
+    passed = {role: own for role, own in {"offset": offset, "groups": groups}.items() if own is not None}
+    arrays = {role: np.asarray(own) for role, own in passed.items() if not isinstance(own, str)}
+    given = scan.roles._replace(**{role: own for role, own in passed.items() if role not in arrays})
+    roles = given.completed(roles_of(learned.schema))._replace(weight=given.weight)
+    for role, is_needed in (("target", True), ("event", loss == "cox"), ("groups", loss == "ndcg")):
+        if is_needed and not getattr(roles, role) and role not in arrays:
+            raise ValueError(f"The model does not know the name of its {role}. Pass --{role} COLUMN.")
+    roles = roles._replace(
+        offset=None if "offset" in arrays else offset_column(model, given.offset),
+        event=roles.event if loss == "cox" else None,
+        groups=roles.groups if loss == "ndcg" and "groups" not in arrays else None,
+    )
+    rows = read_for_model(scan, roles, learned.schema, learned.classes, reader_for(model, tell))
+    return roles, *rows._replace(known=rows.known._replace(**arrays)).known_rows()
+
+
+def held_out_rows(model: BaseModel, known: Known, share: float) -> Array:
+    """A mask of the rows that have a target. They are drawn as early stopping's are."""
+    is_held = np.zeros(len(known.y), bool)
+    if not share:
+        return is_held
+    y, weights, _, groups, _ = known.only()
+    is_single = isinstance(y, np.ndarray)
+    outcomes = HostOutcomes(
+        y if is_single else np.zeros(len(y)), weights, None, None
+    ).without_weightless_rows()
+    outcomes = model._encode_target(outcomes) if is_single else outcomes
+    outcomes = outcomes if groups is None else outcomes.with_groups(groups)
+    if not (sides := hold_out(outcomes, share, resolve_key(model.random_state))):
+        raise ValueError(
+            f"--holdout {share} sets aside none of the {len(outcomes.y):,} rows, since it takes that share "
+            "of each class, never its last row, and only whole groups. Raise it, or leave it out."
+        )
+    is_held[sides[1].rows] = True
+    return is_held
+
+
+def knows_rows(model: BaseModel, rows: FileRows) -> bool:
+    """Whether a warm start on these rows would go on with those of every earlier fit."""
+
+    def digest(examples: Examples, _: object) -> int:
+        if (groups := rows.known.groups) is not None:
+            examples = examples.with_outcomes(examples.outcomes.on_host().with_groups(groups))
+        return rows_digest(examples)
+
+    learned = fitted(model)
+    return (
+        isinstance(learned, FittedEnsemble) and model._learn(rows, None, None, digest) == learned.draws.digest
+    )
+
+
+def with_holdout(
+    model: BaseModel, learned: FittedModel | FittedEnsemble, share: float, scores: Mapping[str, Any] | None
+) -> BaseModel:
+    """It takes what was learned, and keeps the scores for its report. A later `fit` starts anew."""
+    if hasattr(model, "warm_start"):
+        model.set_params(warm_start=False)
+    numbers = scores and {name: own for name, own in scores.items() if not isinstance(own, list)}
+    return model._adopt(
+        learned._replace(schema=replace(learned.schema, holdout=share, holdout_scores=numbers))
+    )

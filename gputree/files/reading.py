@@ -1,0 +1,228 @@
+"""Parts read by a plan. Each gives a table and evidence, and is read again only if its guess was wrong."""
+
+import mmap
+import os
+import tempfile
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import groupby
+from typing import IO, Protocol
+
+import narwhals.stable.v2 as nw
+import pyarrow as pa
+
+from gputree.core.progress import Report, report_nothing
+from gputree.core.threads import map_on_threads
+from gputree.data.columns import learn_column
+from gputree.data.parts import LocalPartitions, Partitions
+from gputree.data.schema import Kind
+from gputree.data.survey import part_column
+from gputree.files.cells import SAMPLE_CELLS, Parsed
+from gputree.files.columns import markers_of, needs_parsing, parse_column, with_nulls_for
+from gputree.files.evidence import KEPT, Column, Evidence, Request, Seen, tally_of
+from gputree.files.formats import TYPED, FileTable
+from gputree.files.kinds import marks_shown, sample_of
+from gputree.files.parts import Part
+from gputree.files.plan import Plan, make_plan, refuse_doubts, refuse_totals, refuse_unclear_years
+
+MIN_SAMPLE_CELLS = 50
+
+Readers = Mapping[int, Callable[..., tuple[pa.Table, Evidence]]]  # by part
+
+
+class Workers(Partitions, Protocol):
+    def load(self, readers: Readers) -> list[Evidence]:
+        """Runs each reader, and keeps its table as that part."""
+
+
+def read_part(
+    part: Part, request: Request, plan: Plan, n_sampled: int = SAMPLE_CELLS, loaded: FileTable | None = None
+) -> tuple[pa.Table, Evidence]:
+    """The table's columns are named by their keys."""
+    file, path = part.outline or loaded or part.load(request.options), str(part.path)
+    names = request.locate(file)
+    if part.outline:
+        file = part.load(request.options, [names[column.key] for column in request.columns])
+    trained_on = request.saved and request.saved.flags.get("encoding")
+    if file.encoding == "cp1252" and not request.options.encoding and trained_on not in (None, "cp1252"):
+        raise ValueError(f"{file.name} is not in UTF-8, so it needs --encoding.")
+
+    def parse(column: Column) -> tuple[Parsed, Seen]:
+        name, kind, sample = names[column.key], column.kind, None
+        if kind is None and column.role != KEPT and file.form != TYPED:
+            sample = sample_of(file.table[name], request.options.na_value, n_sampled, column.is_categorical)
+            kind = plan.kinds.get(column.key) or column.kind_in(sample)
+        try:
+            parsed = parse_column(file, name, column, kind, request)
+        except ValueError as error:
+            nulls = pa.chunked_array([pa.nulls(len(file.table))])
+            return Parsed(lambda spelling: nulls), Seen(kind, sample, None, str(error))
+        return parsed, Seen(kind, sample, parsed.clue, None)
+
+    keys = [column.key for column in request.columns]
+    found = dict(zip(keys, map_on_threads(parse, request.columns, request.n_threads), strict=True))
+    seen = {key: own for key, (_, own) in found.items()}
+    evidence = Evidence(path, file._replace(table=None, fractions=None), len(file.table), seen)
+    if request.saved is None and file.form != TYPED and _has_doubts(evidence):
+        unused = [file.number_cells(name) for name in file.names if name not in names.values()]
+        evidence = evidence._replace(unused_marks=marks_shown(unused, request.options.na_value))
+    spellings = (plan if path in plan.spellings else make_plan(request, [evidence])).spellings[path]
+
+    def finish(column: Column) -> pa.ChunkedArray:
+        cells, seen[column.key] = _finished(column, *found[column.key], spellings, file, request)
+        return cells
+
+    return pa.table(map_on_threads(finish, request.columns, request.n_threads), keys), evidence
+
+
+def _finished(
+    column: Column,
+    parsed: Parsed,
+    seen: Seen,
+    spellings: Mapping[str, str | None],
+    file: FileTable,
+    request: Request,
+) -> tuple[pa.ChunkedArray, Seen]:
+    """Its values in their spelling, and the evidence that they add."""
+    spelling = spellings.get(column.key)
+    cells, seen = parsed.spelled(spelling), seen._replace(spelling=spelling)
+    if column.role == KEPT:
+        return cells, seen
+    cells = with_nulls_for(cells, markers_of(column, spelling, request))
+    if column.key in request.surveyed:
+        is_categorical = (seen.kind == Kind.CATEGORY) or column.is_categorical
+        try:
+            learned = learn_column(nw.from_native(cells, series_only=True), column.name, is_categorical)
+        except ValueError as error:
+            return cells, seen._replace(error=str(error))
+        seen = seen._replace(levels=part_column(*learned))
+    return cells, seen._replace(tally=tally_of(cells)) if seen.levels or file.form != TYPED else seen
+
+
+def read_all(
+    parts: Sequence[Part],
+    request: Request,
+    first: FileTable | None = None,
+    workers: Workers | None = None,
+    report: Report = report_nothing,
+) -> tuple[Partitions, Plan, list[Evidence]]:
+    """For parts that are needed more than once. `first` is the first part, if it is loaded already.
+
+    Text is parsed once, and then waits in a temporary file. Parquet is read anew, by the columns needed.
+    """
+    if workers:
+        workers.report = report
+        return workers, *_settled(parts, request, workers.load)
+    kept: dict[int, Callable[[], pa.Table]] = {}
+    spill, firsts = _Spill(), {0: first}
+
+    def load(readers: Readers) -> Iterator[Evidence]:
+        for index, reader in readers.items():
+            report(f"Reading part {index + 1:,} of {len(parts):,}", index / len(parts))
+            if len(parts) > 1 and parts[index].outline:
+                yield reader(request=_for_evidence(request, parts[index]))[1]
+                continue
+            table, evidence = reader(loaded=firsts.pop(index, None))
+            kept[index] = spill.keep(table) if len(parts) > 1 else partial(table.slice, 0)
+            yield evidence
+
+    plan, evidence = _settled(parts, request, load)
+
+    def table_of(index: int, keys: Sequence[str] | None) -> pa.Table:
+        if index in kept:
+            return kept[index]()
+        wanted = request if keys is None else request.of(set(keys))
+        return read_part(parts[index], wanted._replace(surveyed=()), plan)[0]
+
+    return LocalPartitions(len(parts), table_of), plan, evidence
+
+
+def read_each(parts: Sequence[Part], request: Request) -> Iterator[pa.Table]:
+    """For parts that are needed once, with known kinds. Only a doubt makes it look ahead."""
+
+    def look(readers: Readers) -> Iterator[Evidence]:
+        return (reader(request=_for_evidence(request, parts[index]))[1] for index, reader in readers.items())
+
+    plan, evidence = Plan(), list[Evidence]()
+    for index, part in enumerate(parts):
+        table, found = read_part(part, request, plan)
+        if _has_doubts(found) and len(parts) > 1 and not plan.kinds:
+            plan = _settled(parts, request, look)[0]
+            table, _ = read_part(part, request, plan)
+        if not plan.kinds:
+            evidence.append(found)
+            judged = evidence if index == len(parts) - 1 else [found]
+            _check(request, make_plan(request, judged), judged, len(parts))
+        yield table
+
+
+def _settled(
+    parts: Sequence[Part], request: Request, load: Callable[[Readers], Iterable[Evidence]]
+) -> tuple[Plan, list[Evidence]]:
+    """The first part's plan is the guess for the others. Then parts are read until all follow one plan."""
+    of_others = min(max(8 * SAMPLE_CELLS // len(parts), MIN_SAMPLE_CELLS), SAMPLE_CELLS)
+    n_sampled = [SAMPLE_CELLS] + [of_others] * (len(parts) - 1)
+    plan, stale, found = Plan(), [0], dict[int, Evidence]()
+    while stale:
+        read = partial(read_part, request=request, plan=plan)
+        readers = {index: partial(read, parts[index], n_sampled=n_sampled[index]) for index in stale}
+        found.update(zip(stale, load(readers), strict=True))
+        plan = make_plan(request, evidence := list(found.values()))
+        stale = [own for own in range(len(parts)) if own not in found or _is_stale(found[own], plan, request)]
+    _check(request, plan, evidence, len(parts))
+    return plan, evidence
+
+
+def _is_stale(evidence: Evidence, plan: Plan, request: Request) -> bool:
+    for column in (column for column in request.columns if column.key in evidence.columns):
+        seen, spelling = evidence.columns[column.key], plan.spellings[evidence.path].get(column.key)
+        if seen.sample and seen.kind != plan.kinds[column.key]:
+            return True
+        if seen.clue and seen.spelling != spelling:
+            markers = [markers_of(column, own, request) for own in (seen.spelling, spelling)]
+            if seen.clue.doubt or markers[0] != markers[1]:
+                return True
+    return False
+
+
+def _check(request: Request, plan: Plan, evidence: Sequence[Evidence], n_parts: int) -> None:
+    refuse_doubts(request, plan, evidence, n_parts == 1)
+    if len(evidence) == n_parts:
+        refuse_unclear_years(request, plan, evidence)
+        for _, of_file in groupby(evidence, lambda part: part.path):
+            refuse_totals(request, list(of_file))
+
+
+def _has_doubts(evidence: Evidence) -> bool:
+    return any(seen.clue and seen.clue.doubt for seen in evidence.columns.values())
+
+
+def _for_evidence(request: Request, part: Part) -> Request:
+    """Of a Parquet file, only the columns that have something to show."""
+    if (outline := part.outline) is None:
+        return request
+    names = request.locate(outline)
+    parsed = [own.key for own in request.columns if needs_parsing(outline.table[names[own.key]], own.kind)]
+    return request.of({*parsed, *request.surveyed})
+
+
+class _Spill:
+    """A temporary file of tables, each of which is mapped while it is in use."""
+
+    def __init__(self) -> None:
+        self._file: IO[bytes] | None = None
+
+    def keep(self, table: pa.Table) -> Callable[[], pa.Table]:
+        if self._file is None:
+            self._file = tempfile.TemporaryFile()  # noqa: SIM115
+            weakref.finalize(self, self._file.close)
+        start = self._file.seek(0, os.SEEK_END)  # on Windows, mapping a file rewinds it
+        with pa.ipc.new_stream(self._file, table.schema) as writer:
+            writer.write_table(table.combine_chunks())
+        self._file.flush()
+        return partial(self._mapped, self._file.fileno(), start)
+
+    def _mapped(self, descriptor: int, start: int) -> pa.Table:
+        content = pa.py_buffer(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
+        return pa.ipc.open_stream(content[start:]).read_all()
