@@ -114,14 +114,16 @@ def in_one_order(*given: Any, scheduler: Any = None) -> tuple[Any, ...]:
 
 def _persisted_as_written(frames: list[Any], scheduler: Any) -> list[Any]:
     """Dask's optimiser may give a frame a shuffle of its own, to move fewer columns."""
-    import dask.dataframe
+    import dask
+    from dask.dataframe import from_delayed
+    from dask.dataframe.utils import make_meta
 
     # Under their own names, Dask might answer with the partitions of an earlier computation.
     renamed = dask.delayed(lambda part: part, pure=False)
     parts = [list(map(renamed, own.to_delayed(optimize_graph=False))) for own in frames]
     # Persisted again, since Dask cannot fuse the aliases that `from_delayed` leaves in a graph.
     return [
-        dask.dataframe.from_delayed(own, frame._meta, verify_meta=False).persist(scheduler=scheduler)
+        from_delayed(own, make_meta(frame), verify_meta=False).persist(scheduler=scheduler)
         for own, frame in zip(dask.persist(*parts, scheduler=scheduler), frames, strict=True)
     ]
 

@@ -76,7 +76,7 @@ def _small_fits(backend: str) -> list[Any]:
     quantity, weights = y + X[:, 0], np.abs(X[:, 7]) + 0.1
     X[::7, 4] = np.nan
     few: dict[str, Any] = {"n_estimators": 4, "max_depth": 4, "random_state": 0, "backend": backend}
-    models = [
+    models: list[Any] = [
         gputree.DecisionTreeClassifier(criterion="entropy", max_depth=8, backend=backend).fit(X, y),
         gputree.DecisionTreeRegressor(max_depth=8, backend=backend).fit(X, quantity, weights),
         gputree.RandomForestRegressor(max_features=2, **few).fit(X, quantity),

@@ -6,7 +6,7 @@ from abc import ABCMeta, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Generic, NamedTuple, Self, TypeVar, dataclass_transform
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -35,7 +35,7 @@ from gputree.files.options import Roles
 from gputree.files.rows import FileRows, Reader, read_for_model, read_to_fit
 from gputree.files.scan import Scan
 from gputree.model.file import write_model
-from gputree.model.fitted import Fitted, FittedEnsemble, FittedModel, without_unused_levels
+from gputree.model.fitted import Fitted, FittedEnsemble, without_unused_levels
 
 Estimator = TypeVar("Estimator")
 Learned = TypeVar("Learned")
@@ -60,7 +60,7 @@ def with_parameters(estimator: type[Estimator]) -> type[Estimator]:
 
 
 @with_parameters
-class BaseModel(BaseEstimator, metaclass=ABCMeta):
+class BaseModel(BaseEstimator, Generic[Fitted], metaclass=ABCMeta):
     """The parameters and attributes of every estimator.
 
     Parameters
@@ -128,7 +128,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         """New targets in a model's terms."""
 
     @abstractmethod
-    def _fitted(self) -> FittedModel | FittedEnsemble: ...
+    def _fitted(self) -> Fitted: ...
 
     @abstractmethod
     def _values(self, table: Table) -> Array:
@@ -292,7 +292,7 @@ class BaseModel(BaseEstimator, metaclass=ABCMeta):
         """Without levels that no split uses, unless more trees may, or other values are to be refused."""
         return model if may_go_on or self.handle_unknown == "error" else without_unused_levels(model)
 
-    def _adopt(self, model: Any) -> Self:
+    def _adopt(self, model: Fitted) -> Self:
         self._schema, self.backend_ = model.schema, model.backend
         self.n_features_in_, self.n_outputs_ = len(model.schema.features), 1
         self._row_answers = RowAnswers(model)

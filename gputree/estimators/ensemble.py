@@ -50,7 +50,7 @@ class Members(Sequence[Any]):
 
 
 @with_parameters
-class BaseEnsemble(BaseModel):
+class BaseEnsemble(BaseModel[FittedEnsemble]):
     """The parameters and attributes of every ensemble.
 
     Parameters

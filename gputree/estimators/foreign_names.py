@@ -5,6 +5,8 @@ from collections.abc import Callable, Collection
 from functools import wraps
 from typing import Any, TypeVar, cast
 
+from sklearn.base import BaseEstimator
+
 Method = TypeVar("Method", bound=Callable[..., Any])
 
 THEIR_NAMES = {
@@ -84,7 +86,7 @@ def naming_ours(method: Method) -> Method:
     own_keywords = inspect.signature(method).parameters
 
     @wraps(method)
-    def checked(model: Any, *arguments: Any, **keywords: Any) -> Any:
+    def checked(model: BaseEstimator, *arguments: Any, **keywords: Any) -> Any:
         check_not_foreign(model, method.__name__, keywords, own_keywords, TypeError)
         return method(model, *arguments, **keywords)
 
@@ -92,7 +94,11 @@ def naming_ours(method: Method) -> Method:
 
 
 def check_not_foreign(
-    model: Any, method: str, keywords: Collection[str], known: Collection[str], error: type[Exception]
+    model: BaseEstimator,
+    method: str,
+    keywords: Collection[str],
+    known: Collection[str],
+    error: type[Exception],
 ) -> None:
     """If any unknown keyword has a counterpart, one error names them all. Otherwise the usual one serves."""
     hints = {name: _hint(model, name) for name in keywords if name.partition("__")[0] not in known}
@@ -107,7 +113,7 @@ def check_not_foreign(
         )
 
 
-def _hint(model: Any, keyword: str) -> str | None:
+def _hint(model: BaseEstimator, keyword: str) -> str | None:
     ours = _OUR_NAMES.get(keyword, keyword)
     if keyword == "alpha" and ours not in model.__dataclass_fields__:  # a classifier has no quantile
         ours, keyword = "l1_regularization", "reg_alpha"

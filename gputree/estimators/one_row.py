@@ -13,7 +13,7 @@ import numpy as np
 from gputree.core.links import IDENTITY, winners
 from gputree.core.threads import uninterrupted
 from gputree.core.types import Array
-from gputree.model.fitted import FittedModel
+from gputree.model.fitted import FittedEnsemble, FittedModel
 from gputree.model.tree import heaviest_classes, routes
 
 FLOAT_TYPES = np.dtype(np.float32), np.dtype(np.float64)
@@ -22,14 +22,14 @@ FLOAT_TYPES = np.dtype(np.float32), np.dtype(np.float64)
 class RowAnswers(dict[str, Callable[[Array], Array] | None]):
     """A fitted model's short ways by their method's name. They are made at first use, and not pickled."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: FittedModel | FittedEnsemble) -> None:
         self._model, self.classes = model, model.classes
         # With names or other kinds of column, an array needs a warning or a conversion.
         is_plain = model.schema.names is None and model.schema.is_numeric
         self.shape = (1, len(model.schema.features)) if is_plain else None
 
     def __missing__(self, method: str) -> Callable[[Array], Array] | None:
-        make = _of_tree if isinstance(self._model, FittedModel) else _of_ensemble
+        make: Callable[..., Any] = _of_tree if isinstance(self._model, FittedModel) else _of_ensemble
         has_none = method == "apply" or self._model.schema.has_offset  # which must be given
         return self.setdefault(method, None if has_none else make(self._model, method))
 
@@ -46,7 +46,7 @@ def _of_tree(model: FittedModel, method: str) -> Callable[[Array], Array]:
     return lambda row: by_leaf[leaf_of(row)].copy()
 
 
-def _of_ensemble(model: Any, method: str) -> Callable[[Array], Array]:
+def _of_ensemble(model: FittedEnsemble, method: str) -> Callable[[Array], Array]:
     with uninterrupted():
         from gputree.backends.cpu.predict.plans import plan_of
 

@@ -11,6 +11,7 @@ from gputree.backends.local import on_host
 from gputree.data.inputs import is_dask_collection, pick_columns
 from gputree.data.statistic_columns import widened_cells
 from gputree.data.table import Table
+from gputree.estimators.base import BaseModel
 from gputree.estimators.one_row import FLOAT_TYPES
 
 
@@ -19,7 +20,7 @@ def predicting(method: Callable[..., Any]) -> Callable[..., Any]:
     name = method.__name__
 
     @wraps(method)
-    def answer(model: Any, X: Any, *more: Any, **named: Any) -> Any:
+    def answer(model: BaseModel, X: Any, *more: Any, **named: Any) -> Any:
         if more or named:
             return method(model, X, *more, **named)
         short, classes = model.__dict__.get("_row_answers"), model.__dict__.get("classes_")
@@ -39,17 +40,17 @@ def predicting(method: Callable[..., Any]) -> Callable[..., Any]:
     return answer
 
 
-def _lazy_answers(model: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
+def _lazy_answers(model: BaseModel, method: Callable[[Any, Any], Any], X: Any) -> Any:
     import dask
     import dask.array
 
-    from gputree.backends.cluster.partitions import row_blocks
+    from gputree.backends.cluster.partitions import row_blocks, stand_in
 
     # One row of missing values shows the answers' type and shape.
     n_features = len(model._fitted().schema.features)
     no_answers = method(model, Table(np.full((1, n_features), np.nan), 1, n_features, np.dtype(float)))[:0]
     if hasattr(X, "columns") and (names := model._fitted().schema.keys):
-        pick_columns(X._meta_nonempty, names, range(n_features))  # raises if one is absent
+        pick_columns(stand_in(X), names, range(n_features))  # raises if one is absent
     # A copy, since the model may be fitted again before the answers are computed.
     blocks, shared = row_blocks(X), dask.delayed(copy(model), traverse=False)
     lengths = [np.nan] * len(blocks) if hasattr(X, "columns") else X.chunks[0]
@@ -64,5 +65,5 @@ def _lazy_answers(model: Any, method: Callable[[Any, Any], Any], X: Any) -> Any:
     return dask.array.concatenate(chunks)
 
 
-def _answers(model: Any, method: str, block: Any, no_answers: Any) -> Any:
+def _answers(model: BaseModel, method: str, block: Any, no_answers: Any) -> Any:
     return on_host(getattr(model, method)(block)) if len(block) else no_answers

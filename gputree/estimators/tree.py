@@ -40,7 +40,7 @@ def path_matrix(tree: Tree, reached: Array) -> csr_matrix:
 
 
 @with_parameters
-class TreeLimits(BaseModel):
+class TreeLimits(BaseModel[FittedModel]):
     """The parameters that trees and forests share.
 
     Parameters

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sklearn
 from scipy.special import expit, logit
+from sklearn.base import BaseEstimator
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -94,7 +95,7 @@ class Deployed(NamedTuple):
         return bool(self.members[0].calibrators)
 
 
-def deployed(model: Any) -> Deployed:
+def deployed(model: BaseEstimator) -> Deployed:
     """A wrapper is read from private attributes, whose meaning may change, so its answers are compared."""
     whole = _unwrapped(model)
     # A fixed threshold may lie around a booster that needs an offset. Only the export can then predict.
@@ -103,7 +104,7 @@ def deployed(model: Any) -> Deployed:
     return whole
 
 
-def _unwrapped(model: Any) -> Deployed:
+def _unwrapped(model: BaseEstimator) -> Deployed:
     if isinstance(model, FrozenEstimator):
         return _unwrapped(model.estimator)
     if isinstance(model, FixedThresholdClassifier | TunedThresholdClassifierCV):
@@ -145,7 +146,7 @@ def _curve(calibrator: Any) -> Sigmoid | Isotonic:
     return Isotonic(calibrator.X_thresholds_.astype(float), calibrator.y_thresholds_.astype(float))
 
 
-def _with_threshold(model: Any) -> Deployed:
+def _with_threshold(model: BaseEstimator) -> Deployed:
     if isinstance(model, TunedThresholdClassifierCV):
         check_is_fitted(model)
         # scikit-learn keeps the positive class only in its scorer.

@@ -1,7 +1,8 @@
 """A model as one SELECT, in stages: the inputs, the summed scores, the probabilities and the prediction."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from sklearn.base import BaseEstimator
 
 from gputree.core.docstrings import documented
 from gputree.data.schema import Schema
@@ -33,7 +34,7 @@ JIT_ADVICE = "-- Run this first, or PostgreSQL may compile the query for minutes
 
 @documented
 def export_sql(
-    model: Any,
+    model: BaseEstimator,
     table: str | Sequence[str],
     dialect: str = "duckdb",
     *,

@@ -1,7 +1,7 @@
 """Any model as trees whose leaves add up, which is how every export sees it."""
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gputree.core.segments import owners
 from gputree.core.types import Array
 from gputree.data.schema import Schema
 from gputree.model.ensemble import Ensemble, n_boosted_scores, summing_unit
-from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
+from gputree.model.fitted import Estimator, FittedEnsemble, FittedModel, fitted
 from gputree.model.tree import NO_CHILD, UNDEFINED, Tree
 
 
@@ -102,7 +102,7 @@ class Additive(NamedTuple):
             yield self.model.ensemble.tree(index), self.model.ensemble.first_column(index)
 
 
-def additive(model: Any) -> Additive:
+def additive(model: Estimator | FittedModel | FittedEnsemble) -> Additive:
     given = fitted(model)
     if isinstance(given, FittedModel):
         return Additive(given, AVERAGE, np.zeros(given.tree.value.shape[2]), 1, given.tree.node_count)

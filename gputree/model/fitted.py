@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, Protocol, TypeVar, cast
 
 import numpy as np
 
@@ -109,7 +109,13 @@ class FittedEnsemble(NamedTuple):
 Fitted = TypeVar("Fitted", bound=FittedModel | FittedEnsemble)
 
 
-def fitted(model: Any) -> FittedModel | FittedEnsemble:
+class Estimator(Protocol):
+    """It hands over what it learned, to `fitted` alone."""
+
+    def _fitted(self) -> FittedModel | FittedEnsemble: ...
+
+
+def fitted(model: Estimator | FittedModel | FittedEnsemble) -> FittedModel | FittedEnsemble:
     if isinstance(model, FittedModel | FittedEnsemble):
         return model
     if not hasattr(model, "_fitted"):

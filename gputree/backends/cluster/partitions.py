@@ -75,11 +75,18 @@ def open_collections(X: Any, *vectors: Any) -> tuple[PartedRows, list[Any]]:
     X, *kept = in_one_order(X, *vectors, scheduler=link.client)
     X = X.persist(scheduler=link.client)
     partitions = ClusterPartitions(link, link.client.compute(row_blocks(X)))
-    keys, n_features = column_keys(X._meta_nonempty) if hasattr(X, "columns") else (None, X.shape[1])
+    keys, n_features = column_keys(stand_in(X)) if hasattr(X, "columns") else (None, X.shape[1])
     if any(map(is_dask_collection, kept)):  # so that they cannot belong to an earlier making of the rows
         map_all(partitions, len, None)
     here = [link.results([link.client.compute(own)])[0] if is_dask_collection(own) else own for own in kept]
     return PartedRows(partitions, keys, n_features), here
+
+
+def stand_in(frame: Any) -> Any:
+    """A few made-up rows with a Dask frame's columns."""
+    from dask.dataframe.utils import make_meta, meta_nonempty
+
+    return meta_nonempty(make_meta(frame))
 
 
 def row_blocks(X: Any) -> list[Any]:
