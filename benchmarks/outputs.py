@@ -18,6 +18,7 @@ from benchmarks.losses import N_THREADS, OURS, THEIRS
 from benchmarks.public_tables import LEAST_PROBABILITY, MAX_ROWS, read_public
 from benchmarks.scaling import medians
 from gputree.core.types import Array
+from gputree.data import UnseenLevels
 
 TARGETS, LABELS, QUANTILES = JOBS = "targets", "labels", "quantiles"
 SHARES = [0.05, 0.25, 0.5, 0.75, 0.95]
@@ -176,7 +177,7 @@ def main() -> None:
     parser.add_argument("--scale", type=float, default=1.0, help="a factor on the rows that are timed")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    warnings.simplefilter("ignore", gputree.UnseenLevels)
+    warnings.simplefilter("ignore", UnseenLevels)
     if "scores" in options.parts:
         compare_scores([task for task in TASKS if task.job in options.jobs])
     if "times" in options.parts:
