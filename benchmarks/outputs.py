@@ -16,7 +16,6 @@ import numpy as np
 import gputree
 from benchmarks.losses import N_THREADS, OURS, THEIRS
 from benchmarks.public_tables import LEAST_PROBABILITY, MAX_ROWS, read_public
-from benchmarks.scaling import medians
 from gputree.core.types import Array
 from gputree.data import UnseenLevels
 
@@ -159,10 +158,14 @@ def compare_times(job: str, size: str, scale: float, repeats: int) -> None:
     if job == QUANTILES:
         fits["gputree, one quantile"] = partial(fit_gputree, **OURS, quantile=0.5)
 
-    def fit(name: str) -> None:
-        models[name] = fits[name](split)
-
-    seconds = medians(repeats, *(partial(fit, name) for name in fits))
+    times = np.empty((repeats, len(fits)))
+    for repeat in times:  # the libraries take turns, so that a busy neighbour slows all alike
+        for place, (name, fit) in enumerate(fits.items()):
+            fit(split, n_estimators=1)  # a warm-up
+            start = time.perf_counter()
+            models[name] = fit(split)
+            repeat[place] = time.perf_counter() - start
+    seconds = np.median(times, axis=0)
     for (name, predict), own in zip(models.items(), seconds, strict=True):
         predicted = predict(split.X_test)
         loss = f"{split.loss_of(predicted):.4f}" if predicted.ndim == 2 else ""

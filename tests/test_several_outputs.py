@@ -266,6 +266,22 @@ def test_each_output_is_scored_as_scikit_learn_scores_it(job):
     assert scores_in_words(summary, False).splitlines()[-1].split()[0] == model.output_names_[-1]
 
 
+@pytest.mark.parametrize(
+    ("job", "words"),
+    [
+        (
+            "targets",
+            ["the targets gain, cost", "RMSE: cost", "cost: predicted against actual", "Tree 1, for cost"],
+        ),
+        ("labels", ["of the labels right", "AUC: cost", "for the log odds of gain", "rows have yes", "Lift"]),
+        ("quantiles", ["the quantiles 0.3, 0.4, 0.9 of gain", "Coverage: 0.9", "Tree 1, for quantile 0.4"]),
+    ],
+)
+def test_the_report_speaks_of_each_output(job, words):
+    page = gputree.export_html(fitted(job), FRAME, JOBS[job][1])
+    assert [own for own in words if own not in page] == []
+
+
 def test_any_holder_of_the_columns_gives_one_model():
     model, y = JOBS["labels"][0], (Y > 0).astype(int)
     holders = y, y.to_numpy(), y.to_numpy().tolist(), csr_array(y), pl.from_pandas(y), pa.Table.from_pandas(y)

@@ -9,7 +9,7 @@ import numpy as np
 from jinja2 import Environment
 
 from gputree.core.docstrings import documented
-from gputree.core.links import AVERAGE, EXPONENTIAL, SOFTMAX, linked
+from gputree.core.links import AVERAGE, EXPONENTIAL, LOGISTIC, SOFTMAX, SORTED, linked
 from gputree.core.version import VERSION
 from gputree.data.schema import Feature
 from gputree.estimators.access import own_parameters
@@ -25,6 +25,7 @@ from gputree.model.additive import Additive, additive
 from gputree.model.fitted import FittedEnsemble, FittedModel
 
 MAX_LEVELS_IN_SCHEMA = 12
+MAX_OUTPUTS_NAMED = 6
 UNLISTED_PARAMETERS = ("verbose", "n_jobs", "backend", "categorical_features")
 
 
@@ -138,6 +139,10 @@ def export_html(
 
 def _predicted(model: BaseModel, parts: Additive) -> str:
     target = parts.schema.target and printable(parts.schema.target)
+    if outputs := parts.schema.outputs:
+        names = ", ".join(map(printable, outputs.names[:MAX_OUTPUTS_NAMED]))
+        names += f" and {n_more:,} more" if (n_more := len(outputs.names[MAX_OUTPUTS_NAMED:])) else ""
+        return f"the {outputs.kind} {names}" + (f" of {target}" if target else "")
     if getattr(parts.model, "hazard", None):
         return "the risk of an event"
     if is_ranker(model):
@@ -174,6 +179,10 @@ def _boosting(model: BaseModel, parts: Additive, labels: list[str]) -> dict[str,
         link = "The sum is the prediction, and the risk is exp(sum): a sum that is higher by 0.69 doubles it."
     elif is_ranker(model):
         link = "Within a query, the row with the highest sum comes first. Only the order of the sums counts."
+    elif parts.link == LOGISTIC:
+        link = "A label's probability is 1 / (1 + exp(-its sum)), so a sum above 0 means more than 50%."
+    elif parts.link == SORTED:
+        link = "The sums are the quantiles, once they are sorted so that none crosses another."
     elif parts.link == EXPONENTIAL:
         link = "The prediction is exp(sum), so each step multiplies it."
     elif parts.link == SOFTMAX and len(baseline) == 2:
@@ -184,10 +193,10 @@ def _boosting(model: BaseModel, parts: Additive, labels: list[str]) -> dict[str,
         (
             sum_name(model, parts.model, column, labels),
             rounded(baseline[column]),
-            percent(share) if labels else rounded(share),
+            percent(share) if labels or parts.link == LOGISTIC else rounded(share),
         )
         for column, share in enumerate(predicted)
-        if len(baseline) != 2 or column
+        if column >= len(baseline) - parts.n_learned_scores
     ]
     return {"starts": starts, "link": link, "noun": "class" if labels else "output"}
 

@@ -12,6 +12,7 @@ from gputree.explain.conditions import printable
 from gputree.explain.describer import Describer, count_of_rows
 from gputree.explain.given_rows import GivenRows
 from gputree.explain.outline import rounded
+from gputree.explain.output_scores import shown_outputs
 from gputree.explain.scores import MAX_CLASSES_SHOWN, SCORES, kept_validation_score
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 from gputree.model.tree import NO_CHILD
@@ -25,6 +26,9 @@ MEANINGS = {
     "mae": "Mean size of the error",
     "r2": "Share of the variation that is explained; 1 is best",
     "coverage": "Share of rows at or below their prediction",
+    "exact_match": "Share of rows that get every label right",
+    "interval_coverage": "Share of rows from the lowest quantile to the highest",
+    "interval_width": "Mean distance from the lowest quantile to the highest",
     "ndcg": "Relevance of each query's leading rows, over the most that it could be; 1 is best",
     "concordance": "Chance that of two rows, the one with the earlier event has the higher risk; 1 is best",
 }
@@ -128,7 +132,7 @@ def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> P
     def shown(key: str, value: float | None) -> str:
         if value is None:
             return "\N{EN DASH}"
-        if key in ("accuracy", "coverage"):
+        if key in ("accuracy", "exact_match", "coverage", "interval_coverage"):
             return f"{value:.1%}"
         return f"{value:z.3f}" if key in (*FIXED_BASELINES, "ndcg", "concordance") else rounded(value)
 
@@ -142,8 +146,24 @@ def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> P
         for key, (name, _) in SCORES.items()
         if key in scores
     }
+    each, keys = shown_outputs(scores)
+    by_output = [
+        (
+            f"{SCORES[key][0]}: {printable(own['name'])}",
+            "",
+            shown(key, own[key]),
+            shown(key, own.get(f"baseline_{key}", FIXED_BASELINES.get(key))),
+        )
+        for own in each
+        for key in keys
+    ]
     summary = ""
-    if "accuracy" in rows:
+    if "exact_match" in rows:
+        each_right, all_right = rows["accuracy"][2], rows["exact_match"][2]
+        summary = f"The model gets {each_right} of the labels right, and all in {all_right} of the rows."
+    elif "interval_coverage" in rows:
+        summary = f"{rows['interval_coverage'][2]} of the rows lie from the lowest quantile to the highest."
+    elif "accuracy" in rows:
         summary = f"The model predicts the right class for {rows['accuracy'][2]} of the rows."
         if scores.get("baseline_accuracy") is not None:
             trivial = "The offset alone" if has_offset else "Always predicting the commonest class"
@@ -164,7 +184,7 @@ def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> P
         summary = f"{rows['coverage'][2]} of the rows lie at or below their prediction."
     elif scores.get("r2") is not None:
         summary = _explained(scores["r2"], scores["baseline_r2"] if has_offset else None)
-    return Panel(title, summary, list(rows.values()))
+    return Panel(title, summary, [*rows.values(), *by_output])
 
 
 def _explained(r2: float, by_offset: float | None) -> str:

@@ -44,8 +44,10 @@ def trees_for_page(
     sums: Sequence[Array | None] = (
         given.sums_by_node(model, trees, len(labels), [*members]) if given else [None] * len(trees)
     )
-    found = []
-    is_survival = isinstance(learned, FittedEnsemble) and learned.hazard is not None
+    found, outputs = [], parts.schema.outputs
+    mark = "had the event" if getattr(learned, "hazard", None) else ""
+    if outputs and outputs.answers:
+        mark = f"have {printable(outputs.answers[1])}"
     columns = PageColumns(parts.schema.features, names)
     for (index, (member, levels)), own_sums in zip(members.items(), sums, strict=True):
         tree: dict[str, Any] = {"index": index, "label": f"Tree {index}", "colours": []}
@@ -57,9 +59,11 @@ def trees_for_page(
                 colours = class_colours(learned)
                 tree["colours"] = colours if len(labels) == 2 else [None, colours[column]]
                 tree["label"] += f", for {labels[column]}"
+            elif outputs:
+                tree["label"] += f", for {printable(outputs.title(column))}"
         describer = Describer(member, names)
         describer.has_weights |= not member.step and model.get_params().get("class_weight") is not None
-        on_given = None if own_sums is None else _OnGivenRows(own_sums, labels, column, is_survival)
+        on_given = None if own_sums is None else _OnGivenRows(own_sums, labels, column, mark)
         tree["nodes"] = _nodes(describer, levels[-1].stop, columns, on_given)
         found.append(tree | {"size": member.tree.node_count, "depth": len(levels) - 1})
     return sorted(found, key=lambda tree: tree["index"]), columns.by_feature()
@@ -80,7 +84,7 @@ class _OnGivenRows(NamedTuple):
     sums: Array  # by node
     labels: list[str]
     column: int | None  # the class that a boosted tree is for
-    is_survival: bool
+    mark: str  # if the targets are 0 or 1, what those of 1 are
 
     def words(self, describer: Describer, node: int, is_cut: bool) -> str:
         sums, labels, column = self.sums[node], self.labels, self.column
@@ -89,8 +93,8 @@ class _OnGivenRows(NamedTuple):
         rows = count_of_rows(n_rows)
         if is_cut:
             return rows
-        if self.is_survival:
-            return f"{percent(sums[1] / n_rows)} of {rows} had the event"
+        if self.mark:
+            return f"{percent(sums[1] / n_rows)} of {rows} {self.mark}"
         if not labels:
             return f"mean {rounded(sums[1] / n_rows)} of {rows}"
         words = f"{percent(sums[describer.label(node) if column is None else column] / n_rows)} of {rows}"
