@@ -131,6 +131,8 @@ def test_given_validation_rows_take_the_place_of_a_hold_out_and_of_the_refit():
     error = np.mean((model.predict(X[HELD]) - SIGNAL[HELD]) ** 2)
     assert model.validation_score_.max() == pytest.approx(-error / 2)
     assert heard == list(range(1, len(model.validation_score_)))
+    plain = clone(model).set_params(**model.chosen_params_).fit(X[TRAIN], SIGNAL[TRAIN])
+    assert plain.fingerprint() == model.fingerprint()
 
 
 def test_a_huge_table_is_binned_once_after_trials_on_a_sample(monkeypatch):

@@ -70,7 +70,17 @@ def test_every_parameter_has_a_flag():
     assert set(PARAMETER_FLAGS) == parameters - by_other_flags
 
 
-RUNNABLE_PAGES = "tutorial", "trees", "ensembles", "estimators", "boosting", "ranking", "survival"
+RUNNABLE_PAGES = (
+    "tutorial",
+    "trees",
+    "ensembles",
+    "estimators",
+    "deploying",
+    "explaining",
+    "boosting",
+    "ranking",
+    "survival",
+)
 
 
 @pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in RUNNABLE_PAGES)])

@@ -90,7 +90,10 @@ def _fit_automatically(
         request = request._replace(callback=request.callback and _with_scores(request.callback, history))
         model = _refit(request, examples, parameters, choices | {"n_estimators": n_rounds})
         model = model._replace(history=history)
-    return model._replace(chosen=model.chosen | {"n_estimators": model.n_rounds})
+    # The rounds are known now, so a plain fit with what was chosen has nothing to stop for.
+    known = {"n_estimators": model.n_rounds, "early_stopping": False}
+    chosen = {name: known.get(name, own) for name, own in model.chosen.items() if name not in STOPPING_NAMES}
+    return model._replace(chosen=chosen)
 
 
 def _search(
