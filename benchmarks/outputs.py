@@ -33,7 +33,6 @@ class Task(NamedTuple):
 
 
 DEVELOPERS = "Data_scientist Database_administrator Desktop_applications_developer DevOps Mobile_developer"
-# The defaults were chosen on the first three tables of each job.
 TASKS = [
     Task(TARGETS, "diamonds", "price depth table"),
     Task(TARGETS, "AER/NMES1988", "visits nvisits ovisits novisits emergency hospital"),
@@ -133,17 +132,14 @@ def fit_xgboost(split: Split, **settings: Any) -> Predictor:
 
 
 def compare_scores(tasks: list[Task]) -> None:
-    print("| Job | Table | gputree | LightGBM | XGBoost | Over the best | gputree's fit, s |")
-    print("|---|---|--:|--:|--:|--:|--:|")
+    print("| Job | Table | gputree | LightGBM | XGBoost | Over the best |")
+    print("|---|---|--:|--:|--:|--:|")
     for task in tasks:
-        split, start = public_split(task), time.perf_counter()
-        models, seconds = [fit_gputree(split)], time.perf_counter() - start
-        models += [fit_lightgbm(split), fit_xgboost(split)]
+        split = public_split(task)
+        models = [fit(split) for fit in (fit_gputree, fit_lightgbm, fit_xgboost)]
         ours, *theirs = losses = [split.loss_of(predict(split.X_test)) for predict in models]
-        cells = " | ".join(f"{loss:.4g}" for loss in losses)
-        print(
-            f"| {task.job} | {task.table} | {cells} | {ours / min(theirs):.3f} | {seconds:.1f} |", flush=True
-        )
+        cells = " | ".join(f"{loss:#.4g}" for loss in losses)
+        print(f"| {task.job} | {task.table} | {cells} | {ours / min(theirs):.3f} |", flush=True)
 
 
 def compare_times(job: str, size: str, scale: float, repeats: int) -> None:
