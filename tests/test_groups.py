@@ -91,6 +91,7 @@ def test_the_model_depends_on_neither_the_labels_of_groups_nor_the_back_end(back
     expected = GradientBoostingClassifier(**STOPPED, backend="numpy")
     expected.fit(X[weights > 0], y[weights > 0], groups=customer[weights > 0])
     spellings = [pd.Series(customer).map("c{}".format).astype("category"), (-0.5 * customer).tolist()]
+    spellings.append(pd.to_datetime(customer, unit="D").date)
     if backend == "cuda":
         X, y, spellings = to_device(X), to_device(y), [to_device(customer)]
     for groups in spellings:

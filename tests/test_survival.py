@@ -142,6 +142,7 @@ X, Y = lives(60)
         ({"y": Y * [1, np.nan]}, "y's time contains NaN"),
         ({"y": pd.DataFrame(Y).astype({0: "boolean"}).shift()}, "y's event contains NaN"),
         ({"y": Y + np.array([0, np.inf])}, "y's time contains infinity"),
+        ({"y": pd.DataFrame({0: Y[:, 0], 1: pd.to_timedelta(Y[:, 1], "D")})}, "y's time must be a number"),
         ({"y": Y[:, 1]}, "y must have two columns or two fields"),
         ({"y": Y[1:]}, "X has 60 rows, but y has 59"),
         ({"y": None}, "requires y to be passed"),

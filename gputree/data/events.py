@@ -14,6 +14,8 @@ EVENTS = np.dtype([("event", bool), ("time", np.float64)])
 def as_events(y: Any, name: str = "y") -> Array:
     """Checked records of EVENTS, from a host array of records or from two columns."""
     columns = _two_columns(y, name)
+    if np.asarray(columns[1]).dtype.kind in "mM":
+        raise ValueError(f"{name}'s time must be a number, such as (end - start) / np.timedelta64(1, 'D').")
     flags, times = (
         finite_numbers(as_vector(column, f"{name}'s {role}", len(column)), f"{name}'s {role}")
         for column, role in zip(columns, ("event", "time"), strict=True)

@@ -1,6 +1,8 @@
 """Rows that belong together, such as a customer's or a query's. No hold-out and no fold parts them."""
 
+from datetime import date
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -13,16 +15,15 @@ from gputree.data.labels import as_vector
 
 def read_groups(labels: Any, name: str, n_rows: int) -> Array:
     """Each row's group, as `numbered` gives it."""
-    if np.ndim(labels) == 1 and len(labels) < n_rows and _are_sizes(np.asarray(labels), n_rows):
+    cells = np.asarray(labels)
+    if cells.ndim == 1 and len(cells) < n_rows and cells.dtype.kind in "iu" and cells.sum() == n_rows:
         raise ValueError(
             f"{name} takes a label for each row, but holds the groups' sizes. "
             "Pass np.repeat(np.arange(len(sizes)), sizes)."
         )
+    if cells.ndim == 1 and len(cells) and isinstance(cells[0], date | UUID):
+        labels = [str(own) if isinstance(own, date | UUID) and own == own else None for own in cells]
     return numbered(as_vector(labels, name, n_rows))
-
-
-def _are_sizes(values: Array, n_rows: int) -> bool:
-    return values.dtype.kind in "iu" and values.sum() == n_rows
 
 
 def numbered(labels: Array) -> Array:
