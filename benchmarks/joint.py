@@ -100,7 +100,7 @@ def speed(options: argparse.Namespace) -> None:
     )
     jobs: dict[str, tuple[int, Callable[[int], Rows]]] = {
         "small-ranking": (6_000, lambda n_rows: made_queries(n_rows, 20, 20)),
-        "large-ranking": (400_000, lambda n_rows: made_queries(n_rows, 40, 120)),
+        "large-ranking": (200_000, lambda n_rows: made_queries(n_rows, 40, 120)),
         "small-survival": (4_000, lambda n_rows: made_lives(n_rows, 12)),
         "large-survival": (1_000_000, lambda n_rows: made_lives(n_rows, 20)),
     }

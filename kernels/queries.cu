@@ -7,7 +7,7 @@ RECORD Queries {
   In<i32> rows;
   In<i64> starts;
   In<f64> gains, units, discounts;
-  Out<f64> place_scores, place_discounts;
+  Out<f64> place_scores, place_odds, place_discounts;
   Out<i32> leaders;  // the places of a query's leading rows, from its start on
   i64 n_queries;
   i32 n_leaders, top;
@@ -53,10 +53,10 @@ KERNEL(BLOCK_THREADS) pair_rows(Queries queries, In<f64> scores, Out<f64> hessia
     int n_leaders = (int)min((i64)queries.n_leaders, places.end - places.begin);
     queries.fetch_scores(places, scores);
     find_leaders(queries, places, n_leaders);
-    // The odds take the place of the scores.
     f64 highest = scores[queries.rows[queries.leaders[places.begin]]];
     for (i64 place = places.begin + lane(); place < places.end; place += WARP_LANES) {
-      queries.place_scores[place] = exact_exp(queries.place_scores[place] - highest);
+      queries.place_scores[place] = max(queries.place_scores[place] - highest, -MAX_EXP_ARGUMENT);
+      queries.place_odds[place] = exact_exp(queries.place_scores[place]);
       hessians[queries.rows[place]] = gradients[queries.rows[place]] = 0.0;
     }
     __syncwarp();
@@ -64,13 +64,15 @@ KERNEL(BLOCK_THREADS) pair_rows(Queries queries, In<f64> scores, Out<f64> hessia
     f64 pull_sum = 0.0;
     for (int rank = 0; rank < n_leaders; ++rank) {
       i64 leader = queries.leaders[places.begin + rank];
-      f64 gain = queries.gains[leader], odds = queries.place_scores[leader], hessian_sum = 0.0, gradient_sum = 0.0;
+      f64 gain = queries.gains[leader], score = queries.place_scores[leader], odds = queries.place_odds[leader];
+      f64 hessian_sum = 0.0, gradient_sum = 0.0;
       for (i64 place = places.begin + lane(); place < places.end; place += WARP_LANES) {
         f64 change = (gain - queries.gains[place]) * max(queries.discounts[rank] - queries.place_discounts[place], 0.0);
         if (change == 0.0) continue;
-        f64 reciprocal = 1.0 / (odds + queries.place_scores[place]);
-        f64 chance = odds * reciprocal, other_chance = queries.place_scores[place] * reciprocal;
-        f64 hessian = rint(fabs(change) * chance * other_chance);
+        f64 divisor = LEAST_DISTANCE + fabs(score - queries.place_scores[place]);
+        f64 reciprocal = 1.0 / ((odds + queries.place_odds[place]) * divisor);
+        f64 chance = odds * reciprocal, other_chance = queries.place_odds[place] * reciprocal;
+        f64 hessian = rint(fabs(change) * chance * (other_chance * divisor));
         f64 pull = rint(change * (change > 0.0 ? other_chance : chance));
         hessians[queries.rows[place]] += hessian;
         gradients[queries.rows[place]] += pull;

@@ -60,6 +60,7 @@ def test_the_derivatives_are_finite_differences_of_the_pairs_loss(monkeypatch):
             (high, low, (y[high] - y[low]) * abs(discount[high] - discount[low]) / best)
             for high, low in combinations(sorted(rows, key=lambda row: -y[row]), 2)
         ]
+        own = [(high, low, weight / (0.125 + abs(scores[high] - scores[low]))) for high, low, weight in own]
         if pull := 2 * sum(weight / (1 + np.exp(scores[high] - scores[low])) for high, low, weight in own):
             pairs += [(high, low, weight * np.log2(1 + pull) / pull) for high, low, weight in own]
 

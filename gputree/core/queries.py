@@ -1,8 +1,9 @@
 """LambdaMART's derivatives (Burges, 2010), and NDCG. `kernels/queries.cu` holds the CUDA twin.
 
 Each of a query's leading rows is paired with all that rank below it. A pair has the logistic loss of
-its two scores, times what the query's NDCG would change by if the two swapped places. Gains and terms
-are whole numbers of a query's unit, so that their sums do not depend on the order of addition.
+its two scores, times what the query's NDCG would change by if the two swapped places, over how far apart
+the scores are. Gains and terms are whole numbers of a query's unit, so that their sums do not depend on the
+order of addition.
 """
 
 from typing import Any
@@ -10,24 +11,29 @@ from typing import Any
 import numpy as np
 
 from gputree.core.criteria import log2
-from gputree.core.links import exp
+from gputree.core.links import MAX_EXP_ARGUMENT, exp
 from gputree.core.segments import owners, ranges, ranks_within, starts
 from gputree.core.types import ROW, Array
 
 # So many rows lead, unless NDCG counts more.
 MIN_LEADERS = 30
-EXACT_BITS = 52
+# A pair weighs less with the distance of its scores plus this. Near pairs are those that a step can turn:
+# after 100 rounds, that gains up to 0.009 in NDCG.
+LEAST_DISTANCE = 0.125
+# Of a float's 52, since a term may be a whole unit over that distance.
+EXACT_BITS = 49
 
 
-def pair_terms(change: Any, odds: Any, other_odds: Any) -> tuple[Any, Any]:
+def pair_terms(change: Any, distance: Any, odds: Any, other_odds: Any) -> tuple[Any, Any]:
     """A leader's hessian and negative gradient. The other row has that hessian and the opposite gradient.
 
     `change` is what a swap would cost, and so negative if the other row is the more relevant.
     """
-    reciprocal = 1.0 / (odds + other_odds)
+    divisor = LEAST_DISTANCE + np.abs(distance)
+    reciprocal = 1.0 / ((odds + other_odds) * divisor)  # one division serves both chances, over the divisor
     chance, other_chance = odds * reciprocal, other_odds * reciprocal
     pull = np.maximum(change, 0.0) * other_chance + np.minimum(change, 0.0) * chance
-    return np.rint(np.abs(change) * chance * other_chance), np.rint(pull)
+    return np.rint(np.abs(change) * chance * (other_chance * divisor)), np.rint(pull)
 
 
 def query_factor(pull_sum: Any, unit: Any) -> Any:
@@ -76,14 +82,15 @@ class Queries:
         gains, firsts = self.gains[ranked], self.starts[self._query_of_place]
         discounts = np.append(self.discounts, 0.0)[np.minimum(ranks, self.n_leaders)]
         with np.errstate(over="ignore"):
-            odds = exp(scores[ranked] - scores[ranked[firsts]])
+            lags = np.maximum(scores[ranked] - scores[ranked[firsts]], -MAX_EXP_ARGUMENT)
+        odds = exp(lags)
         sums, pull_sums = np.zeros((2, len(scores))), np.zeros(self.n_terms)
         for rank in range(self.n_leaders):
             n_lower = np.maximum(self.sizes - rank - 1, 0)
             lower = ranges(self.starts[:-1] + rank + 1, n_lower)
             leader = firsts[lower] + rank
             change = (gains[leader] - gains[lower]) * (discounts[leader] - discounts[lower])
-            terms = pair_terms(change, odds[leader], odds[lower])
+            terms = pair_terms(change, lags[leader] - lags[lower], odds[leader], odds[lower])
             pull_sums += np.bincount(self._query_of_place[lower], np.abs(terms[1]), self.n_terms)
             for total, own, sign in zip(sums, terms, (1.0, -1.0), strict=True):
                 total += np.bincount(leader, own, len(scores))

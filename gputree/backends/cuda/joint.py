@@ -22,6 +22,7 @@ class CudaQueries:
             n_leaders=queries.n_leaders,
             top=queries.top,
             place_scores=device.empty((n_rows,), np.float64),
+            place_odds=device.empty((n_rows,), np.float64),
             place_discounts=device.empty((n_rows,), np.float64),
             leaders=device.empty((n_rows,), ROW),
         )

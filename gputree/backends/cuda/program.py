@@ -17,6 +17,7 @@ from gputree.core import (
     links,
     metrics,
     quantiles,
+    queries,
     records,
     risk_sets,
     rounds,
@@ -34,7 +35,20 @@ CELL_TYPES = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", 
 
 # A kernel may use any number that one of these defines.
 _CONSTANT_MODULES = (
-    *(types, hashing, criteria, links, metrics, quantiles, records, risk_sets, rounds, targets, thresholds),
+    *(
+        types,
+        hashing,
+        criteria,
+        links,
+        metrics,
+        quantiles,
+        queries,
+        records,
+        risk_sets,
+        rounds,
+        targets,
+        thresholds,
+    ),
     *(cuts, byte_routes, sharing, tree, tuning),
 )
 _C_TYPES = {

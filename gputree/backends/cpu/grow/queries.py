@@ -11,6 +11,7 @@ from gputree.backends.cpu.native.routines import routine
 from gputree.backends.cpu.native.structs import Floats, Int32s, Ints, Struct
 from gputree.backends.cpu.native.team import Team
 from gputree.backends.cpu.native.vectors import lane, load, store
+from gputree.core.links import MAX_EXP_ARGUMENT
 from gputree.core.queries import Queries, pair_terms, query_factor
 from gputree.core.types import Array
 
@@ -109,10 +110,11 @@ def _pair_step(work: QueryWork, thread: int, task: int) -> None:
         n_leaders = _find_leaders(work, thread, query, work.n_leaders)
         highest = scores[leaders[0]]
         for position in range(n_rows):
-            odds[position] = scores[position] - highest
+            odds[position] = scores[position] = max(scores[position] - highest, -MAX_EXP_ARGUMENT)
             discounts[position] = hessians[position] = gradients[position] = 0.0
         for position in range(n_rows, -(-n_rows // LANES) * LANES):  # they rank below no leader
-            odds[position], discounts[position] = 0.0, 1.0
+            odds[position] = scores[position] = 0.0
+            discounts[position] = 1.0
         exponentiate(odds, n_rows)
         for rank in range(n_leaders):
             discounts[leaders[rank]] = work.discounts[rank]
@@ -130,12 +132,14 @@ def _add_pairs(work: QueryWork, thread: int, gains: Pointer, n_rows: int, leader
     """Returns the sum of their pulls. The leader meets every row, and only those below it add anything."""
     odds, discounts = _numbers(work, thread, ODDS), _numbers(work, thread, DISCOUNTS)
     hessians, gradients = _numbers(work, thread, HESSIANS), _numbers(work, thread, GRADIENTS)
-    gain, discount, leader_odds = gains[leader], discounts[leader], odds[leader]
+    scores = _numbers(work, thread, SCORES)
+    gain, discount, score, leader_odds = gains[leader], discounts[leader], scores[leader], odds[leader]
     hessian_sums = gradient_sums = pull_sums = 0.0 * load(odds, LANES)
     for first in range(0, n_rows, LANES):
         fall = np.maximum(discount - load(at(discounts, first), LANES), 0.0)
         change = (gain - load(at(gains, first), LANES)) * fall
-        hessian, gradient = pair_terms(change, leader_odds, load(at(odds, first), LANES))
+        distance = score - load(at(scores, first), LANES)
+        hessian, gradient = pair_terms(change, distance, leader_odds, load(at(odds, first), LANES))
         store(at(hessians, first), load(at(hessians, first), LANES) + hessian)
         store(at(gradients, first), load(at(gradients, first), LANES) - gradient)
         hessian_sums, gradient_sums = hessian_sums + hessian, gradient_sums + gradient
