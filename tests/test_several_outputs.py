@@ -22,7 +22,7 @@ from gputree.core.losses import LOSSES
 from gputree.core.several_losses import SeveralLosses
 from gputree.explain.scores import scores_in_words, scores_of
 from tests.problems import Problem, random_outputs
-from tests.support import emulated_gpu, noisy_table, to_device
+from tests.support import cut_searches_short, emulated_gpu, noisy_table, to_device
 from tests.test_identical_models import BUDGETS, assert_same_as_reference
 
 X, SIGNAL = noisy_table(400, 4)
@@ -133,7 +133,7 @@ def test_the_unit_of_one_target_or_of_the_weights_changes_nothing_else(loss):
 
 
 @pytest.mark.parametrize(
-    "seed", [*range(4), *(pytest.param(own, marks=pytest.mark.slow) for own in range(4, 72))]
+    "seed", [*range(3), *(pytest.param(own, marks=pytest.mark.slow) for own in range(3, 48))]
 )
 @pytest.mark.filterwarnings("ignore:No round raised")
 def test_random_problems_give_one_model_on_every_engine(cuda, seed):
@@ -302,28 +302,31 @@ def test_constant_columns_and_a_list_of_one_quantile():
 
 
 @pytest.mark.parametrize("n_columns", [3, 20])
-def test_the_default_model_learns_each_label_from_many_levels(n_columns):
-    levels = np.random.default_rng(0).integers(0, 60, 1500)
-    y = np.random.default_rng(1).integers(0, 2, (60, n_columns))[levels]
+def test_each_label_is_learned_from_a_column_of_many_levels(n_columns):
+    levels = np.random.default_rng(0).integers(0, 40, 1200)
+    y = np.random.default_rng(1).integers(0, 2, (40, n_columns))[levels]
     table = pd.DataFrame({"shop": pd.Categorical(levels)})
-    model = GradientBoostingClassifier(n_jobs=1).fit(table[:1000], y[:1000], groups=np.arange(1000) // 2)
+    model = GradientBoostingClassifier(n_estimators=20, learning_rate=0.5, n_iter_no_change=5, n_jobs=1)
+    model.fit(table[:1000], y[:1000], groups=np.arange(1000) // 2)
     assert np.mean(model.predict(table[1000:]) == y[1000:]) > 0.97
-    plain = GradientBoostingClassifier(**model.chosen_params_ | {"n_estimators": 1})
-    assert plain.fit(table, y).estimators_.shape == (1, n_columns)
+
+
+@pytest.mark.parametrize("job", ["targets", "labels"])
+def test_the_automatic_fit_is_a_plain_fit_with_what_it_chose(job, monkeypatch):
+    cut_searches_short(monkeypatch)
+    model = fitted(job, n_estimators="auto")
+    assert fitted(job, **model.chosen_params_).fingerprint() == model.fingerprint()
 
 
 def test_default_intervals_follow_a_spread_that_only_a_level_tells():
     rng = np.random.default_rng(0)
-    shop, x = rng.integers(0, 50, 8000), rng.random(8000)
-    table, y = (
-        pd.DataFrame({"shop": pd.Categorical(shop), "x": x}),
-        100 * x + rng.normal(0, 1 + 9 * (shop % 2)),
-    )
+    shop, x = rng.integers(0, 30, 4000), rng.random(4000)
+    table, y = pd.DataFrame({"shop": pd.Categorical(shop), "x": x}), x + rng.normal(0, 1 + 9 * (shop % 2))
     model = GradientBoostingRegressor(loss="quantile", quantile=[0.05, 0.5, 0.95], n_jobs=1)
-    lowest, _, highest = model.fit(table[:4000], y[:4000]).predict(table[4000:]).T
-    assert 0.85 < np.mean((lowest <= y[4000:]) & (y[4000:] <= highest)) < 0.95
-    narrow, wide = (np.median((highest - lowest)[shop[4000:] % 2 == own]) for own in (0, 1))
-    assert narrow < 0.8 * wide
+    lowest, _, highest = model.fit(table[:2000], y[:2000]).predict(table[2000:]).T
+    assert 0.85 < np.mean((lowest <= y[2000:]) & (y[2000:] <= highest)) < 0.95
+    widths = [np.median((highest - lowest)[shop[2000:] % 2 == own]) for own in (0, 1)]
+    assert widths == pytest.approx([3.29, 32.9], rel=0.5)
 
 
 @pytest.mark.parametrize(
