@@ -366,8 +366,9 @@ FILL_IN = """rows => rows.map(row => {
             control.value = text ?? "";
             label.parentNode.querySelector("[type=checkbox]").checked = text === null;
         }
-        control.dispatchEvent(new Event("input", { bubbles: true }));
+        label.parentNode.dispatchEvent(new Event("input"));
     }
+    document.querySelector("#form").dispatchEvent(new Event("input"));
     const lit = [...document.querySelectorAll(".reached")];
     const links = [...document.querySelectorAll("#rules a")];
     const isLit = lit.every(own => own.offsetParent) && lit.at(-1).matches(".leaf");
@@ -524,6 +525,20 @@ def test_levels_that_go_by_statistics_are_suggested_and_listed(report):
             page.locator("#rules .test .link").click()
             assert sorted(re.findall(r"s\d+", page.inner_text("#rules"))) == list(condition.categories)
     assert len(rules) >= 3
+
+
+def test_the_form_follows_the_output_that_a_tree_is_shown_for(report):
+    labels = pd.DataFrame({"late": SIGNAL > 0, "lost": SIGNAL > 1})
+    model = gputree.GradientBoostingClassifier(n_estimators=1, max_depth=2, backend="numpy").fit(
+        FRAME, labels
+    )
+    page, leaves = report(model, FRAME, labels, tree=1), model.apply(FRAME)[:, 0, 1]
+    assert leaves_by_form(page, FRAME[:1]) == [leaves[0]]
+    assert "to the log odds of lost" in page.inner_text("#answer")
+    total = float(texts(page, "#boosting b")[1]) + float(page.inner_text("#answer b"))
+    assert 1 / (1 + np.exp(-total)) == pytest.approx(model.predict_proba(FRAME[:1])[0, 1], abs=1e-3)
+    lost = labels["lost"][leaves == leaves[0]]
+    assert texts(page, "#rules .given") == [f"{lost.mean():.0%} of {len(lost)} rows have True for lost"]
 
 
 def test_an_automatic_fit_says_that_its_validation_rows_chose_it():

@@ -87,9 +87,7 @@ def export_html(
     folder = files("gputree.explain").joinpath("page")
     template = Environment(autoescape=True).from_string(folder.joinpath("report.html").read_text("utf-8"))
     return template.render(
-        title=printable(
-            title or (f"What predicts {schema.target}" if schema.target else type(model).__name__)
-        ),
+        title=printable(title or _title(model, parts)),
         target=_predicted(model, parts),
         n_used=len(used),
         labels=labels,
@@ -137,6 +135,12 @@ def export_html(
     )
 
 
+def _title(model: BaseModel, parts: Additive) -> str:
+    has_subject = parts.schema.outputs or getattr(parts.model, "hazard", None)
+    subject = parts.schema.target or (has_subject and _predicted(model, parts))
+    return f"What predicts {subject}" if subject else type(model).__name__
+
+
 def _predicted(model: BaseModel, parts: Additive) -> str:
     target = parts.schema.target and printable(parts.schema.target)
     if outputs := parts.schema.outputs:
@@ -173,7 +177,10 @@ def _training_rows(model: BaseModel, parts: Additive) -> int:
 def _boosting(model: BaseModel, parts: Additive, labels: list[str]) -> dict[str, Any] | None:
     if not isinstance(parts.model, FittedEnsemble) or parts.link == AVERAGE:
         return None
-    baseline, link = parts.baseline, "The sum is the prediction."
+    baseline, link = (
+        parts.baseline,
+        "The sums are the predictions." if parts.schema.outputs else "The sum is the prediction.",
+    )
     predicted = linked(parts.link, baseline[None].copy())[0]
     if parts.model.hazard:
         link = "The sum is the prediction, and the risk is exp(sum): a sum that is higher by 0.69 doubles it."
@@ -198,7 +205,8 @@ def _boosting(model: BaseModel, parts: Additive, labels: list[str]) -> dict[str,
         for column, share in enumerate(predicted)
         if column >= len(baseline) - parts.n_learned_scores
     ]
-    return {"starts": starts, "link": link, "noun": "class" if labels else "output"}
+    noun = parts.schema.outputs.kind.removesuffix("s") if parts.schema.outputs else "class"
+    return {"starts": starts, "link": link, "noun": noun}
 
 
 def _kind(feature: Feature, named: list[str]) -> dict[str, Any]:

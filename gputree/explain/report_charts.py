@@ -13,6 +13,7 @@ from gputree.explain.outline import CLASS_COLOURS, OTHER_COLOUR, rounded, short
 
 N_LIFT_STEPS, N_CALIBRATION_GROUPS, MAX_DOTS = 20, 10, 1000
 MAX_TARGET_CHARTS = 4
+RISK_COLOURS = {"Low risk": CLASS_COLOURS[0], "Middle risk": CLASS_COLOURS[1], "High risk": CLASS_COLOURS[5]}
 # The frame within the SVG's 340 by 250 units.
 LEFT, RIGHT, TOP, BOTTOM = 62, 322, 10, 205
 
@@ -145,8 +146,8 @@ def _relevance_chart(by_model: Array, by_chance: Array) -> Chart:
 def _survival_chart(events: Array, times: Array, risks: Array) -> Chart:
     third = np.searchsorted(np.quantile(risks, [1 / 3, 2 / 3]), risks)
     curves = [
-        Series(name, CLASS_COLOURS[own], *survival_curve(events[third == own], times[third == own]))
-        for own, name in enumerate(["Low risk", "Middle risk", "High risk"])
+        Series(name, colour, *survival_curve(events[third == own], times[third == own]))
+        for own, (name, colour) in enumerate(RISK_COLOURS.items())
         if (third == own).any()
     ]
     return _chart(

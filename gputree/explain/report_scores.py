@@ -101,10 +101,13 @@ def _ensemble_panels(model: BaseModel, learned: FittedEnsemble) -> list[Panel]:
     if name == "loss" and model.loss == Ndcg.name:
         name = f"NDCG at {model.top}"
     elif name == "loss":
-        name, meaning, before, after = printable(model.loss), "Lower is better", -before, -after
+        name, meaning = "Loss", f"The one that training lowers: {printable(model.loss).replace('_', ' ')}"
+        before, after = -before, -after
     title = "On the validation rows that chose the model" if has_chosen else "On the held-out validation rows"
-    summary = f"Boosting took {name} from {before:.4g} to {after:.4g}."
-    rows = [(name, meaning, f"{after:.4g}", f"{before:.4g}")]
+    summary = (
+        f"Boosting took {'the loss' if name == 'Loss' else name} from {rounded(before)} to {rounded(after)}."
+    )
+    rows = [(name, meaning, rounded(after), rounded(before))]
     return [Panel(title, summary, rows, CHOOSING if has_chosen else VALIDATION)]
 
 
@@ -136,21 +139,22 @@ def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> P
             return f"{value:.1%}"
         return f"{value:z.3f}" if key in (*FIXED_BASELINES, "ndcg", "concordance") else rounded(value)
 
+    each, keys = shown_outputs(scores)
     rows = {
         key: (
             name,
-            MEANINGS.get(key, "Lower is better"),
+            MEANINGS.get(key, "Lower is better")
+            + (" (mean over the outputs)" if each and key in each[0] else ""),
             shown(key, scores[key]),
             shown(key, scores.get(f"baseline_{key}", FIXED_BASELINES.get(key))),
         )
         for key, (name, _) in SCORES.items()
         if key in scores
     }
-    each, keys = shown_outputs(scores)
     by_output = [
         (
             f"{SCORES[key][0]}: {printable(own['name'])}",
-            "",
+            MEANINGS.get(key, "") if own is each[0] and key not in rows else "",
             shown(key, own[key]),
             shown(key, own.get(f"baseline_{key}", FIXED_BASELINES.get(key))),
         )
@@ -163,6 +167,8 @@ def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> P
         summary = f"The model gets {each_right} of the labels right, and all in {all_right} of the rows."
     elif "interval_coverage" in rows:
         summary = f"{rows['interval_coverage'][2]} of the rows lie from the lowest quantile to the highest."
+        if outputs := scores.get("outputs"):
+            summary += f" The aim is {float(outputs[-1]['name']) - float(outputs[0]['name']):.1%}."
     elif "accuracy" in rows:
         summary = f"The model predicts the right class for {rows['accuracy'][2]} of the rows."
         if scores.get("baseline_accuracy") is not None:
@@ -184,6 +190,9 @@ def _panel(title: str, scores: Mapping[str, Any], has_offset: bool = False) -> P
         summary = f"{rows['coverage'][2]} of the rows lie at or below their prediction."
     elif scores.get("r2") is not None:
         summary = _explained(scores["r2"], scores["baseline_r2"] if has_offset else None)
+        summary += " That is on average over the targets." if each else ""
+    if len(each) < len(scores.get("outputs", ())):
+        summary += f" The table lists the first {len(each)} of the {len(scores['outputs']):,} outputs."
     return Panel(title, summary, [*rows.values(), *by_output])
 
 

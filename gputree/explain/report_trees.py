@@ -46,8 +46,6 @@ def trees_for_page(
     )
     found, outputs = [], parts.schema.outputs
     mark = "had the event" if getattr(learned, "hazard", None) else ""
-    if outputs and outputs.answers:
-        mark = f"have {printable(outputs.answers[1])}"
     columns = PageColumns(parts.schema.features, names)
     for (index, (member, levels)), own_sums in zip(members.items(), sums, strict=True):
         tree: dict[str, Any] = {"index": index, "label": f"Tree {index}", "colours": []}
@@ -61,6 +59,8 @@ def trees_for_page(
                 tree["label"] += f", for {labels[column]}"
             elif outputs:
                 tree["label"] += f", for {printable(outputs.title(column))}"
+                if outputs.answers:
+                    mark = printable(f"have {outputs.answers[1]} for {outputs.title(column)}")
         describer = Describer(member, names)
         describer.has_weights |= not member.step and model.get_params().get("class_weight") is not None
         on_given = None if own_sums is None else _OnGivenRows(own_sums, labels, column, mark)
