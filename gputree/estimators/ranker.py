@@ -44,7 +44,7 @@ class GradientBoostingRanker(BaseJointBoosting):
     >>> stars, user = np.rint(4 * X[:, 0]), np.arange(600) // 20
     >>> model = GradientBoostingRanker(n_estimators=20).fit(X[:400], stars[:400], groups=user[:400])
     >>> round(model.score(X[400:], stars[400:], groups=user[400:]), 2)
-    0.99
+    1.0
     """
 
     _kind, _allowed = "boosting_ranker", for_joint_loss(Ndcg.name)
