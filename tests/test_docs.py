@@ -78,6 +78,7 @@ RUNNABLE_PAGES = (
     "deploying",
     "explaining",
     "boosting",
+    "outputs",
     "ranking",
     "survival",
 )
