@@ -98,6 +98,7 @@ def test_every_workload_can_be_measured(name, tmp_path, monkeypatch):
     assert np.isfinite(figures["score"])
 
 
+@pytest.mark.slow
 def test_the_benchmark_races_in_processes_and_draws_the_ratios(run, tmp_path):
     chosen = "--scale 0.04 --workloads 'sparse forest' --threads 1 --race-seconds 0"
     output = run("run", chosen, "--chart", tmp_path / "chart.png")

@@ -158,9 +158,14 @@ def test_more_trees_leave_the_first_ones_as_they_are():
 
 
 def test_many_trees_share_each_launch():
-    with emulated_gpu() as devices:
-        RandomForestClassifier(n_estimators=30, max_depth=4, backend="cuda").fit(X, LABELS)
-    assert max(devices[0].launches.values()) <= 2 * 4 + 1  # and a fill for the draws
+    def launches(n_trees):
+        with emulated_gpu() as devices:
+            RandomForestClassifier(n_trees, max_depth=4, backend="cuda").fit(X, LABELS)
+        return devices[0].launches
+
+    few, many = launches(3), launches(30)
+    assert many.pop("memset") <= 3 * 4
+    assert many == {name: count for name, count in few.items() if name != "memset"}
 
 
 @pytest.mark.parametrize(
