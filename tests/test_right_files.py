@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import gputree
 from gputree.data.schema import Kind
-from gputree.files import reading
+from gputree.files import delimited, reading
 from gputree.files.options import FileOptions
 from tests.test_files import read_column, saved, typed_column, written
 from tests.test_later_files import files
@@ -205,3 +205,20 @@ def test_a_marker_has_the_spelling_that_other_parts_show(tmp_path):
     files(tmp_path, **{"d/a": "x;y|9999;1|1;2", "d/b": "x;y|2,5;3"})
     model = tree().fit(gputree.scan(tmp_path / "d", "y", na_value="9.999"))
     assert model.fingerprint() == tree().fit(pd.DataFrame({"x": [np.nan, 1, 2.5]}), [1, 2, 3]).fingerprint()
+
+
+@pytest.mark.parametrize("late", ["2.5", "", "NA", " 7 ", '"1e3"', "1,5", "1.250", "few"])
+def test_numbers_that_are_converted_as_they_are_split_are_read_as_their_text(
+    gputree_command, monkeypatch, late
+):
+    rows = [f"{row / 8};{row / 4};{row % 3}.10;{row // 9}.5" for row in range(900)]
+    Path("a.csv").write_text("\n".join(["x;z;version;y", *rows[:800], f"{late};1;1.1;2", *rows[800:]]))
+    runs = []
+    for part_bytes, shows_a_point in ((6000, delimited._show_a_point), (10**6, lambda cells: False)):
+        monkeypatch.setattr("gputree.files.parts.PART_BYTES", part_bytes)
+        monkeypatch.setattr(delimited, "_show_a_point", shows_a_point)
+        run = gputree_command("train a.csv --categorical version -o model", TRAIN)
+        assert run.status == 2 * (late in ("1,5", "few"))
+        kept = not run.status and gputree_command("predict model a.csv --keep z").out
+        runs.append(kept and (json.loads(run.out)["fingerprint"], run.err, kept))
+    assert runs[0] == runs[1]

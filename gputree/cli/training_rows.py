@@ -67,7 +67,7 @@ def read_training_rows(
         raise ValueError(f"{both[0]!r} cannot be both --increasing and --decreasing.")
     if directions := dict.fromkeys(named["increasing"], 1) | dict.fromkeys(named["decreasing"], -1):
         parameters["monotonic_cst"] = directions
-    return rows, parameters
+    return rows.without_surveys(), parameters
 
 
 def _without_identifiers(rows: FileRows, wanted: set[str]) -> dict[str, Feature]:

@@ -12,6 +12,7 @@ SPREADSHEET_ERRORS = (
     *("#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#nom?", "#nombre!"),
 )
 SAMPLE_CELLS = 2000
+PROBED_CELLS = 100  # they usually show already that a column does not match
 
 
 class Clue(NamedTuple):
@@ -61,8 +62,8 @@ def matches(cells: pa.ChunkedArray, pattern: str) -> pa.ChunkedArray:
 
 
 def all_match(cells: pa.ChunkedArray, pattern: str) -> bool:
-    # The first cells usually say no.
-    return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in (cells[:SAMPLE_CELLS], cells))
+    tried = (cells[:PROBED_CELLS], cells) if len(cells) > SAMPLE_CELLS else (cells,)
+    return all(pc.all(matches(part, pattern), min_count=0).as_py() for part in tried)
 
 
 def first_of(cells: pa.ChunkedArray, mask: pa.ChunkedArray) -> str:

@@ -11,7 +11,7 @@ from gputree.data.columns import is_text, kind_of_type, quantities, without_mark
 from gputree.data.schema import Kind
 from gputree.data.texts import MISSING_WORDS
 from gputree.files.categories import as_categories, as_levels
-from gputree.files.cells import Parsed, cleaned, is_among
+from gputree.files.cells import Clue, Parsed, cleaned, is_among
 from gputree.files.dates import MOMENTS, parse_moments
 from gputree.files.evidence import KEPT, Column, Request
 from gputree.files.formats import TYPED, FileTable
@@ -39,6 +39,9 @@ def parse_column(file: FileTable, name: str, column: Column, kind: Kind | None, 
         cells = as_categories(cells, options.na_value)
     elif column.role != KEPT and options.na_value and is_text(value_type(cells)):
         cells = pc.if_else(is_among(cells.cast(pa.large_string()), options.na_value), None, cells)
+    elif file.form != TYPED and pa.types.is_floating(cells.type):  # converted as the file was split
+        cells = pa.chunked_array([cells.combine_chunks()])
+        return Parsed(lambda spelling: cells, Clue((".",)))
     return Parsed(lambda spelling: cells, None)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -107,12 +108,13 @@ class Evidence(NamedTuple):
 
 
 def tally_of(cells: pa.ChunkedArray) -> Tally:
-    tally = Tally(pc.sum(cells.is_null(nan_is_null=True)).as_py(), not cells[-1].is_valid)
     if not (pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)):
-        return tally
+        return Tally(cells.null_count, not cells[-1].is_valid)
     numbers = cells.cast(pa.float64(), safe=False)
-    total, n_nonzero = (pc.sum(own, min_count=0).as_py() for own in (numbers, pc.not_equal(numbers, 0.0)))
-    return tally._replace(total=total, n_nonzero=n_nonzero, last=numbers[-1].as_py() or 0.0)
+    total = pc.sum(numbers, min_count=0).as_py()
+    n_missing = cells.null_count if total == total else pc.sum(cells.is_null(nan_is_null=True)).as_py()
+    n_nonzero = int(np.count_nonzero(numbers.drop_null().to_numpy() != 0))
+    return Tally(n_missing, not cells[-1].is_valid, total, n_nonzero, numbers[-1].as_py() or 0.0)
 
 
 def seen_in(evidence: Sequence[Evidence], key: str) -> list[Seen]:

@@ -52,7 +52,7 @@ class FileTable(NamedTuple):
     """A file's columns as they are stored."""
 
     name: str
-    table: pa.Table  # all text, unless the form is TYPED
+    table: pa.Table  # all text, but for `number_names`, unless the form is TYPED
     form: str = TYPED  # or a text file's separator
     encoding: str = "utf-8"
     may_end_in_totals: bool = False

@@ -31,6 +31,9 @@ class Sample(NamedTuple):
 def sample_of(
     column: pa.ChunkedArray, na_values: Sequence[str], n_cells: int, are_codes: bool | None
 ) -> Sample:
+    if pa.types.is_floating(column.type):  # every cell has proved to be a number
+        cells = column.drop_null()[:n_cells].combine_chunks().cast(pa.string())
+        return Sample(cells, len(column) - column.null_count, None, None)
     missing = (*MISSING_WORDS, *na_values)
     drawn = some_cells(column, n_cells)
     cells = cleaned(drawn, missing).drop_null()

@@ -75,7 +75,9 @@ def header_doubt(table: pa.Table) -> str | None:
     if set(values) not in runs and not all(map(YEAR.fullmatch, values)):
         return f"it holds numbers or dates, such as {values[0]!r}"
     named = zip(table.column_names, table.columns, strict=True)
-    if all(pc.index(pc.utf8_trim_whitespace(cells), name).as_py() >= 0 for name, cells in named):
+    if all(
+        pc.index(pc.utf8_trim_whitespace(cells.cast(pa.string())), name).as_py() >= 0 for name, cells in named
+    ):
         return "each of them recurs in its column. If a later row repeats the header, remove that"
     return None
 
@@ -134,7 +136,7 @@ def table_of_grid(grid: Grid, options: FileOptions, file: str) -> pa.Table:
             problem += f" If the table ends above it, pass --skip-footer {len(table) - row}."
         raise ValueError(f"Row {row + 1:,} of {file} {problem}")
     for name, column in zip(table.column_names, table.columns, strict=True):
-        label = (column[-1].as_py() or "").strip() if len(table) and options.skip_footer is None else ""
+        label = str(column[-1].as_py()).strip() if len(table) and options.skip_footer is None else ""
         if TOTALS_LABEL.fullmatch(label) and not _is_a_category(label.lower(), column[:-1]):
             raise ValueError(
                 f"Row {len(table):,}, the last of {file}, looks like a totals row: "
@@ -173,7 +175,7 @@ def _is_a_category(label: str, above: pa.ChunkedArray) -> bool:
 
 
 def _is_filled(column: pa.ChunkedArray) -> Array:
-    return pc.not_equal(pc.utf8_trim_whitespace(column), "").fill_null(False).to_numpy()
+    return pc.not_equal(pc.utf8_trim_whitespace(column.cast(pa.string())), "").fill_null(False).to_numpy()
 
 
 def _without_blank_end(table: pa.Table) -> pa.Table:

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.data.texts import MISSING_WORDS
-from gputree.files.cells import SAMPLE_CELLS, Clue, Parsed, all_match, cleaned, first_of, matches, may_hold
+from gputree.files.cells import PROBED_CELLS, Clue, Parsed, all_match, cleaned, first_of, matches, may_hold
 
 _SPACES = r" '\x{a0}\x{2009}\x{202f}\x{2019}"
 _SIGN = r"[+\-\x{2212}]?"
@@ -88,7 +88,7 @@ def _plain(cells: pa.ChunkedArray, decimal: str | None) -> Parsed | None:
 
 
 def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    first = cells[:SAMPLE_CELLS]
+    first = cells[:PROBED_CELLS]
     first.cast(pa.float64())  # fails sooner than the whole would
     with suppress(pa.ArrowInvalid):
         # Arrow's whole numbers include 0x1F.

@@ -2,7 +2,7 @@
 
 import codecs
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -52,8 +52,9 @@ class FileOptions:
     skip_footer: int | None = None
     ragged_rows: str | None = None
     number_duplicates: bool | None = None
-    # No flag: the mark that the text cells of a model's training workbook or JSON had.
-    document_mark: str | None = None
+    # These two are no flags.
+    document_mark: str | None = None  # that of the text cells in a model's training workbook or JSON
+    number_names: Collection[str] = ()  # of the columns that need not come as text
 
     def checked(self) -> "FileOptions":
         """With each value as the readers take it."""
@@ -79,7 +80,7 @@ class FileOptions:
 
     @property
     def given(self) -> dict[str, Any]:
-        unsaved = ("na_value", "document_mark")
+        unsaved = ("na_value", "document_mark", "number_names")
         return {name: own for name, own in vars(self).items() if own is not None and name not in unsaved}
 
 

@@ -24,7 +24,7 @@ from gputree.files.formats import STANDARD_INPUT, TYPED, FileTable
 from gputree.files.layout import head_of, with_unique_names
 from gputree.files.options import FileOptions
 
-PART_CELLS, PART_BYTES = 1 << 23, 64 << 20
+PART_CELLS, PART_BYTES = 1 << 23, 32 << 20
 MAX_ROWLESS_BYTES = 1 << 16
 # A part ends at the first row's end in the last eighth of a block, so that the last part is never short.
 LINE_SEARCH_SHARE = 8
@@ -38,6 +38,7 @@ class Part(NamedTuple):
     read: Callable[[FileOptions, Sequence[str] | None], FileTable]  # takes the columns that are needed
     outline: FileTable | None = None  # a Parquet file's columns, without their rows
     constants: Mapping[str, pa.Scalar] = {}  # from its folders' names
+    is_slice: bool = False  # of a large text file, so that its size is bounded
 
     def load(self, options: FileOptions, names: Sequence[str] | None = None) -> FileTable:
         if self.modified is not None and self.path.stat().st_mtime_ns != self.modified:
@@ -162,7 +163,7 @@ def _text_parts(whole: Part, start: bytes, options: FileOptions) -> Iterator[Par
         return formats.read_content(content, options, str(path) + f" (from byte {begin:,})" * (not is_first))
 
     for begin, end in pairwise(bounds):
-        yield whole._replace(read=partial(read, begin, end))
+        yield whole._replace(read=partial(read, begin, end), is_slice=True)
 
 
 def _row_bounds(path: Path, first: int, separator: str) -> list[int]:

@@ -3,8 +3,10 @@
 import mmap
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from typing import IO, Protocol
@@ -13,7 +15,7 @@ import narwhals.stable.v2 as nw
 import pyarrow as pa
 
 from gputree.core.progress import Report, report_nothing
-from gputree.core.threads import map_on_threads
+from gputree.core.threads import map_ahead, map_on_threads
 from gputree.data.columns import learn_column
 from gputree.data.parts import LocalPartitions, Partitions
 from gputree.data.schema import Kind
@@ -21,8 +23,9 @@ from gputree.data.survey import part_column
 from gputree.files.cells import SAMPLE_CELLS, Parsed
 from gputree.files.columns import markers_of, needs_parsing, parse_column, with_nulls_for
 from gputree.files.evidence import KEPT, Column, Evidence, Request, Seen, tally_of
-from gputree.files.formats import TYPED, FileTable
+from gputree.files.formats import TYPED, FileTable, folded
 from gputree.files.kinds import marks_shown, sample_of
+from gputree.files.options import FileOptions
 from gputree.files.parts import Part
 from gputree.files.plan import Plan, make_plan, refuse_doubts, refuse_totals, refuse_unclear_years
 
@@ -40,7 +43,7 @@ def read_part(
     part: Part, request: Request, plan: Plan, n_sampled: int = SAMPLE_CELLS, loaded: FileTable | None = None
 ) -> tuple[pa.Table, Evidence]:
     """The table's columns are named by their keys."""
-    file, path = part.outline or loaded or part.load(request.options), str(part.path)
+    file, path = part.outline or loaded or part.load(_with_number_names(request, plan)), str(part.path)
     names = request.locate(file)
     if part.outline:
         file = part.load(request.options, [names[column.key] for column in request.columns])
@@ -74,6 +77,17 @@ def read_part(
         return cells
 
     return pa.table(map_on_threads(finish, request.columns, request.n_threads), keys), evidence
+
+
+def _with_number_names(request: Request, plan: Plan) -> FileOptions:
+    """Those of the columns that are wanted only as numbers, unless the flags need their text."""
+    if request.options.na_value or request.options.decimal == ",":
+        return request.options
+    kinds = [(column, column.kind or plan.kinds.get(column.key)) for column in request.columns]
+    others = {folded(column.name) for column, kind in kinds if kind != Kind.NUMBER or column.is_categorical}
+    return replace(
+        request.options, number_names={own.name for own, _ in kinds if folded(own.name) not in others}
+    )
 
 
 def _finished(
@@ -117,17 +131,21 @@ def read_all(
     kept: dict[int, Callable[[], pa.Table]] = {}
     spill, firsts = _Spill(), {0: first}
 
+    def load_one(readers: Readers, index: int) -> Evidence:
+        report(f"Reading part {index + 1:,} of {len(parts):,}", index / len(parts))
+        if len(parts) > 1 and parts[index].outline:
+            return readers[index](request=_for_evidence(request, parts[index]))[1]
+        table, evidence = readers[index](loaded=firsts.pop(index, None))
+        kept[index] = spill.keep(table) if len(parts) > 1 else partial(table.slice, 0)
+        return evidence
+
     def load(readers: Readers) -> Iterator[Evidence]:
-        for index, reader in readers.items():
-            report(f"Reading part {index + 1:,} of {len(parts):,}", index / len(parts))
-            if len(parts) > 1 and parts[index].outline:
-                yield reader(request=_for_evidence(request, parts[index]))[1]
-                continue
-            table, evidence = reader(loaded=firsts.pop(index, None))
-            kept[index] = spill.keep(table) if len(parts) > 1 else partial(table.slice, 0)
-            yield evidence
+        # While one part is in a step that has a single thread, a second keeps the others busy.
+        are_small = all(part.is_slice for part in parts)
+        return map_ahead(partial(load_one, readers), readers, min(request.n_threads, 1 + are_small))
 
     plan, evidence = _settled(parts, request, load)
+    pa.default_memory_pool().release_unused()  # Arrow would keep the room of the text through the fit
 
     def table_of(index: int, keys: Sequence[str] | None) -> pa.Table:
         if index in kept:
@@ -212,15 +230,17 @@ class _Spill:
 
     def __init__(self) -> None:
         self._file: IO[bytes] | None = None
+        self._lock = threading.Lock()
 
     def keep(self, table: pa.Table) -> Callable[[], pa.Table]:
-        if self._file is None:
-            self._file = tempfile.TemporaryFile()  # noqa: SIM115
-            weakref.finalize(self, self._file.close)
-        start = self._file.seek(0, os.SEEK_END)  # on Windows, mapping a file rewinds it
-        with pa.ipc.new_stream(self._file, table.schema) as writer:
-            writer.write_table(table.combine_chunks())
-        self._file.flush()
+        with self._lock:
+            if self._file is None:
+                self._file = tempfile.TemporaryFile()  # noqa: SIM115
+                weakref.finalize(self, self._file.close)
+            start = self._file.seek(0, os.SEEK_END)  # on Windows, mapping a file rewinds it
+            with pa.ipc.new_stream(self._file, table.schema) as writer:
+                writer.write_table(table.combine_chunks())
+            self._file.flush()
         return partial(self._mapped, self._file.fileno(), start)
 
     def _mapped(self, descriptor: int, start: int) -> pa.Table:

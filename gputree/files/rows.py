@@ -74,6 +74,10 @@ class FileRows(NamedTuple):
         y, *_, rows = self.known.only(chosen)
         return self._replace(known=self.known._replace(y=y, rows=rows))
 
+    def without_surveys(self) -> "FileRows":
+        """Those of an identifier are as large as its column."""
+        return self._replace(evidence=[part._replace(columns={}) for part in self.evidence])
+
     def surveys(self, name: str) -> list[PartColumn]:
         return [seen.levels for seen in seen_in(self.evidence, name) if seen.levels]
 
@@ -111,7 +115,7 @@ def read_to_fit(scan: Scan, reader: Reader, categorical_features: Any) -> FileRo
         mask = categorical_mask(categorical_features, names, len(names))
         return list(map(Column.to_learn, names, mask))
 
-    return read_to_learn(scan, reader, "auto", choose)
+    return read_to_learn(scan, reader, "auto", choose).without_surveys()
 
 
 def read_for_model(
