@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gputree
+from gputree.data.labels import as_vector, encode_classes
 from gputree.data.schema import Kind
 from gputree.files import delimited, reading
 from gputree.files.options import FileOptions
@@ -222,3 +223,13 @@ def test_numbers_that_are_converted_as_they_are_split_are_read_as_their_text(
         kept = not run.status and gputree_command("predict model a.csv --keep z").out
         runs.append(kept and (json.loads(run.out)["fingerprint"], run.err, kept))
     assert runs[0] == runs[1]
+
+
+def test_labels_that_rows_share_are_encoded_as_any_others():
+    index = np.random.default_rng(0).integers(0, 4, 9000)
+    y = np.array(["bb", "aa", "".join(["b", "b"]), "cc"], object)[index][::2]  # two objects are one label
+    classes, labels = encode_classes(as_vector(y, "y", len(y)))
+    assert (classes.tolist(), classes[labels].tolist()) == (["aa", "bb", "cc"], y.tolist())
+    y[-1] = None
+    with pytest.raises(ValueError, match="position 4,499"):
+        as_vector(y, "y", len(y))

@@ -6,6 +6,7 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
+import pyarrow as pa
 from sklearn.utils.validation import column_or_1d
 
 from gputree.core.threads import map_spans
@@ -13,6 +14,7 @@ from gputree.core.types import LABEL, MAX_CLASSES, Array
 
 # Integer labels within this range are encoded through a table, which is ten times faster than sorting.
 MAX_LOOKUP_RANGE = 1 << 16
+MIN_SHARING_ROWS = 2000
 
 
 def as_vector(values: Any, name: str, n_rows: int) -> Array:
@@ -51,13 +53,30 @@ def as_vector(values: Any, name: str, n_rows: int) -> Array:
     if vector.dtype.kind == "T":
         vector = vector.astype(object)
     if vector.dtype == object:
-        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in set(map(type, vector))):
+        kinds = set(map(type, _shared_objects(vector)[0]))
+        if all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds):
             vector = _from_numbers(vector)
-        else:
+        elif not all(issubclass(kind, str) for kind in kinds):
             _check_text(vector, name)
     if vector.dtype.kind in "fmM":
         _refuse_missing(name, np.isnan(vector))
     return vector
+
+
+def _shared_objects(objects: Array) -> tuple[Array, Array | slice]:
+    """Some objects, and the index into them that gives each row's.
+
+    The labels of a file or a categorical are a few objects, which their addresses tell apart without Python.
+    """
+    if (
+        len(objects) < MIN_SHARING_ROWS
+        or len(set(map(id, objects[:MIN_SHARING_ROWS]))) > MIN_SHARING_ROWS // 10
+    ):
+        return objects, slice(None)
+    encoded = pa.array(np.frombuffer(objects.tobytes(), np.intp)).dictionary_encode()
+    of_row, shared = encoded.indices.to_numpy(), np.empty(len(encoded.dictionary), np.intp)
+    shared[of_row] = np.arange(len(objects))
+    return objects[shared], of_row
 
 
 def _from_numbers(objects: Array) -> Array:
@@ -115,9 +134,10 @@ def check_matrix_shape(shape: tuple[int, ...], name: str, n_rows: int, n_columns
 def encode_classes(y: Array, n_threads: int = 1, name: str = "y") -> tuple[Array, Array]:
     """The sorted classes, and each row's index among them."""
     if y.dtype == object:
-        classes = _within_limit(np.array(sorted(set(y)), object))
+        objects, of_row = _shared_objects(y)
+        classes = _within_limit(np.array(sorted(set(objects)), object))
         index_of = {label: index for index, label in enumerate(classes)}
-        return classes, np.fromiter(map(index_of.__getitem__, y), LABEL, len(y))
+        return classes, np.fromiter(map(index_of.__getitem__, objects), LABEL, len(objects))[of_row]
     if y.dtype.kind in "biu":
         bounds = map_spans(lambda span: (y[span].min(), y[span].max()), len(y), n_threads)
         lowest, highest = int(np.min(bounds)), int(np.max(bounds))
