@@ -1,11 +1,14 @@
 """The entry point. A command's work is imported when it runs, which keeps `--help` quick."""
 
+import atexit
+import gc
 import inspect
 import io
 import os
 import sys
 import warnings
 from importlib import import_module
+from types import ModuleType
 from typing import Annotated, Any
 
 import typer
@@ -39,6 +42,16 @@ def _options(version: Version = False) -> None:
     pass
 
 
+def _imported(module: str) -> ModuleType:
+    """Looking for garbage among the libraries' objects, now and at the exit, would take half a second."""
+    atexit.register(gc.freeze)
+    gc.disable()
+    try:
+        return import_module(module)
+    finally:
+        gc.enable()
+
+
 def _add_command(record: Any, module: str) -> None:
     """Its flags are the record's fields. `run_NAME` of that module gets the record."""
     name, fields = record.__name__.lower(), inspect.signature(record).parameters.values()
@@ -49,7 +62,7 @@ def _add_command(record: Any, module: str) -> None:
         for field, group in groups.items():
             given = {key: value for key in group.flags if (value := flags.pop(key)) not in (None, [])}
             flags[field] = group.gather(**given)
-        getattr(import_module(f"gputree.cli.{module}"), f"run_{name}")(record(**flags))
+        getattr(_imported(f"gputree.cli.{module}"), f"run_{name}")(record(**flags))
 
     parameters = [field for field in fields if field.name not in groups] + [
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
