@@ -64,11 +64,12 @@ def _add_command(record: Any, module: str) -> None:
             flags[field] = group.gather(**given)
         getattr(_imported(f"gputree.cli.{module}"), f"run_{name}")(record(**flags))
 
-    parameters = [field for field in fields if field.name not in groups] + [
+    parameters = [field.replace(kind=field.KEYWORD_ONLY) for field in fields if field.name not in groups] + [
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for group in groups.values()
         for key, annotation in group.flags.items()
     ]
+    parameters.sort(key=lambda parameter: parameter.name != "target")
     run.__dict__["__signature__"] = inspect.Signature(parameters)
     run.__annotations__ = {own.name: own.annotation for own in parameters}
     app.command(name, help=record.__doc__)(run)

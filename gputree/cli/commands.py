@@ -6,7 +6,7 @@ from typing import Annotated, NamedTuple
 
 from typer import Argument, Option
 
-from gputree.cli.flags import AllRoles, OnlyOffset, Parameters, Reading
+from gputree.cli.flags import AllRoles, ButWeight, OnlyOffset, Parameters, Reading
 
 Task = StrEnum("Task", ["auto", "classification", "regression", "ranking"])
 Family = StrEnum("Family", ["tree", "forest", "extra", "boosting"])
@@ -58,7 +58,7 @@ class Train(NamedTuple):
 
 
 class Predict(NamedTuple):
-    """Write a prediction for each row of a file, by default as CSV to standard output."""
+    """Write a prediction for each row of a file."""
 
     roles: OnlyOffset
     reading: Reading
@@ -94,7 +94,7 @@ class Export(NamedTuple):
 class Show(NamedTuple):
     """Print a model's tree, draw it, or write a report."""
 
-    roles: AllRoles
+    roles: ButWeight
     reading: Reading
     model: Model
     rules: Annotated[bool, Option("--rules", help="Print a rule for each leaf.")] = False

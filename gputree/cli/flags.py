@@ -114,4 +114,5 @@ ROLE_FLAGS = {
 Reading = Annotated[FileOptions, Group(FILE_FLAGS, lambda **given: FileOptions(**given).checked())]
 Parameters = Annotated[dict[str, Any], Group(PARAMETER_FLAGS, dict)]
 AllRoles = Annotated[Roles, Group(ROLE_FLAGS, Roles)]
+ButWeight = Annotated[Roles, Group({key: own for key, own in ROLE_FLAGS.items() if key != "weight"}, Roles)]
 OnlyOffset = Annotated[Roles, Group({"offset": ROLE_FLAGS["offset"]}, Roles)]

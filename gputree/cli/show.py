@@ -37,8 +37,8 @@ def run_show(flags: Show) -> None:
         raise ValueError(
             "--rules prints every rule, and goes with no other option. To save them, add > FILE."
         )
-    if flags.roles.weight or (flags.roles.pairs() and not flags.data):
-        raise ValueError("--target and its like name columns of --data FILE, whose rows all weigh the same.")
+    if flags.roles.pairs() and not flags.data:
+        raise ValueError("--target, --event, --groups and --offset name columns of --data FILE.")
     paths = find_files(flags.data) if flags.data else []
     check_output(output, flags.model, *paths)
     model = gputree.load(flags.model)

@@ -56,14 +56,14 @@ def run_train(flags: Train) -> None:
         raise ValueError(f"--holdout is a share of the rows under 1, such as 0.2; got {flags.holdout}.")
     earlier = gputree.load(flags.warm_start) if flags.warm_start else None
     family, task = _kind_of_model(flags, earlier)
-    paths = find_files(flags.data.absolute() if flags.scheduler else flags.data)
-    parameters = _parameters(family, flags.parameters, earlier)
+    paths, parameters = find_files(flags.data), _parameters(family, flags.parameters, earlier)
     validation_paths = find_files(flags.validation) if flags.validation else []
     check_output(flags.output, *paths, *validation_paths, *filter(None, [flags.warm_start]))
     flags = _as_before(earlier, flags, parameters["random_state"]) if earlier else flags
     if not flags.roles.target:
         raise ValueError("Name the column to predict with --target COLUMN.")
     with showing_log(flags.verbose), _cluster(flags.scheduler, paths) as workers:
+        paths = [path.absolute() for path in paths] if workers else paths
         scan = Scan(paths, flags.reading, flags.roles, flags.drop or ())
         with progress_bar(sys.stderr.isatty(), transient=True) as report:
             reader = Reader(thread_count(parameters.get("n_jobs") or None), notice, report, workers, True)
