@@ -11,7 +11,7 @@ from gputree.data.groups import read_groups
 from gputree.data.labels import as_vector, as_weights
 from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.estimators.base import BaseModel
-from gputree.estimators.boosting import BaseBoosting, RawRows
+from gputree.estimators.base_boosting import BaseBoosting, RawRows
 from gputree.estimators.predicting import predicting
 from gputree.estimators.training import Binned
 from gputree.estimators.validation import WatchedRows

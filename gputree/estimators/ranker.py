@@ -12,7 +12,7 @@ from gputree.data.groups import varies_within
 from gputree.data.labels import finite_numbers
 from gputree.data.outcomes import HostOutcomes
 from gputree.estimators.base import with_parameters
-from gputree.estimators.boosting import RawRows, as_named
+from gputree.estimators.base_boosting import RawRows, as_named
 from gputree.estimators.foreign_names import naming_ours
 from gputree.estimators.joint import BaseJointBoosting
 from gputree.estimators.parameters import for_joint_loss

@@ -14,7 +14,7 @@ from gputree.data.events import as_events
 from gputree.data.labels import as_vector
 from gputree.data.outcomes import HostOutcomes
 from gputree.estimators.base import with_parameters
-from gputree.estimators.boosting import RawRows
+from gputree.estimators.base_boosting import RawRows
 from gputree.estimators.joint import BaseJointBoosting
 from gputree.estimators.parameters import for_joint_loss
 from gputree.estimators.training import Examples
