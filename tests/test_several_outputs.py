@@ -4,7 +4,6 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pyarrow as pa
 import pytest
 from scipy.sparse import csr_array
@@ -284,6 +283,7 @@ def test_the_report_speaks_of_each_output(job, words):
 
 def test_any_holder_of_the_columns_gives_one_model():
     model, y = JOBS["labels"][0], (Y > 0).astype(int)
+    pl = pytest.importorskip("polars")
     holders = y, y.to_numpy(), y.to_numpy().tolist(), csr_array(y), pl.from_pandas(y), pa.Table.from_pandas(y)
     assert len({clone(model).fit(X, own).fingerprint() for own in holders}) == 1
 
