@@ -21,7 +21,7 @@ from gputree.estimators.base import BaseModel
 from gputree.estimators.joint import joint_outcomes
 from gputree.estimators.scans import rows_to_score
 from gputree.explain.scores import scores_of
-from gputree.files.scan import Scan
+from gputree.files.parts import Scan
 from gputree.model.fitted import fitted
 from gputree.model.tree import Tree, sums_from_leaves
 
@@ -39,6 +39,7 @@ class GivenRows(NamedTuple):
     has_offset: bool
     joint: HostOutcomes | None = None  # for a ranker or a survival model
     outputs: Outputs | None = None
+    weight: str | None = None  # the scan's column that weighs the scores
 
     def sums_by_node(
         self, model: BaseModel, trees: Sequence[Tree], n_classes: int, members: Sequence[int] = ()
@@ -75,9 +76,10 @@ def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any =
         )
     if offset is not None and not hasattr(model, "staged_predict"):
         raise ValueError("Only boosting takes an offset.")
+    weights = None
     if isinstance(X, Scan) and y is None:
         _, table, known = rows_to_score(model, X, _warn, offset, groups)
-        y, offset, groups = known.y, known.offset, known.groups
+        y, weights, offset, groups, _ = known
     elif X is None or y is None:
         raise ValueError("The report needs both X and y to score the model, or a scan with a target.")
     else:
@@ -88,5 +90,6 @@ def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any =
     y, groups = on_host(y), on_host(groups)
     joint = joint_outcomes(model, y, None, groups, table.n_rows)
     y = y if joint or fitted(model).schema.outputs else as_vector(y, "y", table.n_rows)
-    y, scores = scores_of(model, y, predicted, None, offset, _warn, groups)
-    return GivenRows(table, y, predicted, scores, offset is not None, joint, fitted(model).schema.outputs)
+    y, scores = scores_of(model, y, predicted, weights, offset, _warn, groups)
+    outputs, weight = fitted(model).schema.outputs, None if weights is None else X.roles.weight
+    return GivenRows(table, y, predicted, scores, offset is not None, joint, outputs, weight)

@@ -42,6 +42,7 @@ LIKE_TRAINING = (
     "These are as many rows as the training table had. If they are the same, the model has learned from "
     "them, and their scores, charts and figures in the tree flatter it."
 )
+UNWEIGHTED = "The weights count in these scores. The charts and the other figures count each row once."
 TRAINING = "The model learned from these rows, so their scores flatter it."
 FIXED_BASELINES = {"auc": 0.5, "ks": 0.0, "r2": 0.0}
 
@@ -61,8 +62,7 @@ def score_panels(model: BaseModel, given: GivenRows | None) -> list[Panel]:
     n_held_out = 0
     if held_out := learned.schema.holdout_scores:
         n_held_out = int(held_out["rows"] or 0)
-        weighted = f", weighted by {printable(learned.schema.weight)}" if learned.schema.weight else ""
-        title = f"On {count_of_rows(n_held_out, 'held-out ')}{weighted}"
+        title = _title(n_held_out, "held-out ", learned.schema.weight)
         panels.append(_panel(title, held_out, learned.schema.has_offset)._replace(about=HELD_OUT))
     if isinstance(learned, FittedEnsemble):
         panels += _ensemble_panels(model, learned)
@@ -70,12 +70,17 @@ def score_panels(model: BaseModel, given: GivenRows | None) -> list[Panel]:
     else:
         n_trained = int(learned.tree.n_node_samples[0])
     if given:
-        panel = _panel(f"On {count_of_rows(len(given.y), 'given ')}", given.scores, given.has_offset)
+        panel = _panel(_title(len(given.y), "given ", given.weight), given.scores, given.has_offset)
         is_alike = len(given.y) in (n_trained, n_trained + n_held_out)
-        panels.append(panel._replace(about=LIKE_TRAINING if is_alike else GIVEN, is_doubtful=is_alike))
+        about = (LIKE_TRAINING if is_alike else GIVEN) + (f" {UNWEIGHTED}" if given.weight else "")
+        panels.append(panel._replace(about=about, is_doubtful=is_alike))
     if not panels and isinstance(learned, FittedModel) and not learned.step:
         panels.append(_training_panel(model, learned)._replace(about=TRAINING, is_unseen=False))
     return panels
+
+
+def _title(n_rows: int, kind: str, weight: str | None) -> str:
+    return f"On {count_of_rows(n_rows, kind)}" + (f", weighted by {printable(weight)}" if weight else "")
 
 
 def confusion_of(given: GivenRows, labels: list[str]) -> dict[str, Any] | None:
