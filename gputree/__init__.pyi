@@ -25,6 +25,6 @@ from .explain.tree_picture import plot_tree as plot_tree
 from .export.onnx import export_onnx as export_onnx
 from .export.scikit_learn import to_sklearn as to_sklearn
 from .export.sql import export_sql as export_sql
-from .files.scan import scan as scan
+from .files.parts import scan as scan
 
 __version__: str

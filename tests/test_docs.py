@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import gputree
-from gputree.cli.flags import PARAMETER_FLAGS
+from gputree.cli.commands import PARAMETER_FLAGS
 
 ROOT = Path(__file__).parent.parent
 ESTIMATORS = [name for name in gputree.__all__ if name[0].isupper()]

@@ -206,7 +206,8 @@ def test_each_kind_of_score_stands_beside_its_baseline(report, gputree_command):
         "as many rows",
     ]
     assert (texts(page, "figure h3"), page.input_value("#member")) == (["Predicted against actual"], "49")
-    assert "Tree 49 is one of 100, and not the model" in gputree_command("show model --tree 49").err
+    notice = gputree_command("show model --tree 49").err
+    assert "Tree 49 is one of 100, and not the model. Its values are steps: a starting value and" in notice
 
 
 def test_a_quantile_is_judged_by_its_own_loss(report):

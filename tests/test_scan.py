@@ -3,6 +3,7 @@
 import json
 import os
 import tracemalloc
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -262,3 +263,15 @@ def test_long_codes_in_only_some_typed_files(tmp_path):
         scan := gputree.scan(tmp_path), [1, 2, 3, 4]
     )
     assert model.predict(scan).tolist() == [1, 2, 3, 4]
+
+
+def test_a_report_weighs_its_scores_as_the_scan_says(gputree_command):
+    model = DecisionTreeClassifier(max_depth=2).fit(table := FRAME[["size", "rare"]], LABELS)
+    weights = np.where(model.predict(table) == LABELS, 1, 1 + ROWS % 7)
+    table.assign(y=LABELS, share=weights).to_csv("rows.csv", index=False)
+    weighted, plain = (f"<b>{model.score(table, LABELS, own):.1%}</b>" for own in (weights, None))
+    page = gputree.export_html(model, gputree.scan("rows.csv", target="y", weight="share"))
+    assert ("weighted by share" in page, weighted in page, plain in page) == (True, True, False)
+    model.save("model")
+    assert gputree_command("show model -o report.html --data rows.csv --target y --weight share").status == 0
+    assert weighted in Path("report.html").read_text("utf-8")

@@ -14,9 +14,8 @@ from typing import Annotated, Any
 import typer
 
 from gputree import __version__
-from gputree.cli.commands import MODULES
+from gputree.cli.commands import MODULES, Group
 from gputree.cli.console import notice
-from gputree.cli.flags import Group
 from gputree.data import UnseenLevels
 
 app = typer.Typer(
@@ -28,18 +27,11 @@ app = typer.Typer(
 )
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
+@app.callback(invoke_without_command=True)
+def _options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
         print(f"gputree {__version__}")
         raise typer.Exit
-
-
-Version = Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")]
-
-
-@app.callback()
-def _options(version: Version = False) -> None:
-    pass
 
 
 def _imported(module: str) -> ModuleType:

@@ -25,10 +25,9 @@ from gputree.files.cells import matches
 from gputree.files.evidence import KEPT, Column
 from gputree.files.numbers import ANY_NUMBER
 from gputree.files.options import Roles
-from gputree.files.parts import find_files
+from gputree.files.parts import Scan, find_files
 from gputree.files.roles import numbers_of, role_columns
 from gputree.files.rows import read_in_turn
-from gputree.files.scan import Scan
 from gputree.model.fitted import fitted
 
 FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"

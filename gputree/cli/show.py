@@ -22,8 +22,7 @@ from gputree.explain.conditions import printable
 from gputree.explain.describer import class_names_of
 from gputree.explain.outline import percent, rounded
 from gputree.files.options import Roles
-from gputree.files.parts import find_files
-from gputree.files.scan import Scan
+from gputree.files.parts import Scan, find_files
 from gputree.model.additive import additive
 from gputree.model.fitted import FittedModel, fitted
 
@@ -38,7 +37,7 @@ def run_show(flags: Show) -> None:
             "--rules prints every rule, and goes with no other option. To save them, add > FILE."
         )
     if flags.roles.pairs() and not flags.data:
-        raise ValueError("--target, --event, --groups and --offset name columns of --data FILE.")
+        raise ValueError("--target, --event, --groups, --offset and --weight name columns of --data FILE.")
     paths = find_files(flags.data) if flags.data else []
     check_output(output, flags.model, *paths)
     model = gputree.load(flags.model)
@@ -97,7 +96,7 @@ def _one_tree(model: BaseModel, index: int | None) -> BaseModel:
     tree = model.estimators_[np.unravel_index(index or 0, model.estimators_.shape)]
     part = "The model averages them all."
     if isinstance(member := fitted(tree), FittedModel) and member.step:
-        part = f"Its values are steps, added with the others and the baseline to {printable(member.step)}."
+        part = f"Its values are steps: a starting value and all steps add up to {printable(member.step)}."
     notice(f"Tree {index:,} is one of {additive(model).n_members:,}, and not the model. {part}")
     return tree
 

@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 import gputree
-from gputree.cli.commands import Train
+from gputree.cli.commands import AUTO, NONE, Train
 from gputree.cli.console import check_output, notice, showing_log
-from gputree.cli.flags import AUTO, NONE
 from gputree.cli.training_rows import read_training_rows, warn_of_odd_values
 from gputree.cli.training_summary import summary_in_words, summary_of
 from gputree.core.progress import progress_bar
@@ -24,10 +23,9 @@ from gputree.estimators.base import BaseModel
 from gputree.estimators.scans import held_out_rows, knows_rows, roles_of, with_holdout
 from gputree.files.formats import folded
 from gputree.files.options import Roles, flag_of
-from gputree.files.parts import find_files
+from gputree.files.parts import Scan, find_files
 from gputree.files.reading import Workers
 from gputree.files.rows import FileRows, Reader
-from gputree.files.scan import Scan
 from gputree.model.fitted import fitted
 
 CONNECT_SECONDS = 20

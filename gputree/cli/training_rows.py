@@ -23,8 +23,8 @@ from gputree.explain.conditions import printable
 from gputree.files.evidence import Column, seen_in
 from gputree.files.formats import FileTable
 from gputree.files.kinds import code_in, joined_samples
+from gputree.files.parts import Scan
 from gputree.files.rows import FileRows, Reader, read_for_model, read_to_learn
-from gputree.files.scan import Scan
 from gputree.model.fitted import fitted
 
 COLUMN_FLAGS = ("categorical", "numeric", "use", "increasing", "decreasing")
@@ -43,10 +43,8 @@ def read_training_rows(
         named.update({flag: first.find(given) for flag, given in named.items()})
         if both := [name for name in named["numeric"] if name in named["categorical"]]:
             notice(f"Ignoring --numeric for {listing(both)}, which is also --categorical.")
-        kinds, are_codes = (
-            dict.fromkeys(named["numeric"], Kind.NUMBER),
-            dict.fromkeys(named["categorical"], True),
-        )
+        kinds = dict.fromkeys(named["numeric"], Kind.NUMBER)
+        are_codes = dict.fromkeys(named["categorical"], True)
         return [Column.to_learn(name, are_codes.get(name), kinds.get(name)) for name in names]
 
     parameters: dict[str, Any] = {}

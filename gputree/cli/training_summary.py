@@ -22,6 +22,7 @@ from gputree.explain.scores import (
     scores_of,
 )
 from gputree.files.options import as_flags
+from gputree.files.roles import Known
 from gputree.files.rows import FileRows, feature_names
 from gputree.model.fitted import FittedModel, fitted
 
@@ -81,10 +82,9 @@ def _scores(model: BaseModel, rows: FileRows, is_held: Array) -> dict[str, Any]:
         found = rows.partitions.map(partial(_predict_part, lenient, names), dict(enumerate(arguments)), names)
     of_all, of_held_out = map(np.concatenate, zip(*found, strict=True))
 
-    def scores_on(known: Any, predicted: Array) -> dict[str, Any]:
-        return scores_of(
-            model, known.y, predicted, known.weights, known.offset, lambda _: None, known.groups
-        )[1]
+    def scores_on(known: Known, predicted: Array) -> dict[str, Any]:
+        y, weights, offset, groups, _ = known
+        return scores_of(model, y, predicted, weights, offset, lambda _: None, groups)[1]
 
     if fitted(model).classes is None:
         train = scores_on(training, of_all[training.rows])

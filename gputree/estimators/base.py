@@ -32,8 +32,8 @@ from gputree.estimators.one_row import RowAnswers
 from gputree.estimators.parameters import AUTO, Allowed, check_parameters
 from gputree.estimators.training import Examples, job_key
 from gputree.files.options import Roles
+from gputree.files.parts import Scan
 from gputree.files.rows import FileRows, Reader, read_for_model, read_to_fit
-from gputree.files.scan import Scan
 from gputree.model.file import write_model
 from gputree.model.fitted import Fitted, FittedEnsemble, without_unused_levels
 

@@ -29,8 +29,8 @@ from gputree.estimators.objectives import read_offsets
 from gputree.estimators.training import Binned, Examples
 from gputree.estimators.validation import WatchedRows
 from gputree.files.options import Roles
+from gputree.files.parts import Scan
 from gputree.files.rows import FileRows, Reader, read_for_model
-from gputree.files.scan import Scan
 from gputree.growth.boosting import Callback
 from gputree.model.ensemble import without_baseline, without_trees
 from gputree.model.fitted import FittedEnsemble

@@ -16,9 +16,9 @@ from gputree.estimators.parameters import resolve_key
 from gputree.estimators.training import Examples, rows_digest
 from gputree.estimators.validation import hold_out
 from gputree.files.options import Roles
+from gputree.files.parts import Scan
 from gputree.files.roles import Known
 from gputree.files.rows import FileRows, Reader, read_for_model
-from gputree.files.scan import Scan
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 
 

@@ -42,10 +42,8 @@ def cleaned(column: pa.ChunkedArray, missing_words: Sequence[str]) -> pa.Chunked
 
 def is_among(cells: pa.ChunkedArray, words: Sequence[str]) -> pa.ChunkedArray:
     """Whatever their case and outer spaces."""
-    cells, known = (
-        pc.utf8_lower(pc.utf8_trim_whitespace(own)) for own in (cells, pa.array(words, cells.type))
-    )
-    return pc.is_in(cells, known)
+    known = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(words, cells.type)))
+    return pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), known)
 
 
 def some_cells(column: pa.ChunkedArray, n_cells: int) -> pa.Array:

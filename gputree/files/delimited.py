@@ -15,7 +15,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from gputree.files.cells import may_hold
 from gputree.files.layout import Grid, Row, find_header, grid_of_rows, head_of, is_blank, row_length
@@ -23,7 +23,8 @@ from gputree.files.options import FileOptions
 
 # Of equally good ones the first wins: commas also occur in numbers and names.
 SEPARATORS = "\t;,|"
-BLOCK_BYTES = 4 << 20
+# Text is split a block at a time. Numbers are converted a sixth sooner while their block is in cache.
+BLOCK_BYTES, CACHED_BYTES_PER_COLUMN = 4 << 20, 10 << 10
 
 
 def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, str]:
@@ -83,23 +84,19 @@ def _read_regular(
     # Converted as they are split, the numbers of a gigabyte are ready a second sooner.
     named = zip(names, header, zip(*filter(None, body), strict=False), strict=False)
     floats = [own for own, name, cells in named if name in options.number_names and _show_a_point(cells)]
+    quote = b'"' in utf8 and '"'  # Arrow is quicker if it need not look for one
+    parsing = ParseOptions(delimiter=separator, quote_char=quote, ignore_empty_lines=len(header) > 1)
+    cached_bytes = min(max(len(names), 16) * CACHED_BYTES_PER_COLUMN, BLOCK_BYTES)
     for types in [dict.fromkeys(floats, pa.float64()), {}] if floats else [{}]:
+        block_bytes = cached_bytes if types else BLOCK_BYTES
+        reading = ReadOptions(use_threads=options.has_threads, block_size=block_bytes, column_names=names)
+        converting = ConvertOptions(check_utf8=False, null_values=[""], strings_can_be_null=True)
+        converting.column_types = dict.fromkeys(names, pa.string()) | types
         with suppress(pa.ArrowInvalid):
-            table = pyarrow.csv.read_csv(
-                pa.BufferReader(pa.py_buffer(utf8)[start:]),
-                pyarrow.csv.ReadOptions(column_names=names, block_size=BLOCK_BYTES),
-                pyarrow.csv.ParseOptions(delimiter=separator, ignore_empty_lines=len(header) > 1),
-                pyarrow.csv.ConvertOptions(
-                    column_types=dict.fromkeys(names, pa.string()) | types,
-                    null_values=[""],
-                    strings_can_be_null=True,
-                    check_utf8=False,
-                ),
-            )
+            table = read_csv(pa.BufferReader(pa.py_buffer(utf8)[start:]), reading, parsing, converting)
+            table = table.combine_chunks() if types else table  # so that NumPy needs no copy
             has_excess = any(column.null_count < len(column) for column in table.columns[len(header) :])
-            if has_excess or (
-                b'"' in utf8 and any(_has_odd_quotes(table[own]) for own in {*names} - {*types})
-            ):
+            if has_excess or (quote and any(_has_odd_quotes(table[own]) for own in {*names} - {*types})):
                 return None
             return Grid(list(header[: len(names)]), table.columns[: len(header)])
     return None

@@ -52,9 +52,10 @@ class FileOptions:
     skip_footer: int | None = None
     ragged_rows: str | None = None
     number_duplicates: bool | None = None
-    # These two are no flags.
+    # These three are no flags.
     document_mark: str | None = None  # that of the text cells in a model's training workbook or JSON
     number_names: Collection[str] = ()  # of the columns that need not come as text
+    has_threads: bool = True
 
     def checked(self) -> "FileOptions":
         """With each value as the readers take it."""
@@ -80,7 +81,7 @@ class FileOptions:
 
     @property
     def given(self) -> dict[str, Any]:
-        unsaved = ("na_value", "document_mark", "number_names")
+        unsaved = ("na_value", "document_mark", "number_names", "has_threads")
         return {name: own for name, own in vars(self).items() if own is not None and name not in unsaved}
 
 

@@ -1,5 +1,6 @@
 """Parts read by a plan. Each gives a table and evidence, and is read again only if its guess was wrong."""
 
+import math
 import mmap
 import os
 import tempfile
@@ -43,7 +44,7 @@ def read_part(
     part: Part, request: Request, plan: Plan, n_sampled: int = SAMPLE_CELLS, loaded: FileTable | None = None
 ) -> tuple[pa.Table, Evidence]:
     """The table's columns are named by their keys."""
-    file, path = part.outline or loaded or part.load(_with_number_names(request, plan)), str(part.path)
+    file, path = part.outline or loaded or part.load(_for_loading(request, plan)), str(part.path)
     names = request.locate(file)
     if part.outline:
         file = part.load(request.options, [names[column.key] for column in request.columns])
@@ -79,15 +80,14 @@ def read_part(
     return pa.table(map_on_threads(finish, request.columns, request.n_threads), keys), evidence
 
 
-def _with_number_names(request: Request, plan: Plan) -> FileOptions:
-    """Those of the columns that are wanted only as numbers, unless the flags need their text."""
-    if request.options.na_value or request.options.decimal == ",":
-        return request.options
+def _for_loading(request: Request, plan: Plan) -> FileOptions:
+    """With the names of the columns that are wanted only as numbers, unless the flags need their text."""
+    options = replace(request.options, has_threads=request.n_threads > 1)
+    if options.na_value or options.decimal == ",":
+        return options
     kinds = [(column, column.kind or plan.kinds.get(column.key)) for column in request.columns]
     others = {folded(column.name) for column, kind in kinds if kind != Kind.NUMBER or column.is_categorical}
-    return replace(
-        request.options, number_names={own.name for own, _ in kinds if folded(own.name) not in others}
-    )
+    return replace(options, number_names={own.name for own, _ in kinds if folded(own.name) not in others})
 
 
 def _finished(
@@ -131,18 +131,19 @@ def read_all(
     kept: dict[int, Callable[[], pa.Table]] = {}
     spill, firsts = _Spill(), {0: first}
 
-    def load_one(readers: Readers, index: int) -> Evidence:
+    def load_one(readers: Readers, own: Request, index: int) -> Evidence:
         report(f"Reading part {index + 1:,} of {len(parts):,}", index / len(parts))
         if len(parts) > 1 and parts[index].outline:
             return readers[index](request=_for_evidence(request, parts[index]))[1]
-        table, evidence = readers[index](loaded=firsts.pop(index, None))
+        table, evidence = readers[index](request=own, loaded=firsts.pop(index, None))
         kept[index] = spill.keep(table) if len(parts) > 1 else partial(table.slice, 0)
         return evidence
 
     def load(readers: Readers) -> Iterator[Evidence]:
-        # While one part is in a step that has a single thread, a second keeps the others busy.
-        are_small = all(part.is_slice for part in parts)
-        return map_ahead(partial(load_one, readers), readers, min(request.n_threads, 1 + are_small))
+        # Two parts share the threads, since some steps use only one.
+        n_ahead = min(request.n_threads, len(readers), 1 + all(part.is_slice for part in parts))
+        shared = request._replace(n_threads=math.ceil(request.n_threads / n_ahead))
+        return map_ahead(partial(load_one, readers, shared), readers, n_ahead)
 
     plan, evidence = _settled(parts, request, load)
     pa.default_memory_pool().release_unused()  # Arrow would keep the room of the text through the fit

@@ -23,10 +23,10 @@ from gputree.files.columns import markers_of
 from gputree.files.evidence import FEATURE, Column, Evidence, Request, seen_in
 from gputree.files.formats import DOCUMENT, FileTable, folded
 from gputree.files.options import Roles, as_flags
+from gputree.files.parts import Scan
 from gputree.files.plan import Plan, only
 from gputree.files.reading import Workers, read_all, read_each
 from gputree.files.roles import Known, read_known, role_columns
-from gputree.files.scan import Scan
 
 
 class Reader(NamedTuple):
