@@ -122,6 +122,15 @@ def test_one_query_is_enough_for_the_automatic_fit():
     assert GradientBoostingRanker().fit(X, y, groups=["all"] * 300).score(X, y, groups=[0] * 300) > 0.95
 
 
+def test_a_validation_that_cannot_rank_never_chooses_the_rounds():
+    x, query = np.arange(300.0)[:, None] % 10, np.r_[[0] * 10, 1:291]
+    model = GradientBoostingRanker().fit(x, x[:, 0], groups=query)
+    assert not hasattr(model, "validation_score_")
+    assert model.predict(x[9:10]) > model.predict(x[:1])
+    with pytest.raises(ValueError, match="No validation query has two rows of different relevance"):
+        model.fit(x, x[:, 0], groups=query, X_val=x[:50], y_val=x[:50, 0], groups_val=np.arange(50))
+
+
 def test_scikit_learn_routes_the_queries_to_fit_and_score():
     X, y, query = searches()
     model, folds = GradientBoostingRanker(**FEW_ROUNDS), GroupKFold(2)

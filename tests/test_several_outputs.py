@@ -199,6 +199,12 @@ def test_scikit_learn_s_scorers_score_them_during_a_fit_and_after(job, scoring):
         assert model.score(X[300:], y[300:][["cost", "gain"]]) == pytest.approx(expected)
 
 
+def test_labels_in_words_are_scored_as_0_and_1():
+    model = clone(JOBS["labels"][0]).set_params(scoring="f1_macro", early_stopping=True)
+    in_words, in_numbers = (model.fit(X, y).validation_score_ for y in (np.where(Y > 0, "yes", "no"), Y > 0))
+    assert in_words.tolist() == in_numbers.tolist()
+
+
 @each_job
 def test_a_saved_model_predicts_the_same_and_goes_on_with_the_same_bits(job, tmp_path):
     whole, half = (fitted(job, offset=OFFSET, subsample=0.7, n_estimators=own) for own in (4, 2))
@@ -344,7 +350,7 @@ def test_default_intervals_follow_a_spread_that_only_a_level_tells():
         ("labels", {"vector_leaves": False}, Y > 0, "vector_leaves=False"),
         ("targets", {"monotonic_cst": {"x0": 1}}, Y, "Several targets cannot be fitted with monotonic_cst"),
         ("targets", {"loss": lambda y, scores: (scores - y, 1)}, Y, "a loss's function"),
-        ("targets", {"loss": "huber", "huber_delta": [1, 2, 3]}, Y, "a number for each"),
+        ("targets", {"loss": "huber", "huber_delta": [1, 2, 3]}, Y, "as many columns"),
         ("quantiles", {}, Y, "needs a y of one column"),
         ("quantiles", {"loss": "squared_error"}, SIGNAL, "needs loss='quantile'"),
         *(

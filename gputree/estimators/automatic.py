@@ -27,7 +27,7 @@ from gputree.estimators.margins import MARGIN, margins_of, with_margins
 from gputree.estimators.objectives import resolve_loss, tell_idle_settings
 from gputree.estimators.parameters import AUTO, resolve_key, resolve_seed
 from gputree.estimators.training import Examples
-from gputree.estimators.validation import hold_out, sample_of
+from gputree.estimators.validation import can_tell_models_apart, hold_out, sample_of
 from gputree.growth.boosting import WATCH_NAMES, Callback, Patience
 from gputree.model.fitted import FittedEnsemble, History
 
@@ -150,9 +150,8 @@ def _can_hold_out(examples: Examples, parameters: Settings, shape: Shape) -> boo
     sides = hold_out(outcomes, _held_out_share(parameters, shape), resolve_key(parameters["random_state"]))
     if sides is None:
         return outcomes.groups is None  # without groups, it is the user's share that is too small
-    return (loss.least_target != 0 or sides[0].target_range()[1] > 0) and (
-        outcomes.times is None or sides[1].target_range()[1] > 0
-    )
+    has_positive = loss.least_target != 0 or sides[0].target_range()[1] > 0
+    return has_positive and all(can_tell_models_apart(loss, side) for side in sides)
 
 
 def _held_out_share(parameters: Settings, shape: Shape) -> float:

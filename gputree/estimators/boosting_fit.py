@@ -47,7 +47,14 @@ from gputree.estimators.training import (
     continued_key,
 )
 from gputree.estimators.units import MIN_HESSIAN, auto_huber_delta, hessian_unit
-from gputree.estimators.validation import WatchedRows, resolve_scorer, sample_of, set_aside, watch_of
+from gputree.estimators.validation import (
+    WatchedRows,
+    can_tell_models_apart,
+    resolve_scorer,
+    sample_of,
+    set_aside,
+    watch_of,
+)
 from gputree.growth.boosting import Callback, Patience, Rounds
 from gputree.model.ensemble import Ensemble, joined, n_boosted_scores, without_trees
 from gputree.model.fitted import Draws, FittedEnsemble
@@ -320,6 +327,11 @@ class BoostingFit:
             validation = validation._replace(table=widened(validation.table, ready.schema))
         else:
             return []
+        if isinstance(self._loss, Ndcg) and not can_tell_models_apart(self._loss, validation.outcomes):
+            raise ValueError(
+                "No validation query has two rows of different relevance, so every round would score the "
+                "same. Pass X_val, y_val and groups_val with such queries, or a number of rounds alone."
+            )
         n_scored = MAX_SCORED_SEARCH_ROWS if self._request.is_search else MAX_SCORED_TRAINING_ROWS
         return [self._watched(ready, sample_of(self._examples, n_scored, self._key)), validation]
 

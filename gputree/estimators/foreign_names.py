@@ -59,7 +59,7 @@ DIFFERENCES = {
         "Give the share as a float, since a whole number counts columns."
     ),
     "colsample_bylevel": "It draws for each node, not for each level. Give the share as a float.",
-    "objective": "Its values are scikit-learn's, such as 'log_loss' and 'squared_error'.",
+    "objective": "Its values are scikit-learn's, such as 'squared_error'. Mostly it can be left out.",
     "alpha": "If it meant the L1 penalty, pass 'l1_regularization'; if Huber's threshold, 'huber_delta'.",
     "huber_slope": "The loss is Huber's own, not the smooth variant.",
     "max_leaves": "None, not 0, means no limit.",

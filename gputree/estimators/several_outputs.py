@@ -40,7 +40,7 @@ def learn_outputs(
         y = known_targets(outputs, on_host(y), "y", n_rows)
     n_targets = len(outputs.target_columns) if outputs else 0
     if np.ndim(deltas := parameters.get("huber_delta", AUTO)) and len(deltas) != n_targets:
-        raise ValueError("huber_delta can be a list only for a y of several columns, with a number for each.")
+        raise ValueError(f"huber_delta lists {len(deltas)} numbers, so y must have as many columns.")
     if outputs and len(outputs.names) > 1:
         _check_settings(parameters, outputs.kind)
     if earlier and earlier.schema.outputs != outputs:

@@ -10,12 +10,12 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import check_scoring, get_scorer, get_scorer_names
 
 from gputree.backends.protocol import Watched
-from gputree.core.joint_losses import JointLoss
+from gputree.core.joint_losses import JointLoss, Ndcg
 from gputree.core.links import linked, winners
 from gputree.core.losses import CUSTOM, Loss
 from gputree.core.metrics import JOINT_TERMS, Metric, magnitude_of, own_metric
 from gputree.core.types import Array
-from gputree.data.groups import held_out_groups, sampled_groups
+from gputree.data.groups import held_out_groups, sampled_groups, varies_within
 from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.data.outputs import Outputs
 from gputree.data.table import Table
@@ -96,6 +96,13 @@ def watch_of(rows: WatchedRows, loss: Loss, scoring: Any) -> tuple[Watched, Judg
     return watched, Judge(metric, magnitude_of(*outcomes.target_range()), scorer)
 
 
+def can_tell_models_apart(loss: Loss, outcomes: Outcomes) -> bool:
+    """Rows without an event, or without two labels in any query, give every model the same score."""
+    if isinstance(loss, Ndcg):
+        return bool(varies_within(np.asarray(outcomes.groups), outcomes.on_host().y).any())
+    return outcomes.times is None or outcomes.target_range()[1] > 0
+
+
 def resolve_scorer(scoring: Any) -> Scorer | None:
     """None stands for the loss."""
     if callable(scoring):
@@ -120,10 +127,10 @@ def _apply(
         for own in signature(scorer).parameters.values()
     )
     weights = {"sample_weight": outcomes.weights} if takes_weights and outcomes.weights is not None else {}
-    if outputs and (answers := outputs.classes) is not None:
+    if outputs and outputs.classes is not None:  # scikit-learn takes several labels only as 0 and 1
         labels = _KnownLabels(X, scores, link)
-        labels.classes_ = np.tile(answers, (len(outputs.names), 1))
-        return float(scorer(labels, X, answers[outcomes.y.astype(int)], **weights))
+        labels.classes_ = np.tile([0, 1], (len(outputs.names), 1))
+        return float(scorer(labels, X, outcomes.y.astype(int), **weights))
     if outcomes.classes is None:
         return float(scorer(_KnownQuantities(X, scores, link), X, outcomes.y, **weights))
     model = _KnownClasses(X, scores, link)

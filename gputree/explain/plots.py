@@ -134,6 +134,8 @@ def plot_regions(
     X, y = in_one_order(X, y)
     if learned.schema.outputs:
         raise ValueError("A map shows one prediction, and this model has several. Fit a model of one output.")
+    if y is not None and getattr(learned, "hazard", None):
+        raise ValueError("A map of risks cannot colour rows by their events and times. Leave y out.")
     table = table_for(model, on_host(X))
     rows = np.sort(np.random.default_rng(0).permutation(table.n_rows)[:MAX_POINTS])
     cells = table.take_rows(rows).read(slice(None)).astype(np.float64)
