@@ -300,6 +300,24 @@ ODD_CELLS = [
 ]
 
 
+def test_a_short_frame_reads_times_with_a_zone_as_a_long_one_would():
+    texts = [f"1969-12-31T23:59:59.99999{digit}Z" for digit in range(10)] + ["1970-01-01 00:00:00Z", None]
+    model = gputree.DecisionTreeRegressor(backend="numpy").fit(pd.DataFrame({"at": texts}), np.arange(12))
+    odd = ["1970-01-01T01:29:59.999994+01:30", "1969-12-31T22:59:59.9999945-01", "1970-02-30T00:00:00Z"]
+    odd += [
+        "1970-01-01T24:00:00Z",
+        "1970-01-01T00:00:00+00:99",
+        "1970-01-01T00:00:00+24:00",
+        "1970-01-01",
+        "",
+    ]
+    for text in [*texts, *odd]:
+        row = pd.DataFrame({"at": [text]})
+        assert outcome(model, row) == outcome_through_arrow(model, row)
+    with patch("gputree.data.inputs.read_column", side_effect=AssertionError):
+        assert model.predict(pd.DataFrame({"at": [odd[0], None]})).tolist() == [4, 11]
+
+
 @pytest.mark.parametrize("handle_unknown", ["missing", "error"])
 def test_a_dict_and_a_short_frame_give_what_a_long_frame_would(model_and_rows, handle_unknown):
     model, frame = model_and_rows

@@ -9,6 +9,7 @@ import re
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from types import NoneType
 from typing import Any
 
@@ -33,6 +34,9 @@ _SCALARS = _NUMBERS | _BOOLEANS | {str}
 _POLARS_NUMBER = re.compile(r"Float(32|64)|U?Int(8|16|32|64)")
 _QUANTITIES = Kind.NUMBER, Kind.BOOLEAN
 _CALENDAR_UNITS = {Kind.DATE: "M8[D]", Kind.DATETIME: "M8[us]"}
+# Spellings that Python and Arrow read alike.
+_PLAIN_INSTANT = re.compile(r"[0-9-]{10}[T ]\d\d:\d\d:\d\d(\.\d{1,6})?(Z|[+-]\d\d:[0-5]\d)", re.ASCII)
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
 
 def read_small_table(X: Any, schema: Schema, unseen: Unseen) -> Array | None:
@@ -131,6 +135,8 @@ def _plain_cells(values: list[Any], key: Any, feature: Feature, unseen: Unseen) 
         return [None] * len(values)
     if types == {str} and feature.kind in _CALENDAR_UNITS and not feature.markers:
         return _iso_cells(values, feature.kind)
+    if types == {str} and feature.kind == Kind.INSTANT and not feature.markers:
+        return _iso_instants(values)
     if types != {feature.plain_level_type} or (int in types and not _are_short(values)):
         return None
     cells = list(map(feature.bin_of_level.get, values))
@@ -155,6 +161,17 @@ def _iso_cells(texts: list[Any], kind: Kind) -> list[Any] | None:
             counts = np.array(texts, "M8[us]").astype(_CALENDAR_UNITS[kind]).view(np.int64).tolist()
             return [None if text is None else count for text, count in zip(texts, counts, strict=True)]
     return None
+
+
+def _iso_instants(texts: list[Any]) -> list[Any] | None:
+    if all(text is None or _is_plain_instant(text) for text in texts):
+        with suppress(ValueError, OverflowError):
+            return [text and (datetime.fromisoformat(text) - _EPOCH) // _MICROSECOND for text in texts]
+    return None
+
+
+def _is_plain_instant(text: str) -> bool:
+    return bool(_PLAIN_INSTANT.fullmatch(text) and re.fullmatch(ISO_8601[Kind.INSTANT][0], text))
 
 
 def _are_short(numbers: list[Any]) -> bool:
