@@ -122,7 +122,7 @@ def _are_plain_fractions(cells: pa.Array) -> bool:
 def _has_only_whole_numbers(cells: pa.Array) -> bool:
     if _are_plain_fractions(cells):
         return False
-    numbers = cells.filter(matches(cells, LIKE_A_NUMBER))
+    numbers = cells if all_match(cells, WHOLE_NUMBER) else cells.filter(matches(cells, LIKE_A_NUMBER))
     return len(numbers) > 0 and all_match(numbers, WHOLE_NUMBER)
 
 

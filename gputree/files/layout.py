@@ -142,9 +142,9 @@ def table_of_grid(grid: Grid, options: FileOptions, file: str) -> pa.Table:
                 f"Row {len(table):,}, the last of {file}, looks like a totals row: "
                 f"column {name!r} holds {label!r}. {TOTALS_REMEDY}"
             )
-    kept = [index for index, name in enumerate(table.column_names) if name or _is_filled(table[index]).any()]
-    names = [table.column_names[index] or f"(unnamed column {index + 1})" for index in kept]
-    return table.select(kept).rename_columns(names)
+    names = table.column_names  # Arrow builds this list anew for each use
+    kept = [index for index, name in enumerate(names) if name or _is_filled(table[index]).any()]
+    return table.select(kept).rename_columns([names[own] or f"(unnamed column {own + 1})" for own in kept])
 
 
 def with_unique_names(table: pa.Table, options: FileOptions, file: str) -> pa.Table:
@@ -180,9 +180,8 @@ def _is_filled(column: pa.ChunkedArray) -> Array:
 
 def _without_blank_end(table: pa.Table) -> pa.Table:
     n_tried = 1
-    while len(table):
+    while len(table) and not any(_is_filled(column[-1:]).any() for column in table.columns):
         tail = table[-n_tried:]
-        if len(filled := np.flatnonzero(np.any([_is_filled(column) for column in tail.columns], axis=0))):
-            return table[: len(table) - len(tail) + filled[-1] + 1]
-        table, n_tried = table[: len(table) - len(tail)], 8 * n_tried
+        is_filled = np.any([_is_filled(column) for column in tail.columns], axis=0)
+        table, n_tried = table[: len(table) - len(tail) + len(np.trim_zeros(is_filled, "b"))], 8 * n_tried
     return table
