@@ -203,7 +203,7 @@ def test_scores_and_columns_of_the_new_tasks(gputree_command):
         ("--target grade --model boosting --top 3", "--top needs a ranking"),
         ("--target days --event died --task regression", "goes with no other --task"),
         ("--target days --target price --event died", "--event goes with one --target"),
-        ("--target days --event sold", "Column 'sold' holds text"),
+        ("--target days --event sold", "such as 1 and 0 for yes and no"),
         ("--target days --event grade", "'grade'"),
         ("--target price --event died", "negative time"),
         ("--target price --model boosting --groups gaps", "Column 'gaps' contains NaN"),
@@ -224,3 +224,10 @@ def test_a_role_is_not_given_twice_or_to_a_model_without_it(tmp_path):
         gputree.DecisionTreeRegressor().fit(gputree.scan(path, "price", groups="share"))
     with pytest.raises(ValueError, match="Only GradientBoostingSurvival"):
         GradientBoostingRegressor(**SAME).fit(gputree.scan(path, "price", event="share"))
+
+
+@pytest.mark.parametrize("marker", [-999, [-999.0], "-999"])
+def test_a_scans_marker_may_be_a_number(tmp_path, marker):
+    (path := tmp_path / "a.csv").write_text("x,y\n1,a\n2,b\n-999,b\n")
+    model = gputree.DecisionTreeClassifier().fit(gputree.scan(path, "y", na_value=marker))
+    assert (model.get_n_leaves(), model.predict({"x": -5}).tolist()) == (2, ["a"])

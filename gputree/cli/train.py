@@ -80,7 +80,7 @@ def run_train(flags: Train) -> None:
 def _kind_of_model(flags: Train, earlier: BaseModel | None) -> tuple[str, str]:
     """Its family, and its task or "auto"."""
     roles, task = flags.roles, "survival" if flags.roles.event else flags.task.value
-    is_implied = roles.event or task == "ranking" or len(roles.target) > 1
+    is_implied = roles.event or task == "ranking" or len(roles.target) > 1 or "quantile" in flags.parameters
     family = flags.model or ("boosting" if is_implied else "tree")
     if earlier:
         [family] = [own for own, prefix in FAMILIES.items() if type(earlier).__name__.startswith(prefix)]

@@ -40,7 +40,10 @@ def as_vector(values: Any, name: str, n_rows: int) -> Array:
     if name in ("y", "y_val") and vector.ndim == 2 and vector.shape[1] == 1:
         vector = column_or_1d(vector, warn=True)
     if vector.ndim != 1:
-        takers = " Only GradientBoostingRegressor and GradientBoostingClassifier take several columns."
+        takers = (
+            " Only GradientBoostingRegressor and GradientBoostingClassifier take several targets."
+            " For survival, a scan names the time as target= and the event as event=."
+        )
         raise ValueError(
             f"{name} should be a 1d array with one value per row, but has shape {vector.shape}."
             + (takers if name == "y" and vector.ndim == 2 else "")

@@ -104,6 +104,8 @@ def _not_all_numbers(cells: pa.ChunkedArray, name: str, decimal: str | None) -> 
     n_texts, first = pc.sum(is_text).as_py(), cells.filter(is_text)[:1]
     found = f"holds numbers in {n_numbers:,} rows but text in {n_texts:,}" if n_numbers else "holds text"
     remedy = f"Fix those cells, or pass --na-value {first[0].as_py()[:40]!r}."
+    if not n_numbers and pc.count_distinct(cells).as_py() > 1:  # as missing values, they would leave nothing
+        remedy = "It must hold numbers here, such as 1 and 0 for yes and no."
     if all_match(first, f"{LIKE_A_NUMBER}|{WITH_A_UNIT}"):
         remedy = "Numbers need one decimal mark throughout, any sign in front, and to be without units."
     if first[0].as_py() == name:

@@ -10,8 +10,9 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import pairwise
+from numbers import Real
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import numpy as np
@@ -225,7 +226,7 @@ def scan(
     decimal: str | None = None,
     date_order: str | None = None,
     first_year: int | None = None,
-    na_value: Sequence[str] = (),
+    na_value: Sequence[str | float] | float = (),
     skip_footer: int | None = None,
     separator: str | None = None,
     encoding: str | None = None,
@@ -262,8 +263,8 @@ def scan(
         For dates like 01/02/24.
     first_year : int
         The earliest that a year of two digits may stand for. Otherwise it is 1969.
-    na_value : list of str
-        Cells that mean missing, such as "-999".
+    na_value : str or number, or a list of them
+        Cells that mean missing, such as -999.
     skip_footer : int
         Rows at the end to leave out, such as totals.
     separator : str
@@ -293,9 +294,10 @@ def scan(
     >>> model.predict({"price": 2.4}).tolist()
     ['no']
     """
-    given = ([] if target is None else target, drop, na_value)
-    targets, drop, na_value = ((names,) if isinstance(names, str) else tuple(names) for names in given)
-    spelling = separator, encoding, decimal, date_order, first_year, na_value
+    given: tuple[Any, ...] = ([] if target is None else target, drop, na_value)
+    listed = ([own] if isinstance(own, str | Real) else own for own in given)
+    targets, drop, markers = (tuple(map(str, own)) for own in listed)
+    spelling = separator, encoding, decimal, date_order, first_year, markers
     options = FileOptions(*spelling, sheet, header_row, skip_footer, ragged_rows, number_duplicates or None)
     roles = Roles(targets, event, weight, offset, groups)
     found = Scan(find_files(Path(path).absolute()), options.checked(), roles, drop)
