@@ -25,7 +25,8 @@ Path("first.csv").write_text(
 )
 Path("later.csv").write_text("y,town,price,day\na,Köln,1250,2024-12-31\nb,Ulm,2.5,2024-02-01\n", "utf-8")
 for command in (
-    "train first.csv --target y --na-value -99,9 --categorical town --backend cpu -o model.gtree",
+    "train first.csv --target y --na-value -99,9 --categorical town --pruning none --backend cpu"
+    " -o model.gtree",
     "predict model.gtree later.csv --keep town --keep price --keep day --proba -o later.parquet",
     "predict model.gtree later.parquet -o predicted.csv",
     "evaluate model.gtree later.csv",
