@@ -41,7 +41,7 @@ for command in (
 
 with open("predicted.csv") as predicted:
     assert [row["prediction"] for row in csv.DictReader(predicted)] == ["a", "b"]
-booster = gputree.GradientBoostingClassifier(n_estimators=9, min_samples_leaf=1, backend="numpy")
+booster = gputree.GradientBoostingClassifier(n_estimators=40, min_samples_leaf=1, backend="numpy")
 booster.fit(gputree.scan("first.csv", "y", na_value="-99,9"))
 assert booster.predict(gputree.scan("later.csv")).tolist() == ["a", "b"]
 
