@@ -141,7 +141,7 @@ def test_titanic_becomes_a_report_and_a_query(gputree_command, tmp_path):
     pd.read_parquet(real_table("titanic")).to_csv("titanic.csv", index=False)
     run = gputree_command("train titanic.csv --target survived --pruning cv --holdout 0.3 -o m.gtree --json")
     assert json.loads(run.out)["holdout"]["accuracy"] > 0.75
-    assert not {"PassengerId", "Name", "Cabin"} & set(json.loads(run.out)["columns"])
+    assert not {"PassengerId", "Name", "Ticket", "Cabin"} & set(json.loads(run.out)["columns"])
     gputree_command("show m.gtree -o report.html")
     assert "What predicts Survived" in (tmp_path / "report.html").read_text()
     gputree_command("export m.gtree -o q.sql --table titanic --keep PassengerId")
@@ -191,6 +191,8 @@ def test_the_task_follows_from_the_target(gputree_command, frame, target, flags,
         ("train data.csv --target label --task regression", "holds text"),
         ("predict m.gtree data.csv --proba", "needs a classifier"),
         ("predict m.gtree data.csv -o m.gtree", "would overwrite"),
+        ("predict m.gtree data.csv -o out.XLSX", "writes CSV or Parquet"),
+        ("predict m.gtree data.csv -o out.csv.gz", "writes CSV or Parquet"),
         ("predict data.csv m.gtree", "not a gputree model"),
         ("show .", "Is a directory"),
         ("show m.gtree -o tree.gif", "must end in .svg"),

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import signal
+import subprocess
+import sys
 import threading
 
 import numpy as np
@@ -94,14 +96,18 @@ def test_a_leaf_budget_and_columns_for_each_tree_stay_in_the_resident_engine(gpu
     train[FEATURES].to_csv("a.csv", index=False)
     command = "train a.csv --target power --model boosting --n-estimators 4 --backend cpu --json"
     flags = "--max-leaf-nodes 60 --max-features-per-tree 2 --early-stopping --random-state 3"
-    run = gputree_command(command, flags, "--verbose")
-    assert "Growing on the cpu back end, with the resident engine.\n" in run.err
+    words = [sys.executable, "-m", "gputree", *command.split(), *flags.split(), "--verbose"]
+    assert (
+        "on the cpu back end, with the resident engine.\n"
+        in subprocess.run(words, capture_output=True, text=True).stderr
+    )
+    run = gputree_command(command, flags)
     twin = GradientBoostingRegressor(n_estimators=4, max_depth=None, early_stopping=True, random_state=3)
     twin.set_params(max_leaf_nodes=60, max_features_per_tree=2, backend="numpy")
     twin.fit(train[["age", "density", "region"]], train["power"])
     assert json.loads(run.out)["fingerprint"] == twin.fingerprint()
     assert json.loads(run.out)["depth"] > 6
-    assert "engine" not in gputree_command(command, flags).err
+    assert "engine" not in run.err
 
 
 def test_ctrl_c_keeps_the_finished_rounds_and_a_warm_start_goes_on(

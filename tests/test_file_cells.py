@@ -173,3 +173,9 @@ def test_a_documents_numbers_keep_their_spelling(gputree_command, tmp_path, form
             '"1.125",1',
             '"2.375",2',
         ]
+
+
+def test_versions_are_categories_but_grouped_thousands_are_not(tmp_path):
+    versions = ["2.10.1", "2.9.0", "3.0.0", "3.1"]
+    assert read_column(tmp_path, versions, Kind.CATEGORY) == versions
+    assert read_column(tmp_path, ["2.100.000", "1.250"], Kind.NUMBER, ";") == [2_100_000, 1250]

@@ -279,7 +279,9 @@ def test_unseen_levels_get_one_notice_for_each_column(tmp_path, gputree_command)
         assert notices_of(model.predict, table)[1] == expected
     model.predict(later.astype("category")[1:3].assign(shop=1))  # no row holds the unseen ones
     model.save("model")
-    assert gputree_command("predict model a.csv").err.splitlines() == expected
+    with warnings.catch_warnings(action="default"):
+        told = gputree_command("predict model a.csv").err.splitlines()
+    assert told == [f"Warning: {notice}" for notice in expected]
 
 
 def as_first_released(model, path, **changes):
@@ -330,3 +332,11 @@ def test_the_markers_of_an_old_file_hold_in_frames_too(tmp_path):
     model = as_first_released(tree().fit(X, range(4)), tmp_path / "model", na_values=markers)
     marked = X.fillna({"x": -99.9, "day": pd.Timestamp("1900-01-01")}).replace({1: 9.999})
     assert model.predict(marked).tolist() == [0, 1, 2, 3]
+
+
+@pytest.mark.parametrize(("n_alone", "is_left_out"), [(520, True), (480, False)])
+def test_many_levels_are_an_identifier_if_most_rows_have_their_own(n_alone, is_left_out):
+    numbers = np.where((rows := np.arange(1000)) < n_alone, rows, rows // 4 * 4)
+    X = one_column([f"t{number}" for number in numbers])
+    model, notices = notices_of(tree(max_depth=1).fit, X, numbers // 4 % 2)
+    assert (model.get_n_leaves() == 1) == bool(notices) == is_left_out

@@ -275,3 +275,39 @@ def test_a_report_weighs_its_scores_as_the_scan_says(gputree_command):
     model.save("model")
     assert gputree_command("show model -o report.html --data rows.csv --target y --weight share").status == 0
     assert weighted in Path("report.html").read_text("utf-8")
+
+
+@pytest.mark.filterwarnings("ignore:Leaving out")
+@pytest.mark.parametrize(
+    ("name", "target", "roles"),
+    [
+        ("DecisionTreeClassifier", "label", {}),
+        ("RandomForestRegressor", "y", {}),
+        ("GradientBoostingClassifier", "label", {"offset": "start"}),
+        ("GradientBoostingRegressor", ["y", "start"], {}),
+        ("GradientBoostingRanker", "y", {"groups": "query"}),
+        ("GradientBoostingSurvival", "y", {"event": "seen"}),
+    ],
+)
+def test_score_takes_what_belongs_to_the_rows_from_a_scan(tmp_path, name, target, roles):
+    table = pd.DataFrame(
+        {"size": X[:, 0], "label": LABELS == "go", "y": np.abs(SIGNAL), "share": 1 + ROWS % 3}
+    )
+    table = table.assign(start=ROWS % 5 / 4, query=ROWS // 9, seen=ROWS % 4 > 0)[:400]
+    gaps = table.astype({"label": object}).mask(np.outer(ROWS[:400] < 7, table.columns.isin(["label", "y"])))
+    gaps.to_csv(path := tmp_path / "a.csv", index=False)
+    unused = {*table} - {"size", *np.ravel(target), *roles.values()}
+    model = getattr(gputree, name)(max_depth=2, **{} if "Tree" in name else {"n_estimators": 3})
+    model.fit(gputree.scan(path, target, drop=list(unused), **roles))
+    known = table[7:]
+    y = known[["seen", "y"] if "event" in roles else target]
+    others = {role: known[column] for role, column in roles.items() if role != "event"}
+    assert model.score(gputree.scan(path)) == pytest.approx(model.score(known, y, **others))
+    weighted = pytest.approx(model.score(known, y, known["share"], **others))
+    assert model.score(gputree.scan(path, target, weight="share", **roles)) == weighted
+    assert model.score(gputree.scan(path), sample_weight=table["share"]) == weighted
+    with pytest.raises(ValueError, match="needs both X and y"):
+        model.score(known)
+    if "event" in roles:
+        with pytest.raises(ValueError, match="cannot also be the --event"):
+            gputree.export_html(model, gputree.scan(path, ["seen", "y"]))

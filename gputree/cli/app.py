@@ -1,6 +1,7 @@
 """The entry point. A command's work is imported when it runs, which keeps `--help` quick."""
 
 import atexit
+import errno
 import gc
 import inspect
 import io
@@ -8,14 +9,13 @@ import os
 import sys
 import warnings
 from importlib import import_module
-from types import ModuleType
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from gputree import __version__
 from gputree.cli.commands import MODULES, Group
-from gputree.cli.console import notice
 from gputree.data import UnseenLevels
 
 app = typer.Typer(
@@ -34,14 +34,25 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
         raise typer.Exit
 
 
-def _imported(module: str) -> ModuleType:
-    """Looking for garbage among the libraries' objects, now and at the exit, would take half a second."""
-    atexit.register(gc.freeze)
-    gc.disable()
-    try:
-        return import_module(module)
-    finally:
-        gc.enable()
+def notice(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _check_paths(flags: dict[str, Any]) -> None:
+    """Refuse, before any long work, an absent input, and an output that would be lost or destroy an input."""
+    from gputree.files.parts import STANDARD_INPUT, find_files
+
+    inputs = [path for name in ("data", "validation") if flags.get(name) for path in find_files(flags[name])]
+    inputs += [flags[name] for name in ("model", "warm_start") if isinstance(flags.get(name), Path)]
+    if (output := flags.get("output")) is None:
+        return
+    if output.is_dir():
+        raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR), str(output))
+    if not output.parent.is_dir():
+        raise ValueError(f"The folder {output.parent} does not exist.")
+    read = [os.fstat(sys.stdin.fileno()) if path == STANDARD_INPUT else path.stat() for path in inputs]
+    if output.exists() and any(os.path.samestat(output.stat(), status) for status in read):
+        raise ValueError(f"The output {output} would overwrite an input. Choose another name.")
 
 
 def _add_command(record: Any, module: str) -> None:
@@ -54,7 +65,13 @@ def _add_command(record: Any, module: str) -> None:
         for field, group in groups.items():
             given = {key: value for key in group.flags if (value := flags.pop(key)) not in (None, [])}
             flags[field] = group.gather(**given)
-        getattr(_imported(f"gputree.cli.{module}"), f"run_{name}")(record(**flags))
+        # Looking for garbage among the libraries' objects, now and at the exit, would take half a second.
+        atexit.register(gc.freeze)
+        gc.disable()
+        work = getattr(import_module(f"gputree.cli.{module}"), f"run_{name}")
+        gc.enable()
+        _check_paths(flags)
+        work(record(**flags))
 
     parameters = [field.replace(kind=field.KEYWORD_ONLY) for field in fields if field.name not in groups] + [
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)

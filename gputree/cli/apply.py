@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterator, Sequence
 from itertools import chain
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
@@ -12,24 +13,27 @@ import pyarrow.csv
 import pyarrow.parquet
 
 import gputree
+from gputree.cli.app import notice
 from gputree.cli.commands import Evaluate, Export, Predict
-from gputree.cli.console import check_output, notice, write_output
 from gputree.core.atomic_file import replacing
 from gputree.core.progress import progress_bar
+from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.estimators.base import BaseModel
-from gputree.estimators.scans import offset_column, reader_for, rows_to_score
-from gputree.explain.scores import scores_in_words, scores_of
+from gputree.estimators.scans import offset_column, roles_of
+from gputree.explain.given_rows import read_given_rows
+from gputree.explain.scores import scores_in_words
 from gputree.files.cells import matches
 from gputree.files.evidence import KEPT, Column
 from gputree.files.numbers import ANY_NUMBER
 from gputree.files.options import Roles
-from gputree.files.parts import Scan, find_files
+from gputree.files.parts import Scan
 from gputree.files.roles import numbers_of, role_columns
-from gputree.files.rows import read_in_turn
+from gputree.files.rows import Reader, read_in_turn
 from gputree.model.fitted import fitted
 
+UNWRITTEN_FORMATS = ("xlsx", "xls", "ods", "json", "jsonl", "tsv", "arrow", "feather", "gz", "zip")
 FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 NO_FORMULA = rf"{ANY_NUMBER}|^[-+=@/ ]+$"  # numbers, and signs with nothing to work on
 
@@ -41,16 +45,23 @@ def parts_for(
     schema, offsets = fitted(model).schema, role_columns(scan.roles, None, None)
     kept = [Column(name, KEPT) for name in dict.fromkeys(keep)]
     with progress_bar(sys.stderr.isatty(), transient=True) as report:
-        reader = reader_for(model, notice)._replace(report=report)
+        reader = Reader(thread_count(model.n_jobs), report, refuses_unseen=model.handle_unknown == "error")
         for table in read_in_turn(scan, schema, reader, [*offsets, *kept]):
             offset = {column.role: numbers_of(table[column.key], column) for column in offsets}
             others = table.select([own.key for own in kept]).rename_columns([own.name for own in kept])
             yield table.select(range(model.n_features_in_)), offset, others
 
 
+def write_output(output: Path, content: str | bytes) -> None:
+    with replacing(output) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)
+
+
 def run_predict(flags: Predict) -> None:
-    output, paths = flags.output, find_files(flags.data)
-    check_output(output, flags.model, *paths)
+    if flags.output and flags.output.suffix.lower()[1:] in UNWRITTEN_FORMATS:
+        raise ValueError(
+            f"predict writes CSV or Parquet, so {flags.output} needs to end in .csv or .parquet."
+        )
     if flags.reading.ragged_rows == "skip":
         raise ValueError("predict writes a row for every row, so it takes --ragged-rows fill, but not skip.")
     model = gputree.load(flags.model)
@@ -58,9 +69,9 @@ def run_predict(flags: Predict) -> None:
         raise ValueError(f"--proba needs a classifier, but {flags.model} holds a {type(model).__name__}.")
     if flags.at_time and not hasattr(model, "predict_survival_function"):
         raise ValueError("--at-time needs a survival model, which 'gputree train --event COLUMN' fits.")
-    scan = Scan(paths, flags.reading, Roles(offset=offset_column(model, flags.roles.offset)))
+    scan = Scan(flags.data, flags.reading, Roles(offset=offset_column(model, flags.roles.offset)))
     tables = (_results(model, flags, *part) for part in parts_for(model, scan, flags.keep or ()))
-    if output is None:
+    if (output := flags.output) is None:
         return _write_csv(tables, sys.stdout.buffer)
     with replacing(output) as stream:
         (_write_parquet if output.suffix.lower() == ".parquet" else _write_csv)(tables, stream)
@@ -114,21 +125,20 @@ def _as_plain_text(column: Any) -> Any:
 
 def run_evaluate(flags: Evaluate) -> None:
     model = gputree.load(flags.model)
-    scan = Scan(find_files(flags.data), flags.reading, flags.roles)
-    roles, table, known = rows_to_score(model, scan, notice)
-    predict = getattr(model, "predict_proba", model.predict)
-    predicted = predict(table, known.offset) if roles.offset else predict(table)
-    _, scores = scores_of(model, known.y, predicted, known.weights, known.offset, notice, known.groups)
-    if roles.weight and "confusion_matrix" in scores:
-        notice(f"The scores are weighted by {roles.weight!r}, but the confusion matrix counts rows.")
-    summary = {"target": roles.target[0] if len(roles.target) == 1 else roles.target} | scores
-    in_words = not flags.as_json and scores_in_words(summary, bool(roles.offset))
-    print(in_words or json.dumps(summary, indent=2, default=str))
+    given = read_given_rows(model, Scan(flags.data, flags.reading, flags.roles), None, None)
+    if given.weight and "confusion_matrix" in given.scores:
+        notice(f"The scores are weighted by {given.weight!r}, but the confusion matrix counts rows.")
+    targets = flags.roles.target or roles_of(fitted(model).schema).target
+    summary = {"target": targets[0] if len(targets) == 1 else targets} | given.scores
+    print(
+        json.dumps(summary, indent=2, default=str)
+        if flags.as_json
+        else scores_in_words(summary, given.has_offset)
+    )
 
 
 def run_export(flags: Export) -> None:
     output = flags.output
-    check_output(output, flags.model)
     if (suffix := output.suffix.lower()) not in (".sql", ".onnx"):
         raise ValueError(f"The output's name must end in .sql or .onnx; got {output}.")
     if suffix == ".onnx" and (flags.table or flags.dialect or flags.keep):

@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 
 import gputree
-from gputree.cli.apply import parts_for
+from gputree.cli.app import notice
+from gputree.cli.apply import parts_for, write_output
 from gputree.cli.commands import Explain, Show
-from gputree.cli.console import check_output, notice, write_output
 from gputree.cli.training_summary import size_in_words, size_of
 from gputree.core.atomic_file import replacing
 from gputree.core.links import EXPONENTIAL
@@ -22,7 +22,7 @@ from gputree.explain.conditions import printable
 from gputree.explain.describer import class_names_of
 from gputree.explain.outline import percent, rounded
 from gputree.files.options import Roles
-from gputree.files.parts import Scan, find_files
+from gputree.files.parts import Scan
 from gputree.model.additive import additive
 from gputree.model.fitted import FittedModel, fitted
 
@@ -38,12 +38,10 @@ def run_show(flags: Show) -> None:
         )
     if flags.roles.pairs() and not flags.data:
         raise ValueError("--target, --event, --groups, --offset and --weight name columns of --data FILE.")
-    paths = find_files(flags.data) if flags.data else []
-    check_output(output, flags.model, *paths)
     model = gputree.load(flags.model)
     if output and output.suffix.lower() == ".html":
-        return _write_report(model, output, flags, Scan(paths, flags.reading, flags.roles) if paths else None)
-    if paths:
+        return _write_report(model, output, flags)
+    if flags.data:
         raise ValueError("--data is for a report: add -o report.html. 'gputree evaluate' prints the scores.")
     if flags.tree is None and not (hasattr(model, "tree_") or flags.rules or flags.importances or output):
         print(f"{type(model).__name__}. {size_in_words(size_of(model))}. --tree N shows one.\n")
@@ -63,11 +61,11 @@ def run_show(flags: Show) -> None:
         _draw_tree(tree, output, flags, None)
 
 
-def _write_report(model: BaseModel, output: Path, flags: Show, rows: Scan | None) -> None:
+def _write_report(model: BaseModel, output: Path, flags: Show) -> None:
     given = {"--max-depth": flags.max_depth is not None, "--importances": flags.importances}
     if ignored := " and ".join(flag for flag in given if given[flag]):
         notice(f"Ignoring {ignored}: a report has its own layout, with a folding tree and the importances.")
-    _check_tree(model, tree := flags.tree or 0)
+    rows, tree = flags.data and Scan(flags.data, flags.reading, flags.roles), flags.tree or 0
     write_output(output, gputree.export_html(model, rows, class_names=flags.class_name or None, tree=tree))
     notice(f"Wrote {output}: a report to open in a browser.")
 
@@ -82,22 +80,18 @@ def _show_importances(model: BaseModel, flags: Show) -> None:
         print(f"{shares[feature]:6.1%}  {printable(names[feature])}")
 
 
-def _check_tree(model: BaseModel, index: int | None) -> None:
-    n_trees = additive(model).n_members
-    if (index is None and not hasattr(model, "tree_")) or (index or 0) >= n_trees:
-        raise ValueError(f"Choose one of the model's trees with --tree N, from 0 to {n_trees - 1:,}.")
-
-
 def _one_tree(model: BaseModel, index: int | None) -> BaseModel:
     """Of an ensemble, with a notice of its part in the whole."""
-    _check_tree(model, index)
-    if hasattr(model, "tree_"):
+    n_trees = additive(model).n_members
+    if hasattr(model, "tree_") and not index:
         return model
-    tree = model.estimators_[np.unravel_index(index or 0, model.estimators_.shape)]
+    if index is None or index >= n_trees:
+        raise ValueError(f"Choose one of the model's trees with --tree N, from 0 to {n_trees - 1:,}.")
+    tree = model.estimators_[np.unravel_index(index, model.estimators_.shape)]
     part = "The model averages them all."
     if isinstance(member := fitted(tree), FittedModel) and member.step:
         part = f"Its values are steps: a starting value and all steps add up to {printable(member.step)}."
-    notice(f"Tree {index:,} is one of {additive(model).n_members:,}, and not the model. {part}")
+    notice(f"Tree {index:,} is one of {n_trees:,}, and not the model. {part}")
     return tree
 
 
@@ -120,12 +114,11 @@ def _draw(plot: Callable[[], Any], output: Path) -> None:
 
 
 def run_explain(flags: Explain) -> None:
-    check_output(flags.output, flags.model, *(paths := find_files(flags.data)))
     model, column, place = gputree.load(flags.model), flags.roles.offset, flags.row
     is_whole_ensemble = flags.tree is None and not flags.output and not hasattr(model, "tree_")
     if is_whole_ensemble or column:  # one tree's path needs no offset
         column = offset_column(model, column)
-    for X, offsets, _ in parts_for(model, Scan(paths, flags.reading, Roles(offset=column))):
+    for X, offsets, _ in parts_for(model, Scan(flags.data, flags.reading, Roles(offset=column))):
         if place < len(X):
             row, offset = X.slice(place, 1), {key: own[[place]] for key, own in offsets.items()}
             break

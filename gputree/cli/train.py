@@ -1,21 +1,22 @@
 """`gputree train`."""
 
 import json
+import logging
 import sys
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import gputree
+from gputree.cli.app import notice
 from gputree.cli.commands import AUTO, NONE, Train
-from gputree.cli.console import check_output, notice, showing_log
 from gputree.cli.training_rows import read_training_rows, warn_of_odd_values
 from gputree.cli.training_summary import summary_in_words, summary_of
-from gputree.core.progress import progress_bar
+from gputree.core.progress import LOG, progress_bar
 from gputree.core.threads import thread_count
 from gputree.data.labels import encode_classes
 from gputree.data.names import listing
@@ -54,17 +55,20 @@ def run_train(flags: Train) -> None:
         raise ValueError(f"--holdout is a share of the rows under 1, such as 0.2; got {flags.holdout}.")
     earlier = gputree.load(flags.warm_start) if flags.warm_start else None
     family, task = _kind_of_model(flags, earlier)
-    paths, parameters = find_files(flags.data), _parameters(family, flags.parameters, earlier)
-    validation_paths = find_files(flags.validation) if flags.validation else []
-    check_output(flags.output, *paths, *validation_paths, *filter(None, [flags.warm_start]))
+    parameters = _parameters(family, flags.parameters, earlier)
     flags = _as_before(earlier, flags, parameters["random_state"]) if earlier else flags
     if not flags.roles.target:
         raise ValueError("Name the column to predict with --target COLUMN.")
-    with showing_log(flags.verbose), _cluster(flags.scheduler, paths) as workers:
-        paths = [path.absolute() for path in paths] if workers else paths
-        scan = Scan(paths, flags.reading, flags.roles, flags.drop or ())
+    if flags.verbose and logging.lastResort:
+        logging.lastResort.setLevel(logging.INFO)
+        LOG.setLevel(logging.INFO)
+    with ExitStack() as resources:
+        workers = _connect(flags.scheduler, flags.data, resources) if flags.scheduler else None
+        scan = Scan(
+            flags.data.absolute() if workers else flags.data, flags.reading, flags.roles, flags.drop or ()
+        )
         with progress_bar(sys.stderr.isatty(), transient=True) as report:
-            reader = Reader(thread_count(parameters.get("n_jobs") or None), notice, report, workers, True)
+            reader = Reader(thread_count(parameters.get("n_jobs") or None), report, workers, True)
             rows, of_columns = read_training_rows(scan, flags, task, reader, earlier)
         task = _chosen_task(task, rows.known.y, flags.roles)
         model = earlier or getattr(gputree, FAMILIES[family] + TASKS[task])()
@@ -72,7 +76,7 @@ def run_train(flags: Train) -> None:
             raise ValueError(_needs_another_task(unknown.pop(), family, task))
         model.set_params(**parameters | of_columns, verbose=sys.stderr.isatty())
         roles = flags.roles._replace(groups=flags.roles.groups if task == "ranking" else None)
-        validation = {"X_val": Scan(validation_paths, flags.reading, roles)} if validation_paths else {}
+        validation = {"X_val": Scan(flags.validation, flags.reading, roles)} if flags.validation else {}
         summary = {"task": task} | _train(model, rows, flags, validation)
     print(json.dumps(summary, indent=2, default=str) if flags.as_json else summary_in_words(summary))
 
@@ -153,21 +157,16 @@ def _as_before(earlier: BaseModel, flags: Train, seed: int) -> Train:
     return flags._replace(holdout=holdout, roles=roles._replace(target=before.target or roles.target))
 
 
-@contextmanager
-def _cluster(scheduler: str | None, paths: list[Path]) -> Iterator[Workers | None]:
-    if scheduler is None:
-        yield None
-        return
-    if not paths[0].is_file():
+def _connect(scheduler: str, data: Path, resources: ExitStack) -> Workers:
+    if not find_files(data)[0].is_file():
         raise ValueError("--scheduler needs files that the workers can open, and not a stream.")
-    try:
-        from distributed import Client
-    except ImportError as error:
-        raise ImportError("--scheduler needs Dask. Add the extra 'dask' of gputree-learn.") from error
+    if not find_spec("distributed"):
+        raise ImportError("--scheduler needs Dask. Add the extra 'dask' of gputree-learn.")
+    from distributed import Client
+
     from gputree.backends.cluster.partitions import ClusterPartitions
 
-    with Client(scheduler, timeout=CONNECT_SECONDS) as client:
-        yield ClusterPartitions.empty(client)
+    return ClusterPartitions.empty(resources.enter_context(Client(scheduler, timeout=CONNECT_SECONDS)))
 
 
 def _chosen_task(task: str, y: Any, roles: Roles) -> str:

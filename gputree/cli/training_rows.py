@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gputree.cli.app import notice
 from gputree.cli.commands import Train
-from gputree.cli.console import notice
 from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.parts import map_all

@@ -7,7 +7,7 @@ import inspect
 import re
 from collections.abc import Callable, Iterable
 from textwrap import indent
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 Documented = TypeVar("Documented", bound=Callable[..., Any])
 Entries = dict[str, tuple[str, str]]  # by name, the type and the indented description
@@ -53,6 +53,26 @@ def documented(public: Documented) -> Documented:
         if not name.startswith("_") and _is_ours(method):
             _compose(method, [SHARED], [])
     return public
+
+
+def documented_by(*records: type) -> Callable[[Documented], Documented]:
+    """For a function that takes fields of these records, which are `Annotated` with their descriptions."""
+    hints = {name: get_args(hint) for record in records for name, hint in record.__annotations__.items()}
+    entries = [
+        f"{name} : {get_args(own[0])[0].__name__}\n    {own[1]}"
+        for name, own in hints.items()
+        if _is_described(own)
+    ]
+
+    def document(public: Documented) -> Documented:
+        _compose(public, entries, [])
+        return public
+
+    return document
+
+
+def _is_described(arguments: tuple[Any, ...]) -> bool:
+    return len(arguments) > 1 and isinstance(arguments[1], str)
 
 
 def _compose(public: Any, parameters: list[str], attributes: list[str]) -> None:

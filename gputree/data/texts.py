@@ -22,8 +22,6 @@ MAX_PLACEHOLDERS = 4
 # Text is an identifier if it has this many values, and this many per cell, and hardly any are common.
 MIN_IDENTIFIER_ROWS, MIN_IDENTIFIER_SHARE, MAX_COMMON_SHARE = 20, 0.5, 0.01
 MIN_COMMON_ROWS = 10
-# More levels than bins go by their statistics, which learn from two rows of a level and fit no noise.
-MIN_SHARE_BEYOND_BINS = 0.8
 # So many different values, of which this share are numbers or dates, are no categories.
 MIN_QUANTITIES, MIN_QUANTITY_SHARE = 20, 0.8
 # Beside this many different words, numbers are codes.
@@ -157,8 +155,10 @@ def _is_identifier(levels: Array, counts: Array) -> bool:
         return False
     n_common, n_rows = _common_and_all_rows(levels, counts)
     n_levels = int(np.count_nonzero(counts))
-    share = MIN_IDENTIFIER_SHARE if n_levels <= MAX_BINS else MIN_SHARE_BEYOND_BINS
-    has_many = n_levels >= max(share * n_rows, MIN_IDENTIFIER_ROWS)
+    has_many = n_levels >= max(MIN_IDENTIFIER_SHARE * n_rows, MIN_IDENTIFIER_ROWS)
+    # More levels than bins go by their statistics, which fit no noise, but say nothing of a level's only row.
+    if n_levels > MAX_BINS:
+        has_many = int(np.count_nonzero(counts == 1)) > MIN_IDENTIFIER_SHARE * n_rows
     return has_many and n_common <= MAX_COMMON_SHARE * n_rows
 
 

@@ -70,7 +70,8 @@ class BaseModel(BaseEstimator, Generic[Fitted], metaclass=ABCMeta):
         that holds no dates and is not nearly all distinct.
     max_categories : "auto" or int, 1 to 255
         The most levels that are split by subsets. A column with more, or with more than `max_bins`, is split
-        by each level's mean target and rows. "auto" is 255 in a single tree, and 16 in an ensemble.
+        by each level's mean target and rows. "auto" is 255 in trees and forests. In boosting it is 16,
+        unless the automatic fit does better with more.
     handle_unknown : "missing" or "error"
         Whether a category that training never saw is routed as a missing value, or refused.
     monotonic_cst : list, or dict by name, of -1, 0 and 1
@@ -103,7 +104,7 @@ class BaseModel(BaseEstimator, Generic[Fitted], metaclass=ABCMeta):
 
     _kind: ClassVar[str]  # the model file's name for the estimator
     _allowed: ClassVar[dict[str, list[Allowed]]]  # for parameters whose values depend on the estimator
-    _auto_categories: ClassVar[int] = MAX_BINS
+    _auto_categories: ClassVar[int | str] = MAX_BINS
 
     categorical_features: Any = "from_dtype"
     max_categories: int | str = "auto"
@@ -229,6 +230,10 @@ class BaseModel(BaseEstimator, Generic[Fitted], metaclass=ABCMeta):
         if earlier := self._continued():
             return read_for_model(X, X.roles, earlier.schema, earlier.classes, reader)
         return read_to_fit(X, reader, self.categorical_features)
+
+    def _reader(self) -> Reader:
+        """For files that the model predicts."""
+        return Reader(thread_count(self.n_jobs), refuses_unseen=self.handle_unknown == "error")
 
     def _given(self, X: Any, y: Any, sample_weight: Any) -> _Given:
         n_threads, earlier = thread_count(self.n_jobs), self._continued()

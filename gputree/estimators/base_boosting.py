@@ -117,6 +117,8 @@ class BaseBoosting(BaseEnsemble):
         What the "auto" settings became. After a refit on all rows, a plain fit with them gives this model.
     """
 
+    _auto_categories = "auto"  # the automatic fit may choose it
+
     loss: str | Callable[[Any, Any], Any] = "squared_error"
     n_estimators: int | str = "auto"
     learning_rate: float | str = "auto"
@@ -285,8 +287,7 @@ class BaseBoosting(BaseEnsemble):
     def _with_offset(self, X: Any, offset: Any) -> Sequence[Any]:
         if not (isinstance(X, Scan) and X.roles.offset):
             return in_one_order(X, offset)
-        reader = Reader(thread_count(self.n_jobs), refuses_unseen=self.handle_unknown == "error")
-        rows = read_for_model(X, Roles(offset=X.roles.offset), self._fitted().schema, None, reader)
+        rows = read_for_model(X, Roles(offset=X.roles.offset), self._fitted().schema, None, self._reader())
         return rows.table(), *rows.known.beside(offset=offset)
 
     def _offsets(self, offset: Any, table: Table) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gputree.backends.local import in_one_order, on_host
+from gputree.backends.local import on_host
 from gputree.core.types import Array
 from gputree.data.groups import read_groups
 from gputree.data.labels import as_vector, as_weights
@@ -13,6 +13,7 @@ from gputree.data.outcomes import HostOutcomes, Outcomes
 from gputree.estimators.base import BaseModel
 from gputree.estimators.base_boosting import BaseBoosting, RawRows
 from gputree.estimators.predicting import predicting
+from gputree.estimators.scans import rows_to_score
 from gputree.estimators.training import Binned
 from gputree.estimators.validation import WatchedRows
 
@@ -55,7 +56,7 @@ class BaseJointBoosting(BaseBoosting):
 
     def _scored(self, given: RawRows) -> tuple[HostOutcomes, Array]:
         """The outcomes of the rows that have a weight, and their scores."""
-        X, y, weights, offset, groups = in_one_order(*given)
+        X, y, weights, offset, groups = rows_to_score(self, *given)
         scores = on_host(self.predict(X, offset))
         outcomes = self._known_outcomes(y, weights, groups, len(scores))
         return outcomes, scores if outcomes.rows is None else scores[outcomes.rows]

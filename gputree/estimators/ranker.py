@@ -93,7 +93,7 @@ class GradientBoostingRanker(BaseJointBoosting):
         return self._fit(RawRows(X, y, sample_weight, offset, groups), validation, callback)
 
     def score(
-        self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
+        self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None, *, groups: Any = None
     ) -> float:
         """The mean NDCG at `top`, as scikit-learn's `ndcg_score` gives it for each query.
 

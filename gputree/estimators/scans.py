@@ -1,16 +1,15 @@
-"""What the commands and the report need of an estimator that learns from files, or is scored on them."""
+"""Scoring an estimator on files, and holding some of their rows out of its fit."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gputree.core.threads import thread_count
+from gputree.backends.local import in_one_order
 from gputree.core.types import Array
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.schema import Schema
-from gputree.data.table import Table
 from gputree.estimators.base import BaseModel
 from gputree.estimators.parameters import resolve_key
 from gputree.estimators.training import Examples, rows_digest
@@ -18,7 +17,7 @@ from gputree.estimators.validation import hold_out
 from gputree.files.options import Roles
 from gputree.files.parts import Scan
 from gputree.files.roles import Known
-from gputree.files.rows import FileRows, Reader, read_for_model
+from gputree.files.rows import FileRows, read_for_model
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 
 
@@ -26,10 +25,6 @@ def roles_of(schema: Schema) -> Roles:
     """The columns that a model remembers."""
     targets = (schema.outputs and schema.outputs.target_columns) or [*filter(None, [schema.target])]
     return Roles(targets, schema.event, schema.weight, schema.offset, schema.groups)
-
-
-def reader_for(model: BaseModel, tell: Callable[[str], None]) -> Reader:
-    return Reader(thread_count(model.n_jobs), tell, refuses_unseen=model.handle_unknown == "error")
 
 
 def offset_column(model: BaseModel, given: str | None) -> str | None:
@@ -42,16 +37,21 @@ def offset_column(model: BaseModel, given: str | None) -> str | None:
 
 
 def rows_to_score(
-    model: BaseModel, scan: Scan, tell: Callable[[str], None], offset: Any = None, groups: Any = None
-) -> tuple[Roles, Table, Known]:
-    """Those that have a target. The model names the columns that neither the scan nor these two do.
+    model: BaseModel, X: Any, y: Any, weights: Any, offset: Any = None, groups: Any = None
+) -> Sequence[Any]:
+    """These five, in one order. Without `y`, they are those of a scan's rows that have a target.
 
-    `offset` and `groups` may also hold a value for each row.
+    The model names the columns that neither the scan nor the last three do.
     """
+    if y is not None:
+        return in_one_order(X, y, weights, offset, groups)
+    if not isinstance(X, Scan):
+        raise ValueError("A score needs both X and y, or a scan with a target.")
     learned, loss = fitted(model), getattr(model, "loss", None)
-    passed = {role: own for role, own in {"offset": offset, "groups": groups}.items() if own is not None}
-    arrays = {role: np.asarray(own) for role, own in passed.items() if not isinstance(own, str)}
-    given = scan.roles._replace(**{role: own for role, own in passed.items() if role not in arrays})
+    passed = {"weights": weights, "offset": offset, "groups": groups}
+    arrays = {role: np.asarray(own) for role, own in passed.items() if not isinstance(own, str | None)}
+    names = (own if isinstance(own, str) else None for own in passed.values())
+    given = Roles((), None, *names).completed(X.roles)
     roles = given.completed(roles_of(learned.schema))._replace(weight=given.weight)
     for role, is_needed in (("target", True), ("event", loss == "cox"), ("groups", loss == "ndcg")):
         if is_needed and not getattr(roles, role) and role not in arrays:
@@ -61,8 +61,9 @@ def rows_to_score(
         event=roles.event if loss == "cox" else None,
         groups=roles.groups if loss == "ndcg" and "groups" not in arrays else None,
     )
-    rows = read_for_model(scan, roles, learned.schema, learned.classes, reader_for(model, tell))
-    return roles, *rows._replace(known=rows.known._replace(**arrays)).known_rows()
+    rows = read_for_model(X, roles, learned.schema, learned.classes, model._reader())
+    table, known = rows._replace(known=rows.known._replace(**arrays)).known_rows()
+    return table, *known[:-1]
 
 
 def held_out_rows(model: BaseModel, known: Known, share: float) -> Array:

@@ -82,7 +82,7 @@ class GradientBoostingSurvival(BaseJointBoosting):
         exponents = np.outer(-risks, baseline)
         return np.exp(exponents, out=exponents)
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """Harrell's concordance: how often the row with the earlier event has the higher risk of two."""
         outcomes, risks = self._scored(RawRows(X, y, sample_weight, offset))
         assert outcomes.times is not None

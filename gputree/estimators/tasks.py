@@ -7,11 +7,12 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputree.backends.local import in_one_order, on_host
+from gputree.backends.local import on_host
 from gputree.core.types import Array
 from gputree.data.labels import encode_classes, finite_numbers
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes, Outcomes
+from gputree.estimators.scans import rows_to_score
 
 
 class Classifier(ClassifierMixin):
@@ -34,9 +35,9 @@ class Classifier(ClassifierMixin):
         Their number.
     """
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """The accuracy."""
-        X, y, sample_weight = in_one_order(X, y, sample_weight)
+        X, y, sample_weight, *_ = rows_to_score(self, X, y, sample_weight)
         return float(
             accuracy_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight))
         )
@@ -76,9 +77,9 @@ class Regressor(RegressorMixin):
         A split is scored by the fall in variance.
     """
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """R²."""
-        X, y, sample_weight = in_one_order(X, y, sample_weight)
+        X, y, sample_weight, *_ = rows_to_score(self, X, y, sample_weight)
         return float(r2_score(on_host(y), on_host(self.predict(X)), sample_weight=on_host(sample_weight)))
 
     def _encode_target(self, outcomes: HostOutcomes) -> HostOutcomes:

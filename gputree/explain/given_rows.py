@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gputree.backends.local import in_one_order, on_host
+from gputree.backends.local import on_host
 from gputree.backends.protocol import Predictor
 from gputree.backends.selection import run_prediction
 from gputree.core.types import Array
@@ -21,7 +21,6 @@ from gputree.estimators.base import BaseModel
 from gputree.estimators.joint import joint_outcomes
 from gputree.estimators.scans import rows_to_score
 from gputree.explain.scores import scores_of
-from gputree.files.parts import Scan
 from gputree.model.fitted import fitted
 from gputree.model.tree import Tree, sums_from_leaves
 
@@ -67,24 +66,17 @@ class GivenRows(NamedTuple):
         return sums
 
 
-def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any = None) -> GivenRows | None:
-    if X is None and y is None:
-        return None
+def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any = None) -> GivenRows:
     if getattr(fitted(model), "step", None):
         raise ValueError(
             "One step of a booster has no score. Pass the whole model, and the step's number as tree=."
         )
     if offset is not None and not hasattr(model, "staged_predict"):
         raise ValueError("Only boosting takes an offset.")
-    weights = None
-    if isinstance(X, Scan) and y is None:
-        _, table, known = rows_to_score(model, X, _warn, offset, groups)
-        y, weights, offset, groups, _ = known
-    elif X is None or y is None:
+    if X is None:
         raise ValueError("The report needs both X and y to score the model, or a scan with a target.")
-    else:
-        X, y, offset, groups = in_one_order(X, y, offset, groups)
-        table = table_for(model, on_host(X))
+    rows, y, weights, offset, groups = rows_to_score(model, X, y, None, offset, groups)
+    table = table_for(model, on_host(rows))
     predict = model.predict_proba if hasattr(model, "classes_") else model.predict
     predicted = predict(table) if offset is None else predict(table, offset=on_host(offset))
     y, groups = on_host(y), on_host(groups)

@@ -80,7 +80,7 @@ def export_html(
     schema, classes = parts.schema, parts.model.classes
     names, labels = names_of(schema, feature_names), _class_labels(parts, class_names)
     colours = [] if classes is None else class_colours(parts.model)
-    given = read_given_rows(model, X, y, offset, groups)
+    given = None if X is None and y is None else read_given_rows(model, X, y, offset, groups)
     trees, on_page = trees_for_page(model, names, labels, given, tree)
     used = set(schema.owners[np.unique(parts.splits().feature)].tolist())
     importances, defaults = model.feature_importances_, {own.name: own.default for own in fields(model)}

@@ -1,6 +1,6 @@
 """What the readers of a column share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -24,20 +24,15 @@ class Clue(NamedTuple):
     has_commas: bool = False
     short_year_ends: Mapping[str, tuple[int, int]] = {}  # by order: the first and last day with a short year
 
-
-class Parsed(NamedTuple):
-    values: Callable[[str | None], pa.ChunkedArray]  # takes one of the spellings that fit, or None for any
-    clue: Clue | None = Clue()  # None if the cells were taken as they are
-
-    def spelled(self, spelling: str | None) -> pa.ChunkedArray:
-        return self.values(spelling if self.clue and spelling in self.clue.fits else None)
+    def taken(self, guess: str | None) -> str | None:
+        """The spelling that the cells are read by."""
+        return guess if guess in self.fits or not self.fits else self.fits[0]
 
 
 def cleaned(column: pa.ChunkedArray, missing_words: Sequence[str]) -> pa.ChunkedArray:
     """Without outer spaces, and with nulls for empty cells, spreadsheet errors and these words."""
-    trimmed = pc.utf8_trim_whitespace(column)
-    missing = pc.utf8_lower(pa.array(["", *SPREADSHEET_ERRORS, *map(str.strip, missing_words)]))
-    return pc.if_else(pc.is_in(pc.utf8_lower(trimmed), missing), None, trimmed)
+    is_missing = is_among(column, ["", *SPREADSHEET_ERRORS, *missing_words])
+    return pc.if_else(is_missing, None, pc.utf8_trim_whitespace(column))
 
 
 def is_among(cells: pa.ChunkedArray, words: Sequence[str]) -> pa.ChunkedArray:

@@ -2,58 +2,77 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
+from itertools import product
 
+import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputree.data.columns import is_text, kind_of_type, quantities, without_markers
+from gputree.data.columns import is_text, kind_of_type, learn_column, quantities, without_markers
 from gputree.data.levels import as_floats, moments_as_levels
 from gputree.data.schema import Feature, Kind
-from gputree.data.texts import MISSING_WORDS
-from gputree.files.cells import Clue, Parsed, all_match, cleaned, is_among, matches
+from gputree.data.survey import part_column
+from gputree.files.cells import Clue, all_match, cleaned, is_among, matches
 from gputree.files.dates import MOMENTS, parse_moments
-from gputree.files.evidence import KEPT, Column, Request
+from gputree.files.evidence import KEPT, Column, Request, Seen, tally_of
 from gputree.files.formats import DOCUMENT, TYPED, FileTable
+from gputree.files.kinds import sample_of
 from gputree.files.numbers import parse_numbers
 from gputree.files.options import FileOptions
 
-MARKER_KINDS = (Kind.NUMBER, Kind.DATETIME, Kind.INSTANT, Kind.TIME)
-
 Markers = dict[str, list[float]]  # by kind
 UNPADDED_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?$"
+
+
+def read_cells(
+    file: FileTable, name: str, column: Column, request: Request, guess: Seen, n_sampled: int
+) -> tuple[pa.ChunkedArray, Seen]:
+    """A column's values, and what they show. If they do not fit the guess, they are nulls and it says why."""
+    kind, sample, levels = column.kind, None, None
+    if column.role == KEPT:
+        return file.table[name], Seen(kind)
+    if kind is None and file.form != TYPED:
+        sample = sample_of(file.table[name], request.options.na_value, n_sampled, column.is_categorical)
+        kind = guess.kind or column.kind_in(sample)
+    try:
+        cells, clue = _parse_column(file, name, column._replace(kind=kind), request, guess.spelling)
+        spelling = clue and clue.taken(guess.spelling)
+        cells = _with_nulls_for(cells, markers_of(column, spelling, request))
+        if column.key in request.surveyed:
+            series = nw.from_native(cells, series_only=True)
+            is_categorical = kind == Kind.CATEGORY or column.is_categorical
+            levels = part_column(*learn_column(series, column.name, is_categorical))
+    except ValueError as error:
+        return pa.nulls(len(file.table)), Seen(kind, sample, str(error))
+    tally = tally_of(cells) if levels or file.form != TYPED else None
+    return cells, Seen(kind, sample, None, clue, spelling, tally, levels)
 
 
 def needs_parsing(cells: pa.ChunkedArray, kind: Kind | None) -> bool:
     return kind not in (None, Kind.CATEGORY) and is_text(cells.type)
 
 
-def parse_column(file: FileTable, name: str, column: Column, kind: Kind | None, request: Request) -> Parsed:
+def _parse_column(
+    file: FileTable, name: str, column: Column, request: Request, guess: str | None
+) -> tuple[pa.ChunkedArray, Clue | None]:
     """Text becomes numbers, moments or categories, with nulls for the words that mean missing."""
-    cells, options = file.table[name], request.options
-    if needs_parsing(cells, kind):
-        cells = cells if kind in MOMENTS else file.number_cells(name)
-        return _parse(cells, column.name, kind, options, request.trained(column).spelling)
-    if kind == Kind.CATEGORY and column.feature:
-        cells = as_levels(cells, column.name, column.feature, file.form, options.na_value)
-    elif kind == Kind.CATEGORY and file.form != TYPED:
-        cells = as_categories(cells, options.na_value)
-    elif column.role != KEPT and options.na_value and is_text(value_type(cells)):
-        cells = pc.if_else(is_among(cells.cast(pa.large_string()), options.na_value), None, cells)
-    elif file.form != TYPED and pa.types.is_floating(cells.type):  # converted as the file was split
-        return Parsed(lambda spelling: cells, Clue((".",)))
-    return Parsed(lambda spelling: cells, None)
-
-
-def _parse(
-    cells: pa.ChunkedArray, name: str, kind: Kind | None, options: FileOptions, usual: str | None
-) -> Parsed:
-    if kind in (Kind.DURATION, Kind.FINE_DURATION):
+    cells, kind, options = file.table[name], column.kind, request.options
+    if kind in (Kind.DURATION, Kind.FINE_DURATION) and is_text(cells.type):
         raise ValueError(f"Column {name!r} is a duration, which text has no form for. Use a Parquet file.")
-    if kind is not None and kind in MOMENTS:
-        return parse_moments(cleaned(cells, (*MISSING_WORDS, *options.na_value)), name, kind, options, usual)
-    return parse_numbers(cells, name, options.na_value, options.decimal)
+    if kind in MOMENTS and is_text(cells.type):
+        return parse_moments(cells, column.name, kind, options, guess or request.trained(column).spelling)
+    if needs_parsing(cells, kind):
+        return parse_numbers(file.number_cells(name), column.name, options, guess)
+    if kind == Kind.CATEGORY and column.feature:
+        return _as_levels(cells, column.name, column.feature, file.form, options.na_value), None
+    if kind == Kind.CATEGORY and file.form != TYPED:  # each value is cleaned, and later looked up, only once
+        encoded = cells.dictionary_encode().combine_chunks()
+        return _with_values(encoded, cleaned(encoded.dictionary, options.na_value)), None
+    if options.na_value and is_text(value_type(cells)):
+        return pc.if_else(is_among(cells.cast(pa.large_string()), options.na_value), None, cells), None
+    return cells, None if file.form == TYPED else Clue((".",))  # converted as the file was split
 
 
 def markers_of(column: Column, spelling: str | None, request: Request) -> Markers:
@@ -69,16 +88,16 @@ def markers_of(column: Column, spelling: str | None, request: Request) -> Marker
 def _parsed_markers(texts: tuple[str, ...], spelling: str | None, first_year: int | None) -> Markers:
     """What the markers are as numbers, and in microseconds, in a column of that spelling."""
     markers, options = Markers(), FileOptions(first_year=first_year)
-    for kind, text in ((kind, text) for kind in MARKER_KINDS for text in texts):
+    parsers = {kind: partial(parse_moments, kind=kind) for kind in (Kind.DATETIME, Kind.INSTANT, Kind.TIME)}
+    for (kind, parse), text in product([(Kind.NUMBER, parse_numbers), *parsers.items()], texts):
         with suppress(ValueError):
-            parsed = _parse(pa.chunked_array([[text]]), "", kind, options, spelling)
-            cells = parsed.spelled(spelling).combine_chunks()
+            cells = parse(pa.chunked_array([[text]]), "", options=options, guess=spelling)[0].combine_chunks()
             if not cells.null_count and cells.type != pa.bool_() and np.isfinite(quantities(cells).values[0]):
                 markers.setdefault(kind, []).append(float(quantities(cells).values[0]))
     return markers
 
 
-def with_nulls_for(cells: pa.ChunkedArray, markers: Markers) -> pa.ChunkedArray:
+def _with_nulls_for(cells: pa.ChunkedArray, markers: Markers) -> pa.ChunkedArray:
     """A marker such as -999 is missing however it is spelled or typed."""
     if not markers or cells.null_count == len(cells):
         return cells
@@ -93,13 +112,7 @@ def value_type(cells: pa.ChunkedArray) -> pa.DataType:
     return cells.type.value_type if pa.types.is_dictionary(cells.type) else cells.type
 
 
-def as_categories(column: pa.ChunkedArray, na_values: Sequence[str]) -> pa.ChunkedArray:
-    """As a dictionary, so that each value is cleaned and later looked up only once."""
-    encoded = column.dictionary_encode().combine_chunks()
-    return _with_values(encoded, cleaned(encoded.dictionary, na_values))
-
-
-def as_levels(
+def _as_levels(
     column: pa.ChunkedArray, name: str, feature: Feature, form: str, na_values: Sequence[str]
 ) -> pa.ChunkedArray:
     """Cells take the spelling of the text levels that they stand for. A code like 007 stays text."""

@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from gputree.core.types import Array
 from gputree.data.schema import DAY, Kind
-from gputree.data.texts import iso_moments
-from gputree.files.cells import Clue, Parsed, all_match, first_of
+from gputree.data.texts import MISSING_WORDS, iso_moments
+from gputree.files.cells import Clue, all_match, cleaned, first_of
 from gputree.files.options import FileOptions
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -50,13 +50,14 @@ DOTTED_TIME = r"^([01]?\d|2[0-3])\.([0-5]\d)\.([0-5]\d)([.,]\d+)?$"
 
 
 def parse_moments(
-    cells: pa.ChunkedArray, name: str, kind: Kind, options: FileOptions, usual: str | None
-) -> Parsed:
-    """From cleaned cells. The `usual` order is tried beside those that such dates are known to have."""
+    cells: pa.ChunkedArray, name: str, kind: Kind, options: FileOptions, guess: str | None
+) -> tuple[pa.ChunkedArray, Clue]:
+    """The `guess` at the order is tried beside the usual ones, and is taken if it fits."""
+    cells = cleaned(cells, (*MISSING_WORDS, *options.na_value))
     if kind == Kind.TIME:
         cells = pc.replace_substring_regex(cells, DOTTED_TIME, r"\1:\2:\3\4")
     if (moments := iso_moments(cells, kind)) is not None:  # the quick way
-        return Parsed(lambda order: moments, NO_ORDER)
+        return moments, NO_ORDER
     pattern, example = MOMENTS[kind]
     parts = pc.extract_regex(pc.utf8_lower(cells), pattern)
     if parts.null_count > cells.null_count:
@@ -67,10 +68,10 @@ def parse_moments(
         )
     is_present, parts = cells.is_valid().to_numpy(), parts.drop_null().combine_chunks()
 
-    def in_all_rows(values: Array) -> pa.Array:
+    def in_all_rows(values: Array) -> pa.ChunkedArray:
         spread = np.zeros(len(cells), values.dtype)
         spread[is_present] = values
-        return pa.array(spread, mask=~is_present)
+        return pa.chunked_array([pa.array(spread, mask=~is_present)])
 
     def refuse(mask: Array, problem: str) -> None:
         if mask.any():
@@ -79,14 +80,13 @@ def parse_moments(
     microseconds, is_possible = _times_of_day(parts)
     refuse(~is_possible, "holds an impossible time")
     if kind == Kind.TIME:
-        times = pa.chunked_array([in_all_rows(microseconds).cast(pa.time64("us"))])
-        return Parsed(lambda order: times, NO_ORDER)
+        return in_all_rows(microseconds).cast(pa.time64("us")), NO_ORDER
     if kind == Kind.INSTANT:
         zones = parts.field("zone").dictionary_encode()
         offsets = np.array([_zone_minutes(zone) for zone in zones.dictionary.to_pylist()], np.int64)
         microseconds -= offsets[zones.indices.to_numpy()] * 60_000_000
     encoded = parts.field("day").dictionary_encode()
-    readings, ends = _readings(encoded.dictionary, options, usual)
+    readings, ends = _readings(encoded.dictionary, options, guess)
     best, index = min(readings.values(), key=lambda days: np.sum(days == NO_DAY)), encoded.indices.to_numpy()
     refuse((best == NO_DAY)[index], "holds an impossible date or dates in different orders (--date-order)")
     fits = tuple(order for order, days in readings.items() if (days != NO_DAY).all())
@@ -94,12 +94,9 @@ def parse_moments(
     clue = Clue(fits, date_shape=shape) if len(fits) == 1 else NO_ORDER
     if (differs := np.any([readings[order] != best for order in fits], axis=0)).any():
         clue = Clue(fits, first_of(cells, in_all_rows(differs[index])), shape)
-
-    def values(order: str | None) -> pa.ChunkedArray:
-        moments = in_all_rows(microseconds + readings[order or fits[0]][index] * DAY)
-        return pa.chunked_array([moments.cast(pa.timestamp("us", "UTC" if kind == Kind.INSTANT else None))])
-
-    return Parsed(values, clue._replace(short_year_ends=ends))
+    moments = in_all_rows(microseconds + readings[guess if guess in fits else fits[0]][index] * DAY)
+    zone = "UTC" if kind == Kind.INSTANT else None
+    return moments.cast(pa.timestamp("us", zone)), clue._replace(short_year_ends=ends)
 
 
 def _times_of_day(parts: pa.StructArray) -> tuple[Array, Array]:
@@ -115,12 +112,12 @@ def _times_of_day(parts: pa.StructArray) -> tuple[Array, Array]:
 
 
 def _readings(
-    distinct: pa.Array, options: FileOptions, usual: str | None
+    distinct: pa.Array, options: FileOptions, guess: str | None
 ) -> tuple[dict[str, Array], dict[str, tuple[int, int]]]:
     """For each order that the dates might be in, their days since 1970 or NO_DAY; and `short_year_ends`."""
     texts, first_year = distinct.to_pylist(), options.first_year or FIRST_SHORT_YEAR
     orders = [options.date_order] if options.date_order else ["dmy", "mdy"]
-    is_open = not options.date_order and (usual == "ymd" or all_match(distinct, r"^\d\d-\d\d-\d\d$"))
+    is_open = not options.date_order and (guess == "ymd" or all_match(distinct, r"^\d\d-\d\d-\d\d$"))
     # Between slashes or points the year is last, unless the span of the dates speaks against that.
     may_lead = is_open or (not options.date_order and all_match(distinct, r"^\d\d\W+\d\d?\W+\d\d$"))
     readings = {

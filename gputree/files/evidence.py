@@ -89,9 +89,9 @@ class Seen(NamedTuple):
     """A column in one part."""
 
     kind: Kind | None  # that it was read as
-    sample: Sample | None  # if its kind is open
-    clue: Clue | None  # if it was parsed
-    error: str | None  # then its values are nulls. Another kind may still fit.
+    sample: Sample | None = None  # if its kind is open
+    error: str | None = None  # then its values are nulls. Another kind may still fit.
+    clue: Clue | None = None  # if it was parsed
     spelling: str | None = None  # that it was read by
     tally: Tally | None = None
     levels: PartColumn | None = None

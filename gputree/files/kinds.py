@@ -16,6 +16,7 @@ from gputree.files.numbers import LIKE_A_NUMBER, WHOLE_NUMBER, WITH_A_UNIT, fitt
 # Whole numbers beside many different texts, which fill this share of the cells, are codes.
 MIN_CODE_SHARE = 0.1
 IP_ADDRESS = r"^(25[0-5]|2[0-4]\d|1?\d?\d)(\.(25[0-5]|2[0-4]\d|1?\d?\d)){3}$"
+VERSION = r"^\d+(\.\d+)+\.\d\d?$"
 _DAY, _MONTH = r"(0?[1-9]|[12]\d|3[01])\.", r"(0?[1-9]|1[0-2])\."
 DOTTED_DATES = rf"^{_DAY}{_MONTH}\d\d$", rf"^{_MONTH}{_DAY}\d\d$"
 EXACT_AS_A_FLOAT = r"^([+-]?\d{1,15}([.,]0)?|true|false)$"
@@ -88,7 +89,8 @@ def kind_of(sample: Sample) -> Kind:
     if are_measured and is_mostly(WITH_A_UNIT):
         return Kind.NUMBER
     are_bands = not has_many and _share(distinct, "^[<>]") and _share(distinct, r"^[+-]?[\d.,]+$") < 0.5
-    if are_bands or all_match(cells, IP_ADDRESS) or not is_mostly(LIKE_A_NUMBER) or code_in(sample):
+    are_dotted_codes = all_match(cells, IP_ADDRESS) or is_mostly(VERSION)
+    if are_bands or are_dotted_codes or not is_mostly(LIKE_A_NUMBER) or code_in(sample):
         return Kind.CATEGORY
     return Kind.NUMBER
 

@@ -1,13 +1,13 @@
 """A text column as numbers or booleans."""
 
-from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.data.texts import MISSING_WORDS
-from gputree.files.cells import PROBED_CELLS, Clue, Parsed, all_match, cleaned, first_of, matches, may_hold
+from gputree.files.cells import PROBED_CELLS, Clue, all_match, cleaned, first_of, matches, may_hold
+from gputree.files.options import FileOptions
 
 _SPACES = r" '\x{a0}\x{2009}\x{202f}\x{2019}"
 _SIGN = r"[+\-\x{2212}]?"
@@ -44,47 +44,38 @@ WITH_A_UNIT = (
 
 
 def parse_numbers(
-    column: pa.ChunkedArray, name: str, na_values: Sequence[str], decimal: str | None
-) -> Parsed:
-    """Whole numbers, floats or booleans."""
-    if not na_values and (parsed := _plain(column, decimal)):
+    column: pa.ChunkedArray, name: str, options: FileOptions, guess: str | None
+) -> tuple[pa.ChunkedArray, Clue]:
+    """Whole numbers, floats or booleans. The `guess` decides where both decimal marks fit."""
+    if not options.na_value and (parsed := _plain(column, options.decimal)):
         return parsed
-    cells = cleaned(column, (*MISSING_WORDS, *na_values))
-    if parsed := _plain(cells, decimal):
+    cells = cleaned(column, (*MISSING_WORDS, *options.na_value))
+    if parsed := _plain(cells, options.decimal):
         return parsed
     if all_match(cells, BOOLEAN):
-        return Parsed(lambda mark: cells.cast(pa.bool_()))
-    if not (marks := fitting_marks(cells, decimal)):
-        raise _not_all_numbers(cells, name, decimal)
-
-    def values(mark: str | None) -> pa.ChunkedArray:
-        mark = mark or marks[0]
-        digits = pc.replace_substring_regex(cells, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
-        return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\N{MINUS SIGN}", "-"))
-
-    if len(marks) == 1:
-        return Parsed(values, Clue(marks))
-    if not pc.any(has_mark := matches(cells, "[.,]")).as_py():
-        return Parsed(values)
-    has_commas = pc.any(pc.match_substring(cells, ",")).as_py()
-    return Parsed(values, Clue(marks, first_of(cells, has_mark), has_commas=has_commas))
+        return cells.cast(pa.bool_()), Clue()
+    if not (marks := fitting_marks(cells, options.decimal)):
+        raise _not_all_numbers(cells, name, options.decimal)
+    clue = Clue(marks if len(marks) == 1 else ())
+    if len(marks) > 1 and pc.any(has_mark := matches(cells, "[.,]")).as_py():
+        clue = Clue(marks, first_of(cells, has_mark), has_commas=pc.any(matches(cells, ",")).as_py())
+    mark = guess if guess in marks else marks[0]
+    digits = pc.replace_substring_regex(cells, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
+    return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\N{MINUS SIGN}", "-")), clue
 
 
 def fitting_marks(cells: pa.ChunkedArray, decimal: str | None = None) -> tuple[str, ...]:
     return tuple(mark for mark in decimal or OTHER_MARK if all_match(cells, WRITTEN_WITH[mark]))
 
 
-def _plain(cells: pa.ChunkedArray, decimal: str | None) -> Parsed | None:
+def _plain(cells: pa.ChunkedArray, decimal: str | None) -> tuple[pa.ChunkedArray, Clue] | None:
     """The quick way, for numbers as programs write them, unless a point might group thousands."""
-    try:
-        numbers = _cast(cells)
-    except pa.ArrowInvalid:
-        return None
-    if pa.types.is_integer(numbers.type) or decimal == ".":
-        return Parsed(lambda mark: numbers, Clue(tuple(decimal or ())))
-    if decimal or all_match(cells, WRITTEN_WITH[","] + "|^nan$"):
-        return None
-    return Parsed(lambda mark: numbers, Clue((".",)))
+    with suppress(pa.ArrowInvalid):
+        if pa.types.is_integer((numbers := _cast(cells)).type) or decimal == ".":
+            return numbers, Clue(tuple(decimal or ()))
+        if not (decimal or all_match(cells, WRITTEN_WITH[","] + "|^nan$")):
+            return numbers, Clue((".",))
+    return None
 
 
 def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray:

@@ -1,10 +1,13 @@
-"""What a user may say about a file: how it is written, and which of its columns are no features."""
+"""What a user may say about a file: how it is written, and which of its columns are no features.
+
+A field's annotation describes it once, for the commands' help and for `scan`'s.
+"""
 
 import codecs
 import shlex
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 MARK_NAMES = {".": "point", ",": "comma"}
 
@@ -12,11 +15,11 @@ MARK_NAMES = {".": "point", ",": "comma"}
 class Roles(NamedTuple):
     """The names of the columns that tell of a row's outcome."""
 
-    target: Sequence[str] = ()
-    event: str | None = None
-    weight: str | None = None
-    offset: str | None = None
-    groups: str | None = None
+    target: Annotated[Sequence[str], "What to predict. Boosting takes several. Models remember it."] = ()
+    event: Annotated[str | None, "For survival: 1 if the event was seen at the target's time, else 0."] = None
+    weight: Annotated[str | None, "The column of the rows' weights."] = None
+    offset: Annotated[str | None, "The column of a booster's offset. Models remember it."] = None
+    groups: Annotated[str | None, "The column of a ranker's queries, or of rows that stay together."] = None
 
     def pairs(self) -> list[tuple[str, str]]:
         """Each column's role and name."""
@@ -28,30 +31,24 @@ class Roles(NamedTuple):
 
     def renamed(self, find: Callable[[Sequence[str]], list[str]]) -> "Roles":
         """As a file spells them."""
-        roles = Roles(find(self.target), *(name and find([str(name)])[0] for name in self[1:]))
-        for role, name in roles.pairs()[1:]:
-            if roles.target.count(name) > (role == "target"):
-                raise ValueError(f"The target {name!r} cannot also be the --{role}.")
-        if roles.event and len(roles.target) != 1:
-            raise ValueError("--event goes with one --target: the time.")
-        return roles
+        return Roles(find(self.target), *(name and find([str(name)])[0] for name in self[1:]))
 
 
 @dataclass(frozen=True)
 class FileOptions:
     """None leaves it to the reader."""
 
-    separator: str | None = None
-    encoding: str | None = None
-    decimal: str | None = None
-    date_order: str | None = None
-    first_year: int | None = None
-    na_value: Sequence[str] = ()
-    sheet: str | None = None
-    header_row: int | None = None  # the first is 1, and 0 is none
-    skip_footer: int | None = None
-    ragged_rows: str | None = None
-    number_duplicates: bool | None = None
+    separator: Annotated[str | None, "The character between the cells of a text file.", "CHAR"] = None
+    encoding: Annotated[str | None, "That of a text file, such as cp1250.", "NAME"] = None
+    decimal: Annotated[str | None, "The decimal mark: point or comma.", "MARK"] = None
+    date_order: Annotated[str | None, "For dates like 01/02/24: dmy, mdy or ymd.", "ORDER"] = None
+    first_year: Annotated[int | None, "The earliest that two digits stand for. Otherwise 1969.", "N"] = None
+    na_value: Annotated[Sequence[str], "Cells that mean missing, such as -999.", "TEXT"] = ()
+    sheet: Annotated[str | None, "A workbook's sheet.", "NAME"] = None
+    header_row: Annotated[int | None, "The row with the names. The first is 1, and 0 is none.", "N"] = None
+    skip_footer: Annotated[int | None, "Rows at the end to leave out, such as totals.", "N"] = None
+    ragged_rows: Annotated[str | None, "For rows of another length: fill or skip.", "RULE"] = None
+    number_duplicates: Annotated[bool | None, "Calls a repeated column 'x (2)'."] = None
     # These three are no flags.
     document_mark: str | None = None  # that of the text cells in a model's training workbook or JSON
     number_names: Collection[str] = ()  # of the columns that need not come as text

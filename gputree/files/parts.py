@@ -5,7 +5,7 @@ import glob
 import mmap
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -19,7 +19,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet
 
-from gputree.core.docstrings import documented
+from gputree.core.docstrings import documented_by
 from gputree.files import formats
 from gputree.files.delimited import find_separator, read_head
 from gputree.files.formats import STANDARD_INPUT, TYPED, FileTable
@@ -38,8 +38,8 @@ class Part(NamedTuple):
     path: Path
     modified: int | None  # None for a stream
     read: Callable[[FileOptions, Sequence[str] | None], FileTable]  # takes the columns that are needed
+    constants: Mapping[str, pa.Scalar]  # from its folders' names
     outline: FileTable | None = None  # a Parquet file's columns, without their rows
-    constants: Mapping[str, pa.Scalar] = {}  # from its folders' names
     is_slice: bool = False  # of a large text file, so that its size is bounded
 
     def load(self, options: FileOptions, names: Sequence[str] | None = None) -> FileTable:
@@ -72,13 +72,11 @@ def parts_of(paths: Sequence[Path], options: FileOptions) -> list[Part]:
         if len(paths) > 1 and not path.stat().st_size:
             continue
         with suppress(formats.NoRows):
-            of_file = list(_parts_of(path, options))
+            constants = {name: values[index] for name, values in more_columns.items()}
+            of_file = list(_parts_of(path, constants, options))
             if len(paths) > 1 and of_file and path.stat().st_size < MAX_ROWLESS_BYTES:
                 of_file[0].load(options)
-            constants = {name: values[index] for name, values in more_columns.items()}
-            for part in of_file:
-                outline = part.outline and _with_constants(part.outline, constants)
-                parts.append(part._replace(outline=outline, constants=constants))
+            parts += of_file
     if not parts:
         raise ValueError(f"{paths[0]} has no rows.")
     return parts
@@ -110,10 +108,10 @@ def _with_constants(file: FileTable, constants: Mapping[str, pa.Scalar]) -> File
     return file._replace(table=table)
 
 
-def _parts_of(path: Path, options: FileOptions) -> Iterator[Part]:
-    whole = Part(path, None, lambda options, names: formats.read_file(path, options))
+def _parts_of(path: Path, constants: Mapping[str, pa.Scalar], options: FileOptions) -> Iterable[Part]:
+    whole = Part(path, None, lambda options, names: formats.read_file(path, options), constants)
     if path == STANDARD_INPUT or not path.is_file():
-        return iter([whole])
+        return [whole]
     whole = whole._replace(modified=(status := path.stat()).st_mtime_ns)
     with path.open("rb") as stream:
         start = stream.read(1 << 20)
@@ -121,7 +119,7 @@ def _parts_of(path: Path, options: FileOptions) -> Iterator[Part]:
         return _parquet_parts(whole, options)
     if status.st_size > PART_BYTES and b"\0" not in start and not re.match(formats.JSON_START, start):
         return _text_parts(whole, start, options)
-    return iter([whole])  # small, or compressed or of another format that cannot be entered in the middle
+    return [whole]  # small, or compressed or of another format that cannot be entered in the middle
 
 
 def _parquet_parts(whole: Part, options: FileOptions) -> Iterator[Part]:
@@ -141,7 +139,7 @@ def _parquet_parts(whole: Part, options: FileOptions) -> Iterator[Part]:
     part_of_group = (np.cumsum(counts) - counts) * metadata.num_columns // PART_CELLS
     for part in np.unique(part_of_group[counts > 0]):
         groups = np.flatnonzero(part_of_group == part).tolist()
-        yield whole._replace(read=partial(opened, groups), outline=outline)
+        yield whole._replace(read=partial(opened, groups), outline=_with_constants(outline, whole.constants))
 
 
 def _text_parts(whole: Part, start: bytes, options: FileOptions) -> Iterator[Part]:
@@ -195,7 +193,7 @@ def _mapped(path: Path) -> mmap.mmap:
 
 @dataclass(frozen=True, repr=False)
 class Scan:
-    paths: Sequence[Path]
+    path: Path
     options: FileOptions
     roles: Roles
     drop: Sequence[str] = ()
@@ -205,7 +203,7 @@ class Scan:
 
     @cached_property
     def parts(self) -> list[Part]:
-        return parts_of(self.paths, self.options)
+        return parts_of(find_files(self.path), self.options)
 
     def files_in_words(self) -> str:
         n_more = len({part.path for part in self.parts}) - 1
@@ -213,7 +211,7 @@ class Scan:
         return f"{first} and {n_more:,} more" if n_more else first
 
 
-@documented
+@documented_by(Roles, FileOptions)
 def scan(
     path: str | os.PathLike[str],
     target: str | Sequence[str] | None = None,
@@ -247,38 +245,10 @@ def scan(
         A file, a folder or a glob. Files are taken in the order of their names.
     target : str, or list of str
         The column or columns to predict, so that `fit` needs no `y`. Rows without one are left out.
-    weight : str
-        The column that `fit` takes as `sample_weight`.
-    offset : str
-        The column that a booster takes as `offset`, in `fit` and in prediction.
-    groups : str
-        The column that a booster takes as `groups`.
-    event : str
-        For survival, the column that says whether the event was seen. The target is then the time.
     drop : list of str
         Columns to leave out.
-    decimal : "." or ","
-        The decimal mark.
-    date_order : "dmy", "mdy" or "ymd"
-        For dates like 01/02/24.
-    first_year : int
-        The earliest that a year of two digits may stand for. Otherwise it is 1969.
     na_value : str or number, or a list of them
         Cells that mean missing, such as -999.
-    skip_footer : int
-        Rows at the end to leave out, such as totals.
-    separator : str
-        The character between the cells of a text file.
-    encoding : str
-        That of a text file, such as "cp1250". UTF-8, UTF-16 and Windows-1252 need not be named.
-    sheet : str
-        A workbook's sheet.
-    header_row : int
-        The row with the names. The first is 1, and 0 numbers the columns of a file without names.
-    ragged_rows : "fill" or "skip"
-        What to do with rows of another length.
-    number_duplicates : bool
-        Calls a repeated column "x (2)".
 
     Returns
     -------
@@ -300,6 +270,6 @@ def scan(
     spelling = separator, encoding, decimal, date_order, first_year, markers
     options = FileOptions(*spelling, sheet, header_row, skip_footer, ragged_rows, number_duplicates or None)
     roles = Roles(targets, event, weight, offset, groups)
-    found = Scan(find_files(Path(path).absolute()), options.checked(), roles, drop)
+    found = Scan(Path(path).absolute(), options.checked(), roles, drop)
     _ = found.parts  # so that the files are opened now, and a later change to them is noticed
     return found

@@ -12,20 +12,17 @@ from functools import partial
 from itertools import groupby
 from typing import IO, Protocol
 
-import narwhals.stable.v2 as nw
 import pyarrow as pa
 
 from gputree.core.progress import Report, report_nothing
 from gputree.core.threads import map_ahead, map_on_threads
-from gputree.data.columns import learn_column
 from gputree.data.parts import LocalPartitions, Partitions
 from gputree.data.schema import Kind
-from gputree.data.survey import part_column
-from gputree.files.cells import SAMPLE_CELLS, Parsed
-from gputree.files.columns import markers_of, needs_parsing, parse_column, with_nulls_for
-from gputree.files.evidence import KEPT, Column, Evidence, Request, Seen, tally_of
+from gputree.files.cells import SAMPLE_CELLS
+from gputree.files.columns import markers_of, needs_parsing, read_cells
+from gputree.files.evidence import Column, Evidence, Request, Seen
 from gputree.files.formats import TYPED, FileTable, folded
-from gputree.files.kinds import marks_shown, sample_of
+from gputree.files.kinds import marks_shown
 from gputree.files.options import FileOptions
 from gputree.files.parts import Part
 from gputree.files.plan import Plan, make_plan, refuse_doubts, refuse_totals, refuse_unclear_years
@@ -43,7 +40,7 @@ class Workers(Partitions, Protocol):
 def read_part(
     part: Part, request: Request, plan: Plan, n_sampled: int = SAMPLE_CELLS, loaded: FileTable | None = None
 ) -> tuple[pa.Table, Evidence]:
-    """The table's columns are named by their keys."""
+    """The table's columns are named by their keys. A file that the plan lacks follows its own evidence."""
     file, path = part.outline or loaded or part.load(_for_loading(request, plan)), str(part.path)
     names = request.locate(file)
     if part.outline:
@@ -52,32 +49,22 @@ def read_part(
     if file.encoding == "cp1252" and not request.options.encoding and trained_on not in (None, "cp1252"):
         raise ValueError(f"{file.name} is not in UTF-8, so it needs --encoding.")
 
-    def parse(column: Column) -> tuple[Parsed, Seen]:
-        name, kind, sample = names[column.key], column.kind, None
-        if kind is None and column.role != KEPT and file.form != TYPED:
-            sample = sample_of(file.table[name], request.options.na_value, n_sampled, column.is_categorical)
-            kind = plan.kinds.get(column.key) or column.kind_in(sample)
-        try:
-            parsed = parse_column(file, name, column, kind, request)
-        except ValueError as error:
-            nulls = pa.chunked_array([pa.nulls(len(file.table))])
-            return Parsed(lambda spelling: nulls), Seen(kind, sample, None, str(error))
-        return parsed, Seen(kind, sample, parsed.clue, None)
+    def read(column: Column) -> tuple[pa.ChunkedArray, Seen]:
+        guess = Seen(plan.kinds.get(column.key), spelling=plan.spellings.get(path, {}).get(column.key))
+        return read_cells(file, names[column.key], column, request, guess, n_sampled)
 
-    keys = [column.key for column in request.columns]
-    found = dict(zip(keys, map_on_threads(parse, request.columns, request.n_threads), strict=True))
-    seen = {key: own for key, (_, own) in found.items()}
+    keys, found = (
+        [own.key for own in request.columns],
+        map_on_threads(read, request.columns, request.n_threads),
+    )
+    seen = {key: own for key, (_, own) in zip(keys, found, strict=True)}
     evidence = Evidence(path, file._replace(table=None, fractions=None), len(file.table), seen)
     if request.saved is None and file.form != TYPED and _has_doubts(evidence):
         unused = [file.number_cells(name) for name in file.names if name not in names.values()]
         evidence = evidence._replace(unused_marks=marks_shown(unused, request.options.na_value))
-    spellings = (plan if path in plan.spellings else make_plan(request, [evidence])).spellings[path]
-
-    def finish(column: Column) -> pa.ChunkedArray:
-        cells, seen[column.key] = _finished(column, *found[column.key], spellings, file, request)
-        return cells
-
-    return pa.table(map_on_threads(finish, request.columns, request.n_threads), keys), evidence
+    if path not in plan.spellings and _is_stale(evidence, own := make_plan(request, [evidence]), request):
+        return read_part(part, request, own, n_sampled, file)
+    return pa.table([cells for cells, _ in found], keys), evidence
 
 
 def _for_loading(request: Request, plan: Plan) -> FileOptions:
@@ -88,30 +75,6 @@ def _for_loading(request: Request, plan: Plan) -> FileOptions:
     kinds = [(column, column.kind or plan.kinds.get(column.key)) for column in request.columns]
     others = {folded(column.name) for column, kind in kinds if kind != Kind.NUMBER or column.is_categorical}
     return replace(options, number_names={own.name for own, _ in kinds if folded(own.name) not in others})
-
-
-def _finished(
-    column: Column,
-    parsed: Parsed,
-    seen: Seen,
-    spellings: Mapping[str, str | None],
-    file: FileTable,
-    request: Request,
-) -> tuple[pa.ChunkedArray, Seen]:
-    """Its values in their spelling, and the evidence that they add."""
-    spelling = spellings.get(column.key)
-    cells, seen = parsed.spelled(spelling), seen._replace(spelling=spelling)
-    if column.role == KEPT:
-        return cells, seen
-    cells = with_nulls_for(cells, markers_of(column, spelling, request))
-    if column.key in request.surveyed:
-        is_categorical = (seen.kind == Kind.CATEGORY) or column.is_categorical
-        try:
-            learned = learn_column(nw.from_native(cells, series_only=True), column.name, is_categorical)
-        except ValueError as error:
-            return cells, seen._replace(error=str(error))
-        seen = seen._replace(levels=part_column(*learned))
-    return cells, seen._replace(tally=tally_of(cells)) if seen.levels or file.form != TYPED else seen
 
 
 def read_all(
@@ -198,7 +161,7 @@ def _is_stale(evidence: Evidence, plan: Plan, request: Request) -> bool:
         seen, spelling = evidence.columns[column.key], plan.spellings[evidence.path].get(column.key)
         if seen.sample and seen.kind != plan.kinds[column.key]:
             return True
-        if seen.clue and seen.spelling != spelling:
+        if seen.clue and spelling and seen.clue.taken(spelling) != seen.spelling:
             markers = [markers_of(column, own, request) for own in (seen.spelling, spelling)]
             if seen.clue.doubt or markers[0] != markers[1]:
                 return True

@@ -1,6 +1,7 @@
 """The columns that are no features, from all parts: targets, events, weights, offsets and groups."""
 
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from gputree.files.evidence import Column
 from gputree.files.options import Roles
 
 CLASSES_REMEDY = " If its values are classes, pass --task classification."
+warn = partial(warnings.warn, stacklevel=8)
 
 
 class Known(NamedTuple):
@@ -46,6 +48,11 @@ class Known(NamedTuple):
 
 def role_columns(roles: Roles, task: str | None, classes: Array | None) -> list[Column]:
     """A `task` is given in training, and otherwise any `classes` are the model's."""
+    for role, name in roles.pairs()[1:]:
+        if roles.target.count(name) > (role == "target"):
+            raise ValueError(f"The target {name!r} cannot also be the --{role}.")
+    if roles.event and len(roles.target) != 1:
+        raise ValueError("--event goes with one --target: the time.")
 
     def target(name: str) -> Column:
         if task:
@@ -60,9 +67,7 @@ def role_columns(roles: Roles, task: str | None, classes: Array | None) -> list[
     return [*map(target, roles.target), *(Column(name, role, Kind.NUMBER) for role, name in others), *groups]
 
 
-def read_known(
-    partitions: Partitions, columns: Sequence[Column], classes: Array | None, tell: Callable[[str], None]
-) -> Known:
+def read_known(partitions: Partitions, columns: Sequence[Column], classes: Array | None) -> Known:
     """Rows that lack a target or their event are left out, and need no other value."""
     keys = [column.key for column in columns]
     parts = map_all(partitions, partial(_plain_copy, keys), keys) if keys else []
@@ -74,7 +79,7 @@ def read_known(
         names = " or ".join(repr(column.name) for column in outcomes)
         if not len(rows):
             raise ValueError(f"Column {names} has no values.")
-        tell(f"Leaving out {len(is_known) - len(rows):,} of {len(is_known):,} rows, which have no {names}.")
+        warn(f"Leaving out {len(is_known) - len(rows):,} of {len(is_known):,} rows, which have no {names}.")
         outcomes = {column: own.take(rows) for column, own in outcomes.items()}
     y = {column: _labels(own, column, classes) for column, own in outcomes.items()}
     others = {own.role: numbers_of(cells[own], own, is_known) for own in columns if own not in outcomes}

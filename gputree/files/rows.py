@@ -1,6 +1,5 @@
 """A scan's rows as a table for the estimators: with columns to learn, or as a model has learned them."""
 
-import warnings
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -26,14 +25,13 @@ from gputree.files.options import Roles, as_flags
 from gputree.files.parts import Scan
 from gputree.files.plan import Plan, only
 from gputree.files.reading import Workers, read_all, read_each
-from gputree.files.roles import Known, read_known, role_columns
+from gputree.files.roles import Known, read_known, role_columns, warn
 
 
 class Reader(NamedTuple):
     """Who reads, and what they hear of it."""
 
     n_threads: int
-    tell: Callable[[str], None] = partial(warnings.warn, stacklevel=8)
     report: Report = report_nothing
     workers: Workers | None = None
     counts_gaps: bool = False  # also of columns that need not be read for anything else
@@ -97,7 +95,7 @@ def read_to_learn(
     locate = partial(_locate_in_training, columns := [*features, *others], all_names)
     request = Request(columns, locate, scan.options, reader.n_threads, surveyed={*names} - {*float_types})
     partitions, plan, evidence = read_all(scan.parts, request, first, reader.workers, reader.report)
-    rows = FileRows(partitions, Schema([], []), read_known(partitions, others, None, reader.tell), evidence)
+    rows = FileRows(partitions, Schema([], []), read_known(partitions, others, None), evidence)
     learned = dict.fromkeys(names, NUMBER)
     for column in (column for column in features if column.name in request.surveyed):
         name, is_parsed = column.name, plan.kinds[column.name] == Kind.CATEGORY
@@ -128,8 +126,8 @@ def read_for_model(
         partitions, plan, evidence = read_all(scan.parts, request, None, reader.workers, reader.report)
     if schema.is_categorical.any() and not reader.refuses_unseen:
         names = np.array(feature_names(schema))[schema.is_categorical].tolist()
-        _tell_once(map_all(partitions, partial(_unseen, schema), names), reader, set())
-    known = read_known(partitions, others, classes, reader.tell)
+        _tell_once(map_all(partitions, partial(_unseen, schema), names), set())
+    known = read_known(partitions, others, classes)
     if schema.outputs and 1 < len(roles.target) == len(theirs := schema.outputs.target_columns):
         # Under other names than the model's, its targets are taken in order.
         name_of = {folded(name): name for name in theirs}
@@ -145,7 +143,7 @@ def read_in_turn(scan: Scan, schema: Schema, reader: Reader, others: Sequence[Co
     with _recalling_flags(request := _model_request(scan, schema, reader, others)):
         for index, table in enumerate(read_each(scan.parts, request), 1):
             reader.report(f"Read part {index:,} of {len(scan.parts):,}", index / len(scan.parts))
-            _tell_once([] if reader.refuses_unseen else [_unseen(schema, table)], reader, told)
+            _tell_once([] if reader.refuses_unseen else [_unseen(schema, table)], told)
             yield table
 
 
@@ -158,9 +156,9 @@ def _unseen(schema: Schema, part: pa.Table) -> dict[str, str]:
     return unseen.notices()
 
 
-def _tell_once(notices: Sequence[dict[str, str]], reader: Reader, told: set[str]) -> None:
+def _tell_once(notices: Sequence[dict[str, str]], told: set[str]) -> None:
     for name, notice in (pair for part in notices for pair in part.items() if pair[0] not in told):
-        reader.tell(notice)
+        warn(notice)
         told.add(name)
 
 
@@ -248,8 +246,7 @@ def _locate_for_model(
                 f"but {file.name} has {len(names)} columns."
             )
         if schema.labels and features != positions:
-            lack = f"{file.name} lacks the labels {listing(schema.labels)}"
-            warnings.warn(f"{lack}, so its columns are taken in order.", stacklevel=1)
+            warn(f"{file.name} lacks the labels {listing(schema.labels)}, so its columns are taken in order.")
     # The others are found one by one, since one may be a feature under another spelling.
     others = {own.key: file.find([own.name])[0] for own in columns if own.role != FEATURE}
     return dict(zip(features, names, strict=True)) | others
