@@ -187,3 +187,15 @@ def test_skops_stores_a_model_also_after_it_has_predicted(family):
     assert stored.predict(row) == expected[1]
     assert stored.fingerprint() == model.fingerprint()
     assert as_sql(stored) == as_sql(model)
+
+
+@pytest.mark.parametrize("dialect", ["duckdb", "sqlite", "postgres"])
+@pytest.mark.parametrize("other", ["2024-06-15", "2024-06-15 12:00:00"])
+def test_a_month_as_text_is_its_first_day(request, dialect, other):
+    table = pa.table({"when": ["2024-01", "2024-06", "2024-06-02", other, "2024-12", None], "y": range(6)})
+    model = DecisionTreeRegressor().fit(table.select(["when"]), table["y"])
+    server = [request.getfixturevalue("postgres")] if dialect == "postgres" else []
+    with getattr(databases, f"in_{dialect}")(table, *server) as run:
+        found = run(gputree.export_sql(model, databases.TABLE, dialect, keep=["y"]))
+    assert sorted(found["y"]) == [*range(6)]
+    assert list(found["prediction"]) == list(found["y"])

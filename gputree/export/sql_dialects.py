@@ -151,6 +151,11 @@ class Dialect:
         elif kind in (Kind.DATE, Kind.DATETIME, Kind.INSTANT):  # it would guess the order of day and month
             refusal = self.refusal("Not a date like 2024-12-31: ", as_text)
             cases.append(f"WHEN {is_text} AND trim({as_text}) NOT LIKE '____-%' THEN {refusal}")
+        if kind in (Kind.DATE, Kind.DATETIME):  # a month stands for its first day
+            first_day = self.counts[kind].format(f"CAST(trim({as_text}) || '-01' AS {self.types[kind]})")
+            cases.append(
+                f"WHEN {is_text} AND trim({as_text}) LIKE '____-__' THEN CAST({first_day} AS {self.double})"
+            )
         typed = f"CAST({column} AS {self.types[kind]})" if kind in self.types else column
         count = self.counts.get(kind, "{}").format(typed)
         number = f"CASE {' '.join(cases)} ELSE CAST({count} AS {self.double}) END"
@@ -270,6 +275,9 @@ class Sqlite(Dialect):
             cell = f"(CASE WHEN {self.is_text.format(column)} THEN {_with_points(column)} ELSE {column} END)"
         refusal = self.refusal(f"Not a {kind}: ", column)  # SQLite would take other text as 0 or NULL
         otherwise = f"CASE WHEN NOT {self._is_missing(column, text)} THEN {refusal} END"
+        if kind in (Kind.DATE, Kind.DATETIME):  # a month stands for its first day
+            first_day = f"strftime('%s', {column} || '-01') {'/ 86400' if kind == Kind.DATE else '* 1000000'}"
+            otherwise = f"CASE WHEN {column} LIKE '____-__' THEN {first_day} END, {otherwise}"
         return f"CAST(coalesce({self.counts[kind].format(cell)}, {otherwise}) AS REAL)"
 
     values_column = Postgres.values_column
