@@ -276,3 +276,36 @@ def test_the_units_of_the_weights_and_of_the_target_do_not_matter():
     model = GradientBoostingRegressor()
     expected = model.fit(X, SIGNAL, WEIGHTS).predict(X)
     assert model.fit(X, SIGNAL * 2.0**40, WEIGHTS / 1024).predict(X) / 2.0**40 == pytest.approx(expected)
+
+
+def shops(n_rows, seed, beside, together):
+    """The noise has a deviation of 1."""
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(0).normal(size=(2, 30))
+    X, shop = pd.DataFrame(rng.uniform(-1, 1, (n_rows, 2)), columns=["a", "b"]), rng.integers(0, 30, n_rows)
+    y = beside * (effects[0, shop] + 25 * X["a"]) + together * effects[1, shop] * X["b"]
+    return X.assign(shop=pd.Categorical(shop)), X["a"] + y + rng.normal(size=n_rows)
+
+
+@pytest.mark.parametrize(("beside", "together", "chosen"), [(2, 0, 30), (0, 3, 30), (0, 0, 16)])
+def test_levels_go_by_subsets_where_their_statistics_miss_them(beside, together, chosen):
+    (X, y), (X_new, y_new) = (shops(3000, seed, beside, together) for seed in (1, 2))
+    model = GradientBoostingRegressor(backend="cpu").fit(X, y)
+    assert model.chosen_params_["max_categories"] == chosen
+    assert np.std(model.predict(X_new) - y_new) < 1.35
+    assert GradientBoostingRegressor(**model.chosen_params_).fit(X, y).fingerprint() == model.fingerprint()
+    assert (
+        "max_categories"
+        not in GradientBoostingRegressor(max_categories=5).fit(X[:700], y[:700]).chosen_params_
+    )
+
+
+@pytest.mark.parametrize("n_rows", [35, 70])
+def test_intervals_from_a_small_table_cover_about_their_share(n_rows):
+    X, y = make_friedman1(3000, noise=1, random_state=0)
+    model, covered = GradientBoostingRegressor(loss="quantile", quantile=[0.1, 0.9], backend="cpu"), []
+    for rows in np.arange(280).reshape(-1, n_rows):
+        low, high = model.fit(X[rows], y[rows]).predict(X[1000:]).T
+        covered.append(np.mean((low <= y[1000:]) & (y[1000:] <= high)))
+    assert np.mean(covered) == pytest.approx(0.8, abs=0.08)
+    plain = clone(model).set_params(**model.chosen_params_).fit(X[rows], y[rows])
+    assert plain.fingerprint() == model.fingerprint()

@@ -292,7 +292,7 @@ def test_the_statistics_of_a_column_are_one_feature_for_constraints():
     [
         (DecisionTreeRegressor(), 255),
         (DecisionTreeRegressor(max_bins=20, multiway=True), 20),
-        (RandomForestRegressor(n_estimators=1), 16),
+        (RandomForestRegressor(n_estimators=1), 255),
         (GradientBoostingRegressor(n_estimators=1), 16),
         (GradientBoostingRegressor(n_estimators=1, max_categories=99), 99),
     ],

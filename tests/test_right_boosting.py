@@ -229,3 +229,9 @@ def test_one_error_names_all_foreign_parameters_and_how_ours_differ(call, error)
 def test_a_negative_verbose_is_silent(model, capfd):
     model.set_params(verbose=-1, backend="numpy").fit(X, SIGNAL)
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["GradientBoostingRanker", "GradientBoostingSurvival"])
+def test_a_hint_offers_no_loss_that_would_be_refused(name):
+    with pytest.raises(TypeError, match=r"'objective': leave it out.*\n.*'metric': leave it out"):
+        getattr(gputree, name)(objective="lambdarank", metric="ndcg")

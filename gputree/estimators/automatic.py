@@ -2,8 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
-from functools import partial
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from gputree.core.hashing import mix
 from gputree.estimators.boosting_fit import Boosted, BoostingFit, Request, Stage
 from gputree.estimators.choices import (
     DEEPEST,
+    USUAL_CATEGORIES,
     Settings,
     Shape,
     Trees,
@@ -23,7 +24,7 @@ from gputree.estimators.choices import (
     tiny_choices,
     trial_choices,
 )
-from gputree.estimators.margins import MARGIN, margins_of, with_margins
+from gputree.estimators.margins import MARGIN, Residuals, margins_of, with_margins
 from gputree.estimators.objectives import resolve_loss, tell_idle_settings
 from gputree.estimators.parameters import AUTO, resolve_key, resolve_seed
 from gputree.estimators.training import Examples
@@ -35,6 +36,7 @@ STOPPING_NAMES = "validation_fraction", "n_iter_no_change"
 SEARCH_TITLE = "Finding the rounds"
 # Fewer rows would choose by their noise.
 MIN_SEARCHED_ROWS = 50
+MIN_MARGIN_ROWS = 5
 # Beyond this, the held-out rows are too few to be worth a second fit.
 MAX_REFITTED_ROWS = 1_000_000
 # A table of over twice as many rows tries its depths on a sample of so many.
@@ -49,7 +51,10 @@ def fit_booster(request: Request, examples: Examples, parameters: Settings) -> F
     stopping, is_own_loss = parameters["early_stopping"], not isinstance(parameters["loss"], str)
     can_stop = stopping and (parameters["scoring"] != "loss" or not is_own_loss)
     shape = Shape.of(examples)
-    if parameters["n_estimators"] == AUTO and can_stop:
+    is_automatic = parameters["n_estimators"] == AUTO and can_stop
+    if parameters["max_categories"] == AUTO and not (is_automatic and shape.most_levels > USUAL_CATEGORIES):
+        parameters["max_categories"] = USUAL_CATEGORIES
+    if is_automatic:
         tell_idle_settings(parameters, True, True)
         return _fit_automatically(request, examples, parameters, shape)
     choices = plain_choices(shape, parameters)
@@ -71,25 +76,28 @@ def _fit_automatically(
 ) -> FittedEnsemble:
     parameters = parameters | {"random_state": resolve_seed(parameters["random_state"])}  # one for all stages
     if not request.read_validation and not _can_hold_out(examples, parameters, shape):
-        return _refit(request, examples, parameters, tiny_choices(shape, parameters))
+        choices = tiny_choices(shape, parameters)
+        return _refit(
+            request, examples, parameters, choices | _small_margins(request, examples, parameters, choices)
+        )
     is_refitted = not request.read_validation and shape.n_rows <= MAX_REFITTED_ROWS
     searching = request._replace(is_search=True)
     choices, found = _search(searching, examples, parameters, shape, is_refitted)
     # By the loss, a constant is the right model for noise. But a rate that the user set may diverge.
     if parameters["scoring"] != "loss" or parameters["learning_rate"] != AUTO:
         _tell_if_no_gain(found)
-    model = found.model
-    searches = [found, *(_searched_again(searching, examples, parameters, choices) if is_refitted else ())]
-    if residuals := [own.residuals for own in searches if own.residuals]:
-        choices |= {MARGIN: margins_of(residuals, parameters["quantile"])}
-        model = with_margins(model, choices[MARGIN])
+    margins = {MARGIN: margins_of([found.residuals], parameters["quantile"])} if found.residuals else {}
+    model = with_margins(found.model, margins[MARGIN]) if margins else found.model
     if is_refitted:
-        searched = [own.model for own in searches]
+        others = _with_other_rows_held_out(examples, parameters, range(1, shape.n_searches))
+        stages = (_search_stage(own, choices, shape)._replace(title=SEARCH_TITLE) for own in others)
+        searched = [found.model, *(_run(searching, examples, stage).model for stage in stages)]
         history = _history(max(searched, key=lambda own: own.n_rounds))
         n_rounds = min(final_rounds([own.n_rounds for own in searched]), len(history.validation_score) - 1)
+        choices |= {"n_estimators": n_rounds}
+        choices |= _small_margins(request, examples, parameters, choices) if shape.n_searches > 1 else margins
         request = request._replace(callback=request.callback and _with_scores(request.callback, history))
-        model = _refit(request, examples, parameters, choices | {"n_estimators": n_rounds})
-        model = model._replace(history=history)
+        model = _refit(request, examples, parameters, choices)._replace(history=history)
     # The rounds are known now, so a plain fit with what was chosen has nothing to stop for.
     known = {"n_estimators": model.n_rounds, "early_stopping": False}
     chosen = {name: known.get(name, own) for name, own in model.chosen.items() if name not in STOPPING_NAMES}
@@ -106,9 +114,9 @@ def _search(
         sample_shape = Shape.of(sample)._replace(is_sample=True)
         if _can_hold_out(sample, parameters, sample_shape):
             with _opened(request._replace(read_validation=None), sample, parameters, sample_shape) as boost:
-                trial = best_trial(partial(_trial, boost, parameters, sample_shape), parameters)
+                trial = best_trial(partial(_trial, boost, parameters, sample_shape), sample_shape, parameters)
     with _opened(request, examples, parameters, shape) as boost:
-        trial = trial or best_trial(partial(_trial, boost, parameters, shape), parameters)
+        trial = trial or best_trial(partial(_trial, boost, parameters, shape), shape, parameters)
         choices = search_choices(shape, parameters, trial)
         stage = _search_stage(parameters, choices, shape)
         if is_refitted:
@@ -120,18 +128,29 @@ def _trial(boost: Callable[[Stage], Boosted], parameters: Settings, shape: Shape
     quick = parameters | {"learning_rate": AUTO, "n_iter_no_change": AUTO}
     stage = _stopping_stage(quick, trial_choices(shape, parameters, trees), shape)
     model, gain, _ = boost(stage._replace(title="Trying settings"))
-    return Trial(trees, shape, model.n_rounds, gain)
+    scores = _history(model).validation_score
+    return Trial(trees, shape, model.n_rounds, gain, (scores[0], scores[model.n_rounds]))
 
 
-def _searched_again(
-    request: Request, examples: Examples, parameters: Settings, choices: Settings
-) -> Iterator[Boosted]:
-    """With other rows held out."""
-    shape = Shape.of(examples)
-    for number in range(1, shape.n_searches):
+def _with_other_rows_held_out(examples: Examples, parameters: Settings, numbers: range) -> Iterator[Settings]:
+    for number in numbers:
         own = parameters | {"random_state": parameters["random_state"] + (number << 32)}
-        if _can_hold_out(examples, own, shape):
-            yield _run(request, examples, _search_stage(own, choices, shape)._replace(title=SEARCH_TITLE))
+        if _can_hold_out(examples, own, Shape.of(examples), MIN_MARGIN_ROWS):
+            yield own
+
+
+def _small_margins(request: Request, examples: Examples, parameters: Settings, choices: Settings) -> Settings:
+    """A small hold-out flatters the round that it stops at, so these fits run for all the final rounds."""
+    shape, residuals = Shape.of(examples), list[Residuals]()
+    if _finds_margins(parameters):
+        for own in _with_other_rows_held_out(examples, parameters, range(2 * shape.n_searches)):
+            stage = _search_stage(own, choices, shape)._replace(patience=None, title="Finding the margins")
+            residuals += filter(None, [_run(request._replace(is_search=True), examples, stage).residuals])
+    return {MARGIN: margins_of(residuals, parameters["quantile"])} if residuals else {}
+
+
+def _finds_margins(parameters: Settings) -> bool:
+    return parameters["loss"] == "quantile" and parameters[MARGIN] == AUTO
 
 
 def _refit(request: Request, examples: Examples, parameters: Settings, choices: Settings) -> FittedEnsemble:
@@ -140,9 +159,11 @@ def _refit(request: Request, examples: Examples, parameters: Settings, choices: 
     return _run(request, examples, stage._replace(callback=request.callback)).model
 
 
-def _can_hold_out(examples: Examples, parameters: Settings, shape: Shape) -> bool:
+def _can_hold_out(
+    examples: Examples, parameters: Settings, shape: Shape, least_rows: int = MIN_SEARCHED_ROWS
+) -> bool:
     """Whether a search has rows to score on, and something to learn from the rest."""
-    if shape.n_rows < MIN_SEARCHED_ROWS:
+    if shape.n_rows < least_rows:
         return False
     loss, outcomes = resolve_loss(parameters, examples.classes is not None), examples.outcomes
     if loss.least_target != 0 and outcomes.groups is None:
@@ -177,16 +198,24 @@ def _stopping_stage(parameters: Settings, choices: Settings, shape: Shape) -> St
 
 
 def _search_stage(parameters: Settings, choices: Settings, shape: Shape) -> Stage:
-    finds_margins = parameters["loss"] == "quantile" and parameters[MARGIN] == AUTO
-    return _stopping_stage(parameters, choices, shape)._replace(keeps_residuals=finds_margins)
+    return _stopping_stage(parameters, choices, shape)._replace(keeps_residuals=_finds_margins(parameters))
 
 
+@contextmanager
 def _opened(
     request: Request, examples: Examples, parameters: Settings, shape: Shape
-) -> AbstractContextManager[Callable[[Stage], Boosted]]:
-    """Binned once for all the trials and the search."""
-    deepest = trial_choices(shape, parameters, DEEPEST)
-    return BoostingFit(request, examples, _stopping_stage(parameters, deepest, shape).settings).opened()
+) -> Iterator[Callable[[Stage], Boosted]]:
+    """Binned once for all the trials and the search, and anew only for another `max_categories`."""
+
+    @lru_cache(1)
+    def binned_for(max_categories: int) -> Callable[[Stage], Boosted]:
+        resources.close()
+        deepest = trial_choices(shape, parameters, DEEPEST._replace(max_categories=max_categories))
+        settings = _stopping_stage(parameters, deepest, shape).settings
+        return resources.enter_context(BoostingFit(request, examples, settings).opened())
+
+    with ExitStack() as resources:
+        yield lambda stage: binned_for(stage.settings["max_categories"])(stage)
 
 
 def _run(request: Request, examples: Examples, stage: Stage) -> Boosted:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 
-from gputree.backends.local import in_one_order, on_host
+from gputree.backends.local import on_host
 from gputree.core.docstrings import documented
 from gputree.core.links import IDENTITY
 from gputree.core.losses import Quantile, Tweedie
@@ -16,6 +16,7 @@ from gputree.estimators.base import with_parameters
 from gputree.estimators.base_boosting import BaseBoosting
 from gputree.estimators.parameters import FOR_BOOSTING, FOR_CLASSES, FOR_REGRESSION
 from gputree.estimators.predicting import predicting
+from gputree.estimators.scans import rows_to_score
 from gputree.estimators.several_outputs import learn_outputs, score_of
 from gputree.estimators.tasks import Classifier, Regressor, log_of
 from gputree.model.fitted import FittedEnsemble
@@ -44,7 +45,7 @@ class _WithOutputs(BaseBoosting):
         return self
 
     def _score(self, metric: Callable[..., Any], X: Any, y: Any, sample_weight: Any, offset: Any) -> float:
-        X, y, sample_weight, offset = in_one_order(X, y, sample_weight, offset)
+        X, y, sample_weight, offset, _ = rows_to_score(self, X, y, sample_weight, offset)
         predicted, y, weights = map(on_host, (self.predict(X, offset), y, sample_weight))
         if outputs := self._schema.outputs:
             return score_of(outputs, y, predicted, weights)
@@ -114,7 +115,7 @@ class GradientBoostingClassifier(Classifier, _WithOutputs):
         """`decision_function` after each round."""
         return map(self._decisions, self._stages(X, offset, IDENTITY))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """The accuracy. With several labels, a row counts only if all are right."""
         return self._score(accuracy_score, X, y, sample_weight, offset)
 
@@ -185,7 +186,7 @@ class GradientBoostingRegressor(Regressor, _WithOutputs):
         """`predict` after each round."""
         return map(self._predictions, self._stages(X, offset))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> float:
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None, offset: Any = None) -> float:
         """R², or its mean over several targets. For a list of quantiles, their pinball losses' mean D²."""
         return self._score(r2_score, X, y, sample_weight, offset)
 

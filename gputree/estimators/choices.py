@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
+from gputree.core.types import MAX_BINS
 from gputree.estimators.parameters import AUTO
 from gputree.estimators.training import Examples
 from gputree.growth.boosting import Patience
@@ -27,6 +28,11 @@ MANY_FEATURES = 0.8
 MAX_SUBSAMPLED_ROWS = 30_000
 # Another depth must beat the usual one by what this many of the held-out rows have gained.
 LEAD_ROWS = 2
+# Subsets of more levels fit noise: in 100 rounds they raised the loss on 10 of 13 tables, by up to 75%.
+USUAL_CATEGORIES = 16
+# Statistics miss what a level does beside a far stronger column, or only together with another. So subsets
+# get a trial where the levels have so many rows each, and must win by this share of the loss or of its fall.
+MIN_SUBSET_ROWS, SUBSET_LEAD = 20, 0.01
 
 
 class Trees(NamedTuple):
@@ -36,6 +42,7 @@ class Trees(NamedTuple):
     feature_share: float
     subsample: float
     is_penalised: bool = False
+    max_categories: int = USUAL_CATEGORIES
 
 
 SHALLOW = Trees(2, 0.3, 0.7)
@@ -52,13 +59,16 @@ class Shape(NamedTuple):
     is_sparse: bool
     is_sample: bool = False  # of a large table
     n_outputs: int = 1  # targets, labels or quantiles
+    most_levels: int = 0  # of the columns that could be split by subsets
 
     @classmethod
     def of(cls, examples: Examples) -> Self:
         table, outputs = examples.table, examples.schema.outputs
-        return cls(
-            table.n_rows, table.n_features, table.is_sparse, False, len(outputs.names) if outputs else 1
-        )
+        counts = [len(own.levels) for own in examples.schema.features if own.levels is not None]
+        limit = min(MAX_BINS, table.n_rows // MIN_SUBSET_ROWS)
+        most_levels = max((count for count in counts if count <= limit), default=0)
+        n_outputs = len(outputs.names) if outputs else 1
+        return cls(table.n_rows, table.n_features, table.is_sparse, False, n_outputs, most_levels)
 
     @property
     def held_out_share(self) -> float:
@@ -77,6 +87,7 @@ class Trial(NamedTuple):
     shape: Shape  # of the table, or of a sample
     n_rounds: int  # up to the best
     gain: float  # in the held-out score
+    first_and_best_score: tuple[float, float]
 
     @property
     def is_long(self) -> bool:
@@ -104,14 +115,14 @@ def tiny_choices(shape: Shape, parameters: Settings) -> Settings:
     return trial_choices(shape, parameters, USUAL) | {"n_estimators": 150, "learning_rate": 0.05}
 
 
-def best_trial(try_out: Callable[[Trees], Trial], parameters: Settings) -> Trial:
+def best_trial(try_out: Callable[[Trees], Trial], shape: Shape, parameters: Settings) -> Trial:
     """From the usual trees, change one setting at a time, and keep each change that pays."""
-    best = try_out(USUAL)  # which tells the rate, even if the user has set all the rest
-    shape, lead = best.shape, 1 + LEAD_ROWS / (best.shape.n_rows * best.shape.held_out_share)
+    lead = 1 + LEAD_ROWS / (shape.n_rows * shape.held_out_share)
+    best = _first_trial(try_out, shape, parameters)  # which tells the rate, whatever the user has set
 
     def improves(trees: Trees) -> bool:
         nonlocal best
-        trial = try_out(trees)
+        trial = try_out(trees._replace(max_categories=best.trees.max_categories))
         best = trial if trial.gain > max(lead * best.gain, 0) else best
         return best is trial
 
@@ -122,11 +133,22 @@ def best_trial(try_out: Callable[[Trees], Trial], parameters: Settings) -> Trial
         elif best.n_rounds > MAX_TRIAL_ROUNDS // 4:
             improves(DEEPEST)
     # Draws hide columns that matter only together, and then a trial is long.
-    if parameters["max_features"] == AUTO and best.is_long and best.trees != DEEPEST and not shape.is_sparse:
+    is_deepest = best.trees.max_depth == DEEPEST.max_depth
+    if parameters["max_features"] == AUTO and best.is_long and not is_deepest and not shape.is_sparse:
         improves(best.trees._replace(feature_share=MANY_FEATURES))
     if parameters["l2_regularization"] == AUTO and shape.n_rows >= MIN_PENALISED_ROWS:
         improves(best.trees._replace(is_penalised=True))
     return best
+
+
+def _first_trial(try_out: Callable[[Trees], Trial], shape: Shape, parameters: Settings) -> Trial:
+    """Subsets come first, since the table stays binned for the last one tried, and they seldom win."""
+    if parameters["max_categories"] != AUTO:
+        return try_out(USUAL)
+    subsets = try_out(USUAL._replace(max_categories=shape.most_levels))
+    statistics = try_out(USUAL)
+    (first, best), (_, by_subsets) = statistics.first_and_best_score, subsets.first_and_best_score
+    return subsets if by_subsets > best + SUBSET_LEAD * min(abs(best), best - first) else statistics
 
 
 def trial_choices(shape: Shape, parameters: Settings, trees: Trees) -> Settings:
@@ -141,6 +163,7 @@ def trial_choices(shape: Shape, parameters: Settings, trees: Trees) -> Settings:
         "max_features": None if parameters["max_features_per_tree"] else n_drawn,
         "l2_units": shape.n_rows // ROWS_PER_PENALTY if trees.is_penalised else 1.0,
         "vector_leaves": not callable(parameters["loss"]),
+        "max_categories": trees.max_categories,
     }
 
 

@@ -32,7 +32,7 @@ def feature_roles(monotonic_cst: Any, schema: Schema, n_classes: int) -> Array:
         if schema.is_categorical[position] and schema.features[position].order is None:
             raise ValueError(
                 f"monotonic_cst constrains {schema.display_names[position]!r}, but its categories have no "
-                "order. Give them one, as an ordered categorical in pandas or an Enum in Polars."
+                "order. Read it as numbers (--numeric), or make it an ordered categorical or an Enum."
             )
         roles[position] = direction
     return roles

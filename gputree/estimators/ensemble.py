@@ -64,8 +64,6 @@ class BaseEnsemble(BaseModel[FittedEnsemble]):
         Indexed like an array: `[i]` in a forest, and `[round, class]` in boosting.
     """
 
-    _auto_categories = 16
-
     n_estimators: Any = 100
     warm_start: bool = False
 

@@ -120,5 +120,7 @@ def _hint(model: BaseEstimator, keyword: str) -> str | None:
     is_of_fit = ours in inspect.signature(model.fit).parameters
     if not is_of_fit and ours not in model.__dataclass_fields__:
         return None
+    if ours in ("loss", "scoring") and model.__dataclass_fields__["loss"].default in ("ndcg", "cox"):
+        return "leave it out, since this estimator learns and validates by its own loss."
     taker = "fit" if is_of_fit else "the constructor"
     return f"pass {ours!r} to {taker}. {_DIFFERENCE_OF.get(keyword, '')}".rstrip()
