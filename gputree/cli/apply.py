@@ -17,11 +17,10 @@ from gputree.cli.app import notice
 from gputree.cli.commands import Evaluate, Export, Predict
 from gputree.core.atomic_file import replacing
 from gputree.core.progress import progress_bar
-from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.estimators.base import BaseModel
-from gputree.estimators.scans import offset_column, roles_of
+from gputree.estimators.scans import offset_column, reader_for, roles_of
 from gputree.explain.given_rows import read_given_rows
 from gputree.explain.scores import scores_in_words
 from gputree.files.cells import matches
@@ -30,7 +29,7 @@ from gputree.files.numbers import ANY_NUMBER
 from gputree.files.options import Roles
 from gputree.files.parts import Scan
 from gputree.files.roles import numbers_of, role_columns
-from gputree.files.rows import Reader, read_in_turn
+from gputree.files.rows import read_in_turn
 from gputree.model.fitted import fitted
 
 UNWRITTEN_FORMATS = ("xlsx", "xls", "ods", "json", "jsonl", "tsv", "arrow", "feather", "gz", "zip")
@@ -45,8 +44,7 @@ def parts_for(
     schema, offsets = fitted(model).schema, role_columns(scan.roles, None, None)
     kept = [Column(name, KEPT) for name in dict.fromkeys(keep)]
     with progress_bar(sys.stderr.isatty(), transient=True) as report:
-        reader = Reader(thread_count(model.n_jobs), report, refuses_unseen=model.handle_unknown == "error")
-        for table in read_in_turn(scan, schema, reader, [*offsets, *kept]):
+        for table in read_in_turn(scan, schema, reader_for(model, report), [*offsets, *kept]):
             offset = {column.role: numbers_of(table[column.key], column) for column in offsets}
             others = table.select([own.key for own in kept]).rename_columns([own.name for own in kept])
             yield table.select(range(model.n_features_in_)), offset, others

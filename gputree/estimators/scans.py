@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.local import in_one_order
+from gputree.core.progress import Report
 from gputree.core.types import Array
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.schema import Schema
@@ -17,7 +18,7 @@ from gputree.estimators.validation import hold_out
 from gputree.files.options import Roles
 from gputree.files.parts import Scan
 from gputree.files.roles import Known
-from gputree.files.rows import FileRows, read_for_model
+from gputree.files.rows import FileRows, Reader, read_for_model
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 
 
@@ -25,6 +26,10 @@ def roles_of(schema: Schema) -> Roles:
     """The columns that a model remembers."""
     targets = (schema.outputs and schema.outputs.target_columns) or [*filter(None, [schema.target])]
     return Roles(targets, schema.event, schema.weight, schema.offset, schema.groups)
+
+
+def reader_for(model: BaseModel, report: Report) -> Reader:
+    return model._reader()._replace(report=report)
 
 
 def offset_column(model: BaseModel, given: str | None) -> str | None:
@@ -63,7 +68,7 @@ def rows_to_score(
     )
     rows = read_for_model(X, roles, learned.schema, learned.classes, model._reader())
     table, known = rows._replace(known=rows.known._replace(**arrays)).known_rows()
-    return table, *known[:-1]
+    return table, known.y, known.weights, known.offset, known.groups
 
 
 def held_out_rows(model: BaseModel, known: Known, share: float) -> Array:

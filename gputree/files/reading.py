@@ -53,10 +53,8 @@ def read_part(
         guess = Seen(plan.kinds.get(column.key), spelling=plan.spellings.get(path, {}).get(column.key))
         return read_cells(file, names[column.key], column, request, guess, n_sampled)
 
-    keys, found = (
-        [own.key for own in request.columns],
-        map_on_threads(read, request.columns, request.n_threads),
-    )
+    keys = [own.key for own in request.columns]
+    found = map_on_threads(read, request.columns, request.n_threads)
     seen = {key: own for key, (_, own) in zip(keys, found, strict=True)}
     evidence = Evidence(path, file._replace(table=None, fractions=None), len(file.table), seen)
     if request.saved is None and file.form != TYPED and _has_doubts(evidence):
