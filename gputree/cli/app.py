@@ -65,13 +65,8 @@ def _add_command(record: Any, module: str) -> None:
         for field, group in groups.items():
             given = {key: value for key in group.flags if (value := flags.pop(key)) not in (None, [])}
             flags[field] = group.gather(**given)
-        # Looking for garbage among the libraries' objects, now and at the exit, would take half a second.
-        atexit.register(gc.freeze)
-        gc.disable()
-        work = getattr(import_module(f"gputree.cli.{module}"), f"run_{name}")
-        gc.enable()
         _check_paths(flags)
-        work(record(**flags))
+        getattr(import_module(f"gputree.cli.{module}"), f"run_{name}")(record(**flags))
 
     parameters = [field.replace(kind=field.KEYWORD_ONLY) for field in fields if field.name not in groups] + [
         inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
@@ -89,6 +84,9 @@ for command in MODULES.items():
 
 
 def main() -> None:
+    # Looking for garbage among the libraries' objects, as they load and at the exit, would take a second.
+    gc.set_threshold(1_000_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
     try:

@@ -21,7 +21,7 @@ from gputree.core.threads import thread_count
 from gputree.data.labels import encode_classes
 from gputree.data.names import listing
 from gputree.estimators.base import BaseModel
-from gputree.estimators.scans import held_out_rows, knows_rows, roles_of, with_holdout
+from gputree.estimators.scans import hold_out_rows, knows_rows, roles_of, with_holdout
 from gputree.files.formats import folded
 from gputree.files.options import Roles, flag_of
 from gputree.files.parts import Scan, find_files
@@ -191,8 +191,7 @@ def _chosen_task(task: str, y: Any, roles: Roles) -> str:
 
 def _train(model: BaseModel, rows: FileRows, flags: Train, validation: dict[str, Scan]) -> dict[str, Any]:
     share, output = flags.holdout or 0.0, flags.output
-    is_held = held_out_rows(model, rows.known, share)
-    training = rows.only(np.flatnonzero(~is_held)) if share else rows
+    training, held_out = hold_out_rows(model, rows, share) if share else (rows, None)
     if share and flags.warm_start and not knows_rows(model, training):
         raise ValueError(
             f"The model may have learned from rows that --holdout {share} would score on, since these are "
@@ -208,7 +207,7 @@ def _train(model: BaseModel, rows: FileRows, flags: Train, validation: dict[str,
             with_holdout(model, finished, share, None).save(path)
             notice(f"Interrupted. The {finished.n_rounds:,} rounds so far are in {path}; see --warm-start.")
         raise
-    summary = summary_of(model, rows, is_held, time.perf_counter() - start)
+    summary = summary_of(model, training, held_out, time.perf_counter() - start)
     if not (share or validation or hasattr(model, "oob_score_")):
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
     stops_early = (model.get_params() | summary["chosen"]).get("early_stopping")

@@ -1,29 +1,24 @@
 """What `gputree train` says of its model."""
 
 import math
-from copy import copy
-from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from gputree.core.progress import progress_bar
-from gputree.core.types import Array
 from gputree.estimators.base import BaseModel
 from gputree.estimators.scans import roles_of
 from gputree.explain.conditions import printable
+from gputree.explain.given_rows import read_given_rows
 from gputree.explain.scores import (
     SCORES,
     accuracy_of,
     baseline_in_words,
     kept_validation_score,
     scores_in_words,
-    scores_of,
 )
 from gputree.files.options import as_flags
-from gputree.files.roles import Known
-from gputree.files.rows import FileRows, feature_names
+from gputree.files.rows import FileRows
 from gputree.model.fitted import FittedModel, fitted
 
 # Of those that a model has, the first leads. Some have a baseline of their own.
@@ -43,8 +38,9 @@ def size_in_words(size: dict[str, Any]) -> str:
     return f"{trees}: {size['leaves']:,} leaves, depth {size['depth']}"
 
 
-def summary_of(model: BaseModel, rows: FileRows, is_held: Array, seconds: float) -> dict[str, Any]:
-    """`is_held` marks some of the rows that have a target."""
+def summary_of(
+    model: BaseModel, training: FileRows, held_out: FileRows | None, seconds: float
+) -> dict[str, Any]:
     schema, out_of_bag = fitted(model).schema, getattr(fitted(model), "out_of_bag", None)
     targets = list(roles_of(schema).target)
     summary = {
@@ -57,7 +53,8 @@ def summary_of(model: BaseModel, rows: FileRows, is_held: Array, seconds: float)
         "pruning": getattr(model, "pruning", None),
         "chosen": getattr(model, "chosen_params_", {}),
         "seconds": seconds,
-        **_scores(model, rows, is_held),
+        "train": _scores(model, training, fitted(model).classes is not None),
+        "holdout": held_out and _scores(model, held_out),
         "oob_score": out_of_bag and _finite(out_of_bag.score),
         "oob_baseline": out_of_bag and out_of_bag.baseline,
     }
@@ -69,37 +66,12 @@ def summary_of(model: BaseModel, rows: FileRows, is_held: Array, seconds: float)
     return summary
 
 
-def _scores(model: BaseModel, rows: FileRows, is_held: Array) -> dict[str, Any]:
-    """The parts are predicted where they lie."""
-    training, held_out = (rows.known.only(np.flatnonzero(own)) for own in (~is_held, is_held))
-    starts, names = rows.table().source.starts, feature_names(rows.schema)
-    is_wanted = np.zeros(starts[-1], bool)
-    is_wanted[held_out.rows] = True
-    offsets = [] if rows.known.offset is None else [rows.known.offset]
-    arguments = zip(*(np.split(own, starts[1:-1]) for own in (is_wanted, *offsets)), strict=True)
-    lenient = copy(model).set_params(handle_unknown="missing")  # held-out rows may hold new values
+def _scores(model: BaseModel, rows: FileRows, needs_only_accuracy: bool = False) -> dict[str, Any]:
+    rows = rows._replace(schema=fitted(model).schema)
     with progress_bar(model.verbose, transient=True) as rows.partitions.report:
-        found = rows.partitions.map(partial(_predict_part, lenient, names), dict(enumerate(arguments)), names)
-    of_all, of_held_out = map(np.concatenate, zip(*found, strict=True))
-
-    def scores_on(known: Known, predicted: Array) -> dict[str, Any]:
-        y, weights, offset, groups, _ = known
-        return scores_of(model, y, predicted, weights, offset, lambda _: None, groups)[1]
-
-    if fitted(model).classes is None:
-        train = scores_on(training, of_all[training.rows])
-    else:
-        train = accuracy_of(model, training.y, of_all[training.rows], training.weights, training.offset)
-    return {"train": train, "holdout": scores_on(held_out, of_held_out) if is_held.any() else None}
-
-
-def _predict_part(
-    model: BaseModel, names: list[str], part: pa.Table, is_held: Array, *offset: Array
-) -> tuple[Array, Array]:
-    """For all rows and the held-out ones. Only those keep probabilities, which may outgrow a table."""
-    predict: Any = getattr(model, "predict_proba", None) or model.predict
-    answers = predict(part.select(names), *offset)
-    return answers if fitted(model).classes is None else answers.argmax(axis=1), answers[is_held]
+        if needs_only_accuracy:
+            return accuracy_of(model, *rows.known_rows())
+        return read_given_rows(model, rows, None, None).scores
 
 
 def _finite(score: float) -> float | None:

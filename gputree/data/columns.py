@@ -27,6 +27,7 @@ from gputree.data.table import Column
 from gputree.data.texts import ISO_8601, read_moments
 
 LONG_INTEGER = pa.decimal256(76)
+ARROW_FLOATS = pa.float32(), pa.float64()
 MICROSECONDS_IN = {"s": 1_000_000, "ms": 1000, "us": 1}
 # Each kind's values are also those of the other.
 WIDER_KINDS = {Kind.BOOLEAN: Kind.NUMBER, Kind.DATE: Kind.DATETIME, Kind.DURATION: Kind.FINE_DURATION}
@@ -125,7 +126,8 @@ def _plain_numbers(raw: Any) -> Column | None:
         mask = np.ma.getmaskarray(raw) if np.ma.is_masked(raw) else None
         return Column(np.asarray(raw), mask) if raw.dtype.kind in "biuf" else None
     if isinstance(raw, pa.Array | pa.ChunkedArray):
-        return None
+        is_plain = (pa.types.is_integer(raw.type) or raw.type in ARROW_FLOATS) and not raw.null_count
+        return Column(np.asarray(raw)) if is_plain else None
     dtype = raw.dtype
     is_whole = (dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)) or dtype == nw.Boolean
     if not (is_whole or dtype.is_float()):

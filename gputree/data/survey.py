@@ -83,10 +83,9 @@ def part_column(column: Column, feature: Feature) -> PartColumn:
     if feature.levels is not None:
         has_values = values.max() >= 0
         counts = level_counts(values, len(feature.levels))
-    elif column.missing is not None:
-        has_values = not column.missing.all()
     else:
-        has_values = values[0] == values[0] or not np.isnan(values).all()
+        present = values if column.missing is None else values[~column.missing]
+        has_values = len(present) and (present[0] == present[0] or not np.isnan(present).all())
     return PartColumn(feature, values.dtype, bool(has_values), counts)
 
 

@@ -8,8 +8,6 @@ import numpy as np
 
 from gputree.backends.local import in_one_order
 from gputree.core.progress import Report
-from gputree.core.types import Array
-from gputree.data.outcomes import HostOutcomes
 from gputree.data.schema import Schema
 from gputree.estimators.base import BaseModel
 from gputree.estimators.parameters import resolve_key
@@ -17,7 +15,6 @@ from gputree.estimators.training import Examples, rows_digest
 from gputree.estimators.validation import hold_out
 from gputree.files.options import Roles
 from gputree.files.parts import Scan
-from gputree.files.roles import Known
 from gputree.files.rows import FileRows, Reader, read_for_model
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 
@@ -50,6 +47,9 @@ def rows_to_score(
     """
     if y is not None:
         return in_one_order(X, y, weights, offset, groups)
+    if isinstance(X, FileRows):
+        table, known = X.known_rows()
+        return table, known.y, known.weights, known.offset, known.groups
     if not isinstance(X, Scan):
         raise ValueError("A score needs both X and y, or a scan with a target.")
     learned, loss = fitted(model), getattr(model, "loss", None)
@@ -67,42 +67,35 @@ def rows_to_score(
         groups=roles.groups if loss == "ndcg" and "groups" not in arrays else None,
     )
     rows = read_for_model(X, roles, learned.schema, learned.classes, model._reader())
-    table, known = rows._replace(known=rows.known._replace(**arrays)).known_rows()
-    return table, known.y, known.weights, known.offset, known.groups
+    return rows_to_score(model, rows._replace(known=rows.known._replace(**arrays)), None, None)
 
 
-def held_out_rows(model: BaseModel, known: Known, share: float) -> Array:
-    """A mask of the rows that have a target. They are drawn as early stopping's are."""
-    is_held = np.zeros(len(known.y), bool)
-    if not share:
-        return is_held
-    y, weights, _, groups, _ = known.only()
-    is_single = isinstance(y, np.ndarray)
-    outcomes = HostOutcomes(
-        y if is_single else np.zeros(len(y)), weights, None, None
-    ).without_weightless_rows()
-    outcomes = model._encode_target(outcomes) if is_single else outcomes
-    outcomes = outcomes if groups is None else outcomes.with_groups(groups)
+def hold_out_rows(model: BaseModel, rows: FileRows, share: float) -> tuple[FileRows, FileRows]:
+    """The rows to learn from and those to score on. They are drawn as early stopping's are."""
+    outcomes = _examples(model, rows).outcomes
     if not (sides := hold_out(outcomes, share, resolve_key(model.random_state))):
         raise ValueError(
             f"--holdout {share} sets aside none of the {len(outcomes.y):,} rows, since it takes that share "
             "of each class, never its last row, and only whole groups. Raise it, or leave it out."
         )
+    is_held = np.zeros(rows.n_rows, bool)
     is_held[sides[1].rows] = True
-    return is_held
+    return rows.only(~is_held), rows.only(is_held)
 
 
 def knows_rows(model: BaseModel, rows: FileRows) -> bool:
     """Whether a warm start on these rows would go on with those of every earlier fit."""
-
-    def digest(examples: Examples, _: object) -> int:
-        if (groups := rows.known.groups) is not None:
-            examples = examples.with_outcomes(examples.outcomes.on_host().with_groups(groups))
-        return rows_digest(examples)
-
     learned = fitted(model)
+    return isinstance(learned, FittedEnsemble) and rows_digest(_examples(model, rows)) == learned.draws.digest
+
+
+def _examples(model: BaseModel, rows: FileRows) -> Examples:
+    """As a fit would see them."""
+    examples, groups = model._learn(rows, None, None, lambda examples, _: examples), rows.known.groups
     return (
-        isinstance(learned, FittedEnsemble) and model._learn(rows, None, None, digest) == learned.draws.digest
+        examples
+        if groups is None
+        else examples.with_outcomes(examples.outcomes.on_host().with_groups(groups))
     )
 
 

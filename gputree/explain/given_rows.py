@@ -21,6 +21,7 @@ from gputree.estimators.base import BaseModel
 from gputree.estimators.joint import joint_outcomes
 from gputree.estimators.scans import rows_to_score
 from gputree.explain.scores import scores_of
+from gputree.files.parts import Scan
 from gputree.model.fitted import fitted
 from gputree.model.tree import Tree, sums_from_leaves
 
@@ -83,5 +84,7 @@ def read_given_rows(model: BaseModel, X: Any, y: Any, offset: Any, groups: Any =
     joint = joint_outcomes(model, y, None, groups, table.n_rows)
     y = y if joint or fitted(model).schema.outputs else as_vector(y, "y", table.n_rows)
     y, scores = scores_of(model, y, predicted, weights, offset, _warn, groups)
-    outputs, weight = fitted(model).schema.outputs, None if weights is None else X.roles.weight
-    return GivenRows(table, y, predicted, scores, offset is not None, joint, outputs, weight)
+    weight = X.roles.weight if isinstance(X, Scan) and weights is not None else None
+    return GivenRows(
+        table, y, predicted, scores, offset is not None, joint, fitted(model).schema.outputs, weight
+    )

@@ -15,6 +15,7 @@ from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.outputs import Outputs
+from gputree.data.table import Table
 from gputree.data.target_columns import known_targets
 from gputree.estimators.access import known_target
 from gputree.estimators.base import BaseModel
@@ -23,6 +24,7 @@ from gputree.estimators.objectives import read_offsets
 from gputree.explain.joint_scores import joint_counts, joint_scores
 from gputree.explain.outline import short
 from gputree.explain.output_scores import overall_scores, shown_outputs
+from gputree.files.roles import Known
 from gputree.model.fitted import FittedEnsemble, fitted
 
 LEAST_PROBABILITY = 1e-15
@@ -83,16 +85,14 @@ def scores_of(
     return y, {"rows": len(y), "classes": [*classes.tolist(), *unseen.tolist()]} | scores
 
 
-def accuracy_of(
-    model: BaseModel, given: Array, predicted: Array, weights: Array | None, offset: Any
-) -> dict[str, Any]:
-    """The part of `scores_of` that needs only the indices of the predicted classes."""
-    y, offsets = (
-        known_target(model, given, model.classes_),
-        read_offsets(offset, "offset", len(given), model.classes_, False),
-    )
-    baseline = None if offsets is None else _shares_by_offset(y, weights, offsets)
-    return {"rows": len(y)} | _accuracies(np.where(y < 0, model.n_classes_, y), predicted, baseline, weights)
+def accuracy_of(model: BaseModel, table: Table, known: Known) -> dict[str, Any]:
+    """The part of `scores_of` that needs no probabilities, which may outgrow a table."""
+    predicted = model.predict(table) if known.offset is None else model.predict(table, offset=known.offset)
+    y, predicted = (known_target(model, own, model.classes_) for own in (known.y, predicted))
+    offsets = read_offsets(known.offset, "offset", len(y), model.classes_, False)
+    baseline = None if offsets is None else _shares_by_offset(y, known.weights, offsets)
+    y[y < 0] = model.n_classes_
+    return {"rows": len(y)} | _accuracies(y, predicted, baseline, known.weights)
 
 
 def _scores_of_outputs(

@@ -5,7 +5,6 @@ from contextlib import suppress
 from functools import lru_cache, partial
 from itertools import product
 
-import narwhals.stable.v2 as nw
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -41,9 +40,8 @@ def read_cells(
         spelling = clue and clue.taken(guess.spelling)
         cells = _with_nulls_for(cells, markers_of(column, spelling, request))
         if column.key in request.surveyed:
-            series = nw.from_native(cells, series_only=True)
             is_categorical = kind == Kind.CATEGORY or column.is_categorical
-            levels = part_column(*learn_column(series, column.name, is_categorical))
+            levels = part_column(*learn_column(cells, column.name, is_categorical))
     except ValueError as error:
         return pa.nulls(len(file.table)), Seen(kind, sample, str(error))
     tally = tally_of(cells) if levels or file.form != TYPED else None

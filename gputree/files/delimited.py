@@ -84,7 +84,7 @@ def _read_regular(
     # Converted as they are split, the numbers of a gigabyte are ready a second sooner.
     named = zip(names, header, zip(*filter(None, body), strict=False), strict=False)
     floats = [own for own, name, cells in named if name in options.number_names and _show_a_point(cells)]
-    quote = b'"' in utf8 and '"'  # Arrow is quicker if it need not look for one
+    quote = utf8.find(b'"', start) >= 0 and '"'  # Arrow is quicker if it need not look for one
     parsing = ParseOptions(delimiter=separator, quote_char=quote, ignore_empty_lines=len(header) > 1)
     cached_bytes = min(max(len(names), 16) * CACHED_BYTES_PER_COLUMN, BLOCK_BYTES)
     for types in [dict.fromkeys(floats, pa.float64()), {}] if floats else [{}]:

@@ -23,7 +23,7 @@ EXACT_AS_A_FLOAT = r"^([+-]?\d{1,15}([.,]0)?|true|false)$"
 
 
 class Sample(NamedTuple):
-    cells: pa.Array  # none is missing
+    cells: pa.Array  # text or floats, of which none is missing
     n_rows: int  # that they stand for
     padded: str | None  # a cell like 007, from anywhere in the column
     are_whole: bool | None  # of codes: every cell is a whole number that can be kept exactly, or a boolean
@@ -33,8 +33,7 @@ def sample_of(
     column: pa.ChunkedArray, na_values: Sequence[str], n_cells: int, are_codes: bool | None
 ) -> Sample:
     if pa.types.is_floating(column.type):  # every cell has proved to be a number
-        cells = column.drop_null()[:n_cells].combine_chunks().cast(pa.string())
-        return Sample(cells, len(column) - column.null_count, None, None)
+        return Sample(some_cells(column.drop_null(), n_cells), len(column) - column.null_count, None, None)
     missing = (*MISSING_WORDS, *na_values)
     drawn = some_cells(column, n_cells)
     cells = cleaned(drawn, missing).drop_null()
@@ -55,7 +54,7 @@ def joined_samples(samples: Sequence[Sample]) -> Sample:
     """Each part has a say in proportion to its rows."""
     n_rows = sum(own.n_rows for own in samples)
     cells = [
-        own.cells[:: math.ceil(len(own.cells) * n_rows / (own.n_rows * 2 * SAMPLE_CELLS))]
+        own.cells[:: math.ceil(len(own.cells) * n_rows / (own.n_rows * 2 * SAMPLE_CELLS))].cast(pa.string())
         for own in samples
         if own.n_rows
     ]

@@ -26,7 +26,7 @@ from gputree.files.formats import STANDARD_INPUT, TYPED, FileTable
 from gputree.files.layout import head_of, with_unique_names
 from gputree.files.options import FileOptions, Roles
 
-PART_CELLS, PART_BYTES = 1 << 23, 32 << 20
+PART_CELLS, PART_BYTES = 1 << 23, 24 << 20
 MAX_ROWLESS_BYTES = 1 << 16
 # A part ends at the first row's end in the last eighth of a block, so that the last part is never short.
 LINE_SEARCH_SHARE = 8

@@ -39,12 +39,6 @@ class Known(NamedTuple):
             raise ValueError(f"The scan has a column for the {twice[0]}, so that cannot be passed as well.")
         return [getattr(self, name) if own is None else own for name, own in given.items()]
 
-    def only(self, chosen: Array | None = None) -> "Known":
-        """Of some of the rows that have a target, or of all those. Every array is then of these rows."""
-        rows = self.rows if chosen is None else chosen if self.rows is None else self.rows[chosen]
-        others = (own if own is None or rows is None else own[rows] for own in self[1:-1])
-        return Known(self.y if chosen is None else self.y.take(chosen), *others)._replace(rows=rows)
-
 
 def role_columns(roles: Roles, task: str | None, classes: Array | None) -> list[Column]:
     """A `task` is given in training, and otherwise any `classes` are the model's."""

@@ -63,14 +63,17 @@ class FileRows(NamedTuple):
         return Table(parts, self.n_rows, len(names), float_type)
 
     def known_rows(self) -> tuple[Table, Known]:
-        """Only those that have a target."""
-        table, rows = self.table(), self.known.rows
-        return table if rows is None else table.take_rows(rows), self.known.only()
+        """Only those that have a target. Every array is then of these rows."""
+        if (rows := self.known.rows) is None:
+            return self.table(), self.known
+        others = (own if own is None else own[rows] for own in self.known[1:-1])
+        return self.table().take_rows(rows), Known(self.known.y, *others)
 
-    def only(self, chosen: Array) -> "FileRows":
-        """Some of those that have a target."""
-        y, *_, rows = self.known.only(chosen)
-        return self._replace(known=self.known._replace(y=y, rows=rows))
+    def only(self, is_chosen: Array) -> "FileRows":
+        """As if the other rows had no target."""
+        rows = np.arange(self.n_rows) if self.known.rows is None else self.known.rows
+        chosen = np.flatnonzero(is_chosen[rows])
+        return self._replace(known=self.known._replace(y=self.known.y.take(chosen), rows=rows[chosen]))
 
     def without_surveys(self) -> "FileRows":
         """Those of an identifier are as large as its column."""
