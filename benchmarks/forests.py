@@ -6,8 +6,8 @@ Parameters, such as max_categories=255, go to gputree. scikit-learn gets the cat
 To compare two versions of gputree, run this with each.
 """
 
+import argparse
 import ast
-import sys
 import time
 import warnings
 from typing import Any
@@ -28,7 +28,7 @@ def loss_and_seconds(library: Any, split: Split, **parameters: Any) -> tuple[flo
     return split.loss_of(model), seconds
 
 
-def main(group: str = "main", *settings: str) -> None:
+def main(group: str, *settings: str) -> None:
     parameters = {name: ast.literal_eval(value) for name, value in (own.split("=") for own in settings)}
     print("| Table | Loss | Seconds | Loss over scikit-learn's | Time over scikit-learn's |")
     print("|---|--:|--:|--:|--:|")
@@ -43,4 +43,6 @@ def main(group: str = "main", *settings: str) -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UnseenLevels)
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("group", nargs="?", default="main", choices=GROUPS)
+    main(parser.parse_args().group)

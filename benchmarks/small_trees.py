@@ -5,7 +5,7 @@
 The figures are ratios to gputree's best-first tree. scikit-learn gets the categories one-hot encoded.
 """
 
-import sys
+import argparse
 import warnings
 
 import numpy as np
@@ -29,7 +29,7 @@ def losses_of(split: Split, n_leaves: int) -> list[float]:
     return [own.loss_of(model.fit(own.X, own.y)) for model, own in contenders]
 
 
-def main(group: str = "main") -> None:
+def main(group: str) -> None:
     def show(title: str, figures: np.ndarray) -> None:
         print(f"| {title} | {' | '.join(f'{figure:.3f}' for figure in figures)} |", flush=True)
 
@@ -46,4 +46,6 @@ def main(group: str = "main") -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", UnseenLevels)
-    main(*sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("group", nargs="?", default="main", choices=GROUPS)
+    main(parser.parse_args().group)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 import gputree
 from gputree.cli.app import notice
@@ -178,7 +179,7 @@ def _chosen_task(task: str, y: Any, roles: Roles) -> str:
     if task == AUTO:
         task, reason = "classification", "is not a quantity"
         if all(own.dtype.kind in "iuf" for own in cells):
-            values, _ = np.unique_counts(np.concatenate(cells))  # for classes, quicker than np.unique
+            values = np.unique(np.concatenate([pc.unique(own) for own in cells]))
             are_whole, most = (values == np.rint(values)).all(), MAX_WHOLE_NUMBER_CLASSES if is_alone else 2
             task = "classification" if are_whole and len(values) <= most else "regression"
             reason = f"holds {len(values):,} different whole numbers" if are_whole else "holds fractions"

@@ -1,5 +1,6 @@
 """A scan: the files of a folder or glob as parts of one table, each of which can be read by itself."""
 
+import csv
 import errno
 import glob
 import mmap
@@ -175,7 +176,9 @@ def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
     bounds, size, n_bytes = [first], PART_BYTES, path.stat().st_size
     while (end := bounds[-1] + size) < n_bytes:
         text, start, bound = _mapped(path), end - size // LINE_SEARCH_SHARE, None
-        outside = bounds[-1] if text.find(b'"', bounds[-1], end) >= 0 else start
+        # A cell that was opened further back is too long to be read, and has its part refused.
+        has_quotes = text.find(b'"', max(start - 4 * csv.field_size_limit(), bounds[-1]), end) >= 0
+        outside = bounds[-1] if has_quotes else start
         while start >= 0 and not bound and (line_end := FILLED_LINE_END.search(text, start, end)):
             outside = closed.match(text, outside, line_end.end()).end()  # type: ignore[union-attr]
             bound = outside if outside == line_end.end() else None
