@@ -46,6 +46,7 @@ TASKS = {
     "ranking": "Ranker",
     "survival": "Survival",
 }
+TARGETS = dict(zip(TASKS, ["classes", "a quantity", "a ranking", "times to events"], strict=True))
 # With none of these flags, a single tree would grow until it fits the noise.
 TREE_LIMITS = {"max_depth", "max_leaf_nodes", "min_samples_split", "min_samples_leaf"}
 TREE_LIMITS |= {"min_weight_fraction_leaf", "min_impurity_decrease", "ccp_alpha", "pruning"}
@@ -73,8 +74,9 @@ def run_train(flags: Train) -> None:
             rows, of_columns = read_training_rows(scan, flags, task, reader, earlier)
         task = _chosen_task(task, rows.known.y, flags.roles)
         model = earlier or getattr(gputree, FAMILIES[family] + TASKS[task])()
-        if unknown := parameters.keys() - model.get_params().keys():
-            raise ValueError(_needs_another_task(unknown.pop(), family, task))
+        for name in parameters.keys() - model.get_params().keys():
+            needs = " or ".join(TARGETS[other] for other in _tasks_with(name, family))
+            raise ValueError(f"{flag_of(name)} needs {needs}, but the target is {TARGETS[task]}. See --task.")
         model.set_params(**parameters | of_columns, verbose=sys.stderr.isatty())
         roles = flags.roles._replace(groups=flags.roles.groups if task == "ranking" else None)
         validation = {"X_val": Scan(flags.validation, flags.reading, roles)} if flags.validation else {}
@@ -104,23 +106,17 @@ def _kind_of_model(flags: Train, earlier: BaseModel | None) -> tuple[str, str]:
     return family, "regression" if task == AUTO and has_quantity_loss else task
 
 
-def _estimators_with(parameter: str) -> list[tuple[str, str]]:
-    """The families and tasks."""
-    names = {(family, task): prefix + TASKS[task] for family, prefix in FAMILIES.items() for task in TASKS}
-    return [own for own, name in names.items() if hasattr(getattr(gputree, name, None), parameter)]
-
-
-def _needs_another_task(parameter: str, family: str, task: str) -> str:
-    words = dict(zip(TASKS, ["classes", "a quantity", "a ranking", "times to events"], strict=True))
-    needs = " or ".join(words[own] for other, own in _estimators_with(parameter) if other == family)
-    return f"{flag_of(parameter)} needs {needs}, but the target is read as {words[task]}. See --task."
+def _tasks_with(parameter: str, family: str) -> list[str]:
+    names = {task: FAMILIES[family] + suffix for task, suffix in TASKS.items()}
+    return [task for task, name in names.items() if hasattr(getattr(gputree, name, None), parameter)]
 
 
 def _parameters(family: str, flags: dict[str, Any], earlier: BaseModel | None) -> dict[str, Any]:
     """The flags that are parameters. One that belongs to another family is refused."""
     for name in flags:
-        if family not in (takers := dict(_estimators_with(name))):
-            raise ValueError(f"{flag_of(name)} needs --model {' or '.join(takers)}, not {family}.")
+        if not _tasks_with(name, family):
+            takers = " or ".join(other for other in FAMILIES if _tasks_with(name, other))
+            raise ValueError(f"{flag_of(name)} needs --model {takers}, not {family}.")
     parameters = {name: None if value == NONE else value for name, value in flags.items()}
     for name in ("quantile", "quantile_margin", "huber_delta"):
         parameters |= {name: flags[name][0]} if len(flags.get(name, ())) == 1 else {}

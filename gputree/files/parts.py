@@ -173,7 +173,8 @@ def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
     before = b"[\\r\\n" + re.escape(separator.encode()) + b"]"
     at_start = b"(?:^|(?<=%b)|(?<=%b ))" % (before, before)
     closed = re.compile(b'(?:[^"]++|%b"(?:[^"]++|"")*+"|(?!%b)")*+' % (at_start, at_start))
-    bounds, size, n_bytes = [first], PART_BYTES, path.stat().st_size
+    # The first part is short, since the others wait for its guesses.
+    bounds, size, n_bytes = [first], PART_BYTES // 8, path.stat().st_size
     while (end := bounds[-1] + size) < n_bytes:
         text, start, bound = _mapped(path), end - size // LINE_SEARCH_SHARE, None
         # A cell that was opened further back is too long to be read, and has its part refused.
