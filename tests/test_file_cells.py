@@ -151,6 +151,7 @@ def test_measurements_with_units_are_refused(tmp_path, spelling):
     [
         *([spelling.format(row) for row in range(40)] for spelling in ("{}A", "{}G", "{}.0L", "v1.{}")),
         ["36 months", "60 months"],
+        ["0", "1", "0", "2", "3+", "0"],
         ["0.5kg", "1kg", "2.5kg"] * 3,
     ],
 )

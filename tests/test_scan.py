@@ -216,6 +216,23 @@ def test_a_stray_quotation_mark_does_not_move_a_cut_into_a_cell(tmp_path):
     assert sum(len(part.load(FileOptions()).table) for part in parts) == 9001
 
 
+@pytest.mark.parametrize("closing", ["", '9,end"\n'])
+def test_a_quoted_cell_that_runs_across_a_cut_is_never_read_as_rows(tmp_path, monkeypatch, closing):
+    monkeypatch.setattr("gputree.files.parts.PART_BYTES", 1 << 20)
+    rows = "1,some text\n" * 20_000
+    (tmp_path / "a.csv").write_text(f'x,note\n{rows}2,"open\n{rows * 9}{closing}{rows}')
+    with pytest.raises(ValueError, match="quotation mark"):
+        DecisionTreeRegressor().fit(gputree.scan(tmp_path / "a.csv", "x"))
+
+
+def test_predict_tells_of_a_columns_unseen_levels_once_for_all_parts(gputree_command, tmp_path):
+    DecisionTreeRegressor().fit(pd.DataFrame({"a": ["x", "y"], "b": ["x", "y"]}), [1, 2]).save("m.gtree")
+    (tmp_path / "a.csv").write_text("a,b\n" + "".join(f"p{row},q{row}\n" for row in range(9000)))
+    assert len(gputree.scan("a.csv").parts) > 2
+    run = gputree_command("predict m.gtree a.csv")
+    assert [line[:19] for line in run.err.splitlines()] == ["Warning: Column 'a'", "Warning: Column 'b'"]
+
+
 @pytest.mark.parametrize("form", ["json lines", "csv"])
 def test_a_large_file_with_a_byte_order_mark(tmp_path, form):
     table = pd.DataFrame({"a;b;c": ROWS.repeat(4), "y": 1})

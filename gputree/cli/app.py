@@ -8,6 +8,7 @@ import io
 import os
 import sys
 import warnings
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any
@@ -36,6 +37,13 @@ def _options(version: Annotated[bool, typer.Option("--version", help="Print the 
 
 def notice(message: str) -> None:
     print(message, file=sys.stderr)
+
+
+def _show_warning(told: set[object], warning: Warning | str, *_: object, **__: object) -> None:
+    """A file is predicted part by part, but a column's unseen levels are told of once."""
+    if (subject := warning.column if isinstance(warning, UnseenLevels) else warning) not in told:
+        notice(f"Warning: {warning}")
+        told.add(subject)
 
 
 def _check_paths(flags: dict[str, Any]) -> None:
@@ -92,11 +100,10 @@ def main() -> None:
     try:
         try:
             with warnings.catch_warnings():
-                warnings.showwarning = lambda message, *_, **__: notice(f"Warning: {message}")
+                warnings.showwarning = partial(_show_warning, set())
                 # What a library tells its callers about its future is of no use to ours.
                 for category in (DeprecationWarning, PendingDeprecationWarning, FutureWarning):
                     warnings.simplefilter("ignore", category)
-                warnings.simplefilter("ignore", UnseenLevels)  # of each part; the reader tells once for all
                 # On Windows, Typer would expand a quoted glob, and "~" or "%x%" in a column's name.
                 app(prog_name="gputree", windows_expand_args=False)
         finally:

@@ -17,19 +17,18 @@ from gputree.cli.app import notice
 from gputree.cli.commands import Evaluate, Export, Predict
 from gputree.core.atomic_file import replacing
 from gputree.core.progress import progress_bar
+from gputree.core.threads import thread_count
 from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.estimators.base import BaseModel
-from gputree.estimators.scans import offset_column, reader_for, roles_of
+from gputree.estimators.scans import offset_column, roles_of
 from gputree.explain.given_rows import read_given_rows
 from gputree.explain.scores import scores_in_words
 from gputree.files.cells import matches
-from gputree.files.evidence import KEPT, Column
 from gputree.files.numbers import ANY_NUMBER
 from gputree.files.options import Roles
 from gputree.files.parts import Scan
-from gputree.files.roles import numbers_of, role_columns
-from gputree.files.rows import read_in_turn
+from gputree.files.rows import PartToPredict, read_in_turn
 from gputree.model.fitted import fitted
 
 UNWRITTEN_FORMATS = ("xlsx", "xls", "ods", "json", "jsonl", "tsv", "arrow", "feather", "gz", "zip")
@@ -37,17 +36,12 @@ FORMULA_START = r"^\s*[=+\-@]|^[\t\r]"
 NO_FORMULA = rf"{ANY_NUMBER}|^[-+=@/ ]+$"  # numbers, and signs with nothing to work on
 
 
-def parts_for(
-    model: BaseModel, scan: Scan, keep: Sequence[str] = ()
-) -> Iterator[tuple[pa.Table, dict[str, Array], pa.Table]]:
-    """Of each part: the features, any offset as a keyword for prediction, and the columns to keep."""
-    schema, offsets = fitted(model).schema, role_columns(scan.roles, None, None)
-    kept = [Column(name, KEPT) for name in dict.fromkeys(keep)]
+def parts_for(model: BaseModel, scan: Scan, keep: Sequence[str] = ()) -> Iterator[PartToPredict]:
     with progress_bar(sys.stderr.isatty(), transient=True) as report:
-        for table in read_in_turn(scan, schema, reader_for(model, report), [*offsets, *kept]):
-            offset = {column.role: numbers_of(table[column.key], column) for column in offsets}
-            others = table.select([own.key for own in kept]).rename_columns([own.name for own in kept])
-            yield table.select(range(model.n_features_in_)), offset, others
+        parts = read_in_turn(scan, fitted(model).schema, thread_count(model.n_jobs), keep)
+        for index, part in enumerate(parts, 1):
+            report(f"Read part {index:,} of {len(scan.parts):,}", index / len(scan.parts))
+            yield part
 
 
 def write_output(output: Path, content: str | bytes) -> None:

@@ -58,7 +58,7 @@ def run_train(flags: Train) -> None:
     earlier = gputree.load(flags.warm_start) if flags.warm_start else None
     family, task = _kind_of_model(flags, earlier)
     parameters = _parameters(family, flags.parameters, earlier)
-    flags = _as_before(earlier, flags, parameters["random_state"]) if earlier else flags
+    flags = _as_before(earlier, flags) if earlier else flags
     if not flags.roles.target:
         raise ValueError("Name the column to predict with --target COLUMN.")
     if flags.verbose and logging.lastResort:
@@ -137,20 +137,13 @@ def _parameters(family: str, flags: dict[str, Any], earlier: BaseModel | None) -
     return {"backend": AUTO, "random_state": earlier.random_state or 0, "warm_start": True} | parameters
 
 
-def _as_before(earlier: BaseModel, flags: Train, seed: int) -> Train:
+def _as_before(earlier: BaseModel, flags: Train) -> Train:
     """What a warm start is not told anew stays as it was."""
     schema = fitted(earlier).schema
     roles = flags.roles.completed(before := roles_of(schema))
     if before.target and [*map(folded, before.target)] != [*map(folded, roles.target)]:
         raise ValueError(f"--warm-start needs the model's target, {listing(before.target)}.")
     holdout = schema.holdout if flags.holdout is None else flags.holdout
-    is_same_draw = (holdout, seed, roles.groups) == (schema.holdout, earlier.random_state, before.groups)
-    if holdout and not is_same_draw:
-        raise ValueError(
-            f"The model may have learned from rows that --holdout {holdout} would score on. It held out "
-            f"{schema.holdout:g}, with --random-state {earlier.random_state} and its own --groups. "
-            "Keep to that, or pass --holdout 0."
-        )
     return flags._replace(holdout=holdout, roles=roles._replace(target=before.target or roles.target))
 
 
@@ -191,8 +184,8 @@ def _train(model: BaseModel, rows: FileRows, flags: Train, validation: dict[str,
     training, held_out = hold_out_rows(model, rows, share) if share else (rows, None)
     if share and flags.warm_start and not knows_rows(model, training):
         raise ValueError(
-            f"The model may have learned from rows that --holdout {share} would score on, since these are "
-            "not known to be the rows of its earlier fits, in their order. "
+            f"The model may have learned from rows that --holdout {share} would score on: these are not "
+            "known to be its rows, in their order and under its --holdout, --random-state and --groups. "
             "Pass --holdout 0, and score it on other rows with 'gputree evaluate'."
         )
     start = time.perf_counter()

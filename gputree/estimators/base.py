@@ -328,8 +328,8 @@ class BaseModel(BaseEstimator, Generic[Fitted], metaclass=ABCMeta):
         if warning and warns:
             warnings.warn(f"{name} {warning}", stacklevel=6)
         if unseen.found and warns:
-            for notice in unseen.notices().values():
-                warnings.warn(notice, UnseenLevels, stacklevel=6)
+            for column, notice in unseen.notices().items():
+                warnings.warn(UnseenLevels(notice, column), stacklevel=6)
         return table
 
 

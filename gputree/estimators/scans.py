@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gputree.backends.local import in_one_order
-from gputree.core.progress import Report
 from gputree.data.schema import Schema
 from gputree.estimators.base import BaseModel
 from gputree.estimators.parameters import resolve_key
@@ -15,7 +14,7 @@ from gputree.estimators.training import Examples, rows_digest
 from gputree.estimators.validation import hold_out
 from gputree.files.options import Roles
 from gputree.files.parts import Scan
-from gputree.files.rows import FileRows, Reader, read_for_model
+from gputree.files.rows import FileRows, read_for_model
 from gputree.model.fitted import FittedEnsemble, FittedModel, fitted
 
 
@@ -23,10 +22,6 @@ def roles_of(schema: Schema) -> Roles:
     """The columns that a model remembers."""
     targets = (schema.outputs and schema.outputs.target_columns) or [*filter(None, [schema.target])]
     return Roles(targets, schema.event, schema.weight, schema.offset, schema.groups)
-
-
-def reader_for(model: BaseModel, report: Report) -> Reader:
-    return model._reader()._replace(report=report)
 
 
 def offset_column(model: BaseModel, given: str | None) -> str | None:

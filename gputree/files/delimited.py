@@ -18,16 +18,16 @@ import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from gputree.files.cells import may_hold
-from gputree.files.layout import Grid, Row, find_header, grid_of_rows, head_of, is_blank, row_length
+from gputree.files.layout import Row, find_header, head_of, is_blank, row_length, table_of, table_of_rows
 from gputree.files.options import FileOptions
 
 # Of equally good ones the first wins: commas also occur in numbers and names.
 SEPARATORS = "\t;,|"
 # Text is split a block at a time. Numbers are converted a sixth sooner while their block is in cache.
-BLOCK_BYTES, CACHED_BYTES_PER_COLUMN = 4 << 20, 10 << 10
+BLOCK_BYTES, CACHED_BYTES_PER_COLUMN = 4 << 20, 16 << 10
 
 
-def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, str]:
+def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[pa.Table, str]:
     """The cells, and their separator."""
     lines = head_of(_lines(utf8), options)
     try:
@@ -36,8 +36,9 @@ def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[Grid, 
         has_gaps = "".join(lines[:2]).endswith("\r\r\n") and (options.header_row or 1) == 1
         if has_gaps and separator not in "".join(lines):
             return read_delimited(utf8.replace(b"\r\r\n", b"\n"), options, file)
-        grid = _read_regular(utf8, lines, separator, options, file)
-        return grid or grid_of_rows(_checked_rows(utf8, separator, file), options, file), separator
+        if (table := _read_regular(utf8, lines, separator, options, file)) is not None:
+            return table, separator
+        return table_of_rows(_checked_rows(utf8, separator, file), options, file), separator
     except csv.Error as error:
         raise ValueError(f"{file} is not readable. Is a quotation mark never closed? ({error})") from error
 
@@ -77,7 +78,7 @@ def _regularity(lines: list[str], separator: str) -> tuple[int, int]:
 
 def _read_regular(
     utf8: bytes, lines: list[str], separator: str, options: FileOptions, file: str
-) -> Grid | None:
+) -> pa.Table | None:
     header, body, _, n_lines = read_head(lines, separator, options, file)
     start = len("".join(lines[:n_lines]).encode())
     names = [str(index) for index in range(row_length(header, body))]
@@ -98,7 +99,7 @@ def _read_regular(
             has_excess = any(column.null_count < len(column) for column in table.columns[len(header) :])
             if has_excess or (quote and any(_has_odd_quotes(table[own]) for own in {*names} - {*types})):
                 return None
-            return Grid(list(header[: len(names)]), table.columns[: len(header)])
+            return table_of(header[: len(names)], table.columns[: len(header)], options, file)
     return None
 
 

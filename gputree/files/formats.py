@@ -26,7 +26,7 @@ from gputree.data.columns import period_starts
 from gputree.data.levels import is_period
 from gputree.data.names import listing
 from gputree.files.delimited import read_delimited
-from gputree.files.layout import Grid, grid_of_rows, header_doubt, table_of_grid, with_unique_names
+from gputree.files.layout import header_doubt, table_of, table_of_rows, with_unique_names
 from gputree.files.options import FileOptions
 
 STANDARD_INPUT = Path("-")
@@ -62,7 +62,7 @@ class FileTable(NamedTuple):
     encoding: str = "utf-8"
     may_end_in_totals: bool = False
     header_doubt: str | None = None  # why the names may be a row of data
-    fractions: pa.Array = None  # cells like 1.125 that a workbook or JSON stored as numbers
+    fractions: Sequence[str] = ()  # cells like 1.125 that a workbook or JSON stored as numbers
 
     @property
     def names(self) -> list[str]:
@@ -97,7 +97,8 @@ class FileTable(NamedTuple):
         cells = self.table[name]
         if not self.fractions:
             return cells
-        return pc.if_else(pc.is_in(cells, self.fractions), pc.binary_join_element_wise(cells, "0", ""), cells)
+        is_stored = pc.is_in(cells, pa.array(self.fractions))
+        return pc.if_else(is_stored, pc.binary_join_element_wise(cells, "0", ""), cells)
 
 
 def folded(name: str) -> str:
@@ -149,18 +150,19 @@ def as_stored(table: pa.Table) -> pa.Table:
 
 
 def _read_cells(content: bytes, options: FileOptions, file: str) -> FileTable:
-    form, encoding, is_json = DOCUMENT, "utf-8", False
+    form, encoding, is_json, fractions = DOCUMENT, "utf-8", False, set[str]()
     if content.startswith(WORKBOOK_MAGIC):
-        grid = read_workbook(content, options, file)
+        rows = _workbook_rows(content, options, file)
+        texts = ([_as_text(cell, options, fractions) for cell in row] for row in rows)
+        table = table_of_rows(texts, options, file)
     else:
         utf8, encoding = _as_utf8(content, options.encoding, file)
         if is_json := bool(re.match(JSON_START, utf8)):
-            grid = read_json(utf8, options, file)
+            table = _read_json(utf8, options, file, fractions)
         else:
-            grid, form = read_delimited(utf8, options, file)
-    table, fractions = table_of_grid(grid, options, file), pa.array(list(grid.fractions), pa.string())
+            table, form = read_delimited(utf8, options, file)
     doubt = None if is_json or options.header_row is not None else header_doubt(table)
-    return FileTable(file, table, form, encoding, options.skip_footer is None, doubt, fractions)
+    return FileTable(file, table, form, encoding, options.skip_footer is None, doubt, tuple(fractions))
 
 
 def _as_utf8(content: bytes, given: str | None, file: str) -> tuple[bytes, str]:
@@ -186,7 +188,7 @@ def _as_utf8(content: bytes, given: str | None, file: str) -> tuple[bytes, str]:
     )
 
 
-def read_workbook(content: bytes, options: FileOptions, file: str) -> Grid:
+def _workbook_rows(content: bytes, options: FileOptions, file: str) -> list[list[Any]]:
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
@@ -206,17 +208,14 @@ def read_workbook(content: bytes, options: FileOptions, file: str) -> Grid:
     if len(filled) > 1:
         names = [sheet.name for sheet in filled]
         raise ValueError(f"{file} has the sheets {listing(names)}. Choose one with --sheet.")
-    rows = filled[0].to_python(skip_empty_area=not options.header_row) if filled else []
-    fractions = set[str]()
-    texts = ([_as_text(cell, options, fractions) for cell in row] for row in rows)
-    return grid_of_rows(texts, options, file)._replace(fractions=fractions)
+    return filled[0].to_python(skip_empty_area=not options.header_row) if filled else []
 
 
-def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
+def _read_json(utf8: bytes, options: FileOptions, file: str, fractions: set[str]) -> pa.Table:
     """An object on each line, or one list of objects."""
     is_list = (whole := utf8.strip()).startswith(b"[")
     columns: dict[str, list[str | None]] = {}
-    n_rows, fractions = 0, set[str]()
+    n_rows = 0
     for number, line in enumerate([utf8] if is_list else utf8.splitlines(), 1):
         try:
             records = json.loads(line) if is_list else [json.loads(line)] if line.strip() else []
@@ -230,7 +229,7 @@ def read_json(utf8: bytes, options: FileOptions, file: str) -> Grid:
         except (ValueError, AttributeError, RecursionError) as error:
             raise ValueError(f"Line {number:,} of {file} is no JSON object for a row: {error}") from error
     filled = (cells + [None] * (n_rows - len(cells)) for cells in columns.values())
-    return Grid(list(columns), [pa.chunked_array([cells], pa.string()) for cells in filled], None, fractions)
+    return table_of(list(columns), [pa.array(cells, pa.string()) for cells in filled], options, file)
 
 
 def _holds_columns(record: dict[str, Any]) -> bool:

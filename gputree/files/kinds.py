@@ -88,6 +88,7 @@ def kind_of(sample: Sample) -> Kind:
     if are_measured and is_mostly(WITH_A_UNIT):
         return Kind.NUMBER
     are_bands = not has_many and _share(distinct, "^[<>]") and _share(distinct, r"^[+-]?[\d.,]+$") < 0.5
+    are_bands = are_bands or (not has_many and _share(distinct, r"^\d+ ?\+$"))  # as in 0, 1, 2, 3+
     are_dotted_codes = all_match(cells, IP_ADDRESS) or is_mostly(VERSION)
     if are_bands or are_dotted_codes or not is_mostly(LIKE_A_NUMBER) or code_in(sample):
         return Kind.CATEGORY

@@ -2,9 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain, islice
-from typing import NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -28,14 +28,8 @@ RATINGS = ("poor", "fair", "good", "excellent", "below average", "above average"
 TOTALS_REMEDY = "Pass --skip-footer 1 to leave it out, or --skip-footer 0 to keep it."
 
 Row = Sequence[str]
+Ragged = tuple[int, str] | None  # the first row of another length, and what is wrong with it
 Line = TypeVar("Line")
-
-
-class Grid(NamedTuple):
-    names: list[str]  # "" where the header has none
-    columns: list[pa.ChunkedArray]
-    ragged: tuple[int, str] | None = None  # the first row of another length, and what is wrong with it
-    fractions: Collection[str] = ()  # cells like 1.125 that were stored as numbers
 
 
 def is_blank(row: Row) -> bool:
@@ -90,7 +84,7 @@ def row_length(header: Row, body: Sequence[Row]) -> int:
     return lengths[0]
 
 
-def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Grid:
+def table_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> pa.Table:
     rows = iter(all_rows)
     head = head_of(rows, options)
     header, n_above = find_header(head, options, file)
@@ -114,7 +108,7 @@ def grid_of_rows(all_rows: Iterable[Row], options: FileOptions, file: str) -> Gr
         n_rows += len(kept)
         for own, cells in zip(chunks, zip(*kept, strict=True), strict=False):
             own.append(pa.array(cells, pa.string()))
-    return Grid(list(header), [pa.chunked_array(own, pa.string()) for own in chunks], ragged)
+    return table_of(header, [pa.chunked_array(own, pa.string()) for own in chunks], options, file, ragged)
 
 
 def _raggedness(row: Row, header: Row, has_excess: bool) -> str:
@@ -125,13 +119,14 @@ def _raggedness(row: Row, header: Row, has_excess: bool) -> str:
     return f"{found}{last_named} Pass --ragged-rows fill to take absent cells as missing, or else skip."
 
 
-def table_of_grid(grid: Grid, options: FileOptions, file: str) -> pa.Table:
-    table = pa.Table.from_arrays(grid.columns, [name.strip() for name in grid.names])
+def table_of(header: Row, columns: Any, options: FileOptions, file: str, ragged: Ragged = None) -> pa.Table:
+    """Without its footer, and without columns that have neither a name nor a value."""
+    table = pa.Table.from_arrays(columns, [name.strip() for name in header])
     for _ in range(min(options.skip_footer or 0, len(table))):
         table = _without_blank_end(table)[:-1]
     table = _without_blank_end(table)
-    if grid.ragged and grid.ragged[0] < len(table):
-        row, problem = grid.ragged
+    if ragged and ragged[0] < len(table):
+        row, problem = ragged
         if len(table) - row <= MAX_FOOTER_ROWS:
             problem += f" If the table ends above it, pass --skip-footer {len(table) - row}."
         raise ValueError(f"Row {row + 1:,} of {file} {problem}")

@@ -56,7 +56,7 @@ def read_part(
     keys = [own.key for own in request.columns]
     found = map_on_threads(read, request.columns, request.n_threads)
     seen = {key: own for key, (_, own) in zip(keys, found, strict=True)}
-    evidence = Evidence(path, file._replace(table=None, fractions=None), len(file.table), seen)
+    evidence = Evidence(path, file._replace(table=None, fractions=()), len(file.table), seen)
     if request.saved is None and file.form != TYPED and _has_doubts(evidence):
         unused = [file.number_cells(name) for name in file.names if name not in names.values()]
         evidence = evidence._replace(unused_marks=marks_shown(unused, request.options.na_value))

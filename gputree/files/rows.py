@@ -1,5 +1,6 @@
 """A scan's rows as a table for the estimators: with columns to learn, or as a model has learned them."""
 
+from collections import ChainMap
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -19,13 +20,16 @@ from gputree.data.schema import NUMBER, Feature, Kind, Reading, Schema, Source
 from gputree.data.survey import PartColumn, learned_in_parts
 from gputree.data.table import Table, exact_float_type
 from gputree.files.columns import markers_of
-from gputree.files.evidence import FEATURE, Column, Evidence, Request, seen_in
+from gputree.files.evidence import FEATURE, KEPT, Column, Evidence, Request, seen_in
 from gputree.files.formats import DOCUMENT, FileTable, folded
 from gputree.files.options import Roles, as_flags
 from gputree.files.parts import Scan
 from gputree.files.plan import Plan, only
 from gputree.files.reading import Workers, read_all, read_each
-from gputree.files.roles import Known, read_known, role_columns, warn
+from gputree.files.roles import Known, numbers_of, read_known, role_columns, warn
+
+# A model's features, any offset as a keyword for prediction, and the columns that are kept.
+PartToPredict = tuple[pa.Table, dict[str, Array], pa.Table]
 
 
 class Reader(NamedTuple):
@@ -129,7 +133,8 @@ def read_for_model(
         partitions, plan, evidence = read_all(scan.parts, request, None, reader.workers, reader.report)
     if schema.is_categorical.any() and not reader.refuses_unseen:
         names = np.array(feature_names(schema))[schema.is_categorical].tolist()
-        _tell_once(map_all(partitions, partial(_unseen, schema), names), set())
+        for notice in ChainMap(*map_all(partitions, partial(_unseen, schema), names)).values():
+            warn(notice)
     known = read_known(partitions, others, classes)
     if schema.outputs and 1 < len(roles.target) == len(theirs := schema.outputs.target_columns):
         # Under other names than the model's, its targets are taken in order.
@@ -140,14 +145,14 @@ def read_for_model(
     return FileRows(partitions, schema, known, evidence, {}, reader.refuses_unseen)
 
 
-def read_in_turn(scan: Scan, schema: Schema, reader: Reader, others: Sequence[Column]) -> Iterator[pa.Table]:
-    """Each part, once: a model's features, and after them some other columns."""
-    told = set[str]()
-    with _recalling_flags(request := _model_request(scan, schema, reader, others)):
-        for index, table in enumerate(read_each(scan.parts, request), 1):
-            reader.report(f"Read part {index:,} of {len(scan.parts):,}", index / len(scan.parts))
-            _tell_once([] if reader.refuses_unseen else [_unseen(schema, table)], told)
-            yield table
+def read_in_turn(scan: Scan, schema: Schema, n_threads: int, keep: Sequence[str]) -> Iterator[PartToPredict]:
+    """Each part, once."""
+    offsets, kept = role_columns(scan.roles, None, None), [Column(name, KEPT) for name in dict.fromkeys(keep)]
+    with _recalling_flags(request := _model_request(scan, schema, Reader(n_threads), [*offsets, *kept])):
+        for table in read_each(scan.parts, request):
+            offset = {column.role: numbers_of(table[column.key], column) for column in offsets}
+            others = table.select([own.key for own in kept]).rename_columns([own.name for own in kept])
+            yield table.select(range(len(schema.features))), offset, others
 
 
 def _unseen(schema: Schema, part: pa.Table) -> dict[str, str]:
@@ -157,12 +162,6 @@ def _unseen(schema: Schema, part: pa.Table) -> dict[str, str]:
         if feature.levels is not None:
             read_column(part[name], name, feature, unseen)
     return unseen.notices()
-
-
-def _tell_once(notices: Sequence[dict[str, str]], told: set[str]) -> None:
-    for name, notice in (pair for part in notices for pair in part.items() if pair[0] not in told):
-        warn(notice)
-        told.add(name)
 
 
 def feature_names(schema: Schema) -> list[str]:
