@@ -56,7 +56,7 @@ def notices_of(call, *arguments):
 def test_an_identifier_is_left_out_and_not_saved(tmp_path, form):
     X = {"frame": PEOPLE, "objects": PEOPLE.to_numpy()}.get(form)
     X = in_two_files(PEOPLE, tmp_path / "parts", form) if X is None else X
-    with pytest.warns(UserWarning, match="Leaving out column ('mail'|0), whose text is nearly all distinct"):
+    with pytest.warns(UserWarning, match="Leaving out column ('mail'|0), whose texts seldom repeat"):
         model = tree(handle_unknown="error").fit(X, NOISE)
     assert (model.n_features_in_, model.get_n_leaves(), model.feature_importances_[0]) == (2, 2, 0)
     model.save(tmp_path / "model")

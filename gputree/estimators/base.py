@@ -67,7 +67,7 @@ class BaseModel(BaseEstimator, Generic[Fitted], metaclass=ABCMeta):
     ----------
     categorical_features : "from_dtype", list of names or positions, mask, or None
         The columns whose values are categories. By default, those of a category type, and those of text
-        that holds no dates and is not nearly all distinct.
+        that holds no dates and whose values repeat.
     max_categories : "auto" or int, 1 to 255
         The most levels that are split by subsets. A column with more, or with more than `max_bins`, is split
         by each level's mean target and rows. "auto" is 255 in trees and forests. In boosting it is 16,
@@ -337,7 +337,7 @@ def _tell_left_out(schema: Schema) -> None:
     keys = schema.keys or range(len(schema.features))
     if left_out := [key for key, feature in zip(keys, schema.features, strict=True) if feature.is_left_out]:
         warnings.warn(
-            f"Leaving out column {listing(left_out)}, whose text is nearly all distinct. "
+            f"Leaving out column {listing(left_out)}, whose texts seldom repeat. "
             "To keep it, give it a category type or name it in categorical_features.",
             stacklevel=6,
         )
