@@ -35,7 +35,7 @@ class Plan(NamedTuple):
 
 def make_plan(request: Request, evidence: Sequence[Evidence]) -> Plan:
     kinds = {column.key: _kind(column, evidence) for column in request.columns}
-    files = [_FileClues.of(list(parts), kinds) for _, parts in groupby(evidence, lambda part: part.path)]
+    files = [_clues_of(list(parts), kinds) for _, parts in groupby(evidence, lambda part: part.path)]
     spellings = _Spellings(files, request)
     return Plan(kinds, {file.path: spellings.of_file(file) for file in files})
 
@@ -53,29 +53,27 @@ class _FileClues(NamedTuple):
     path: str
     form: str
     columns: dict[str, Clue]
+    shown: dict[str, str]  # the spellings of the columns that only one fits
+    marks: set[str]  # those of them that are decimal marks
     unused_marks: set[str]
 
-    @classmethod
-    def of(cls, parts: Sequence[Evidence], kinds: Mapping[str, Kind | None]) -> "_FileClues":
-        path, columns = parts[0].path, dict[str, Clue]()
-        for key, seen in (pair for part in parts for pair in part.columns.items()):
-            if (clue := seen.clue) is None or seen.kind != kinds[key]:
-                continue
-            earlier = columns.get(key, clue)
-            if earlier.fits and clue.fits:
-                if not (fits := tuple(own for own in earlier.fits if own in clue.fits)):
-                    problem = "dates in different orders" if clue.date_shape else "two decimal marks"
-                    raise ValueError(f"Column {key!r} of {path} holds {problem}, and needs one throughout.")
-                clue = clue._replace(fits=fits, has_commas=earlier.has_commas or clue.has_commas)
-            columns[key] = clue if clue.fits else earlier
-        return cls(path, parts[0].file.form, columns, {mark for part in parts for mark in part.unused_marks})
 
-    def shown(self) -> dict[str, str]:
-        """The columns that only one spelling fits."""
-        return {key: clue.fits[0] for key, clue in self.columns.items() if len(clue.fits) == 1}
-
-    def marks(self) -> set[str]:
-        return {own for key, own in self.shown().items() if self.columns[key].date_shape is None}
+def _clues_of(parts: Sequence[Evidence], kinds: Mapping[str, Kind | None]) -> _FileClues:
+    path, columns = parts[0].path, dict[str, Clue]()
+    for key, seen in (pair for part in parts for pair in part.columns.items()):
+        if (clue := seen.clue) is None or seen.kind != kinds[key]:
+            continue
+        earlier = columns.get(key, clue)
+        if earlier.fits and clue.fits:
+            if not (fits := tuple(own for own in earlier.fits if own in clue.fits)):
+                problem = "dates in different orders" if clue.date_shape else "two decimal marks"
+                raise ValueError(f"Column {key!r} of {path} holds {problem}, and needs one throughout.")
+            clue = clue._replace(fits=fits, has_commas=earlier.has_commas or clue.has_commas)
+        columns[key] = clue if clue.fits else earlier
+    shown = {key: clue.fits[0] for key, clue in columns.items() if len(clue.fits) == 1}
+    marks = {own for key, own in shown.items() if columns[key].date_shape is None}
+    unused_marks = {mark for part in parts for mark in part.unused_marks}
+    return _FileClues(path, parts[0].file.form, columns, shown, marks, unused_marks)
 
 
 class _Spellings:
@@ -84,32 +82,31 @@ class _Spellings:
     def __init__(self, files: Sequence[_FileClues], request: Request) -> None:
         self._trained: dict[str, Reading] = {own.key: request.trained(own) for own in request.columns}
         self._trained_form = request.saved and request.saved.form
-        self._all_marks = {mark for file in files for mark in file.marks()}
+        self._all_marks = {mark for file in files for mark in file.marks}
         self._shown: dict[str, set[tuple[str, str]]] = defaultdict(set)  # a file's form, and its spelling
         for file in files:
-            for key, spelling in file.shown().items():
+            for key, spelling in file.shown.items():
                 self._shown[key].add((file.form, spelling))
 
     def of_file(self, file: _FileClues) -> dict[str, str | None]:
-        shown = file.shown()
-        is_respelled = any(self._trained[key].spelling not in (None, own) for key, own in shown.items())
+        is_respelled = any(self._trained[key].spelling not in (None, own) for key, own in file.shown.items())
         is_alike = self._trained_form == file.form and not is_respelled
-        marks, found = file.marks(), dict[str, str | None]()
+        found: dict[str, str | None] = {}
         for key, clue in file.columns.items():
             (trained, trained_shape, _), elsewhere = self._trained[key], self._shown[key]
-            if key in shown:
-                found[key] = shown[key]
+            if key in file.shown:
+                found[key] = file.shown[key]
             elif is_alike and trained in clue.fits and trained_shape == clue.date_shape:
                 is_contradicted = any(form == file.form and own != trained for form, own in elsewhere)
                 found[key] = None if is_contradicted else trained
             elif clue.date_shape is None:
-                found[key] = self._decimal_mark(file, key, marks)
+                found[key] = self._decimal_mark(file, key)
             else:
                 order = only(own for _, own in elsewhere)
                 found[key] = order if order in clue.fits else None
         return found
 
-    def _decimal_mark(self, file: _FileClues, key: str, marks: set[str]) -> str | None:
+    def _decimal_mark(self, file: _FileClues, key: str) -> str | None:
         clue, elsewhere = file.columns[key], self._shown[key]
         # Programs that put commas between cells write points.
         expects_point = file.form in (",", DOCUMENT, TYPED) and clue.doubt and not clue.has_commas
@@ -119,10 +116,10 @@ class _Spellings:
             may_be_lists = theirs == {","} and (expects_point or (file.form == "," and clue.doubt))
             return None if may_be_lists else only(theirs)
 
-        if len(marks) != 1 and (agreed := only(own for _, own in elsewhere)):
+        if len(file.marks) != 1 and (agreed := only(own for _, own in elsewhere)):
             return None if expects_point and agreed == "," and (file.form, ",") not in elsewhere else agreed
-        if marks or (len(self._all_marks) == 1 and not elsewhere):
-            return of_other_columns(marks or self._all_marks)
+        if file.marks or (len(self._all_marks) == 1 and not elsewhere):
+            return of_other_columns(file.marks or self._all_marks)
         if expects_point:
             return None if self._trained[key].spelling == "," else "."
         return of_other_columns(file.unused_marks)
@@ -134,23 +131,26 @@ def only(values: Iterable[str | None]) -> str | None:
     return distinct.pop() if len(distinct) == 1 else None
 
 
-def refuse_doubts(request: Request, plan: Plan, evidence: Sequence[Evidence], is_alone: bool) -> None:
-    """Cells that do not fit the plan, or that it leaves two readings. A part that `is_alone` goes unnamed."""
+def check_plan(request: Request, plan: Plan, evidence: Sequence[Evidence], n_parts: int) -> None:
+    """Refuses cells that do not fit it or have two readings, and what only all the parts together show."""
     cells = [(part, own, part.columns.get(own.key)) for part in evidence for own in request.columns]
     for part, column, seen in cells:
         if seen and seen.error:
-            raise ValueError(f"In {part.file.name}: " * (not is_alone) + seen.error + column.remedy)
+            raise ValueError(f"In {part.file.name}: " * (n_parts > 1) + seen.error + column.remedy)
     for part, column, seen in cells:
         if seen and seen.clue and seen.clue.doubt and plan.spellings[part.path][column.key] is None:
-            problem = f" may have decimals or thousands. {NAME_THE_MARK}"
-            raise ValueError(
-                f"Column {column.name!r} is ambiguous, first in {seen.clue.doubt}"
-                f"{f'. {NAME_THE_ORDER}' if seen.clue.date_shape else problem}"
-                f"{'' if is_alone else f' That is in {part.file.name}.'}{column.remedy}"
-            )
+            found = f"Column {column.name!r} is ambiguous, first in {seen.clue.doubt}"
+            found += "." if seen.clue.date_shape else " may have decimals or thousands."
+            advice = NAME_THE_ORDER if seen.clue.date_shape else NAME_THE_MARK
+            place = f" That is in {part.file.name}." * (n_parts > 1)
+            raise ValueError(f"{found} {advice}{place}{column.remedy}")
+    if len(evidence) == n_parts:
+        _refuse_unclear_years(request, plan, evidence)
+        for _, of_file in groupby(evidence, lambda part: part.path):
+            _refuse_totals(request, list(of_file))
 
 
-def refuse_unclear_years(request: Request, plan: Plan, evidence: Sequence[Evidence]) -> None:
+def _refuse_unclear_years(request: Request, plan: Plan, evidence: Sequence[Evidence]) -> None:
     """Dates with a year of two digits can be misread in two ways that only their whole span shows."""
     for column in request.columns:
         as_planned, year_first = [], []
@@ -172,7 +172,7 @@ def refuse_unclear_years(request: Request, plan: Plan, evidence: Sequence[Eviden
             )
 
 
-def refuse_totals(request: Request, parts: Sequence[Evidence]) -> None:
+def _refuse_totals(request: Request, parts: Sequence[Evidence]) -> None:
     """A last row that holds the sums of those above, given all the parts of a file."""
     summed, has_gap = [], False
     for column in request.columns if parts[-1].file.may_end_in_totals else ():

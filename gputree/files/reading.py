@@ -9,7 +9,6 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import groupby
 from typing import IO, Protocol
 
 import pyarrow as pa
@@ -25,7 +24,7 @@ from gputree.files.formats import TYPED, FileTable, folded
 from gputree.files.kinds import marks_shown
 from gputree.files.options import FileOptions
 from gputree.files.parts import Part
-from gputree.files.plan import Plan, make_plan, refuse_doubts, refuse_totals, refuse_unclear_years
+from gputree.files.plan import Plan, check_plan, make_plan
 
 MIN_SAMPLE_CELLS = 50
 
@@ -133,7 +132,7 @@ def read_each(parts: Sequence[Part], request: Request) -> Iterator[pa.Table]:
         if not plan.kinds:
             evidence.append(found)
             judged = evidence if index == len(parts) - 1 else [found]
-            _check(request, make_plan(request, judged), judged, len(parts))
+            check_plan(request, make_plan(request, judged), judged, len(parts))
         yield table
 
 
@@ -150,7 +149,7 @@ def _settled(
         found.update(zip(stale, load(readers), strict=True))
         plan = make_plan(request, evidence := list(found.values()))
         stale = [own for own in range(len(parts)) if own not in found or _is_stale(found[own], plan, request)]
-    _check(request, plan, evidence, len(parts))
+    check_plan(request, plan, evidence, len(parts))
     return plan, evidence
 
 
@@ -164,14 +163,6 @@ def _is_stale(evidence: Evidence, plan: Plan, request: Request) -> bool:
             if seen.clue.doubt or markers[0] != markers[1]:
                 return True
     return False
-
-
-def _check(request: Request, plan: Plan, evidence: Sequence[Evidence], n_parts: int) -> None:
-    refuse_doubts(request, plan, evidence, n_parts == 1)
-    if len(evidence) == n_parts:
-        refuse_unclear_years(request, plan, evidence)
-        for _, of_file in groupby(evidence, lambda part: part.path):
-            refuse_totals(request, list(of_file))
 
 
 def _has_doubts(evidence: Evidence) -> bool:
