@@ -26,11 +26,7 @@ class Clue(NamedTuple):
 
     def taken(self, guess: str | None) -> str | None:
         """The spelling that the cells are read by."""
-        return chosen_spelling(self.fits, guess) if self.fits else guess
-
-
-def chosen_spelling(fits: Sequence[str], guess: str | None) -> str:
-    return guess if guess and guess in fits else fits[0]
+        return guess if guess in self.fits or not self.fits else self.fits[0]
 
 
 def cleaned(column: pa.ChunkedArray, missing_words: Sequence[str]) -> pa.ChunkedArray:

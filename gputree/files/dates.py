@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gputree.core.types import Array
 from gputree.data.schema import DAY, Kind
 from gputree.data.texts import MISSING_WORDS, iso_moments
-from gputree.files.cells import Clue, all_match, chosen_spelling, cleaned, first_of
+from gputree.files.cells import Clue, all_match, cleaned, first_of
 from gputree.files.options import FileOptions
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -94,7 +94,7 @@ def parse_moments(
     clue = Clue(fits, date_shape=shape) if len(fits) == 1 else NO_ORDER
     if (differs := np.any([readings[order] != best for order in fits], axis=0)).any():
         clue = Clue(fits, first_of(cells, in_all_rows(differs[index])), shape)
-    moments = in_all_rows(microseconds + readings[chosen_spelling(fits, guess)][index] * DAY)
+    moments = in_all_rows(microseconds + readings[guess if guess in fits else fits[0]][index] * DAY)
     zone = "UTC" if kind == Kind.INSTANT else None
     return moments.cast(pa.timestamp("us", zone)), clue._replace(short_year_ends=ends)
 

@@ -6,16 +6,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gputree.data.texts import MISSING_WORDS
-from gputree.files.cells import (
-    PROBED_CELLS,
-    Clue,
-    all_match,
-    chosen_spelling,
-    cleaned,
-    first_of,
-    matches,
-    may_hold,
-)
+from gputree.files.cells import PROBED_CELLS, Clue, all_match, cleaned, first_of, matches, may_hold
 from gputree.files.options import FileOptions
 
 _SPACES = r" '\x{a0}\x{2009}\x{202f}\x{2019}"
@@ -68,7 +59,7 @@ def parse_numbers(
     clue = Clue(marks if len(marks) == 1 else ())
     if len(marks) > 1 and pc.any(has_mark := matches(cells, "[.,]")).as_py():
         clue = Clue(marks, first_of(cells, has_mark), has_commas=pc.any(matches(cells, ",")).as_py())
-    mark = chosen_spelling(marks, guess)
+    mark = guess if guess in marks else marks[0]
     digits = pc.replace_substring_regex(cells, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
     return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\N{MINUS SIGN}", "-")), clue
 
