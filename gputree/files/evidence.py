@@ -67,6 +67,7 @@ class Request(NamedTuple):
     saved: Source | None = None  # of the model's training files; None in training
     saved_markers: Collection[str] = ()
     surveyed: Collection[str] = ()  # the features whose levels and gaps are wanted
+    needs_table: bool = True  # or else a Parquet file gives only the columns that have something to show
 
     def of(self, keys: Collection[str]) -> "Request":
         return self._replace(columns=[column for column in self.columns if column.key in keys])

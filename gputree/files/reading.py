@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import IO, Protocol
+from typing import Protocol
 
 import pyarrow as pa
 
@@ -42,6 +42,9 @@ def read_part(
     """The table's columns are named by their keys. A file that the plan lacks follows its own evidence."""
     file, path = part.outline or loaded or part.load(_for_loading(request, plan)), str(part.path)
     names = request.locate(file)
+    if part.outline and not request.needs_table:
+        parsed = [own.key for own in request.columns if needs_parsing(file.table[names[own.key]], own.kind)]
+        request = request.of({*parsed, *request.surveyed})
     if part.outline:
         file = part.load(request.options, [names[column.key] for column in request.columns])
     trained_on = request.saved and request.saved.flags.get("encoding")
@@ -89,14 +92,15 @@ def read_all(
         workers.report = report
         return workers, *_settled(parts, request, workers.load)
     kept: dict[int, Callable[[], pa.Table]] = {}
-    spill, firsts = _Spill(), {0: first}
+    firsts = {0: first}
+    spill = _Spill() if len(parts) > 1 and not all(part.outline for part in parts) else None
 
     def load_one(readers: Readers, own: Request, index: int) -> Evidence:
         report(f"Reading part {index + 1:,} of {len(parts):,}", index / len(parts))
         if len(parts) > 1 and parts[index].outline:
-            return readers[index](request=_for_evidence(request, parts[index]))[1]
+            return readers[index](request=request._replace(needs_table=False))[1]
         table, evidence = readers[index](request=own, loaded=firsts.pop(index, None))
-        kept[index] = spill.keep(table) if len(parts) > 1 else partial(table.slice, 0)
+        kept[index] = spill.keep(table) if spill else partial(table.slice, 0)
         return evidence
 
     def load(readers: Readers) -> Iterator[Evidence]:
@@ -121,13 +125,13 @@ def read_each(parts: Sequence[Part], request: Request) -> Iterator[pa.Table]:
     """For parts that are needed once, with known kinds. Only a doubt makes it look ahead."""
 
     def look(readers: Readers) -> Iterator[Evidence]:
-        return (reader(request=_for_evidence(request, parts[index]))[1] for index, reader in readers.items())
+        return (reader()[1] for reader in readers.values())
 
     plan, evidence = Plan(), list[Evidence]()
     for index, part in enumerate(parts):
         table, found = read_part(part, request, plan)
         if _has_doubts(found) and len(parts) > 1 and not plan.kinds:
-            plan = _settled(parts, request, look)[0]
+            plan = _settled(parts, request._replace(needs_table=False), look)[0]
             table, _ = read_part(part, request, plan)
         if not plan.kinds:
             evidence.append(found)
@@ -169,33 +173,22 @@ def _has_doubts(evidence: Evidence) -> bool:
     return any(seen.clue and seen.clue.doubt for seen in evidence.columns.values())
 
 
-def _for_evidence(request: Request, part: Part) -> Request:
-    """Of a Parquet file, only the columns that have something to show."""
-    if (outline := part.outline) is None:
-        return request
-    names = request.locate(outline)
-    parsed = [own.key for own in request.columns if needs_parsing(outline.table[names[own.key]], own.kind)]
-    return request.of({*parsed, *request.surveyed})
-
-
 class _Spill:
     """A temporary file of tables, each of which is mapped while it is in use."""
 
     def __init__(self) -> None:
-        self._file: IO[bytes] | None = None
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
         self._lock = threading.Lock()
 
     def keep(self, table: pa.Table) -> Callable[[], pa.Table]:
         with self._lock:
-            if self._file is None:
-                self._file = tempfile.TemporaryFile()  # noqa: SIM115
-                weakref.finalize(self, self._file.close)
             start = self._file.seek(0, os.SEEK_END)  # on Windows, mapping a file rewinds it
             with pa.ipc.new_stream(self._file, table.schema) as writer:
                 writer.write_table(table.combine_chunks())
             self._file.flush()
-        return partial(self._mapped, self._file.fileno(), start)
+        return partial(self._mapped, start)
 
-    def _mapped(self, descriptor: int, start: int) -> pa.Table:
-        content = pa.py_buffer(mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ))
+    def _mapped(self, start: int) -> pa.Table:
+        content = pa.py_buffer(mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_READ))
         return pa.ipc.open_stream(content[start:]).read_all()
