@@ -128,8 +128,8 @@ def read_for_model(
 ) -> FileRows:
     """The schema of the rows is the model's, with what these files add to it in a warm start."""
     classes = schema.outputs.classes if schema.outputs else classes
-    request = _model_request(scan, schema, reader, others := role_columns(roles, None, classes))
-    with _recalling_flags(request):
+    others = role_columns(roles, None, classes)
+    with _model_request(scan, schema, reader, others) as request:
         partitions, plan, evidence = read_all(scan.parts, request, None, reader.workers, reader.report)
     if schema.is_categorical.any() and not reader.refuses_unseen:
         names = np.array(feature_names(schema))[schema.is_categorical].tolist()
@@ -148,7 +148,7 @@ def read_for_model(
 def read_in_turn(scan: Scan, schema: Schema, n_threads: int, keep: Sequence[str]) -> Iterator[PartToPredict]:
     """Each part, once."""
     offsets, kept = role_columns(scan.roles, None, None), [Column(name, KEPT) for name in dict.fromkeys(keep)]
-    with _recalling_flags(request := _model_request(scan, schema, Reader(n_threads), [*offsets, *kept])):
+    with _model_request(scan, schema, Reader(n_threads), [*offsets, *kept]) as request:
         for table in read_each(scan.parts, request):
             offset = {column.role: numbers_of(table[column.key], column) for column in offsets}
             others = table.select([own.key for own in kept]).rename_columns([own.name for own in kept])
@@ -168,7 +168,8 @@ def feature_names(schema: Schema) -> list[str]:
     return list(map(str, schema.keys or schema.display_names))
 
 
-def _model_request(scan: Scan, schema: Schema, reader: Reader, others: Sequence[Column]) -> Request:
+@contextmanager
+def _model_request(scan: Scan, schema: Schema, reader: Reader, others: list[Column]) -> Iterator[Request]:
     """What was missing in a model's training file is missing in later ones, and short years mean the same."""
     saved, names = schema.source, feature_names(schema)
     options = replace(
@@ -180,20 +181,13 @@ def _model_request(scan: Scan, schema: Schema, reader: Reader, others: Sequence[
     columns = [*map(Column.like, names, schema.features), *others]
     named = [*scan.drop, *(name for _, name in scan.roles.pairs()), *(column.name for column in others)]
     locate, surveyed = partial(_locate_for_model, schema, columns, named), names if reader.counts_gaps else ()
-    return Request(columns, locate, options, reader.n_threads, saved, schema.na_values, set(surveyed))
-
-
-@contextmanager
-def _recalling_flags(request: Request) -> Iterator[None]:
-    """A file's layout is not remembered, since a later file seldom has the same title or footer."""
     try:
-        yield
+        yield Request(columns, locate, options, reader.n_threads, saved, schema.na_values, set(surveyed))
     except ValueError as error:
-        flags = (request.saved or Source()).flags
-        if absent := as_flags({name: flags[name] for name in flags if name not in request.options.given}):
-            raise ValueError(
-                f"{error} Training used {absent}; a file like that one needs the same."
-            ) from error
+        # A file's layout is not remembered, since a later file seldom has the same title or footer.
+        if absent := as_flags({name: own for name, own in saved.flags.items() if name not in options.given}):
+            reminder = f"Training used {absent}; a file like that one needs the same."
+            raise ValueError(f"{error} {reminder}") from error
         raise
 
 
