@@ -50,10 +50,8 @@ def write_output(output: Path, content: str | bytes) -> None:
 
 
 def run_predict(flags: Predict) -> None:
-    if flags.output and flags.output.suffix.lower()[1:] in UNWRITTEN_FORMATS:
-        raise ValueError(
-            f"predict writes CSV or Parquet, so {flags.output} needs to end in .csv or .parquet."
-        )
+    if (output := flags.output) and output.suffix.lower()[1:] in UNWRITTEN_FORMATS:
+        raise ValueError(f"predict writes CSV or Parquet, so {output} needs to end in .csv or .parquet.")
     if flags.reading.ragged_rows == "skip":
         raise ValueError("predict writes a row for every row, so it takes --ragged-rows fill, but not skip.")
     model = gputree.load(flags.model)
@@ -63,7 +61,7 @@ def run_predict(flags: Predict) -> None:
         raise ValueError("--at-time needs a survival model, which 'gputree train --event COLUMN' fits.")
     scan = Scan(flags.data, flags.reading, Roles(offset=offset_column(model, flags.roles.offset)))
     tables = (_results(model, flags, *part) for part in parts_for(model, scan, flags.keep or ()))
-    if (output := flags.output) is None:
+    if output is None:
         return _write_csv(tables, sys.stdout.buffer)
     with replacing(output) as stream:
         (_write_parquet if output.suffix.lower() == ".parquet" else _write_csv)(tables, stream)
@@ -122,11 +120,9 @@ def run_evaluate(flags: Evaluate) -> None:
         notice(f"The scores are weighted by {given.weight!r}, but the confusion matrix counts rows.")
     targets = flags.roles.target or roles_of(fitted(model).schema).target
     summary = {"target": targets[0] if len(targets) == 1 else targets} | given.scores
-    print(
-        json.dumps(summary, indent=2, default=str)
-        if flags.as_json
-        else scores_in_words(summary, given.has_offset)
-    )
+    if flags.as_json:
+        return print(json.dumps(summary, indent=2, default=str))
+    print(scores_in_words(summary, given.has_offset))
 
 
 def run_export(flags: Export) -> None:

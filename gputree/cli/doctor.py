@@ -11,7 +11,6 @@ import numpy as np
 from sklearn.datasets import load_breast_cancer
 
 import gputree
-from gputree import DecisionTreeClassifier, export_text
 from gputree.backends.cuda import opening
 from gputree.backends.cuda.device import Device
 from gputree.backends.cuda.sorting import sorted_keys
@@ -103,7 +102,7 @@ def run_demo(flags: Demo) -> None:
 def _show(
     title: str, X: Array, y: Array, n_train: int, names: list[str] | None, max_depth: int, backend: str
 ) -> None:
-    model = DecisionTreeClassifier(max_depth=max_depth, backend=backend)
+    model = gputree.DecisionTreeClassifier(max_depth=max_depth, backend=backend)
     seconds = []
     for _ in range(2):
         start = time.perf_counter()
@@ -114,4 +113,4 @@ def _show(
     print(f"  Back end: {model.backend_}")
     print(f"  Fit: {seconds[1]:.3f} s (the first, with any loading and compiling: {seconds[0]:.3f} s)")
     print(f"  Held-out accuracy: {model.score(X[n_train:], y[n_train:]):.4f} on {len(y) - n_train:,} rows\n")
-    print(export_text(model, feature_names=names, max_depth=2), flush=True)
+    print(gputree.export_text(model, feature_names=names, max_depth=2), flush=True)

@@ -66,9 +66,8 @@ def run_train(flags: Train) -> None:
         LOG.setLevel(logging.INFO)
     with ExitStack() as resources:
         workers = _connect(flags.scheduler, flags.data, resources) if flags.scheduler else None
-        scan = Scan(
-            flags.data.absolute() if workers else flags.data, flags.reading, flags.roles, flags.drop or ()
-        )
+        path = flags.data.absolute() if workers else flags.data
+        scan = Scan(path, flags.reading, flags.roles, flags.drop or ())
         with progress_bar(sys.stderr.isatty(), transient=True) as report:
             reader = Reader(thread_count(parameters.get("n_jobs") or None), report, workers, True)
             rows, of_columns = read_training_rows(scan, flags, task, reader, earlier)

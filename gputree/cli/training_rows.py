@@ -57,9 +57,8 @@ def read_training_rows(
         _report(scan, rows, kept)
         uses_identifier = not {*kept.values()} <= {*rows.schema.features}
         if named["categorical"] or uses_identifier:
-            parameters["categorical_features"] = [
-                name for name, own in kept.items() if own.levels is not None
-            ]
+            with_levels = [name for name, own in kept.items() if own.levels is not None]
+            parameters["categorical_features"] = with_levels
         rows = rows._replace(schema=replace(rows.schema, features=[*kept.values()], names=[*kept]))
     if both := [name for name in named["increasing"] if name in named["decreasing"]]:
         raise ValueError(f"{both[0]!r} cannot be both --increasing and --decreasing.")

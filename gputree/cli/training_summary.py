@@ -8,15 +8,9 @@ import numpy as np
 from gputree.core.progress import progress_bar
 from gputree.estimators.base import BaseModel
 from gputree.estimators.scans import roles_of
+from gputree.explain import scores as scoring
 from gputree.explain.conditions import printable
 from gputree.explain.given_rows import read_given_rows
-from gputree.explain.scores import (
-    SCORES,
-    accuracy_of,
-    baseline_in_words,
-    kept_validation_score,
-    scores_in_words,
-)
 from gputree.files.options import as_flags
 from gputree.files.rows import FileRows
 from gputree.model.fitted import FittedModel, fitted
@@ -59,7 +53,7 @@ def summary_of(
         "oob_baseline": out_of_bag and out_of_bag.baseline,
     }
     if hasattr(model, "validation_score_"):
-        score, summary["validation_chose_model"] = kept_validation_score(model)
+        score, summary["validation_chose_model"] = scoring.kept_validation_score(model)
         of_loss = "NDCG" if model.loss == "ndcg" else f"minus the {model.loss} loss"
         summary["validation_metric"] = of_loss if model.scoring == "loss" else model.scoring
         summary["validation_score"] = _finite(score)
@@ -70,7 +64,7 @@ def _scores(model: BaseModel, rows: FileRows, needs_only_accuracy: bool = False)
     rows = rows._replace(schema=fitted(model).schema)
     with progress_bar(model.verbose, transient=True) as rows.partitions.report:
         if needs_only_accuracy:
-            return accuracy_of(model, *rows.known_rows())
+            return scoring.accuracy_of(model, *rows.known_rows())
         return read_given_rows(model, rows, None, None).scores
 
 
@@ -81,8 +75,9 @@ def _finite(score: float) -> float | None:
 def summary_in_words(summary: dict[str, Any]) -> str:
     train, has_offset, targets = summary["train"], summary["offset"] is not None, np.ravel(summary["target"])
     key = next(key for key in LEADING_SCORES if key in train)
-    title = key if key == "accuracy" else SCORES[key][0]
-    trivial = (not has_offset and LEADING_SCORES[key]) or baseline_in_words(key == "accuracy", has_offset)
+    title = key if key == "accuracy" else scoring.SCORES[key][0]
+    own_baseline = not has_offset and LEADING_SCORES[key]
+    trivial = own_baseline or scoring.baseline_in_words(key == "accuracy", has_offset)
     lines = [
         f"Task: {summary['task']} of {printable(', '.join(targets))} from {summary['features']:,} features",
         f"Trained on {train['rows']:,} rows in {summary['seconds']:.2f} s ({summary['backend']})",
@@ -102,5 +97,5 @@ def summary_in_words(summary: dict[str, Any]) -> str:
         metric = f"{summary['validation_metric']}; higher is better"
         lines.append(f"Validation score: {score:.6g} ({metric}){rows}")
     if summary["holdout"]:
-        lines += ["", "On the held-out rows:", scores_in_words(summary["holdout"], has_offset)]
+        lines += ["", "On the held-out rows:", scoring.scores_in_words(summary["holdout"], has_offset)]
     return "\n".join(lines)

@@ -86,12 +86,10 @@ def knows_rows(model: BaseModel, rows: FileRows) -> bool:
 
 def _examples(model: BaseModel, rows: FileRows) -> Examples:
     """As a fit would see them."""
-    examples, groups = model._learn(rows, None, None, lambda examples, _: examples), rows.known.groups
-    return (
-        examples
-        if groups is None
-        else examples.with_outcomes(examples.outcomes.on_host().with_groups(groups))
-    )
+    examples = model._learn(rows, None, None, lambda examples, _: examples)
+    if rows.known.groups is None:
+        return examples
+    return examples.with_outcomes(examples.outcomes.on_host().with_groups(rows.known.groups))
 
 
 def with_holdout(
@@ -101,6 +99,5 @@ def with_holdout(
     if hasattr(model, "warm_start"):
         model.set_params(warm_start=False)
     numbers = scores and {name: own for name, own in scores.items() if not isinstance(own, list)}
-    return model._adopt(
-        learned._replace(schema=replace(learned.schema, holdout=share, holdout_scores=numbers))
-    )
+    schema = replace(learned.schema, holdout=share, holdout_scores=numbers)
+    return model._adopt(learned._replace(schema=schema))

@@ -62,10 +62,8 @@ def parse_moments(
     parts = pc.extract_regex(pc.utf8_lower(cells), pattern)
     if parts.null_count > cells.null_count:
         where = first_of(cells, pc.and_(parts.is_null(), cells.is_valid()))
-        raise ValueError(
-            f"Column {name!r} holds no {kind} in {where}. "
-            f"Write it like {example}, or name it with --na-value."
-        )
+        remedy = f"Write it like {example}, or name it with --na-value."
+        raise ValueError(f"Column {name!r} holds no {kind} in {where}. {remedy}")
     is_present, parts = cells.is_valid().to_numpy(), parts.drop_null().combine_chunks()
 
     def in_all_rows(values: Array) -> pa.ChunkedArray:

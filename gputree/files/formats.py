@@ -74,9 +74,8 @@ class FileTable(NamedTuple):
         loose = {folded(own): own for own in exact if counts[folded(own)] == 1}
         if absent := [name for name in wanted if name not in exact and folded(name) not in loose]:
             hint = " If those are not its names, see --header-row and --separator." * (len(self.form) == 1)
-            raise ValueError(
-                f"{self.name} has no column {listing(absent)}. It has {listing(self.names)}.{hint}"
-            )
+            problem = f"{self.name} has no column {listing(absent)}."
+            raise ValueError(f"{problem} It has {listing(self.names)}.{hint}")
         found = [name if name in exact else loose[folded(name)] for name in wanted]
         if len(set(found)) < len(set(wanted)):
             raise ValueError(
@@ -200,9 +199,8 @@ def _workbook_rows(content: bytes, options: FileOptions, file: str) -> list[list
         loaded = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
         filled = [sheet for sheet in loaded if sheet.height]
     except CalamineError as error:
-        raise ValueError(
-            f"{file} is not a readable workbook ({error}). Unpack it if it is a zip file."
-        ) from error
+        remedy = "Unpack it if it is a zip file."
+        raise ValueError(f"{file} is not a readable workbook ({error}). {remedy}") from error
     if options.sheet and not names:
         raise ValueError(f"{file} has no sheet {options.sheet!r}. It has {listing(workbook.sheet_names)}.")
     if len(filled) > 1:

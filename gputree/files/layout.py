@@ -68,10 +68,8 @@ def header_doubt(table: pa.Table) -> str | None:
     runs = [set(map(str, range(first, first + len(values)))) for first in (0, 1)]
     if set(values) not in runs and not all(map(YEAR.fullmatch, values)):
         return f"it holds numbers or dates, such as {values[0]!r}"
-    named = zip(table.column_names, table.columns, strict=True)
-    if all(
-        pc.index(pc.utf8_trim_whitespace(cells.cast(pa.string())), name).as_py() >= 0 for name, cells in named
-    ):
+    trimmed = (pc.utf8_trim_whitespace(cells.cast(pa.string())) for cells in table.columns)
+    if all(place.as_py() >= 0 for place in map(pc.index, trimmed, table.column_names)):
         return "each of them recurs in its column. If a later row repeats the header, remove that"
     return None
 

@@ -91,19 +91,17 @@ def numbers_of(cells: pa.ChunkedArray, column: Column, is_needed: Any = True) ->
 
 def _plain_copy(keys: list[str], table: pa.Table) -> list[pa.Array]:
     """So that the rest of the part can go. A column without values says nothing of its type."""
+    n_rows = len(table)
     plain = [own.cast(value_type(own)) for own in table.select(keys).columns]
-    return [
-        pa.concat_arrays(own.chunks) if own.null_count < len(own) else pa.nulls(len(own)) for own in plain
-    ]
+    return [pa.concat_arrays(own.chunks) if own.null_count < n_rows else pa.nulls(n_rows) for own in plain]
 
 
 def _joined(chunks: list[pa.Array], column: Column) -> pa.ChunkedArray:
     try:
         cells = pa.concat_tables([pa.table([own], [""]) for own in chunks], promote_options="permissive")[0]
     except pa.ArrowException as error:
-        raise ValueError(
-            f"Column {column.name!r} is not of one kind in all files: {error}.{column.remedy}"
-        ) from error
+        problem = f"Column {column.name!r} is not of one kind in all files"
+        raise ValueError(f"{problem}: {error}.{column.remedy}") from error
     return cells.cast(pa.float64()) if cells.type == pa.null() else cells
 
 
