@@ -136,6 +136,27 @@ def test_predict_keeps_rows_without_values_and_names_unseen_ones(gputree_command
     assert "holds 'pink', which training never saw" in run.err
 
 
+@pytest.mark.parametrize("holdout", [0, 0.25])
+def test_rows_of_weight_0_count_as_absent(gputree_command, holdout):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=200), "w": rng.integers(0, 3, 200)})
+    table["y"] = np.where(np.arange(200) % 9, table["x"] + rng.normal(size=200) > 0, np.nan)
+    table.to_csv("all.csv", index=False)
+    table[table["w"] > 0].to_csv("some.csv", index=False)
+    flags = f"--target y --weight w --max-depth 2 --holdout {holdout} --json"
+    runs = [gputree_command("train", name, flags) for name in ("all.csv", "some.csv")]
+    with_zeros, without = (json.loads(run.out) | {"seconds": 0} for run in runs)
+    assert with_zeros == without
+    assert f"Left out {(table.dropna()['w'] == 0).sum()} of 177 rows, whose weight is 0." in runs[0].err
+    assert "weight is 0" not in runs[1].err
+
+
+def test_explain_prints_a_date_without_a_time(gputree_command):
+    pd.DataFrame({"day": ["30.01.2021", "30.06.2021"], "y": ["a", "b"]}).to_csv("d.csv", index=False)
+    gputree_command("train d.csv --target y --max-depth 1 -o m.gtree")
+    assert gputree_command("explain m.gtree d.csv --row 0").out.endswith("  day: 2021-01-30\n")
+
+
 def test_titanic_becomes_a_report_and_a_query(gputree_command, tmp_path):
     duckdb = pytest.importorskip("duckdb")
     pd.read_parquet(real_table("titanic")).to_csv("titanic.csv", index=False)

@@ -1,6 +1,7 @@
 """`gputree show` and `explain`."""
 
 from collections.abc import Callable
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -173,5 +174,6 @@ def _print_contributions(row: pa.Table, values: Array, base: float, scale: str) 
 
 def _cell(row: pa.Table, feature: int) -> str:
     value = row.column(feature)[0].as_py()
+    value = str(value).removesuffix(" 00:00:00") if isinstance(value, datetime) else value
     words = "missing" if value is None or value != value else printable(value)
     return f"{printable(row.column_names[feature])}: {words}"

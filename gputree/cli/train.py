@@ -196,7 +196,11 @@ def _train(model: BaseModel, rows: FileRows, flags: Train, validation: dict[str,
             with_holdout(model, finished, share, None).save(path)
             notice(f"Interrupted. The {finished.n_rounds:,} rounds so far are in {path}; see --warm-start.")
         raise
-    summary = summary_of(model, training, held_out, time.perf_counter() - start)
+    seconds, weights = time.perf_counter() - start, rows.known.weights
+    counted = training if weights is None else training.only(weights > 0)
+    if n_weightless := len(training.known.y) - len(counted.known.y):
+        notice(f"Left out {n_weightless:,} of {len(rows.known.y):,} rows, whose weight is 0.")
+    summary = summary_of(model, counted, held_out, seconds)
     if not (share or validation or hasattr(model, "oob_score_")):
         notice("A score on the training rows flatters the model. --holdout 0.2 gives one on unseen rows.")
     stops_early = (model.get_params() | summary["chosen"]).get("early_stopping")
