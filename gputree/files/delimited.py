@@ -24,7 +24,7 @@ from gputree.files.options import FileOptions
 # Of equally good ones the first wins: commas also occur in numbers and names.
 SEPARATORS = "\t;,|"
 # Text is split a block at a time. Numbers are converted a sixth sooner while their block is in cache.
-BLOCK_BYTES, CACHED_BYTES_PER_COLUMN = 4 << 20, 16 << 10
+BLOCK_BYTES, CACHED_BYTES_PER_COLUMN = 4 << 20, 32 << 10
 
 
 def read_delimited(utf8: bytes, options: FileOptions, file: str) -> tuple[pa.Table, str]:
