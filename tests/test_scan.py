@@ -1,5 +1,7 @@
 """A table read in parts gives the model of the same table in memory."""
 
+import csv
+import io
 import json
 import os
 import tracemalloc
@@ -12,6 +14,7 @@ import pytest
 import gputree
 from gputree import DecisionTreeClassifier, DecisionTreeRegressor
 from gputree.files.options import FileOptions
+from gputree.files.parts import _row_bounds
 from tests.support import noisy_table
 
 N_ROWS = 3000
@@ -214,6 +217,24 @@ def test_a_stray_quotation_mark_does_not_move_a_cut_into_a_cell(tmp_path):
     parts = gputree.scan(tmp_path / "a.csv").parts
     assert len(parts) > 5
     assert sum(len(part.load(FileOptions()).table) for part in parts) == 9001
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_cuts_fall_where_the_csv_module_ends_a_row(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("gputree.files.parts.PART_BYTES", 240)
+    rng = np.random.default_rng(seed)
+    pieces = rng.choice(["a", "b c", " ", '""', ",", "\n", "7\n"], 4, replace=False)
+
+    def cell():
+        quoted = f'"{"".join(rng.choice(pieces, rng.integers(0, 5)))}"'
+        return rng.choice([quoted, f" {quoted}", "x", '5" nail', 'x"', 'x""'], p=[0.5, *[0.1] * 5])
+
+    rows = ["a,b\n", *["1,2\n"] * 100, *(f"{cell()},{cell()}\n" for _ in range(1500))]
+    (tmp_path / "a.csv").write_bytes("".join(rows).encode())
+    assert len(list(csv.reader(io.StringIO("".join(rows)), skipinitialspace=True))) == len(rows)
+    bounds = _row_bounds(tmp_path / "a.csv", 4, ",")
+    assert len(bounds) > 20
+    assert set(bounds) <= set(np.cumsum(list(map(len, rows))))
 
 
 @pytest.mark.parametrize("closing", ["", '9,end"\n'])

@@ -53,10 +53,12 @@ def parse_moments(
     cells: pa.ChunkedArray, name: str, kind: Kind, options: FileOptions, guess: str | None
 ) -> tuple[pa.ChunkedArray, Clue]:
     """The `guess` at the order is tried beside the usual ones, and is taken if it fits."""
+    if not options.na_value and (moments := iso_moments(cells, kind)) is not None:  # the quickest way
+        return moments, NO_ORDER
     cells = cleaned(cells, (*MISSING_WORDS, *options.na_value))
     if kind == Kind.TIME:
         cells = pc.replace_substring_regex(cells, DOTTED_TIME, r"\1:\2:\3\4")
-    if (moments := iso_moments(cells, kind)) is not None:  # the quick way
+    if (moments := iso_moments(cells, kind)) is not None:
         return moments, NO_ORDER
     pattern, example = MOMENTS[kind]
     parts = pc.extract_regex(pc.utf8_lower(cells), pattern)

@@ -122,10 +122,10 @@ def _are_plain_fractions(cells: pa.Array) -> bool:
 
 
 def _has_only_whole_numbers(cells: pa.Array) -> bool:
-    if _are_plain_fractions(cells):
+    others = cells.filter(pc.invert(matches(cells, WHOLE_NUMBER)))
+    if len(others) == len(cells) or _are_plain_fractions(cells):
         return False
-    numbers = cells if all_match(cells, WHOLE_NUMBER) else cells.filter(matches(cells, LIKE_A_NUMBER))
-    return len(numbers) > 0 and all_match(numbers, WHOLE_NUMBER)
+    return not len(others) or not _share(others, LIKE_A_NUMBER)
 
 
 def _are_whole(cells: pa.Array) -> bool:

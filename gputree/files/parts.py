@@ -173,6 +173,8 @@ def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
     before = b"[\\r\\n" + re.escape(separator.encode()) + b"]"
     at_start = b"(?:^|(?<=%b)|(?<=%b ))" % (before, before)
     closed = re.compile(b'(?:[^"]++|%b"(?:[^"]++|"")*+"|(?!%b)")*+' % (at_start, at_start))
+    # One that follows text and is not doubled closes a cell or is a stray. Either way none is open after it.
+    last_quote = re.compile(b'"(?<!%b")(?<![" ]")(?=[^"])' % before)
     # The first part is short, since the others wait for its guesses.
     bounds, size, n_bytes = [first], PART_BYTES // 8, path.stat().st_size
     while (end := bounds[-1] + size) < n_bytes:
@@ -180,6 +182,8 @@ def _row_bounds(path: Path, first: int, separator: str) -> list[int]:
         # A cell that was opened further back is too long to be read, and has its part refused.
         has_quotes = text.find(b'"', max(start - 4 * csv.field_size_limit(), bounds[-1]), end) >= 0
         outside = bounds[-1] if has_quotes else start
+        if has_quotes and (near := last_quote.search(text, start, end)):
+            outside = start = near.end()
         while start >= 0 and not bound and (line_end := FILLED_LINE_END.search(text, start, end)):
             outside = closed.match(text, outside, line_end.end()).end()  # type: ignore[union-attr]
             bound = outside if outside == line_end.end() else None
