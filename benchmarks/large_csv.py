@@ -17,15 +17,25 @@ from pathlib import Path
 READ_WITH_DUCKDB = "import duckdb, sys; duckdb.execute('create table t as from read_csv(?)', sys.argv[1:])"
 
 
-def write_file(path: Path, n_rows: int) -> None:
+def write_file(path: Path, table: str, n_rows: int) -> None:
     """In another process, since a child's peak memory begins at that of its parent."""
+    import numpy as np
     import pyarrow as pa
     import pyarrow.csv
 
     from gputree.data.generated import two_classes
 
     X, y = two_classes(n_rows)
-    pyarrow.csv.write_csv(pa.table({f"x{index}": own for index, own in enumerate(X.T)} | {"y": y}), path)
+    columns = {f"x{index}": own for index, own in enumerate(X.T)} | {"y": y}
+    if table == "mixed":
+        rng = np.random.default_rng(0)
+        for index in range(9):
+            names = pa.array([f"name {number}" for number in range(5 * 2**index)])
+            columns[f"x{10 + index}"] = names.take(rng.integers(0, len(names), n_rows))
+            columns[f"x{19 + index}"] = rng.integers(0, 10 ** (index + 1), n_rows)
+        columns["x27"] = np.datetime64("2020-01-01") + rng.integers(0, 1500, n_rows)
+        columns["y"] = pa.array(["no", "yes"]).take(y.astype(int))
+    pyarrow.csv.write_csv(pa.table(columns), path)
     os.sync()
 
 
@@ -52,13 +62,14 @@ def take_turns(path: Path) -> dict[str, tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--table", choices=["numbers", "mixed"], default="numbers")
     parser.add_argument("--rows", type=int, default=3_500_000)
     parser.add_argument("--repeats", type=int, default=9)
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "table.csv"
         with multiprocessing.get_context("spawn").Pool(1) as pool:
-            pool.apply(write_file, [path, flags.rows])
+            pool.apply(write_file, [path, flags.table, flags.rows])
         print(f"{path.stat().st_size / 1e9:.2f} GB\n")
         turns = [take_turns(path) for _ in range(1 + flags.repeats)][1:]
     print("| Job | Median, s | Least | Most | Peak GB |\n|---|--:|--:|--:|--:|")

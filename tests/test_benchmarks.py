@@ -132,7 +132,7 @@ def test_the_devices_traffic_is_counted(run):
         ),
         ("vector_leaves --scale 0.05 --repeats 1", r"\| 26 classes( \| [\d.]+){6} \|"),
         ("streaming --rows 2000", r"\| 2,000 \| [\d.]+ \| \d+ \| \d\.\d\d \|"),
-        ("large_csv --rows 2000 --repeats 1", r"\| DuckDB's read( \| [\d.]+){4} \|"),
+        ("large_csv --table mixed --rows 2000 --repeats 1", r"\| DuckDB's read( \| [\d.]+){4} \|"),
         ("sweep tall --scale 0.0001 --repeats 1 --emulate", "Every size gave the same model"),
         ("cluster --rows 5000", "The same model: True"),
         ("start_up --repeats 1", r"\| Compile trees.* \| [\d.]+ s \|"),

@@ -109,6 +109,8 @@ def _as_plain_text(column: Any) -> Any:
     if pa.types.is_primitive(column.type) or pa.types.is_decimal(column.type):
         return column
     text = column.cast(pa.string())
+    if not pc.any(matches(text.unique(), FORMULA_START)).as_py():  # rows share a few classes
+        return text
     is_formula = pc.and_not(matches(text, FORMULA_START), matches(text, NO_FORMULA))
     return pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
 
