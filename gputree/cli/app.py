@@ -92,7 +92,7 @@ for command in MODULES.items():
 
 
 def main() -> None:
-    # Looking for garbage among the libraries' objects, as they load and at the exit, would take a second.
+    # Looking for garbage among the libraries' objects, as they load and at the exit, takes half a second.
     gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):

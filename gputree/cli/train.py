@@ -73,7 +73,7 @@ def run_train(flags: Train) -> None:
             rows, of_columns = read_training_rows(scan, flags, task, reader, earlier)
         task = _chosen_task(task, rows.known.y, flags.roles)
         model = earlier or getattr(gputree, FAMILIES[family] + TASKS[task])()
-        for name in parameters.keys() - model.get_params().keys():
+        if name := min(parameters.keys() - model.get_params().keys(), default=None):
             needs = " or ".join(TARGETS[other] for other in _tasks_with(name, family))
             raise ValueError(f"{flag_of(name)} needs {needs}, but the target is {TARGETS[task]}. See --task.")
         model.set_params(**parameters | of_columns, verbose=sys.stderr.isatty())

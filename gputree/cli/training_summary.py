@@ -63,9 +63,11 @@ def summary_of(
 def _scores(model: BaseModel, rows: FileRows, needs_only_accuracy: bool = False) -> dict[str, Any]:
     rows = rows._replace(schema=fitted(model).schema)
     with progress_bar(model.verbose, transient=True) as rows.partitions.report:
-        if needs_only_accuracy:
-            return scoring.accuracy_of(model, *rows.known_rows())
-        return read_given_rows(model, rows, None, None).scores
+        if not needs_only_accuracy:
+            return read_given_rows(model, rows, None, None).scores
+        table, known = rows.known_rows()  # the probabilities of all its rows may outgrow it
+        predicted = model.predict(table, **{} if known.offset is None else {"offset": known.offset})
+        return scoring.accuracy_of(model, known.y, predicted, known.weights, known.offset)
 
 
 def _finite(score: float) -> float | None:

@@ -15,7 +15,6 @@ from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.outcomes import HostOutcomes
 from gputree.data.outputs import Outputs
-from gputree.data.table import Table
 from gputree.data.target_columns import known_targets
 from gputree.estimators.access import known_target
 from gputree.estimators.base import BaseModel
@@ -24,7 +23,6 @@ from gputree.estimators.objectives import read_offsets
 from gputree.explain.joint_scores import joint_counts, joint_scores
 from gputree.explain.outline import short
 from gputree.explain.output_scores import overall_scores, shown_outputs
-from gputree.files.roles import Known
 from gputree.model.fitted import FittedEnsemble, fitted
 
 LEAST_PROBABILITY = 1e-15
@@ -85,14 +83,15 @@ def scores_of(
     return y, {"rows": len(y), "classes": [*classes.tolist(), *unseen.tolist()]} | scores
 
 
-def accuracy_of(model: BaseModel, table: Table, known: Known) -> dict[str, Any]:
-    """The part of `scores_of` that needs no probabilities, which may outgrow a table."""
-    predicted = model.predict(table) if known.offset is None else model.predict(table, offset=known.offset)
-    y, predicted = (known_target(model, own, model.classes_) for own in (known.y, predicted))
-    offsets = read_offsets(known.offset, "offset", len(y), model.classes_, False)
-    baseline = None if offsets is None else _shares_by_offset(y, known.weights, offsets)
+def accuracy_of(
+    model: BaseModel, given: Array, predicted: Array, weights: Array | None, offset: Any
+) -> dict[str, Any]:
+    """The part of `scores_of` that needs only the predicted classes."""
+    y, predicted = (known_target(model, own, model.classes_) for own in (given, predicted))
+    offsets = read_offsets(offset, "offset", len(y), model.classes_, False)
+    baseline = None if offsets is None else _shares_by_offset(y, weights, offsets)
     y[y < 0] = model.n_classes_
-    return {"rows": len(y)} | _accuracies(y, predicted, baseline, known.weights)
+    return {"rows": len(y)} | _accuracies(y, predicted, baseline, weights)
 
 
 def _scores_of_outputs(

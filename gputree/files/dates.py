@@ -53,7 +53,8 @@ def parse_moments(
     cells: pa.ChunkedArray, name: str, kind: Kind, options: FileOptions, guess: str | None
 ) -> tuple[pa.ChunkedArray, Clue]:
     """The `guess` at the order is tried beside the usual ones, and is taken if it fits."""
-    if not options.na_value and (moments := iso_moments(cells, kind)) is not None:  # the quickest way
+    # Cleaning the cells would take three times as long as converting them.
+    if not options.na_value and (moments := iso_moments(cells, kind)) is not None:
         return moments, NO_ORDER
     cells = cleaned(cells, (*MISSING_WORDS, *options.na_value))
     if kind == Kind.TIME:

@@ -87,8 +87,8 @@ def kind_of(sample: Sample) -> Kind:
     are_measured = has_many or (_share(distinct, r"\d[.,]\d") and 2 * len(distinct) > len(cells))
     if are_measured and is_mostly(WITH_A_UNIT):
         return Kind.NUMBER
-    are_bands = not has_many and _share(distinct, "^[<>]") and _share(distinct, r"^[+-]?[\d.,]+$") < 0.5
-    are_bands = are_bands or (not has_many and _share(distinct, r"^\d+ ?\+$"))  # as in 0, 1, 2, 3+
+    are_bounds = _share(distinct, "^[<>]") and _share(distinct, r"^[+-]?[\d.,]+$") < 0.5
+    are_bands = not has_many and (are_bounds or _share(distinct, r"^\d+ ?\+$"))  # as in <100, or 0, 1, 2+
     are_dotted_codes = all_match(cells, IP_ADDRESS) or is_mostly(VERSION)
     if are_bands or are_dotted_codes or not is_mostly(LIKE_A_NUMBER) or code_in(sample):
         return Kind.CATEGORY
