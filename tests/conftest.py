@@ -16,7 +16,7 @@ from gputree.backends.start_up import NUMPY_ALLOWANCE
 from gputree.cli.app import main
 from tests.support import BACKENDS, gpu
 
-pytest_plugins = ["tests.engines"]
+pytest_plugins = ["tests.browser", "tests.engines"]
 collect_ignore = [] if find_spec("distributed") or os.environ.get("CI") else ["test_cluster.py"]
 collect_ignore += ["with_cupy"]
 matplotlib.use("agg")
