@@ -4,6 +4,7 @@ import pickle
 from contextlib import contextmanager
 from unittest import mock
 
+import dask
 from distributed import Client, LocalCluster
 from distributed.protocol import to_serialize
 
@@ -18,6 +19,8 @@ def local_cluster(n_workers, processes=True):
     }
     options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0"}  # its HTTP server, which always runs
     with (
+        # After 15 s Dask gives up on a killed worker, which a busy machine may need longer to restart.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "5 minutes"}),
         LocalCluster(n_workers=n_workers, threads_per_worker=1, processes=processes, **options) as cluster,
         Client(cluster) as client,
     ):
