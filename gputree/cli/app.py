@@ -17,6 +17,7 @@ import typer
 
 from gputree import __version__
 from gputree.cli.commands import MODULES, Group
+from gputree.core.frames import with_room_for_frames
 from gputree.data import UnseenLevels
 
 app = typer.Typer(
@@ -91,6 +92,7 @@ for command in MODULES.items():
     _add_command(*command)
 
 
+@with_room_for_frames
 def main() -> None:
     # Looking for garbage among the libraries' objects, as they load and at the exit, takes half a second.
     gc.set_threshold(1_000_000)

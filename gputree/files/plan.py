@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gputree.core.threads import map_on_threads
 from gputree.data.names import listing
 from gputree.data.schema import Kind, Reading
 from gputree.files.cells import Clue
@@ -34,7 +35,8 @@ class Plan(NamedTuple):
 
 
 def make_plan(request: Request, evidence: Sequence[Evidence]) -> Plan:
-    kinds = {column.key: _kind(column, evidence) for column in request.columns}
+    found = map_on_threads(lambda own: (own.key, _kind(own, evidence)), request.columns, request.n_threads)
+    kinds = dict(found)
     files = [_clues_of(list(parts), kinds) for _, parts in groupby(evidence, lambda part: part.path)]
     spellings = _Spellings(files, request)
     return Plan(kinds, {file.path: spellings.of_file(file) for file in files})

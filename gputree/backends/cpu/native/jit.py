@@ -32,6 +32,7 @@ from gputree.core import (
     thresholds,
     vector_leaves,
 )
+from gputree.core.frames import with_room_for_frames
 from gputree.core.threads import uninterrupted
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,
@@ -75,7 +76,7 @@ def kernel(function: Callable[..., Any]) -> Any:
     dispatcher = numba.njit(nogil=True, no_cfunc_wrapper=True, **OPTIONS)(function)
     dispatcher._cache = cache
     if hasattr(dispatcher, "compile"):  # NUMBA_DISABLE_JIT leaves a plain function
-        dispatcher.compile = compiling()(dispatcher.compile)
+        dispatcher.compile = with_room_for_frames(compiling()(dispatcher.compile))
     return dispatcher
 
 
