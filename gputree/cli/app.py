@@ -17,7 +17,7 @@ import typer
 
 from gputree import __version__
 from gputree.cli.commands import MODULES, Group
-from gputree.core.frames import with_room_for_frames
+from gputree.core.call_stack import with_room_for_frames
 from gputree.data import UnseenLevels
 
 app = typer.Typer(

@@ -32,7 +32,7 @@ from gputree.core import (
     thresholds,
     vector_leaves,
 )
-from gputree.core.frames import with_room_for_frames
+from gputree.core.call_stack import with_room_for_frames
 from gputree.core.threads import uninterrupted
 
 # Kernels never allocate, so they need no reference counts. Without a check for division by zero,

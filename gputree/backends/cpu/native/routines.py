@@ -21,7 +21,7 @@ from gputree.backends.cpu.digest import source_digest
 from gputree.backends.cpu.native.cache import cache_for
 from gputree.backends.cpu.native.jit import OPTIONS, RoutineCompiler, compiling
 from gputree.backends.cpu.native.structs import as_argument, is_pointer, numba_type
-from gputree.core.frames import with_room_for_frames
+from gputree.core.call_stack import with_room_for_frames
 
 _PACKAGE = __name__.partition(".native.")[0]
 

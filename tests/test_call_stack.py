@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from gputree.core.frames import with_room_for_frames
+from gputree.core.call_stack import with_room_for_frames
 
 
 def descend(depth):
