@@ -27,8 +27,11 @@ def write_file(path: Path, table: str, n_rows: int) -> None:
 
     X, y = two_classes(n_rows)
     columns = {f"x{index}": own for index, own in enumerate(X.T)} | {"y": y}
+    rng = np.random.default_rng(0)
+    if table == "orders":
+        columns["x26"] = pa.array(rng.bytes(16).hex() for _ in range(n_rows))
+        columns["x27"] = pa.array(f"customer {own}" for own in rng.integers(0, 200_000, n_rows).tolist())
     if table == "mixed":
-        rng = np.random.default_rng(0)
         for index in range(9):
             names = pa.array([f"name {number}" for number in range(5 * 2**index)])
             columns[f"x{10 + index}"] = names.take(rng.integers(0, len(names), n_rows))
@@ -62,7 +65,7 @@ def take_turns(path: Path) -> dict[str, tuple[float, float]]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--table", choices=["numbers", "mixed"], default="numbers")
+    parser.add_argument("--table", choices=["numbers", "mixed", "orders"], default="numbers")
     parser.add_argument("--rows", type=int, default=3_500_000)
     parser.add_argument("--repeats", type=int, default=9)
     flags = parser.parse_args()

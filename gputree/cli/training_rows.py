@@ -16,7 +16,7 @@ from gputree.core.types import Array
 from gputree.data.names import listing
 from gputree.data.parts import map_all
 from gputree.data.schema import Feature, Kind
-from gputree.data.survey import merged_feature
+from gputree.data.survey import learned_in_parts
 from gputree.data.texts import MIN_IDENTIFIER_ROWS, MISSING_WORDS
 from gputree.estimators.base import BaseModel
 from gputree.explain.conditions import printable
@@ -70,7 +70,7 @@ def read_training_rows(
 def _without_identifiers(rows: FileRows, wanted: set[str]) -> dict[str, Feature]:
     """Unless nothing else is there."""
     features = {
-        name: merged_feature(name, rows.surveys(name)) if feature.is_left_out else feature
+        name: learned_in_parts(name, rows.surveys(name), True)[0] if feature.is_left_out else feature
         for name, feature in rows.features().items()
         if name in wanted or not _is_identifier(rows, name, feature)
     }

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -37,24 +37,43 @@ WIDER_KINDS = {Kind.BOOLEAN: Kind.NUMBER, Kind.DATE: Kind.DATETIME, Kind.DURATIO
 TextIndexer = Callable[[pa.Array], tuple[pa.Array, Array] | None]
 
 
-def learn_column(
-    raw: Any, name: object, categorical: bool | None, indexer: TextIndexer | None = None
-) -> tuple[Column, Feature]:
-    """Read a training column. A category's values become codes into its sorted levels, -1 if missing.
+class Examined(NamedTuple):
+    """A training column. A category has no levels yet, since an identifier's would take long to sort."""
 
-    `categorical` is None to go by the column's type. Plain text gives levels that are still to be `judged`.
-    """
+    column: Column  # of a category: indices into `distinct`, -1 if missing
+    feature: Feature
+    distinct: pa.Array | None = None  # only plain text is sure to have no nulls or repeats
+
+
+def examine_column(
+    raw: Any, name: object, categorical: bool | None, indexer: TextIndexer | None = None
+) -> Examined:
+    """`categorical` is None to go by the column's type. Plain text is still to be `judged`."""
     if not categorical and (plain := _plain_numbers(raw)):
-        return plain, Feature(Kind.BOOLEAN) if plain.values.dtype == bool else NUMBER
+        return Examined(plain, Feature(Kind.BOOLEAN) if plain.values.dtype == bool else NUMBER)
     with _naming(name):
         cells = _to_arrow(raw, name)
         kind = kind_of_type(cells.type, name)
         is_typed = pa.types.is_dictionary(cells.type)
         if not (categorical or (categorical is None and is_typed) or is_text(cells.type)):
-            return _learn_quantity(_as_quantities(cells), name)
-        is_ordered = getattr(cells.type, "ordered", False) or isinstance(getattr(raw, "dtype", None), nw.Enum)
-        column, feature = _learn_levels(*_distinct(raw, cells, name, indexer), is_ordered)
-    return column, replace(feature, is_plain_text=kind == Kind.CATEGORY and not (categorical or is_typed))
+            return Examined(*_learn_quantity(_as_quantities(cells), name))
+        values, index = _distinct(raw, cells, name, indexer)
+    is_ordered = getattr(cells.type, "ordered", False) or isinstance(getattr(raw, "dtype", None), nw.Enum)
+    feature = Feature(
+        Kind.CATEGORY,
+        level_type=values.type,
+        order=tuple(pc.unique(values.plain).drop_null().to_pylist()) if is_ordered else None,
+        is_plain_text=kind == Kind.CATEGORY and not (categorical or is_typed),
+    )
+    return Examined(Column(index), feature, values.plain)
+
+
+def learn_levels(column: Column, feature: Feature, distinct: pa.Array) -> tuple[Column, Feature]:
+    """An examined category's values become codes into its sorted levels, -1 if missing."""
+    levels = pc.unique(distinct).drop_null().sort()
+    codes = np.append(positions_in(distinct, levels), -1).astype(np.min_scalar_type(-len(levels) - 1))
+    coded = Column(codes.take(column.values), bounds=(-1, len(levels) - 1))
+    return coded, replace(feature, levels=levels.to_numpy(zero_copy_only=False))
 
 
 def _learn_quantity(cells: pa.Array, name: object) -> tuple[Column, Feature]:
@@ -282,19 +301,6 @@ def _distinct(
         found = cells.dictionary, cells.indices.cast(pa.int32()).fill_null(-1).to_numpy()
     values = plain_values(found[0], name, learned)
     return values._replace(type=LevelType.INTERVAL) if _holds_intervals(raw) else values, found[1]
-
-
-def _learn_levels(values: Values, index: Array, is_ordered: bool) -> tuple[Column, Feature]:
-    unsorted = pc.unique(values.plain).drop_null()
-    levels = unsorted.sort()
-    codes = np.append(positions_in(values.plain, levels), -1).astype(np.min_scalar_type(-len(levels) - 1))
-    feature = Feature(
-        Kind.CATEGORY,
-        levels.to_numpy(zero_copy_only=False),
-        level_type=values.type,
-        order=tuple(unsorted.to_pylist()) if is_ordered else None,
-    )
-    return Column(codes.take(index), bounds=(-1, len(levels) - 1)), feature
 
 
 def _read_levels(values: Values, index: Array, name: object, feature: Feature, unseen: Unseen) -> Column:

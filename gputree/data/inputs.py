@@ -11,7 +11,7 @@ import pyarrow as pa
 from scipy.sparse import issparse
 
 from gputree.core.threads import map_on_threads
-from gputree.data.columns import TextIndexer, learn_column, read_column
+from gputree.data.columns import TextIndexer, examine_column, learn_levels, read_column
 from gputree.data.levels import Unseen
 from gputree.data.names import categorical_mask, labels_of_keys, listing, match_keys, names_of_keys
 from gputree.data.schema import NUMBER, Feature, Kind, Schema
@@ -81,12 +81,14 @@ def learn_table(
     def learn(raw: Any, key: Any, is_categorical: bool | None) -> tuple[Any, Feature, np.dtype]:
         if isinstance(raw, SparseColumn) and not is_categorical:
             return raw, Feature(Kind.BOOLEAN) if raw.entries.dtype == bool else NUMBER, _value_type(raw)
-        column, feature = learn_column(_dense(raw), key, is_categorical, indexer)
+        column, feature, distinct = examine_column(_dense(raw), key, is_categorical, indexer)
         if feature.is_plain_text:
-            counts = counts_to_judge(column.values, np.asarray(feature.levels))
-            feature = judged(key, feature, counts, may_be_categories=is_categorical is None, is_parsed=False)
-            if feature.is_left_out or feature.kind != Kind.CATEGORY:
-                column = read_column(_dense(raw), key, feature, Unseen(False, {}))
+            counts = counts_to_judge(column.values, distinct)
+            feature = judged(key, feature, distinct, counts, is_categorical is None, is_parsed=False)
+        if distinct is not None and feature.lacks_levels:
+            column, feature = learn_levels(column, feature, distinct)
+        elif distinct is not None:  # dates, or an identifier
+            column = read_column(_dense(raw), key, feature, Unseen(False, {}))
         return (column := column.with_bounds()), feature, narrowest_float_type(column)
 
     columns, features, types = zip(*_for_each_column(learn, given, categorical, n_threads), strict=True)

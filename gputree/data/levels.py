@@ -12,9 +12,11 @@ import pyarrow.compute as pc
 
 from gputree.core.types import Array
 from gputree.data.names import listing
-from gputree.data.schema import Feature, LevelType
+from gputree.data.schema import Feature, LevelType, as_arrow
 
 FEW_AMONG_LEVELS = 16
+# Arrow hashes the levels anew for each search. Beyond so many, they are sought among the values instead.
+MAX_HASHED_LEVELS = 2000
 ARROW_MOMENT = r"(?=\d)(\d{4}-\d\d-\d\d ?)?(\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d{4})?)?"
 FLOAT_TYPES = {LevelType.FLOAT16: np.float16, LevelType.FLOAT32: np.float32, LevelType.FLOAT64: np.float64}
 NUMBERS = {LevelType.INTEGER, *FLOAT_TYPES}
@@ -86,9 +88,9 @@ def level_positions(values: Values, feature: Feature, name: object) -> Array:
         return np.full(len(plain), -1)
     is_like_levels = (plain.type == TEXT) == (levels.dtype == object)
     if values.type in MOMENTS and len(types & MOMENTS) == 1 and _are_moments(levels):
-        return _exact_positions(moments_as_levels(plain, levels), levels)
+        return _exact_positions(moments_as_levels(plain, levels), feature)
     if is_like_levels and len(types) == 1 and values.type != LevelType.INTERVAL:
-        return _text_positions(plain, feature) if feature.holds_text else _exact_positions(plain, levels)
+        return _text_positions(plain, feature) if feature.holds_text else _exact_positions(plain, feature)
     mismatch = f"Column {name!r} held {level_type} in training, but holds {values.type} here"
     known = pa.array(levels)
     if values.type == LevelType.TEXT:
@@ -110,12 +112,23 @@ def positions_by_key(keys: pa.Array, level_keys: pa.Array) -> tuple[Array, Array
 
 
 def positions_in(values: pa.Array, levels: pa.Array) -> Array:
-    return pc.index_in(values, levels, skip_nulls=True).fill_null(-1).to_numpy()
+    """Each value's first position among the levels, or -1."""
+    if len(levels) <= max(len(values), MAX_HASHED_LEVELS) or values.type != levels.type:
+        return pc.index_in(values, levels, skip_nulls=True).fill_null(-1).to_numpy()
+    positions = _sought_among(values, levels)
+    if len(others := np.flatnonzero(positions < 0)):  # they may repeat an earlier value
+        encoded = values.take(others).dictionary_encode()
+        found = np.append(_sought_among(encoded.dictionary, levels), -1)
+        positions[others] = found[encoded.indices.fill_null(-1).to_numpy()]
+    return positions
 
 
-def like_levels(values: Array, levels: Array) -> Array:
-    """Whole numbers are text among levels of which some are too long for int64."""
-    return values.astype(str).astype(object) if levels.dtype == object != values.dtype else values
+def _sought_among(values: pa.Array, levels: pa.Array) -> Array:
+    """As `positions_in`, but a value that recurs has its position only the first time."""
+    of_level, positions = positions_in(levels, values), np.full(len(values), -1, np.int32)
+    last_to_first = np.flatnonzero(of_level >= 0)[::-1]
+    positions[of_level[last_to_first]] = last_to_first
+    return positions
 
 
 def moments_as_levels(texts: pa.Array, levels: Array) -> pa.Array:
@@ -176,19 +189,20 @@ def _whole_if_possible(floats: pa.Array) -> pa.Array:
 
 
 def _text_positions(texts: pa.Array, feature: Feature) -> Array:
-    levels = np.asarray(feature.levels)
-    positions = _exact_positions(texts, levels)
+    positions = _exact_positions(texts, feature)
     if len(others := np.flatnonzero(positions < 0)):
         alike = [None if own is None else feature.level_like(own) for own in texts.take(others).to_pylist()]
-        positions[others] = _exact_positions(pa.array(alike, TEXT), levels)
+        positions[others] = _exact_positions(pa.array(alike, TEXT), feature)
     return positions
 
 
-def _exact_positions(values: pa.Array, levels: Array) -> Array:
-    near = np.arange(len(levels))
+def _exact_positions(values: pa.Array, feature: Feature) -> Array:
+    levels = np.asarray(feature.levels)
     if len(values) * FEW_AMONG_LEVELS < len(levels):  # only the levels that these values would sort beside
-        near = levels.searchsorted(values.drop_null().to_numpy(zero_copy_only=False)).clip(max=near[-1])
-    known = pa.array(levels[near], TEXT if levels.dtype == object else None)
+        near = levels.searchsorted(values.drop_null().to_numpy(zero_copy_only=False))
+        known = as_arrow(levels[near := near.clip(max=len(levels) - 1)])
+    else:
+        near, known = np.arange(len(levels)), feature.arrow_levels
     common_type = values.type if known.type == values.type else pa.float64()
     found = positions_in(values.cast(common_type, safe=False), known.cast(common_type, safe=False))
     return np.append(near, -1)[found]

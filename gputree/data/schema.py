@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from unicodedata import normalize
 
 import numpy as np
+import pyarrow as pa
 
 from gputree.core.segments import ranks_within, starts
 from gputree.core.types import MAX_BINS, Array
@@ -65,6 +66,16 @@ class Feature:
         """Without the cached properties."""
         return Feature, tuple(getattr(self, own.name) for own in fields(self))
 
+    @property
+    def lacks_levels(self) -> bool:
+        """During a fit: it is a category whose levels are still to be learned."""
+        return self.kind == Kind.CATEGORY and self.levels is None
+
+    @cached_property
+    def arrow_levels(self) -> pa.Array:
+        """Each part of a table looks its values up in them."""
+        return as_arrow(np.asarray(self.levels))
+
     @cached_property
     def n_bins(self) -> int:
         return 0 if self.bins is None or not len(self.bins) else int(self.bins.max()) + 1
@@ -109,6 +120,10 @@ class Feature:
         levels = np.asarray(self.levels).tolist()
         others = {text: level for level in reversed(levels) for text in _spellings(level.strip(" "))}
         return others | {level: level for level in levels}
+
+
+def as_arrow(levels: Array) -> pa.Array:
+    return pa.array(levels, pa.large_string() if levels.dtype == object else None)
 
 
 def _spellings(text: str) -> tuple[str, ...]:

@@ -6,16 +6,18 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from gputree.core.types import Array
-from gputree.data.columns import WIDER_KINDS, learn_column
+from gputree.data.columns import WIDER_KINDS, examine_column
 from gputree.data.inputs import pick_columns
-from gputree.data.levels import like_levels
+from gputree.data.levels import TEXT
 from gputree.data.names import categorical_mask, labels_of_keys, match_keys, names_of_keys
 from gputree.data.parts import Partitions, Parts, map_all
 from gputree.data.schema import Feature, Kind, LevelType, Schema
-from gputree.data.table import Column, Table, exact_float_type
+from gputree.data.table import Table, exact_float_type
 from gputree.data.texts import judged, level_counts
+from gputree.data.value_counts import merged_counts
 
 
 class PartColumn(NamedTuple):
@@ -24,7 +26,8 @@ class PartColumn(NamedTuple):
     feature: Feature
     dtype: np.dtype
     has_values: bool
-    level_counts: Array | None
+    distinct: pa.Array | None = None  # of a category, in any order
+    counts: Array | None = None  # of their rows
 
 
 class PartedRows(NamedTuple):
@@ -54,8 +57,16 @@ def learned_in_parts(
     name: object, parts: Sequence[PartColumn], categorical: bool | None, is_parsed: bool = False
 ) -> tuple[Feature, np.dtype]:
     """A column's feature, and the float that holds it. If it `is_parsed`, its levels were plain text."""
-    merged = merged_feature(name, parts)
-    feature = _judged(name, merged, parts, categorical, is_parsed)
+    filled = [own for own in parts if own.has_values] or parts[:1]  # the others say nothing of the kind
+    feature = merged = _merged_feature(name, filled)
+    if merged.lacks_levels:
+        counts = np.concatenate([np.asarray(own.counts) for own in filled])
+        distinct, counts = merged_counts([own.distinct for own in filled], counts)
+        is_text = merged.is_plain_text or (is_parsed and merged.level_type == LevelType.TEXT)
+        if is_text and not categorical:  # it is judged as in a frame of all the parts
+            feature = judged(name, merged, distinct, counts, categorical is None, is_parsed)
+        if feature.lacks_levels:
+            feature = replace(feature, levels=distinct.sort().to_numpy(zero_copy_only=False))
     types = [own.dtype for own in parts if own.has_values and own.feature.kind != Kind.CATEGORY]
     were_text = feature.kind != merged.kind  # and are dates
     return feature, np.dtype(np.float64) if were_text else exact_float_type(*types)
@@ -78,29 +89,28 @@ def _starts(lengths: Sequence[int]) -> Array:
     return np.cumsum([0, *lengths])
 
 
-def part_column(column: Column, feature: Feature) -> PartColumn:
-    values, counts = column.values, None
-    if feature.levels is not None:
-        has_values = values.max() >= 0
-        counts = level_counts(values, len(feature.levels))
-    else:
-        present = values if column.missing is None else values[~column.missing]
-        has_values = len(present) and (present[0] == present[0] or not np.isnan(present).all())
-    return PartColumn(feature, values.dtype, bool(has_values), counts)
+def part_column(raw: Any, name: object, categorical: bool | None) -> PartColumn:
+    column, feature, distinct = examine_column(raw, name, categorical)
+    values = column.values
+    if distinct is not None:
+        counts = level_counts(values, len(distinct))[distinct.is_valid().to_numpy(zero_copy_only=False)]
+        return PartColumn(feature, values.dtype, bool(counts.any()), distinct.drop_null(), counts)
+    present = values if column.missing is None else values[~column.missing]
+    has_values = len(present) and (present[0] == present[0] or not np.isnan(present).all())
+    return PartColumn(feature, values.dtype, bool(has_values))
 
 
-def merged_feature(name: object, parts: Sequence[PartColumn]) -> Feature:
-    """A part without values says nothing of the kind."""
-    features = [own.feature for own in parts if own.has_values] or [parts[0].feature]
+def _merged_feature(name: object, parts: Sequence[PartColumn]) -> Feature:
+    """Without its levels."""
+    features = [own.feature for own in parts]
     kinds = {feature.kind for feature in features}
     for narrow, wide in WIDER_KINDS.items():
         if wide in kinds:
             kinds.discard(narrow)
-    levels = [feature.levels for feature in features if feature.levels is not None]
     types = {feature.level_type for feature in features}
-    if types == {LevelType.INTEGER} and (texts := [own for own in levels if own.dtype == object]):
-        levels = [like_levels(own, texts[0]) for own in levels]
-    if len(kinds) > 1 or len({own.dtype == object for own in levels}) > 1:
+    are_texts = {own.distinct.type == TEXT for own in parts if own.distinct is not None}
+    # Whole numbers are text in the parts where some are too long for int64.
+    if len(kinds) > 1 or (len(are_texts) > 1 and types != {LevelType.INTEGER}):
         found = " and ".join(sorted(kinds)) if len(kinds) > 1 else "category of text and of numbers"
         raise ValueError(
             f"Column {name!r} is not of one kind in all parts of the table, but {found}. "
@@ -109,26 +119,10 @@ def merged_feature(name: object, parts: Sequence[PartColumn]) -> Feature:
     orders = {feature.order for feature in features}
     return Feature(
         kinds.pop(),
-        np.unique(np.concatenate(levels)) if levels else None,
-        level_type=_common_type(types, any(own.dtype == object for own in levels)),
+        level_type=_common_type(types, any(are_texts)),
         order=orders.pop() if len(orders) == 1 else None,
         is_plain_text=all(feature.is_plain_text for feature in features),
     )
-
-
-def _judged(
-    name: object, merged: Feature, parts: Sequence[PartColumn], categorical: bool | None, is_parsed: bool
-) -> Feature:
-    """Text is judged as in a frame of all the parts."""
-    is_text = merged.is_plain_text or (is_parsed and merged.level_type == LevelType.TEXT)
-    if categorical or merged.levels is None or not is_text:
-        return merged
-    counts = np.zeros(len(merged.levels), np.int64)
-    for part in (part for part in parts if part.has_values):
-        counts[np.searchsorted(merged.levels, np.asarray(part.feature.levels))] += np.asarray(
-            part.level_counts
-        )
-    return judged(name, merged, counts, categorical is None, is_parsed)
 
 
 def _common_type(types: set[LevelType], are_texts: bool) -> LevelType:
@@ -140,4 +134,4 @@ def _look(frame: Any, keys: list[Any] | None, mask: list[bool | None]) -> tuple[
     if not len(frame):
         return 0, []
     columns = zip(pick_columns(frame, keys, range(len(mask))), mask, strict=True)
-    return len(frame), [part_column(*learn_column(*column, categorical)) for column, categorical in columns]
+    return len(frame), [part_column(raw, key, categorical) for (raw, key), categorical in columns]

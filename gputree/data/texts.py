@@ -3,7 +3,6 @@
 The verdict rests on the distinct values and their counts, so a table in parts gets that of its frame.
 """
 
-import re
 from contextlib import suppress
 from dataclasses import replace
 
@@ -43,15 +42,13 @@ _AMOUNT = r"^[+-]?[$€£¥₹]? ?(\d*|\d{1,3}([,' ]\d{3})+|\d{1,3}(\.\d{3})+,)[
 
 
 def judged(
-    name: object, feature: Feature, counts: Array, may_be_categories: bool, is_parsed: bool
+    name: object, feature: Feature, levels: pa.Array, counts: Array, may_be_categories: bool, is_parsed: bool
 ) -> Feature:
-    """What a column of plain text is, given its levels and their rows.
+    """What a column of plain text is, given its distinct values, in any order, and their rows.
 
     It `is_parsed` if the reader of a text file has already found it to hold neither numbers nor dates.
     """
-    levels = np.asarray(feature.levels)
-    if not is_parsed and _mostly_has_digits(levels):
-        cells = filled(pa.array(levels, pa.large_string()))
+    if not is_parsed and _mostly_has_digits(cells := filled(levels)):
         for kind in (Kind.DATETIME, Kind.INSTANT, Kind.TIME):
             if (moments := iso_moments(cells, kind)) is not None:
                 are_days = kind == Kind.DATETIME and moments.equals(pc.floor_temporal(moments, unit="day"))
@@ -68,7 +65,7 @@ def level_counts(codes: Array, n_levels: int) -> Array:
     return np.bincount(codes + np.int64(1), minlength=n_levels + 1)[1:]
 
 
-def counts_to_judge(codes: Array, levels: Array) -> Array:
+def counts_to_judge(codes: Array, levels: pa.Array) -> Array:
     """Those of the first rows, where they show already that a whole column is no identifier."""
     first = level_counts(codes[: 10 * MIN_COMMON_ROWS * len(levels)], len(levels))
     is_settled = len(levels) < MIN_IDENTIFIER_ROWS or _common_and_all_rows(levels, first)[0] > len(levels)
@@ -114,13 +111,12 @@ def read_moments(texts: pa.Array, name: object, kind: Kind) -> pa.Array:
     )
 
 
-def _mostly_has_digits(levels: Array) -> bool:
-    """A look at a few, which spares ordinary words the patterns."""
-    probed = [text for text in levels[:: len(levels) // PROBED_LEVELS + 1] if text.strip()]
-    return 2 * sum(bool(re.match(r"\W{0,3}\d", text)) for text in probed) > len(probed)
+def _mostly_has_digits(cells: pa.Array) -> bool:
+    """As numbers and dates begin. It spares other texts the longer patterns."""
+    return (pc.mean(pc.match_substring_regex(cells, r"^\W{0,4}\d")).as_py() or 0) > MIN_QUANTITY_SHARE
 
 
-def _refuse_unconverted(name: object, levels: Array, cells: pa.Array) -> None:
+def _refuse_unconverted(name: object, levels: pa.Array, cells: pa.Array) -> None:
     """As categories, such values would lose their order, and later ones would be unseen."""
     if len(cells) < MIN_QUANTITIES:
         return
@@ -129,28 +125,28 @@ def _refuse_unconverted(name: object, levels: Array, cells: pa.Array) -> None:
         ("numbers", _AMOUNT, "to_numeric"),
     ):
         fits = pc.match_substring_regex(cells, pattern).fill_null(False).to_numpy(zero_copy_only=False)
-        others = levels[~fits]
+        others = levels.filter(~fits)
         if fits.mean() <= MIN_QUANTITY_SHARE or (
             what == "numbers" and _are_codes(cells.filter(fits), others)
         ):
             continue
-        found = f"as text, such as {levels[-1][:40]!r}"
+        found = f"as text, such as {pc.max(levels).as_py()[:40]!r}"
         if len(others):
-            found = f"as text, but also {others[0][:40]!r}"
+            found = f"as text, but also {pc.min(others).as_py()[:40]!r}"
         raise ValueError(
             f"Column {name!r} holds {what} {found}. Convert it, as pandas.{function} does, "
             "or give it a category type."
         )
 
 
-def _are_codes(numbers: pa.Array, others: Array) -> bool:
+def _are_codes(numbers: pa.Array, others: pa.Array) -> bool:
     """Whole numbers that nothing kept from being converted, those like 007, and any among many words."""
     if len(others) >= MIN_CODE_TEXTS or pc.any(pc.match_substring_regex(numbers, r"^0\d")).as_py():
         return True
     return not len(others) and pc.all(pc.match_substring_regex(numbers, r"^[+-]?\d+$")).as_py()
 
 
-def _is_identifier(levels: Array, counts: Array) -> bool:
+def _is_identifier(levels: pa.Array, counts: Array) -> bool:
     if len(levels) < MIN_IDENTIFIER_ROWS:
         return False
     n_common, n_rows = _common_and_all_rows(levels, counts)
@@ -162,10 +158,12 @@ def _is_identifier(levels: Array, counts: Array) -> bool:
     return has_many and n_common <= MAX_COMMON_SHARE * n_rows
 
 
-def _common_and_all_rows(levels: Array, counts: Array) -> tuple[int, int]:
+def _common_and_all_rows(levels: pa.Array, counts: Array) -> tuple[int, int]:
     """Those that hold a word for "no value" do not count."""
     counts = counts.copy()
-    for index in np.argsort(-counts, kind="stable")[:MAX_PLACEHOLDERS]:
-        if levels[index].strip().lower() in PLACEHOLDERS:
+    commonest_first = [("count", "descending"), ("level", "ascending")]
+    table = pa.table({"count": counts, "level": levels})
+    for index in pc.select_k_unstable(table, MAX_PLACEHOLDERS, commonest_first).to_pylist():
+        if levels[index].as_py().strip().lower() in PLACEHOLDERS:
             counts[index] = 0
     return int(counts[counts >= MIN_COMMON_ROWS].sum()), int(counts.sum())

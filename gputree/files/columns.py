@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import product
+from itertools import product, starmap
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gputree.data.columns import is_text, kind_of_type, learn_column, quantities, without_markers
-from gputree.data.levels import as_floats, moments_as_levels
+from gputree.data.columns import is_text, kind_of_type, quantities, without_markers
+from gputree.data.levels import as_floats, moments_as_levels, positions_in
 from gputree.data.schema import Feature, Kind
 from gputree.data.survey import part_column
 from gputree.files.cells import Clue, all_match, cleaned, is_among, matches
@@ -23,6 +24,7 @@ from gputree.files.options import FileOptions
 
 Markers = dict[str, list[float]]  # by kind
 UNPADDED_NUMBER = r"^-?(0|[1-9]\d*)(\.\d+)?$"
+_LEVEL_KEYS = WeakKeyDictionary[Feature, tuple[pa.Array, pa.Array | None]]()  # all the parts need them
 
 
 def read_cells(
@@ -41,7 +43,7 @@ def read_cells(
         cells = _with_nulls_for(cells, markers_of(column, spelling, request))
         if column.key in request.surveyed:
             is_categorical = kind == Kind.CATEGORY or column.is_categorical
-            levels = part_column(*learn_column(cells, column.name, is_categorical))
+            levels = part_column(cells, column.name, is_categorical)
     except ValueError as error:
         return pa.nulls(len(file.table)), Seen(kind, sample, str(error))
     tally = tally_of(cells) if levels or file.form != TYPED else None
@@ -114,23 +116,23 @@ def _as_levels(
     column: pa.ChunkedArray, name: str, feature: Feature, form: str, na_values: Sequence[str]
 ) -> pa.ChunkedArray:
     """Cells take the spelling of the text levels that they stand for. A code like 007 stays text."""
-    levels = pa.array(feature.levels, pa.large_string())
+    levels, (level_keys, level_numbers) = feature.arrow_levels, _keys_of_levels(feature)
     encoded = column.dictionary_encode().combine_chunks()
     is_number = kind_of_type(encoded.dictionary.type, name) == Kind.NUMBER
-    if is_number and feature.holds_text and _are_plain_numbers(levels):
+    if is_number and feature.holds_text and level_numbers is not None:
         form = DOCUMENT
     elif not is_text(encoded.dictionary.type):
         return column
-    cells = encoded.dictionary.cast(pa.large_string())
-    usable = cleaned(cells, na_values)
-    keys, level_keys = _keys(cells), _keys(levels)
+    cells = encoded.dictionary.cast(levels.type)
+    is_other = positions_in(cells, levels) < 0
+    usable, keys = cleaned(others := cells.filter(is_other), na_values), _keys(others)
     moments = moments_as_levels(usable, np.asarray(feature.levels))
-    attempts = [(cells, levels), (usable, levels), (keys, level_keys), (moments, levels)]
+    attempts = [(usable, levels), (keys, level_keys), (moments, levels)]
     # A stored number has lost its spelling. With two decimals throughout, levels are amounts and no versions.
-    if (form == DOCUMENT or all_match(levels, r"^-?\d+[.,]\d\d$")) and _are_plain_numbers(levels):
-        attempts.append((_numbers(keys), _numbers(level_keys)))
-    found = [levels.take(pc.index_in(own, known, skip_nulls=True)) for own, known in attempts]
-    spelled = pc.coalesce(*found, usable)
+    if level_numbers is not None and (form == DOCUMENT or all_match(levels, r"^-?\d+[.,]\d\d$")):
+        attempts.append((_numbers(keys), level_numbers))
+    found = [levels.take(pa.array(own, mask=own < 0)) for own in starmap(positions_in, attempts)]
+    spelled = pc.replace_with_mask(cells, is_other, pc.coalesce(*found, usable))
     result = _with_values(encoded, pc.if_else(is_among(cells, na_values), None, spelled))
     blank = pc.index(level_keys, "").as_py()
     if blank < 0 or column.type != pa.string() or form == TYPED or "" in na_values:
@@ -145,6 +147,8 @@ def _as_levels(
 
 
 def _with_values(encoded: pa.DictionaryArray, values: pa.Array) -> pa.ChunkedArray:
+    if values.equals(encoded.dictionary):
+        return pa.chunked_array([encoded])
     distinct = values.dictionary_encode()
     indices = distinct.indices.take(encoded.indices)
     return pa.chunked_array([pa.DictionaryArray.from_arrays(indices, distinct.dictionary)])
@@ -162,8 +166,11 @@ def _numbers(keys: pa.Array) -> pa.Array:
     return as_floats(pc.if_else(matches(keys, UNPADDED_NUMBER), keys, None))
 
 
-def _are_plain_numbers(levels: pa.Array) -> bool:
-    """Whether some are numbers, and those lose nothing as such."""
-    keys = _keys(levels)
-    numbers = _numbers(keys).drop_null()
-    return 0 < len(numbers) == len(numbers.unique()) and not pc.any(matches(keys, r"^0\d+$")).as_py()
+def _keys_of_levels(feature: Feature) -> tuple[pa.Array, pa.Array | None]:
+    """And their numbers, if some are numbers and those lose nothing as such."""
+    if feature not in _LEVEL_KEYS:
+        numbers = _numbers(keys := _keys(feature.arrow_levels))
+        are_apart = 0 < pc.count(numbers).as_py() == pc.count_distinct(numbers).as_py()
+        are_plain = are_apart and not pc.any(matches(keys, r"^0\d+$")).as_py()
+        _LEVEL_KEYS[feature] = keys, numbers if are_plain else None
+    return _LEVEL_KEYS[feature]

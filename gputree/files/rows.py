@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from gputree.core.progress import Report, report_nothing
+from gputree.core.threads import map_ahead
 from gputree.core.types import Array
 from gputree.data.columns import read_column
 from gputree.data.levels import Unseen
@@ -103,16 +104,19 @@ def read_to_learn(
     request = Request(columns, locate, scan.options, reader.n_threads, surveyed={*names} - {*float_types})
     partitions, plan, evidence = read_all(scan.parts, request, first, reader.workers, reader.report)
     rows = FileRows(partitions, Schema([], []), read_known(partitions, others, None), evidence)
-    learned = dict.fromkeys(names, NUMBER)
-    for column in (column for column in features if column.name in request.surveyed):
-        name, is_parsed = column.name, plan.kinds[column.name] == Kind.CATEGORY
+
+    def learn(column: Column) -> tuple[Feature, np.dtype]:
+        if (name := column.name) in float_types:
+            return NUMBER, float_types[name]
         try:
-            found = learned_in_parts(name, rows.surveys(name), column.is_categorical, is_parsed)
-            learned[name], float_types[name] = found
+            is_parsed = plan.kinds[name] == Kind.CATEGORY
+            return learned_in_parts(name, rows.surveys(name), column.is_categorical, is_parsed)
         except ValueError as error:
             raise ValueError(f"{error}{column.remedy}") from error
-    schema = _as_read(Schema(list(learned.values()), names), roles, request, plan, evidence)
-    return rows._replace(schema=schema, float_types=float_types)
+
+    learned, types = zip(*map_ahead(learn, features, reader.n_threads), strict=True)
+    schema = _as_read(Schema(list(learned), names), roles, request, plan, evidence)
+    return rows._replace(schema=schema, float_types=dict(zip(names, types, strict=True)))
 
 
 def read_to_fit(scan: Scan, reader: Reader, categorical_features: Any) -> FileRows:
