@@ -1,8 +1,10 @@
 """A file as users save it gives the model of the clean table, or a message that names what settles it."""
 
+import csv
 import gzip
 import io
 import json
+import re
 import sys
 
 import numpy as np
@@ -15,6 +17,7 @@ from gputree import DecisionTreeRegressor
 from gputree.data.schema import Kind
 from gputree.files.evidence import Column, Request
 from gputree.files.formats import read_file
+from gputree.files.numbers import parse_numbers
 from gputree.files.options import FileOptions
 from gputree.files.parts import parts_of
 from gputree.files.reading import read_all
@@ -296,6 +299,22 @@ def test_nested_objects_become_columns(tmp_path):
 
 def test_cells_over_several_lines(tmp_path):
     assert read_column(tmp_path, ["a,\r\nb", "c\nd", "e"], Kind.CATEGORY) == ["a,\nb", "c\nd", "e"]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_notes_over_several_lines_come_back_as_the_csv_module_wrote_them(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr("gputree.files.delimited.BLOCK_BYTES", 512)  # so that blocks end within cells
+    rng, words = np.random.default_rng(seed), ["a", "b, c", '"d"', "\n", "\r\n", "\r"]
+    notes = [f"<{''.join(rng.choice(words, 4))}>" for _ in range(300)]
+    csv.writer(text := io.StringIO()).writerows([[*"abcdef", "note"], *([*"123456", own] for own in notes)])
+    monkeypatch.setattr("gputree.files.delimited.table_of_rows", None)  # the slow way
+    table = read_file(saved(tmp_path, text.getvalue()), FileOptions()).table
+    assert table["note"].to_pylist() == [re.sub("\r\n?", "\n", own) for own in notes]
+
+
+def test_long_whole_numbers_stay_exact_beside_a_marker_with_an_x():
+    cells = pa.chunked_array([[str(2**53 + 1)], ["xx"]])  # the marker stays in the memory of the nulls
+    assert parse_numbers(cells, "n", FileOptions(na_value=["xx"]), None)[0].to_pylist() == [2**53 + 1, None]
 
 
 @pytest.mark.parametrize(

@@ -83,6 +83,7 @@ def iso_moments(texts: pa.Array, kind: Kind) -> pa.Array | None:
     type_ = pa.timestamp("us", "UTC" if kind == Kind.INSTANT else None)
     if kind != Kind.TIME:
         with suppress(pa.ArrowInvalid):
+            texts[:PROBED_LEVELS].cast(type_)  # Arrow words an error for every cell that fails
             return texts.cast(type_)
     for some in (texts[:PROBED_LEVELS], texts):
         if not pc.all(pc.match_substring_regex(some, ISO_8601[kind][0]), min_count=0).as_py():

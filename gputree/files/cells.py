@@ -31,14 +31,14 @@ class Clue(NamedTuple):
 
 def cleaned(column: pa.ChunkedArray, missing_words: Sequence[str]) -> pa.ChunkedArray:
     """Without outer spaces, and with nulls for empty cells, spreadsheet errors and these words."""
-    is_missing = is_among(column, ["", *SPREADSHEET_ERRORS, *missing_words])
-    return pc.if_else(is_missing, None, pc.utf8_trim_whitespace(column))
+    cells = pc.utf8_trim_whitespace(column)
+    return pc.if_else(is_among(cells, ["", *SPREADSHEET_ERRORS, *missing_words]), None, cells)
 
 
-def is_among(cells: pa.ChunkedArray, words: Sequence[str]) -> pa.ChunkedArray:
-    """Whatever their case and outer spaces."""
-    known = pc.utf8_lower(pc.utf8_trim_whitespace(pa.array(words, cells.type)))
-    return pc.is_in(pc.utf8_lower(pc.utf8_trim_whitespace(cells)), known)
+def is_among(trimmed: pa.ChunkedArray, words: Sequence[str]) -> pa.ChunkedArray:
+    """Whatever their case."""
+    lower = pc.ascii_lower if "".join(words).isascii() else pc.utf8_lower
+    return pc.is_in(lower(trimmed), lower(pc.utf8_trim_whitespace(pa.array(words, trimmed.type))))
 
 
 def some_cells(column: pa.ChunkedArray, n_cells: int) -> pa.Array:

@@ -71,7 +71,8 @@ def _parse_column(
         encoded = cells.dictionary_encode().combine_chunks()
         return _with_values(encoded, cleaned(encoded.dictionary, options.na_value)), None
     if options.na_value and is_text(value_type(cells)):
-        return pc.if_else(is_among(cells.cast(pa.large_string()), options.na_value), None, cells), None
+        trimmed = pc.utf8_trim_whitespace(cells.cast(pa.large_string()))
+        return pc.if_else(is_among(trimmed, options.na_value), None, cells), None
     return cells, None if file.form == TYPED else Clue((".",))  # converted as the file was split
 
 
@@ -133,7 +134,8 @@ def _as_levels(
         attempts.append((_numbers(keys), level_numbers))
     found = [levels.take(pa.array(own, mask=own < 0)) for own in starmap(positions_in, attempts)]
     spelled = pc.replace_with_mask(cells, is_other, pc.coalesce(*found, usable))
-    result = _with_values(encoded, pc.if_else(is_among(cells, na_values), None, spelled))
+    is_marker = is_among(pc.utf8_trim_whitespace(cells), na_values)
+    result = _with_values(encoded, pc.if_else(is_marker, None, spelled))
     blank = pc.index(level_keys, "").as_py()
     if blank < 0 or column.type != pa.string() or form == TYPED or "" in na_values:
         return result

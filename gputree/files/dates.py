@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from gputree.core.types import Array
 from gputree.data.schema import DAY, Kind
 from gputree.data.texts import MISSING_WORDS, iso_moments
-from gputree.files.cells import Clue, all_match, cleaned, first_of
+from gputree.files.cells import Clue, all_match, cleaned, first_of, matches
 from gputree.files.options import FileOptions
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -62,12 +62,15 @@ def parse_moments(
     if (moments := iso_moments(cells, kind)) is not None:
         return moments, NO_ORDER
     pattern, example = MOMENTS[kind]
-    parts = pc.extract_regex(pc.utf8_lower(cells), pattern)
+    texts = pc.utf8_lower(cells).dictionary_encode().combine_chunks()
+    if not pc.any(matches(texts.dictionary, "|".join(MONTHS))).as_py():
+        pattern = pattern.replace(_MONTH, "may")  # all their names make it four times as slow
+    parts = pc.extract_regex(texts.dictionary, pattern).take(texts.indices)
     if parts.null_count > cells.null_count:
         where = first_of(cells, pc.and_(parts.is_null(), cells.is_valid()))
         remedy = f"Write it like {example}, or name it with --na-value."
         raise ValueError(f"Column {name!r} holds no {kind} in {where}. {remedy}")
-    is_present, parts = cells.is_valid().to_numpy(), parts.drop_null().combine_chunks()
+    is_present, parts = cells.is_valid().to_numpy(), parts.drop_null()
 
     def in_all_rows(values: Array) -> pa.ChunkedArray:
         spread = np.zeros(len(cells), values.dtype)

@@ -17,7 +17,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
-from gputree.files.cells import may_hold
+from gputree.files.cells import matches, may_hold
 from gputree.files.layout import Row, find_header, head_of, is_blank, row_length, table_of, table_of_rows
 from gputree.files.options import FileOptions
 
@@ -87,6 +87,7 @@ def _read_regular(
     floats = [own for own, name, cells in named if name in options.number_names and _show_a_point(cells)]
     quote = utf8.find(b'"', start) >= 0 and '"'  # Arrow is quicker if it need not look for one
     parsing = ParseOptions(delimiter=separator, quote_char=quote, ignore_empty_lines=len(header) > 1)
+    parsing.newlines_in_values = bool(quote)
     cached_bytes = min(max(len(names), 16) * CACHED_BYTES_PER_COLUMN, BLOCK_BYTES)
     for types in [dict.fromkeys(floats, pa.float64()), {}] if floats else [{}]:
         block_bytes = cached_bytes if types else BLOCK_BYTES
@@ -97,9 +98,10 @@ def _read_regular(
             table = read_csv(pa.BufferReader(pa.py_buffer(utf8)[start:]), reading, parsing, converting)
             table = table.combine_chunks() if types else table  # so that NumPy needs no copy
             has_excess = any(column.null_count < len(column) for column in table.columns[len(header) :])
-            if has_excess or (quote and any(_has_odd_quotes(table[own]) for own in {*names} - {*types})):
+            columns = _with_plain_line_ends(table.columns, separator) if quote else table.columns
+            if has_excess or columns is None:
                 return None
-            return table_of(header[: len(names)], table.columns[: len(header)], options, file)
+            return table_of(header[: len(names)], columns[: len(header)], options, file)
     return None
 
 
@@ -109,9 +111,19 @@ def _show_a_point(cells: Row) -> bool:
     return not re.search("[^-+.e0-9 ]", text) and bool(re.search(r"\.(\d\d?|\d{4,})\b", text))
 
 
-def _has_odd_quotes(column: pa.ChunkedArray) -> bool:
-    """Cells over several lines, or with a space before the opening quote."""
-    return may_hold(column, b'"\r\n') and pc.any(pc.match_substring_regex(column, '^ +"|[\r\n]')).as_py()
+def _with_plain_line_ends(columns: list[pa.ChunkedArray], separator: str) -> list[pa.ChunkedArray] | None:
+    """None if a space precedes an opening quote, or if cells over several lines may have swallowed a row."""
+    most_separators = 0
+    for index, column in enumerate(columns):
+        if column.type != pa.string() or not may_hold(column, b'"\r\n'):
+            continue
+        if len(odd := column.filter(matches(column, '^ +"|[\r\n]'))):
+            most_separators += pc.max(pc.count_substring(odd, separator)).as_py()
+            is_long = pc.max(pc.binary_length(odd)).as_py() > csv.field_size_limit()
+            if is_long or most_separators >= len(columns) - 1 or pc.any(matches(odd, '^ +"')).as_py():
+                return None
+            columns[index] = pc.replace_substring(pc.replace_substring(column, "\r\n", "\n"), "\r", "\n")
+    return columns
 
 
 def _checked_rows(utf8: bytes, separator: str, file: str) -> Iterator[list[str]]:

@@ -9,7 +9,7 @@ from gputree.data.texts import MISSING_WORDS
 from gputree.files.cells import PROBED_CELLS, Clue, all_match, cleaned, first_of, matches, may_hold
 from gputree.files.options import FileOptions
 
-_SPACES = r" '\x{a0}\x{2009}\x{202f}\x{2019}"
+_SPACES = " '\u00a0\u2009\u202f\u2019"
 _SIGN = r"[+\-\x{2212}]?"
 OTHER_MARK = {".": ",", ",": "."}
 # Numbers by their decimal mark. Digits may be grouped in threes or, as in India, in twos before the last.
@@ -52,7 +52,7 @@ def parse_numbers(
     cells = cleaned(column, (*MISSING_WORDS, *options.na_value))
     if parsed := _plain(cells, options.decimal):
         return parsed
-    if all_match(cells, BOOLEAN):
+    if all_match(cells[:PROBED_CELLS], BOOLEAN) and all_match(cells.unique(), BOOLEAN):
         return cells.cast(pa.bool_()), Clue()
     if not (marks := fitting_marks(cells, options.decimal)):
         raise _not_all_numbers(cells, name, options.decimal)
@@ -60,8 +60,10 @@ def parse_numbers(
     if len(marks) > 1 and pc.any(has_mark := matches(cells, "[.,]")).as_py():
         clue = Clue(marks, first_of(cells, has_mark), has_commas=pc.any(matches(cells, ",")).as_py())
     mark = guess if guess in marks else marks[0]
-    digits = pc.replace_substring_regex(cells, f"[{OTHER_MARK[mark]}{_SPACES}]", "")
-    return _cast(pc.replace_substring(pc.replace_substring(digits, mark, "."), "\N{MINUS SIGN}", "-")), clue
+    replacements = dict.fromkeys(OTHER_MARK[mark] + _SPACES, "") | {mark: ".", "\N{MINUS SIGN}": "-"}
+    for old, new in replacements.items():
+        cells = pc.replace_substring(cells, old, new) if may_hold(cells, old.encode()[:1]) else cells
+    return _cast(cells), clue
 
 
 def fitting_marks(cells: pa.ChunkedArray, decimal: str | None = None) -> tuple[str, ...]:
@@ -69,12 +71,14 @@ def fitting_marks(cells: pa.ChunkedArray, decimal: str | None = None) -> tuple[s
 
 
 def _plain(cells: pa.ChunkedArray, decimal: str | None) -> tuple[pa.ChunkedArray, Clue] | None:
-    """The quick way, for numbers as programs write them, unless a point might group thousands."""
+    """The quick way, for numbers as programs write them, unless their mark might group thousands."""
+    mark = "," if may_hold(cells, b",") and not may_hold(cells, b".") else "."
     with suppress(pa.ArrowInvalid):
-        if pa.types.is_integer((numbers := _cast(cells)).type) or decimal == ".":
+        numbers = _cast(cells if mark == "." else pc.replace_substring(cells, ",", "."))
+        if pa.types.is_integer(numbers.type) or decimal == mark:
             return numbers, Clue(tuple(decimal or ()))
-        if not (decimal or all_match(cells, WRITTEN_WITH[","] + "|^nan$")):
-            return numbers, Clue((".",))
+        if not (decimal or all_match(cells, WRITTEN_WITH[OTHER_MARK[mark]] + "|^nan$")):
+            return numbers, Clue((mark,))
     return None
 
 
@@ -83,7 +87,7 @@ def _cast(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     first.cast(pa.float64())  # fails sooner than the whole would
     with suppress(pa.ArrowInvalid):
         # Arrow's whole numbers include 0x1F.
-        if all_match(first, WHOLE_NUMBER) and not may_hold(cells, b"xX"):
+        if all_match(first, WHOLE_NUMBER) and (not may_hold(cells, b"xX") or all_match(cells, WHOLE_NUMBER)):
             return pa.chunked_array([cells.cast(pa.int64()).combine_chunks()])
     return pa.chunked_array([cells.cast(pa.float64()).combine_chunks()])  # so that NumPy needs no copy
 
