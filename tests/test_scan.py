@@ -349,3 +349,9 @@ def test_score_takes_what_belongs_to_the_rows_from_a_scan(tmp_path, name, target
     if "event" in roles:
         with pytest.raises(ValueError, match="cannot also be the --event"):
             gputree.export_html(model, gputree.scan(path, ["seen", "y"]))
+
+
+def test_codes_that_categorical_features_does_not_list_are_numbers(tmp_path):
+    (path := tmp_path / "codes.csv").write_text("zip,plan,y\n007,a,0\n12,a,0\n500,a,1\n")
+    model = gputree.DecisionTreeClassifier(categorical_features=["plan"]).fit(gputree.scan(path, target="y"))
+    assert model.predict(pd.DataFrame({"zip": [8, 499], "plan": "a"})).tolist() == [0, 1]

@@ -98,7 +98,8 @@ def _report(scan: Scan, rows: FileRows, kept: dict[str, Feature]) -> None:
     numbers = [name for name, feature in kept.items() if feature.kind == Kind.NUMBER]
     unlisted, width = {*numbers[MAX_NUMBERS_REPORTED:]}, max(map(len, map(printable, rows.features())))
     for name in (name for name in rows.features() if name not in unlisted):
-        words = _in_words(rows, name, kept[name]) if name in kept else "left out as an identifier (see --use)"
+        is_used = name in kept and not kept[name].is_left_out
+        words = _in_words(rows, name, kept[name]) if is_used else "left out as an identifier (see --use)"
         notice(f"  {printable(name):<{min(width, 32)}}  {words}")
     if unlisted:
         notice(f"  and {len(unlisted):,} more columns of numbers")

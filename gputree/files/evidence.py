@@ -11,7 +11,7 @@ from gputree.data.schema import Feature, Kind, LevelType, Reading, Source
 from gputree.data.survey import PartColumn
 from gputree.files.cells import Clue
 from gputree.files.formats import FileTable
-from gputree.files.kinds import Sample, kind_of
+from gputree.files.kinds import Sample, code_in, kind_of
 from gputree.files.options import FileOptions
 
 # Beside those of `Roles`. A kept column is handed on as it is stored.
@@ -50,7 +50,8 @@ class Column(NamedTuple):
 
     def kind_in(self, sample: Sample) -> Kind:
         """Codes are numbers only if all are whole, so that 1.1 and 1.10 stay apart."""
-        kind = kind_of(sample)
+        are_no_codes = self.role == FEATURE and self.is_categorical is False
+        kind = Kind.NUMBER if are_no_codes and code_in(sample) else kind_of(sample)
         if self.role == FEATURE and not self.is_categorical:
             return kind
         is_number = kind == Kind.NUMBER and (sample.are_whole or not self.is_categorical)

@@ -104,5 +104,5 @@ def _not_all_numbers(cells: pa.ChunkedArray, name: str, decimal: str | None) -> 
     if all_match(first, f"{LIKE_A_NUMBER}|{WITH_A_UNIT}"):
         remedy = "Numbers need one decimal mark throughout, any sign in front, and to be without units."
     if first[0].as_py() == name:
-        remedy = "That row repeats the header: remove it."
+        remedy = f"If that row repeats the header, remove it. Otherwise pass --na-value {name!r}."
     return ValueError(f"Column {name!r} {found}, first in {first_of(cells, is_text)}. {remedy}")
