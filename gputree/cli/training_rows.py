@@ -70,9 +70,9 @@ def read_training_rows(
 def _without_identifiers(rows: FileRows, wanted: set[str]) -> dict[str, Feature]:
     """Unless nothing else is there."""
     features = {
-        name: learned_in_parts(name, rows.surveys(name), True)[0] if feature.is_left_out else feature
-        for name, feature in rows.features().items()
-        if name in wanted or not _is_identifier(rows, name, feature)
+        name: learned_in_parts(name, rows.surveys(name), categorical=True)[0] if own.is_left_out else own
+        for name, own in rows.features().items()
+        if name in wanted or not _is_identifier(rows, name, own)
     }
     return features or rows.features()
 

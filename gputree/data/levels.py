@@ -200,7 +200,8 @@ def _exact_positions(values: pa.Array, feature: Feature) -> Array:
     levels = np.asarray(feature.levels)
     if len(values) * FEW_AMONG_LEVELS < len(levels):  # only the levels that these values would sort beside
         near = levels.searchsorted(values.drop_null().to_numpy(zero_copy_only=False))
-        known = as_arrow(levels[near := near.clip(max=len(levels) - 1)])
+        near = near.clip(max=len(levels) - 1)
+        known = as_arrow(levels[near])
     else:
         near, known = np.arange(len(levels)), feature.arrow_levels
     common_type = values.type if known.type == values.type else pa.float64()

@@ -23,15 +23,14 @@ def merged_counts(chunks: Sequence[pa.Array], counts: Array) -> tuple[pa.Chunked
     encoded = values.filter(may_recur).dictionary_encode().chunks  # they share one dictionary
     sums = np.zeros(len(distinct := encoded[0].dictionary), np.int64)
     np.add.at(sums, np.concatenate([own.indices.to_numpy() for own in encoded]), counts[may_recur])
-    return pa.chunked_array([distinct, *values.filter(~may_recur).chunks]), np.append(
-        sums, counts[~may_recur]
-    )
+    others = values.filter(~may_recur)
+    return pa.chunked_array([distinct, *others.chunks]), np.append(sums, counts[~may_recur])
 
 
 def _may_recur(texts: pa.ChunkedArray) -> Array:
     """A text occurs once if no other has its two ends.
 
-    Sorting those as numbers counts an identifier in a third of the time and memory that hashing it takes.
+    Sorting those as numbers takes half the time of hashing an identifier, and a quarter of the memory.
     """
     keys = np.concatenate([mix(_word(own, 0, WORD_BYTES)) ^ _word(own, -WORD_BYTES) for own in texts.chunks])
     ordered = np.sort(keys)

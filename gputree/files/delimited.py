@@ -119,6 +119,7 @@ def _with_plain_line_ends(columns: list[pa.ChunkedArray], separator: str) -> lis
             continue
         if len(odd := column.filter(matches(column, '^ +"|[\r\n]'))):
             most_separators += pc.max(pc.count_substring(odd, separator)).as_py()
+            # The `csv` module refuses such a cell, and the cutting of a file into parts relies on that.
             is_long = pc.max(pc.binary_length(odd)).as_py() > csv.field_size_limit()
             if is_long or most_separators >= len(columns) - 1 or pc.any(matches(odd, '^ +"')).as_py():
                 return None
